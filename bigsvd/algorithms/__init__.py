@@ -1,0 +1,1 @@
+"""Kernels, and the drivers that sweep them over a source."""

@@ -1,0 +1,1 @@
+"""Sources of blocks, lazy views of them, and their labels."""

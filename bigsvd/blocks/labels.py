@@ -1,0 +1,88 @@
+"""What the rows and columns of a matrix are called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bigsvd.blocks.source import Array, Source
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinate:
+    """Values along one or more dimensions of a grid."""
+
+    dims: tuple[str, ...]
+    values: Array
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The dimensions of an N-dimensional array that are folded, in C order, into one axis."""
+
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    coords: Mapping[str, Coordinate] = field(default_factory=dict)
+
+    def flat(self, name: str, positions: Array) -> Array:
+        """The coordinate ``name`` at each of these positions along the folded axis."""
+        coordinate = self.coords[name]
+        index = dict(zip(self.dims, np.unravel_index(positions, self.shape), strict=True))
+        return np.asarray(coordinate.values[tuple(index[dim] for dim in coordinate.dims)])
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """The labels of the rows, or of the columns. Any of the three kinds may be absent."""
+
+    size: int
+    names: Array | None = None
+    """One unique key for each position: column names, or the IDs in a long table."""
+    table: Callable[[slice], pd.DataFrame] | None = None
+    """Reads the label columns for a span of positions; there may be too many to hold."""
+    grid: Grid | None = None
+
+    def frame(self, span: slice | None = None) -> pd.DataFrame:
+        """The labels of ``span`` (default: all) as columns; none if the axis has no labels."""
+        import pandas as pd
+
+        span = span or slice(0, self.size)
+        if self.table is not None:
+            return self.table(span)
+        positions = np.arange(span.start, span.stop)
+        if self.names is not None:
+            return pd.DataFrame({"name": self.names[span]})
+        coords = self.grid.coords if self.grid else {}
+        values = {name: self.grid.flat(name, positions) for name in coords if self.grid}
+        return pd.DataFrame(values, index=pd.RangeIndex(len(positions)))
+
+    def describe(self, position: int) -> str:
+        """A position as an error message shows it: ``3``, or ``3 ('price')``."""
+        if self.names is not None:
+            return f"{position} ({str(self.names[position])!r})"
+        if self.table is None and not (self.grid and self.grid.coords):
+            return str(position)
+        labels = self.frame(slice(position, position + 1)).iloc[0, :2]
+        return f"{position} ({', '.join(f'{key}={value}' for key, value in labels.items())})"
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """A source with its labels. Tasks get the source alone."""
+
+    source: Source
+    rows: Axis
+    columns: Axis
+    name: str = "the input"
+    """What messages call it: usually its path."""
+
+    @classmethod
+    def plain(cls, source: Source, name: str = "the input") -> Labelled:
+        return cls(source, Axis(source.shape[0]), Axis(source.shape[1]), name)

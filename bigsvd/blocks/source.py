@@ -1,0 +1,109 @@
+"""A source: a matrix that can be read one rectangular block at a time."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array, csr_array
+
+Array: TypeAlias = NDArray[Any]
+Block: TypeAlias = "Array | csr_array | csc_array"
+Cuts: TypeAlias = Array | None
+"""Where an axis can be cut without decoding anything twice: sorted positions from 0 to its
+length, or None for anywhere."""
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """What the planner needs to know about a source."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+    row_cuts: Cuts = None
+    column_cuts: Cuts = None
+    nnz: int | None = None
+    """Stored entries (an estimate will do) if blocks are sparse, else None."""
+    absent_missing: bool = False
+    """Whether a cell absent from a sparse block is a gap, rather than zero."""
+    resident: bool = False
+    """Whether blocks are already in memory, so that keeping them would gain nothing."""
+
+    @property
+    def sparse(self) -> bool:
+        return self.nnz is not None
+
+    def transposed(self) -> Layout:
+        m, n = self.shape
+        return replace(self, shape=(n, m), row_cuts=self.column_cuts, column_cuts=self.row_cuts)
+
+
+class Source(ABC):
+    """Small, picklable and safe to read from many threads; a task opens the store itself.
+
+    Slices have a start and a stop inside the shape, and no step. A block may be shared with the
+    user's array or with a cache, so nobody writes to it.
+    """
+
+    layout: Layout
+
+    @abstractmethod
+    def read(self, rows: slice, columns: slice) -> Block:
+        """The cells in ``rows`` and ``columns``, in the layout's dtype, with gaps as NaN."""
+
+    def nbytes(self, rows: slice, columns: slice) -> int:
+        """The size of that block. No I/O."""
+        layout = self.layout
+        cells = length(rows) * length(columns)
+        if layout.nnz is None:
+            return cells * layout.dtype.itemsize
+        stored = layout.nnz * cells // max(layout.shape[0] * layout.shape[1], 1)
+        return stored * (layout.dtype.itemsize + 4) + 4 * length(rows)
+
+    def footprint(self, rows: slice, columns: slice) -> int:
+        """The most memory that reading that block takes, the block included. No I/O."""
+        return self.nbytes(rows, columns)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.layout.shape
+
+    @property
+    def all_rows(self) -> slice:
+        return slice(0, self.shape[0])
+
+    @property
+    def all_columns(self) -> slice:
+        return slice(0, self.shape[1])
+
+
+def length(span: slice) -> int:
+    return int(span.stop - span.start)
+
+
+def regular_cuts(size: int, step: int) -> Array:
+    """The edges of chunks of ``step`` along an axis of ``size``."""
+    return np.append(np.arange(0, size, max(step, 1)), size)
+
+
+def grouped_cuts(cuts: Cuts, size: int, step: int) -> Array:
+    """The edges of blocks of about ``step`` that keep whole the pieces between ``cuts``."""
+    if cuts is None:
+        count = max(-(-size // max(step, 1)), 1)
+        return np.unique(np.arange(count + 1) * size // count)
+    edges = [0]
+    while edges[-1] < size:
+        first = int(np.searchsorted(cuts, edges[-1], side="right"))
+        last = int(np.searchsorted(cuts, edges[-1] + step, side="right")) - 1
+        edges.append(int(cuts[max(first, last)]))
+    return np.array(edges)
+
+
+def spans(edges: Array) -> list[slice]:
+    return [slice(int(a), int(b)) for a, b in pairwise(edges)]

@@ -1,0 +1,70 @@
+"""Every error and warning that bigsvd raises, with the exit code of each."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class BigSVDError(Exception):
+    """The job failed."""
+
+    exit_code = 1
+
+
+class InputError(BigSVDError, ValueError):
+    """A parameter or the data is at fault."""
+
+    exit_code = 2
+
+
+class ParameterError(InputError):
+    """One named parameter is unknown, absent or out of range."""
+
+    def __init__(self, message: str, parameter: str = "") -> None:
+        super().__init__(message)
+        self.parameter = parameter
+
+
+class BudgetError(InputError):
+    """The job cannot fit in ``memory``. ``needed`` is the smallest budget that would do."""
+
+    def __init__(self, message: str, needed: int = 0) -> None:
+        super().__init__(message)
+        self.needed = needed
+
+
+class AccuracyError(BigSVDError):
+    """No method that fits the budget reached the accuracy asked for."""
+
+
+class ClusterError(BigSVDError):
+    """The cluster is not fit to run the job."""
+
+
+class CheckError(BigSVDError):
+    """A result failed one of its ``expect`` checks."""
+
+    exit_code = 3
+
+
+class LockedError(BigSVDError):
+    """Another run holds the output."""
+
+    exit_code = 75
+
+
+class DeadlineError(BigSVDError):
+    """The run passed its deadline."""
+
+    exit_code = 124
+
+
+class AccuracyWarning(UserWarning):
+    """A result is less accurate than ``tol``, because of a limit that the user set."""
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """The end of an error message about an unknown ``name``: what was probably meant."""
+    names = list(valid)
+    if close := get_close_matches(name.lower(), names, n=1):
+        return f"did you mean {close[0]!r}?"
+    return f"choose from {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}"

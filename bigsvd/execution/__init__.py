@@ -1,0 +1,1 @@
+"""Planning sweeps and running them, on threads or on a Dask cluster."""

@@ -1,0 +1,111 @@
+"""The budget and the place of computing for the call in progress."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bigsvd.execution.job import Backend
+from bigsvd.execution.resources import Resources, memory_limit, parse_memory, resident_memory
+from bigsvd.execution.threads import Threads
+from bigsvd.options.running import RunOptions
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+LATE_IMPORTS = 60_000_000
+"""Room for the libraries that a job loads after it has been planned."""
+
+
+@dataclass(frozen=True)
+class Context:
+    options: RunOptions = RunOptions()  # noqa: RUF009 (frozen)
+    whole_process: bool = False
+    """Whether ``memory`` bounds the process, as on the command line, or only what a call adds."""
+    backend: Backend | None = None
+
+
+_context: ContextVar[Context] = ContextVar("context", default=Context())  # noqa: B039 (frozen)
+
+
+@contextmanager
+def using(options: RunOptions, whole_process: bool = False) -> Iterator[None]:
+    """Apply ``options`` to the calls inside. What they leave unset is inherited."""
+    outer = _context.get()
+    given = {key: value for key, value in vars(options).items() if value is not None}
+    if "memory" in given:
+        given["memory"] = parse_memory(given["memory"])
+    merged = replace(outer.options, **given)
+    backend = outer.backend if merged == outer.options else None
+    with _entered(Context(merged, whole_process or outer.whole_process, backend)):
+        yield
+
+
+@contextmanager
+def computing(local: bool = False) -> Iterator[Backend]:
+    """Settle where the sweeps inside run: on the active Dask client, or else on threads.
+
+    ``local`` insists on threads, for work on data that only this process has.
+    """
+    outer = _context.get()
+    backend = outer.backend
+    if backend is None or (local and backend.resources.processes):
+        backend = _backend(outer, None if local else _active_client())
+    with _entered(replace(outer, backend=backend)):
+        yield backend
+
+
+def current_options() -> RunOptions:
+    return _context.get().options
+
+
+def current_resources() -> Resources:
+    with computing() as backend:
+        return backend.resources
+
+
+def scratch_folder() -> Path | None:
+    return _context.get().options.scratch
+
+
+def bounds_whole_process() -> bool:
+    return _context.get().whole_process
+
+
+@contextmanager
+def _entered(context: Context) -> Iterator[None]:
+    token = _context.set(context)
+    try:
+        yield
+    finally:
+        _context.reset(token)
+
+
+def _backend(context: Context, client: Client | None) -> Backend:
+    if client is not None:
+        from bigsvd.execution.cluster import Cluster
+
+        return Cluster(client, context.options)
+    from dask.system import CPU_COUNT
+
+    options = context.options
+    budget = int(options.memory or memory_limit() // 2)
+    taken = resident_memory() + LATE_IMPORTS if context.whole_process and options.memory else 0
+    return Threads(Resources(budget - taken, options.workers or CPU_COUNT, taken=taken))
+
+
+def _active_client() -> Client | None:
+    if "distributed" not in sys.modules:  # then there is no client, and importing it is slow
+        return None
+    from distributed import default_client
+
+    try:
+        client: Client = default_client()
+    except ValueError:
+        return None
+    return client

@@ -1,0 +1,78 @@
+"""What a task does, wherever it runs, and what a place to run tasks must offer."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Generic, Protocol, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from bigsvd.blocks.source import Array, Block, Source, length, spans
+from bigsvd.execution.planner import Schedule
+from bigsvd.execution.progress import Advance
+from bigsvd.execution.resources import Resources
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Job(Generic[T]):
+    source: Source
+    kernel: Callable[[Block, int], T]
+    """A pure function of a block and the number of its first row."""
+
+    def apply(self, rows: slice) -> T:
+        return self.kernel(self.source.read(rows, self.source.all_columns), rows.start)
+
+    def fold(self, edges: Array, merge: Callable[[T, T], T], advance: Advance) -> T:
+        """Merge the results of a run of blocks, in order, holding one block at a time."""
+        first, *rest = spans(edges)
+        total = self.apply(first)
+        advance(length(first))
+        for rows in rest:
+            total = merge(total, self.apply(rows))
+            advance(length(rows))
+        return total
+
+
+class Backend(Protocol):
+    """Threads, or a cluster."""
+
+    @property
+    def resources(self) -> Resources: ...
+
+    def fold(
+        self, job: Job[T], merge: Callable[[T, T], T], schedule: Schedule, advance: Advance
+    ) -> T:
+        """All the blocks' results, merged in row order. ``merge`` leaves its arguments alone."""
+
+    def stream(self, job: Job[T], schedule: Schedule) -> Generator[T, None, None]:
+        """Each block's result in row order, computing only a few ahead."""
+
+    def peak_memory(self) -> int:
+        """The most that a worker has held during this call; 0 without a cluster."""
+
+
+def split_runs(edges: Array, count: int) -> list[Array]:
+    """The edges of at most ``count`` runs of neighbouring blocks, of about equal length."""
+    blocks = len(edges) - 1
+    count = min(count, blocks)
+    return [edges[blocks * i // count : blocks * (i + 1) // count + 1] for i in range(count)]
+
+
+def blas_threads(count: int) -> AbstractContextManager[Any]:
+    """Limit BLAS in this process, so that tasks do not fight for cores."""
+    limit: AbstractContextManager[Any] = _controller("scipy.linalg" in sys.modules).limit(
+        limits=count, user_api="blas"
+    )
+    return limit
+
+
+@cache
+def _controller(scipy_loaded: bool) -> ThreadpoolController:
+    # Finding the libraries is slow, and SciPy brings a BLAS of its own.
+    return ThreadpoolController()

@@ -1,0 +1,145 @@
+"""Fits a sweep into a budget. Arithmetic only: nothing here reads data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from bigsvd.blocks.source import Array, Source, grouped_cuts, regular_cuts, spans
+from bigsvd.errors import BudgetError
+from bigsvd.execution.resources import Resources, format_bytes
+
+BLOCK_BYTES = 16_000_000
+"""Blocks this large make a task's fixed costs vanish, and larger ones only take memory."""
+SMALLEST_SHARE = 1_000_000
+"""Less data than this is not worth another thread."""
+SLACK = 0.12
+"""The share of a budget left for the allocator and for BLAS's own buffers."""
+_PROBES = 256
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The memory that a kernel and its driver need, beside the block itself."""
+
+    shared: int = 0
+    """Held once by each process during the sweep: the kernel's operands."""
+    task: int = 0
+    """Held by each running task: its accumulator, and the result being added to it."""
+    row: int = 0
+    """Working space for each row of the strip that the kernel has in hand."""
+    strip: int | None = None
+    """The rows of a strip that suit the kernel best; None if it works on whole blocks."""
+    copies: float = 0
+    """Working space, as a multiple of the block's size."""
+    driver: int = 0
+    """The driver's peak between sweeps, when no task is running."""
+    passes: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    edges: Array
+    """Block i holds rows ``edges[i]`` to ``edges[i + 1]``, and every column."""
+    threads: int
+    """Tasks that run at once in one process."""
+    strip: int
+    """The most rows that a kernel should work on at a time."""
+    keep: int
+    """Bytes of blocks that each process keeps decoded between sweeps."""
+    memory: int
+    """The predicted peak, in the terms of the user's budget."""
+
+
+def plan_sweep(
+    source: Source,
+    cost: Cost,
+    resources: Resources,
+    what: str = "this job",
+    block_rows: int | None = None,
+) -> Schedule:
+    """The fastest schedule that fits, or a ``BudgetError`` with the smallest budget that would.
+
+    ``block_rows`` fixes the blocks, for a writer whose tasks must each fill whole chunks.
+    """
+    usable = resources.memory * (1 - SLACK)
+    least = None
+    for edges, threads, strip in _candidates(source, cost, resources, block_rows):
+        sweeping = cost.shared + threads * _task_bytes(source, cost, edges, strip)
+        peak = max(sweeping, cost.driver)
+        if peak <= usable:
+            keep = _keepable(source, cost, resources, int(usable - peak))
+            return Schedule(edges, threads, strip, keep, resources.taken + peak + keep)
+        least = peak if least is None else min(least, peak)
+    raise refusal(what, least or 0, resources, _chunk_remedy(source, usable))
+
+
+def refusal(what: str, peak: int, resources: Resources, remedy: str = "") -> BudgetError:
+    """The error for a job whose ``peak`` is over the budget."""
+    # What a process holds at its start differs a little from run to run.
+    needed = int(resources.taken * 1.03 + peak / (1 - SLACK)) + 1
+    given = format_bytes(resources.memory + resources.taken)
+    return BudgetError(
+        f"{what} does not fit in memory={given}; use memory={format_bytes(needed)} or more{remedy}",
+        needed,
+    )
+
+
+def _candidates(
+    source: Source, cost: Cost, resources: Resources, block_rows: int | None
+) -> Iterator[tuple[Array, int, int]]:
+    """Edges, threads and strips, best first: small blocks cost less time than idle cores."""
+    m = source.shape[0]
+    size = source.nbytes(source.all_rows, source.all_columns)
+    row_bytes = max(size / max(m, 1), 1)
+    best = max(int(BLOCK_BYTES / row_bytes), cost.strip or 1)
+    for threads in range(resources.threads, 0, -1):
+        lanes = threads * max(resources.processes, 1)
+        share = max(-(-m // lanes), int(SMALLEST_SHARE / row_bytes), 1)
+        rows = min(best, share)
+        if m > rows * lanes:  # the same number of blocks for each lane
+            rows = -(-m // (lanes * -(-m // (rows * lanes))))
+        smallest = 1 if threads == 1 else max(min(rows, cost.strip or rows) // 16, 1)
+        while rows >= smallest:
+            if block_rows:
+                edges = regular_cuts(m, block_rows)
+            else:
+                edges = grouped_cuts(source.layout.row_cuts, m, rows)
+            yield edges, max(min(threads, len(edges) - 1), 1), min(cost.strip or m, rows)
+            rows //= 2
+            if m > 2_000_000 * max(rows, 1):  # the schedule itself would fill the budget
+                break
+
+
+def _task_bytes(source: Source, cost: Cost, edges: Array, strip: int) -> int:
+    """The peak of one task on the heaviest block."""
+    if len(edges) > _PROBES and not source.layout.sparse:
+        tallest = int((edges[1:] - edges[:-1]).argmax())
+        edges = edges[tallest : tallest + 2]
+    peak, columns = 0, source.all_columns
+    for rows in spans(edges):
+        height = rows.stop - rows.start
+        size, reading = source.nbytes(rows, columns), source.footprint(rows, columns)
+        working = cost.row * (min(height, strip) if cost.strip else height)
+        peak = max(peak, reading + working + int(cost.copies * size))
+    return cost.task + peak
+
+
+def _keepable(source: Source, cost: Cost, resources: Resources, spare: int) -> int:
+    size = source.nbytes(source.all_rows, source.all_columns) // max(resources.processes, 1)
+    if cost.passes < 2 or source.layout.resident or spare < size / 10:
+        return 0
+    return min(spare, int(size * 1.02))
+
+
+def _chunk_remedy(source: Source, usable: float) -> str:
+    cuts = source.layout.row_cuts
+    if cuts is None or len(cuts) < 2:
+        return ""
+    band = source.footprint(slice(0, int(cuts[1])), source.all_columns)
+    if band < usable / 2:
+        return ""
+    return (
+        f". Reading one band of its chunks takes {format_bytes(band)}: "
+        "store it in smaller chunks, with `bigsvd convert` and that budget"
+    )

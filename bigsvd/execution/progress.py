@@ -1,0 +1,35 @@
+"""Tells whoever is watching how far a sweep has come."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import TypeAlias
+
+Advance: TypeAlias = Callable[[int], None]
+"""Told how many more rows are done. It may be called from any thread."""
+Reporter: TypeAlias = Callable[[str, int], AbstractContextManager[Advance]]
+"""Opened with a sweep's title and its number of rows."""
+
+
+@contextmanager
+def _silent(title: str, total: int) -> Iterator[Advance]:
+    yield lambda rows: None
+
+
+_reporter: ContextVar[Reporter] = ContextVar("reporter", default=_silent)
+
+
+@contextmanager
+def reporting(reporter: Reporter = _silent) -> Iterator[None]:
+    """Send the progress of the sweeps inside to ``reporter``; by default, nowhere."""
+    token = _reporter.set(reporter)
+    try:
+        yield
+    finally:
+        _reporter.reset(token)
+
+
+def track(title: str, total: int) -> AbstractContextManager[Advance]:
+    return _reporter.get()(title, total)

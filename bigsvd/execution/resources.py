@@ -1,0 +1,77 @@
+"""How much memory and how many cores a call may use."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from bigsvd.errors import ParameterError
+
+
+@dataclass(frozen=True)
+class Resources:
+    memory: int
+    """Bytes that the job may add: to this process, and on a cluster to each worker."""
+    threads: int
+    """Tasks that can run at once in one process."""
+    processes: int = 0
+    """Workers in the cluster; 0 when tasks run in this process."""
+    taken: int = 0
+    """The part of the user's budget that a process holds before the job starts."""
+
+
+def parse_memory(memory: int | str) -> int:
+    from pydantic import ByteSize, TypeAdapter, ValidationError
+
+    try:
+        size = int(TypeAdapter(ByteSize).validate_python(memory))
+    except ValidationError:
+        size = 0
+    if size <= 0:
+        raise ParameterError(f"memory={memory!r} is not a size; write it like '2GB'", "memory")
+    return size
+
+
+def format_bytes(size: float) -> str:
+    """Three figures, rounded up, in a form that ``memory`` accepts."""
+    power = min(int(math.log10(max(size, 1))) // 3, 5)
+    value = size / 1000**power
+    digits = 2 - int(math.log10(max(value, 1)))
+    unit = ("B", "kB", "MB", "GB", "TB", "PB")[power]
+    return f"{math.ceil(round(value * 10**digits, 6)) / 10**digits:g}{unit}"
+
+
+def resident_memory() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
+@cache
+def memory_limit() -> int:
+    """The least of the machine's memory and any limit from a container or a batch system."""
+    limits = [psutil.virtual_memory().total, *_cgroup_limits()]
+    if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):
+        limits.append(megabytes * 2**20)
+    if megabytes := int(os.environ.get("SLURM_MEM_PER_CPU", 0)):
+        limits.append(megabytes * int(os.environ.get("SLURM_CPUS_ON_NODE", 1)) * 2**20)
+    if psutil.LINUX:
+        limits += [psutil.Process().rlimit(k)[0] for k in (psutil.RLIMIT_AS, psutil.RLIMIT_RSS)]
+    return int(min(limit for limit in limits if limit > 0))
+
+
+def _cgroup_limits(
+    membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
+) -> list[int]:
+    """Limits on this process's control group and its ancestors, in either cgroup version."""
+    files = []
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        group = Path(line.split(":", 2)[2].lstrip("/"))
+        for level in (group, *group.parents):
+            files += [root / level / "memory.max", root / level / "memory.high"]
+            files.append(root / "memory" / level / "memory.limit_in_bytes")
+    values = [file.read_text().strip() for file in set(files) if os.access(file, os.R_OK)]
+    return [int(value) for value in values if value.isdigit()]

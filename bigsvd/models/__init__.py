@@ -1,0 +1,1 @@
+"""Fitted decompositions and imputers, and their stored form."""

@@ -1,0 +1,47 @@
+"""The parameters of ``svd`` and ``pca``."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from annotated_types import Ge, Gt, Le, Lt
+
+Count = Annotated[int, Ge(1)]
+Method = Literal["auto", "gram", "krylov", "tsqr", "compressed"]
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    rank: Annotated[
+        Count | Literal["auto"] | None,
+        "Components to keep; auto keeps those that stand above the noise.",
+    ] = None
+    variance: Annotated[
+        Annotated[float, Gt(0), Le(1)] | None,
+        "Keep the fewest components that explain this share of the variance.",
+    ] = None
+    error: Annotated[
+        Annotated[float, Ge(0), Lt(1)] | None,
+        "Keep the fewest components that rebuild the matrix to this relative error.",
+    ] = None
+    scale: Annotated[bool, "Divide each column by its standard deviation."] = False
+    whiten: Annotated[bool, "Give each column of scores a deviation of 1."] = False
+    tol: Annotated[float, Gt(0), Lt(1), "Largest relative error of a singular value."] = 1e-4
+    method: Annotated[Method, "The algorithm; auto takes the cheapest that meets tol."] = "auto"
+    max_passes: Annotated[Count | None, "Stop after this many passes, even short of tol."] = None
+    weights: Annotated[
+        Literal["coslat"] | list[float] | None,
+        "A factor for each column, or coslat: the square root of the cosine of latitude.",
+    ] = None
+    normalize: Annotated[
+        Literal["total", "l2"] | None, "First scale each row to the same total, or length."
+    ] = None
+    normalize_to: Annotated[
+        Annotated[float, Gt(0)] | None,
+        "That total or length. Default: the median row total, or a length of 1.",
+    ] = None
+    log1p: Annotated[bool, "Then take log(1 + x) of each cell."] = False
+    anomaly: Annotated[
+        Literal["month", "dayofyear"] | None,
+        "Then subtract each column's mean for the row's month, or day of the year.",
+    ] = None
+    seed: Annotated[int, Ge(0), "Seed of the random start."] = 0

@@ -1,0 +1,1 @@
+"""Pipelines: their files, their runs and their published results."""
