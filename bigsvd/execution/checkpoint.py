@@ -44,7 +44,7 @@ class Checkpoint:
             return dict(stored)
 
     def save(self, state: Mapping[str, Any]) -> None:
-        """Store ``state``, unless sweeps are so quick that saving would take a tenth of the time."""
+        """Store ``state``, unless saving this often would take over a tenth of the time."""
         started = time.monotonic()
         if self._path is None or started < self._due:
             return
