@@ -1,0 +1,5 @@
+"""``python -m bigsvd``."""
+
+from bigsvd.cli import main
+
+main(prog_name="bigsvd")

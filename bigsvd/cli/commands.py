@@ -1,0 +1,101 @@
+"""The ``bigsvd`` command: finds each subcommand when it is asked for, and sets the exit code."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Callable
+from copy import copy
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, NoReturn
+
+import click
+
+from bigsvd import __version__
+from bigsvd.cli.terminal import logged, progress_reporter, say
+from bigsvd.cli.verbs import verb_command
+from bigsvd.errors import BigSVDError, nearest
+from bigsvd.options.running import RunOptions
+from bigsvd.stages import VERBS, find_verb
+
+MATRIX_COMMANDS = tuple(name for name in VERBS if name != "read")  # info and convert stand for it
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*MATRIX_COMMANDS, *_pipeline_commands()]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        name = cmd_name.replace("-", "_")
+        if name in MATRIX_COMMANDS:
+            command = verb_command(find_verb(name))
+        elif cmd_name in _pipeline_commands():
+            command = copy(_pipeline_commands()[cmd_name])
+        else:
+            ctx.fail(f"there is no command {cmd_name!r}; {nearest(name, self.list_commands(ctx))}")
+        command.callback = partial(_in_session, command.callback)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in (("Matrices", MATRIX_COMMANDS), ("Pipelines", _pipeline_commands())):
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name, self.get_command(ctx, name).get_short_help_str(100)) for name in names]
+                )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            _stop(ctx, error.format_message(), error.exit_code)
+        except BigSVDError as error:
+            _stop(ctx, str(error), error.exit_code)
+        except MemoryError:
+            _stop(ctx, "the machine ran out of memory; give a smaller --memory", 1)
+        except KeyboardInterrupt:
+            _stop(ctx, "interrupted", 128 + signal.SIGINT)
+
+
+@click.group(
+    cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__, message="bigsvd %(version)s")
+def main() -> None:
+    """SVD, streaming PCA and gap filling for matrices larger than memory.
+
+    \b
+    bigsvd pca data.csv --variance 0.95 -o model.zarr
+    bigsvd impute data.csv -o filled.csv
+    """
+
+
+def _pipeline_commands() -> dict[str, click.Command]:
+    if not find_spec("bigsvd.cli.pipelines"):
+        return {}
+    found = import_module("bigsvd.cli.pipelines").COMMANDS
+    return {str(command.name): command for command in found}
+
+
+def _in_session(callback: Callable[..., Any] | None, /, **arguments: Any) -> Any:
+    """Run a subcommand. Its arguments are parsed by now, so ``--help`` never loads NumPy."""
+    from bigsvd.execution.context import using
+    from bigsvd.execution.progress import reporting
+
+    assert callback is not None
+    # Unwinding, unlike dying, removes half-written results and scratch copies.
+    previous = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        with logged(), reporting(progress_reporter()), using(RunOptions(), whole_process=True):
+            return callback(**arguments)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _terminate(number: int, frame: object) -> NoReturn:
+    raise SystemExit(128 + number)
+
+
+def _stop(ctx: click.Context, message: str, code: int) -> NoReturn:
+    say(f"error: {message}", err=True)
+    ctx.exit(code)

@@ -1,0 +1,94 @@
+"""Saves a verb's result, and prints it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bigsvd.blocks.labels import Labelled
+from bigsvd.cli.terminal import say, say_json
+from bigsvd.errors import InputError
+from bigsvd.io.inputs import expand
+from bigsvd.io.places import Place
+from bigsvd.matrix import Matrix
+from bigsvd.stages.verb import Verb
+
+NAMES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Destinations:
+    output: str | None
+    model: str | None
+    storage_options: Mapping[str, Any] | None
+
+    @property
+    def paths(self) -> list[str]:
+        return [path for path in (self.output, self.model) if path is not None]
+
+    def check(self, verb: Verb[Any], inputs: list[str], model: str | None) -> None:
+        """Refuse now what could not be saved, or would destroy an input, after hours of work."""
+        if not self.paths:
+            return
+        kind = inspect.signature(verb.function).return_annotation
+        precious = expand(inputs, self.storage_options) if inputs else []
+        if model is not None and kind != "Decomposition":
+            precious.append(model)
+        for path in self.paths:
+            if clash := next((x for x in precious if self._overlap(path, x)), None):
+                names = self._place(path).name, self._place(clash).name
+                raise InputError("writing {} would destroy {}; choose another path".format(*names))
+            precious.append(path)
+
+    def save(self, result: Any) -> None:
+        options = {"storage_options": self.storage_options}
+        if self.model is not None:
+            result.model.save(self.model, **options)
+        if self.output is not None:
+            whole = getattr(result, "filled", result)
+            (whole.write if hasattr(whole, "write") else whole.save)(self.output, **options)
+
+    def _place(self, path: str) -> Place:
+        return Place.at(path, self.storage_options)
+
+    def _overlap(self, *paths: str) -> bool:
+        a, b = (
+            Path(x.path).resolve() if x.local else Path(x.path) for x in map(self._place, paths)
+        )
+        return a.is_relative_to(b) or b.is_relative_to(a)
+
+
+def show(result: Any, matrix: Matrix | None, destinations: Destinations, as_json: bool) -> None:
+    read = _columns(matrix.data) if matrix is not None else {}
+    saved = [Place.at(path, destinations.storage_options).name for path in destinations.paths]
+    if as_json:
+        say_json({**_summary(result), "input": read or None, "saved": saved})
+        return
+    if read.get("columns"):
+        say(f"columns used ({len(read['columns']):,}): {_abridged(read['columns'])}")
+    if read.get("labels"):
+        say(f"labels: {_abridged(read['labels'])}")
+    say(repr(result))
+    for name in saved:
+        say(f"saved {name}")
+
+
+def _summary(result: Any) -> dict[str, Any]:
+    if isinstance(result, Matrix):
+        return {"shape": result.shape, "dtype": str(result.dtype)}
+    return dict(result.summary())
+
+
+def _columns(data: Labelled) -> dict[str, Any]:
+    """Which columns are data, and which are labels."""
+    names = [] if data.columns.names is None else data.columns.names.tolist()
+    labels = list(data.rows.frame(slice(0, 1))) if data.rows.labelled and data.rows.size else []
+    return {"shape": data.source.shape, "columns": names, "labels": labels}
+
+
+def _abridged(names: list[Any]) -> str:
+    shown = names if len(names) <= NAMES_SHOWN else [*names[:4], "...", *names[-3:]]
+    return ", ".join(map(str, shown))

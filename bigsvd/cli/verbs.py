@@ -1,0 +1,107 @@
+"""Makes a command of a verb."""
+
+from __future__ import annotations
+
+import inspect
+from contextlib import AbstractContextManager, nullcontext
+from itertools import groupby
+from typing import Any
+
+import click
+
+from bigsvd.cli.flags import Flag
+from bigsvd.options.reading import ReadOptions
+from bigsvd.options.running import RunOptions
+from bigsvd.stages.verb import REQUIRED, Verb
+
+_SECTIONS: dict[type | None, str] = {ReadOptions: "Reading IN", RunOptions: "Computing"}
+
+
+class VerbCommand(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        def section(option: click.Parameter) -> str:
+            return _SECTIONS.get(option.group, "Options") if isinstance(option, Flag) else "Common"
+
+        options = [x for x in self.get_params(ctx) if isinstance(x, click.Option)]
+        for title, members in groupby(options, section):
+            with formatter.section(title):
+                formatter.write_dl([r for x in members if (r := x.get_help_record(ctx))], 26)
+
+
+def verb_command(verb: Verb[Any]) -> click.Command:
+    own = {name: x for name, x in verb.parameters.items() if name not in ("input", "output")}
+    params: list[click.Parameter] = [Flag(parameter) for parameter in own.values()]
+    if "input" in verb.parameters:
+        required = verb.parameters["input"].default is REQUIRED
+        metavar = "IN... OUT" if verb.name == "convert" else "IN..." if required else "[IN...]"
+        params.append(click.Argument(["input"], nargs=-1, required=required, metavar=metavar))
+    if verb.name != "info":
+        params.append(
+            _option("-o", "--output", help="Save the result; its extension is the format.")
+        )
+    if verb.name == "impute":
+        params.append(_option("--save-model", help="Save the imputer, to fill new rows with."))
+    params.append(_option("--config", help="A file that says where to compute, as in configs/."))
+    params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object."))
+    return VerbCommand(
+        verb.name,
+        params=params,
+        callback=lambda **given: _run(verb, **given),
+        help=inspect.getdoc(verb.function),
+    )
+
+
+def _option(*names: str, help: str) -> click.Option:
+    return click.Option(names, metavar="PATH", help=help)
+
+
+def _run(
+    verb: Verb[Any],
+    as_json: bool,
+    config: str | None,
+    input: tuple[str, ...] = (),
+    output: str | None = None,
+    save_model: str | None = None,
+    **flags: Any,
+) -> None:
+    from bigsvd.cli.results import Destinations, show
+    from bigsvd.execution.context import using
+    from bigsvd.matrix import as_matrix
+
+    paths, arguments = list(input), {k: v for k, v in flags.items() if v is not None}
+    if verb.name == "convert" and output is None:
+        if len(paths) < 2:
+            raise click.UsageError("convert needs IN and OUT")
+        output = paths.pop()
+    if paths:
+        arguments["input"] = paths if len(paths) > 1 else paths[0]
+    if "output" in verb.parameters and output is not None:
+        arguments["output"] = output
+    checked = verb.check(arguments)
+    destinations = Destinations(output, save_model, checked.get("storage_options"))
+    destinations.check(verb, paths, checked.get("model"))
+    with _computing(config, paths, destinations.paths), using(verb.options(RunOptions, checked)):
+        matrix = None
+        if paths:  # opened here, to tell the user what was made of it
+            matrix = as_matrix(checked["input"], verb.options(ReadOptions, checked))
+            checked = {k: v for k, v in checked.items() if not _only_reads(verb, k)}
+            checked["input"] = matrix
+        result = verb(**checked)
+        if "output" not in verb.parameters:
+            destinations.save(result)
+        show(result, matrix, destinations, as_json)
+
+
+def _only_reads(verb: Verb[Any], name: str) -> bool:
+    return verb.parameters[name].group is ReadOptions and name != "storage_options"
+
+
+def _computing(
+    config: str | None, reads: list[str], writes: list[str]
+) -> AbstractContextManager[Any]:
+    if config is None:
+        return nullcontext()
+    from bigsvd.execution.connect import connected
+    from bigsvd.workflow.config import load_config
+
+    return connected(load_config(config), reads=reads, writes=writes)
