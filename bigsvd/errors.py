@@ -32,6 +32,22 @@ class BudgetError(InputError):
         self.needed = needed
 
 
+class CellError(InputError):
+    """One cell is an infinity, or a gap where none may be."""
+
+    def __init__(
+        self, row: int | str, column: int | str, infinite: bool, name: str = "the input"
+    ) -> None:
+        super().__init__(row, column, infinite, name)
+        self.row, self.column, self.infinite, self.name = row, column, infinite, name
+
+    def __str__(self) -> str:
+        place = f"row {self.row}, column {self.column} of {self.name}"
+        if self.infinite:
+            return f"{place} is infinite; replace it with a number, or with NaN and use impute"
+        return f"{place} is a gap (NaN); fill the gaps with impute first"
+
+
 class AccuracyError(BigSVDError):
     """No method that fits the budget reached the accuracy asked for."""
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from typing import Any
+
 import numpy as np
 
-from bigsvd.blocks.source import Array, Block
+from bigsvd.blocks.source import Array, Block, grouped_cuts, spans
 
 
 def dense(block: Block, absent_missing: bool = False) -> Array:
@@ -17,3 +20,81 @@ def dense(block: Block, absent_missing: bool = False) -> Array:
     entries = block.tocoo()
     values[entries.row, entries.col] = entries.data
     return values
+
+
+def strips(block: Block, height: int) -> Iterator[tuple[int, Block]]:
+    """The block in about equal runs of at most ``height`` rows, each with its offset."""
+    if block.shape[0] <= height:
+        yield 0, block
+        return
+    if not isinstance(block, np.ndarray):
+        block = block.tocsr()
+    for rows in spans(grouped_cuts(None, block.shape[0], height)):
+        yield rows.start, block[rows]
+
+
+def times(block: Block, right: Array) -> Array:
+    """``block @ right``, for a ``right`` of few columns."""
+    return np.asarray(block @ right)
+
+
+def times_block(left: Array, block: Block) -> Array:
+    """``left.T @ block``, for a ``left`` of few columns."""
+    if isinstance(block, np.ndarray):
+        return np.asarray(left.T @ block)
+    return np.asarray(block.T @ left).T
+
+
+def scaled_rows(block: Block, factors: Array) -> Block:
+    if isinstance(block, np.ndarray):
+        return block * factors.astype(block.dtype)[:, None]
+    block = block.tocsr()
+    return with_values(
+        block, block.data * factors.astype(block.dtype).repeat(np.diff(block.indptr))
+    )
+
+
+def mapped(block: Block, function: Callable[[Array], Array]) -> Block:
+    """``function`` of each cell. It must leave zero as zero."""
+    if isinstance(block, np.ndarray):
+        return function(block)
+    return with_values(block, function(block.data))
+
+
+def with_values(block: Any, values: Array) -> Block:
+    """A sparse block with the same entries, and other values."""
+    return type(block)((values, block.indices, block.indptr), shape=block.shape)
+
+
+def row_sums(block: Block) -> Array:
+    """In float64, leaving out gaps."""
+    if isinstance(block, np.ndarray):
+        return np.asarray(np.nansum(block, axis=1, dtype=np.float64))
+    return times(mapped(block, lambda x: x.astype(np.float64)), np.ones(block.shape[1]))
+
+
+def first_cell(block: Block, test: Callable[[Array], Array]) -> tuple[int, int] | None:
+    """The row and column of a stored cell that passes ``test``, if there is one."""
+    if isinstance(block, np.ndarray):
+        found = test(block)
+        row, column = divmod(int(found.argmax()), block.shape[1])
+        return (row, column) if found[row, column] else None
+    if not (found := test(block.data)).any():
+        return None
+    entries = block.tocoo()
+    return int(entries.row[found.argmax()]), int(entries.col[found.argmax()])
+
+
+def sparse_moments(block: Any) -> tuple[Array, Array]:
+    """Each column's mean, and its sum of squares about that mean, in float64."""
+    m, n = block.shape
+    by_rows = block.format == "csr"
+    columns = (
+        block.indices.astype(np.intp) if by_rows else np.arange(n).repeat(np.diff(block.indptr))
+    )
+    mean = np.bincount(columns, block.data, n) / m
+    deviations = mean[columns]
+    deviations -= block.data
+    deviations *= deviations
+    absent = m - np.bincount(columns, minlength=n)
+    return mean, np.bincount(columns, deviations, n) + absent * mean**2

@@ -34,6 +34,8 @@ class Layout:
     """Whether a cell absent from a sparse block is a gap, rather than zero."""
     resident: bool = False
     """Whether blocks are already in memory, so that keeping them would gain nothing."""
+    effort: int = 0
+    """Bytes read to make the whole matrix, where that is far more than its size."""
 
     @property
     def sparse(self) -> bool:
@@ -107,3 +109,11 @@ def grouped_cuts(cuts: Cuts, size: int, step: int) -> Array:
 
 def spans(edges: Array) -> list[slice]:
     return [slice(int(a), int(b)) for a, b in pairwise(edges)]
+
+
+def pieces(cuts: Cuts, span: slice, step: int) -> list[slice]:
+    """``span`` in pieces of about ``step``, parted only at ``cuts``."""
+    if cuts is not None:
+        first, last = np.searchsorted(cuts, [span.start + 1, span.stop])
+        cuts = np.concatenate([[span.start], cuts[first:last], [span.stop]]) - span.start
+    return spans(grouped_cuts(cuts, length(span), step) + span.start)

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-from bigsvd.blocks.source import Block, Source
+from dataclasses import replace
+
+import numpy as np
+
+from bigsvd.blocks.arithmetic import dense
+from bigsvd.blocks.source import Array, Block, Source
 
 
 class View(Source):
@@ -38,3 +43,18 @@ class Transposed(Source):
 
 def transposed(source: Source) -> Source:
     return source.base if isinstance(source, Transposed) else Transposed(source)
+
+
+class Shifted(View):
+    """Each row of ``base`` less ``shift``. Its blocks are dense."""
+
+    def __init__(self, base: Source, shift: Array) -> None:
+        super().__init__(base)
+        self.layout, self.shift = replace(base.layout, nnz=None), shift
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        shift = self.shift[columns]
+        rough = shift.astype(self.layout.dtype)
+        block = dense(self.base.read(rows, columns)) - rough
+        block -= (shift - rough).astype(rough.dtype)
+        return np.asarray(block)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,6 +28,7 @@ class Context:
     whole_process: bool = False
     """Whether ``memory`` bounds the process, as on the command line, or only what a call adds."""
     backend: Backend | None = None
+    reserved: int = 0
 
 
 _context: ContextVar[Context] = ContextVar("context", default=Context())  # noqa: B039 (frozen)
@@ -42,8 +43,15 @@ def using(options: RunOptions, whole_process: bool = False) -> Iterator[None]:
         given["memory"] = parse_memory(given["memory"])
     merged = replace(outer.options, **given)
     backend = outer.backend if merged == outer.options else None
-    with _entered(Context(merged, whole_process or outer.whole_process, backend)):
+    whole_process = whole_process or outer.whole_process
+    with _entered(replace(outer, options=merged, whole_process=whole_process, backend=backend)):
         yield
+
+
+def inheriting(options: RunOptions) -> AbstractContextManager[None]:
+    """Apply ``options``, from the call that made an object, where this call has set none."""
+    now = vars(_context.get().options)
+    return using(replace(options, **{key: value for key, value in now.items() if value}))
 
 
 @contextmanager
@@ -60,13 +68,23 @@ def computing(local: bool = False) -> Iterator[Backend]:
         yield backend
 
 
+@contextmanager
+def reserving(size: int) -> Iterator[None]:
+    """Plan the sweeps inside around ``size`` bytes that the caller holds."""
+    with computing():
+        outer = _context.get()
+        with _entered(replace(outer, reserved=outer.reserved + size)):
+            yield
+
+
 def current_options() -> RunOptions:
     return _context.get().options
 
 
 def current_resources() -> Resources:
     with computing() as backend:
-        return backend.resources
+        whole, held = backend.resources, _context.get().reserved
+        return replace(whole, memory=whole.memory - held, taken=whole.taken + held)
 
 
 def scratch_folder() -> Path | None:

@@ -93,9 +93,10 @@ def _candidates(
     size = source.nbytes(source.all_rows, source.all_columns)
     row_bytes = max(size / max(m, 1), 1)
     best = max(int(BLOCK_BYTES / row_bytes), cost.strip or 1)
+    worthwhile = int(m * SMALLEST_SHARE / max(size, source.layout.effort, 1))
     for threads in range(resources.threads, 0, -1):
         lanes = threads * max(resources.processes, 1)
-        share = max(-(-m // lanes), int(SMALLEST_SHARE / row_bytes), 1)
+        share = max(-(-m // lanes), worthwhile, 1)
         rows = min(best, share)
         if m > rows * lanes:  # the same number of blocks for each lane
             rows = -(-m // (lanes * -(-m // (rows * lanes))))

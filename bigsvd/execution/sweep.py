@@ -7,9 +7,10 @@ from contextlib import closing
 from operator import add
 
 from bigsvd.blocks.source import Block, Source, length, spans
-from bigsvd.execution.context import computing
+from bigsvd.blocks.views import transposed
+from bigsvd.execution.context import computing, current_resources
 from bigsvd.execution.job import Job, T
-from bigsvd.execution.planner import Schedule
+from bigsvd.execution.planner import Cost, Schedule, plan_sweep
 from bigsvd.execution.progress import track
 
 
@@ -50,3 +51,30 @@ def stream(
         for rows in spans(schedule.edges):
             consume(rows, next(results))
             advance(length(rows))
+
+
+def stream_tiles(
+    source: Source,
+    cost: Cost,
+    kernel: Callable[[Block, slice, slice], T],
+    consume: Callable[[slice, slice, T], None],
+    *,
+    title: str,
+) -> None:
+    """``stream`` for a kernel that takes any rows and columns, along the chunks' better axis."""
+    layout = source.layout
+    rows, columns = (
+        size if cuts is None else len(cuts) - 1
+        for size, cuts in zip(layout.shape, (layout.row_cuts, layout.column_cuts), strict=True)
+    )
+    swept = source if rows >= columns else transposed(source)
+    whole = swept.all_columns
+
+    def tile(block: Block, start: int) -> T:
+        span = slice(start, start + block.shape[0])
+        return kernel(block, span, whole) if rows >= columns else kernel(block.T, whole, span)
+
+    def place(span: slice, result: T) -> None:
+        consume(span, whole, result) if rows >= columns else consume(whole, span, result)
+
+    stream(swept, plan_sweep(swept, cost, current_resources(), title), tile, place, title=title)

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from annotated_types import Ge, Gt, Le, Lt
 
+from bigsvd.errors import ParameterError
+
 Count = Annotated[int, Ge(1)]
 Method = Literal["auto", "gram", "krylov", "tsqr", "compressed"]
 
@@ -45,3 +47,10 @@ class FitOptions:
         "Then subtract each column's mean for the row's month, or day of the year.",
     ] = None
     seed: Annotated[int, Ge(0), "Seed of the random start."] = 0
+
+    def __post_init__(self) -> None:
+        given = [name for name in ("rank", "variance", "error") if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise ParameterError(f"give only one of {' and '.join(given)}", given[1])
+        if self.normalize_to is not None and self.normalize is None:
+            raise ParameterError("normalize_to needs normalize='total' or 'l2'", "normalize_to")

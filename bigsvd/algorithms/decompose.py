@@ -1,0 +1,101 @@
+"""Solves a problem by the cheapest route, and by more exact ones until ``tol`` is met."""
+
+from __future__ import annotations
+
+import logging
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bigsvd.algorithms import wide
+from bigsvd.algorithms.problem import Problem, Spectrum
+from bigsvd.algorithms.routes import METHODS, Plan, choose
+from bigsvd.errors import AccuracyError, BudgetError, CellError, InputError
+from bigsvd.execution.context import current_resources
+from bigsvd.execution.kept import keeping
+from bigsvd.execution.staging import staged
+
+log = logging.getLogger("bigsvd")
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    spectrum: Spectrum
+    plan: Plan
+    """The last one tried."""
+    passes: int
+    converged: bool
+
+
+def decompose(problem: Problem, method: str, what: str) -> Solution:
+    """Not converged only if ``max_passes``, or rounding in the rows seen before, is the cause."""
+    resources = current_resources()
+    plan, passes = choose(problem, method, resources, what), 0
+    while True:
+        cap = problem.max_passes and max(problem.max_passes - passes - plan.route.wide, 1)
+        spectrum = _attempt(replace(problem, max_passes=cap), plan)
+        passes += (spectrum.passes if spectrum else 1) + plan.route.staged
+        if spectrum is not None:
+            converged = _meets_tol(problem, spectrum)
+            capped = problem.max_passes is not None and passes >= problem.max_passes
+            if converged or capped or (problem.prior and plan.method == "tsqr"):
+                return Solution(spectrum, plan, passes, converged)
+        if plan.route.exactness == 2:
+            raise _failure(problem, spectrum, what, "raise tol, or ask for fewer components")
+        try:
+            better = choose(problem, method, resources, "a more exact method", plan.route)
+        except BudgetError as refusal:
+            raise _failure(problem, spectrum, what, str(refusal)) from None
+        log.info(
+            "%s in %s cannot meet tol=%g; moving to %s in float64",
+            *(plan.method, plan.route.dtype, problem.tol, better.method),
+        )
+        alike = spectrum is not None and not plan.route.wide and not better.route.wide
+        guess = spectrum.vectors[: len(spectrum.values)].copy() if spectrum and alike else None
+        problem, plan, spectrum = replace(problem, start=guess), better, None
+
+
+def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
+    """None if the squares overflowed."""
+    route, schedule = plan.route, plan.schedule
+    with ExitStack() as stack:
+        swept = route.oriented(problem.source)
+        if route.staged:
+            swept = stack.enter_context(staged(swept))
+        posed = route.posed(problem, stack.enter_context(keeping(swept, schedule)))
+        try:
+            spectrum: Spectrum = METHODS[route.method].solve(posed, schedule, plan.capacity)
+        except OverflowError:
+            return None
+        except CellError as error:
+            if route.wide:
+                raise CellError(error.column, error.row, error.infinite) from None
+            raise
+        if not spectrum.moments.census.rows:
+            raise InputError("the input has no observed cell")
+        if not route.wide:
+            return spectrum
+        count = route.root_rows(problem, len(spectrum.values))
+        return wide.components(spectrum, posed, schedule, count)
+
+
+def _meets_tol(problem: Problem, spectrum: Spectrum) -> bool:
+    return spectrum.settled and bool((spectrum.errors <= problem.allowed(spectrum.values)).all())
+
+
+def _failure(problem: Problem, spectrum: Spectrum | None, what: str, remedy: str) -> Exception:
+    if spectrum is None:
+        return InputError(f"{what} overflows, since the squares of its values do; rescale it")
+    error = relative_error(problem, spectrum)
+    return AccuracyError(
+        f"{what} reached an error of {error:.1e}, not tol={problem.tol:g}; {remedy}"
+    )
+
+
+def relative_error(problem: Problem, spectrum: Spectrum) -> float:
+    """The largest estimated relative error, among the values that may not count as zero."""
+    values, zero = spectrum.values, problem.zero(spectrum.values)
+    counted = (values > zero) | (spectrum.errors > zero)
+    errors = spectrum.errors[counted] / np.maximum(values, spectrum.errors)[counted]
+    return float(errors.max(initial=0))

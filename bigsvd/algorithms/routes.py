@@ -1,0 +1,167 @@
+"""Prices each way of solving a problem, and picks the cheapest that fits the budget."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from bigsvd.algorithms import compressed, gram, krylov, tsqr, wide
+from bigsvd.algorithms.problem import FLOAT64, Estimate, Problem
+from bigsvd.blocks.source import Source
+from bigsvd.blocks.views import transposed
+from bigsvd.errors import BudgetError
+from bigsvd.execution.planner import Schedule, plan_sweep
+from bigsvd.execution.resources import Resources
+from bigsvd.execution.staging import Staged, plan_staging, staging_bytes
+
+METHODS: dict[str, ModuleType] = {
+    "gram": gram,
+    "tsqr": tsqr,
+    "krylov": krylov,
+    "compressed": compressed,
+}
+ONE_PASS = ("gram", "tsqr")
+EXACT_STATE = 2048
+"""Up to this many columns, ``auto`` keeps to methods whose models update exactly."""
+READ_SECONDS = 6e-10
+STAGE_SECONDS = 6e-10
+"""For each byte, on one core."""
+TRIVIAL_SECONDS = 0.004
+"""Work this small is done in float64 from the start."""
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    dtype: np.dtype[Any]
+    wide: bool
+    """Whether the sweeps take blocks of columns."""
+    staged: bool
+
+    @property
+    def exactness(self) -> int:
+        squares = self.method in ("gram", "krylov")
+        return (self.dtype == FLOAT64) + (not squares and self.dtype == FLOAT64)
+
+    def oriented(self, source: Source) -> Source:
+        return transposed(source) if self.wide else source
+
+    def posed(self, problem: Problem, swept: Source) -> Problem:
+        """The problem as the method sees it, given the oriented source to sweep."""
+        problem = replace(problem, dtype=self.dtype)
+        if self.wide:
+            problem = replace(problem, all_vectors=self.keeps_state(problem))
+            return wide.turned(problem, swept, stay_sparse=self.method not in ONE_PASS)
+        return replace(problem, source=swept)
+
+    def keeps_state(self, problem: Problem) -> bool:
+        """Whether the moments that it finds are whole, so that updates are exact."""
+        return self.method in ONE_PASS and (not self.wide or problem.source.shape[1] <= EXACT_STATE)
+
+    def root_rows(self, problem: Problem, rank: int) -> int:
+        """How many rows of UᵀA a wide route computes."""
+        return problem.source.shape[0] if self.keeps_state(problem) else rank
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    route: Route
+    schedule: Schedule
+    capacity: int
+    passes: int
+    memory: int
+    """The predicted peak."""
+    disk: int
+    """Bytes of scratch space."""
+    seconds: float
+    """Good only for comparing plans."""
+
+    @property
+    def method(self) -> str:
+        return self.route.method
+
+
+def choose(
+    problem: Problem, method: str, resources: Resources, what: str, after: Route | None = None
+) -> Plan:
+    """The cheapest plan, or the cheapest that is more exact than ``after``."""
+    plans, refusals = [], []
+    for route in _routes(problem, method, after):
+        try:
+            plans.append(_priced(problem, route, resources, what))
+        except BudgetError as refusal:
+            refusals.append(refusal)
+    if not plans:
+        raise min(refusals, key=lambda refusal: refusal.needed)
+    if method == "auto" and problem.source.shape[1] <= EXACT_STATE:
+        plans = [plan for plan in plans if plan.method in ONE_PASS] or plans
+    cheapest = min(plans, key=lambda plan: plan.seconds)
+    trivial = [plan for plan in plans if plan.seconds < TRIVIAL_SECONDS and plan.route.exactness]
+    return min(trivial, key=lambda plan: plan.seconds) if trivial else cheapest
+
+
+def _routes(problem: Problem, method: str, after: Route | None) -> Iterator[Route]:
+    layout = problem.source.layout
+    m, n = layout.shape
+    for name, dtype in _methods(problem, method, after):
+        for is_wide in (False, True) if problem.prior is None else (False,):
+            swept = layout.transposed() if is_wide else layout
+            if is_wide and m >= n and layout.row_cuts is None:
+                continue
+            yield Route(name, dtype, is_wide, False)
+            # A copy can only help where the bands to sweep are few.
+            bands = swept.row_cuts
+            if bands is not None and len(bands) <= 33 and not layout.sparse:
+                yield Route(name, dtype, is_wide, True)
+
+
+def _methods(problem: Problem, method: str, after: Route | None) -> list[tuple[str, np.dtype[Any]]]:
+    dtype = problem.source.layout.dtype
+    m, n = problem.source.shape
+    # float32 cannot reach the small end of most spectra, and gains little on few columns.
+    whole = not problem.target.from_data and problem.target.expected(min(m, n), 0) == min(m, n)
+    if after or problem.prior or whole or min(m, n) <= 32 or problem.tol < 1e-6:
+        dtype = FLOAT64
+    if problem.prior is not None:
+        names = ["tsqr"] if after or method == "tsqr" else ["gram"]
+    elif after is None:
+        names = ["gram", "krylov", "tsqr"] if method == "auto" else [method]
+    elif after.exactness == 0:
+        names = ["gram", "krylov"] if method == "auto" else [after.method]
+    else:
+        stable = {"gram": ["tsqr"], "krylov": ["compressed"]}
+        names = stable.get(method, ["tsqr", "compressed"])
+    return [(name, FLOAT64 if name == "tsqr" else dtype) for name in names]
+
+
+def _priced(problem: Problem, route: Route, resources: Resources, what: str) -> Plan:
+    swept = route.oriented(problem.source)
+    size = swept.nbytes(swept.all_rows, swept.all_columns)
+    reading = 0 if swept.layout.resident else size * READ_SECONDS
+    memory, disk, seconds = 0, 0, 0.0
+    if route.staged:
+        staging = plan_staging(swept, resources, what)
+        memory, disk = staging.memory, staging_bytes(swept)
+        seconds = (reading + disk * STAGE_SECONDS) / staging.threads
+        swept, reading = Staged(swept), size * READ_SECONDS / 2
+    posed = route.posed(problem, swept)
+    estimate: Estimate = METHODS[route.method].estimate(posed, resources.memory)
+    cost, arithmetic = estimate.cost, estimate.seconds
+    if route.wide:
+        rank = problem.target.expected(min(swept.shape), min(estimate.capacity or 50, 50))
+        rows = route.root_rows(problem, rank)
+        cost = wide.with_components(cost, problem.source.shape, rows, route.dtype.itemsize)
+        arithmetic += size * (cost.passes * 2e-10 + rows * 5e-12)
+    schedule = plan_sweep(posed.source, cost, resources, what)
+    rereads = (cost.passes - 1) * (1 - min(schedule.keep / max(size, 1), 1))
+    lanes = schedule.threads * max(resources.processes, 1)
+    seconds += reading * (1 + rereads) / lanes + estimate.serial_seconds
+    seconds += arithmetic / (resources.threads * max(resources.processes, 1))
+    # Each strip ends in a result as large as the accumulator, which short strips do not repay.
+    seconds += cost.task * swept.shape[0] / schedule.strip * cost.passes * 3e-11 / lanes
+    passes, memory = cost.passes + route.staged, max(memory, schedule.memory)
+    return Plan(route, schedule, estimate.capacity, passes, memory, disk, seconds)

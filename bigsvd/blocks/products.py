@@ -1,0 +1,165 @@
+"""Lazy products of a source with a small matrix: rows to scores, and scores back to rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bigsvd.blocks.arithmetic import dense, first_cell, mapped, strips, times
+from bigsvd.blocks.source import Array, Block, Layout, Source, length, pieces
+from bigsvd.errors import CellError
+
+TILE_BYTES = 16_000_000
+STRIP_BYTES = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """Scores are ``((x - mean) * factors) @ components.T / divisors``."""
+
+    components: Array
+    """NaN in the columns that take no part."""
+    mean: Array
+    factors: Array
+    divisors: Array
+    centre_first: bool
+    """Whether the mean is so large that it must go before multiplying, at the price of a copy."""
+    with_squares: bool = False
+    """Add a last column: the sum of the squares of each centred and scaled row."""
+
+
+class Projected(Source):
+    """The scores of ``base``, read tile by tile so that any chunks will do.
+
+    A row with no observed cell gets NaN; any other gap is an error.
+    """
+
+    def __init__(self, base: Source, projection: Projection, dtype: np.dtype, name: str) -> None:
+        self.base, self.projection, self.name = base, projection, name
+        k = len(projection.components) + projection.with_squares
+        self.layout = Layout(
+            (base.shape[0], k),
+            dtype,
+            base.layout.row_cuts,
+            np.array([0, k]),
+            effort=base.nbytes(base.all_rows, base.all_columns),
+        )
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        scores = np.zeros((length(rows), self.shape[1]), self.layout.dtype)
+        # For each row, a column where it has a gap and one where it has none, or else -1.
+        gap, seen = np.full(length(rows), -1), np.zeros(length(rows), bool)
+        bands, parts = self._tiles(rows)
+        for part in parts:
+            product = _Product(self.projection, part, self.layout.dtype)
+            for band in bands:
+                tile = self.base.read(band, part)
+                height = max(STRIP_BYTES // (length(part) * 4), 64)
+                for offset, strip in strips(
+                    tile, height if isinstance(tile, np.ndarray) else len(gap)
+                ):
+                    first = band.start - rows.start + offset
+                    span = slice(first, first + strip.shape[0])
+                    scores[span] += self._scores(
+                        product, strip, band.start + offset, gap[span], seen[span]
+                    )
+                del tile, strip
+        if (partial := seen & (gap >= 0)).any():
+            row = int(partial.argmax())
+            raise CellError(rows.start + row, int(gap[row]), False, self.name)
+        scores[~seen] = np.nan
+        return scores[:, columns]
+
+    def _scores(
+        self, product: _Product, strip: Block, start: int, gap: Array, seen: Array
+    ) -> Array:
+        scores, first = product.of(strip), product.columns.start
+        odd = ~np.isfinite(scores[:, 0])
+        seen |= ~odd & product.live.any()
+        if odd.any():
+            rows = np.flatnonzero(odd)
+            values = np.where(product.live, dense(strip[rows]), 0)
+            if cell := first_cell(values, np.isinf):
+                raise CellError(start + int(rows[cell[0]]), first + cell[1], True, self.name)
+            gaps = np.isnan(values)
+            gap[rows] = np.where(gaps.any(axis=1), first + gaps.argmax(axis=1), gap[rows])
+            seen[rows] |= (~gaps & product.live).any(axis=1)
+        return scores
+
+    def footprint(self, rows: slice, columns: slice) -> int:
+        bands, parts = self._tiles(rows)
+        tile = max(self.base.footprint(band, parts[0]) for band in bands[:64])
+        strip = min(2 * STRIP_BYTES, 2 * self.base.nbytes(bands[0], parts[0]))
+        operand = length(parts[0]) * (self.shape[1] + 4) * 12
+        return tile + strip + operand + 2 * self.nbytes(rows, self.all_columns) + 9 * length(rows)
+
+    def _tiles(self, rows: slice) -> tuple[list[slice], list[slice]]:
+        base, layout = self.base, self.base.layout
+        row_bytes = max(base.nbytes(rows, base.all_columns) // max(length(rows), 1), 1)
+        bands = pieces(layout.row_cuts, rows, max(TILE_BYTES // row_bytes, 256))
+        count = -(-base.nbytes(bands[0], base.all_columns) // TILE_BYTES)
+        return bands, pieces(
+            layout.column_cuts, base.all_columns, -(-base.shape[1] // max(count, 1))
+        )
+
+
+class _Product:
+    """A projection, for one span of columns."""
+
+    def __init__(self, projection: Projection, columns: slice, dtype: np.dtype) -> None:
+        self.projection, self.columns, self.dtype = projection, columns, dtype
+        self.live = ~np.isnan(projection.components[0, columns])
+        self.mean = np.where(self.live, projection.mean[columns], 0)
+        self.factors = np.where(self.live, projection.factors[columns], 0)
+        right = projection.components[:, columns].T * self.factors[:, None] / projection.divisors
+        right[~self.live] = 0
+        self.right = np.ascontiguousarray(right, dtype)
+        self.shift = self.mean.astype(dtype)
+        self.offset, self.rest = self.mean @ self.right, (self.mean - self.shift) @ self.right
+
+    @np.errstate(invalid="ignore")
+    def of(self, strip: Block) -> Array:
+        projection = self.projection
+        explicit = projection.centre_first or projection.with_squares or not self.live.all()
+        if explicit and isinstance(strip, np.ndarray):
+            centred = strip - self.shift
+            if not self.live.all():
+                np.copyto(centred, 0, where=~self.live)
+            scores = centred @ self.right - self.rest.astype(self.dtype)
+            if not projection.with_squares:
+                return np.asarray(scores)
+            return np.column_stack([scores, np.square(centred, out=centred) @ self.factors**2])
+        scores = times(strip, self.right)
+        scores -= self.offset.astype(self.dtype)
+        if not projection.with_squares:
+            return scores
+        weights = self.factors**2
+        squares = times(mapped(strip, lambda x: np.square(x, dtype=float)), weights)
+        squares += self.mean**2 @ weights - 2 * times(strip, self.mean * weights)
+        return np.column_stack([scores, squares])
+
+
+class Expanded(Source):
+    """Rows from scores: ``(base * multipliers) @ components / factors + mean``."""
+
+    def __init__(self, base: Source, projection: Projection) -> None:
+        self.base, self.projection = base, projection
+        shape = (base.shape[0], projection.components.shape[1])
+        self.layout = replace(base.layout, shape=shape, column_cuts=None, nnz=None, resident=False)
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        projection, dtype = self.projection, self.layout.dtype
+        multipliers = np.nan_to_num(projection.divisors, posinf=0).astype(dtype)
+        scores = dense(self.base.read(rows, self.base.all_columns)) * multipliers
+        values = scores @ projection.components[:, columns].astype(dtype, copy=False)
+        factors = projection.factors[columns]
+        if (factors != 1).any():  # a column of no weight comes back as its mean
+            values *= (1 / np.where(factors, factors, np.inf)).astype(dtype)
+        values += projection.mean[columns].astype(dtype)
+        return np.asarray(values)
+
+    def footprint(self, rows: slice, columns: slice) -> int:
+        scores = self.base.all_columns
+        reading = self.base.footprint(rows, scores) + self.base.nbytes(rows, scores)
+        return reading + self.nbytes(rows, columns) + 32 * length(columns)

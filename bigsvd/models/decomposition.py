@@ -1,0 +1,250 @@
+"""A fitted SVD or PCA."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bigsvd.algorithms.moments import Moments, divisors
+from bigsvd.algorithms.target import remainders
+from bigsvd.blocks.align import aligned
+from bigsvd.blocks.labels import Axis, Labelled
+from bigsvd.blocks.memory import DenseSource
+from bigsvd.blocks.products import Expanded, Projected, Projection
+from bigsvd.blocks.source import Array
+from bigsvd.errors import InputError
+from bigsvd.execution.context import inheriting
+from bigsvd.matrix import Matrix, as_matrix
+from bigsvd.models.diagnostics import Diagnostics
+from bigsvd.models.identity import content_id
+from bigsvd.models.preparation import Preparation
+from bigsvd.options.fitting import FitOptions
+from bigsvd.options.running import RunOptions
+
+if TYPE_CHECKING:
+    from bigsvd.models.drift import Change, Drift
+
+MILD_OFFSET = 32
+"""Means up to this many deviations cost scores no digit that matters if taken off afterwards."""
+SMALL_SCORES = 32_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Decomposition:
+    """The matrix is close to ``left_vectors * singular_values @ components * scale + mean``.
+
+    Columns that had no observed cell are NaN in ``components``, ``mean`` and ``scale``.
+    """
+
+    singular_values: Array
+    components: Array
+    remainder: float
+    """The sum of the squares of the singular values that were not kept."""
+    moments: Moments
+    """What ``update`` continues from."""
+    weights: Array | None
+    preparation: Preparation
+    columns: Axis
+    options: FitOptions
+    diagnostics: Diagnostics
+    run_options: RunOptions = field(default_factory=RunOptions)
+    """The budget of the fit, which holds for the model's methods too."""
+
+    @property
+    def rank(self) -> int:
+        return len(self.singular_values)
+
+    @property
+    def centered(self) -> bool:
+        return self.moments.centered
+
+    @property
+    def n_rows(self) -> int:
+        return self.moments.census.rows
+
+    @property
+    def mean(self) -> Array:
+        """What is subtracted from each column: zeros, for ``svd``."""
+        return self._masked(self.moments.census.mean * self.centered)
+
+    @property
+    def scale(self) -> Array:
+        """What each column is divided by: ones, without ``scale=True``."""
+        spread = self.moments.deviations * self.options.scale
+        return self._masked(divisors(self.moments.census.mean, spread))
+
+    @property
+    def factors(self) -> Array:
+        """What each column is multiplied by, once centred: its weight over its scale."""
+        return np.asarray((1 if self.weights is None else self.weights) / self.scale)
+
+    @property
+    def explained_variance(self) -> Array:
+        return np.asarray(self.singular_values**2 / self._degrees)
+
+    @property
+    def explained_variance_ratio(self) -> Array:
+        return np.asarray(self.singular_values**2 / self._total)
+
+    @property
+    def relative_error(self) -> Array:
+        """The Frobenius error of the reconstruction at each rank, over the matrix's norm."""
+        return np.asarray(np.sqrt(remainders(self.singular_values, self.remainder) / self._total))
+
+    @property
+    def loadings(self) -> Matrix:
+        """The components with their labels: ``to_pandas()`` names them, ``to_xarray()`` maps them."""
+        source = DenseSource(self.components)
+        return Matrix(Labelled(source, self.component_axis, self.columns, "the loadings"))
+
+    @property
+    def component_axis(self) -> Axis:
+        prefix = "PC" if self.centered else "SV"
+        return Axis(self.rank, np.array([f"{prefix}{i + 1}" for i in range(self.rank)]))
+
+    @cached_property
+    def id(self) -> str:
+        return content_id(self.singular_values, self.components, self.mean, self.factors)
+
+    def transform(self, x: Any) -> Matrix:
+        """The scores of the rows of ``x``."""
+        return self._scores(x, self.projection(self._whitening))
+
+    def left_vectors(self, x: Any) -> Matrix:
+        """U, if ``x`` is the matrix that was fitted: scores over singular values."""
+        return self._scores(x, self.projection(self.singular_values))
+
+    def inverse_transform(self, scores: Any) -> Matrix:
+        """Rows from their scores. ``normalize``, ``log1p`` and ``anomaly`` are not undone."""
+        data = as_matrix(scores).data
+        if (count := data.source.shape[1]) != self.rank:
+            raise InputError(
+                f"{data.name} has {count} columns, but the model's rank is {self.rank}"
+            )
+        if set(map(str, data.columns.names if data.columns.names is not None else ())) == set(
+            self.component_axis.names
+        ):
+            data = aligned(data, self.component_axis, "the model")
+        return self._rows(data, self.projection(self._whitening))
+
+    def reconstruct(self, x: Any) -> Matrix:
+        """The rows of ``x`` as the components alone give them."""
+        projection = self.projection(np.ones(self.rank))
+        scores = self._scores(x, projection)
+        data, m = scores.data, scores.shape[0]
+        if m < self.columns.size and m * self.rank * 8 < SMALL_SCORES:
+            # A wide result is read by blocks of columns, each of which needs all the scores.
+            data = replace(data, source=DenseSource(scores.to_numpy()))
+        return self._rows(data, projection)
+
+    def update(self, new_rows: Any, forget: float = 1.0) -> Decomposition:
+        """The model of the old rows, each weighted by ``forget``, and the new ones together."""
+        from bigsvd.models.streaming import updated
+
+        with self.reading(new_rows) as data:
+            return updated(self, data, forget)
+
+    def outliers(self, x: Any) -> Matrix:
+        """Each row's distance from the components (residual), and along them (Hotelling's T²)."""
+        from bigsvd.models.drift import outliers
+
+        return outliers(self, x)
+
+    def drift(self, x: Any) -> Drift:
+        """How the rows of ``x``, as a whole, differ from those that were fitted."""
+        from bigsvd.models.drift import drift
+
+        return drift(self, x)
+
+    def changes_from(self, previous: Decomposition) -> list[Change]:
+        """How far each component has turned since ``previous``."""
+        from bigsvd.models.drift import changes
+
+        return changes(previous, self)
+
+    def save(
+        self, path: str | PathLike[str], storage_options: Mapping[str, Any] | None = None
+    ) -> None:
+        from bigsvd.models.stored import save
+
+        save(self, path, storage_options)
+
+    def summary(self) -> dict[str, Any]:
+        """The model in figures, ready for JSON."""
+        series = ("singular_values", "explained_variance", "explained_variance_ratio")
+        return {
+            "kind": "pca" if self.centered else "svd",
+            "id": self.id,
+            "rank": self.rank,
+            "n_rows": self.n_rows,
+            "n_columns": self.columns.size,
+            **{name: getattr(self, name).tolist() for name in (*series, "relative_error")},
+            "diagnostics": asdict(self.diagnostics),
+        }
+
+    def __repr__(self) -> str:
+        from bigsvd.models.display import decomposition_text
+
+        return decomposition_text(self)
+
+    def _repr_html_(self) -> str:
+        from bigsvd.models.display import decomposition_html
+
+        return decomposition_html(self)
+
+    @contextmanager
+    def reading(self, x: Any) -> Iterator[Labelled]:
+        """``x`` in the model's columns, prepared as its rows were, under the model's budget."""
+        with inheriting(self.run_options):
+            data = aligned(as_matrix(x).data, self.columns, "the model")
+            refuse_ratings(data)
+            yield replace(data, source=self.preparation.apply(data))
+
+    def projection(self, spreads: Array) -> Projection:
+        """The map from prepared rows to scores that are divided by ``spreads``."""
+        offset = np.nansum((self.mean * self.factors) ** 2) * self.moments.census.weight
+        first = bool(offset > MILD_OFFSET**2 * self._total)
+        # Along a singular value of zero there is nothing to divide, and scores are zero.
+        spreads = np.where(spreads > 0, spreads, np.inf)
+        return Projection(self.components, self.mean, self.factors, spreads, first)
+
+    def _scores(self, x: Any, projection: Projection) -> Matrix:
+        with self.reading(x) as data:
+            source = Projected(data.source, projection, data.source.layout.dtype, data.name)
+            return Matrix(
+                Labelled(source, data.rows, self.component_axis, f"scores of {data.name}")
+            )
+
+    def _rows(self, scores: Labelled, projection: Projection) -> Matrix:
+        with inheriting(self.run_options):
+            source = Expanded(scores.source, projection)
+            return Matrix(Labelled(source, scores.rows, self.columns, "the reconstruction"))
+
+    def _masked(self, values: Array) -> Array:
+        return np.where(self.moments.census.empty, np.nan, values)
+
+    @property
+    def _whitening(self) -> Array:
+        return np.sqrt(self.explained_variance) if self.options.whiten else np.ones(self.rank)
+
+    @property
+    def _degrees(self) -> float:
+        return max(self.moments.census.weight - 1, 1)
+
+    @property
+    def _total(self) -> float:
+        return float(self.singular_values @ self.singular_values + self.remainder) or 1.0
+
+
+def refuse_ratings(data: Labelled) -> None:
+    if data.source.layout.absent_missing:
+        raise InputError(
+            f"{data.name} was read with absent='missing', so most of its cells are gaps; "
+            "use impute, or read it with absent='zero'"
+        )

@@ -1,0 +1,24 @@
+"""How a result was reached, and how far it can be trusted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    method: str
+    passes: int
+    error: float
+    """For a decomposition, the estimated largest relative error of a singular value. For an
+    imputation, the RMSE on hidden cells, in column deviations."""
+    converged: bool
+    seconds: float
+    peak_memory: int
+    """Measured, in the terms of the budget."""
+    predicted_memory: int = 0
+    empty_rows: int = 0
+    empty_columns: int = 0
+    """These had no observed cell, were left out, and are NaN in results."""
+    rank_reason: str = ""
+    """Why the rank is what it is, if the data decided."""

@@ -1,0 +1,185 @@
+"""From a matrix and options to a fitted decomposition."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from bigsvd.algorithms.decompose import Solution, decompose, relative_error
+from bigsvd.algorithms.problem import Problem
+from bigsvd.algorithms.routes import Plan, choose
+from bigsvd.algorithms.target import Target
+from bigsvd.blocks.labels import Labelled
+from bigsvd.blocks.source import Array
+from bigsvd.errors import AccuracyWarning, BudgetError, CellError, InputError, ParameterError
+from bigsvd.execution.context import current_options, current_resources, reserving
+from bigsvd.execution.meter import Meter, metered
+from bigsvd.matrix import Matrix
+from bigsvd.models.decomposition import Decomposition, refuse_ratings
+from bigsvd.models.diagnostics import Diagnostics
+from bigsvd.models.preparation import PERIODS, Preparation, column_weights, prepare
+from bigsvd.options.fitting import FitOptions
+
+log = logging.getLogger("bigsvd")
+
+
+def fit(matrix: Matrix, options: FitOptions, center: bool) -> Decomposition:
+    data = matrix.data
+    with metered() as meter, naming_cells(data):
+        problem = _problem(data, options, center)
+        if options.normalize or options.anomaly:
+            plan_fit(matrix, options, center)  # refuse before they read anything
+        preparation, source = prepare(data, options)
+        problem = replace(problem, source=source)
+        with reserving(_held(data, options)), _asking_for_rank(options):
+            solution = decompose(problem, options.method, _job(data, center))
+        _check_shape(problem.shape(solution.spectrum.moments), data.name, options, center)
+        return assemble(problem, solution, data, options, preparation, meter)
+
+
+def plan_fit(matrix: Matrix, options: FitOptions, center: bool) -> Plan:
+    """How ``fit`` would begin. It reads no data."""
+    problem = _problem(matrix.data, options, center)
+    with reserving(_held(matrix.data, options)), _asking_for_rank(options):
+        return choose(problem, options.method, current_resources(), _job(matrix.data, center))
+
+
+def assemble(
+    problem: Problem,
+    solution: Solution,
+    data: Labelled,
+    options: FitOptions,
+    preparation: Preparation,
+    meter: Meter,
+) -> Decomposition:
+    spectrum, route = solution.spectrum, solution.plan.route
+    moments, values = spectrum.moments, spectrum.values
+    census = moments.census
+    if route.wide:
+        # The second read's root is scaled, and is worth keeping only if it is whole.
+        factors = problem.factors(moments)
+        whole = moments.root is not None and route.keeps_state(problem)
+        root = moments.root / np.where(factors, factors, 1) if whole else None
+        rounding = np.finfo(route.dtype).eps ** 2 * moments.sums_of_squares
+        moments = replace(moments, root=root, rounding=rounding)
+    components = spectrum.vectors[: len(values)].astype(data.source.layout.dtype, copy=False)
+    components = components.copy() if components.base is not None else components
+    components[:, census.empty] = 0
+    _fix_signs(components)
+    components[:, census.empty] = np.nan
+    diagnostics = Diagnostics(
+        route.method,
+        solution.passes,
+        relative_error(problem, spectrum),
+        solution.converged,
+        meter.seconds,
+        meter.peak_memory,
+        solution.plan.memory,
+        census.empty_rows,
+        int(census.empty.sum()),
+        spectrum.reason,
+    )
+    if not solution.converged and options.max_passes:
+        warnings.warn(
+            f"max_passes={options.max_passes} stopped the fit at an error of "
+            f"{diagnostics.error:.1e}, short of tol={options.tol:g}",
+            AccuracyWarning,
+            stacklevel=5,
+        )
+    return Decomposition(
+        np.where(values > problem.zero(values), values, 0),
+        components,
+        spectrum.remainder,
+        moments,
+        problem.weights,
+        preparation,
+        data.columns,
+        replace(options, weights=None),
+        diagnostics,
+        current_options(),
+    )
+
+
+@contextmanager
+def naming_cells(data: Labelled) -> Iterator[None]:
+    """Give the labels of a bad cell, which the kernels know only by its position."""
+    try:
+        yield
+    except CellError as error:
+        if error.name != "the input" or isinstance(error.row, str) or isinstance(error.column, str):
+            raise
+        row, column = data.rows.describe(error.row), data.columns.describe(error.column)
+        raise CellError(row, column, error.infinite, data.name) from None
+
+
+def _problem(data: Labelled, options: FitOptions, center: bool) -> Problem:
+    refuse_ratings(data)
+    _check_shape(data.source.shape, data.name, options, center)
+    leave = None
+    if options.variance is not None:
+        leave = 1 - options.variance
+    elif options.error is not None:
+        leave = options.error**2
+    rank = options.rank if isinstance(options.rank, int) else None
+    return Problem(
+        data.source,
+        Target(rank, leave, above_noise=options.rank == "auto"),
+        center,
+        options.scale,
+        column_weights(data, options.weights),
+        options.tol,
+        options.max_passes,
+        options.seed,
+        eps=float(np.finfo(data.source.layout.dtype).eps),
+    )
+
+
+def _check_shape(shape: tuple[int, int], name: str, options: FitOptions, center: bool) -> None:
+    m, n = shape
+    if not (m and n):
+        raise InputError(f"{name} has no {'columns' if m else 'rows'}")
+    if m == 1 and (center or options.scale):
+        raise InputError(f"{name} has one row, and a variance needs two; update takes single rows")
+    if isinstance(options.rank, int) and options.rank > min(m, n):
+        size, side = min((n, "columns"), (m, "rows"))
+        raise ParameterError(
+            f"rank={options.rank} is more than the {size} {side} with values in {name}; "
+            f"use rank<={size} or variance=0.95",
+            "rank",
+        )
+
+
+def _held(data: Labelled, options: FitOptions) -> int:
+    """Bytes that the preparation keeps: a climatology, and a number or two for each row."""
+    m, n = data.source.shape
+    normals = PERIODS.get(options.anomaly or "", 0) * n * data.source.layout.dtype.itemsize
+    return normals + 2 * m * bool(options.anomaly) + 8 * m * bool(options.normalize)
+
+
+def _job(data: Labelled, center: bool) -> str:
+    m, n = data.source.shape
+    return f"the {'PCA' if center else 'SVD'} of {data.name} ({m:,} x {n:,})"
+
+
+@contextmanager
+def _asking_for_rank(options: FitOptions) -> Iterator[None]:
+    try:
+        yield
+    except BudgetError as error:
+        if (options.rank, options.variance, options.error) != (None, None, None):
+            raise
+        message = f"with all its components, {error}. Or give one of rank, variance and error"
+        raise BudgetError(message, error.needed) from None
+
+
+def _fix_signs(components: Array) -> None:
+    """Make positive the first entry that is within 1% of the largest, so that ties can't flip it."""
+    for component in components:
+        sizes = np.abs(component)
+        if component[np.argmax(sizes >= 0.99 * sizes.max())] < 0:
+            component *= -1

@@ -1,0 +1,111 @@
+"""Models as zarr groups: arrays that plain xarray opens, and the rest as attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from bigsvd.algorithms.census import Census
+from bigsvd.algorithms.moments import Moments
+from bigsvd.errors import InputError
+from bigsvd.execution.context import current_options
+from bigsvd.io import bundle
+from bigsvd.models.decomposition import Decomposition
+from bigsvd.models.diagnostics import Diagnostics
+from bigsvd.models.preparation import Preparation
+from bigsvd.options.fitting import FitOptions
+
+VERSION = 1
+COLUMN, COMPONENT = ("column",), ("component",)
+
+
+def save(
+    model: Decomposition, path: str | PathLike[str], storage_options: Mapping[str, Any] | None
+) -> None:
+    moments, census, preparation = model.moments, model.moments.census, model.preparation
+    arrays = {
+        "singular_values": (COMPONENT, model.singular_values),
+        "explained_variance": (COMPONENT, model.explained_variance),
+        "explained_variance_ratio": (COMPONENT, model.explained_variance_ratio),
+        "components": (COMPONENT + COLUMN, model.components),
+        "mean": (COLUMN, model.mean),
+        "scale": (COLUMN, model.scale),
+        "weights": (COLUMN, model.weights),
+        "normals": (("period", *COLUMN), preparation.normals),
+        "state_shift": (COLUMN, census.shift),
+        "state_rest": (COLUMN, census.rest),
+        "state_squares": (COLUMN, moments.squares),
+        "state_rounding": (COLUMN, moments.rounding + np.zeros(model.columns.size)),
+        "state_scatter": (("state_row", *COLUMN), moments.scatter),
+        "state_root": (("state_row", *COLUMN), moments.root),
+    }
+    attrs = {
+        "model_version": VERSION,
+        "id": model.id,
+        "centered": model.centered,
+        "n_rows": census.rows,
+        "empty_rows": census.empty_rows,
+        "fade": census.fade,
+        "lost": moments.lost,
+        "remainder": model.remainder,
+        "norm": preparation.norm,
+        "options": asdict(model.options),
+        "diagnostics": asdict(model.diagnostics),
+    }
+    present = {
+        name: (dims, values) for name, (dims, values) in arrays.items() if values is not None
+    }
+    axes = {"column": model.columns, "component": model.component_axis}
+    bundle.save(path, "decomposition", attrs, present, axes, storage_options)
+
+
+def load(path: str | PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Any:
+    """Open a saved decomposition or imputer."""
+    stored = bundle.load(path, storage_options)
+    if stored.kind not in _LOADERS:
+        raise InputError(f"{path} holds a {stored.kind} matrix, not a model; open it with read")
+    if (version := stored.attrs["model_version"]) > VERSION:
+        raise InputError(f"{path} is a model of version {version}; upgrade bigsvd to open it")
+    return _LOADERS[stored.kind](stored)
+
+
+def _decomposition(stored: bundle.Bundle) -> Decomposition:
+    arrays, attrs = stored.arrays, stored.attrs
+    options = FitOptions(**attrs["options"])
+    census = Census(
+        attrs["n_rows"],
+        arrays["state_shift"],
+        arrays["state_rest"],
+        np.isnan(arrays["mean"]),
+        empty_rows=attrs["empty_rows"],
+        fade=attrs["fade"],
+    )
+    moments = Moments(
+        census,
+        arrays["state_squares"],
+        arrays.get("state_scatter"),
+        arrays.get("state_root"),
+        attrs["centered"],
+        arrays["state_rounding"],
+        attrs["lost"],
+    )
+    steps = (options.normalize, attrs["norm"], options.log1p, options.anomaly)
+    return Decomposition(
+        arrays["singular_values"],
+        arrays["components"],
+        attrs["remainder"],
+        moments,
+        arrays.get("weights"),
+        Preparation(*steps, arrays.get("normals")),
+        stored.axes["column"],
+        options,
+        Diagnostics(**attrs["diagnostics"]),
+        current_options(),
+    )
+
+
+_LOADERS = {"decomposition": _decomposition}

@@ -1,0 +1,123 @@
+"""Adds new rows to a decomposition, without reading the old ones."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from bigsvd.algorithms.decompose import Solution, decompose
+from bigsvd.algorithms.direct import require_same_columns
+from bigsvd.algorithms.moments import Moments
+from bigsvd.algorithms.problem import Problem
+from bigsvd.algorithms.survey import survey
+from bigsvd.algorithms.target import Target
+from bigsvd.blocks.labels import Labelled
+from bigsvd.blocks.memory import DenseSource
+from bigsvd.blocks.source import Array
+from bigsvd.blocks.stack import Stacked
+from bigsvd.blocks.views import Shifted
+from bigsvd.errors import AccuracyWarning, ParameterError
+from bigsvd.execution.context import reserving
+from bigsvd.execution.meter import metered
+from bigsvd.models.decomposition import Decomposition
+from bigsvd.models.fitting import assemble, naming_cells
+
+SPARE_COMPONENTS = 16
+"""A truncated state holds at least this many more than the model shows, to lose less each time."""
+
+
+def updated(model: Decomposition, data: Labelled, forget: float) -> Decomposition:
+    if not 0 < forget <= 1:
+        raise ParameterError(f"forget={forget} should be above 0 and at most 1", "forget")
+    prior, options = _state(model).faded(forget), model.options
+    if not data.source.shape[0]:
+        return model
+    keeps_all = (options.rank, options.variance, options.error) == (None, None, None)
+    problem = Problem(
+        data.source,
+        Target(None if keeps_all else model.rank),
+        model.centered,
+        options.scale,
+        model.weights,
+        options.tol,
+        seed=options.seed,
+        prior=prior,
+        eps=float(np.finfo(np.result_type(model.components)).eps),
+    )
+    job = f"updating the model with {data.name}"
+    with metered() as meter, naming_cells(data):
+        if prior.lost or (model.moments.scatter is None and model.moments.root is None):
+            solution = _truncated(problem, prior, model.rank, job)
+        else:
+            method = "tsqr" if model.diagnostics.method == "tsqr" else "gram"
+            solution = decompose(problem, method, job)
+        result = assemble(
+            problem, solution, data, replace(options, max_passes=None), model.preparation, meter
+        )
+    shared = min(model.rank, result.rank)
+    overlap = np.nansum(model.components[:shared] * result.components[:shared], axis=1)
+    result.components[:shared][overlap < 0] *= -1
+    if not solution.converged:
+        warnings.warn(
+            f"the updated singular values may be off by {result.diagnostics.error:.1e}, more than "
+            f"tol={options.tol:g}, because the model's state is not whole. A model that is first "
+            "fitted with method='tsqr' or 'gram', on more rows than columns, updates exactly",
+            AccuracyWarning,
+            stacklevel=3,
+        )
+    diagnostics = replace(result.diagnostics, rank_reason=model.diagnostics.rank_reason)
+    components = result.components.astype(model.components.dtype, copy=False)
+    return replace(result, components=components, columns=model.columns, diagnostics=diagnostics)
+
+
+def _state(model: Decomposition) -> Moments:
+    """The model's moments; where they hold no matrix, its components stand in for one."""
+    moments, values = model.moments, model.singular_values
+    if moments.scatter is not None or moments.root is not None:
+        return moments
+    root = np.nan_to_num(model.components) * values.astype(model.components.dtype)[:, None]
+    inexact = 2 * model.diagnostics.error * values[-1] ** 2
+    lost = min(values[-1] ** 2, model.remainder) + inexact + np.finfo(float).tiny
+    return replace(moments, root=_unscaled(root, model.factors), lost=float(lost))
+
+
+def _truncated(problem: Problem, prior: Moments, rank: int, job: str) -> Solution:
+    """Decompose the old state stacked on the new rows (Ross et al., 2008), and truncate again."""
+    assert prior.root is not None
+    new = survey(problem.source, "means")
+    require_same_columns(prior, new)
+    census, link = prior.census.merge(new.census)
+    moments = Moments(census, prior.squares + new.squares + link**2, centered=prior.centered)
+    # About this point, the new rows' squares also make up for the move of the mean.
+    shift = (new.census.mean - link / np.sqrt(max(new.census.rows, 1))) * problem.center
+    old = prior.root.astype(problem.source.layout.dtype)
+    old[:, census.empty] = np.nan
+    stack = Stacked([Shifted(problem.source, shift), DenseSource(old)])
+    kept = min(
+        rank + max(rank, SPARE_COMPONENTS), len(old) + new.census.rows, problem.shape(moments)[1]
+    )
+    factors = problem.factors(moments)
+    inner = Problem(stack, Target(kept), weights=factors, tol=problem.tol, eps=problem.eps)
+    with reserving(3 * old.nbytes):
+        solution = decompose(inner, "auto", job)
+    whole = solution.spectrum
+    values, vectors = whole.values, whole.vectors[:kept]
+    total = float(moments.sums_of_squares @ factors**2)
+    rescaled = float(np.max((factors / problem.factors(prior).clip(1e-300)) ** 2))
+    lost = prior.lost * rescaled
+    remainder = max(total - float(values[:rank] @ values[:rank]), 0)
+    errors = whole.errors[:rank] + np.sqrt(values[:rank] ** 2 + lost) - values[:rank]
+    root = _unscaled(vectors * values.astype(vectors.dtype)[:, None], factors)
+    moments = replace(moments, root=root, lost=lost + min(values[-1] ** 2, whole.remainder))
+    spectrum = replace(
+        whole, values=values[:rank], errors=errors, remainder=remainder, moments=moments
+    )
+    converged = bool((errors <= problem.allowed(values[:rank])).all())
+    plan = replace(solution.plan, route=replace(solution.plan.route, wide=False))
+    return Solution(spectrum, plan, solution.passes + 1, converged)
+
+
+def _unscaled(root: Array, factors: Array) -> Array:
+    return np.asarray(root / np.where(factors > 0, factors, 1).astype(root.dtype))
