@@ -13,6 +13,11 @@ from bigsvd.blocks.source import Array, Source
 if TYPE_CHECKING:
     import pandas as pd
 
+LABELS_AT_ONCE = 65_536
+"""The span in which to go through labels that may not fit in memory."""
+UNNAMED = "index"
+"""The name of a label column that came without one."""
+
 
 @dataclass(frozen=True, eq=False)
 class Coordinate:
@@ -57,20 +62,35 @@ class Axis:
         if self.table is not None:
             return self.table(span)
         positions = np.arange(span.start, span.stop)
-        if self.names is not None:
-            return pd.DataFrame({"name": self.names[span]})
         coords = self.grid.coords if self.grid else {}
+        if self.names is not None and not coords:
+            return pd.DataFrame({"name": self.names[span]})
         values = {name: self.grid.flat(name, positions) for name in coords if self.grid}
         return pd.DataFrame(values, index=pd.RangeIndex(len(positions)))
+
+    @property
+    def labelled(self) -> bool:
+        """Whether ``frame`` has any columns."""
+        return bool(self.table or self.names is not None or (self.grid and self.grid.coords))
 
     def describe(self, position: int) -> str:
         """A position as an error message shows it: ``3``, or ``3 ('price')``."""
         if self.names is not None:
             return f"{position} ({str(self.names[position])!r})"
-        if self.table is None and not (self.grid and self.grid.coords):
+        if not self.labelled:
             return str(position)
         labels = self.frame(slice(position, position + 1)).iloc[0, :2]
         return f"{position} ({', '.join(f'{key}={value}' for key, value in labels.items())})"
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """An axis's ``table``, for labels that are in memory."""
+
+    labels: pd.DataFrame
+
+    def __call__(self, span: slice) -> pd.DataFrame:
+        return self.labels.iloc[span].reset_index(drop=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +102,8 @@ class Labelled:
     columns: Axis
     name: str = "the input"
     """What messages call it: usually its path."""
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    """What was noted with it when it was stored."""
 
     @classmethod
     def plain(cls, source: Source, name: str = "the input") -> Labelled:

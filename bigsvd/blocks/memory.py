@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.source import Array, Block, Layout, Source
+from bigsvd.blocks.source import Array, Block, Layout, Source, length
 from bigsvd.errors import InputError
 
 
@@ -19,6 +19,20 @@ def float_dtype(stored: np.dtype[Any], name: str = "the input") -> np.dtype[Any]
     return np.dtype(np.float32 if np.can_cast(stored, np.float32) else np.float64)
 
 
+def as_floats(values: Array, dtype: np.dtype[Any], name: str = "the input") -> Array:
+    """``values`` as ``dtype``, refusing integers that it would round."""
+    floats = values.astype(dtype, copy=False)
+    if values.dtype.kind in "iu" and values.dtype.itemsize == 8 and values.size:
+        large = np.abs(floats) >= 2**53
+        for value in values[large].tolist():
+            if float(value) != value:
+                raise InputError(
+                    f"{name} holds {value}, which no float holds exactly; if such numbers are "
+                    "keys, name their column in labels=, or else convert them to floats"
+                )
+    return floats
+
+
 class DenseSource(Source):
     def __init__(self, values: Array, dtype: np.dtype[Any] | None = None) -> None:
         self.values = values
@@ -26,7 +40,48 @@ class DenseSource(Source):
         self.layout = Layout((m, n), dtype or float_dtype(values.dtype), resident=True)
 
     def read(self, rows: slice, columns: slice) -> Block:
-        return self.values[rows, columns].astype(self.layout.dtype, copy=False)
+        return as_floats(self.values[rows, columns], self.layout.dtype)
 
     def footprint(self, rows: slice, columns: slice) -> int:
         return 0 if self.values.dtype == self.layout.dtype else self.nbytes(rows, columns)
+
+
+class SparseSource(Source):
+    """A SciPy sparse matrix, held by rows."""
+
+    def __init__(self, matrix: Any, absent_missing: bool = False) -> None:
+        from scipy.sparse import csr_array
+
+        self.matrix = csr_array(matrix, dtype=float_dtype(matrix.dtype))
+        if not self.matrix.has_canonical_format:
+            self.matrix = self.matrix.copy()  # the user's arrays stay as they are
+            self.matrix.sum_duplicates()
+        m, n = self.matrix.shape
+        self.layout = Layout(
+            (m, n),
+            self.matrix.dtype,
+            column_cuts=np.array([0, n]),
+            nnz=int(self.matrix.nnz),
+            absent_missing=absent_missing,
+            resident=True,
+        )
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        whole, starts = self.matrix, self.matrix.indptr[rows.start : rows.stop + 1]
+        entries = slice(starts[0], starts[-1])
+        # SciPy's constructor would copy these views.
+        block = type(whole)((length(rows), whole.shape[1]), dtype=whole.dtype)
+        block.data, block.indices = whole.data[entries], whole.indices[entries]
+        block.indptr = starts - starts[0]
+        return block if columns == self.all_columns else block[:, columns]
+
+    def nbytes(self, rows: slice, columns: slice) -> int:
+        starts = self.matrix.indptr
+        entries = int(starts[rows.stop] - starts[rows.start]) * length(columns)
+        entries //= max(self.shape[1], 1)
+        return int(
+            entries * self.layout.dtype.itemsize + (entries + length(rows)) * starts.itemsize
+        )
+
+    def footprint(self, rows: slice, columns: slice) -> int:
+        return 8 * length(rows) if columns == self.all_columns else self.nbytes(rows, columns)

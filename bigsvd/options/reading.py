@@ -1,9 +1,81 @@
 """How a file or an object becomes a matrix. Every verb with an input takes these."""
 
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from annotated_types import Len
+
+from bigsvd.errors import ParameterError
+
+Choice = str | list[int | str | bool]
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     variable: Annotated[str | None, "The array to read, where a file holds several."] = None
+    rows: Annotated[
+        str | list[str] | None,
+        "The dimensions of an array that become rows. Default: the first.",
+    ] = None
+    columns: Annotated[
+        Choice | None,
+        "The columns to use: names, positions, START:STOP, or a flag in AnnData's var.",
+    ] = None
+    where: Annotated[
+        Choice | None,
+        "The rows to use: positions, START:STOP, LABEL=VALUE, or a label that is true or false.",
+    ] = None
+    labels: Annotated[
+        str | list[str] | None,
+        "The numeric columns of a table that are labels. Default: those named like keys.",
+    ] = None
+    transpose: Annotated[bool, "Swap rows and columns, after choosing them."] = False
+    missing: Annotated[
+        float | str | list[float | str] | None, "More values that mark a gap, such as -999."
+    ] = None
+    long: Annotated[
+        Annotated[list[str], Len(3, 3)] | None,
+        "Read a table of one cell a line; name its row, column and value columns.",
+    ] = None
+    absent: Annotated[
+        Literal["zero", "missing"] | None, "What a cell absent from sparse data means."
+    ] = None
+    duplicates: Annotated[
+        Literal["sum", "mean", "min", "max", "first", "last"] | None,
+        "How to settle a pair that a long table repeats. Default: stop.",
+    ] = None
+    absent_chunks: Annotated[
+        Literal["error", "fill"], "What to make of a whole band of zarr chunks that is absent."
+    ] = "error"
+    header: Annotated[
+        bool | None, "Whether a text table names its columns. Default: judged from the file."
+    ] = None
+    delimiter: Annotated[
+        str | None, "What separates a text table's cells. Default: judged from the file."
+    ] = None
+    decimal: Annotated[
+        Literal[".", ","] | None, "A text table's decimal mark. Default: judged from the file."
+    ] = None
+    encoding: Annotated[
+        str | None, "A text table's encoding. Default: UTF-8, UTF-16 or Windows-1252."
+    ] = None
+    storage_options: Annotated[
+        dict[str, Any] | None, "Settings for fsspec, such as an S3 endpoint_url."
+    ] = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.long and self.absent is None:
+            raise ParameterError(
+                "long= needs absent='missing' (as for ratings) or absent='zero' (as for counts), "
+                "to say what a pair that is not in the table means",
+                "absent",
+            )
+        if self.duplicates and not self.long:
+            raise ParameterError("duplicates= applies only with long=", "duplicates")
+
+
+def listed(value: Any) -> list[Any]:
+    """An option that takes one value or several, as a list."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]

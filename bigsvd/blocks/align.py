@@ -1,0 +1,90 @@
+"""Matches the columns of a matrix to those of a model, or of another file."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from bigsvd.blocks.labels import Axis, Grid, Labelled
+from bigsvd.blocks.select import Selected
+from bigsvd.blocks.source import Array
+from bigsvd.errors import InputError
+
+
+def aligned(data: Labelled, columns: Axis, against: str) -> Labelled:
+    """``data`` with exactly ``columns``, which belong to what ``against`` names.
+
+    Columns match by name, or by coordinates; by position only where one side has neither.
+    """
+    own, order = data.columns, None
+    if own is columns:
+        return data
+    if own.names is not None and columns.names is not None:
+        order = _by_name(own.names, columns.names, data.name, against)
+    elif own.grid and columns.grid:
+        order = _by_coordinates(own.grid, columns.grid, data.name, against)
+    elif own.size != columns.size:
+        raise InputError(f"{data.name} has {own.size} columns, but {against} has {columns.size}")
+    if order is None or np.array_equal(order, np.arange(own.size)):
+        return replace(data, columns=columns if columns.labelled or columns.grid else own)
+    return replace(data, source=Selected(data.source, None, order), columns=columns)
+
+
+def require_unique(names: list[str], name: str) -> None:
+    if len(set(names)) < len(names):
+        repeated = Counter(names).most_common(1)[0][0]
+        raise InputError(f"{name} has more than one column named {repeated!r}; rename or drop one")
+
+
+def _by_name(own: Array, wanted: Array, name: str, against: str) -> Array | None:
+    if own.dtype == wanted.dtype and np.array_equal(own, wanted):
+        return None
+    # As text, since a CSV file calls "1960" what a DataFrame calls 1960.
+    has, needs = [str(x) for x in own], [str(x) for x in wanted]
+    require_unique(has, name)
+    places = {key: place for place, key in enumerate(has)}
+    faults = []
+    if absent := [key for key in needs if key not in places]:
+        faults.append(f"lacks {_some(absent)}, which {against} has")
+    if extra := sorted(set(has) - set(needs), key=places.__getitem__):
+        faults.append(f"has {_some(extra)}, which {against} lacks (columns= chooses the rest)")
+    if faults:
+        raise InputError(f"{name} {', and '.join(faults)}")
+    return np.array([places[key] for key in needs])
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return f"the column{'s' * (len(names) > 1)} {', '.join(map(repr, names[:3]))}{more}"
+
+
+def _by_coordinates(own: Grid, wanted: Grid, name: str, against: str) -> Array | None:
+    sizes, needed = (dict(zip(x.dims, x.shape, strict=True)) for x in (own, wanted))
+    if sizes != needed:
+        if own.shape == wanted.shape and not (own.coords and wanted.coords):
+            return None
+        raise InputError(f"{name} has the grid {sizes}, but {against} has {needed}")
+    cells = np.arange(np.prod(own.shape)).reshape(own.shape)
+    cells = cells.transpose([own.dims.index(dim) for dim in wanted.dims])
+    shared = [key for key in wanted.coords if key in own.coords]
+    for along, dim in enumerate(wanted.dims):
+        if dim in shared:
+            ranks = np.argsort(np.argsort(wanted.coords[dim].values, kind="stable"))
+            cells = cells.take(np.argsort(own.coords[dim].values, kind="stable")[ranks], along)
+    order = cells.ravel()
+    for key in shared:
+        has, needs = own.flat(key, order), wanted.flat(key, np.arange(len(order)))
+        if len(odd := np.flatnonzero(~_same(has, needs))):
+            raise InputError(
+                f"{name} has {key}={has[odd[0]]} where {against} has {key}={needs[odd[0]]}; "
+                "put both on one grid"
+            )
+    return order
+
+
+def _same(a: Array, b: Array) -> Array:
+    if a.dtype.kind == b.dtype.kind == "f":  # one may have been stored as float32
+        return np.isclose(a, b, rtol=2e-7, atol=1e-9 * np.nanmax(np.abs(b)), equal_nan=True)
+    return np.asarray(a == b)

@@ -1,0 +1,153 @@
+"""Several matrices as one, rows on rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bigsvd.blocks.align import aligned
+from bigsvd.blocks.arithmetic import dense
+from bigsvd.blocks.labels import Axis, Grid, Labelled
+from bigsvd.blocks.source import Array, Block, Cuts, Layout, Source, length, regular_cuts
+from bigsvd.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_PIECE_BYTES = 250_000
+"""Where only some parts can be cut anywhere, those get a cut this often."""
+
+
+def overlaps(edges: Array, span: slice) -> Iterator[tuple[int, slice]]:
+    """Each piece between ``edges`` that ``span`` touches, and the part of that piece."""
+    first = int(np.searchsorted(edges, span.start, side="right")) - 1
+    for index in range(first, int(np.searchsorted(edges, span.stop))):
+        low, high = int(edges[index]), int(edges[index + 1])
+        if low < high:
+            yield index, slice(max(span.start, low) - low, min(span.stop, high) - low)
+
+
+class Stacked(Source):
+    """Sparse if every part is; in the widest of the parts' dtypes."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self.sources = list(sources)
+        layouts = [source.layout for source in sources]
+        self.edges = np.cumsum([0, *(layout.shape[0] for layout in layouts)])
+        sparse = all(x.sparse and x.absent_missing == layouts[0].absent_missing for x in layouts)
+        self.layout = Layout(
+            (int(self.edges[-1]), layouts[0].shape[1]),
+            np.result_type(*{layout.dtype for layout in layouts}),
+            self._row_cuts(),
+            _common_cuts([layout.column_cuts for layout in layouts]),
+            nnz=sum(layout.nnz or 0 for layout in layouts) if sparse else None,
+            absent_missing=sparse and layouts[0].absent_missing,
+            resident=all(layout.resident for layout in layouts),
+        )
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        parts, dtype = self._parts(rows), self.layout.dtype
+        if self.layout.sparse:
+            from scipy.sparse import csr_array, vstack
+
+            blocks = [source.read(span, columns) for source, span in parts]
+            return vstack(blocks or [csr_array((0, length(columns)))], "csr", dtype)
+        arrays = (dense(x.read(span, columns), x.layout.absent_missing) for x, span in parts)
+        if len(parts) == 1:
+            return next(arrays).astype(dtype, copy=False)
+        block, top = np.empty((length(rows), length(columns)), dtype), 0
+        for _, span in parts:
+            block[top : top + length(span)] = next(arrays)
+            top += length(span)
+        return block
+
+    def nbytes(self, rows: slice, columns: slice) -> int:
+        if not self.layout.sparse:
+            return super().nbytes(rows, columns)
+        return sum(source.nbytes(span, columns) for source, span in self._parts(rows))
+
+    def footprint(self, rows: slice, columns: slice) -> int:
+        reading = [source.footprint(span, columns) for source, span in self._parts(rows)]
+        held = sum(reading) if self.layout.sparse else max(reading, default=0)
+        return held + self.nbytes(rows, columns)
+
+    def _parts(self, rows: slice) -> list[tuple[Source, slice]]:
+        return [(self.sources[index], span) for index, span in overlaps(self.edges, rows)]
+
+    def _row_cuts(self) -> Cuts:
+        if all(source.layout.row_cuts is None for source in self.sources):
+            return None
+        cuts = []
+        for top, source in zip(self.edges, self.sources, strict=False):
+            own, size = source.layout.row_cuts, source.nbytes(source.all_rows, source.all_columns)
+            if own is None:
+                own = regular_cuts(source.shape[0], source.shape[0] * _PIECE_BYTES // (size + 1))
+            cuts.append(top + own)
+        return np.unique(np.concatenate(cuts))
+
+
+def stacked(parts: Sequence[Labelled], name: str) -> Labelled:
+    """The parts as one matrix, their columns matched to those of the first."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    source = Stacked([aligned(part, first.columns, first.name).source for part in parts])
+    return Labelled(source, _joined_rows(parts, source.edges), first.columns, name)
+
+
+def _common_cuts(cuts: list[Cuts]) -> Cuts:
+    common = None
+    for own in cuts:
+        if own is not None:
+            common = own if common is None else np.intersect1d(common, own)
+    return common
+
+
+def _joined_rows(parts: Sequence[Labelled], edges: Array) -> Axis:
+    axes, size = [part.rows for part in parts], int(edges[-1])
+    grid = _joined_grid([axis.grid for axis in axes])
+    if not any(axis.labelled for axis in axes) or (grid and not any(x.table for x in axes)):
+        return Axis(size, grid=grid)
+
+    def table(span: slice) -> pd.DataFrame:
+        import pandas as pd
+
+        frames = [axes[index].frame(part) for index, part in overlaps(edges, span)]
+        return pd.concat([like, *frames], ignore_index=True)
+
+    like = _common_labels(parts)
+    return Axis(size, table=table, grid=grid)
+
+
+def _common_labels(parts: Sequence[Labelled]) -> pd.DataFrame:
+    """No rows, but the label columns, in types that hold every part's."""
+    import pandas as pd
+
+    heads = [part.rows.frame(slice(0, min(part.rows.size, 1))) for part in parts]
+    for part, head in zip(parts, heads, strict=True):
+        if odd := sorted(set(head.columns) ^ set(heads[0].columns)):
+            raise InputError(
+                f"only one of {parts[0].name} and {part.name} has the label column {odd[0]!r}"
+            )
+    return pd.concat(heads, ignore_index=True).iloc[:0]
+
+
+def _joined_grid(grids: list[Grid | None]) -> Grid | None:
+    """The grids end to end along their first dimension, if they agree on the rest."""
+    first, alike = grids[0], [grid for grid in grids if grid]
+    if first is None or len(alike) < len(grids):
+        return None
+    if len({(grid.dims, grid.shape[1:], frozenset(grid.coords)) for grid in alike}) > 1:
+        return None
+    coords = dict(first.coords)
+    for name, coordinate in first.coords.items():
+        values = [grid.coords[name].values for grid in alike]
+        if first.dims[0] in coordinate.dims:
+            along = coordinate.dims.index(first.dims[0])
+            coords[name] = replace(coordinate, values=np.concatenate(values, along))
+        elif not all(np.array_equal(other, values[0]) for other in values):
+            return None
+    return Grid(first.dims, (sum(grid.shape[0] for grid in alike), *first.shape[1:]), coords)

@@ -1,0 +1,113 @@
+"""Turns ``columns=`` and ``where=`` into positions."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Labelled
+from bigsvd.blocks.select import Positions, Selected, selected_axis
+from bigsvd.blocks.source import Array, regular_cuts, spans
+from bigsvd.errors import ParameterError, nearest
+from bigsvd.options.reading import Choice, listed
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_RANGE = re.compile(r"(-?\d*):(-?\d*)(?::([1-9]\d*))?")
+
+
+def with_columns(data: Labelled, choice: Choice | None) -> Labelled:
+    if (kept := _chosen(data.columns, choice, "columns", data.name)) is None:
+        return data
+    source = Selected(data.source, None, kept)
+    return replace(data, source=source, columns=selected_axis(data.columns, kept), attrs={})
+
+
+def with_rows(data: Labelled, choice: Choice | None) -> Labelled:
+    if (kept := _chosen(data.rows, choice, "where", data.name)) is None:
+        return data
+    source = Selected(data.source, kept, None)
+    return replace(data, source=source, rows=selected_axis(data.rows, kept), attrs={})
+
+
+def _chosen(axis: Axis, choice: Choice | None, option: str, name: str) -> Positions | None:
+    """None where everything is kept as it is."""
+    if choice is None:
+        return None
+    try:
+        kept = _positions(axis, listed(choice))
+    except LookupError as error:
+        message = f"{option}={choice!r:.80} does not fit {name}: {error.args[0]}"
+        raise ParameterError(message, option) from None
+    if len(kept) == 0:
+        raise ParameterError(f"{option}={choice!r:.80} keeps nothing of {name}", option)
+    return None if len(kept) == axis.size and np.array_equal(kept, range(axis.size)) else kept
+
+
+def _positions(axis: Axis, items: list[Any]) -> Positions:
+    if items and all(isinstance(item, bool) for item in items):
+        if len(items) != axis.size:
+            raise LookupError(f"it has {len(items)} flags for {axis.size} positions")
+        return np.flatnonzero(items)
+    names = {str(x): i for i, x in enumerate(() if axis.names is None else axis.names)}
+    if all(str(item) in names for item in items):
+        return _distinct([names[str(item)] for item in items])
+    if len(items) == 1 and (span := _RANGE.fullmatch(str(items[0]))):
+        return range(axis.size)[slice(*(int(x) if x else None for x in span.groups()))]
+    if all(re.fullmatch(r"-?\d+", str(item)) for item in items):
+        if odd := [x for x in map(int, items) if not -axis.size <= x < axis.size]:
+            raise LookupError(f"{odd[0]} is neither a name nor one of its {axis.size} positions")
+        return _distinct([int(item) % axis.size for item in items])
+    labels = list(axis.frame(slice(0, min(axis.size, 1))).columns)
+    for item in map(str, items):
+        if item not in names and item.partition("=")[0] not in labels:
+            known = [*names, *(labels if axis.table or not names else [])]
+            hint = nearest(item.partition("=")[0], known) if known else "it has no labels"
+            raise LookupError(f"it has no {item.partition('=')[0]!r}; {hint}")
+    return _matching(axis, [str(item) for item in items])
+
+
+def _distinct(positions: list[int]) -> Array:
+    if len(set(positions)) < len(positions):
+        raise LookupError("it chooses the same one twice")
+    return np.array(positions, int)
+
+
+def _matching(axis: Axis, conditions: list[str]) -> Array:
+    """Any of the values given for a label will do, and every label named must match."""
+    values: dict[str, list[str]] = {}
+    for condition in conditions:
+        label, equals, value = condition.partition("=")
+        values.setdefault(label, []).extend([value] if equals else [])
+    found = [np.empty(0, int)]
+    for span in spans(regular_cuts(axis.size, LABELS_AT_ONCE)):
+        frame = axis.frame(span)
+        tests = [_test(frame[label], wanted) for label, wanted in values.items()]
+        found.append(span.start + np.flatnonzero(np.all(tests, axis=0)))
+    return np.concatenate(found)
+
+
+def _test(column: pd.Series[Any], values: list[str]) -> Array:
+    """A value is exact, or LOW..HIGH with both ends included."""
+    if not values:
+        if column.dtype.kind != "b":
+            raise LookupError(f"{column.name} is not true or false; write {column.name}=VALUE")
+        return column.fillna(False).to_numpy(bool)
+    kept = np.zeros(len(column), bool)
+    for value in values:
+        low, dots, high = value.partition("..")
+        if column.dtype.kind not in "iufM":
+            kept |= (column.astype(str) == value).to_numpy()
+            continue
+        try:
+            ends = [
+                x if column.dtype.kind == "M" else float(x) for x in (low, high if dots else low)
+            ]
+            kept |= column.between(*ends).fillna(False).to_numpy(bool)  # type: ignore[arg-type]
+        except (TypeError, ValueError):
+            raise LookupError(f"{value!r} is not a value of {column.name}") from None
+    return kept

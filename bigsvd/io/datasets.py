@@ -1,0 +1,122 @@
+"""Picks one matrix out of a file that holds several arrays."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+from bigsvd.blocks.labels import Axis, Coordinate, Labelled
+from bigsvd.blocks.source import Source
+from bigsvd.errors import InputError, ParameterError, nearest
+from bigsvd.io.cf import coordinate
+from bigsvd.io.sparse import PARTS, compressed_source
+from bigsvd.io.variables import Variable, as_labelled
+from bigsvd.options.reading import ReadOptions
+
+_AUXILIARY = ("coordinates", "bounds", "climatology")
+"""Attributes that name the variables which only describe another."""
+
+
+class Dataset(ABC):
+    """A tree of arrays. Paths have slashes between their parts, and none at either end."""
+
+    name: str
+
+    @abstractmethod
+    def paths(self) -> list[str]:
+        """Every array."""
+
+    @abstractmethod
+    def variable(self, path: str, coordinate: bool = False) -> Variable | None:
+        """None if no array is there."""
+
+    def group_attrs(self, path: str) -> Mapping[str, Any]:
+        return {}
+
+    def element(self, path: str) -> AbstractContextManager[Any]:
+        """A group as its own library gives it, for AnnData to read."""
+        raise NotImplementedError
+
+
+def read_dataset(dataset: Dataset, options: ReadOptions) -> Labelled:
+    if dataset.group_attrs("var").get("encoding-type") == "dataframe":
+        from bigsvd.io.anndata import read_stored_anndata
+
+        return read_stored_anndata(dataset, options)
+    path = (options.variable or "").strip("/") or choose(candidates(dataset), dataset.name)
+    if source := sparse_group(dataset, path, options):
+        return Labelled(source, Axis(source.shape[0]), Axis(source.shape[1]), dataset.name)
+    if (variable := dataset.variable(path)) is None:
+        raise no_such_variable(path, candidates(dataset), dataset.name)
+    return as_labelled(variable, options, dataset.name, _coordinates(dataset, path, variable))
+
+
+def choose(names: list[str], name: str) -> str:
+    """The only candidate."""
+    if not names:
+        raise InputError(f"{name} holds no numeric array of two or more dimensions")
+    if len(names) > 1:
+        listing = ", ".join(names[:30]) + ", ..." * (len(names) > 30)
+        raise ParameterError(
+            f"{name} holds several arrays; choose one with variable=: {listing}", "variable"
+        )
+    return names[0]
+
+
+def no_such_variable(variable: str, names: list[str], name: str) -> ParameterError:
+    hint = nearest(variable, names) if names else "it holds no matrix"
+    return ParameterError(f"{name} has no variable {variable!r}; {hint}", "variable")
+
+
+def candidates(dataset: Dataset) -> list[str]:
+    paths = dataset.paths()
+    variables = {path: found for path in paths if (found := dataset.variable(path))}
+    auxiliary = {
+        name
+        for attrs in (dataset.group_attrs(""), *(x.attrs for x in variables.values()))
+        for key in _AUXILIARY
+        for name in str(attrs.get(key, "")).split()
+    }
+    dense = [
+        path
+        for path, x in variables.items()
+        if len(x.array.shape) > 1 and x.array.dtype.kind in "biufc"
+        if path.rpartition("/")[2] not in auxiliary and not path.endswith(("_bnds", "_bounds"))
+    ]
+    return dense + [path.removesuffix("/indptr") for path in paths if path.endswith("/indptr")]
+
+
+def sparse_group(dataset: Dataset, path: str, options: ReadOptions) -> Source | None:
+    """The matrix at ``path``, if it is sparse and in AnnData's layout."""
+    attrs = dataset.group_attrs(path)
+    if attrs.get("encoding-type") not in ("csr_matrix", "csc_matrix"):
+        return None
+    parts = [found.array for part in PARTS if (found := dataset.variable(f"{path}/{part}"))]
+    if len(parts) < len(PARTS):
+        raise InputError(f"{dataset.name} is damaged: {path} lacks one of {', '.join(PARTS)}")
+    by_columns = attrs["encoding-type"] == "csc_matrix"
+    missing = options.absent == "missing"
+    return compressed_source(parts, attrs["shape"], dataset.name, by_columns, missing)
+
+
+def _coordinates(dataset: Dataset, path: str, variable: Variable) -> dict[str, Coordinate]:
+    if variable.dims is None:
+        return {}
+    folder = path[: path.rfind("/") + 1]
+    sizes = dict(zip(variable.dims, variable.array.shape, strict=True))
+    coords = {}
+    for key in (*variable.dims, *str(variable.attrs.get("coordinates", "")).split()):
+        found = dataset.variable(folder + key, True) or dataset.variable(key, True)
+        if found is None or not found.dims or folder + key == path:
+            continue
+        if not set(found.dims) <= set(sizes) or len(found.dims) == len(sizes):
+            continue
+        if found.array.shape != tuple(sizes[dim] for dim in found.dims):
+            raise InputError(
+                f"{dataset.name} has {found.array.shape} values of {key} for {path}, of shape "
+                f"{variable.array.shape}; an append to it may be unfinished"
+            )
+        coords[key] = coordinate(found.dims, found.array, found.attrs)
+    return coords

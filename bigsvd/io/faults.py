@@ -1,0 +1,45 @@
+"""Turns whatever a format's library raises into an error that names the file."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+from bigsvd.errors import BigSVDError, InputError
+from bigsvd.io.places import one_line
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (BigSVDError, MemoryError):
+        raise
+    except Exception as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise BigSVDError(
+                f"no space is left for a temporary copy of {name}; point scratch= at a larger disk"
+            ) from error
+        raise InputError(f"cannot read {name}: {one_line(error)}") from error
+
+
+@contextmanager
+def writing(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BigSVDError(f"cannot write {name}: {error.strerror or one_line(error)}") from error
+
+
+def library(module: str, extra: str) -> Any:
+    """Import a library that only one of the package's extras installs."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f'this needs {module}, which is not installed; run pip install ".[{extra}]" '
+            "in bigsvd's folder"
+        ) from error

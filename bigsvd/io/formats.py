@@ -1,0 +1,60 @@
+"""The file formats, by extension. A format's module is imported only when a file needs it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from bigsvd.errors import InputError
+from bigsvd.io.places import Place
+
+COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "xz"}
+
+
+@dataclass(frozen=True)
+class Format:
+    extensions: str
+    module: str
+    reader: str
+    """``reader(place, options) -> Labelled``"""
+    cells: str | None = None
+    """``cells(place, options)`` gives the batches of a long table."""
+    compressible: bool = False
+
+    def function(self, name: str) -> Any:
+        return getattr(import_module(f"bigsvd.io.{self.module}"), name)
+
+
+ZARR = Format("zarr", "zarrs.reader", "read_zarr")
+FORMATS = (
+    ZARR,
+    Format("zip", "zarrs.reader", "read_zipped"),
+    Format("csv tsv tab txt dat data", "tables.text", "read_text", "text_cells", True),
+    Format("parquet pq", "tables.parquet", "read_parquet", "parquet_cells"),
+    Format("npy", "numpy_files", "read_npy"),
+    Format("npz", "numpy_files", "read_npz"),
+    Format("nc nc4 cdf netcdf", "netcdf", "read_netcdf"),
+    Format("h5 hdf5 he5 h5ad", "hdf5", "read_hdf5"),
+    Format("mtx mm", "market", "read_market", compressible=True),
+    Format("png jpg jpeg tif tiff bmp gif webp pgm ppm", "pictures", "read_picture"),
+)
+
+
+def extension(place: Place) -> tuple[str, str | None]:
+    """The extension that names the format, and fsspec's name for any compression around it."""
+    *rest, last = place.basename.lower().split(".")
+    if last in COMPRESSIONS and rest:
+        return rest[-1], COMPRESSIONS[last]
+    return last if rest else "", None
+
+
+def format_of(place: Place) -> Format:
+    ending, compression = extension(place)
+    if place.is_folder() or ending == "zarr":
+        return ZARR
+    for candidate in FORMATS:
+        if ending in candidate.extensions.split() and (candidate.compressible or not compression):
+            return candidate
+    known = ", ".join(f".{x.extensions.split()[0]}" for x in FORMATS)
+    raise InputError(f"cannot tell the format of {place.name}; bigsvd reads {known} and their like")

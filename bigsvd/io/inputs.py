@@ -1,0 +1,120 @@
+"""Finds the files and stores that a path, a glob or a list stands for."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from bigsvd.errors import InputError
+from bigsvd.io.faults import reading
+from bigsvd.io.places import Place
+
+ZARR_MARKS = frozenset({"zarr.json", ".zarray", ".zgroup"})
+_WILDCARD = re.compile(r"[*?\[]")
+
+
+def expand(paths: Any, storage_options: Mapping[str, Any] | None = None) -> list[str]:
+    """The files or stores that ``read`` would open, in order.
+
+    A list keeps its order. The matches of a glob, and the contents of a folder that is not a
+    store, come in natural order, without names that start with ``_`` or ``.``.
+    """
+    if isinstance(paths, list | tuple):
+        if not paths:
+            raise InputError("the list of inputs is empty")
+        return [url for path in paths for url in expand(path, storage_options)]
+    given = os.fspath(paths)
+    if not given:
+        raise InputError("the path of the input is empty")
+    finder = _Finder(storage_options)
+    with reading(finder.place(given).name):
+        url = resolve_latest(given, storage_options)
+        if url.startswith(("http://", "https://")):  # web servers have no listings
+            return [url]
+        matches = [url] if finder.place(url).exists() else list(finder.matches(url))
+        found = [member for match in matches for member in finder.members(match)]
+    if not found:
+        fault = "holds no data files" if matches else "does not exist"
+        fault = "matches no file" if _WILDCARD.search(given) else fault
+        raise InputError(f"{finder.place(given).name} {fault}")
+    return list(dict.fromkeys(found))
+
+
+def resolve_latest(url: str, storage_options: Mapping[str, Any] | None = None) -> str:
+    """``url`` with a ``latest`` in it replaced by the generation that it stands for just now."""
+    for step in reversed(list(re.finditer(r"(?:^|(?<=/))latest(?=/|$)", url))):
+        output, rest = url[: step.start()], url[step.end() :]
+        pointer = Place.at(f"{output}LATEST", storage_options)
+        if pointer.exists() and not pointer.is_folder():
+            return output + pointer.read().decode().partition("\n")[0].strip() + rest
+        if pointer.local and (link := Path(output, "latest").expanduser()).is_symlink():
+            return f"{link.resolve()}{rest}"
+    return url
+
+
+def natural_order(name: str) -> list[Any]:
+    """A sort key that puts 2 before 10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
+
+
+class _Finder:
+    def __init__(self, storage_options: Mapping[str, Any] | None) -> None:
+        self.storage_options = storage_options
+
+    def place(self, url: str) -> Place:
+        return Place.at(url or ".", self.storage_options)
+
+    def matches(self, pattern: str) -> Iterator[str]:
+        wildcard = _WILDCARD.search(pattern)
+        if wildcard is None:
+            yield from [pattern] if self.place(pattern).exists() else []
+            return
+        start = pattern.rfind("/", 0, wildcard.start()) + 1
+        yield from self._walk(pattern[:start], pattern[start:].rstrip("/").split("/"))
+
+    def members(self, url: str) -> Iterator[str]:
+        """A file or a store stands for itself, and any other folder for what it holds."""
+        names = self.place(url).children()
+        if ZARR_MARKS.intersection(names) or not self.place(url).is_folder() or url.rstrip("/").lower().endswith(".zarr"):
+            yield url
+        else:
+            for name in self._visible(url, names):
+                yield from self.members(f"{url.rstrip('/')}/{name}")
+
+    def _walk(self, folder: str, steps: list[str]) -> Iterator[str]:
+        """The paths below ``folder``, which is empty or ends in a slash, that match ``steps``."""
+        if not steps:
+            yield folder.rstrip("/")
+            return
+        step, names = steps[0], self.place(folder).children()
+        if step == "**":
+            yield from self._walk(folder, steps[1:] or ["*"])
+            if ZARR_MARKS.intersection(names) or len(steps) == 1:
+                return
+        for name in [step] if step in names else self._visible(folder, names):
+            if step == "**" and not Path(folder, name).is_symlink():
+                yield from self._walk(f"{folder}{name}/", steps)
+            elif step != "**" and (name == step or fnmatchcase(name, step)):
+                yield from self._walk(f"{folder}{name}/", steps[1:])
+
+    def _visible(self, folder: str, names: list[str]) -> list[str]:
+        self._refuse_table_formats(folder.rstrip("/"), names)
+        return sorted((name for name in names if name[0] not in "_."), key=natural_order)
+
+    def _refuse_table_formats(self, folder: str, names: list[str]) -> None:
+        """Their folders hold superseded files, whose rows would count twice."""
+        parent, _, last = folder.rpartition("/")
+        if last == "data" or "=" in last:
+            self._refuse_table_formats(parent, self.place(parent).children())
+        logs = (self.place(folder) / "metadata").children() if "metadata" in names else []
+        iceberg = any(name.endswith(".metadata.json") for name in logs)
+        if iceberg or "_delta_log" in names:
+            raise InputError(
+                f"{self.place(folder).name} is {'an Iceberg' if iceberg else 'a Delta'} table, "
+                "whose folder also holds superseded files; export it to plain Parquet, or pass "
+                "the list of its current files"
+            )

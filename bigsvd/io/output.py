@@ -1,0 +1,97 @@
+"""How blocks leave a matrix: in which direction, and within the budget."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from bigsvd.blocks.arithmetic import dense
+from bigsvd.blocks.source import Array, Block, Source
+from bigsvd.blocks.views import View, transposed
+from bigsvd.errors import BudgetError
+from bigsvd.execution.context import computing, current_resources
+from bigsvd.execution.planner import BLOCK_BYTES, Cost, plan_sweep
+from bigsvd.execution.resources import format_bytes, memory_limit
+from bigsvd.execution.sweep import stream
+
+T = TypeVar("T")
+
+
+class Dense(View):
+    """A sparse source with its absent cells spelled out."""
+
+    def __init__(self, base: Source) -> None:
+        super().__init__(base)
+        self.layout = replace(base.layout, nnz=None, absent_missing=False, resident=False)
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        return dense(self.base.read(rows, columns), self.base.layout.absent_missing)
+
+
+def densified(source: Source) -> Source:
+    return Dense(source) if source.layout.sparse else source
+
+
+def lies_in_columns(source: Source) -> bool:
+    """Whether blocks of columns are much lighter to read than blocks of rows."""
+    across, down = _band(source), _band(transposed(source))
+    return across > min(4 * BLOCK_BYTES, current_resources().memory // 8) and down < across / 2
+
+
+def in_rows(source: Source) -> AbstractContextManager[Source]:
+    """``source``, or a copy in scratch space if its rows cannot be read a few at a time."""
+    if not lies_in_columns(source) or _band(source) < current_resources().memory // 4:
+        return nullcontext(source)
+    from bigsvd.execution.staging import staged
+
+    return staged(source)
+
+
+def drain(
+    source: Source,
+    consume: Callable[[slice, T], None],
+    title: str,
+    kernel: Callable[[Block, int], T] | None = None,
+    copies: float = 0,
+) -> None:
+    """Hand each block, or what ``kernel`` makes of it, to ``consume`` in row order.
+
+    ``copies`` is the working space of both, as a multiple of a block.
+    """
+    with computing(local=source.layout.resident) as backend:
+        # One more block waits for the consumer, and another is in its hands.
+        schedule = plan_sweep(source, Cost(copies=copies + 2), backend.resources, title)
+        stream(source, schedule, kernel or _itself, consume, title=title)
+
+
+def gathered(source: Source, name: str) -> Array:
+    """The whole matrix as one array. The budget covers the reading, but not the result."""
+    source = densified(source)
+    size = source.nbytes(source.all_rows, source.all_columns)
+    if size > memory_limit():
+        raise BudgetError(
+            f"{name} takes {format_bytes(size)} as an array, more than this machine's "
+            f"{format_bytes(memory_limit())}; use write() or to_dask()",
+            size,
+        )
+    values = np.empty(source.shape, source.layout.dtype)
+    if values.size and lies_in_columns(source):
+        drain(transposed(source), values.T.__setitem__, f"reading {name}")
+    elif values.size:
+        drain(source, values.__setitem__, f"reading {name}")
+    return values
+
+
+def _itself(block: Block, first_row: int) -> Block:
+    return block
+
+
+def _band(source: Source) -> int:
+    """The memory for the fewest rows that can be read without waste."""
+    cuts = source.layout.row_cuts
+    height = min(source.shape[0], 1 if cuts is None or len(cuts) < 2 else int(cuts[1]))
+    return source.footprint(slice(0, height), source.all_columns)

@@ -1,0 +1,64 @@
+"""An array that lies in a file as plain bytes, in C order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from bigsvd.blocks.folded import Box, Stored, chunk_cuts
+from bigsvd.blocks.source import Array, length
+from bigsvd.errors import InputError
+from bigsvd.io.faults import reading
+from bigsvd.io.places import Place
+
+_SHORTEST_READ = 32_000
+"""Fewer bytes than this are not worth a seek: their neighbours are read too."""
+
+
+class RawArray(Stored):
+    def __init__(
+        self,
+        place: Place,
+        shape: Sequence[int],
+        dtype: np.dtype[Any],
+        offset: int = 0,
+        owner: object = None,
+    ) -> None:
+        """``owner`` is kept alive, for a file that goes when its owner does."""
+        self.place, self.offset, self.owner = place, offset, owner
+        self.shape, self.dtype = tuple(shape), dtype
+        self.strides = [prod(shape[dim + 1 :]) * dtype.itemsize for dim in range(len(shape))]
+        shortest = _SHORTEST_READ * (1000 if place.remote else 1)
+        self.seekable = next(dim for dim, x in enumerate(self.strides) if x <= shortest) + 1
+        """How many leading dimensions can be read in part."""
+        self.cuts = chunk_cuts(shape, [*[1] * self.seekable, *shape[self.seekable :]])
+        if place.size() < offset + prod(shape) * dtype.itemsize:
+            raise InputError(f"{place.name} is cut short: it is too small for its shape {shape}")
+
+    def read(self, box: Box) -> Array:
+        covering = (*box[: self.seekable], *(slice(0, x) for x in self.shape[self.seekable :]))
+        out = np.empty([length(span) for span in covering], self.dtype)
+        last = max((d for d, x in enumerate(out.shape) if x != self.shape[d]), default=0)
+        corner = self.offset + sum(x.start * s for x, s in zip(covering, self.strides, strict=True))
+        with reading(self.place.name), self.place.open() as file:
+            for index in product(*map(range, out.shape[:last])):
+                start = corner + sum(i * s for i, s in zip(index, self.strides, strict=False))
+                self.place.attempt(read_into, file, out[index], start)
+        return out[(slice(None),) * self.seekable + box[self.seekable :]]
+
+    def footprint(self, box: Box) -> int:
+        return self.covered(box) * (1 if self.place.local else 3)
+
+
+def read_into(file: Any, buffer: Array, start: int = 0) -> None:
+    """Fill the contiguous array ``buffer`` from ``file``."""
+    rest = memoryview(buffer.reshape(-1).view(np.uint8))
+    file.seek(start)
+    while rest:
+        if not (count := file.readinto(rest)):
+            raise ValueError("it is cut short")
+        rest = rest[count:]

@@ -1,0 +1,93 @@
+"""Anything that a user has, as a labelled source."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from bigsvd.blocks.labels import Labelled
+from bigsvd.blocks.stack import stacked
+from bigsvd.blocks.views import transposed
+from bigsvd.errors import InputError, ParameterError
+from bigsvd.io import faults
+from bigsvd.io.choosing import with_columns, with_rows
+from bigsvd.io.formats import ZARR, Format, format_of
+from bigsvd.io.inputs import expand
+from bigsvd.io.objects import read_object
+from bigsvd.io.places import Place
+from bigsvd.options.reading import ReadOptions
+
+
+def read(value: Any, options: ReadOptions) -> Labelled:
+    """Columns are chosen in each part, so that parts may differ in the others; then rows."""
+    parts = [with_columns(part, options.columns) for part in _parts(value, options)]
+    more = f"{parts[0].name} and {len(parts) - 1} more"
+    data = with_rows(stacked(parts, more), options.where)
+    if options.absent == "missing" and not data.source.layout.absent_missing:
+        raise ParameterError(
+            f"absent='missing' is for sparse data, and {data.name} is dense; to make its zeros "
+            "gaps, pass missing=0",
+            "absent",
+        )
+    if options.missing is not None and data.source.layout.sparse and not options.long:
+        raise ParameterError(f"missing= is for dense data, and {data.name} is sparse", "missing")
+    if options.transpose:
+        return replace(data, source=transposed(data.source), rows=data.columns, columns=data.rows)
+    return data
+
+
+def _parts(value: Any, options: ReadOptions) -> Iterator[Labelled]:
+    several = isinstance(value, list | tuple) and all(map(_is_matrix, value))
+    if isinstance(value, Labelled):
+        yield value
+    elif _is_path(value) or (several and all(map(_is_path, value))):
+        places = [
+            Place.at(x, options.storage_options) for x in expand(value, options.storage_options)
+        ]
+        yield from _files(places, options)
+    elif several:
+        for item in value:
+            yield from _parts(item, options)
+    elif options.long and not hasattr(value, "columns"):
+        raise ParameterError("long= is for tables: CSV, Parquet or a DataFrame", "long")
+    else:
+        yield read_object(value, options)
+
+
+def _files(places: list[Place], options: ReadOptions) -> Iterator[Labelled]:
+    if options.long:
+        from bigsvd.io.tables.long import read_long
+
+        name = places[0].name + f" and {len(places) - 1} more" * (len(places) > 1)
+        with faults.reading(name):
+            yield read_long((x for place in places for x in _cells(place, options)), options, name)
+        return
+    for place in places:
+        with faults.reading(place.name):
+            kind = _format(place)
+            data = kind.function(kind.reader)(place, options)
+        yield data
+
+
+def _cells(place: Place, options: ReadOptions) -> Iterator[Any]:
+    with faults.reading(place.name):
+        if (kind := _format(place)).cells is None:
+            raise ParameterError(f"long= is for tables, and {place.name} is not one", "long")
+        yield from kind.function(kind.cells)(place, options)
+
+
+def _format(place: Place) -> Format:
+    kind = format_of(place)
+    if kind is not ZARR and place.size() == 0:
+        raise InputError(f"{place.name} is empty")
+    return kind
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _is_matrix(value: Any) -> bool:
+    return _is_path(value) or isinstance(value, Labelled) or getattr(value, "ndim", 0) > 1

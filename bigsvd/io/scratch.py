@@ -1,0 +1,103 @@
+"""Temporary files, for input that has to be parsed once and read many times."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import tempfile
+import weakref
+from functools import cache
+from pathlib import Path
+from secrets import token_hex
+from typing import IO, Any
+
+import numpy as np
+import psutil
+
+from bigsvd.blocks.folded import InMemory, Stored
+from bigsvd.blocks.source import Array
+from bigsvd.execution.context import current_resources, scratch_folder
+from bigsvd.io.places import Place
+from bigsvd.io.raw import RawArray
+
+MOST_HELD = 64_000_000
+_held: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+"""The parsed arrays that are in memory. They share one allowance, however many files there are."""
+
+
+class ScratchFile:
+    """Removed when the object is, or when the process ends. A pickled copy owns nothing."""
+
+    def __init__(self, name: str) -> None:
+        folder = scratch_place()
+        self.path = Path(temporary_beside(folder).path)
+        self.place = Place(folder.fs, str(self.path), f"the copy of {name} in {self.path.parent}")
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.touch(0o600, exist_ok=False)
+        weakref.finalize(self, _remove, self.path, os.getpid())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (self.path,)
+
+    def appending(self) -> IO[bytes]:
+        return self.path.open("ab")
+
+
+class Spill:
+    """An array that grows by rows: in memory while it is small, and then in a scratch file."""
+
+    def __init__(self, name: str, dtype: Any, row: tuple[int, ...] = ()) -> None:
+        self.name, self.dtype, self.row, self.size = name, np.dtype(dtype), row, 0
+        self._room = spare_room()
+        self._pieces: list[Array] = []
+        self._file: ScratchFile | None = None
+
+    def append(self, rows: Array) -> None:
+        self._pieces.append(np.ascontiguousarray(rows, self.dtype))
+        self._room -= self._pieces[-1].nbytes
+        self.size += len(rows)
+        if self._room < 0:
+            self._file = self._file or ScratchFile(self.name)
+            with self._file.appending() as file:
+                file.writelines(piece.reshape(-1).view(np.uint8).data for piece in self._pieces)
+            self._pieces.clear()
+
+    def finish(self) -> Stored:
+        if self._file:
+            return RawArray(self._file.place, (self.size, *self.row), self.dtype, owner=self._file)
+        values = np.concatenate([np.empty((0, *self.row), self.dtype), *self._pieces])
+        self._pieces.clear()
+        _held[id(values)] = values
+        return InMemory(values)
+
+
+def spare_room() -> int:
+    """How many more bytes of parsed input may stay in memory."""
+    allowance = min(current_resources().memory // 32, MOST_HELD)
+    return allowance - sum(values.nbytes for values in list(_held.values()))
+
+
+def scratch_place() -> Place:
+    return Place.at(Path(scratch_folder() or tempfile.gettempdir(), "bigsvd"))
+
+
+def temporary_beside(place: Place) -> Place:
+    """A new hidden name beside ``place``. Any that killed processes left here are removed."""
+    prefix = f".{Path(place.path).name}.{socket.gethostname()}."
+    if place.local:
+        _clear_leftovers(place.sibling("").path, prefix)
+    return place.sibling(f"{prefix}{os.getpid()}.{token_hex(6)}.partial")
+
+
+@cache
+def _clear_leftovers(folder: str, prefix: str) -> None:
+    for name in Place.at(folder).children():
+        left = re.fullmatch(rf"{re.escape(prefix)}(\d+)\.\w+\.partial", name)
+        if left and not psutil.pid_exists(int(left[1])) and os.access(folder + name, os.W_OK):
+            Place.at(folder + name).remove()
+
+
+def _remove(path: Path, owner: int) -> None:
+    if os.getpid() == owner:  # and not a child that was forked from it
+        path.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Tables: DataFrames, CSV and Parquet, with a row of the matrix on each line or one cell."""

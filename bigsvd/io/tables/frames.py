@@ -1,0 +1,118 @@
+"""A pandas DataFrame as a matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bigsvd.blocks.folded import Box, Stored
+from bigsvd.blocks.labels import UNNAMED, Axis, Held, Labelled
+from bigsvd.blocks.memory import SparseSource, as_floats, float_dtype
+from bigsvd.blocks.source import Array, Source, regular_cuts, spans
+from bigsvd.errors import InputError
+from bigsvd.io.tables.roles import assign_roles, positions_named
+from bigsvd.io.variables import Variable, as_labelled
+from bigsvd.options.reading import ReadOptions
+
+NAME = "the DataFrame"
+
+
+class _FrameArray(Stored):
+    resident = True
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.frame, self.shape, self.cuts = frame, frame.shape, (None, None)
+        kinds = {getattr(x, "numpy_dtype", x) for x in set(frame.dtypes)}
+        self.dtype = np.result_type(*(float_dtype(np.dtype(x), NAME) for x in kinds))
+        self._wide = [i for i, x in enumerate(frame.dtypes) if str(x).lower().endswith("int64")]
+
+    def read(self, box: Box) -> Array:
+        part = self.frame.iloc[box[0], box[1]]
+        values = part.to_numpy(self.dtype, na_value=np.nan)
+        for column in (x for x in self._wide if box[1].start <= x < box[1].stop):
+            if (np.abs(values[:, column - box[1].start]) >= 2**53).any():
+                as_floats(self.frame.iloc[box[0], column].dropna().to_numpy(), self.dtype, NAME)
+        return values
+
+    def footprint(self, box: Box) -> int:
+        return self.nbytes(box)
+
+
+def read_frame(frame: pd.DataFrame, options: ReadOptions) -> Labelled:
+    if options.long:
+        from bigsvd.io.tables.long import read_long
+
+        return read_long(_cells(frame, options.long), options, NAME)
+    frame = _with_numbers_typed(frame)
+    names = [str(x) for x in frame.columns]
+    roles = assign_roles(names, [x.kind in "biufc" for x in frame.dtypes], options, NAME)
+    values = frame if roles.data == list(range(len(names))) else frame.iloc[:, roles.data]
+    labels = _index_columns(frame.index)
+    labels |= {names[i]: frame.iloc[:, i].reset_index(drop=True) for i in roles.labels}
+    rows = Axis(len(frame), table=Held(pd.DataFrame(labels)) if labels else None)
+    keys = np.array(names, object)[roles.data] if values.columns.nlevels > 1 else values.columns
+    columns = Axis(len(keys), None if _is_default(frame.columns) else np.asarray(keys))
+    return Labelled(_source(values, options), rows, columns, NAME)
+
+
+def _source(values: pd.DataFrame, options: ReadOptions) -> Source:
+    if all(isinstance(x, pd.SparseDtype) and x.fill_value == 0 for x in values.dtypes):
+        return SparseSource(values.sparse.to_coo(), options.absent == "missing")
+    if sparse := {k: x.subtype for k, x in values.dtypes.items() if isinstance(x, pd.SparseDtype)}:
+        values = values.astype(sparse)
+    return as_labelled(Variable(_FrameArray(values)), options, NAME).source
+
+
+def _with_numbers_typed(frame: pd.DataFrame) -> pd.DataFrame:
+    """A column of numbers that a word has turned into text must not pass for a label."""
+    for place in [i for i, x in enumerate(frame.dtypes) if x == object]:  # noqa: E721
+        column = frame.iloc[:, place].dropna()
+        words = column.map(lambda cell: not pd.api.types.is_number(cell)).to_numpy(bool)
+        if not words.any():
+            frame = frame.copy(deep=False)
+            frame.isetitem(
+                place, pd.to_numeric(frame.iloc[:, place]).to_numpy(float, na_value=np.nan)
+            )
+        elif words.sum() <= len(words) / 2:
+            raise InputError(
+                f"{NAME} has {column[words].iloc[0]!r} among the numbers of column "
+                f"{frame.columns[place]!r}, in row {column.index[words][0]!r}; make it a number or NaN"
+            )
+    return frame
+
+
+def _index_columns(index: pd.Index[Any]) -> dict[str, Any]:
+    if _is_default(index):
+        return {}
+    fallbacks = [UNNAMED] if index.nlevels == 1 else [f"level_{i}" for i in range(index.nlevels)]
+    return {
+        str(fallback if name is None else name): pd.Series(index.get_level_values(level))
+        for level, (name, fallback) in enumerate(zip(index.names, fallbacks, strict=True))
+    }
+
+
+def _is_default(index: pd.Index[Any]) -> bool:
+    return (
+        isinstance(index, pd.RangeIndex)
+        and index.name is None
+        and (index.start, index.step) == (0, 1)
+    )
+
+
+def _cells(frame: pd.DataFrame, long: list[str]) -> Iterator[tuple[Any, Any, Array]]:
+    if not set(long) <= set(map(str, frame.columns)):
+        frame = frame.reset_index()
+    places = positions_named(long, [str(x) for x in frame.columns], "long", NAME)
+    rows, columns, values = (frame.iloc[:, places[key]] for key in long)
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"the column {long[2]!r} of {NAME} holds {values.dtype}, not numbers")
+    dtype = _FrameArray(values.to_frame()).dtype
+    for span in spans(regular_cuts(len(frame), 2**20)):
+        yield (
+            rows.iloc[span],
+            columns.iloc[span],
+            values.iloc[span].to_numpy(dtype, na_value=np.nan),
+        )

@@ -1,0 +1,65 @@
+"""Which columns of a table are data, and which are labels."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from bigsvd.blocks.align import require_unique
+from bigsvd.blocks.labels import UNNAMED
+from bigsvd.errors import InputError, ParameterError, nearest
+from bigsvd.options.reading import ReadOptions, listed
+
+log = logging.getLogger("bigsvd")
+_KEY = re.compile(r"(?i:id|.*[_ .]id|row[_.]?names?|year|date|timestamp)|.*[a-z]I[dD]")
+_LEADING_KEY = (UNNAMED, "Unnamed: 0")
+"""What pandas makes of an index, once it has been through a file."""
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Positions among the table's columns."""
+
+    data: list[int]
+    labels: list[int]
+
+
+def assign_roles(
+    names: Sequence[str],
+    numeric: Sequence[bool],
+    options: ReadOptions,
+    name: str,
+    keys: Collection[str] | None = None,
+) -> Roles:
+    """``keys`` are the numeric labels, where the file itself says which those are."""
+    require_unique(list(names), name)
+    wanted = [str(x) for x in listed(options.columns)]
+    wanted = wanted if set(wanted) <= set(names) else []
+    if options.labels is not None:
+        keys = positions_named(listed(options.labels), names, "labels", name).keys()
+    elif keys is None:
+        keys = {
+            x for i, x in enumerate(names) if _KEY.fullmatch(x) or (i == 0 and x in _LEADING_KEY)
+        }
+    labels = [i for i, x in enumerate(names) if (x in keys or not numeric[i]) and x not in wanted]
+    data = sorted(set(range(len(names))) - set(labels))
+    if wanted:
+        data = list(positions_named(wanted, names, "columns", name).values())
+    if not data:
+        shown = ", ".join(names[:6]) + ", ..." * (len(names) > 6)
+        raise InputError(f"{name} has no numeric data: its columns ({shown}) are all labels")
+    log.debug("%s: %d columns of data; labels: %s", name, len(data), [names[i] for i in labels])
+    return Roles(data, labels)
+
+
+def positions_named(
+    wanted: Sequence[str], names: Sequence[str], option: str, name: str
+) -> dict[str, int]:
+    places = {key: place for place, key in enumerate(names)}
+    for key in wanted:
+        if key not in places:
+            hint = nearest(key, names)
+            raise ParameterError(f"{option}= names {key!r}, not a column of {name}; {hint}", option)
+    return {key: places[key] for key in wanted}

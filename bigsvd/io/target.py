@@ -1,0 +1,126 @@
+"""Puts a result in place whole or not at all, and never over something that is not ours."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from bigsvd.errors import InputError
+from bigsvd.io.faults import writing
+from bigsvd.io.places import Place
+from bigsvd.io.scratch import scratch_place, temporary_beside
+
+
+@contextmanager
+def replacing_store(target: Place) -> Iterator[Place]:
+    """An empty place in which to build the zarr store that then becomes ``target``."""
+    with writing(target.name):
+        existed = _check_store(target)
+        if target.local:
+            target = Place(target.fs, str(Path(target.path).resolve()), target.name)
+        # An object store has no rename; there, the completion mark hides a new store.
+        draft = temporary_beside(target) if target.local or existed else target
+        try:
+            yield draft
+            if draft is not target:
+                _check_store(target)
+                (_rename if target.local else _copy)(draft, target)
+        except BaseException:
+            draft.remove()
+            raise
+
+
+@contextmanager
+def replacing_file(target: Place, overwrite: bool, note: dict[str, Any]) -> Iterator[Path]:
+    """A local path at which to build the file that then becomes ``target``.
+
+    These formats have no room for a mark, so a hidden file beside it keeps its checksum and
+    ``note``. A file that no longer matches has been edited, and is no longer ours.
+    """
+    with writing(target.name):
+        _check_file(target, overwrite)
+        draft = Path(temporary_beside(target if target.local else scratch_place()).path)
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+            receipt = {"version": 1, "crc32": _checksum(Place.at(draft)), **note}
+            if target.local:
+                draft.replace(target.path)
+            else:
+                target.attempt(target.fs.put_file, str(draft), target.path)
+            _receipt(target).write(json.dumps(receipt).encode())
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def note_on(place: Place) -> dict[str, Any]:
+    """What bigsvd noted when it wrote a file of this name; nothing if it did not."""
+    return _json(_receipt(place))
+
+
+def _check_store(target: Place) -> bool:
+    """Whether there is a store of ours to replace."""
+    if not target.exists() or (target.is_folder() and not target.children()):
+        return False
+    if "bigsvd" not in _json(target / "zarr.json").get("attributes", {}):
+        raise InputError(
+            f"{target.name} exists and bigsvd did not write it; remove it, or choose another path"
+        )
+    return True
+
+
+def _check_file(target: Place, overwrite: bool) -> None:
+    if target.is_folder():
+        raise InputError(f"{target.name} is a folder; choose another path")
+    if overwrite or not target.exists():
+        return
+    if (written := note_on(target).get("crc32")) is None or written != _checksum(target):
+        raise InputError(
+            f"{target.name} exists, and bigsvd did not write it or it has been edited since; "
+            "remove it, choose another path, or pass overwrite=True"
+        )
+
+
+def _json(place: Place) -> dict[str, Any]:
+    try:
+        return dict(json.loads(place.read()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _receipt(place: Place) -> Place:
+    return place.sibling(f".{place.basename}.bigsvd")
+
+
+def _checksum(place: Place) -> int:
+    checksum = 0
+    with place.open() as file:
+        while piece := file.read(1 << 22):
+            checksum = zlib.crc32(piece, checksum)
+    return checksum
+
+
+def _rename(draft: Place, target: Place) -> None:
+    old = temporary_beside(target)
+    if target.exists():
+        Path(target.path).rename(old.path)
+    Path(draft.path).rename(target.path)
+    old.remove()
+
+
+def _copy(draft: Place, target: Place) -> None:
+    """Replace an object store's keys, with the store marked unfinished meanwhile."""
+    fs, root = target.fs, target / "zarr.json"
+    unfinished = {"zarr_format": 3, "node_type": "group", "attributes": {"bigsvd": {}}}
+    root.write(json.dumps(unfinished).encode())
+    if old := [path for path in target.attempt(fs.find, target.path) if path != root.path]:
+        target.attempt(fs.rm, old)
+    keys = [path[len(draft.path) + 1 :] for path in draft.attempt(fs.find, draft.path)]
+    keys.remove("zarr.json")
+    target.attempt(fs.copy, [(draft / x).path for x in keys], [(target / x).path for x in keys])
+    root.write((draft / "zarr.json").read())
+    draft.remove()

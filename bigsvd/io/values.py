@@ -1,0 +1,102 @@
+"""Turns labels of any dtype into numbers or text that any format can hold, and back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bigsvd.blocks.source import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_UNITS = {"D": "days", "s": "seconds", "ms": "milliseconds", "us": "microseconds"}
+_EPOCH = "since 1970-01-01"
+
+
+def encode_values(values: Array) -> tuple[Array, dict[str, Any]]:
+    """The array to store, and a JSON-ready encoding whose ``cf`` holds attributes for it."""
+    kind, encoding = values.dtype.kind, dict[str, Any](dtype=values.dtype.str)
+    if kind in "biuf":
+        return values, encoding
+    if kind in "Mm":
+        if (unit := np.datetime_data(values.dtype)[0]) not in (*_UNITS, "ns"):
+            values, unit = values.astype(f"{kind}8[s]"), "s"
+        cf = {"units": _UNITS.get(unit, "nanoseconds")}
+        if kind == "M":
+            cf = {"units": f"{cf['units']} {_EPOCH}", "calendar": "proleptic_gregorian"}
+        return values.view(np.int64), {"dtype": values.dtype.str, "cf": cf}
+    cells = values.ravel().tolist()
+    if cells and hasattr(cells[0], "calendar"):
+        import cftime
+
+        cf = {"units": f"microseconds {_EPOCH}", "calendar": cells[0].calendar}
+        return np.asarray(cftime.date2num(values, **cf), np.int64), {"dtype": "cftime", "cf": cf}
+    if cells and all(type(cell) is int for cell in cells):
+        return values.astype(np.int64), encoding
+    text = [cell.decode() if isinstance(cell, bytes) else str(cell) for cell in cells]
+    return np.array(text, object).reshape(values.shape), {"dtype": "U" if kind == "U" else "O"}
+
+
+def decode_values(stored: Array, encoding: Mapping[str, Any]) -> Array:
+    if encoding["dtype"] == "cftime":
+        import cftime
+
+        return np.asarray(cftime.num2date(stored, **encoding["cf"]))
+    if stored.dtype.kind == "T":
+        stored = stored.astype(object)
+    return stored.astype(encoding["dtype"], copy=False)
+
+
+def encode_column(column: pd.Series[Any]) -> tuple[Array, dict[str, Any]]:
+    """As ``encode_values``. A dtype that NumPy lacks is stored as text, empty where missing."""
+    import pandas as pd
+
+    dtype, encoding = column.dtype, dict[str, Any](column=str(column.dtype))
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        values = column.dt.tz_convert(None).to_numpy()
+        encoding["zone"] = str(dtype.tz)
+    elif isinstance(dtype, np.dtype) and (dtype.kind != "O" or _cftimes(column)):
+        values = column.to_numpy()
+    else:
+        values = column.astype(object).where(column.notna(), "").map(str).to_numpy(object)
+    if isinstance(dtype, pd.CategoricalDtype):
+        encoding["ordered"] = bool(dtype.ordered)
+    stored, inner = encode_values(values)
+    return stored, {**encoding, **inner}
+
+
+def decode_column(
+    stored: Array, encoding: Mapping[str, Any], categories: Array | None = None
+) -> pd.Series[Any]:
+    import pandas as pd
+
+    values = decode_values(stored, encoding)
+    if "zone" in encoding:
+        return pd.Series(values).dt.tz_localize("UTC").dt.tz_convert(encoding["zone"])
+    if encoding["dtype"] != "O":
+        return pd.Series(values)
+    if categories is not None:
+        levels = pd.Index(categories)
+        codes = pd.Index([str(x) for x in levels.astype(object)]).get_indexer(pd.Index(values))
+        return pd.Series(pd.Categorical.from_codes(codes, levels, encoding["ordered"]))
+    text = pd.Series(np.where(values == "", np.array(None), values), dtype=object)
+    if encoding["column"] == "boolean":
+        text = text.map({"True": True, "False": False})
+    try:
+        return text.astype(encoding["column"]).where(text.notna())
+    except (TypeError, ValueError, NotImplementedError):  # a dtype that pandas cannot parse
+        return text
+
+
+def plain_json(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """Attributes as JSON holds them."""
+    text = json.dumps(dict(attrs), default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
+    return dict(json.loads(text))
+
+
+def _cftimes(column: pd.Series[Any]) -> bool:
+    return len(column) > 0 and hasattr(column.iloc[0], "calendar")

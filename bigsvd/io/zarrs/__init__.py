@@ -1,0 +1,1 @@
+"""zarr: other people's stores, and the ones that bigsvd writes."""

@@ -1,0 +1,155 @@
+"""Writes a dense matrix as a zarr array. Each task writes whole chunks, straight from its block."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from bigsvd.blocks.folded import Folded
+from bigsvd.blocks.source import Block, Source
+from bigsvd.blocks.views import transposed
+from bigsvd.execution.context import computing
+from bigsvd.execution.planner import Cost, Schedule, plan_sweep
+from bigsvd.execution.resources import Resources
+from bigsvd.execution.sweep import sweep
+from bigsvd.io.cf import decoded
+from bigsvd.io.output import lies_in_columns
+from bigsvd.io.places import Place
+from bigsvd.io.zarrs.axes import StoredAxis, coordinates_attribute
+from bigsvd.io.zarrs.chunks import store_chunk
+from bigsvd.io.zarrs.group import Draft, Written
+
+CHUNK_BYTES = 8_000_000
+_SMALLEST_TILE = 250_000
+_BAND_BYTES = 32_000_000
+"""A wide matrix is tiled so that one band of columns takes about this much."""
+_TILE_ROWS = 128
+
+
+@dataclass(frozen=True)
+class _Folding:
+    """One axis of the matrix, as dimensions of the array with chunks that are runs of the axis."""
+
+    shape: tuple[int, ...]
+    chunks: tuple[int, ...]
+
+    @property
+    def step(self) -> int:
+        return prod(self.chunks)
+
+    def key(self, start: int) -> str:
+        counts = [-(-size // chunk) for size, chunk in zip(self.shape, self.chunks, strict=True)]
+        return "/".join(map(str, np.unravel_index(start // self.step, counts)))
+
+
+@dataclass(frozen=True)
+class _WriteChunks:
+    place: Place
+    rows: _Folding
+    columns: _Folding
+    turned: bool
+
+    def __call__(self, block: Block, first: int) -> int:
+        values, top, left = (block.T, 0, first) if self.turned else (block, first, 0)
+        height, width = self.rows.step, self.columns.step
+        for i in range(0, values.shape[0], height):
+            for j in range(0, values.shape[1], width):
+                key = f"c/{self.rows.key(top + i)}/{self.columns.key(left + j)}"
+                chunk = values[i : i + height, j : j + width]
+                store_chunk(self.place / key, chunk, (height, width))
+        return 0
+
+
+def write_dense(
+    draft: Draft,
+    name: str,
+    source: Source,
+    axes: Sequence[StoredAxis],
+    chunks: Sequence[int] | None = None,
+) -> None:
+    """``chunks`` gives the rows, and perhaps the columns, of a chunk. Default: what reads well."""
+    turned = lies_in_columns(source)
+    swept, order = (transposed(source), -1) if turned else (source, 1)
+    wanted = [*chunks, source.shape[1]][:2][::order] if chunks else None
+    title = f"writing {draft.place.name}"
+    with computing(local=source.layout.resident) as backend:
+        shapes = [axis.shape for axis in axes[::order]]
+        schedule, *foldings = _plan(swept, shapes, wanted, backend.resources, title)
+        rows, columns = foldings[::order]
+        draft.create(
+            name,
+            axes[0].dims + axes[1].dims,
+            rows.shape + columns.shape,
+            rows.chunks + columns.chunks,
+            source.layout.dtype,
+            coordinates_attribute(axes),
+        )
+        if prod(source.shape):
+            kernel = _WriteChunks(draft.place / name, rows, columns, turned)
+            sweep(swept, schedule, kernel, title=title)
+
+
+def read_dense(
+    store: Written, name: str, rows: Mapping[str, Any], gaps: Sequence[float] = ()
+) -> Source:
+    """``rows`` is the entry of the rows' axis."""
+    count = len(rows["grid"]["dims"]) if "grid" in rows else 1
+    return Folded(decoded(store.array(name), {}, name, gaps), range(count), store.place.name)
+
+
+def chunk_shape(shape: Sequence[int], cells: int) -> tuple[int, ...]:
+    """Chunks of at most ``cells`` that are equally long runs of the array in C order."""
+    chunks: list[int] = []
+    for dim in reversed(range(len(shape))):
+        size = max(min(shape[dim], cells), 1)
+        while dim > 0 and shape[dim] % size:
+            size -= 1
+        chunks.insert(0, size)
+        cells = cells // size if size == shape[dim] else 1
+    return tuple(chunks)
+
+
+def _plan(
+    source: Source,
+    shapes: Sequence[tuple[int, ...]],
+    wanted: Sequence[int] | None,
+    resources: Resources,
+    title: str,
+) -> tuple[Schedule, _Folding, _Folding]:
+    """Blocks that hold whole chunks of the result and, if they can, whole chunks of the source."""
+    (m, n), itemsize = source.shape, source.layout.dtype.itemsize
+    wide = n > m and m * n * itemsize > _BAND_BYTES
+    # A chunk may be copied twice: to pad it, and to send it.
+    cost = Cost(
+        task=2 * min(CHUNK_BYTES, resources.memory // 32), strip=_TILE_ROWS if wide else None
+    )
+    block = int(np.diff(plan_sweep(source, cost, resources, title).edges).max(initial=1))
+    cells = max(cost.task // 2 // itemsize, 1)
+    width = n
+    if wide:
+        width = max(_BAND_BYTES // (m * itemsize), _SMALLEST_TILE // (block * itemsize))
+    width = max(min(width, cells), 1)
+    columns = _Folding(shapes[1], chunk_shape(shapes[1], wanted[1] if wanted else _even(n, width)))
+    height = wanted[0] if wanted else _part_of(block, cells // columns.step, source)
+    rows = _Folding(shapes[0], chunk_shape(shapes[0], height))
+    if wanted:
+        cost = Cost(task=2 * rows.step * columns.step * itemsize)
+    block_rows = max(block // rows.step, 1) * rows.step
+    return plan_sweep(source, cost, resources, title, block_rows), rows, columns
+
+
+def _even(size: int, most: int) -> int:
+    """A step of at most ``most`` that leaves little padding at the end of ``size``."""
+    return -(-size // max(-(-size // most), 1))
+
+
+def _part_of(block: int, most: int, source: Source) -> int:
+    """The rows of a chunk: at most ``most``, and a divisor of ``block`` if one is near."""
+    least = -(-block // max(most, 1))
+    if source.layout.row_cuts is None:
+        return _even(source.shape[0], block // least)
+    return block // next((x for x in range(least, 4 * least + 1) if block % x == 0), least)

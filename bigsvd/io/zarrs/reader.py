@@ -1,0 +1,119 @@
+"""Opens any zarr store: an array, a group, a zip, or a result of bigsvd's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import zarr
+
+from bigsvd.blocks.labels import Labelled
+from bigsvd.errors import InputError
+from bigsvd.io.cf import gap_markers
+from bigsvd.io.datasets import Dataset, read_dataset
+from bigsvd.io.inputs import ZARR_MARKS, natural_order
+from bigsvd.io.places import Place
+from bigsvd.io.variables import Variable, as_labelled
+from bigsvd.io.zarrs.array import Absence, ZarrArray
+from bigsvd.io.zarrs.group import find_node, written_by_bigsvd
+from bigsvd.io.zarrs.matrix import VALUES, read_matrix
+from bigsvd.options.reading import ReadOptions
+
+
+class ZarrDataset(Dataset):
+    def __init__(self, root: Place, name: str, absence: Absence) -> None:
+        self.root, self.name, self.absence = root, name, absence
+        self.node = cache(lambda path: find_node(root / path))
+
+    def paths(self) -> list[str]:
+        return list(self._arrays(""))
+
+    def variable(self, path: str, coordinate: bool = False) -> Variable | None:
+        if not isinstance(array := self.node(path), zarr.Array):
+            return None
+        attrs, fill = dict(array.attrs), array.fill_value
+        dims = getattr(array.metadata, "dimension_names", None)
+        if "_ARRAY_DIMENSIONS" in attrs:
+            dims = attrs["_ARRAY_DIMENSIONS"]
+            if array.metadata.zarr_format == 2 and array.dtype.kind in "iuf" and fill:
+                attrs.setdefault("_FillValue", fill)
+        absence = self.absence
+        if absence == "suspect" and (coordinate or _is_gap(fill, attrs)):
+            absence = "fill"
+        names = tuple(map(str, dims)) if isinstance(dims, list | tuple) and all(dims) else None
+        return Variable(ZarrArray(array, self.root / path, absence), names, attrs)
+
+    def group_attrs(self, path: str) -> Mapping[str, Any]:
+        return node.attrs if isinstance(node := self.node(path), zarr.Group) else {}
+
+    def element(self, path: str) -> AbstractContextManager[Any]:
+        return nullcontext(self.node(path))
+
+    def _arrays(self, path: str) -> Iterator[str]:
+        if isinstance(self.node(path), zarr.Array):
+            yield path
+            return
+        for name in sorted((self.root / path).children(), key=natural_order):
+            if name not in ZARR_MARKS and name[0] != ".":
+                yield from self._arrays(f"{path}/{name}".lstrip("/"))
+
+
+def read_zarr(place: Place, options: ReadOptions) -> Labelled:
+    absence: Absence = "fill" if options.absent_chunks == "fill" else "suspect"
+    dataset = ZarrDataset(place, place.name, absence)
+    node = dataset.node("")
+    if isinstance(node, zarr.Array):
+        return _read_array(dataset, options)
+    if node is None and not options.variable and not dataset.paths():
+        raise InputError(f"{place.name} is not a zarr store: it holds no zarr.json or .zarray")
+    if store := written_by_bigsvd(place, node):
+        dataset.absence, kind = "lost", store.mark["kind"]
+        if kind == "matrix" and options.variable in (None, VALUES, "X") and not options.rows:
+            return read_matrix(store, options)
+        if kind == "compressed" and not options.variable:
+            from bigsvd.io.compressed import read_compressed
+
+            return read_compressed(store)
+        if kind != "matrix" and not options.variable:
+            raise InputError(
+                f"{place.name} is a model, not a matrix; open it with bigsvd.load, or choose one "
+                "of its arrays with variable="
+            )
+    return read_dataset(dataset, options)
+
+
+def read_zipped(place: Place, options: ReadOptions) -> Labelled:
+    """The store may be the whole zip, or the one folder in it."""
+    import fsspec
+
+    where = {} if place.local else {"target_options": place.fs.storage_options}
+    archive = fsspec.filesystem("zip", fo=place.fs.unstrip_protocol(place.path), **where)
+    root = Place(archive, "", place.name)
+    names = [name for name in root.children() if name[0] not in "_."]
+    if len(names) == 1 and not ZARR_MARKS.intersection(root.children()):
+        root = replace(root, path=names[0])
+    return read_zarr(root, options)
+
+
+def _read_array(dataset: ZarrDataset, options: ReadOptions) -> Labelled:
+    """An array's coordinates lie beside it, if it is in a group."""
+    place, variable = dataset.root, dataset.variable("")
+    assert variable is not None
+    parent, _, name = place.path.rpartition("/")
+    above = ZarrDataset(
+        replace(place, path=parent, name=place.name.rpartition("/")[0]), place.name, dataset.absence
+    )
+    if variable.dims and not place.remote and isinstance(group := above.node(""), zarr.Group):
+        above.absence = "lost" if written_by_bigsvd(above.root, group) else above.absence
+        return read_dataset(above, replace(options, variable=name))
+    return as_labelled(variable, options, place.name)
+
+
+def _is_gap(fill: Any, attrs: Mapping[str, Any]) -> bool:
+    if not isinstance(fill, np.number | int | float):
+        return False
+    return bool(np.isnan(fill) or any(fill == marker for marker in gap_markers(attrs)))

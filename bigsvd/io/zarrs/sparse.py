@@ -1,0 +1,111 @@
+"""Writes a sparse matrix in AnnData's layout, block after block."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from bigsvd.blocks.labels import Labelled
+from bigsvd.blocks.source import Array, Block, Source
+from bigsvd.blocks.views import transposed
+from bigsvd.io.output import drain, lies_in_columns
+from bigsvd.io.sparse import PARTS, compressed_source
+from bigsvd.io.zarrs.axes import write_axis
+from bigsvd.io.zarrs.chunks import store_chunk
+from bigsvd.io.zarrs.group import Draft, Written
+
+CHUNK_ENTRIES = 2**17
+"""Small, because the chunk at each end of a block of rows is read twice."""
+
+
+class _Growing:
+    """A one-dimensional array whose length is known only at the end."""
+
+    def __init__(self, draft: Draft, name: str, dtype: Any) -> None:
+        self.draft, self.name, self.size = draft, name, 0
+        self._rest: Array = np.empty(0, dtype)
+
+    def append(self, values: Array) -> None:
+        first = (self.size - len(self._rest)) // CHUNK_ENTRIES
+        self.size += len(values)
+        values = np.concatenate([self._rest, values], dtype=self._rest.dtype)
+        count = len(values) // CHUNK_ENTRIES
+        for number, chunk in enumerate(values[: count * CHUNK_ENTRIES].reshape(-1, CHUNK_ENTRIES)):
+            self._store(first + number, chunk, CHUNK_ENTRIES)
+        self._rest = values[count * CHUNK_ENTRIES :].copy()
+
+    def close(self, dim: str) -> None:
+        chunk = min(self.size, CHUNK_ENTRIES)
+        self.draft.create(self.name, [dim], [self.size], [chunk], self._rest.dtype)
+        if len(self._rest):
+            self._store(self.size // CHUNK_ENTRIES, self._rest, chunk)
+
+    def _store(self, number: int, values: Array, size: int) -> None:
+        store_chunk(self.draft.place / f"{self.name}/c/{number}", values, (size,))
+
+
+def write_sparse(draft: Draft, data: Labelled) -> None:
+    turned = lies_in_columns(data.source)
+    source = transposed(data.source) if turned else data.source
+    encoding = "csc_matrix" if turned else "csr_matrix"
+    draft.group.update_attributes(_encoded("anndata", "0.1.0"))
+    shape = {"shape": data.source.shape}
+    draft.group.create_group("X", attributes={**_encoded(encoding, "0.1.0"), **shape})
+    _write_entries(draft, source)
+    draft.mark["sparse"] = {"by_columns": turned, "absent_missing": source.layout.absent_missing}
+    draft.mark["axes"] = {}
+    for axis, dim, folder in ((data.rows, "row", "obs"), (data.columns, "column", "var")):
+        table = draft.group.create_group(folder)
+        entry = draft.mark["axes"][dim] = write_axis(draft, axis, dim, f"{folder}/").entry
+        columns = [x["array"].removeprefix(f"{folder}/") for x in entry.get("table", [])]
+        if "names" not in entry:
+            _write_positions(draft, f"{folder}/_index", axis.size)
+        index = entry["names"]["array"].removeprefix(f"{folder}/") if "names" in entry else "_index"
+        table.update_attributes(
+            {**_encoded("dataframe", "0.2.0"), "_index": index, "column-order": columns}
+        )
+
+
+def read_sparse(store: Written, absent: str | None) -> Source:
+    axes, sparse = store.mark["axes"], store.mark["sparse"]
+    shape = (axes["row"]["size"], axes["column"]["size"])
+    parts = [store.array(f"X/{part}") for part in PARTS]
+    missing = absent == "missing" if absent else sparse["absent_missing"]
+    return compressed_source(parts, shape, store.place.name, sparse["by_columns"], missing, True)
+
+
+def _write_entries(draft: Draft, source: Source) -> None:
+    dtypes = (source.layout.dtype, np.int32 if source.shape[1] < 2**31 else np.int64, np.int64)
+    data, indices, indptr = (
+        _Growing(draft, f"X/{x}", t) for x, t in zip(PARTS, dtypes, strict=True)
+    )
+    indptr.append(np.zeros(1, np.int64))
+
+    def append(rows: slice, block: Any) -> None:
+        indptr.append(block.indptr[1:].astype(np.int64) + data.size)
+        data.append(block.data)
+        indices.append(block.indices)
+
+    drain(source, append, f"writing {draft.place.name}", _canonical, copies=1)
+    for array, dim in ((data, "entry"), (indices, "entry"), (indptr, "edge")):
+        array.close(dim)
+
+
+def _canonical(block: Block, first_row: int) -> Any:
+    from scipy.sparse import csr_array
+
+    rows = csr_array(block)
+    return rows if rows.has_sorted_indices else rows.sorted_indices()
+
+
+def _write_positions(draft: Draft, name: str, size: int) -> None:
+    """AnnData insists on an index, of text."""
+    step, attrs = min(size, CHUNK_ENTRIES), _encoded("string-array", "0.2.0")
+    array = draft.create(name, ["position"], [size], [step], np.dtype(object), attrs, True)
+    for top in range(0, size, CHUNK_ENTRIES):
+        array[top : top + step] = np.arange(top, min(top + step, size)).astype("T")
+
+
+def _encoded(kind: str, version: str) -> dict[str, Any]:
+    return {"encoding-type": kind, "encoding-version": version}

@@ -1,0 +1,136 @@
+"""What is known of a matrix, for people and for programs."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field, replace
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from bigsvd.blocks.labels import Axis, Labelled
+from bigsvd.blocks.source import Block, Cuts
+from bigsvd.blocks.views import transposed
+from bigsvd.execution.context import computing
+from bigsvd.execution.planner import Cost, plan_sweep
+from bigsvd.execution.resources import format_bytes
+from bigsvd.execution.sweep import sweep
+from bigsvd.io.output import lies_in_columns
+
+
+@dataclass(frozen=True, repr=False)
+class Info:
+    name: str
+    shape: tuple[int, int]
+    dtype: str
+    chunks: tuple[int | None, int | None]
+    """The largest chunk's rows and columns; None along an axis that can be cut anywhere."""
+    bytes: int
+    """The size in memory."""
+    stored_entries: int | None
+    """None unless the matrix is sparse."""
+    absent: str | None
+    labels: list[str]
+    columns: list[str] | None
+    row_grid: dict[str, int] | None
+    column_grid: dict[str, int] | None
+    gaps: int | None = None
+    """None until counted."""
+    infinities: int | None = None
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+    def summary(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def text(self) -> str:
+        lines = [f"  {key:<12} {_printable(value)}" for key, value in self._facts().items()]
+        return "\n".join([_printable(self._title()), *lines])
+
+    def html(self) -> str:
+        cells = '<tr><th style="text-align:left">{}</th><td style="text-align:left">{}</td></tr>'
+        rows = "".join(cells.format(key, escape(value)) for key, value in self._facts().items())
+        return f"<div><b>{escape(self._title())}</b><table>{rows}</table></div>"
+
+    __repr__, _repr_html_ = text, html
+
+    def _title(self) -> str:
+        kind = "Matrix" if self.stored_entries is None else "Sparse matrix"
+        return f"{kind} of {self.shape[0]:,} x {self.shape[1]:,} {self.dtype}, from {self.name}"
+
+    def _facts(self) -> dict[str, str]:
+        facts = {"size": format_bytes(self.bytes)}
+        if self.stored_entries is not None:
+            facts["entries"] = f"{self.stored_entries:,}; absent cells are {self.absent}"
+        elif any(self.chunks):
+            facts["chunks"] = " x ".join(f"{x:,}" if x else "any" for x in self.chunks)
+        for key, grid in (("row grid", self.row_grid), ("column grid", self.column_grid)):
+            facts |= {key: " x ".join(f"{dim} ({n:,})" for dim, n in grid.items())} if grid else {}
+        facts["labels"] = _abridged(self.labels) or "none"
+        facts |= {"columns": _abridged(self.columns)} if self.columns else {}
+        if self.gaps is not None:
+            share = self.gaps / max(self.shape[0] * self.shape[1], 1)
+            facts["gaps"] = f"{self.gaps:,} ({share:.2%})" if self.gaps else "none"
+        facts |= {"infinities": f"{self.infinities:,}"} if self.infinities else {}
+        for key, value in self.attrs.items():
+            facts[key] = _abridged(
+                [f"{x:.6g}" if isinstance(x, float) else str(x) for x in np.ravel(value)]
+            )
+        return facts
+
+
+def describe(data: Labelled) -> Info:
+    """Reads no cells."""
+    source, layout, names = data.source, data.source.layout, data.columns.names
+    labelled = data.rows.labelled
+    return Info(
+        data.name,
+        source.shape,
+        str(layout.dtype),
+        (_largest(layout.row_cuts), _largest(layout.column_cuts)),
+        int(source.nbytes(source.all_rows, source.all_columns)),
+        layout.nnz,
+        ("missing" if layout.absent_missing else "zero") if layout.sparse else None,
+        [str(x) for x in data.rows.frame(slice(0, 0))] if labelled else [],
+        None if names is None else [str(x) for x in names],
+        _sizes(data.rows),
+        _sizes(data.columns),
+    )
+
+
+def surveyed(data: Labelled) -> Info:
+    """``describe``, and one sweep that counts the gaps."""
+    source, cells = data.source, data.source.shape[0] * data.source.shape[1]
+    stored = gaps = infinities = 0
+    if cells:
+        source = transposed(source) if lies_in_columns(source) else source
+        with computing(local=source.layout.resident) as backend:
+            schedule = plan_sweep(source, Cost(copies=0.25), backend.resources, "counting gaps")
+            stored, gaps, infinities = sweep(
+                source, schedule, _count, title="counting gaps"
+            ).tolist()
+    gaps += cells - stored if source.layout.absent_missing else 0
+    entries = stored if source.layout.sparse else None
+    return replace(describe(data), stored_entries=entries, gaps=gaps, infinities=infinities)
+
+
+def _count(block: Block, first_row: int) -> Any:
+    values = block if isinstance(block, np.ndarray) else block.data
+    gaps = np.count_nonzero(np.isnan(values))
+    return np.array([values.size, gaps, np.count_nonzero(np.isinf(values))])
+
+
+def _largest(cuts: Cuts) -> int | None:
+    return None if cuts is None else int(np.diff(cuts).max(initial=0))
+
+
+def _sizes(axis: Axis) -> dict[str, int] | None:
+    return dict(zip(axis.grid.dims, axis.grid.shape, strict=True)) if axis.grid else None
+
+
+def _abridged(names: list[str]) -> str:
+    return ", ".join(names if len(names) <= 8 else [*names[:5], "...", *names[-2:]])
+
+
+def _printable(text: str) -> str:
+    """Control characters in a name must not reach a terminal."""
+    return "".join(x if x.isprintable() else repr(x)[1:-1] for x in text)

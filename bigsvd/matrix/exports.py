@@ -1,0 +1,89 @@
+"""A matrix as the objects of other libraries."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bigsvd.blocks.labels import UNNAMED, Axis, Labelled
+from bigsvd.blocks.source import Array, Block, Source, grouped_cuts
+from bigsvd.blocks.views import transposed
+from bigsvd.io.faults import library
+from bigsvd.io.grids import unfolded
+from bigsvd.io.output import densified, drain, gathered, lies_in_columns
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+DASK_CHUNK_BYTES = 64_000_000
+
+
+def to_pandas(data: Labelled, values: Array) -> pd.DataFrame:
+    import pandas as pd
+
+    names = data.columns.names
+    columns = _index(data.columns) if names is None else pd.Index(names)
+    return pd.DataFrame(values, _index(data.rows), columns, copy=False)
+
+
+def to_scipy(data: Labelled) -> Any:
+    from scipy.sparse import csr_array, vstack
+
+    turned = lies_in_columns(data.source)
+    source, blocks = transposed(data.source) if turned else data.source, list[Any]()
+    drain(source, lambda _, block: blocks.append(csr_array(block)), f"reading {data.name}")
+    whole = vstack([csr_array((0, source.shape[1]), dtype=source.layout.dtype), *blocks], "csr")
+    return whole.T.tocsr() if turned else whole
+
+
+def to_dask(source: Source) -> Any:
+    import dask.array as da
+
+    source = densified(source)
+    if lies_in_columns(source):
+        return to_dask(transposed(source)).T
+    (m, n), dtype = source.shape, source.layout.dtype
+    step = DASK_CHUNK_BYTES // max(n * dtype.itemsize, 1)
+    heights = np.diff(grouped_cuts(source.layout.row_cuts, m, step)).tolist() or [0]
+    chunks, meta = (tuple(heights), (n,)), np.empty((0, 0), dtype)
+    return da.from_array(_Sliceable(source), chunks, name=False, fancy=False, meta=meta)
+
+
+def to_xarray(data: Labelled) -> Any:
+    xarray, source = library("xarray", "netcdf"), densified(data.source)
+    small = source.nbytes(source.all_rows, source.all_columns) <= DASK_CHUNK_BYTES
+    values = gathered(source, data.name) if small else to_dask(source)
+    grid = unfolded(data)
+    coords = {name: (x.dims, x.values, dict(x.attrs)) for name, x in grid.coords.items()}
+    return xarray.DataArray(values.reshape(grid.shape), coords, grid.dims)
+
+
+class _Sliceable:
+    """A source as Dask likes to see an array."""
+
+    ndim = 2
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.shape, self.dtype = source, source.shape, source.layout.dtype
+
+    def __getitem__(self, key: tuple[slice | int, slice | int]) -> Block:
+        spans, picks = [], []
+        for index, size in zip((*key, slice(None)), self.shape, strict=False):
+            wanted = range(size)[index]
+            ends = [wanted] if isinstance(wanted, int) else [*wanted[:1], *wanted[-1:]]
+            spans.append(slice(min(ends, default=0), max(ends, default=-1) + 1))
+            picks.append(0 if isinstance(wanted, int) else slice(None, None, wanted.step))
+        return self.source.read(*spans)[tuple(picks)]
+
+
+def _index(axis: Axis) -> pd.Index[Any] | None:
+    import pandas as pd
+
+    if not axis.labelled:
+        return None
+    labels = axis.frame()
+    if labels.shape[1] > 1:
+        return pd.MultiIndex.from_frame(labels)
+    name = labels.columns[0]
+    return pd.Index(labels[name]).rename(None if name == UNNAMED else name)

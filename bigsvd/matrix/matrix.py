@@ -1,0 +1,150 @@
+"""A lazy matrix with labels."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bigsvd.blocks.labels import Axis, Labelled
+from bigsvd.blocks.mapped import Mapped
+from bigsvd.blocks.source import Array
+from bigsvd.errors import ParameterError
+from bigsvd.execution.context import current_options, using
+from bigsvd.io import output, reading, writing
+from bigsvd.io.places import Place
+from bigsvd.matrix import exports
+from bigsvd.matrix.description import describe
+from bigsvd.options.reading import ReadOptions, listed
+from bigsvd.options.running import RunOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Matrix:
+    """Nothing is read or computed until a method asks for the cells.
+
+    It remembers the ``memory``, ``workers`` and ``scratch`` of the call that made it.
+    """
+
+    def __init__(self, data: Labelled, attrs: Mapping[str, Any] | None = None) -> None:
+        self.data = data
+        self.attrs = dict(attrs or {})
+        """Notes that are stored with it in zarr, such as the spectrum of a generated matrix."""
+        self._options = current_options()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.data.source.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.data.source.layout.dtype
+
+    @property
+    def columns(self) -> list[Any] | None:
+        """The names of the columns, if they have any."""
+        names = self.data.columns.names
+        return None if names is None else list(names.tolist())
+
+    @property
+    def labels(self) -> pd.DataFrame:
+        """The labels of the rows."""
+        return self.data.rows.frame()
+
+    def to_numpy(self) -> Array:
+        """All the cells in a new array, with gaps as NaN."""
+        with self._running():
+            return output.gathered(self.data.source, self.data.name)
+
+    def to_scipy(self) -> Any:
+        """A SciPy CSR array."""
+        with self._running():
+            return exports.to_scipy(self.data)
+
+    def to_pandas(self) -> pd.DataFrame:
+        """A DataFrame, with the labels of the rows as its index."""
+        return exports.to_pandas(self.data, self.to_numpy())
+
+    def to_dask(self) -> Any:
+        """A lazy, dense Dask array."""
+        with self._running():
+            return exports.to_dask(self.data.source)
+
+    def to_xarray(self) -> Any:
+        """A DataArray with grids unfolded and labels as coordinates; lazy unless it is small."""
+        with self._running():
+            return exports.to_xarray(self.data)
+
+    def write(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        chunks: int | Sequence[int] | None = None,
+        overwrite: bool = False,
+        attrs: Mapping[str, Any] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        memory: int | str | None = None,
+    ) -> None:
+        """Stream to a .zarr, .parquet, .csv, .tsv, .npy, .nc or .png, whole or not at all.
+
+        An earlier result of bigsvd's is replaced. ``overwrite`` also lets it replace any other
+        file, though never a folder. ``chunks`` (rows, or rows and columns) and ``attrs`` are for
+        zarr.
+        """
+        sizes = listed(chunks)
+        if len(sizes) > 2 or not all(isinstance(x, int | np.integer) and x > 0 for x in sizes):
+            raise ParameterError(f"chunks={chunks!r} should be one or two counts", "chunks")
+        target, notes = Place.at(path, storage_options), {**self.attrs, **(attrs or {})}
+        with self._running(), using(RunOptions(memory=memory)):
+            writing.write(self.data, target, [int(x) for x in sizes], overwrite, notes)
+
+    def map_blocks(self, function: Callable[[Any], Any]) -> Matrix:
+        """A lazy view through ``function``, which gets blocks of whole rows.
+
+        It must treat each row on its own, and give one row for each. The columns keep their
+        labels if their number stays the same.
+        """
+        source = Mapped(self.data.source, function)
+        width = source.shape[1]
+        columns = self.data.columns if width == self.shape[1] else Axis(width)
+        with self._running():
+            return Matrix(replace(self.data, source=source, columns=columns))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.to_numpy(), dtype)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return describe(self.data).text()
+
+    def _repr_html_(self) -> str:
+        return describe(self.data).html()
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """Its own options, under those of any call that is in progress."""
+        now = vars(current_options())
+        unset = {key: value for key, value in vars(self._options).items() if now[key] is None}
+        with using(RunOptions(**unset)):
+            yield
+
+
+def as_matrix(value: Any, options: ReadOptions | None = None) -> Matrix:
+    """``value``, which is anything that ``read`` takes, as a Matrix."""
+    options = options or ReadOptions()
+    if isinstance(value, Matrix):
+        data = reading.read(value.data, options)
+        with value._running():
+            return Matrix(data, value.attrs if data is value.data else None)
+    if isinstance(value, list | tuple) and any(isinstance(x, Matrix) for x in value):
+        value = [x.data if isinstance(x, Matrix) else x for x in value]
+    data = reading.read(value, options)
+    return Matrix(data, data.attrs)
