@@ -1,0 +1,111 @@
+"""From a config to a client with workers."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pkgutil import resolve_name
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import Client, LocalCluster, Security
+from distributed.versions import VersionMismatchWarning
+
+from bigsvd.errors import ClusterError, ParameterError
+from bigsvd.execution.cluster import worker
+from bigsvd.execution.cluster.roster import Roster, require_same_versions
+from bigsvd.options.cluster import TLS_FILES, ComputeConfig
+
+CONNECT = 30.0
+"""Seconds for a scheduler that is said to be running to answer."""
+_DASHBOARD = {"dashboard_address": "127.0.0.1:0"}
+"""Dask's own default is every interface, whatever the host."""
+_EXTRAS = {"dask_jobqueue": "slurm", "dask_kubernetes": "kubernetes"}
+
+
+@contextmanager
+def launched(config: ComputeConfig) -> Iterator[Roster]:
+    """Inside, the cluster's client is the active one. What is started here is stopped after."""
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set({"bigsvd.wait": config.wait}))
+        with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
+            client = _start(config, stack) if config.cluster else _join(config)
+        stack.enter_context(client)
+        try:
+            theirs = client.run_on_scheduler(worker.versions)
+        except ImportError as error:
+            theirs = error
+        require_same_versions("the scheduler", theirs)
+        yield Roster(client, config.min_workers or config.workers or 1)
+
+
+def _join(config: ComputeConfig) -> Client:
+    files = {name: getattr(config, name) for name in TLS_FILES}
+    for name, path in files.items():
+        if path and not path.is_file():
+            raise ParameterError(f"{name}={path} does not exist", name)
+    keys = ("tls_ca_file", "tls_client_cert", "tls_client_key")
+    given = {key: str(path) for key, path in zip(keys, files.values(), strict=True) if path}
+    try:
+        return Client(
+            config.scheduler, security=Security(**given), timeout=min(config.wait, CONNECT)
+        )
+    except (OSError, TypeError, ValueError, RuntimeError) as error:
+        raise ClusterError(
+            f"cannot connect to the scheduler at {config.scheduler}: {_reason(error)}; check that "
+            f"it is running, its address, and for tls:// {', '.join(TLS_FILES)}"
+        ) from error
+
+
+def _start(config: ComputeConfig, stack: ExitStack) -> Client:
+    kind = _cluster_class(config.cluster or "")
+    try:
+        cluster = stack.enter_context(kind(**cluster_arguments(kind, config)))
+        if config.workers and not issubclass(kind, LocalCluster):
+            cluster.scale(config.workers)
+        return Client(cluster)
+    except Exception as error:
+        raise ClusterError(
+            f"cannot start cluster={config.cluster}: {_reason(error)}; check its arguments"
+        ) from error
+
+
+def cluster_arguments(kind: type, config: ComputeConfig) -> dict[str, Any]:
+    """The config's arguments, over defaults that keep to loopback whatever can be kept there."""
+    given = config.arguments or {}
+    if issubclass(kind, LocalCluster):
+        threads = given.get("threads_per_worker", 1)
+        return {
+            "host": None if "interface" in given else "127.0.0.1",
+            "protocol": "tls://" if given.get("security") else "tcp://",
+            "n_workers": config.workers or max(CPU_COUNT // threads, 1),
+            "threads_per_worker": threads,
+            "silence_logs": logging.CRITICAL,  # a task's error is reported by its caller
+            **_DASHBOARD,
+            **given,
+        }
+    if "scheduler_options" in inspect.signature(kind).parameters:
+        return given | {"scheduler_options": _DASHBOARD | given.get("scheduler_options", {})}
+    return given
+
+
+def _cluster_class(name: str) -> type:
+    try:
+        kind = LocalCluster if name == "local" else resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        extra = _EXTRAS.get(name.partition(".")[0]) if isinstance(error, ImportError) else None
+        remedy = f'run pip install ".[{extra}]"' if extra else "check the name"
+        raise ParameterError(f"cannot load cluster={name}: {error}; {remedy}", "cluster") from error
+    if not (inspect.isclass(kind) and hasattr(kind, "scheduler_address")):
+        raise ParameterError(f"cluster={name} is not a Dask cluster class", "cluster")
+    return kind
+
+
+def _reason(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    return " ".join(str(error).split())[:300] or type(error).__name__

@@ -1,0 +1,38 @@
+"""Starts or joins the cluster that a config names, and checks it before any work."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeAlias
+
+from bigsvd.execution.context import using
+from bigsvd.options.cluster import ComputeConfig
+
+Location: TypeAlias = str | os.PathLike[str] | tuple[str, Mapping[str, Any] | None]
+"""A path, a glob or a URL, alone or with its storage options."""
+
+
+@contextmanager
+def connected(
+    config: ComputeConfig, reads: Iterable[Location] = (), writes: Iterable[Location] = ()
+) -> Iterator[None]:
+    """Run the sweeps inside where ``config`` says, once every worker reaches these places."""
+    with ExitStack() as stack:
+        if config.distributed:
+            from bigsvd.execution.cluster.launch import launched
+            from bigsvd.execution.cluster.reach import require_readable, require_writable
+
+            roster = stack.enter_context(launched(config))
+            for location in reads:
+                require_readable(roster, *_parts(location))
+            for location in [*writes, *([config.scratch] if config.scratch else [])]:
+                require_writable(roster, *_parts(location))
+        stack.enter_context(using(config.run_options))
+        yield
+
+
+def _parts(location: Location) -> tuple[str, Mapping[str, Any]]:
+    url, options = location if isinstance(location, tuple) else (location, None)
+    return os.fspath(url), options or {}

@@ -1,0 +1,59 @@
+import logging
+import shutil
+
+import pytest
+
+from tests.servers import S3Server
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("needs an S3 server: put SeaweedFS's weed on PATH")
+    pytest.importorskip("s3fs")
+    server = S3Server(tmp_path_factory.mktemp("s3"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop()
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """A running ``S3Server``, which the environment also points to."""
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    yield s3_server
+    if s3_server.process.poll() is not None:
+        s3_server.start()
+
+
+@pytest.fixture(scope="session")
+def local_cluster():
+    """Two worker processes of two threads. It is not in use until a client connects."""
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=2,
+        memory_limit="2GB",
+        host="127.0.0.1",
+        protocol="tcp://",
+        dashboard_address="127.0.0.1:0",
+        silence_logs=logging.CRITICAL,
+        env={"AWS_EC2_METADATA_DISABLED": "true"},
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(local_cluster):
+    """Runs the test's sweeps on ``local_cluster``."""
+    from distributed import Client
+
+    with Client(local_cluster) as client:
+        client.wait_for_workers(2, timeout=60)
+        yield client
