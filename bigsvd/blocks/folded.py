@@ -62,6 +62,20 @@ class InMemory(Stored):
         return 0
 
 
+class Reversed(Stored):
+    """An array in Fortran order is the transpose of one in C order."""
+
+    def __init__(self, stored: Stored) -> None:
+        self.stored, self.dtype, self.resident = stored, stored.dtype, stored.resident
+        self.shape, self.cuts = stored.shape[::-1], stored.cuts[::-1]
+
+    def read(self, box: Box) -> Array:
+        return self.stored.read(box[::-1]).T
+
+    def footprint(self, box: Box) -> int:
+        return self.stored.footprint(box[::-1])
+
+
 def chunk_cuts(shape: Sequence[int], chunks: Sequence[int]) -> tuple[Cuts, ...]:
     return tuple(
         None if chunk == 1 else regular_cuts(size, chunk)

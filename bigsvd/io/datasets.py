@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from typing import Any
 
 from bigsvd.blocks.labels import Axis, Coordinate, Labelled
@@ -35,7 +34,7 @@ class Dataset(ABC):
     def group_attrs(self, path: str) -> Mapping[str, Any]:
         return {}
 
-    def element(self, path: str) -> AbstractContextManager[Any]:
+    def element(self, path: str) -> Any:
         """A group as its own library gives it, for AnnData to read."""
         raise NotImplementedError
 

@@ -41,16 +41,16 @@ FORMATS = (
 )
 
 
-def extension(place: Place) -> tuple[str, str | None]:
+def extension(path: str) -> tuple[str, str | None]:
     """The extension that names the format, and fsspec's name for any compression around it."""
-    *rest, last = place.basename.lower().split(".")
+    *rest, last = path.rstrip("/").rpartition("/")[2].lower().split(".")
     if last in COMPRESSIONS and rest:
         return rest[-1], COMPRESSIONS[last]
     return last if rest else "", None
 
 
 def format_of(place: Place) -> Format:
-    ending, compression = extension(place)
+    ending, compression = extension(place.name)
     if place.is_folder() or ending == "zarr":
         return ZARR
     for candidate in FORMATS:

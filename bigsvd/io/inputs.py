@@ -50,7 +50,13 @@ def resolve_latest(url: str, storage_options: Mapping[str, Any] | None = None) -
         output, rest = url[: step.start()], url[step.end() :]
         pointer = Place.at(f"{output}LATEST", storage_options)
         if pointer.exists() and not pointer.is_folder():
-            return output + pointer.read().decode().partition("\n")[0].strip() + rest
+            generation, *lines = pointer.read().decode().splitlines()
+            # A result that a run skipped stays in the generation that made it.
+            earlier = dict(line.split("\t", 1) for line in lines if "\t" in line)
+            name, slash, inner = rest.lstrip("/").partition("/")
+            if name in earlier:
+                return output + earlier[name] + slash + inner
+            return output + generation.strip() + rest
         if pointer.local and (link := Path(output, "latest").expanduser()).is_symlink():
             return f"{link.resolve()}{rest}"
     return url
@@ -78,8 +84,9 @@ class _Finder:
 
     def members(self, url: str) -> Iterator[str]:
         """A file or a store stands for itself, and any other folder for what it holds."""
-        names = self.place(url).children()
-        if ZARR_MARKS.intersection(names) or not self.place(url).is_folder() or url.rstrip("/").lower().endswith(".zarr"):
+        place = self.place(url)
+        names = place.children() if place.is_folder() else None
+        if names is None or ZARR_MARKS.intersection(names) or place.path.lower().endswith(".zarr"):
             yield url
         else:
             for name in self._visible(url, names):

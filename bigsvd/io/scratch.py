@@ -17,7 +17,8 @@ import psutil
 
 from bigsvd.blocks.folded import InMemory, Stored
 from bigsvd.blocks.source import Array
-from bigsvd.execution.context import current_resources, scratch_folder
+from bigsvd.execution.context import computing, scratch_folder
+from bigsvd.execution.planner import SLACK, refusal
 from bigsvd.io.places import Place
 from bigsvd.io.raw import RawArray
 
@@ -74,8 +75,16 @@ class Spill:
 
 def spare_room() -> int:
     """How many more bytes of parsed input may stay in memory."""
-    allowance = min(current_resources().memory // 32, MOST_HELD)
+    with computing(local=True) as backend:
+        allowance = min(backend.resources.memory // 32, MOST_HELD)
     return allowance - sum(values.nbytes for values in list(_held.values()))
+
+
+def require_room(size: int, name: str) -> None:
+    """Refuse a file that its library can only handle whole, if that is over the budget."""
+    with computing(local=True) as backend:
+        if size > backend.resources.memory * (1 - SLACK):
+            raise refusal(f"{name}, which cannot be streamed,", size, backend.resources)
 
 
 def scratch_place() -> Place:

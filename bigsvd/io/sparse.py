@@ -105,7 +105,7 @@ def compressed_source(
     absent_missing: bool = False,
     canonical: bool = False,
 ) -> Source:
-    """``parts`` are data, indices and indptr. ``canonical``: known to be sorted, without repeats."""
+    """``parts`` are data, indices and indptr. ``canonical``: known sorted, without repeats."""
     m, n = map(int, shape[::-1] if by_columns else shape)
     source = CompressedRows(parts, (m, n), name, absent_missing, canonical)
     return transposed(source) if by_columns else source

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,20 @@ def replacing_file(target: Place, overwrite: bool, note: dict[str, Any]) -> Iter
             draft.unlink(missing_ok=True)
 
 
+def check_output(
+    path: str | os.PathLike[str],
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> None:
+    """Raise what writing a store (.zarr) or a file to ``path`` would, and touch nothing."""
+    target = Place.at(path, storage_options)
+    with writing(target.name):
+        if target.basename.lower().endswith(".zarr"):
+            _check_store(target)
+        else:
+            _check_file(target, overwrite)
+
+
 def note_on(place: Place) -> dict[str, Any]:
     """What bigsvd noted when it wrote a file of this name; nothing if it did not."""
     return _json(_receipt(place))
@@ -64,6 +79,7 @@ def note_on(place: Place) -> dict[str, Any]:
 
 def _check_store(target: Place) -> bool:
     """Whether there is a store of ours to replace."""
+    _check_folder(target)
     if not target.exists() or (target.is_folder() and not target.children()):
         return False
     if "bigsvd" not in _json(target / "zarr.json").get("attributes", {}):
@@ -74,6 +90,7 @@ def _check_store(target: Place) -> bool:
 
 
 def _check_file(target: Place, overwrite: bool) -> None:
+    _check_folder(target)
     if target.is_folder():
         raise InputError(f"{target.name} is a folder; choose another path")
     if overwrite or not target.exists():
@@ -82,6 +99,16 @@ def _check_file(target: Place, overwrite: bool) -> None:
         raise InputError(
             f"{target.name} exists, and bigsvd did not write it or it has been edited since; "
             "remove it, choose another path, or pass overwrite=True"
+        )
+
+
+def _check_folder(target: Place) -> None:
+    if not target.local:
+        return
+    folder = next(parent for parent in Path(target.path).parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        raise InputError(
+            f"cannot write {target.name}: {folder} is not a folder that you may write to"
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
@@ -11,11 +12,12 @@ from bigsvd.errors import ParameterError
 from bigsvd.io.formats import extension
 from bigsvd.io.places import Place
 from bigsvd.io.target import replacing_file
+from bigsvd.io.values import plain_json
 
 _WRITERS = {
-    "csv": ("tables.text_writer", "write_csv"),
-    "tsv": ("tables.text_writer", "write_tsv"),
-    "parquet": ("tables.parquet_writer", "write_parquet"),
+    "csv": ("tables.writers", "write_csv"),
+    "tsv": ("tables.writers", "write_tsv"),
+    "parquet": ("tables.writers", "write_parquet"),
     "npy": ("numpy_files", "write_npy"),
     "nc": ("netcdf_writer", "write_netcdf"),
     "png": ("pictures", "write_png"),
@@ -30,7 +32,7 @@ def write(
     overwrite: bool,
     attrs: Mapping[str, Any],
 ) -> None:
-    ending = check_output(target)
+    ending = check_format(target.name)
     if ending == "zarr":
         from bigsvd.io.zarrs.matrix import write_matrix
 
@@ -40,19 +42,19 @@ def write(
         raise ParameterError(f"chunks= is for zarr, not for {target.name}", "chunks")
     module, function = _WRITERS[ending]
     writer = getattr(import_module(f"bigsvd.io.{module}"), function)
-    note: dict[str, Any] = {}
+    note: dict[str, Any] = {"attrs": plain_json(attrs)}
     if ending in ("csv", "tsv"):
-        note["labels"] = (
-            [str(x) for x in data.rows.frame(slice(0, 0))] if data.rows.labelled else []
-        )
+        from bigsvd.io.tables.writers import column_names
+
+        note |= {"labels": column_names(data)[1], "named": data.columns.labelled}
     with replacing_file(target, overwrite, note) as path:
         writer(data, path)
 
 
-def check_output(target: Place) -> str:
-    """The extension of ``target``, if bigsvd can write it."""
-    ending, compression = extension(target)
+def check_format(path: str | os.PathLike[str]) -> str:
+    """The extension of ``path``, if bigsvd can write a matrix in that format."""
+    ending, compression = extension(os.fspath(path))
     if compression or ending not in ("zarr", *_WRITERS):
         known = ", ".join(f".{x}" for x in ("zarr", *_WRITERS))
-        raise ParameterError(f"cannot tell how to write {target.name}; end it in {known}", "output")
+        raise ParameterError(f"cannot tell how to write {path}; end it in {known}", "output")
     return ending

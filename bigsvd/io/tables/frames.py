@@ -79,7 +79,8 @@ def _with_numbers_typed(frame: pd.DataFrame) -> pd.DataFrame:
         elif words.sum() <= len(words) / 2:
             raise InputError(
                 f"{NAME} has {column[words].iloc[0]!r} among the numbers of column "
-                f"{frame.columns[place]!r}, in row {column.index[words][0]!r}; make it a number or NaN"
+                f"{frame.columns[place]!r}, in row {column.index[words][0]!r}; make it a number "
+                "or NaN"
             )
     return frame
 

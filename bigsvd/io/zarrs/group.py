@@ -90,7 +90,8 @@ def drafting(target: Place, kind: str, attrs: Mapping[str, Any]) -> Iterator[Dra
         yield Draft(place, group, mark)
         with warnings.catch_warnings(action="ignore"):  # that format 3 has yet to specify this
             group = zarr.consolidate_metadata(store)
-        group.update_attributes({"bigsvd": {**mark, "complete": True}})
+        shown = attrs if kind == "matrix" else {}
+        group.update_attributes({**shown, "bigsvd": {**mark, "complete": True}})
 
 
 def find_node(place: Place) -> Node:

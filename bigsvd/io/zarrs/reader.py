@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -50,8 +49,8 @@ class ZarrDataset(Dataset):
     def group_attrs(self, path: str) -> Mapping[str, Any]:
         return node.attrs if isinstance(node := self.node(path), zarr.Group) else {}
 
-    def element(self, path: str) -> AbstractContextManager[Any]:
-        return nullcontext(self.node(path))
+    def element(self, path: str) -> Any:
+        return self.node(path)
 
     def _arrays(self, path: str) -> Iterator[str]:
         if isinstance(self.node(path), zarr.Array):

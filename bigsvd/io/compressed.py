@@ -1,0 +1,71 @@
+"""A matrix stored as its factors: ``left * singular_values @ components * scale + mean``."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bigsvd.blocks.labels import Axis, Labelled
+from bigsvd.blocks.source import Array, Block, Source
+from bigsvd.io.bundle import read_arrays, write_contents
+from bigsvd.io.places import Place
+from bigsvd.io.values import plain_json
+from bigsvd.io.zarrs.axes import StoredAxis, read_axis
+from bigsvd.io.zarrs.dense import read_dense, write_dense
+from bigsvd.io.zarrs.group import Written, drafting
+
+
+class Rebuilt(Source):
+    """``left @ right + mean``. A block reads only its own rows of ``left``."""
+
+    def __init__(self, left: Source, right: Array, mean: Array) -> None:
+        dtype = left.layout.dtype
+        self.left, self.right, self.mean = left, right.astype(dtype), mean.astype(dtype)
+        shape = (left.shape[0], right.shape[1])
+        # A chunk of ``left`` is far smaller than the rows that it rebuilds, so any cut will do.
+        self.layout = replace(left.layout, shape=shape, row_cuts=None, column_cuts=None)
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        block = self.left.read(rows, self.left.all_columns) @ self.right[:, columns]
+        block += self.mean[columns]
+        return block
+
+    def footprint(self, rows: slice, columns: slice) -> int:
+        return self.left.footprint(rows, self.left.all_columns) + self.nbytes(rows, columns)
+
+
+def write_compressed(
+    path: str | os.PathLike[str],
+    left: Labelled,
+    singular_values: Array,
+    components: Array,
+    mean: Array,
+    scale: Array,
+    columns: Axis,
+    attrs: Mapping[str, Any],
+    storage_options: Mapping[str, Any] | None = None,
+) -> None:
+    """``left`` is streamed. The other factors are stored in its dtype."""
+    dtype, rank = left.source.layout.dtype, len(singular_values)
+    arrays = {
+        "singular_values": (["component"], np.asarray(singular_values)),
+        "components": (["component", "column"], np.asarray(components, dtype)),
+        "mean": (["column"], np.broadcast_to(mean, columns.size)),
+        "scale": (["column"], np.broadcast_to(scale, columns.size)),
+    }
+    with drafting(Place.at(path, storage_options), "compressed", plain_json(attrs)) as draft:
+        draft.taken.add("left")
+        rows = write_contents(draft, arrays, {"row": left.rows, "column": columns})["row"]
+        write_dense(draft, "left", left.source, [rows, StoredAxis(("component",), (rank,), [], {})])
+
+
+def read_compressed(store: Written) -> Labelled:
+    axes, arrays = store.mark["axes"], read_arrays(store)
+    right = arrays["singular_values"][:, None] * arrays["components"] * arrays["scale"]
+    source = Rebuilt(read_dense(store, "left", axes["row"]), right, arrays["mean"])
+    rows, columns = read_axis(store, axes["row"]), read_axis(store, axes["column"])
+    return Labelled(source, rows, columns, store.place.name, store.mark["attrs"])

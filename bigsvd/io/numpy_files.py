@@ -1,0 +1,101 @@
+"""NumPy's .npy and .npz, and the .npz in which SciPy saves a sparse matrix."""
+
+from __future__ import annotations
+
+import zipfile
+from math import prod
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from bigsvd.blocks.folded import Reversed, Stored
+from bigsvd.blocks.labels import Labelled
+from bigsvd.blocks.source import Array, Source, regular_cuts, spans
+from bigsvd.blocks.views import transposed
+from bigsvd.errors import InputError
+from bigsvd.io.datasets import choose, no_such_variable
+from bigsvd.io.objects import sparse_source
+from bigsvd.io.output import densified, drain, in_rows, lies_in_columns
+from bigsvd.io.places import Place
+from bigsvd.io.raw import RawArray, read_into
+from bigsvd.io.scratch import Spill, require_room
+from bigsvd.io.sparse import PARTS, compressed_source
+from bigsvd.io.variables import Variable, as_labelled
+from bigsvd.options.reading import ReadOptions
+
+PIECE_BYTES = 4_000_000
+
+
+def read_npy(place: Place, options: ReadOptions) -> Labelled:
+    with place.open() as file:
+        shape, fortran, dtype = _header(file)
+        if len(shape) < 2 or dtype.kind not in "biufc":
+            raise InputError(
+                f"{place.name} holds {dtype} of shape {shape}, not a matrix of numbers"
+            )
+        array = RawArray(place, shape[::-1] if fortran else shape, dtype, file.tell())
+    return as_labelled(Variable(Reversed(array) if fortran else array), options, place.name)
+
+
+def read_npz(place: Place, options: ReadOptions) -> Labelled:
+    with place.open() as file, zipfile.ZipFile(file) as archive:
+        names = [name.removesuffix(".npy") for name in archive.namelist()]
+        if {"format", "shape", "data"} <= set(names):
+            return Labelled.plain(_sparse(archive, place, options), place.name)
+        headers = {name: _header(archive.open(f"{name}.npy")) for name in names}
+        found = [k for k, (shape, _, t) in headers.items() if len(shape) > 1 and t.kind in "biufc"]
+        if (name := options.variable or choose(found, place.name)) not in found:
+            raise no_such_variable(name, found, place.name)
+        array = _unpacked(archive, name, place.name)
+    return as_labelled(Variable(array), options, place.name)
+
+
+def write_npy(data: Labelled, path: Path) -> None:
+    """Grids are unfolded. The format has no place for labels."""
+    source = densified(data.source)
+    shape = [n for x in (data.rows, data.columns) for n in (x.grid.shape if x.grid else [x.size])]
+    descr = npy.dtype_to_descr(source.layout.dtype)
+    turned = len(shape) == 2 and lies_in_columns(source)
+    with path.open("wb") as file, in_rows(transposed(source) if turned else source) as swept:
+        header = {"descr": descr, "fortran_order": turned, "shape": tuple(map(int, shape))}
+        npy.write_array_header_1_0(file, header)
+
+        def append(rows: slice, block: Array) -> None:
+            file.write(np.ascontiguousarray(block).data)
+
+        drain(swept, append, f"writing {data.name}", copies=1)
+
+
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    first = npy.read_magic(file) == (1, 0)
+    return (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+
+
+def _unpacked(archive: zipfile.ZipFile, member: str, name: str) -> Stored:
+    """A member of a zip can only be read from its start, so it is copied out once."""
+    with archive.open(f"{member}.npy") as file:
+        shape, fortran, dtype = _header(file)
+        if dtype.hasobject:
+            raise InputError(f"{name} holds pickles, which can run code when read")
+        count, *row = shape[::-1] if fortran else shape
+        spill = Spill(name, dtype, tuple(row))
+        for span in spans(regular_cuts(count, PIECE_BYTES // max(prod(row) * dtype.itemsize, 1))):
+            piece = np.empty((span.stop - span.start, *row), dtype)
+            read_into(file, piece, file.tell())
+            spill.append(piece)
+    return Reversed(spill.finish()) if fortran else spill.finish()
+
+
+def _sparse(archive: zipfile.ZipFile, place: Place, options: ReadOptions) -> Source:
+    kind, shape = (npy.read_array(archive.open(f"{x}.npy")) for x in ("format", "shape"))
+    if (layout := kind.astype(str).item()) in ("csr", "csc"):
+        parts = [_unpacked(archive, part, place.name) for part in PARTS]
+        missing = options.absent == "missing"
+        return compressed_source(parts, shape.tolist(), place.name, layout == "csc", missing)
+    from scipy.sparse import load_npz
+
+    require_room(3 * sum(member.file_size for member in archive.infolist()), place.name)
+    with place.open() as file:
+        return sparse_source(load_npz(file), options)

@@ -1,0 +1,76 @@
+"""What the text of one cell means: a number as people write it, a gap, or a word."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+GAPS = frozenset(
+    [
+        *("", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "<na>", "#n/a", "#na", "\\n"),
+        *("*", "**", "***", "****", "*****", "-", "--", "---", "–", "—", ".", "..", "...", "?"),
+    ]
+)
+"""In any letter case."""
+_TRUTHS = {"true": 1.0, "false": 0.0}
+_CURRENCY = "$€£¥"
+_SPACES = " \u00a0\u202f'’"
+_GROUPED = {
+    ".": re.compile(
+        rf"[+-]?[1-9]\d{{0,2}}(?:(?:[,{_SPACES}]\d{{3}})+|(?:,\d\d)+,\d{{3}})(?:\.\d*)?"
+    ),
+    ",": re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[.{_SPACES}]\d{{3}})+(?:,\d*)?"),
+}
+"""By decimal mark: a number with separators between its thousands."""
+
+
+@dataclass(frozen=True)
+class Numbers:
+    decimal: str = "."
+    gaps: frozenset[str] = GAPS
+
+    def parse(self, cell: str) -> float | None:
+        """NaN for a gap, and None for a word."""
+        text = cell.strip().lower()
+        if text in self.gaps:
+            return math.nan
+        if (plain := self._plain(text)) is not None:
+            return plain
+        return _TRUTHS[text] if text in _TRUTHS else self._dressed(text)
+
+    def _plain(self, text: str) -> float | None:
+        if "_" in text or (self.decimal == "," and "." in text):
+            return None
+        try:
+            return float(text.replace(",", ".") if self.decimal == "," else text)
+        except ValueError:
+            return None
+
+    def _dressed(self, text: str) -> float | None:
+        """As a spreadsheet shows it: ``$1,200.50``, ``12%``, ``(3.5)``."""
+        sign, divisor, text = 1, 1, text.replace("−", "-")
+        if text.startswith("(") and text.endswith(")"):
+            sign, text = -1, text[1:-1]
+        elif text.startswith("-") and text[1:2] in _CURRENCY:
+            sign, text = -1, text[1:]
+        if text.endswith("%"):
+            divisor, text = 100, text[:-1]
+        text = text.strip(_CURRENCY).strip()
+        if _GROUPED[self.decimal].fullmatch(text):
+            text = re.sub(rf"[^\d+{self.decimal}-]", "", text)
+        value = self._plain(text)
+        return None if value is None else sign * value / divisor
+
+
+def decimal_votes(cells: Iterable[str]) -> tuple[int, int, str | None]:
+    """How many cells need a decimal point, how many a comma, and one that reads both ways."""
+    point, comma, points, commas, doubt = Numbers("."), Numbers(","), 0, 0, None
+    for cell in (x for x in cells if "," in x or "." in x):
+        a, b = point.parse(cell), comma.parse(cell)
+        points += a is not None and b is None
+        commas += a is None and b is not None
+        if a is not None and b is not None and not math.isnan(a) and "," in cell:
+            doubt = cell
+    return points, commas, doubt

@@ -1,0 +1,102 @@
+"""A table with one cell on each line, as a sparse matrix whose rows and columns are its IDs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from bigsvd.blocks.labels import Axis, Held, Labelled
+from bigsvd.blocks.source import Array
+from bigsvd.errors import InputError
+from bigsvd.io.entries import Entries
+from bigsvd.io.tables.labels import TextTypes, as_frame
+from bigsvd.io.variables import numeric_markers
+from bigsvd.options.reading import ReadOptions
+
+
+@dataclass(frozen=True)
+class Text:
+    """IDs from a text file. Their type is known only when all have been seen."""
+
+    cells: pa.Array
+
+
+class _Keys:
+    """Numbers the IDs of one axis as they come."""
+
+    def __init__(self, column: str, name: str) -> None:
+        self.column, self.name, self.textual = column, name, False
+        self.seen: pd.Index[Any] | None = None
+
+    def numbers(self, ids: Text | pd.Series[Any]) -> Array:
+        if isinstance(ids, Text):
+            self.textual, encoded = True, ids.cells.dictionary_encode()
+            codes, distinct = np.asarray(encoded.indices), encoded.dictionary.to_pandas()
+        else:
+            codes, distinct = pd.factorize(ids)
+        if (codes < 0).any():
+            raise self._blank()
+        found = pd.Index(np.asarray(distinct))
+        seen = found[:0] if self.seen is None else self.seen
+        numbers = seen.get_indexer(found)
+        new = numbers < 0
+        numbers[new] = len(seen) + np.arange(new.sum())
+        self.seen = seen.append(found[new]) if new.any() else seen
+        return np.asarray(numbers[codes])
+
+    def finish(self) -> tuple[Axis, Array]:
+        """The axis, in order of ID, and the place in it of each number."""
+        ids = pd.Series(self.seen)
+        if self.textual:
+            types, table = TextTypes(1), pa.table({"id": pa.array(ids.astype(str), pa.string())})
+            types.observe(table.columns)
+            ids = as_frame(types.apply(table))["id"]
+        if ids.isna().any():
+            raise self._blank()
+        ranks, names = pd.factorize(ids, sort=True)
+        table = Held(pd.DataFrame({self.column: names}))
+        return Axis(len(names), np.asarray(names), table), ranks
+
+    def _blank(self) -> InputError:
+        return InputError(
+            f"{self.name} has a line with no {self.column!r}; every line needs both IDs"
+        )
+
+
+def read_long(
+    batches: Iterable[tuple[Any, Any, Array]], options: ReadOptions, name: str
+) -> Labelled:
+    """Each batch has row IDs, column IDs and values."""
+    assert options.long is not None
+    down, across, entries = _Keys(options.long[0], name), _Keys(options.long[1], name), None
+    missing = options.absent == "missing"
+    for row_ids, column_ids, values in batches:
+        entries = entries or Entries(name, values.dtype)
+        if not np.can_cast(values.dtype, entries.dtype):
+            raise InputError(f"{name} mixes {entries.dtype} and {values.dtype} values; use one")
+        markers = np.array(numeric_markers(options), values.dtype)
+        values = np.where(np.isin(values, markers), np.nan, values)
+        kept = ~np.isnan(values) if missing else slice(None)
+        entries.add(down.numbers(row_ids)[kept], across.numbers(column_ids)[kept], values[kept])
+    if entries is None:
+        raise InputError(f"{name} has no rows of data")
+    (rows, row_ranks), (columns, column_ranks) = down.finish(), across.finish()
+
+    def repeated(row: int, column: int) -> Exception:
+        pair = [
+            axis.frame(slice(at, at + 1)).iloc[0, 0]
+            for axis, at in ((rows, row), (columns, column))
+        ]
+        return InputError(
+            f"{name} has {down.column}={pair[0]}, {across.column}={pair[1]} more than once; "
+            "settle it with duplicates='sum', 'mean', 'min', 'max', 'first' or 'last'"
+        )
+
+    shape, ranks = (rows.size, columns.size), (row_ranks, column_ranks)
+    source = entries.finish(shape, missing, options.duplicates or repeated, ranks)
+    return Labelled(source, rows, columns, name)

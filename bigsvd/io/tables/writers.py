@@ -1,0 +1,141 @@
+"""Writes a matrix as a table: its labels first, and then a column for each of its columns."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bigsvd.blocks.labels import Axis, Labelled
+from bigsvd.blocks.source import Array, Block
+from bigsvd.io.output import densified, drain, in_rows
+from bigsvd.io.tables.parquet import NOTE
+
+_FORMULA = r"^([-=+@\t\r])"
+"""A spreadsheet runs text that starts like this."""
+
+
+def write_parquet(data: Labelled, path: Path) -> None:
+    import pyarrow.parquet as pq
+
+    names, labels = column_names(data)
+    note = json.dumps({"version": 1, "labels": labels, "named": data.columns.labelled})
+    writers: list[Any] = []
+
+    def append(keys: list[pa.Array], block: Array) -> None:
+        cells = [pa.array(column, from_pandas=True) for column in np.asfortranarray(block).T]
+        table = pa.table([*keys, *cells], [*labels, *names], metadata={NOTE: note})
+        if not writers:
+            settings = {"use_dictionary": labels, "write_page_checksum": True}
+            writers.append(pq.ParquetWriter(path, table.schema, **settings))
+        writers[0].write_table(table.cast(writers[0].schema))
+
+    try:
+        _drain(data, append, None, copies=3)
+    finally:
+        for writer in writers:
+            writer.close()
+
+
+def write_csv(data: Labelled, path: Path, delimiter: str = ",") -> None:
+    """Numbers are written so that they read back exactly. Gaps are empty cells."""
+    import pyarrow.compute as pc
+
+    names, labels = column_names(data)
+    with path.open("wb") as file:
+        header = _text_cells(pa.array([*labels, *names], pa.string()))
+        file.write(delimiter.join(header.to_pylist()).encode() + b"\n")
+
+        def append(keys: list[pa.Array], numbers: pa.Array) -> None:
+            cells = [_text_cells(key) for key in keys]
+            lines = pc.binary_join_element_wise(*cells, numbers, delimiter)
+            lines = pc.if_else(pc.equal(lines, ""), "NaN", lines)  # a blank line would be no row
+            file.write("".join(f"{line}\n" for line in lines.to_pylist()).encode())
+
+        _drain(data, append, _Lines(delimiter), copies=16)
+
+
+def write_tsv(data: Labelled, path: Path) -> None:
+    write_csv(data, path, "\t")
+
+
+def column_names(data: Labelled) -> tuple[list[str], list[str]]:
+    """The names of the data columns, and names for the label columns that differ from those."""
+    names = _names(data.columns)
+    labels, taken = [], set(names)
+    for label in map(str, data.rows.frame(slice(0, 0))) if data.rows.labelled else ():
+        while label in taken:
+            label += "_label"
+        taken.add(label)
+        labels.append(label)
+    return names, labels
+
+
+class _Lines:
+    """A kernel that gives the numbers of each row as text."""
+
+    def __init__(self, delimiter: str) -> None:
+        self.delimiter = delimiter
+
+    def __call__(self, block: Block, first_row: int) -> pa.Array:
+        import pyarrow.compute as pc
+
+        values = block.astype(np.uint8) if block.dtype == bool else block
+        cells = pa.array(values.ravel(), from_pandas=True).cast(pa.string()).fill_null("")
+        starts = np.arange(block.shape[0] + 1, dtype=np.int32) * block.shape[1]
+        return pc.binary_join(pa.ListArray.from_arrays(starts, cells), self.delimiter)
+
+
+def _drain(
+    data: Labelled, append: Callable[[list[pa.Array], Any], None], kernel: Any, copies: float
+) -> None:
+    def consume(rows: slice, result: Any) -> None:
+        frame = data.rows.frame(rows) if data.rows.labelled else {}
+        append([_arrow(column) for _, column in frame.items()], result)
+
+    source = densified(data.source)
+    if not source.shape[0]:
+        nothing = np.empty(source.shape, source.layout.dtype)
+        consume(source.all_rows, kernel(nothing, 0) if kernel else nothing)
+        return
+    with in_rows(source) as swept:
+        drain(swept, consume, f"writing {data.name}", kernel, copies)
+
+
+def _arrow(column: Any) -> pa.Array:
+    if column.dtype == object or str(column.dtype).startswith(("period", "interval")):
+        column = column.astype(object).map(str, na_action="ignore")
+        return pa.array(column.where(column.notna(), None), pa.string(), from_pandas=True)
+    array = pa.array(column, from_pandas=True)
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _names(axis: Axis) -> list[str]:
+    if axis.names is not None:
+        return [str(name) for name in axis.names]
+    frame = axis.frame() if axis.labelled else None
+    if frame is None or frame.duplicated().any():
+        return [str(place) for place in range(axis.size)]
+    text = frame.astype(str).itertuples(index=False)
+    return [" ".join(f"{key}={cell}" for key, cell in zip(frame, row, strict=True)) for row in text]
+
+
+def _text_cells(column: pa.Array) -> pa.Array:
+    """Quoted where needed, and with a ' before text that would run as a formula."""
+    import pyarrow.compute as pc
+
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    cells = column.cast(pa.string()).fill_null("")
+    if pa.types.is_timestamp(column.type):
+        return pc.replace_substring_regex(cells, r"( 00:00:00)?(\.0+)?$", "")
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        return cells
+    number = pc.match_substring_regex(cells, r"^-\d+(\.\d+)?$")
+    cells = pc.if_else(number, cells, pc.replace_substring_regex(cells, _FORMULA, r"'\1"))
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(cells, r'[,;\t"\r\n]|^#'), quoted, cells)
