@@ -18,7 +18,7 @@ def s3_server(tmp_path_factory):
             server.start()
             yield server
         finally:
-            server.stop()
+            server.close()
 
 
 @pytest.fixture

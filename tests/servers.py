@@ -1,10 +1,12 @@
 """Real servers for tests, on loopback."""
 
 import json
+import os
 import socket
 import subprocess
 import time
 from contextlib import ExitStack
+from pathlib import Path
 from secrets import token_hex
 
 KEY, SECRET = "test-key", "test-secret"
@@ -18,6 +20,11 @@ def free_ports(count):
         return [each.getsockname()[1] for each in sockets]
 
 
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def eventually(condition, seconds=60):
     """Wait for ``condition()`` to be true, and return what it gave."""
     deadline = time.monotonic() + seconds
@@ -28,10 +35,10 @@ def eventually(condition, seconds=60):
 
 
 class S3Server:
-    """SeaweedFS. Its objects and its address outlast ``stop`` and ``start``."""
+    """SeaweedFS. ``stop`` and ``start`` act on its S3 gateway, so the objects outlast them."""
 
     def __init__(self, folder):
-        self.folder, self.process = folder, None
+        self.folder, self.process, self._storage = folder, None, None
         parts = [f"{x}.port{y}" for x in ("s3", "master", "volume", "filer") for y in ("", ".grpc")]
         self.ports = dict(zip(parts, free_ports(len(parts)), strict=True))
         self.endpoint = f"http://127.0.0.1:{self.ports['s3.port']}"
@@ -61,32 +68,45 @@ class S3Server:
         return f"s3://tests/{token_hex(4)}"
 
     def start(self):
-        command = [
-            *("weed", "server", "-s3", "-dir=.", "-s3.config=s3.json", "-s3.port.iceberg=0"),
-            *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"),
-            *(
-                "-master.raftHashicorp",
-                "-master.electionTimeout=1s",
-                "-master.heartbeatInterval=100ms",
-            ),
-            *("-volume.max=16", "-master.volumeSizeLimitMB=512", "-volume.minFreeSpace=100MiB"),
-            *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
-            *(f"-{name}={port}" for name, port in self.ports.items()),
-        ]
-        with (self.folder / "log").open("ab") as log:
-            self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
-        eventually(self._serves)
+        ports = self.ports
+        self._storage = self._storage or self._weed(
+            *("server", "-filer", "-dir=.", "-ip=127.0.0.1", "-master.telemetry=false"),
+            *("-master.raftHashicorp", "-master.electionTimeout=1s"),
+            *("-master.heartbeatInterval=100ms", "-volume.minFreeSpace=100MiB"),
+            "-filer.localSocket=filer.sock",
+            *(f"-{name}={port}" for name, port in ports.items() if not name.startswith("s3")),
+        )
+        eventually(lambda: self._listens(self._storage, ports["filer.port.grpc"]))
+        self.process = self._weed(
+            *("s3", "-config=s3.json", "-localSocket=s3.sock", "-port.iceberg=0"),
+            f"-filer=127.0.0.1:{ports['filer.port']}.{ports['filer.port.grpc']}",
+            *(f"-port={ports['s3.port']}", f"-port.grpc={ports['s3.port.grpc']}"),
+        )
+        eventually(lambda: self._listens(self.process, ports["s3.port"]))
+        self.fs.makedirs("tests", exist_ok=True)
+        self.fs.pipe_file("tests/ready", bytes(1_000_000))  # large enough to need a volume
 
     def stop(self):
         self.process.kill()
         self.process.wait()
 
-    def _serves(self):
-        assert self.process.poll() is None, (self.folder / "log").read_text()[-2000:]
-        try:
-            socket.create_connection(("127.0.0.1", self.ports["s3.port"])).close()
-            self.fs.makedirs("tests", exist_ok=True)
-            self.fs.pipe_file("tests/ready", b"ready")
-        except OSError:
-            return False
-        return True
+    def close(self):
+        for process in filter(None, (self.process, self._storage)):
+            process.kill()
+            process.wait()
+        for name, port in self.ports.items():
+            part = name.partition(".")[0]
+            Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock").unlink(missing_ok=True)
+
+    def _weed(self, *arguments):
+        # A young master holds writes back for 15 s if it is asked for a second volume.
+        environment = {"PATH": os.environ["PATH"], "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        command = ["weed", *arguments, "-ip.bind=127.0.0.1"]
+        with (self.folder / "log").open("ab") as log:
+            return subprocess.Popen(
+                command, cwd=self.folder, env=environment, stdout=log, stderr=log
+            )
+
+    def _listens(self, process, port):
+        assert process.poll() is None, (self.folder / "log").read_text()[-2000:]
+        return listening(port)

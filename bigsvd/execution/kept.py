@@ -1,33 +1,64 @@
-"""Keeps blocks decoded between sweeps."""
+"""Keeps blocks decoded between sweeps, in whichever process reads them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from secrets import token_hex
 from threading import Lock
 from typing import Any
+from weakref import WeakValueDictionary
 
 from bigsvd.blocks.source import Block, Source
 from bigsvd.execution.planner import Schedule
 
+_shelves: WeakValueDictionary[str, Shelf] = WeakValueDictionary()
+_lock = Lock()
+
+
+class Shelf:
+    """Up to ``room`` bytes of blocks. Unpickled, it is that process's shelf of the same name."""
+
+    def __init__(self, name: str, room: int) -> None:
+        self.name, self.room, self.used = name, room, 0
+        self.blocks: dict[tuple[int, ...], Block] = {}
+        self.abroad: dict[str, Any] = {}
+        """What keeps its namesake alive on each worker."""
+        self.closing = ExitStack()
+
+    def offer(self, key: tuple[int, ...], block: Block, size: int) -> None:
+        with _lock:
+            if key not in self.blocks and self.used + size <= self.room:
+                self.blocks[key] = block
+                self.used += size
+
+    def close(self) -> None:
+        with _lock:
+            self.room = 0
+            self.blocks.clear()
+        self.closing.close()
+        self.abroad.clear()
+
+    def __reduce__(self) -> tuple[Callable[[str, int], Shelf], tuple[str, int]]:
+        return _shelf_named, (self.name, self.room)
+
+
+def _shelf_named(name: str, room: int) -> Shelf:
+    with _lock:
+        return _shelves.setdefault(name, Shelf(name, room))
+
 
 class Kept(Source):
-    """Holds on to the blocks that it reads, until ``room`` bytes are used."""
+    """Holds on to the blocks that it reads, until the shelf is full."""
 
-    def __init__(self, base: Source, room: int) -> None:
-        self.base, self.layout, self.room = base, base.layout, room
-        self.blocks: dict[tuple[int, ...], Block] = {}
-        self._lock = Lock()
+    def __init__(self, base: Source, shelf: Shelf) -> None:
+        self.base, self.layout, self.shelf = base, base.layout, shelf
 
     def read(self, rows: slice, columns: slice) -> Block:
         key = (rows.start, rows.stop, columns.start, columns.stop)
-        if (block := self.blocks.get(key)) is None:
+        if (block := self.shelf.blocks.get(key)) is None:
             block = self.base.read(rows, columns)
-            size = self.base.nbytes(rows, columns)
-            with self._lock:
-                if size <= self.room:
-                    self.blocks[key] = block
-                    self.room -= size
+            self.shelf.offer(key, block, self.base.nbytes(rows, columns))
         return block
 
     def nbytes(self, rows: slice, columns: slice) -> int:
@@ -36,9 +67,6 @@ class Kept(Source):
     def footprint(self, rows: slice, columns: slice) -> int:
         return self.base.footprint(rows, columns)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Kept, (self.base, 0)
-
 
 @contextmanager
 def keeping(source: Source, schedule: Schedule) -> Iterator[Source]:
@@ -46,8 +74,8 @@ def keeping(source: Source, schedule: Schedule) -> Iterator[Source]:
     if not schedule.keep:
         yield source
         return
-    kept = Kept(source, schedule.keep)
+    shelf = Shelf(token_hex(16), schedule.keep)
     try:
-        yield kept
+        yield Kept(source, shelf)
     finally:
-        kept.blocks.clear()
+        shelf.close()

@@ -1,1 +1,5 @@
 """Runs sweeps on a Dask cluster."""
+
+from bigsvd.execution.cluster.backend import Cluster
+
+__all__ = ["Cluster"]

@@ -33,15 +33,16 @@ class Roster:
         self.seats: list[str] = []
         """A worker keeps its place here, and so its rows; a newcomer takes a lost one's."""
         self.present: dict[str, worker.Description] = {}
-        self.progress: dict[str, int] = {}
-        """Rows done by each running task, as of its worker's last heartbeat."""
+        self.progress: list[tuple[str, int, int]] = []
+        """Each running task's sweep, run and rows done, as of its worker's last heartbeat."""
         self._hosts: dict[str, str] = {}
         self._due = 0.0
         self.refresh(wanted)
 
-    def refresh(self, wanted: int = 1) -> None:
+    def refresh(self, wanted: int = 1) -> bool:
+        """Look again, if it is time to, and say whether it was."""
         if time.monotonic() < self._due:
-            return
+            return False
         wait = float(dask.config.get("bigsvd.wait", WAIT))
         deadline, told = time.monotonic() + wait, False
         while (count := self._look()) < wanted:
@@ -52,6 +53,7 @@ class Roster:
             told = True
             time.sleep(REFRESH)
         self._due = time.monotonic() + REFRESH * max(count / 50, 1)
+        return True
 
     def ask(
         self, function: Callable[..., Any], *args: Any, workers: Iterable[str] | None = None
@@ -89,11 +91,7 @@ class Roster:
         found = self.client.scheduler_info(n_workers=-1)["workers"]
         self._hosts = {address: entry["host"] for address, entry in found.items()}
         self.present = {address: x for address, x in self.present.items() if address in found}
-        self.progress = {
-            key: rows
-            for entry in found.values()
-            for key, rows in entry["metrics"].get(worker.PROGRESS, {}).items()
-        }
+        self.progress = [x for e in found.values() for x in e["metrics"].get(worker.PROGRESS, ())]
         if newcomers := found.keys() - self.present.keys():
             self._admit(newcomers)
         return len(self.present)

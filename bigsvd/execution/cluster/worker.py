@@ -15,9 +15,10 @@ from threading import Event, Lock, Semaphore, Thread
 from typing import Any
 from weakref import WeakValueDictionary
 
-from distributed import Worker, get_worker
+from distributed import Worker, get_worker, secede
 
 from bigsvd.blocks.source import Array
+from bigsvd.execution.cluster.parcel import Parcel
 from bigsvd.execution.job import Job, blas_threads
 from bigsvd.execution.meter import INTERVAL
 from bigsvd.execution.progress import Advance
@@ -27,7 +28,8 @@ PROGRESS = "bigsvd"
 """The metric, sent with each heartbeat, that gives the rows done by each running task."""
 
 _lock = Lock()
-_running: dict[str, int] = {}
+_running: dict[Any, int] = {}
+"""Rows done, by task. A task's key is its kind, its sweep's name, and where its rows begin."""
 _slots: WeakValueDictionary[str, Semaphore] = WeakValueDictionary()
 _busy = ExitStack()
 _peaks: deque[tuple[float, int]] = deque()
@@ -51,7 +53,7 @@ class Sweep:
     name: str
     threads: int
     job: Job[Any]
-    merge: Callable[[Any, Any], Any] | None = None
+    merge: Callable[[Any, Any], Any]
 
 
 def versions() -> dict[str, str]:
@@ -62,7 +64,7 @@ def versions() -> dict[str, str]:
 
 def describe(dask_worker: Worker) -> Description:
     import_module("scipy.linalg")  # its BLAS can be limited only once it is loaded
-    dask_worker.metrics[PROGRESS] = lambda worker: dict(_running)
+    dask_worker.metrics[PROGRESS] = lambda _: [(*k[1:3], n) for k, n in _running.copy().items()]
     limit = dask_worker.memory_manager.memory_limit or 0
     threads = dask_worker.state.nthreads
     return Description(threads, limit, memory_limit(), resident_memory(), time.monotonic())
@@ -80,28 +82,26 @@ async def drained(name: str, seconds: float) -> None:
         await asyncio.sleep(INTERVAL)
 
 
-def fold_run(sweep: Sweep, edges: Array) -> Any:
-    assert sweep.merge
-    with _task(sweep) as advance:
+def fold_run(parcels: list[Parcel], edges: Array) -> Any:
+    with _task(parcels) as (sweep, advance):
         return sweep.job.fold(edges, sweep.merge, advance)
 
 
-def merge_pair(sweep: Sweep, left: Any, right: Any) -> Any:
-    assert sweep.merge
-    with _task(sweep):
+def merge_pair(parcels: list[Parcel], left: Any, right: Any) -> Any:
+    with _task(parcels) as (sweep, _):
         return sweep.merge(left, right)
 
 
-def apply_block(sweep: Sweep, rows: slice) -> Any:
-    with _task(sweep):
+def apply_block(parcels: list[Parcel], rows: slice) -> Any:
+    with _task(parcels) as (sweep, _):
         return sweep.job.apply(rows)
 
 
 @contextmanager
-def _task(sweep: Sweep) -> Iterator[Advance]:
+def _task(parcels: list[Parcel]) -> Iterator[tuple[Sweep, Advance]]:
     """Run in one of the sweep's slots, on one BLAS thread, and stop if the client gives up."""
-    worker = get_worker()
-    key = str(worker.get_current_task())
+    sweep, worker = parcels[0].open(parcels[1:]), get_worker()
+    key = worker.get_current_task()
 
     def advance(rows: int) -> None:
         _running[key] += rows
@@ -114,11 +114,14 @@ def _task(sweep: Sweep) -> Iterator[Advance]:
             _busy.enter_context(blas_threads(1))
             _busy.enter_context(_watching_memory())
         _running[key] = 0
+    if not slots.acquire(blocking=False):
+        secede()  # the slot's holder may need this thread, to compute a Dask array
+        slots.acquire()
     try:
-        with slots:
-            advance(0)
-            yield advance
+        advance(0)
+        yield sweep, advance
     finally:
+        slots.release()
         with _lock:
             del _running[key]
             if not _running:

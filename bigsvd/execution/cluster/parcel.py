@@ -1,0 +1,77 @@
+"""Pickles a sweep once, so that it reaches each worker once and not with each task."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from bigsvd.blocks.folded import Stored
+from bigsvd.blocks.memory import DenseSource, SparseSource
+from bigsvd.errors import ClusterError
+
+HOLDERS = (Stored, DenseSource, SparseSource)
+"""What may hold an input's own cells, which stay the same from sweep to sweep."""
+
+
+@dataclass(frozen=True, eq=False)
+class Parcel:
+    """A pickle whose arrays lie beside it, so that opening it copies nothing."""
+
+    header: bytes
+    buffers: list[Any]
+
+    @classmethod
+    def of(cls, value: Any, refer: Callable[[Any], int | None] = lambda _: None) -> Parcel:
+        """``refer`` numbers the objects that travel in parcels of their own."""
+        header, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
+        _dump(value, refer, header, buffers.append)
+        return cls(header.getvalue(), [np.frombuffer(x.raw(), np.uint8) for x in buffers])
+
+    def open(self, parts: Sequence[Parcel] = ()) -> Any:
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, number: int) -> Any:
+                return parts[number].open()
+
+        return Unpickler(io.BytesIO(self.header), buffers=self.buffers).load()
+
+    def __sizeof__(self) -> int:
+        return len(self.header) + sum(x.nbytes for x in self.buffers)
+
+
+def held_bytes(value: Any) -> int:
+    """The size of the input's cells that would travel with ``value``. Nothing is copied."""
+    return sum(array.nbytes for array in found_in(found_in(value, HOLDERS), np.ndarray))
+
+
+def found_in(value: Any, kinds: Any) -> list[Any]:
+    """The outermost instances of ``kinds`` that a pickle of ``value`` would hold."""
+    found = {}
+
+    def note(item: Any) -> int | None:
+        if isinstance(item, kinds):
+            found[id(item)] = item
+        elif not isinstance(item, np.ndarray):
+            return None
+        return 0
+
+    _dump(value, note, io.BytesIO(), None)
+    return list(found.values())
+
+
+def _dump(value: Any, refer: Callable[[Any], int | None], file: io.BytesIO, beside: Any) -> None:
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        persistent_id = staticmethod(refer)
+
+    try:
+        Pickler(file, protocol=5, buffer_callback=beside).dump(value)
+    except (pickle.PicklingError, TypeError) as error:
+        raise ClusterError(
+            f"the input, or a function applied to it, cannot be sent to workers ({error}); "
+            "give the input by its path, or close the client to compute here"
+        ) from error
