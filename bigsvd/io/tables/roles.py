@@ -14,8 +14,8 @@ from bigsvd.options.reading import ReadOptions, listed
 
 log = logging.getLogger("bigsvd")
 _KEY = re.compile(r"(?i:id|.*[_ .]id|row[_.]?names?|year|date|timestamp)|.*[a-z]I[dD]")
-_LEADING_KEY = (UNNAMED, "Unnamed: 0")
-"""What pandas makes of an index, once it has been through a file."""
+_LEADING_KEY = (UNNAMED, "Unnamed: 0", "row")
+"""Keys only in the first column, where pandas and others put an index."""
 
 
 @dataclass(frozen=True)

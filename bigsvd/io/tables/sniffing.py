@@ -9,8 +9,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, TextIO
 
 from bigsvd.blocks.labels import UNNAMED
@@ -128,32 +126,19 @@ def _dialect(lines: list[str], encoding: str, options: ReadOptions) -> Dialect:
             raise ParameterError(f"delimiter={delimiter!r} should be one character", "delimiter")
         return Dialect(encoding, delimiter)
     sample = [line for line in lines[:60] if line.strip() and not line.startswith("#")] or lines
-    sniffed = _sniff_delimiter(sample)
 
-    def merit(delimiter: str) -> tuple[bool, float, bool]:
-        """A delimiter should leave cells that are whole numbers, in rows of one length."""
-        rows = [row for _, row in Dialect(encoding, delimiter).rows(sample)][len(sample) // 2 :]
+    def merit(delimiter: str) -> float:
+        """The right one gives rows of one length, whose cells are whole numbers."""
+        rows = [row for _, row in Dialect(encoding, delimiter).rows(sample)]
         width = _width(rows)
-        cells = [cell for row in rows if len(row) == width for cell in row[:50]]
-        clean = sum(any(Numbers(mark).parse(x) is not None for mark in ".,") for x in cells)
-        return width > 1, round(clean / max(len(cells), 1), 2), delimiter == sniffed
+        regular = [row for row in rows if len(row) == width]
+        cells = [cell for row in regular[-10:] for cell in row[:50]]
+        numbers = sum(any(Numbers(mark).parse(x) is not None for mark in ".,") for x in cells)
+        score = len(regular) / len(rows) + numbers / max(len(cells), 1)
+        return score - 0.3 * (delimiter == " ") if width > 1 else 0
 
-    best = max(dict.fromkeys([sniffed, ";", "\t", ",", " "]), key=merit)
-    return Dialect(encoding, best if merit(best)[0] else ",")
-
-
-def _sniff_delimiter(lines: list[str]) -> str:
-    import duckdb
-
-    settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    with TemporaryDirectory() as folder, duckdb.connect(config={**settings, "threads": 1}) as db:
-        sample = Path(folder, "sample.csv")
-        sample.write_text("".join(line[:2000].rstrip("\n") + "\n" for line in lines), "utf-8")
-        try:
-            found = db.sql(f"FROM sniff_csv('{sample}', all_varchar = true)").fetchall()
-        except duckdb.Error:
-            found = []
-    return str(found[0][0]) if found else ","
+    best = max("\t;,| ", key=merit)
+    return Dialect(encoding, best if merit(best) else ",")
 
 
 def _decimal(rows: list[Row], dialect: Dialect, place: Place) -> str:
