@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -57,12 +57,12 @@ def decompose(problem: Problem, method: str, what: str) -> Solution:
 
 
 def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
-    """None if the squares overflowed."""
+    """None if the squares left the range of the working type."""
     route, schedule = plan.route, plan.schedule
     with ExitStack() as stack:
         swept = route.oriented(problem.source)
         if route.staged:
-            swept = stack.enter_context(staged(swept))
+            swept = stack.enter_context(closing(staged(swept)))
         posed = route.posed(problem, stack.enter_context(keeping(swept, schedule)))
         try:
             spectrum: Spectrum = METHODS[route.method].solve(posed, schedule, plan.capacity)

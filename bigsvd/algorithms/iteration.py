@@ -76,7 +76,10 @@ def judge(operator: Operator, squares: Array, shortfall: Array, noise: Array) ->
     choice = problem.target.choose(values, operator.total, shape, problem.zero(values))
     k = choice.rank if choice else len(values)
     # No square can rise by more than what all of them together leave of the total.
-    spare = abs(operator.total - squares.sum()) + 16 * np.finfo(problem.dtype).eps * operator.total
+    spare = (
+        abs(operator.total - squares.sum())
+        + 16 * float(np.finfo(problem.dtype).eps) * operator.total
+    )
     shortfall = np.minimum(shortfall, spare)
     errors = value_errors(squares[:k], (shortfall + noise)[:k])
     allowed = problem.allowed(values)[:k]

@@ -15,6 +15,7 @@ from bigsvd.algorithms.iteration import Convergence, Verdict, judge, out_of_room
 from bigsvd.algorithms.operator import Operator
 from bigsvd.algorithms.problem import Estimate, Problem, Spectrum, flop_seconds
 from bigsvd.algorithms.target import Target
+from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.source import Array, grouped_cuts
 from bigsvd.execution.checkpoint import Checkpoint, checkpointing
@@ -135,7 +136,7 @@ def _warm_start(problem: Problem, schedule: Schedule, capacity: int) -> Array | 
     rows = int(min(m * SAMPLE_SHARE, 100 * width, fits))
     if source.layout.sparse or rows < 8 * width or capacity < 4 * width:
         return None
-    sample = sample_rows(source, schedule, rows)
+    sample = dense(sample_rows(source, schedule, rows, problem.seed)[0])
     if not np.isfinite(sample).all():
         sample = np.nan_to_num(sample[~np.isnan(sample).all(axis=1)], posinf=0, neginf=0)
     if len(sample) < 4 * width:

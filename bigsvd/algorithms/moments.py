@@ -29,6 +29,7 @@ class Moments:
     lost: float = 0.0
     """If ``root`` was truncated, the most that this takes from a squared singular value."""
 
+    @np.errstate(over="ignore", invalid="ignore")
     def __add__(self, other: Moments) -> Moments:
         census, link = self.census.merge(other.census)
         merged = Moments(

@@ -19,6 +19,7 @@ from bigsvd.execution.sweep import sweep
 
 MILD_OFFSET = 100
 """Means up to this many deviations can be subtracted after multiplying, which saves a copy."""
+FLOAT32_SQUARES = (1e-20, 1e34)
 
 
 class Operator:
@@ -87,7 +88,8 @@ class Operator:
         self.moments = moments if self.problem.center else moments.about_origin()
         squares = self.moments.sums_of_squares @ self.problem.factors(moments) ** 2
         self.total, self._surveyed = max(float(squares) - in_row_means, 0), True
-        if not np.isfinite(self.total):
+        low, high = FLOAT32_SQUARES if self.problem.dtype != FLOAT64 else (0, np.inf)
+        if not low <= self.total < high:
             raise OverflowError
 
     def _offset(self) -> float:
@@ -156,6 +158,7 @@ class _FirstProduct:
     product: Array
     right: Array
 
+    @np.errstate(invalid="ignore")
     def __add__(self, other: _FirstProduct) -> _FirstProduct:
         _, link = self.moments.census.merge(other.moments.census)
         product = np.outer(link @ self.right, link)

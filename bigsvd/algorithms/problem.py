@@ -31,6 +31,8 @@ class Problem:
     """Rows seen before, to be counted with the source's."""
     center_rows: bool = False
     """Centre each row too: the columns of a wide sparse matrix, which is swept transposed."""
+    updatable: bool = True
+    """Whether a route that lets the model update exactly is worth some time."""
     all_vectors: bool = False
     """Whether a one-pass method must find every vector, though few values are wanted."""
     dtype: np.dtype[Any] = FLOAT64

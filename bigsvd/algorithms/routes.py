@@ -60,7 +60,8 @@ class Route:
 
     def keeps_state(self, problem: Problem) -> bool:
         """Whether the moments that it finds are whole, so that updates are exact."""
-        return self.method in ONE_PASS and (not self.wide or problem.source.shape[1] <= EXACT_STATE)
+        small = problem.updatable and problem.source.shape[1] <= EXACT_STATE
+        return self.method in ONE_PASS and (small or not self.wide)
 
     def root_rows(self, problem: Problem, rank: int) -> int:
         """How many rows of UᵀA a wide route computes."""
@@ -97,7 +98,7 @@ def choose(
             refusals.append(refusal)
     if not plans:
         raise min(refusals, key=lambda refusal: refusal.needed)
-    if method == "auto" and problem.source.shape[1] <= EXACT_STATE:
+    if method == "auto" and problem.updatable and problem.source.shape[1] <= EXACT_STATE:
         plans = [plan for plan in plans if plan.method in ONE_PASS] or plans
     cheapest = min(plans, key=lambda plan: plan.seconds)
     trivial = [plan for plan in plans if plan.seconds < TRIVIAL_SECONDS and plan.route.exactness]
@@ -147,7 +148,7 @@ def _priced(problem: Problem, route: Route, resources: Resources, what: str) -> 
         staging = plan_staging(swept, resources, what)
         memory, disk = staging.memory, staging_bytes(swept)
         seconds = (reading + disk * STAGE_SECONDS) / staging.threads
-        swept, reading = Staged(swept), size * READ_SECONDS / 2
+        swept, reading = Staged(swept.layout), size * READ_SECONDS / 2
     posed = route.posed(problem, swept)
     estimate: Estimate = METHODS[route.method].estimate(posed, resources.memory)
     cost, arithmetic = estimate.cost, estimate.seconds

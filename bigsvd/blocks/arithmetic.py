@@ -98,3 +98,46 @@ def sparse_moments(block: Any) -> tuple[Array, Array]:
     deviations *= deviations
     absent = m - np.bincount(columns, minlength=n)
     return mean, np.bincount(columns, deviations, n) + absent * mean**2
+
+
+def observed(block: Block) -> tuple[Block, Block]:
+    """Ones at the observed cells, and the values; both are zero at the gaps."""
+    if not isinstance(block, np.ndarray):
+        return mapped(block, np.ones_like), block
+    seen = block == block
+    return seen.astype(np.float64), np.where(seen, block, np.float64(0))
+
+
+def observed_counts(block: Block, axis: int) -> Array:
+    if isinstance(block, np.ndarray):
+        return np.asarray(np.count_nonzero(block == block, axis=axis))
+    return np.asarray(mapped(block, np.ones_like).sum(axis=axis, dtype=np.float64)).astype(int)
+
+
+def entries(block: Block) -> tuple[Array, Array, Array]:
+    """The row, the column and the value of each observed cell, in row order."""
+    if isinstance(block, np.ndarray):
+        rows, columns = np.nonzero(block == block)
+        return rows, columns, block[rows, columns]
+    block = block.tocsr()
+    return np.arange(block.shape[0]).repeat(np.diff(block.indptr)), block.indices, block.data
+
+
+def from_entries(like: Block, rows: Array, columns: Array, values: Array) -> Block:
+    """A block of the kind and shape of ``like``, observed only at these cells, in row order."""
+    if isinstance(like, np.ndarray):
+        block = np.full(like.shape, np.nan, like.dtype)
+        block[rows, columns] = values
+        return block
+    from scipy.sparse import csr_array
+
+    starts = np.searchsorted(rows, np.arange(like.shape[0] + 1)).astype(np.int32)
+    return csr_array((values.astype(like.dtype), columns.astype(np.int32), starts), like.shape)
+
+
+def stack(blocks: list[Block]) -> Block:
+    if isinstance(blocks[0], np.ndarray):
+        return np.concatenate(blocks)
+    from scipy.sparse import vstack
+
+    return vstack(blocks, "csr")

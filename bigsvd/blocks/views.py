@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import dense
-from bigsvd.blocks.source import Array, Block, Source
+from bigsvd.blocks.arithmetic import dense, entries
+from bigsvd.blocks.source import Array, Block, Source, length
 
 
 class View(Source):
@@ -58,3 +58,27 @@ class Shifted(View):
         block = dense(self.base.read(rows, columns)) - rough
         block -= (shift - rough).astype(rough.dtype)
         return np.asarray(block)
+
+
+class Relocated(View):
+    """A sparse source with column j moved to ``places[j]`` among ``width``, or dropped if that is -1."""
+
+    def __init__(self, base: Source, places: Array, width: int) -> None:
+        super().__init__(base)
+        self.places, shape = places, (base.shape[0], width)
+        self.layout = replace(base.layout, shape=shape, column_cuts=np.array([0, width]))
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        from scipy.sparse import csr_array
+
+        down, across, values = entries(self.base.read(rows, self.base.all_columns))
+        kept = self.places[across] >= 0
+        cells = (down[kept].astype(np.int32), self.places[across[kept]].astype(np.int32))
+        block = csr_array((values[kept], cells), (length(rows), self.shape[1]))
+        return block if columns == self.all_columns else block[:, columns]
+
+    def nbytes(self, rows: slice, columns: slice) -> int:
+        return self.base.nbytes(rows, self.base.all_columns)
+
+    def footprint(self, rows: slice, columns: slice) -> int:
+        return self.base.footprint(rows, self.base.all_columns) + 6 * self.nbytes(rows, columns)

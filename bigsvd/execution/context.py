@@ -120,10 +120,10 @@ def _backend(context: Context, client: Client | None) -> Backend:
 def _active_client() -> Client | None:
     if "distributed" not in sys.modules:  # then there is no client, and importing it is slow
         return None
-    from distributed import default_client
+    from distributed import Client
 
     try:
-        client: Client = default_client()
+        client: Client = Client.current()
     except ValueError:
         return None
     return client

@@ -49,6 +49,8 @@ class Schedule:
     """Bytes of blocks that each process keeps decoded between sweeps."""
     memory: int
     """The predicted peak, in the terms of the user's budget."""
+    waiting: int = 0
+    """Finished accumulators that each of a cluster's workers may hold, beside its running tasks'."""
 
 
 def plan_sweep(
@@ -68,8 +70,11 @@ def plan_sweep(
         sweeping = cost.shared + threads * _task_bytes(source, cost, edges, strip)
         peak = max(sweeping, cost.driver)
         if peak <= usable:
+            each = max(cost.task // 2, 1)
+            waiting = min(2 * threads, int(usable - sweeping) // each) if resources.processes else 0
+            peak = max(peak, sweeping + waiting * each)
             keep = _keepable(source, cost, resources, int(usable - peak))
-            return Schedule(edges, threads, strip, keep, resources.taken + peak + keep)
+            return Schedule(edges, threads, strip, keep, resources.taken + peak + keep, waiting)
         least = peak if least is None else min(least, peak)
     raise refusal(what, least or 0, resources, _chunk_remedy(source, usable))
 
@@ -79,6 +84,8 @@ def refusal(what: str, peak: int, resources: Resources, remedy: str = "") -> Bud
     # What a process holds at its start differs a little from run to run.
     needed = int(resources.taken * 1.03 + peak / (1 - SLACK)) + 1
     given = format_bytes(resources.memory + resources.taken)
+    if resources.processes:
+        remedy = f", on workers with 1.5 times that{remedy}"
     return BudgetError(
         f"{what} does not fit in memory={given}; use memory={format_bytes(needed)} or more{remedy}",
         needed,

@@ -31,5 +31,11 @@ def reporting(reporter: Reporter = _silent) -> Iterator[None]:
         _reporter.reset(token)
 
 
+def retitled(title: str) -> AbstractContextManager[None]:
+    """Report the sweeps inside under ``title``."""
+    outer = _reporter.get()
+    return reporting(lambda own, total: outer(title, total))
+
+
 def track(title: str, total: int) -> AbstractContextManager[Advance]:
     return _reporter.get()(title, total)

@@ -6,9 +6,12 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,19 +19,21 @@ from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.source import Block, Layout, Source, length
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import BigSVDError, ClusterError
-from bigsvd.execution.context import computing, current_resources, scratch_folder
+from bigsvd.execution.context import current_resources, scratch_folder
 from bigsvd.execution.planner import Cost, Schedule, plan_sweep
 from bigsvd.execution.resources import Resources, format_bytes
 from bigsvd.execution.sweep import sweep
 
 log = logging.getLogger("bigsvd")
+LARGEST_BAND = 500_000_000
+_REMOVERS: weakref.WeakKeyDictionary[Staged, Callable[[], object]] = weakref.WeakKeyDictionary()
 
 
 class Staged(Source):
     """A raw file that holds one column after another. With no ``file``, it serves for planning."""
 
-    def __init__(self, like: Source, file: str | int = "") -> None:
-        self.layout = Layout(like.shape, like.layout.dtype)
+    def __init__(self, like: Layout, file: str | int = "") -> None:
+        self.layout = Layout(like.shape, like.dtype)
         self.file = file
 
     def read(self, rows: slice, columns: slice) -> Block:
@@ -49,6 +54,14 @@ class Staged(Source):
                 left, position = left[written:], position + written
         return 0
 
+    def close(self) -> None:
+        _REMOVERS[self]()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(self.file, int):
+            raise ClusterError("a copy staged on threads cannot go to a cluster; write it first")
+        return Staged, (self.layout, self.file)
+
     def _at(self, row: int, column: int) -> int:
         return (column * self.shape[0] + row) * self.layout.dtype.itemsize
 
@@ -58,7 +71,7 @@ class Staged(Source):
             yield self.file
             return
         try:
-            with open(self.file, "r+b", buffering=0) as file:  # noqa: PTH123
+            with Path(self.file).open("r+b", buffering=0) as file:
                 yield file.fileno()
         except FileNotFoundError:
             raise ClusterError(
@@ -76,24 +89,52 @@ def staging_bytes(source: Source) -> int:
     return source.shape[0] * source.shape[1] * source.layout.dtype.itemsize
 
 
-@contextmanager
-def staged(source: Source) -> Iterator[Source]:
-    """Read ``source`` once by blocks of columns, into a copy that can be cut anywhere."""
-    folder, size = scratch_folder() or tempfile.gettempdir(), staging_bytes(source)
-    os.makedirs(folder, exist_ok=True)  # noqa: PTH103
+def needs_staging(source: Source) -> bool:
+    """Whether its bands of rows are too large for the budget to sweep well, and columns are not."""
+    cuts = source.layout.row_cuts
+    if cuts is None or source.layout.sparse or len(cuts) < 2:
+        return False
+    band = source.footprint(slice(0, int(cuts[1])), source.all_columns)
+    across = source.layout.column_cuts
+    strip = source.footprint(source.all_rows, slice(0, 1 if across is None else int(across[1])))
+    return band > max(min(current_resources().memory / 10, LARGEST_BAND), 2 * strip)
+
+
+def by_rows(source: Source) -> Source:
+    """``source``, or a staged copy if it needs one."""
+    return staged(source) if needs_staging(source) else source
+
+
+def staged(source: Source) -> Staged:
+    """Read ``source`` once by blocks of columns, into a copy that can be cut anywhere.
+
+    The copy lasts until it is closed, or until nothing uses it.
+    """
+    folder, size = Path(scratch_folder() or tempfile.gettempdir()), staging_bytes(source)
+    folder.mkdir(parents=True, exist_ok=True)
     if (free := shutil.disk_usage(folder).free) < size:
         raise BigSVDError(
             f"the input's chunks call for a rechunked copy of {format_bytes(size)}, but {folder} "
             f"has {format_bytes(free)} free; set scratch to a folder with more room"
         )
     log.info("staging a rechunked copy of %s in %s", format_bytes(size), folder)
-    with computing() as backend, ExitStack() as stack:
-        if backend.resources.processes:
-            name = stack.enter_context(tempfile.NamedTemporaryFile(prefix="bigsvd-", dir=folder))
-            copy = Staged(source, name.name)
-        else:  # a file with no name is gone even if the process is killed
-            copy = Staged(source, stack.enter_context(tempfile.TemporaryFile(dir=folder)).fileno())
-        kernel = partial(copy.store, absent_missing=source.layout.absent_missing)
-        schedule = plan_staging(source, current_resources(), "staging")
-        sweep(transposed(source), schedule, kernel, title="staging")
-        yield copy
+    descriptor, name = tempfile.mkstemp(prefix="bigsvd-", dir=folder)
+    path, resources = Path(name), current_resources()
+    copy = Staged(source.layout, name if resources.processes else descriptor)
+    _REMOVERS[copy] = weakref.finalize(copy, _remove, descriptor, path)
+    if not resources.processes:
+        path.unlink()  # a file with no name is gone even if the process is killed
+    kernel = partial(copy.store, absent_missing=source.layout.absent_missing)
+    try:
+        sweep(
+            transposed(source), plan_staging(source, resources, "staging"), kernel, title="staging"
+        )
+    except BaseException:
+        copy.close()
+        raise
+    return copy
+
+
+def _remove(descriptor: int, path: Path) -> None:
+    os.close(descriptor)
+    path.unlink(missing_ok=True)

@@ -22,3 +22,16 @@ class Diagnostics:
     """These had no observed cell, were left out, and are NaN in results."""
     rank_reason: str = ""
     """Why the rank is what it is, if the data decided."""
+
+
+@dataclass(frozen=True)
+class GapDiagnostics(Diagnostics):
+    baseline_error: float = 0.0
+    """The same RMSE, for filling with each column's mean."""
+    hidden_cells: int = 0
+    """How many cells the errors were measured on. With none to spare, they are NaN."""
+    rank: int = 0
+    iterations: int = 0
+    gaps: int = 0
+    """In the rows and columns that were not left out."""
+    gap_share: float = 0.0

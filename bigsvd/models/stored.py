@@ -10,12 +10,19 @@ from typing import Any
 import numpy as np
 
 from bigsvd.algorithms.census import Census
+from bigsvd.algorithms.gaps.filling import Filler
+from bigsvd.algorithms.gaps.gaussian import Normal
+from bigsvd.algorithms.gaps.lowrank import LowRank
+from bigsvd.algorithms.gaps.method import arrays_of
+from bigsvd.algorithms.gaps.profile import Units
 from bigsvd.algorithms.moments import Moments
+from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.execution.context import current_options
 from bigsvd.io import bundle
 from bigsvd.models.decomposition import Decomposition
-from bigsvd.models.diagnostics import Diagnostics
+from bigsvd.models.diagnostics import Diagnostics, GapDiagnostics
+from bigsvd.models.imputer import HiddenCells, Imputer
 from bigsvd.models.preparation import Preparation
 from bigsvd.options.fitting import FitOptions
 
@@ -63,6 +70,36 @@ def save(
     bundle.save(path, "decomposition", attrs, present, axes, storage_options)
 
 
+def save_imputer(
+    imputer: Imputer, path: str | PathLike[str], storage_options: Mapping[str, Any] | None
+) -> None:
+    filler, units, trial = imputer.filler, imputer.filler.units, imputer.trial
+    of_live = {
+        "live": units.live,
+        "origin": units.mean,
+        "unit": units.unit,
+        "low": filler.low,
+        "high": filler.high,
+        "spread": filler.deviation,
+    }
+    arrays = {
+        "mean": (COLUMN, imputer.mean),
+        "deviation": (COLUMN, imputer.deviation),
+        **{name: (("live_column",), values) for name, values in of_live.items()},
+        **{f"trial_{name}": (("hidden_cell",), values) for name, values in vars(trial).items()},
+    }
+    for name, values in arrays_of(filler.model).items():
+        arrays[f"model_{name}"] = (("live_column", f"{name}_entry")[: values.ndim], values)
+    attrs = {
+        "model_version": VERSION,
+        "id": imputer.id,
+        "stretch": filler.stretch,
+        "least": filler.least,
+        "diagnostics": imputer.summary()["diagnostics"],
+    }
+    bundle.save(path, "imputer", attrs, arrays, {"column": imputer.columns}, storage_options)
+
+
 def load(path: str | PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Any:
     """Open a saved decomposition or imputer."""
     stored = bundle.load(path, storage_options)
@@ -108,4 +145,32 @@ def _decomposition(stored: bundle.Bundle) -> Decomposition:
     )
 
 
-_LOADERS = {"decomposition": _decomposition}
+def _imputer(stored: bundle.Bundle) -> Imputer:
+    arrays, attrs = stored.arrays, stored.attrs
+
+    def prefixed(prefix: str) -> dict[str, Array]:
+        return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+
+    figures = {name: np.nan if x is None else x for name, x in attrs["diagnostics"].items()}
+    kind = Normal if figures["method"] == "gaussian" else LowRank
+    filler = Filler(
+        kind.restore(prefixed("model_")),
+        Units(arrays["live"], arrays["origin"], arrays["unit"]),
+        arrays["low"],
+        arrays["high"],
+        arrays["spread"],
+        attrs["stretch"],
+        attrs["least"],
+    )
+    return Imputer(
+        filler,
+        stored.axes["column"],
+        arrays["mean"],
+        arrays["deviation"],
+        HiddenCells(**prefixed("trial_")),
+        GapDiagnostics(**figures),
+        current_options(),
+    )
+
+
+_LOADERS = {"decomposition": _decomposition, "imputer": _imputer}

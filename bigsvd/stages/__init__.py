@@ -12,6 +12,7 @@ _MODULES = {
     "generate": "generate",
     "svd": "decompose",
     "pca": "decompose",
+    "compress": "decompose",
     "update": "decompose",
     "transform": "decompose",
     "inverse_transform": "decompose",
@@ -20,6 +21,7 @@ _MODULES = {
     "impute": "gaps",
     "predict": "gaps",
     "recommend": "gaps",
+    "report": "report",
 }
 VERBS = tuple(_MODULES)
 

@@ -53,7 +53,7 @@ class Parameter:
         kinds = get_args(self.annotation)
         if self.annotation == Data:
             return "data"
-        return "model" if kinds[:1] == (Any,) and self.name == "model" else "value"
+        return "model" if kinds[:1] == (Any,) and self.name in ("model", "imputer") else "value"
 
     @cached_property
     def adapter(self) -> TypeAdapter[Any]:

@@ -1,0 +1,195 @@
+"""Fits a model of the gaps: profile, try models on a sample, and finish on the whole."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bigsvd.algorithms.gaps import trials
+from bigsvd.algorithms.gaps.factor import Factor
+from bigsvd.algorithms.gaps.gaussian import Gaussian
+from bigsvd.algorithms.gaps.iterative_svd import IterativeSVD
+from bigsvd.algorithms.gaps.loop import Fit, Probe, Stop, fit_in_memory, iterate, plan
+from bigsvd.algorithms.gaps.lowrank import LowRank, Posterior, posterior_by_columns
+from bigsvd.algorithms.gaps.method import Method, Sweeps
+from bigsvd.algorithms.gaps.profile import Units
+from bigsvd.algorithms.gaps.trials import Score, Trial
+from bigsvd.blocks.arithmetic import observed_counts
+from bigsvd.blocks.source import Array, Block, Source
+from bigsvd.blocks.views import transposed
+from bigsvd.errors import BudgetError
+from bigsvd.execution.context import current_resources, reserving
+from bigsvd.execution.planner import Cost, plan_sweep
+from bigsvd.execution.sampling import sample_rows
+from bigsvd.options.imputing import ImputeOptions
+
+SAMPLE_CELLS = (600_000, 4_000_000)
+SAMPLE_RATINGS = 2_000_000
+BYTES_PER_SAMPLE_CELL = 80
+"""The sample, its folds, and the positions of its cells while they are being hidden."""
+GAUSSIAN_COLUMNS, GAUSSIAN_GAPS = 1024, 200
+"""With more columns, or more gaps in a row, a full covariance is too slow to try."""
+CERTAIN = 0.01
+"""Under this leverage no smaller model can gain enough on a full covariance to be worth a trial."""
+SETTLED = 0.004
+"""The final fit stops when a round moves the fills by this share of their standard error."""
+SWEPT_SETTLED = 0.02
+"""The same, for a matrix that is larger than its sample. It starts from the sample's model."""
+ROUNDS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    source: Source
+    """Standardised, with only the live columns."""
+    wide: bool
+    units: Units
+    limits: tuple[Array, Array]
+    counts: Array
+    """The observed cells in each column."""
+    options: ImputeOptions
+
+    def method(self, name: str, rank: int) -> Method:
+        if name == "svd":
+            flags = (self.options.center, self.options.scale, self.options.shrink)
+            return IterativeSVD(rank, self.units, self.limits, *flags)
+        return Gaussian(self.source.shape[1]) if name == "gaussian" else Factor(rank)
+
+    def of_columns(self, columns: Array) -> Task:
+        units = Units(self.units.live[columns], self.units.mean[columns], self.units.unit[columns])
+        limits = (self.limits[0][columns], self.limits[1][columns])
+        return replace(self, units=units, limits=limits, counts=self.counts[columns])
+
+    def fits(self, method: Method) -> bool:
+        with suppress(BudgetError):
+            return bool(plan(method, self.source, self.wide, ""))
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    method: Method
+    fit: Fit
+    score: Score
+    passes: int
+    posterior: Posterior | None
+    """Of the rows of a wide matrix."""
+    reason: str
+
+
+def impute(task: Task) -> Outcome:
+    sample, columns = take_sample(task.source, task.wide, task.options.seed)
+    whole = sample.shape == task.source.shape
+    small = task if columns is None else task.of_columns(columns)
+    with reserving(sample_bytes(sample) // 2):
+        trial, folds, reason = _choose(task, small, sample)
+        score = trials.score(trial.models, folds, small.limits)
+    method, model = task.method(trial.method.name, trial.method.rank), trial.models[0]
+    stop, probe = _stop(task, method, whole), Probe.of(sample, columns)
+    if method.name == "svd" and (whole or task.options.max_iter):
+        model = None  # from the column means, as the method is defined
+    if whole and not task.wide:
+        return Outcome(
+            method, fit_in_memory(method, model, sample, stop, quiet=False), score, 2, None, reason
+        )
+    del sample, folds, trial
+    if columns is not None:
+        score = replace(score, columns=columns[score.columns])
+        model = model and _widened(model, columns, task.source.shape[1])
+    fit = iterate(method, model, task.source, task.wide, probe, stop)
+    if not task.wide:
+        return Outcome(method, fit, score, 2 + fit.rounds, None, reason)
+    schedule = plan(method, task.source, True, "imputing")
+    posterior, _ = posterior_by_columns(
+        fit.model, Sweeps(transposed(task.source), schedule, True, "filling")
+    )
+    return Outcome(method, fit, score, 3 + 2 * fit.rounds, posterior, reason)
+
+
+def take_sample(source: Source, wide: bool, seed: int) -> tuple[Block, Array | None]:
+    """Some rows; or, of a wide matrix, some columns and their positions."""
+    swept, resources = transposed(source) if wide else source, current_resources()
+    length, breadth = swept.shape
+    per_row = breadth if swept.layout.nnz is None else max(swept.layout.nnz / length, 1)
+    cells = SAMPLE_RATINGS if swept.layout.sparse else np.clip(50 * breadth**2, *SAMPLE_CELLS)
+    cells = min(cells, resources.memory // 2 // BYTES_PER_SAMPLE_CELL)
+    count = max(int(cells / per_row), 16)
+    count = length if count > length * 0.8 else count
+    cost = Cost(shared=int(count * per_row * 24), copies=1)
+    schedule = plan_sweep(swept, cost, resources, "sampling")
+    sample, positions = sample_rows(swept, schedule, count, seed, spread=50)
+    return (np.ascontiguousarray(sample.T), positions) if wide else (sample, None)
+
+
+def sample_bytes(sample: Block) -> int:
+    return int(sample.size) * BYTES_PER_SAMPLE_CELL
+
+
+def _choose(task: Task, small: Task, sample: Block) -> tuple[Trial, list[Any], str]:
+    options = task.options
+    name = "svd" if options.method == "svd" else "factor"
+    make: Callable[[int], Method] = lambda rank: small.method(name, rank)  # noqa: E731
+    gaussian = _gaussian_candidate(task, sample)
+    excess = trials.leverage(sample, task.counts) if gaussian else np.inf
+    certain = gaussian is not None and (options.method == "gaussian" or excess < CERTAIN)
+    folds = trials.folds_of(sample, options.seed, choosing=not (certain or options.rank))
+    if options.rank:
+        return trials.grown(make, folds, options.rank), folds, ""
+    rival, full = np.inf, None
+    if gaussian is not None:
+        full = trials.attempt(gaussian, folds, None)
+        if certain:
+            return (
+                full,
+                folds,
+                "there are rows enough for a full covariance" * (options.method == "auto"),
+            )
+        # It gains more than a factor model does from the rows that the sample lacks.
+        in_sample = trials.leverage(sample, observed_counts(sample, axis=0))
+        rival = full.error * np.sqrt((1 + excess) / (1 + in_sample))
+    limit = max(min(sample.shape) - 1, 1)
+    ranks = [rank for rank in trials.RANKS if rank < limit] + [limit] * (limit <= trials.RANKS[-1])
+    ranks = [rank for rank in ranks if rank == 1 or task.fits(task.method(name, rank))]
+    best = trials.climb(make, folds, ranks, rival)
+    reason = f"it did best on {sum(len(fold.scattered) for fold in folds):,} hidden cells"
+    if full is not None and rival < best.error:
+        return full, folds, reason
+    if best.method.rank == ranks[-1] < min(limit, trials.RANKS[-1]):
+        reason += "; more memory would let higher ranks be tried"
+    return best, folds, reason
+
+
+def _gaussian_candidate(task: Task, sample: Block) -> Method | None:
+    options, (m, n) = task.options, task.source.shape
+    method = task.method("gaussian", n)
+    if options.method == "gaussian":
+        return method
+    if options.method != "auto" or options.rank or task.source.layout.sparse or task.wide:
+        return None
+    seen = observed_counts(sample, axis=1)
+    quick = n <= GAUSSIAN_COLUMNS and trials.rms(n - seen[seen > 0]) <= GAUSSIAN_GAPS
+    return method if quick and m > 2 * n and task.fits(method) else None
+
+
+def _stop(task: Task, method: Method, whole: bool) -> Stop:
+    options = task.options
+    rounds = options.max_iter or ROUNDS
+    if options.tol is not None:
+        return Stop(options.tol, rounds)
+    if method.name == "svd":
+        return Stop(1e-4, rounds)
+    return Stop(1e-5, rounds, SETTLED if whole else SWEPT_SETTLED)
+
+
+def _widened(model: LowRank, columns: Array, n: int) -> LowRank:
+    """A model of all ``n`` columns, in which those that ``model`` lacks say nothing yet."""
+    k = model.rank
+    loadings, offset, doubt = np.zeros((n, k)), np.zeros(n), np.zeros((n, k + 1))
+    noise = np.full(n, np.median(model.noise))
+    loadings[columns], offset[columns] = model.loadings, model.offset
+    noise[columns], doubt[columns] = model.noise, model.doubt
+    return LowRank(loadings, offset, noise, doubt)

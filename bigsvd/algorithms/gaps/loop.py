@@ -1,0 +1,115 @@
+"""The one loop: sweep, refit, and check how far the fills have moved."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bigsvd.algorithms.gaps.method import Method, Model, Sweeps, arrays_of
+from bigsvd.blocks.arithmetic import entries
+from bigsvd.blocks.memory import DenseSource, SparseSource
+from bigsvd.blocks.source import Array, Block, Source
+from bigsvd.blocks.views import transposed
+from bigsvd.execution.checkpoint import Checkpoint, checkpointing
+from bigsvd.execution.context import computing, current_resources
+from bigsvd.execution.kept import keeping
+from bigsvd.execution.planner import Schedule, plan_sweep
+from bigsvd.execution.progress import reporting
+
+PROBE_CELLS = 20_000
+PROBE_ROWS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """A few rows, whose fills stand for all: no fill is stored from one round to the next."""
+
+    block: Block
+    rows: Array
+    columns: Array
+    of_columns: Array | None = None
+    """The matrix's columns that the block has, if not all."""
+
+    @classmethod
+    def of(cls, sample: Block, of_columns: Array | None = None) -> Probe:
+        count = int(np.clip(PROBE_CELLS // sample.shape[1], 16, PROBE_ROWS))
+        if not isinstance(sample, np.ndarray):  # nearly every cell is a gap: watch likely ones
+            block = sample[:: max(sample.shape[0] // PROBE_ROWS, 1)]
+            rows, columns, _ = entries(block)
+            return cls(block, rows[:PROBE_CELLS], columns[::-1][:PROBE_CELLS])
+        gaps = np.isnan(sample)
+        some = np.flatnonzero(gaps.any(axis=1) & ~gaps.all(axis=1))
+        if not len(some):
+            return cls(sample[:count], *np.nonzero(~gaps[:count]), of_columns)
+        some = some[:: -(-len(some) // count)]
+        return cls(sample[some], *np.nonzero(gaps[some]), of_columns)
+
+    def fills(self, model: Model, spread: bool = False) -> Array:
+        model = model if self.of_columns is None else model.take(self.of_columns)
+        return model.at(self.block, self.rows, self.columns, spread)
+
+
+@dataclass(frozen=True)
+class Stop:
+    tol: float
+    """On the RMS change of the fills in one round, in column deviations."""
+    rounds: int
+    share: float = 0.0
+    """Or on that change as a share of the fills' own standard error."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    model: Any
+    rounds: int
+    converged: bool
+
+
+def plan(method: Method, source: Source, wide: bool, what: str) -> Schedule:
+    swept = transposed(source) if wide else source
+    return plan_sweep(swept, method.cost(swept, wide), current_resources(), what)
+
+
+def iterate(
+    method: Method, model: Any, source: Source, wide: bool, probe: Probe, stop: Stop
+) -> Fit:
+    schedule = plan(method, source, wide, f"imputing by {method.name}")
+    checkpoint, done, change = Checkpoint(f"impute-{method.name}-{method.rank}"), 0, np.inf
+    if saved := checkpoint.load():
+        done, change = int(saved.pop("done")), float(saved.pop("change"))
+        model = method.restore(saved)
+    tol = stop.tol
+    before = None if model is None else probe.fills(model)
+    with keeping(transposed(source) if wide else source, schedule) as swept, checkpointing(None):
+        while done < stop.rounds and change >= tol:
+            done += 1
+            title = f"{method.name} iteration {done}"
+            title += f", last change {change:.1e}" if np.isfinite(change) else ""
+            model = method.refit(model, Sweeps(swept, schedule, wide, title))
+            after = probe.fills(model)
+            moved = after if before is None else after - before
+            change, before = float(np.sqrt(moved @ moved / max(len(moved), 1))), after
+            if (
+                stop.share
+                and change < stop.share
+                and (done % 4 == 1 or tol == stop.tol or change < tol)
+            ):
+                tol = max(stop.tol, stop.share * float(np.sqrt(np.mean(probe.fills(model, True)))))
+            checkpoint.save({**arrays_of(model), "done": done, "change": change})
+    return Fit(model, done, change < tol)
+
+
+def fit_in_memory(method: Method, model: Any, sample: Block, stop: Stop, quiet: bool = True) -> Fit:
+    """The same loop in this process; if ``quiet``, with no progress and no checkpoint."""
+    source = DenseSource(sample) if isinstance(sample, np.ndarray) else SparseSource(sample, True)
+    # Solving a row takes far longer than reading it, so even a small sample is worth sharing out.
+    effort = 8 * (sample.size + sample.shape[0] * min(method.rank, 24) ** 2 // 2)
+    source.layout = replace(source.layout, effort=effort)
+    with computing(local=True), ExitStack() as stack:
+        if quiet:
+            stack.enter_context(checkpointing(None))
+            stack.enter_context(reporting())
+        return iterate(method, model, source, False, Probe.of(sample), stop)

@@ -1,0 +1,195 @@
+"""A row is ``offset + loadings @ scores + noise``, with scores from a standard normal.
+
+Each row's scores come from a k x k system over its observed cells. One product of the mask with
+the loadings' pairwise products makes all those systems at once.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from bigsvd.algorithms.gaps.method import Sweeps
+from bigsvd.blocks.arithmetic import observed, observed_counts, strips, times
+from bigsvd.blocks.source import Array, Block, regular_cuts, spans
+from bigsvd.execution.sweep import sweep
+
+PAIR_CELLS = 500_000
+"""The most pairwise products to form at once for a dense block."""
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """What a model believes of some rows' scores."""
+
+    scores: Array
+    covariance: Array | None
+
+    def __getitem__(self, rows: slice | Array) -> Posterior:
+        return Posterior(
+            self.scores[rows], None if self.covariance is None else self.covariance[rows]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class LowRank:
+    loadings: Array
+    """n x k."""
+    offset: Array
+    noise: Array
+    """Each column's variance about the model."""
+    doubt: Array
+    """The variance of each loading, and last of the offset: n x (k + 1)."""
+    projects: bool = False
+    """Whether gaps count as observed zeros, as in the first round of the iterative SVD."""
+
+    @property
+    def rank(self) -> int:
+        return int(self.loadings.shape[1])
+
+    @classmethod
+    def restore(cls, arrays: dict[str, Array]) -> LowRank:
+        parts = (arrays[name] for name in ("loadings", "offset", "noise", "doubt"))
+        return cls(*parts, bool(arrays["projects"]))
+
+    def take(self, columns: slice | Array) -> LowRank:
+        parts = (self.loadings, self.offset, self.noise, self.doubt)
+        return LowRank(*(part[columns] for part in parts), self.projects)
+
+    def estimate(self, block: Array, spread: bool) -> Array:
+        """Every cell's expected value or, with ``spread``, its variance."""
+        return self.rebuilt(self.posterior(block, spread), spread)
+
+    def at(self, block: Block, rows: Array, columns: Array, spread: bool) -> Array:
+        """``estimate`` at some cells only, so that a sparse block stays sparse."""
+        if isinstance(block, np.ndarray):
+            return np.asarray(self.estimate(block, spread)[rows, columns])
+        return self.at_scores(self.posterior(block, spread), rows, columns, spread)
+
+    def at_scores(self, posterior: Posterior, rows: Array, columns: Array, spread: bool) -> Array:
+        values = np.empty(len(rows))
+        posterior = posterior if spread else Posterior(posterior.scores, None)
+        for part in spans(regular_cuts(len(rows), PAIR_CELLS // (self.rank + 1) ** (1 + spread))):
+            values[part] = self.take(columns[part])._paired(posterior[rows[part]], spread)
+        return values
+
+    def posterior(self, block: Block, spread: bool) -> Posterior:
+        return self.solve(*self.equations(*self.cells(block)), spread)
+
+    def cells(self, block: Block) -> tuple[Block, Block]:
+        """The mask and the values that ``equations`` takes."""
+        return observed(np.nan_to_num(block) if self.projects else block)
+
+    def equations(self, mask: Block, values: Block) -> tuple[Array, Array]:
+        """These columns' share of each row's system: its packed triangle, and its right side."""
+        k = self.rank
+        if not isinstance(mask, np.ndarray):
+            sums = times(mask, self._all_pairs)
+            right = times(values, (self.loadings / self.noise[:, None]).astype(np.float32))
+            return sums[:, :-k], right - sums[:, -k:]
+        sums = np.zeros((len(mask), packed_size(k) + k))
+        step = PAIR_CELLS // sums.shape[1]
+        for columns in spans(regular_cuts(len(self.noise), step)):
+            part = self if step >= len(self.noise) else self.take(columns)
+            sums += mask[:, columns] @ part._pairs
+        return sums[:, :-k], values @ (self.loadings / self.noise[:, None]) - sums[:, -k:]
+
+    def solve(self, triangles: Array, right: Array, spread: bool) -> Posterior:
+        k = self.rank
+        systems = unpacked(triangles, k)
+        # The second term keeps a system with too few observed cells solvable when noise is tiny.
+        diagonal = np.einsum("bii->bi", systems)
+        diagonal += 1 + diagonal * (1e-13 if triangles.dtype == np.float64 else 1e-6)
+        if not spread:
+            return Posterior(np.linalg.solve(systems, right[..., None])[..., 0], None)
+        covariance = np.linalg.inv(systems)
+        return Posterior(np.einsum("bij,bj->bi", covariance, right), covariance)
+
+    def rebuilt(self, posterior: Posterior, spread: bool) -> Array:
+        """For every row of ``posterior`` and every column."""
+        if not spread:
+            return np.asarray(posterior.scores @ self.loadings.T + self.offset)
+        assert posterior.covariance is not None
+        first, second = triangle_indices(self.rank)
+        weighted = posterior.covariance[:, first, second] * np.where(first == second, 1, 2)
+        variance = posterior.scores**2 @ self.doubt[:, :-1].T + (self.noise + self.doubt[:, -1])
+        for columns in spans(regular_cuts(len(self.noise), PAIR_CELLS // len(first))):
+            variance[:, columns] += weighted @ pairs(self.loadings[columns]).T
+        return np.asarray(variance.clip(0))
+
+    def _paired(self, posterior: Posterior, spread: bool) -> Array:
+        """For row i of ``posterior`` and column i alone."""
+        w, scores = self.loadings, posterior.scores
+        if not spread:
+            return np.asarray(np.einsum("bi,bi->b", w, scores) + self.offset)
+        assert posterior.covariance is not None
+        variance = np.einsum("bi,bij,bj->b", w, posterior.covariance, w) + self.noise
+        return np.asarray(
+            variance + np.einsum("bi,bi->b", scores**2, self.doubt[:, :-1]) + self.doubt[:, -1]
+        )
+
+    @cached_property
+    def _pairs(self) -> Array:
+        """Each column's expected products of two loadings, then of one with the offset."""
+        first, second = triangle_indices(self.rank)
+        products = np.hstack([pairs(self.loadings), self.loadings * self.offset[:, None]])
+        products[:, np.flatnonzero(first == second)] += self.doubt[:, :-1]
+        products /= self.noise[:, None]
+        return products
+
+    @cached_property
+    def _all_pairs(self) -> Array:
+        products = np.empty((len(self.noise), packed_size(self.rank) + self.rank), np.float32)
+        for columns in spans(regular_cuts(len(products), PAIR_CELLS // products.shape[1])):
+            products[columns] = self.take(columns)._pairs
+        return products
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+
+def posterior_by_columns(model: LowRank, data: Sweeps) -> tuple[Posterior, Array]:
+    """For every row of a wide matrix, with which rows have any cell. One sweep."""
+
+    def kernel(block: Block, start: int) -> Array:
+        total = np.zeros((block.shape[1], packed_size(model.rank) + model.rank + 1))
+        for offset, strip in strips(block, data.schedule.strip):
+            part = model.take(slice(start + offset, start + offset + strip.shape[0]))
+            total[:, : -model.rank - 1] += (equations := part.equations(*part.cells(strip.T)))[0]
+            total[:, -model.rank - 1 : -1] += equations[1]
+            total[:, -1] += observed_counts(strip, axis=0)
+        return total
+
+    total = sweep(data.source, data.schedule, kernel, title=f"{data.title} (rows)")
+    triangles, right, counts = np.split(total, [-model.rank - 1, -1], axis=1)
+    return model.solve(triangles, right, spread=True), counts[:, 0] > 0
+
+
+def packed_size(k: int) -> int:
+    return k * (k + 1) // 2
+
+
+@cache
+def triangle_indices(k: int) -> tuple[Array, Array]:
+    return np.tril_indices(k)
+
+
+def pairs(rows: Array) -> Array:
+    """The packed lower triangle of each row's outer product."""
+    first, second = triangle_indices(rows.shape[1])
+    products = rows.take(first, axis=1)
+    products *= rows.take(second, axis=1)
+    return products
+
+
+def unpacked(triangles: Array, k: int) -> Array:
+    """Symmetric k x k matrices, in float64, from their packed lower triangles."""
+    return triangles.take(_square_indices(k), axis=1).astype(np.float64, copy=False)
+
+
+@cache
+def _square_indices(k: int) -> Array:
+    high, low = np.maximum(*np.indices((k, k))), np.minimum(*np.indices((k, k)))
+    return np.asarray(high * (high + 1) // 2 + low)

@@ -1,0 +1,137 @@
+"""Chooses a model on hidden cells of a sample, and scores it on others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bigsvd.algorithms.gaps.hiding import Fold, hide
+from bigsvd.algorithms.gaps.loop import Stop, fit_in_memory
+from bigsvd.algorithms.gaps.method import Method, Model
+from bigsvd.blocks.arithmetic import observed_counts
+from bigsvd.blocks.source import Array, Block
+from bigsvd.execution.progress import track
+
+RANKS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+MOST_FOLDS = 4
+ENOUGH_CELLS = 4000
+WORTHWHILE = 0.002
+"""A larger model must lower the error by this share."""
+SETTLED = 0.015
+"""A trial fit stops when a round moves the fills by this share of the error."""
+TRIAL_ROUNDS = 40
+NORMAL_90 = 1.6449
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A method's models, one for each fold, and their RMSE on the scattered cells."""
+
+    method: Method
+    models: list[Any]
+    error: float
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """Of hidden cells in the shape of the real gaps, standardised."""
+
+    columns: Array
+    truth: Array
+    guess: Array
+    spread: Array
+
+    @property
+    def stretch(self) -> float:
+        """What the model's deviations must be multiplied by for 90% intervals to hold."""
+        known = self.spread > 0
+        if known.sum() < 10:
+            return 1.0
+        misses = np.abs(self.truth - self.guess)[known] / self.spread[known]
+        return float(np.quantile(misses, 0.9)) / NORMAL_90
+
+
+def folds_of(sample: Block, seed: int, choosing: bool) -> list[Fold]:
+    random = np.random.default_rng(seed)
+    folds = [hide(sample, random, choosing)]
+    while len(folds) < MOST_FOLDS and _fewest_hidden(folds, choosing) < ENOUGH_CELLS:
+        folds.append(hide(sample, random, choosing))
+    return folds
+
+
+def _fewest_hidden(folds: list[Fold], choosing: bool) -> int:
+    shaped = sum(len(fold.shaped) for fold in folds) * 2
+    return min(shaped, sum(len(fold.scattered) for fold in folds)) if choosing else shaped
+
+
+def attempt(
+    method: Method, folds: list[Fold], simpler: Trial | None, rounds: int = TRIAL_ROUNDS
+) -> Trial:
+    models, misses = [], []
+    with track(f"trying {method.name} at rank {method.rank}", len(folds)) as advance:
+        for fold, earlier in zip(
+            folds, simpler.models if simpler else [None] * len(folds), strict=True
+        ):
+            cells = fold.scattered
+            model = settled(method, method.start(fold.training, earlier), fold.training, rounds)
+            misses.append(model.at(fold.training, cells.rows, cells.columns, False) - cells.values)
+            models.append(model)
+            advance(1)
+    return Trial(method, models, rms(np.concatenate(misses)))
+
+
+def settled(method: Method, model: Any, sample: Block, rounds: int) -> Any:
+    return fit_in_memory(method, model, sample, Stop(1e-5, rounds, SETTLED)).model
+
+
+def climb(
+    make: Callable[[int], Method], folds: list[Fold], ranks: Sequence[int], rival: float
+) -> Trial:
+    """The best rank, going up until two in a row gain nothing, or ``rival`` is out of reach."""
+    best = last = attempt(make(ranks[0]), folds, None)
+    misses = 0
+    for step, rank in enumerate(ranks[1:], 2):
+        trial = attempt(make(rank), folds, last)
+        gain, last = trial.error / max(last.error, 1e-300), trial
+        misses += 1
+        if trial.error < best.error * (1 - WORTHWHILE) and best.error > 1e-4:
+            best, misses = trial, 0
+        hopeless = rank >= 8 and trial.error * gain ** (2 * (len(ranks) - step)) > rival
+        if misses == 2 or hopeless:
+            break
+    return best
+
+
+def grown(make: Callable[[int], Method], folds: list[Fold], rank: int) -> Trial:
+    """A given rank, by way of lower ones: a poor start can cost more rounds than they do."""
+    trial = None
+    for lower in RANKS[1::2]:
+        if lower < rank:
+            trial = attempt(make(lower), folds, trial, rounds=4)
+    return attempt(make(rank), folds, trial)
+
+
+def score(models: Sequence[Model], folds: list[Fold], limits: tuple[Array, Array]) -> Score:
+    parts = []
+    for model, fold in zip(models, folds, strict=True):
+        cells = fold.shaped
+        guess, variance = (
+            model.at(fold.context, cells.rows, cells.columns, x) for x in (False, True)
+        )
+        guess = guess.clip(*(limit[cells.columns] for limit in limits))
+        parts.append((cells.columns, cells.values, guess, np.sqrt(variance)))
+    return Score(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+
+
+def leverage(sample: Block, counts: Array) -> float:
+    """The share by which estimating a full covariance from ``counts`` raises the squared error."""
+    seen = observed_counts(sample, axis=1)
+    predictors, share = seen[seen > 0].mean(), seen[seen > 0].mean() / sample.shape[1]
+    return float(predictors / share * np.mean(1 / counts.clip(1)))
+
+
+def rms(values: Array) -> float:
+    return float(np.sqrt(np.mean(np.square(values, dtype=float)))) if len(values) else 0.0
