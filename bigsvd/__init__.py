@@ -23,6 +23,8 @@ def __getattr__(name: str) -> Any:
         return find_verb(name)
     if name in _HOMES:
         return getattr(import_module(f"bigsvd.{_HOMES[name]}"), name)
+    if name in ("plots", "sklearn"):
+        return import_module(f"bigsvd.{name}")
     raise AttributeError(f"module 'bigsvd' has no attribute {name!r}")
 
 

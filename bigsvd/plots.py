@@ -1,0 +1,73 @@
+"""The plots of a report, one at a time. Each gives a matplotlib figure; components count from 1."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from bigsvd.errors import ParameterError
+from bigsvd.matrix import as_matrix
+from bigsvd.reports.charts import filling, pictures
+from bigsvd.reports.charts import loadings as loading_charts
+from bigsvd.reports.charts.drift import drift
+from bigsvd.reports.charts.ranks import error, spectrum, variance
+from bigsvd.reports.charts.scores import scatter
+from bigsvd.reports.coloring import coloring
+from bigsvd.reports.gaps import survey_gaps
+from bigsvd.reports.rows import survey_rows
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from bigsvd.models.decomposition import Decomposition
+    from bigsvd.models.imputer import Imputation, Imputer
+
+__all__ = [
+    "drift",
+    "error",
+    "filled",
+    "gaps",
+    "loadings",
+    "picture",
+    "scores",
+    "spectrum",
+    "variance",
+]
+
+
+def scores(
+    model: Decomposition, x: Any, color: Any = None, components: tuple[int, int] = (1, 2)
+) -> Figure:
+    """The rows of ``x`` along two components: as points, or as a density if they are many.
+
+    ``color`` is the name of a label, or a value for each row.
+    """
+    across, up = (_index(model, component) for component in components)
+    rows = survey_rows(model, x, [across, up])
+    return scatter(model, rows, (across, up), coloring(rows, color))
+
+
+def loadings(model: Decomposition, component: int = 1) -> Figure:
+    """A component as named bars, as a curve if the columns are in order, or as a map."""
+    return loading_charts.loadings(model, _index(model, component))
+
+
+def picture(model: Decomposition, x: Any) -> Figure:
+    """The picture ``x`` beside the version that the model rebuilds."""
+    return pictures.picture(model, as_matrix(x))
+
+
+def gaps(x: Any) -> Figure:
+    """Where the gaps in ``x`` are."""
+    return filling.gaps(survey_gaps(as_matrix(x).data))
+
+
+def filled(result: Imputation | Imputer) -> Figure:
+    """True against filled values, on cells that were hidden from the fit."""
+    return filling.trial(getattr(result, "model", result))  # type: ignore[arg-type]
+
+
+def _index(model: Decomposition, component: int) -> int:
+    if component not in range(1, model.rank + 1):
+        message = f"the model has components 1 to {model.rank}, and no component {component!r}"
+        raise ParameterError(message, "component")
+    return component - 1

@@ -1,0 +1,93 @@
+"""The look that all figures share, and the way from a figure into a page."""
+
+from __future__ import annotations
+
+import warnings
+from base64 import b64encode
+from io import BytesIO
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.typing import RcKeyType
+
+from bigsvd.reports.wording import label
+
+INK, MUTED, FAINT, LAND = "#1c2733", "#5b6876", "#e6eaee", "#c9ced4"
+BLUE, ORANGE = "#2166ac", "#d6602d"
+PALETTE = (BLUE, "#e8871e", "#1b9e77", "#c2408f", "#7b5cd6", "#a6761d", "#45b3e0", "#d62f2f")
+PALETTE_REST = "#a3acb5"
+WIDTH = 4.6
+"""Inches. Text at this width reads well both on a phone and in half of a desktop page."""
+
+_STYLE: dict[RcKeyType, Any] = {
+    "font.size": 9.5,
+    "text.color": INK,
+    "text.usetex": False,
+    "axes.labelcolor": MUTED,
+    "axes.edgecolor": LAND,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titlesize": 9.5,
+    "axes.formatter.useoffset": False,
+    "grid.color": FAINT,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+    "ytick.minor.size": 0,
+    "lines.linewidth": 1.8,
+    "lines.markersize": 4,
+    "legend.frameon": False,
+    "date.converter": "concise",
+}
+_IN_PAGE: dict[RcKeyType, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "bigsvd",
+    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
+}
+
+
+class Chart(Figure):
+    """A figure that a notebook shows even before pyplot has been imported."""
+
+    def _repr_png_(self) -> bytes:
+        buffer = BytesIO()
+        self.savefig(buffer, format="png", dpi=110)
+        return buffer.getvalue()
+
+
+def styled() -> Any:
+    """A decorator for the functions that draw; the user's own settings are left as they were."""
+    return matplotlib.rc_context(_STYLE)
+
+
+def canvas(height: float = 3.0, width: float = WIDTH) -> tuple[Figure, Axes]:
+    figure = blank(height, width)
+    return figure, figure.add_subplot()
+
+
+def blank(height: float, width: float = WIDTH) -> Figure:
+    return Chart((width, height), layout="constrained")
+
+
+def literal(value: Any, limit: int = 26) -> str:
+    """A user's label, made short, and safe from being read as a formula."""
+    return label(value, limit).replace("$", r"\$")
+
+
+def embedded(figure: Figure) -> str:
+    """The figure as a URL that holds it. Its text is left to the browser, which has more fonts."""
+    buffer = BytesIO()
+    with matplotlib.rc_context(_STYLE | _IN_PAGE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(buffer, format="svg", dpi=180, metadata=metadata)
+    return data_url("image/svg+xml", buffer.getvalue())
+
+
+def data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{b64encode(content).decode()}"

@@ -1,0 +1,72 @@
+"""What each further component is worth."""
+
+from __future__ import annotations
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
+
+from bigsvd.blocks.source import Array
+from bigsvd.models.decomposition import Decomposition
+from bigsvd.reports.charts.canvas import BLUE, ORANGE, canvas, styled
+from bigsvd.reports.wording import percent
+
+MARKED = 40
+"""More points than this are drawn as a line alone."""
+
+
+@styled()
+def spectrum(model: Decomposition) -> Figure:
+    """The singular values."""
+    figure, axes = canvas()
+    values = model.singular_values
+    _by_rank(axes, values, 1, BLUE)
+    axes.set(xlabel="component", ylabel="singular value")
+    if values[-1] > 0 and values[0] > 30 * values[-1]:
+        axes.set_yscale("log")
+        axes.yaxis.set_minor_formatter(NullFormatter())
+    else:
+        axes.set_ylim(bottom=0)
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+    return figure
+
+
+@styled()
+def variance(model: Decomposition) -> Figure:
+    """The cumulative share of the variance, against rank."""
+    what = "variance" if model.centered else "sum of squares"
+    return _share(np.append(0, model.explained_variance_ratio.cumsum()), 0, f"{what} kept", BLUE)
+
+
+@styled()
+def error(model: Decomposition) -> Figure:
+    """The relative Frobenius error of the reconstruction, against rank."""
+    return _share(model.relative_error, 1, "relative error", ORANGE)
+
+
+def _share(shares: Array, first: int, label: str, color: str) -> Figure:
+    figure, axes = canvas()
+    ranks = _by_rank(axes, shares, first, color)
+    axes.fill_between(ranks, shares, color=color, alpha=0.08, linewidth=0)
+    axes.set(xlabel="rank", ylabel=label, ylim=(0, 1.15 * (shares.max() or 1)))
+    axes.set_yticks([tick for tick in axes.get_yticks() if tick <= min(axes.get_ylim()[1], 1.001)])
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.annotate(
+        percent(shares[-1]),
+        (ranks[-1], shares[-1]),
+        (4, 8),
+        textcoords="offset points",
+        ha="right",
+        color=color,
+        weight="bold",
+    )
+    return figure
+
+
+def _by_rank(axes: Axes, values: Array, first: int, color: str) -> Array:
+    ranks = np.arange(first, first + len(values))
+    axes.plot(ranks, values, color=color, marker="o" if len(values) <= MARKED else "", zorder=3)
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    axes.grid(axis="x", visible=False)
+    return ranks

@@ -1,0 +1,161 @@
+"""Where the rows lie along the components."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize, to_rgba_array
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from bigsvd.blocks.source import Array
+from bigsvd.models.decomposition import Decomposition
+from bigsvd.reports.charts.canvas import (
+    BLUE,
+    INK,
+    MUTED,
+    PALETTE,
+    PALETTE_REST,
+    canvas,
+    literal,
+    styled,
+)
+from bigsvd.reports.rows import Rows
+from bigsvd.reports.wording import percent
+
+POINTS = 10_000
+"""More rows than this are drawn as a density."""
+BINS = 150
+NAMED = 8
+STEPS = 600
+"""The most points in a time series."""
+
+
+@styled()
+def scatter(
+    model: Decomposition, rows: Rows, pair: tuple[int, int], color: pd.Series[Any] | None
+) -> Figure:
+    figure, axes = canvas(4.1)
+    x, y = (rows.scores[component] for component in pair)
+    # Shuffled, so that the last group in the file does not hide the others.
+    shown = np.random.default_rng(0).permutation(np.flatnonzero(np.isfinite(x)))
+    colors = None if color is None else _colors(figure, axes, color)[shown]
+    if len(shown) > POINTS:
+        _density(axes, x[shown], y[shown], colors)
+    else:
+        size = float(np.clip(9_000 / max(len(shown), 1), 5, 30))
+        fill = BLUE if colors is None else colors
+        axes.scatter(x[shown], y[shown], size, fill, alpha=0.75, lw=0, rasterized=len(shown) > 500)
+        _name_extremes(axes, np.column_stack([x, y])[shown], rows.labels.iloc[shown])
+    axes.set(xlabel=heading(model, pair[0]), ylabel=heading(model, pair[1]))
+    axes.locator_params(nbins=6)
+    return figure
+
+
+@styled()
+def series(rows: Rows, component: int, dates: pd.Series[Any]) -> Figure:
+    """One component's scores over time; runs of them are averaged if there are many."""
+    figure, axes = canvas(2.6)
+    frame = pd.DataFrame({"day": date2num(dates), "score": rows.scores[component]})
+    frame = frame.dropna(subset="day").groupby("day", as_index=False).mean()
+    frame = frame.groupby(np.arange(len(frame)) * STEPS // max(len(frame), STEPS)).mean()
+    axes.axhline(0, color=MUTED, linewidth=0.8)
+    axes.plot(frame["day"], frame["score"], color=BLUE, linewidth=1.5 if len(frame) < 150 else 0.9)
+    axes.xaxis_date()
+    axes.set(ylabel="score")
+    return figure
+
+
+def heading(model: Decomposition, component: int) -> str:
+    share = percent(model.explained_variance_ratio[component])
+    return f"{'PC' if model.centered else 'SV'}{component + 1} ({share})"
+
+
+def _colors(figure: Figure, axes: Axes, labels: pd.Series[Any]) -> Array:
+    """A colour for each label, with the legend or the colour bar that explains them."""
+    title, dated = literal(labels.name), labels.dtype.kind == "M"
+    if dated or (labels.dtype.kind in "iuf" and labels.nunique() > 20):
+        values = date2num(labels) if dated else labels.to_numpy(float, na_value=np.nan)
+        values = np.ma.masked_invalid(values)
+        shades = colormaps["viridis"].with_extremes(bad=PALETTE_REST)
+        scale = ScalarMappable(Normalize(values.min(), values.max()), shades)
+        bar = figure.colorbar(scale, ax=axes, location="top", aspect=40, shrink=0.8, label=title)
+        bar.outline.set_linewidth(0)
+        if dated:
+            bar.locator = AutoDateLocator(maxticks=7)
+            bar.formatter = ConciseDateFormatter(bar.locator)
+        return np.asarray(scale.to_rgba(values))
+    counts = labels.value_counts()
+    palette = PALETTE if len(counts) <= len(PALETTE) else colormaps["tab20"](np.r_[0:20:2, 1:20:2])
+    groups = sorted(counts.index[: len(palette)], key=lambda x: (len(str(x)) * _numeric(x), str(x)))
+    codes = pd.Index(groups).get_indexer(pd.Index(labels))  # -1, the last colour, for the rest
+    table = to_rgba_array([*palette[: len(groups)], PALETTE_REST])
+    names = [literal(x) for x in groups] + ["others"] * bool((codes < 0).any())
+    marks = [Line2D([], [], linestyle="", marker="o", markersize=6, color=x) for x in table]
+    across = max(58 // (max(map(len, names)) + 6), 1)
+    figure.set_figheight(figure.get_figheight() + 0.2 * (len(names) // across))
+    figure.legend(
+        marks[: len(names)],
+        names,
+        loc="outside upper center",
+        ncols=across,
+        handletextpad=0,
+        columnspacing=0.8,
+    )
+    return np.asarray(table[codes])
+
+
+def _numeric(label: Any) -> bool:
+    return str(label).isdigit()
+
+
+def _density(axes: Axes, x: Array, y: Array, colors: Array | None) -> None:
+    """Darker where there are more rows, on a log scale; in the mean colour of those rows."""
+    counts, across, up = np.histogram2d(x, y, BINS)
+    depth = np.log1p(counts) / np.log1p(counts.max())
+    pixels = colormaps["YlGnBu"](0.25 + 0.75 * depth)
+    pixels[..., 3] = counts > 0
+    if colors is not None:
+        sums = [np.histogram2d(x, y, (across, up), weights=x_)[0] for x_ in colors.T]
+        pixels = np.dstack(sums) / np.maximum(counts, 1)[..., None]
+        pixels[..., 3] *= 0.2 + 0.8 * depth
+    extent = (across[0], across[-1], up[0], up[-1])
+    axes.imshow(
+        pixels.swapaxes(0, 1).clip(0, 1),
+        origin="lower",
+        extent=extent,
+        aspect="auto",
+        interpolation="none",
+        zorder=2,
+    )
+
+
+def _name_extremes(axes: Axes, points: Array, labels: pd.DataFrame) -> None:
+    """Name some of the outermost rows, as far as their names keep clear of each other."""
+    names = next((x for _, x in labels.items() if x.dtype.kind == "O" and x.is_unique), None)
+    if names is None or len(points) < 2:
+        return
+    places = (points - points.min(axis=0)) / np.ptp(points, axis=0).clip(1e-300)
+    distances = np.hypot(*(places - np.median(places, axis=0)).T)
+    taken: list[int] = []
+    for i in np.argsort(-distances)[: max(len(points) // 4, 2 * NAMED)]:
+        if len(taken) < NAMED and (np.abs(places[taken] - places[i]) > (0.5, 0.07)).any(1).all():
+            taken.append(i)
+            left = places[i, 0] > 0.5
+            axes.annotate(
+                literal(names.iloc[i], 22),
+                points[i],
+                (-5 if left else 5, 0),
+                textcoords="offset points",
+                ha="right" if left else "left",
+                va="center",
+                size=8,
+                color=INK,
+                bbox={"boxstyle": "round,pad=0.1", "fc": "white", "lw": 0, "alpha": 0.7},
+            )

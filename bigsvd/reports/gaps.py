@@ -1,0 +1,69 @@
+"""One sweep that finds where a matrix's gaps are, on a coarse grid."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigsvd.blocks.labels import Labelled
+from bigsvd.blocks.source import Array, Block, grouped_cuts
+from bigsvd.errors import InputError
+from bigsvd.execution.context import computing
+from bigsvd.execution.planner import Cost
+from bigsvd.execution.sweep import stream_tiles
+
+BINS = 250
+
+
+@dataclass(frozen=True, eq=False)
+class Gaps:
+    data: Labelled
+    shares: Array
+    """The share of gaps in each patch of a grid of at most ``BINS`` by ``BINS``."""
+    by_column: Array
+    """The number of gaps in each column."""
+
+    @property
+    def total(self) -> int:
+        return int(self.by_column.sum())
+
+
+def survey_gaps(data: Labelled) -> Gaps:
+    (m, n), absent_missing = data.source.shape, data.source.layout.absent_missing
+    if not (m and n):
+        raise InputError(f"{data.name} has no cells")
+    down, across = (grouped_cuts(None, size, -(-size // BINS)) for size in (m, n))
+    areas = np.outer(np.diff(down), np.diff(across))
+    patches, by_column = np.zeros(areas.shape), np.zeros(n, np.int64)
+
+    def count(block: Block, rows: slice, columns: slice) -> tuple[Array, Array]:
+        """Gaps; or, where the absent cells are the gaps, the cells that are observed."""
+        if isinstance(block, np.ndarray):
+            marked, found = np.isnan(block), np.zeros(areas.shape)
+            (i, tops), (j, lefts) = _bins(down, rows), _bins(across, columns)
+            bands = np.array([band.sum(axis=0) for band in np.split(marked, tops[1:])])
+            found[i, j] = np.add.reduceat(bands, lefts, axis=1)
+            return found, bands.sum(axis=0)
+        entries = block.tocoo()
+        marked = np.isnan(entries.data) != absent_missing
+        cells = entries.row[marked] + rows.start, entries.col[marked] + columns.start
+        counts = np.bincount(entries.col[marked], minlength=block.shape[1])
+        return np.histogram2d(*cells, (down, across))[0], counts
+
+    def add(rows: slice, columns: slice, part: tuple[Array, Array]) -> None:
+        patches[:] += part[0]
+        by_column[columns] += part[1]
+
+    cost = Cost(shared=by_column.nbytes, copies=8 if data.source.layout.sparse else 1.5)
+    with computing(local=data.source.layout.resident):
+        stream_tiles(data.source, cost, count, add, title="finding gaps")
+    if absent_missing:
+        return Gaps(data, 1 - patches / areas, m - by_column)
+    return Gaps(data, patches / areas, by_column)
+
+
+def _bins(edges: Array, span: slice) -> tuple[slice, Array]:
+    """The bins that ``span`` meets, and where each starts within it."""
+    first, last = np.searchsorted(edges, [span.start, span.stop - 1], side="right") - 1
+    return slice(first, last + 1), (edges[first : last + 1] - span.start).clip(0)

@@ -1,0 +1,86 @@
+"""Puts the findings of an imputer, a decomposition and their nights on one page."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from bigsvd.execution.resources import format_bytes
+from bigsvd.matrix import Matrix
+from bigsvd.models.decomposition import Decomposition
+from bigsvd.models.imputer import Imputer
+from bigsvd.reports.charts.canvas import embedded
+from bigsvd.reports.charts.drift import History, drift
+from bigsvd.reports.decomposition import decomposition_findings
+from bigsvd.reports.imputation import imputation_findings
+from bigsvd.reports.page import Card, Findings, Report, Section, Table
+from bigsvd.reports.wording import label, number
+
+NIGHTS_LISTED = 10
+
+
+def build_report(
+    model: Decomposition | None,
+    imputer: Imputer | None,
+    x: Matrix | None,
+    color: Any,
+    color_file: Path | None,
+    title: str | None,
+    history: History | None,
+) -> Report:
+    """Given both models, ``x`` has gaps, and ``model`` is of ``x`` as ``imputer`` fills it."""
+    parts, steps = [], dict[str, Decomposition | Imputer]()
+    if model is not None:
+        filled = x if imputer is None or x is None else imputer.fill(x)
+        parts.append(decomposition_findings(model, filled, color, color_file))
+    if imputer is not None:
+        parts.append(imputation_findings(imputer, x))
+        steps["Imputation"] = imputer
+    if model is not None:
+        steps["PCA" if model.centered else "SVD"] = model
+    sections = [_nights(history)] if history else []
+    findings = Findings(
+        [sentence for part in parts for sentence in part.sentences],
+        [fact for part in parts for fact in part.facts],
+        [*sections, *(section for part in parts for section in part.sections), _run(steps)],
+    )
+    subject = " and ".join(steps) + (
+        f" of {label(Path(x.data.name).name)}" if x is not None else ""
+    )
+    made = f"made by bigsvd on {datetime.now(UTC):%Y-%m-%d at %H:%M} UTC"
+    if title is None:
+        return Report(subject, made.capitalize().replace("utc", "UTC"), findings)
+    return Report(label(title, 200), f"{' and '.join(steps)}, {made}", findings)
+
+
+def _nights(history: History) -> Section:
+    chart = embedded(drift(history))
+    figures = ("mean_shift", "variance_ratio", "residual_ratio")
+    table = Table(
+        ["Day", "Shift", "Variance", "Residual"],
+        [
+            [label(night["day"]), *(number(night[name]) for name in figures)]
+            for night in reversed(history[-NIGHTS_LISTED:])
+        ],
+    )
+    cards = [
+        Card("Drift", "A night like the earlier ones has ratios near 1.", chart),
+        Card(
+            "The latest nights", "The furthest shift of a column's mean, and ratios.", table=table
+        ),
+    ]
+    return Section(
+        "Night by night", "Each night's rows, against the model from before them.", cards
+    )
+
+
+def _run(steps: dict[str, Decomposition | Imputer]) -> Section:
+    columns = [
+        [x.method, str(x.passes), f"{number(x.seconds)} s", format_bytes(x.peak_memory), model.id]
+        for model in steps.values()
+        for x in [model.diagnostics]
+    ]
+    names = ["Method", "Passes", "Time", "Peak memory", "Model"]
+    table = Table(["", *steps], list(zip(names, *columns, strict=True)))
+    return Section("The run", "", [Card("", table=table)])
