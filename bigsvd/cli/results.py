@@ -13,16 +13,20 @@ from bigsvd.cli.terminal import say, say_json
 from bigsvd.errors import InputError
 from bigsvd.io.inputs import expand
 from bigsvd.io.places import Place
+from bigsvd.io.target import check_output
+from bigsvd.io.writing import check_format
 from bigsvd.matrix import Matrix
 from bigsvd.stages.verb import Verb
 
 NAMES_SHOWN = 12
+_SUFFIXES = {"Decomposition": ".zarr", "Imputer": ".zarr", "Compressed": ".zarr", "Report": ".html"}
 
 
 @dataclass(frozen=True)
 class Destinations:
     output: str | None
     model: str | None
+    overwrite: bool
     storage_options: Mapping[str, Any] | None
 
     @property
@@ -34,6 +38,10 @@ class Destinations:
         if not self.paths:
             return
         kind = inspect.signature(verb.function).return_annotation
+        for path, what in ((self.output, kind), (self.model, "Imputer")):
+            if path is not None:
+                self._check_name(path, what)
+                check_output(path, self.overwrite, self.storage_options)
         precious = expand(inputs, self.storage_options) if inputs else []
         if model is not None and kind != "Decomposition":
             precious.append(model)
@@ -44,12 +52,21 @@ class Destinations:
             precious.append(path)
 
     def save(self, result: Any) -> None:
-        options = {"storage_options": self.storage_options}
+        storage = self.storage_options
         if self.model is not None:
-            result.model.save(self.model, **options)
-        if self.output is not None:
+            result.model.save(self.model, storage)
+        if self.output is not None and hasattr(result, "save"):
+            result.save(self.output, storage)
+        elif self.output is not None:
             whole = getattr(result, "filled", result)
-            (whole.write if hasattr(whole, "write") else whole.save)(self.output, **options)
+            whole.write(self.output, overwrite=self.overwrite, storage_options=storage)
+
+    def _check_name(self, path: str, kind: str) -> None:
+        place = self._place(path)
+        if kind not in _SUFFIXES:
+            check_format(path)
+        elif not place.basename.lower().endswith(suffix := _SUFFIXES[kind]):
+            raise InputError(f"the {kind.lower()} is saved as {suffix}; end {place.name} in that")
 
     def _place(self, path: str) -> Place:
         return Place.at(path, self.storage_options)
@@ -78,7 +95,7 @@ def show(result: Any, matrix: Matrix | None, destinations: Destinations, as_json
 
 def _summary(result: Any) -> dict[str, Any]:
     if isinstance(result, Matrix):
-        return {"shape": result.shape, "dtype": str(result.dtype)}
+        return {"shape": result.shape, "dtype": str(result.dtype), **result.attrs}
     return dict(result.summary())
 
 

@@ -14,6 +14,8 @@ from bigsvd.options.reading import ReadOptions
 from bigsvd.options.running import RunOptions
 from bigsvd.stages.verb import REQUIRED, Verb
 
+_OWN = ("input", "output", "overwrite")
+"""Parameters that every command spells the same way."""
 _SECTIONS: dict[type | None, str] = {ReadOptions: "Reading IN", RunOptions: "Computing"}
 
 
@@ -29,7 +31,7 @@ class VerbCommand(click.Command):
 
 
 def verb_command(verb: Verb[Any]) -> click.Command:
-    own = {name: x for name, x in verb.parameters.items() if name not in ("input", "output")}
+    own = {name: x for name, x in verb.parameters.items() if name not in _OWN}
     params: list[click.Parameter] = [Flag(parameter) for parameter in own.values()]
     if "input" in verb.parameters:
         required = verb.parameters["input"].default is REQUIRED
@@ -39,10 +41,11 @@ def verb_command(verb: Verb[Any]) -> click.Command:
         params.append(
             _option("-o", "--output", help="Save the result; its extension is the format.")
         )
+        params.append(_switch("--overwrite", help="Replace a file that bigsvd did not write."))
     if verb.name == "impute":
         params.append(_option("--save-model", help="Save the imputer, to fill new rows with."))
     params.append(_option("--config", help="A file that says where to compute, as in configs/."))
-    params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object."))
+    params.append(_switch("--json", "as_json", help="Print one JSON object."))
     return VerbCommand(
         verb.name,
         params=params,
@@ -55,6 +58,10 @@ def _option(*names: str, help: str) -> click.Option:
     return click.Option(names, metavar="PATH", help=help)
 
 
+def _switch(*names: str, help: str) -> click.Option:
+    return click.Option(names, is_flag=True, help=help)
+
+
 def _run(
     verb: Verb[Any],
     as_json: bool,
@@ -62,6 +69,7 @@ def _run(
     input: tuple[str, ...] = (),
     output: str | None = None,
     save_model: str | None = None,
+    overwrite: bool = False,
     **flags: Any,
 ) -> None:
     from bigsvd.cli.results import Destinations, show
@@ -76,9 +84,9 @@ def _run(
     if paths:
         arguments["input"] = paths if len(paths) > 1 else paths[0]
     if "output" in verb.parameters and output is not None:
-        arguments["output"] = output
+        arguments |= {"output": output, "overwrite": overwrite}
     checked = verb.check(arguments)
-    destinations = Destinations(output, save_model, checked.get("storage_options"))
+    destinations = Destinations(output, save_model, overwrite, checked.get("storage_options"))
     destinations.check(verb, paths, checked.get("model"))
     with _computing(config, paths, destinations.paths), using(verb.options(RunOptions, checked)):
         matrix = None
