@@ -23,6 +23,7 @@ from bigsvd.options.reading import ReadOptions
 
 _LOCK = RLock()
 """The C library is not safe for threads."""
+_open: dict[str, Any] = {}
 _UNWRITTEN = 9.969209968386869e36
 """What the library leaves in float cells that were never written."""
 
@@ -81,8 +82,16 @@ def read_netcdf(place: Place, options: ReadOptions) -> Labelled:
 
 @contextmanager
 def opened(path: str, mode: str = "r") -> Iterator[Any]:
-    with _LOCK, library("netCDF4", "netcdf").Dataset(path, mode) as file:
-        yield file
+    """A file that is open already is not opened again: closing one of two handles can crash."""
+    with _LOCK:
+        if path in _open:
+            yield _open[path]
+            return
+        with library("netCDF4", "netcdf").Dataset(path, mode) as _open[path]:
+            try:
+                yield _open[path]
+            finally:
+                del _open[path]
 
 
 def _variables(group: Any, folder: str = "") -> Iterator[tuple[str, Any]]:

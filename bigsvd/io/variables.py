@@ -61,7 +61,10 @@ def _row_dims(dims: tuple[str, ...], options: ReadOptions, name: str) -> list[in
     for dim in wanted:
         if dim not in dims:
             hint = nearest(dim, dims)
-            raise ParameterError(f"rows={dim!r} is not a dimension of {name}; {hint}", "rows")
+            raise ParameterError(
+                f"rows={dim!r} is not a dimension of {name} (where= chooses among rows); {hint}",
+                "rows",
+            )
     if len(wanted) == len(dims):
         raise ParameterError(f"rows= leaves no dimension of {name} for the columns", "rows")
     return [dims.index(dim) for dim in wanted]

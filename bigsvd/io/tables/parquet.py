@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -129,7 +129,7 @@ def read_parquet(place: Place, options: ReadOptions) -> Labelled:
     names = np.array([name for field in fields for name in field.names], object)
     heaviest = np.diff(array.groups).max(initial=0) * array.shape[1] * array.dtype.itemsize
     variable = Variable(array if heaviest < current_resources().memory // 4 else _copied(array))
-    source = as_labelled(variable, replace(options, rows=None), place.name).source
+    source = as_labelled(variable, options, place.name).source
     columns = Axis(len(names), names if noted.get("named", True) else None)
     return Labelled(source, rows, columns, place.name)
 

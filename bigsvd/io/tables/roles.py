@@ -34,6 +34,12 @@ def assign_roles(
     keys: Collection[str] | None = None,
 ) -> Roles:
     """``keys`` are the numeric labels, where the file itself says which those are."""
+    if options.rows:
+        raise ParameterError(
+            f"rows= names the dimensions of an array, and {name} is a table; choose among its rows "
+            "with where=, or swap them for its columns with transpose=True",
+            "rows",
+        )
     require_unique(list(names), name)
     wanted = [str(x) for x in listed(options.columns)]
     wanted = wanted if set(wanted) <= set(names) else []

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +41,7 @@ def read_text(place: Place, options: ReadOptions) -> Labelled:
         values, rows = _spilled(parser, [names[i] for i in roles.labels])
     named = shape.named and note.get("named", True)
     columns = np.array([names[i] for i in roles.data], object) if named else None
-    source = as_labelled(values, replace(options, rows=None), place.name).source
+    source = as_labelled(values, options, place.name).source
     return Labelled(source, rows, Axis(source.shape[1], columns), place.name)
 
 

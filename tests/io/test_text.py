@@ -1,0 +1,116 @@
+import gc
+
+import numpy as np
+import pytest
+
+import bigsvd
+from bigsvd.errors import InputError
+
+CLEAN = "town,rain,sun\nGabès,1.5,1200\nOslo,,30.25\nLima,-3,7\n"
+VALUES = [[1.5, 1200], [np.nan, 30.25], [-3, 7]]
+SPELLINGS = {
+    "title": "Weather, by town\n\nUpdated,2024-01-01\n\n" + CLEAN,
+    "padded title": "Weather,,\n,,\n" + CLEAN,
+    "comments": "# made by hand, in 2024, twice\n" + CLEAN.replace("Oslo", "# note\nOslo"),
+    "empty rows": CLEAN.replace("Oslo", "\n,,\nOslo") + ",,\n\n",
+    "footnote": CLEAN + "\nSource: a friend\n",
+    "semicolons": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "blanks": CLEAN.replace(",,", ",NA,").replace(",", "   "),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "trailing commas": CLEAN.replace("\n", ",\n"),
+    "old line ends": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "stars": CLEAN.replace(",,", ",***,"),
+    "formatted": CLEAN.replace("1200", '"$1,200.00"').replace("-3", "(3)").replace("1.5", "150%"),
+    "header repeated": CLEAN.replace("Lima", "town,rain,sun\nLima"),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, saved_as="utf-8", **options):
+        (tmp_path / "t.csv").write_bytes(text.encode(saved_as))
+        return bigsvd.read(tmp_path / "t.csv", **options)
+
+    return read
+
+
+def assert_clean(matrix):
+    np.testing.assert_array_equal(matrix.to_numpy(), VALUES)
+    assert matrix.columns == ["rain", "sun"]
+    assert matrix.labels.to_dict("list") == {"town": ["Gabès", "Oslo", "Lima"]}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_file_as_people_save_it_gives_the_clean_files_result(spelling, read):
+    assert_clean(read(SPELLINGS[spelling]))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_windows_encodings(encoding, read):
+    assert_clean(read(CLEAN.replace("\n", "\r\n"), encoding))
+
+
+def test_markers_of_gaps_can_be_named(read):
+    assert_clean(read(CLEAN.replace(",,", ",-999.0,"), missing=-999))
+    assert_clean(read(CLEAN.replace(",,", ",dry,"), missing="dry"))
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "rows"),
+    [
+        ("1,2,3\n4,5,6\n7,8,9\n", None, 3),
+        ("0.1,0.2,0.3\n0.5,0.1,0.9\n0.7,0.6,0.8\n", None, 3),
+        ("5.1,3.5,setosa\n4.9,3,setosa\n6.3,3.3,virginica\n", None, 3),
+        ("0,1\n0.5,0.1\n0.7,0.6\n", ["0", "1"], 2),
+        ("country,2019,2020\nChad,5,4\nPeru,2,3\n", ["2019", "2020"], 2),
+        ("sample,400.5,401,401.5\na,.3,.1,.2\nb,.5,.9,.1\n", ["400.5", "401", "401.5"], 2),
+        (",0,1\n0,7,3\n1,2,9\n", ["0", "1"], 2),
+        ('"a","b"\n"1",7,3\n"2",2,9\n', ["a", "b"], 2),
+        ("# a b\n1 2\n3 4\n", ["a", "b"], 2),
+        ("a\n1\n2\n", ["a"], 2),
+        ("a,b\n1,2\n,\n3,4\n", ["a", "b"], 3),
+    ],
+)
+def test_a_header_is_told_from_a_first_row(text, columns, rows, read):
+    matrix = read(text)
+    assert (matrix.columns, matrix.shape[0]) == (columns, rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CLEAN.replace("30.25", "lots"), r"line 3 .*'lots' in the numeric column 'sun'"),
+        (CLEAN + "Rome,1\n", "line 5 .* has 2 cells where the table has 3"),
+        (CLEAN + "Rome,1,2,3\n", "line 5 .* has 4 cells"),
+        ("a;b\n1,234;5,678\n", "decimal=','"),
+        ("1,oops,3,9\n4,5,6,1\n7,8,9,2\n", "header=True or header=False"),
+        ("a,b,a\n1,2,3\n", "more than one column named 'a'"),
+        ("a,b\n", "no rows"),
+    ],
+)
+def test_what_is_wrong_or_ambiguous_is_explained(text, cause, read):
+    with pytest.raises(InputError, match=cause):
+        read(text)
+
+
+def test_labels_keep_their_type(read):
+    labels = read("id,zip,date,x\n7,01234,2024-01-31,1\n9,98765,2024-02-01,2\n").labels
+    assert [x.kind for x in labels.dtypes] == ["i", "O", "M"]
+    assert list(labels["zip"]) == ["01234", "98765"]
+
+
+def test_a_large_file_is_parsed_once_into_scratch_space_and_cleared_away(read, tmp_path):
+    lines = [f'{i},"two\nlines",{i / 8},{-i}\n' for i in range(20_000)]
+    text, scratch = "id,note,a,b\n" + "".join(lines), tmp_path / "scratch"
+    matrix = read(text + "last,,1,2\n", memory="2MB", scratch=scratch)
+    (tmp_path / "t.csv").unlink()
+    np.testing.assert_array_equal(matrix.to_numpy()[:-1, 0], np.arange(20_000) / 8)
+    assert list(matrix.labels["id"][[0, 19_999, 20_000]]) == ["0", "19999", "last"]
+    assert any(scratch.iterdir())
+    del matrix
+    gc.collect()
+    assert not any(scratch.iterdir())
+    with pytest.raises(InputError, match="line 40002 "):
+        read(text + "1,,x,2\n", memory="2MB")
