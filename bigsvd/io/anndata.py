@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -46,11 +47,12 @@ def read_stored_anndata(dataset: Dataset, options: ReadOptions) -> Labelled:
         assert variable is not None
         source = as_labelled(replace(variable, dims=None), options, dataset.name).source
     read_element = library("anndata", "anndata").io.read_elem
-    return _labelled(source, path, lambda key: read_element(dataset.element(key)), dataset.name)
+    with warnings.catch_warnings(action="ignore"):  # one for each column of an older file
+        return _labelled(source, path, lambda key: read_element(dataset.element(key)), dataset.name)
 
 
 def _tables(adata: Any) -> Callable[[str], pd.DataFrame]:
-    return lambda key: adata.raw.var if key == "raw/var" else getattr(adata, key)  # type: ignore[no-any-return]
+    return lambda key: adata.raw.var if key == "raw/var" else getattr(adata, key)
 
 
 def _choose(found: list[str], options: ReadOptions, name: str) -> str:

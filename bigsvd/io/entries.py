@@ -100,7 +100,7 @@ def _settled(
     order = np.argsort(keys, kind="stable" if duplicates in ("first", "last") else None)
     records, repeats = records.take(order), np.diff(keys[order]) == 0
     if not repeats.any():
-        return records
+        return np.asarray(records)
     if callable(duplicates):
         row, column, _ = records[repeats.argmax()]
         raise duplicates(row, column)

@@ -22,7 +22,7 @@ class Hdf5Array(Stored):
     def __init__(self, place: Place, node: Any) -> None:
         self.place, self.path, self.shape, self.dtype = place, node.name, node.shape, node.dtype
         self.cuts = hdf5_cuts(self.shape, node.chunks)
-        self.chunk_bytes = int(np.prod(node.chunks or 0)) * self.dtype.itemsize
+        self.chunk_bytes = int(np.prod(node.chunks or 0) * self.dtype.itemsize)
 
     def read(self, box: Box) -> Array:
         with reading(self.place.name), _opened(self.place) as file:

@@ -99,8 +99,10 @@ class _Finder:
             return
         step, names = steps[0], self.place(folder).children()
         if step == "**":
+            if ZARR_MARKS.intersection(names):
+                return
             yield from self._walk(folder, steps[1:] or ["*"])
-            if ZARR_MARKS.intersection(names) or len(steps) == 1:
+            if len(steps) == 1:
                 return
         for name in [step] if step in names else self._visible(folder, names):
             if step == "**" and not Path(folder, name).is_symlink():

@@ -39,8 +39,7 @@ def write_netcdf(data: Labelled, path: Path) -> None:
                 shape = (*map(length, box), *grid.shape[len(box) :])
                 file["data"][box] = block[place].astype(dtype, copy=False).reshape(shape)
 
-    with in_rows(source) as swept:
-        drain(swept, store, f"writing {data.name}", copies=2)
+    drain(in_rows(source), store, f"writing {data.name}", copies=2)
 
 
 def _write_coordinate(file: Any, name: str, dims: list[str], coordinate: Coordinate) -> None:

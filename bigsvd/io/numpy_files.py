@@ -58,13 +58,14 @@ def write_npy(data: Labelled, path: Path) -> None:
     shape = [n for x in (data.rows, data.columns) for n in (x.grid.shape if x.grid else [x.size])]
     descr = npy.dtype_to_descr(source.layout.dtype)
     turned = len(shape) == 2 and lies_in_columns(source)
-    with path.open("wb") as file, in_rows(transposed(source) if turned else source) as swept:
+    with path.open("wb") as file:
         header = {"descr": descr, "fortran_order": turned, "shape": tuple(map(int, shape))}
         npy.write_array_header_1_0(file, header)
 
         def append(rows: slice, block: Array) -> None:
             file.write(np.ascontiguousarray(block).data)
 
+        swept = transposed(source) if turned else in_rows(source)
         drain(swept, append, f"writing {data.name}", copies=1)
 
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +15,8 @@ from bigsvd.errors import BudgetError
 from bigsvd.execution.context import computing, current_resources
 from bigsvd.execution.planner import BLOCK_BYTES, Cost, plan_sweep
 from bigsvd.execution.resources import format_bytes, memory_limit
+from bigsvd.execution.staging import staged
 from bigsvd.execution.sweep import stream
-
-T = TypeVar("T")
 
 
 class Dense(View):
@@ -42,20 +40,21 @@ def lies_in_columns(source: Source) -> bool:
     return across > min(4 * BLOCK_BYTES, current_resources().memory // 8) and down < across / 2
 
 
-def in_rows(source: Source) -> AbstractContextManager[Source]:
+def in_rows(source: Source) -> Source:
     """``source``, or a copy in scratch space if its rows cannot be read a few at a time."""
-    if not lies_in_columns(source) or _band(source) < current_resources().memory // 4:
-        return nullcontext(source)
-    from bigsvd.execution.staging import staged
+    heavy = lies_in_columns(source) and _band(source) > current_resources().memory // 32
+    return staged(source) if heavy else source
 
-    return staged(source)
+
+def unchanged(block: Block, first_row: int) -> Block:
+    return block
 
 
 def drain(
     source: Source,
-    consume: Callable[[slice, T], None],
+    consume: Callable[[slice, Any], None],
     title: str,
-    kernel: Callable[[Block, int], T] | None = None,
+    kernel: Callable[[Block, int], Any] = unchanged,
     copies: float = 0,
 ) -> None:
     """Hand each block, or what ``kernel`` makes of it, to ``consume`` in row order.
@@ -65,7 +64,7 @@ def drain(
     with computing(local=source.layout.resident) as backend:
         # One more block waits for the consumer, and another is in its hands.
         schedule = plan_sweep(source, Cost(copies=copies + 2), backend.resources, title)
-        stream(source, schedule, kernel or _itself, consume, title=title)
+        stream(source, schedule, kernel, consume, title=title)
 
 
 def gathered(source: Source, name: str) -> Array:
@@ -86,12 +85,9 @@ def gathered(source: Source, name: str) -> Array:
     return values
 
 
-def _itself(block: Block, first_row: int) -> Block:
-    return block
-
-
 def _band(source: Source) -> int:
     """The memory for the fewest rows that can be read without waste."""
     cuts = source.layout.row_cuts
     height = min(source.shape[0], 1 if cuts is None or len(cuts) < 2 else int(cuts[1]))
-    return source.footprint(slice(0, height), source.all_columns)
+    band = slice(0, height), source.all_columns
+    return max(source.footprint(*band), source.nbytes(*band))

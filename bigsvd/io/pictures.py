@@ -60,8 +60,7 @@ def write_png(data: Labelled, path: Path) -> None:
     def store(rows: slice, block: Array) -> None:
         cells[rows] = np.rint(np.clip(np.nan_to_num(block.astype(np.float32)), 0, 2**16 - 1))
 
-    with in_rows(source) as swept:
-        drain(swept, store, f"writing {data.name}", copies=3)
+    drain(in_rows(source), store, f"writing {data.name}", copies=3)
     pixels = cells.reshape(shape[:2] if shape[2:] == [1] else shape)
     if pixels.ndim == 3 or pixels.max(initial=0) <= 2 * _BRIGHTEST:
         pixels = pixels.clip(0, _BRIGHTEST).astype(np.uint8)

@@ -13,8 +13,8 @@ from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError
 
 PARTS = ("data", "indices", "indptr")
-_PIECE = 2**15
-"""The fewest entries between two cuts."""
+_PIECE = 2**12
+"""The fewest entries between two cuts, and the most cuts in an array that has no chunks."""
 
 
 class CompressedRows(Source):
@@ -81,7 +81,7 @@ class CompressedRows(Source):
     def _survey(self, m: int) -> tuple[Array, Array]:
         """Cut at the first row to start in each chunk of entries."""
         chunks, total = self.data.cuts[0], self.data.shape[0]
-        step = _PIECE if chunks is None or len(chunks) < 2 else max(int(chunks[1]), _PIECE)
+        step = max(total // _PIECE if chunks is None or len(chunks) < 2 else chunks[1], _PIECE)
         cuts, before = [0], [0]
         for rows in spans(regular_cuts(m, 2**18)):
             starts = self.indptr.read((slice(rows.start, rows.stop + 1),)).astype(np.int64)

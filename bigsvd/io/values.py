@@ -25,7 +25,7 @@ def encode_values(values: Array) -> tuple[Array, dict[str, Any]]:
     if kind in "Mm":
         if (unit := np.datetime_data(values.dtype)[0]) not in (*_UNITS, "ns"):
             values, unit = values.astype(f"{kind}8[s]"), "s"
-        cf = {"units": _UNITS.get(unit, "nanoseconds")}
+        cf: dict[str, Any] = {"units": _UNITS.get(unit, "nanoseconds")}
         if kind == "M":
             cf = {"units": f"{cf['units']} {_EPOCH}", "calendar": "proleptic_gregorian"}
         return values.view(np.int64), {"dtype": values.dtype.str, "cf": cf}
@@ -76,11 +76,11 @@ def decode_column(
 
     values = decode_values(stored, encoding)
     if "zone" in encoding:
-        return pd.Series(values).dt.tz_localize("UTC").dt.tz_convert(encoding["zone"])
+        return pd.Series(pd.DatetimeIndex(values, tz="UTC").tz_convert(encoding["zone"]))
     if encoding["dtype"] != "O":
         return pd.Series(values)
     if categories is not None:
-        levels = pd.Index(categories)
+        levels: pd.Index[Any] = pd.Index(categories)
         codes = pd.Index([str(x) for x in levels.astype(object)]).get_indexer(pd.Index(values))
         return pd.Series(pd.Categorical.from_codes(codes, levels, encoding["ordered"]))
     text = pd.Series(np.where(values == "", np.array(None), values), dtype=object)

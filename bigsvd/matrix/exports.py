@@ -86,4 +86,5 @@ def _index(axis: Axis) -> pd.Index[Any] | None:
     if labels.shape[1] > 1:
         return pd.MultiIndex.from_frame(labels)
     name = labels.columns[0]
-    return pd.Index(labels[name]).rename(None if name == UNNAMED else name)
+    index: pd.Index[Any] = pd.Index(labels[name])
+    return index.rename(None if name == UNNAMED else name)

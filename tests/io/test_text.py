@@ -1,6 +1,7 @@
 import gc
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bigsvd
@@ -23,6 +24,9 @@ SPELLINGS = {
     "no last line end": CLEAN.rstrip(),
     "stars": CLEAN.replace(",,", ",***,"),
     "formatted": CLEAN.replace("1200", '"$1,200.00"').replace("-3", "(3)").replace("1.5", "150%"),
+    "totals": CLEAN + "Total,-1.5,1237.25\n",
+    "other minus signs": CLEAN.replace("-3", "−3"),
+    "units": CLEAN.replace("Gabès", ",mm,-\nGabès"),
     "header repeated": CLEAN.replace("Lima", "town,rain,sun\nLima"),
 }
 
@@ -84,6 +88,8 @@ def test_a_header_is_told_from_a_first_row(text, columns, rows, read):
         (CLEAN.replace("30.25", "lots"), r"line 3 .*'lots' in the numeric column 'sun'"),
         (CLEAN + "Rome,1\n", "line 5 .* has 2 cells where the table has 3"),
         (CLEAN + "Rome,1,2,3\n", "line 5 .* has 4 cells"),
+        ("a,b\n1,<0.5\n2,<0.7\n3,4\n", "'<0.5' in the numeric column 'b'"),
+        (",2.25,9\n4.5,0.5,1\n7,8.5,3\n", "header=True or header=False"),
         ("a;b\n1,234;5,678\n", "decimal=','"),
         ("1,oops,3,9\n4,5,6,1\n7,8,9,2\n", "header=True or header=False"),
         ("a,b,a\n1,2,3\n", "more than one column named 'a'"),
@@ -99,6 +105,14 @@ def test_labels_keep_their_type(read):
     labels = read("id,zip,date,x\n7,01234,2024-01-31,1\n9,98765,2024-02-01,2\n").labels
     assert [x.kind for x in labels.dtypes] == ["i", "O", "M"]
     assert list(labels["zip"]) == ["01234", "98765"]
+
+
+@pytest.mark.parametrize("spelling", ["%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y"])
+def test_dates_are_dates_unless_day_and_month_could_be_swapped(spelling, read):
+    days = pd.to_datetime(["2024-02-01", "2024-01-31"])
+    text = "day,x\n" + "".join(f"{day:{spelling}},1\n" for day in days)
+    assert list(read(text).labels["day"]) == list(days)
+    assert list(read("day,x\n01/02/2024,1\n").labels["day"]) == ["01/02/2024"]
 
 
 def test_a_large_file_is_parsed_once_into_scratch_space_and_cleared_away(read, tmp_path):

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+Row = list[str]
 GAPS = frozenset(
     [
         *("", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "<na>", "#n/a", "#na", "\\n"),
@@ -14,9 +16,11 @@ GAPS = frozenset(
     ]
 )
 """In any letter case."""
+_SLIP = re.compile(r"\W*\d[\W\d]*(?: \w{1,3})?")
+"""Meant as a number: <0.5, 1.2.3 or 12 kg."""
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _CURRENCY = "$€£¥"
-_SPACES = " \u00a0\u202f'’"
+_SPACES = " '’"
 _GROUPED = {
     ".": re.compile(
         rf"[+-]?[1-9]\d{{0,2}}(?:(?:[,{_SPACES}]\d{{3}})+|(?:,\d\d)+,\d{{3}})(?:\.\d*)?"
@@ -40,6 +44,28 @@ class Numbers:
             return plain
         return _TRUTHS[text] if text in _TRUTHS else self._dressed(text)
 
+    def among(self, cells: Iterable[str]) -> list[float]:
+        """The numbers among ``cells``."""
+        return [x for x in map(self.parse, cells) if x is not None and not math.isnan(x)]
+
+    def fill(self, cells: Sequence[str]) -> bool:
+        """Whether a column is one of numbers, so that a word in it is a mistake."""
+        words = {cell for cell in cells if self.parse(cell) is None}
+        figures = [
+            x
+            for cell in cells
+            if cell not in words and (x := cell.strip()).lower() not in self.gaps
+        ]
+        codes = all(map(str.isdigit, figures)) and any(x[0] == "0" and x[2:] for x in figures)
+        other = Numbers("," if self.decimal == "." else ".")
+        slips = {x for x in words if other.among([x]) or (figures and _SLIP.fullmatch(x))}
+        return len(figures) + len(slips) >= len(words - slips) and not (codes and not words)
+
+    def is_remark(self, row: Row) -> bool:
+        """A comment line, as against a row whose label starts with #."""
+        starts = row[0].lstrip().startswith("#") and self.parse(row[0]) is None
+        return starts and (row[0].strip() == "#" or not self.among(row[1:]))
+
     def _plain(self, text: str) -> float | None:
         if "_" in text or (self.decimal == "," and "." in text):
             return None
@@ -50,11 +76,13 @@ class Numbers:
 
     def _dressed(self, text: str) -> float | None:
         """As a spreadsheet shows it: ``$1,200.50``, ``12%``, ``(3.5)``."""
-        sign, divisor, text = 1, 1, text.replace("−", "-")
+        sign, divisor, text = 1, 1, unicodedata.normalize("NFKC", text).replace("−", "-")
         if text.startswith("(") and text.endswith(")"):
             sign, text = -1, text[1:-1]
         elif text.startswith("-") and text[1:2] in _CURRENCY:
             sign, text = -1, text[1:]
+        elif text.endswith("-") and text[0] != "-":
+            sign, text = -1, text[:-1]
         if text.endswith("%"):
             divisor, text = 100, text[:-1]
         text = text.strip(_CURRENCY).strip()
@@ -62,6 +90,10 @@ class Numbers:
             text = re.sub(rf"[^\d+{self.decimal}-]", "", text)
         value = self._plain(text)
         return None if value is None else sign * value / divisor
+
+
+def column_of(rows: Sequence[Row], place: int) -> list[str]:
+    return [row[place] for row in rows if place < len(row)]
 
 
 def decimal_votes(cells: Iterable[str]) -> tuple[int, int, str | None]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -60,7 +60,7 @@ def read_frame(frame: pd.DataFrame, options: ReadOptions) -> Labelled:
 
 def _source(values: pd.DataFrame, options: ReadOptions) -> Source:
     if all(isinstance(x, pd.SparseDtype) and x.fill_value == 0 for x in values.dtypes):
-        return SparseSource(values.sparse.to_coo(), options.absent == "missing")
+        return SparseSource(cast(Any, values).sparse.to_coo(), options.absent == "missing")
     if sparse := {k: x.subtype for k, x in values.dtypes.items() if isinstance(x, pd.SparseDtype)}:
         values = values.astype(sparse)
     return as_labelled(Variable(_FrameArray(values)), options, NAME).source

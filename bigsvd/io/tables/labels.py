@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bigsvd.blocks.stack import overlaps
 from bigsvd.io.scratch import Spill
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_GUESSES = (pa.int64(), pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
 
 
 class LabelSpill:
@@ -47,30 +47,59 @@ class LabelSpill:
         return read
 
 
+@dataclass(frozen=True)
+class _Reading:
+    """One way to take a column of text."""
+
+    pattern: str
+    """What every cell must look like, so that nothing is lost, as it would be from the code 007."""
+    type: pa.DataType
+    format: str | None = None
+
+    def __call__(self, cells: pa.Array) -> pa.Array:
+        return pc.strptime(cells, self.format, "us") if self.format else cells.cast(self.type)
+
+    def fits(self, cells: pa.Array) -> bool:
+        try:
+            alike = pc.all(pc.match_substring_regex(cells, f"^(?:{self.pattern})$")).as_py()
+            return alike is not False and self(cells) is not None
+        except pa.ArrowInvalid:
+            return False
+
+
+_TIME = pa.timestamp("us")
+_INTEGERS = _Reading(r"0|-?[1-9]\d*", pa.int64())
+_READINGS = (
+    _INTEGERS,
+    _Reading(r"-?(0|[1-9]\d{0,14})(\.\d+)?", pa.float64()),
+    _Reading(r"\d{4}-.*", _TIME),
+    _Reading(r"\d{4}-.*", pa.timestamp("us", "UTC")),
+    _Reading(r"\d{4}/.*", _TIME, "%Y/%m/%d"),
+    *(_Reading(r".*\d{4}", _TIME, x) for x in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y")),
+)
+
+
 class TextTypes:
-    """Finds the type that every cell of each text column fits: integers, floats or ISO times."""
+    """Finds the type that every cell of each text column fits: integers, floats or times."""
 
     def __init__(self, count: int) -> None:
-        self._possible = [list(_GUESSES) for _ in range(count)]
-        self._blanks = [False] * count
+        self._possible = [list(_READINGS) for _ in range(count)]
 
     def observe(self, columns: Sequence[pa.Array]) -> None:
-        for place, column in enumerate(columns):
-            if self._possible[place]:
+        for possible, column in zip(self._possible, columns, strict=True):
+            if possible:
                 cells = _cleaned(column)
-                self._blanks[place] |= cells.null_count > 0
-                self._possible[place] = [x for x in self._possible[place] if _fits(cells, x)]
+                # Integers with a blank would change their dtype from one span to the next.
+                kept = [x for x in possible if x is not _INTEGERS or not cells.null_count]
+                possible[:] = [x for x in kept if x.fits(cells[:8]) and x.fits(cells)]
 
     def apply(self, table: pa.Table) -> pa.Table:
-        columns = [
-            _cleaned(column).cast(self._type(place)) for place, column in enumerate(table.columns)
-        ]
+        """Dates that read both day first and month first stay text."""
+        columns = []
+        for possible, column in zip(self._possible, map(_cleaned, table.columns), strict=True):
+            settled = len(possible) == 1 or _INTEGERS in possible
+            columns.append(possible[0](column) if settled else column)
         return pa.table(columns, table.column_names)
-
-    def _type(self, place: int) -> pa.DataType:
-        # An integer column with a blank would change its dtype from one span to the next.
-        kinds = [x for x in self._possible[place] if not (x == pa.int64() and self._blanks[place])]
-        return kinds[0] if kinds and len(self._possible[place]) < len(_GUESSES) else pa.string()
 
 
 def as_frame(table: pa.Table) -> pd.DataFrame:
@@ -80,25 +109,5 @@ def as_frame(table: pa.Table) -> pd.DataFrame:
 
 def _cleaned(column: pa.Array) -> pa.Array:
     """Without blanks around a cell, or the quote that kept it from running as a formula."""
-    import pyarrow.compute as pc
-
     cells = pc.replace_substring_regex(pc.utf8_trim_whitespace(column), r"^'([=+@-])", r"\1")
     return pc.if_else(pc.equal(cells, ""), None, cells)
-
-
-def _fits(cells: pa.Array, kind: pa.DataType) -> bool:
-    """Whether the cells can take that type and lose nothing, as the code 007 would."""
-    import pyarrow.compute as pc
-
-    if not pa.types.is_timestamp(kind):
-        digits = r"\d{0,18}" if kind == pa.int64() else r"\d{0,14}(\.\d+)?"
-        if (
-            pc.all(pc.match_substring_regex(cells, rf"^-?(0(\.\d+)?|[1-9]{digits})$")).as_py()
-            is False
-        ):
-            return False
-    try:
-        cells.cast(kind)
-    except pa.ArrowInvalid:
-        return False
-    return True

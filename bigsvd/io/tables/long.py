@@ -93,7 +93,7 @@ def read_long(
             for axis, at in ((rows, row), (columns, column))
         ]
         return InputError(
-            f"{name} has {down.column}={pair[0]}, {across.column}={pair[1]} more than once; "
+            f"{name} has {down.column}={pair[0]!s}, {across.column}={pair[1]!s} more than once; "
             "settle it with duplicates='sum', 'mean', 'min', 'max', 'first' or 'last'"
         )
 

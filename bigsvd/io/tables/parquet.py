@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from bigsvd.blocks.folded import Box, Reversed, Stored
@@ -96,7 +97,6 @@ class ParquetArray(Stored):
     def _cells(self, column: pa.Array, field: Field) -> Array:
         if field.width is None:
             return _floats(column, self.dtype, self.place.name)[:, None]
-        import pyarrow.compute as pc
 
         present, sizes = np.asarray(column.is_valid()), pc.list_value_length(column).drop_null()
         if odd := set(sizes.unique().to_pylist()) - {field.width}:

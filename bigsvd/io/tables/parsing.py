@@ -19,7 +19,8 @@ from bigsvd.errors import InputError
 from bigsvd.execution.context import computing
 from bigsvd.execution.progress import track
 from bigsvd.io.places import Place
-from bigsvd.io.tables.sniffing import Row, Shape, is_remark, open_text
+from bigsvd.io.tables.cells import Row
+from bigsvd.io.tables.sniffing import Shape, open_text
 
 PIECE_BYTES = 4_000_000
 _SWELLING = 24
@@ -140,7 +141,7 @@ class Parser:
                 apart = True
                 continue
             footnote = apart and len(filled) == 1 and numbers.parse(row[filled[0]]) is None
-            if is_remark(row, numbers) or footnote or [x.strip() for x in row] == names:
+            if numbers.is_remark(row) or footnote or [x.strip() for x in row] == names:
                 continue
             if len(row) < needed or any(x >= needed or not names[x] for x in filled):
                 raise InputError(

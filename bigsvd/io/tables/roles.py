@@ -14,7 +14,7 @@ from bigsvd.options.reading import ReadOptions, listed
 
 log = logging.getLogger("bigsvd")
 _KEY = re.compile(r"(?i:id|.*[_ .]id|row[_.]?names?|year|date|timestamp)|.*[a-z]I[dD]")
-_LEADING_KEY = (UNNAMED, "Unnamed: 0", "row")
+_LEADING_KEY = (UNNAMED, "Unnamed: 0", "row", "#")
 """Keys only in the first column, where pandas and others put an index."""
 
 

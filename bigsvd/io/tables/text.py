@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,19 +12,24 @@ import numpy as np
 import pyarrow as pa
 
 from bigsvd.blocks.labels import Axis, Labelled
-from bigsvd.blocks.source import Array
+from bigsvd.blocks.source import Array, Source
 from bigsvd.errors import InputError, ParameterError
+from bigsvd.io.choosing import with_rows
+from bigsvd.io.output import drain
 from bigsvd.io.places import Place
 from bigsvd.io.scratch import Spill
+from bigsvd.io.tables.cells import column_of
 from bigsvd.io.tables.labels import LabelSpill, TextTypes
 from bigsvd.io.tables.parsing import Parser
 from bigsvd.io.tables.roles import assign_roles, positions_named
-from bigsvd.io.tables.sniffing import column_of, is_numeric, sniff
+from bigsvd.io.tables.sniffing import sniff
 from bigsvd.io.target import note_on
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
 
+log = logging.getLogger("bigsvd")
 _JUDGED_CELLS = 30_000
+_TOTAL = re.compile(r"(grand )?(totals?|sum)\W*", re.IGNORECASE)
 
 
 def read_text(place: Place, options: ReadOptions) -> Labelled:
@@ -33,16 +40,20 @@ def read_text(place: Place, options: ReadOptions) -> Labelled:
         places = [place for place, name in enumerate(shape.names) if name]
         names = [_unquoted(shape.names[place]) for place in places]
         sample = shape.sample[: max(_JUDGED_CELLS // len(names), 20)]
-        numeric = [is_numeric(column_of(sample, place), shape.numbers) for place in places]
+        numeric = [shape.numbers.fill(column_of(sample, place)) for place in places]
         roles = assign_roles(names, numeric, options, place.name, keys)
         parser = Parser(
             place, shape, [places[i] for i in roles.data], [places[i] for i in roles.labels]
         )
-        values, rows = _spilled(parser, [names[i] for i in roles.labels])
+        values, rows, last_label = _spilled(parser, [names[i] for i in roles.labels])
     named = shape.named and note.get("named", True)
     columns = np.array([names[i] for i in roles.data], object) if named else None
     source = as_labelled(values, options, place.name).source
-    return Labelled(source, rows, Axis(source.shape[1], columns), place.name)
+    data = Labelled(source, rows, Axis(source.shape[1], columns), place.name)
+    if _TOTAL.fullmatch(last_label) and not note and _ends_in_sums(source):
+        log.info("left out the last row of %s, which sums the others", place.name)
+        return with_rows(data, ":-1")
+    return data
 
 
 def text_cells(place: Place, options: ReadOptions) -> Iterator[tuple[Any, Any, Array]]:
@@ -58,7 +69,9 @@ def text_cells(place: Place, options: ReadOptions) -> Iterator[tuple[Any, Any, A
             yield Text(piece.texts[0]), Text(piece.texts[1]), piece.values[:, 0]
 
 
-def _spilled(parser: Parser, names: list[str]) -> tuple[Variable, Axis]:
+def _spilled(parser: Parser, names: list[str]) -> tuple[Variable, Axis, str]:
+    """The values, the labels, and the text of the last row's labels."""
+    last_label = ""
     name, types = parser.place.name, TextTypes(len(names))
     values, labels = Spill(name, np.float64, (len(parser.numeric),)), LabelSpill(name, types.apply)
     for piece in parser.pieces():
@@ -66,9 +79,20 @@ def _spilled(parser: Parser, names: list[str]) -> tuple[Variable, Axis]:
         if names:
             types.observe(piece.texts)
             labels.append(pa.table(piece.texts, names))
+        if names and len(piece.values):
+            last_label = "".join(column[-1].as_py().strip() for column in piece.texts)
     if not values.size:
         raise InputError(f"{name} has no rows of data")
-    return Variable(values.finish()), Axis(values.size, table=labels.table() if names else None)
+    rows = Axis(values.size, table=labels.table() if names else None)
+    return Variable(values.finish()), rows, last_label
+
+
+def _ends_in_sums(source: Source) -> bool:
+    """Whether the last row is a spreadsheet's totals, which would swamp the data."""
+    m, sums = source.shape[0], np.zeros(source.shape[1])
+    drain(source, lambda _, block: np.add(sums, np.nansum(block, 0), out=sums), "checking totals")
+    last = source.read(slice(m - 1, m), source.all_columns)[0]
+    return m > 2 and bool((np.isclose(2 * last, sums, rtol=1e-3) & (last != 0)).any())
 
 
 def _unquoted(name: str) -> str:

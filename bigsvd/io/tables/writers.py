@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.source import Array, Block
-from bigsvd.io.output import densified, drain, in_rows
+from bigsvd.io.output import densified, drain, in_rows, unchanged
 from bigsvd.io.tables.parquet import NOTE
 
 _FORMULA = r"^([-=+@\t\r])"
@@ -35,7 +36,7 @@ def write_parquet(data: Labelled, path: Path) -> None:
         writers[0].write_table(table.cast(writers[0].schema))
 
     try:
-        _drain(data, append, None, copies=3)
+        _drain(data, append, unchanged, copies=3)
     finally:
         for writer in writers:
             writer.close()
@@ -43,8 +44,6 @@ def write_parquet(data: Labelled, path: Path) -> None:
 
 def write_csv(data: Labelled, path: Path, delimiter: str = ",") -> None:
     """Numbers are written so that they read back exactly. Gaps are empty cells."""
-    import pyarrow.compute as pc
-
     names, labels = column_names(data)
     with path.open("wb") as file:
         header = _text_cells(pa.array([*labels, *names], pa.string()))
@@ -82,8 +81,6 @@ class _Lines:
         self.delimiter = delimiter
 
     def __call__(self, block: Block, first_row: int) -> pa.Array:
-        import pyarrow.compute as pc
-
         values = block.astype(np.uint8) if block.dtype == bool else block
         cells = pa.array(values.ravel(), from_pandas=True).cast(pa.string()).fill_null("")
         starts = np.arange(block.shape[0] + 1, dtype=np.int32) * block.shape[1]
@@ -94,16 +91,15 @@ def _drain(
     data: Labelled, append: Callable[[list[pa.Array], Any], None], kernel: Any, copies: float
 ) -> None:
     def consume(rows: slice, result: Any) -> None:
-        frame = data.rows.frame(rows) if data.rows.labelled else {}
-        append([_arrow(column) for _, column in frame.items()], result)
+        labels = data.rows.frame(rows).items() if data.rows.labelled else ()
+        append([_arrow(column) for _, column in labels], result)
 
     source = densified(data.source)
     if not source.shape[0]:
         nothing = np.empty(source.shape, source.layout.dtype)
-        consume(source.all_rows, kernel(nothing, 0) if kernel else nothing)
+        consume(source.all_rows, kernel(nothing, 0))
         return
-    with in_rows(source) as swept:
-        drain(swept, consume, f"writing {data.name}", kernel, copies)
+    drain(in_rows(source), consume, f"writing {data.name}", kernel, copies)
 
 
 def _arrow(column: Any) -> pa.Array:
@@ -126,8 +122,6 @@ def _names(axis: Axis) -> list[str]:
 
 def _text_cells(column: pa.Array) -> pa.Array:
     """Quoted where needed, and with a ' before text that would run as a formula."""
-    import pyarrow.compute as pc
-
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     cells = column.cast(pa.string()).fill_null("")

@@ -49,7 +49,7 @@ class ZarrArray(Stored):
         fetches = self._ahead.fetches(self, box) if self.place.remote else {}
         spare = None
         for index, inside, place in self._pieces(box):
-            part = out[(*place, ...)]
+            part = out[place] if place else out
             direct = part.shape == self.chunks and part.flags.c_contiguous
             if not direct and spare is None:
                 spare = np.empty(self.chunks, self.dtype)

@@ -122,22 +122,21 @@ def _plan(
 ) -> tuple[Schedule, _Folding, _Folding]:
     """Blocks that hold whole chunks of the result and, if they can, whole chunks of the source."""
     (m, n), itemsize = source.shape, source.layout.dtype.itemsize
-    wide = n > m and m * n * itemsize > _BAND_BYTES
+    cells, wide = CHUNK_BYTES // itemsize, n > m and m * n * itemsize > _BAND_BYTES
+    width = max(min(n, cells, _BAND_BYTES // (m * itemsize) if wide else n), 1)
     # A chunk may be copied twice: to pad it, and to send it.
-    cost = Cost(
-        task=2 * min(CHUNK_BYTES, resources.memory // 32), strip=_TILE_ROWS if wide else None
-    )
-    block = int(np.diff(plan_sweep(source, cost, resources, title).edges).max(initial=1))
-    cells = max(cost.task // 2 // itemsize, 1)
-    width = n
+    strip = _TILE_ROWS if wide else cells // width
+    cost = Cost(row=2 * width * itemsize, strip=strip, task=2 * _SMALLEST_TILE * wide)
+    free = plan_sweep(source, cost, resources, title)
+    block = int(np.diff(free.edges).max(initial=1))
     if wide:
-        width = max(_BAND_BYTES // (m * itemsize), _SMALLEST_TILE // (block * itemsize))
-    width = max(min(width, cells), 1)
-    columns = _Folding(shapes[1], chunk_shape(shapes[1], wanted[1] if wanted else _even(n, width)))
-    height = wanted[0] if wanted else _part_of(block, cells // columns.step, source)
-    rows = _Folding(shapes[0], chunk_shape(shapes[0], height))
-    if wanted:
-        cost = Cost(task=2 * rows.step * columns.step * itemsize)
+        width = max(width, _SMALLEST_TILE // (free.strip * itemsize))
+    if not wanted:
+        wanted = _part_of(block, min(free.strip, cells // width), source), _even(n, width)
+    rows, columns = (
+        _Folding(x, chunk_shape(x, size)) for x, size in zip(shapes, wanted, strict=True)
+    )
+    cost = Cost(task=2 * rows.step * columns.step * itemsize)
     block_rows = max(block // rows.step, 1) * rows.step
     return plan_sweep(source, cost, resources, title, block_rows), rows, columns
 
