@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import logging
 from collections import Counter, deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 from operator import add
 from queue import Empty, SimpleQueue
 from typing import cast
 
 from dask.system import CPU_COUNT
-from distributed import Client, Future
+from distributed import Client
 
 from bigsvd.execution.cluster import worker
-from bigsvd.execution.cluster.dispatch import Dispatch, Sent, dispatching
+from bigsvd.execution.cluster.dispatch import Dispatch, Sent, Task, dispatching
 from bigsvd.execution.cluster.parcel import held_bytes
 from bigsvd.execution.cluster.roster import REFRESH, Roster
 from bigsvd.execution.cluster.tree import Node, Tree, count_runs
@@ -55,7 +55,7 @@ class Cluster:
         if self._stays_here(job, schedule):
             yield from self._here.stream(job, schedule)
             return
-        ahead: deque[tuple[Future, str]] = deque()
+        ahead: deque[tuple[Task, str]] = deque()
         load: Counter[str] = Counter()
         with dispatching(self._roster, self._sent, job, add, schedule) as dispatch:
             for start, stop in pairwise(map(int, schedule.edges)):
@@ -103,41 +103,41 @@ class Cluster:
         return True
 
 
-def _fold(dispatch: Dispatch, schedule: Schedule, advance: Advance) -> Future:
-    """Run the tree to its end, and return its root."""
+def _fold(dispatch: Dispatch, schedule: Schedule, advance: Advance) -> Task:
+    """Run the tree until its root is done or a task fails, and return that task."""
     roster = dispatch.roster
     runs = split_runs(schedule.edges, count_runs(schedule, len(roster.seats)))
-    tree = Tree(len(runs), roster.seats, schedule.threads, getattr(schedule, "waiting", 0))
-    tasks: dict[Node, Future] = {}
-    finished: SimpleQueue[Node] = SimpleQueue()
+    tree = Tree(len(runs), roster.seats, schedule.threads, schedule.waiting)
+    tasks: dict[Node, Task] = {}
+    finished: SimpleQueue[tuple[Node, Task]] = SimpleQueue()
     counted: Counter[int] = Counter()
 
-    def count(run: int, rows: int) -> None:
-        if rows > counted[run]:
-            advance(rows - counted[run])
-            counted[run] = rows
+    def begin(node: Node, address: str) -> None:
+        if node.children:
+            parts = (tasks[child] for child in node.children)
+            tasks[node] = dispatch.submit(worker.merge_pair, node, address, *parts)
+        else:
+            tasks[node] = dispatch.submit(worker.fold_run, node, address, runs[node.first])
+        tasks[node].add_done_callback(lambda task: finished.put((node, task)))
+
+    def count(progress: Iterable[tuple[int, int]]) -> None:
+        for run, rows in progress:
+            if rows > counted[run]:  # and not a run that began again
+                advance(rows - counted[run])
+                counted[run] = rows
 
     while True:
         for node, address in tree.start(roster.present):
-            if node.children:
-                parts = (tasks[child] for child in node.children)
-                tasks[node] = dispatch.submit(worker.merge_pair, node, address, *parts)
-            else:
-                tasks[node] = dispatch.submit(worker.fold_run, node, address, runs[node.first])
-            dispatch.when_done(tasks[node], partial(finished.put, node))
+            begin(node, address)
         if roster.refresh():
-            for run, rows in dispatch.progress():
-                count(run, rows)
-        try:
-            node = finished.get(timeout=REFRESH)
-        except Empty:
-            continue
-        tree.finish(node)
-        if node in tasks and tasks[node].status in ("error", "cancelled"):
-            return tasks[node]
-        for run in range(*node):
-            count(run, int(runs[run][-1] - runs[run][0]))
-        if node == tree.root:
-            return tasks[node]
-        for child in node.children:
-            del tasks[child]
+            count(dispatch.progress())
+        with suppress(Empty):
+            node, task = finished.get(timeout=REFRESH)
+            if task.status in ("error", "cancelled"):
+                return task
+            count((run, int(runs[run][-1] - runs[run][0])) for run in range(*node))
+            if node == tree.root:
+                return task
+            tree.finish(node)
+            for child in node.children:
+                del tasks[child]

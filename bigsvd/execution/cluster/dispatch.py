@@ -13,8 +13,7 @@ from weakref import WeakSet
 
 from dask.utils import funcname
 from distributed import Future, KilledWorker
-from distributed.comm import CommClosedError
-from toolz import identity
+from distributed.comm.core import CommClosedError
 
 from bigsvd.errors import ClusterError
 from bigsvd.execution.cluster import worker
@@ -24,7 +23,8 @@ from bigsvd.execution.job import Job, T
 from bigsvd.execution.kept import Shelf
 from bigsvd.execution.planner import Schedule
 
-Sent: TypeAlias = dict[Any, Future]
+Task: TypeAlias = "Future[Any]"
+Sent: TypeAlias = "dict[Any, Task]"
 """The parcels of the in-memory inputs that the last sweep read, for the next to use again."""
 
 OWN_PARCEL = 100_000
@@ -36,7 +36,7 @@ DRAIN = 10.0
 class Dispatch:
     def __init__(self, roster: Roster, sent: Sent, sweep: worker.Sweep) -> None:
         self.roster, self.name, self._client = roster, sweep.name, roster.client
-        self._tasks: WeakSet[Future] = WeakSet()
+        self._tasks: WeakSet[Task] = WeakSet()
         self._shelves = found_in(sweep.job, Shelf)
         holders = [x for x in found_in(sweep.job, HOLDERS) if held_bytes(x) >= OWN_PARCEL]
         for holder in sent.keys() - holders:
@@ -47,7 +47,7 @@ class Dispatch:
 
     def submit(
         self, function: Callable[..., Any], place: tuple[int, ...], address: str, *args: Any
-    ) -> Future:
+    ) -> Task:
         """Run a task on the worker at ``address``; if that is lost, Dask finds another."""
         for shelf in self._shelves:
             self._hold_open(shelf, address)
@@ -63,20 +63,18 @@ class Dispatch:
         self._tasks.add(task)
         return task
 
-    def when_done(self, task: Future, callback: Callable[[], None]) -> None:
-        task.add_done_callback(lambda _: callback())
-
     def progress(self) -> list[tuple[int, int]]:
         """The runs under way, and the rows that each has done."""
         return [(run, rows) for name, run, rows in self.roster.progress if name == self.name]
 
-    def result(self, task: Future) -> Any:
+    def result(self, task: Task) -> Any:
         """Dask's own ``result`` would wait for ever if the workers were gone."""
 
         async def fetch() -> Any:
             return await task
 
-        fetching = asyncio.run_coroutine_threadsafe(fetch(), self._client.loop.asyncio_loop)
+        loop: Any = self._client.loop
+        fetching = asyncio.run_coroutine_threadsafe(fetch(), loop.asyncio_loop)
         try:
             while not wait([fetching], REFRESH).done:
                 self.roster.refresh()
@@ -91,11 +89,11 @@ class Dispatch:
                 self._client.cancel(list(self._tasks))
                 self.roster.ask(worker.drained, self.name, DRAIN)
 
-    def _send(self, parcel: Parcel) -> Future:
+    def _send(self, parcel: Parcel) -> Task:
         # Scattered data is lost with its worker, but a task's result is made again.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.submit(identity, parcel, key=f"operands-{token_hex(16)}")
+            return self._client.submit(worker.hold, parcel, key=f"operands-{token_hex(16)}")
 
     def _hold_open(self, shelf: Shelf, address: str) -> None:
         """A worker's shelf is a task's result, so Dask frees it even if this process is killed."""
@@ -104,7 +102,7 @@ class Dispatch:
         if address not in shelf.abroad:
             key = f"shelf-{token_hex(16)}"
             shelf.abroad[address] = self._client.submit(
-                identity, shelf, key=key, workers=[address], priority=2
+                worker.hold, shelf, key=key, workers=[address], priority=2
             )
 
     @staticmethod

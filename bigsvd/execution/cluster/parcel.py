@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import pickle
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
@@ -19,12 +18,12 @@ HOLDERS = (Stored, DenseSource, SparseSource)
 """What may hold an input's own cells, which stay the same from sweep to sweep."""
 
 
-@dataclass(frozen=True, eq=False)
 class Parcel:
-    """A pickle whose arrays lie beside it, so that opening it copies nothing."""
+    """A pickle whose arrays lie beside it, so that neither packing nor opening copies them."""
 
-    header: bytes
-    buffers: list[Any]
+    def __init__(self, header: bytes, buffers: list[Any]) -> None:
+        self.header, self.buffers = header, buffers
+        self._value: Any = None
 
     @classmethod
     def of(cls, value: Any, refer: Callable[[Any], int | None] = lambda _: None) -> Parcel:
@@ -38,7 +37,17 @@ class Parcel:
             def persistent_load(self, number: int) -> Any:
                 return parts[number].open()
 
-        return Unpickler(io.BytesIO(self.header), buffers=self.buffers).load()
+        if self._value is None:
+            try:
+                self._value = Unpickler(io.BytesIO(self.header), buffers=self.buffers).load()
+            except ImportError as error:
+                raise ClusterError(
+                    f"a worker cannot import {error.name}; install it on every worker"
+                ) from error
+        return self._value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parcel, (self.header, self.buffers)
 
     def __sizeof__(self) -> int:
         return len(self.header) + sum(x.nbytes for x in self.buffers)

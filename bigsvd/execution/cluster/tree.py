@@ -32,7 +32,7 @@ def count_runs(schedule: Schedule, workers: int) -> int:
     """Up to four for each thread: each doubling leaves one more accumulator waiting."""
     blocks, lanes = len(schedule.edges) - 1, workers * schedule.threads
     runs = min(lanes, blocks)
-    for _ in range(min(getattr(schedule, "waiting", 0) // schedule.threads, 2)):
+    for _ in range(min(schedule.waiting // schedule.threads, 2)):
         runs *= 2 if 4 * runs <= blocks else 1
     return runs
 

@@ -82,6 +82,10 @@ async def drained(name: str, seconds: float) -> None:
         await asyncio.sleep(INTERVAL)
 
 
+def hold(value: Any) -> Any:
+    return value
+
+
 def fold_run(parcels: list[Parcel], edges: Array) -> Any:
     with _task(parcels) as (sweep, advance):
         return sweep.job.fold(edges, sweep.merge, advance)
@@ -100,7 +104,7 @@ def apply_block(parcels: list[Parcel], rows: slice) -> Any:
 @contextmanager
 def _task(parcels: list[Parcel]) -> Iterator[tuple[Sweep, Advance]]:
     """Run in one of the sweep's slots, on one BLAS thread, and stop if the client gives up."""
-    sweep, worker = parcels[0].open(parcels[1:]), get_worker()
+    worker = get_worker()
     key = worker.get_current_task()
 
     def advance(rows: int) -> None:
@@ -109,10 +113,10 @@ def _task(parcels: list[Parcel]) -> Iterator[tuple[Sweep, Advance]]:
             raise CancelledError
 
     with _lock:
+        sweep = parcels[0].open(parcels[1:])
         slots = _slots.setdefault(sweep.name, Semaphore(sweep.threads))
         if not _running:
-            _busy.enter_context(blas_threads(1))
-            _busy.enter_context(_watching_memory())
+            _busy.enter_context(_supervised())
         _running[key] = 0
     if not slots.acquire(blocking=False):
         secede()  # the slot's holder may need this thread, to compute a Dask array
@@ -129,16 +133,20 @@ def _task(parcels: list[Parcel]) -> Iterator[tuple[Sweep, Advance]]:
 
 
 @contextmanager
-def _watching_memory() -> Iterator[None]:
-    done = Event()
+def _supervised() -> Iterator[None]:
+    """Limit BLAS and sample memory, from the first task's start to the last one's end."""
+    ready, done = Event(), Event()
 
     def watch() -> None:
-        _sample_memory()
-        while not done.wait(INTERVAL):
+        with blas_threads(1):  # only the thread that set a limit may lift it
+            ready.set()
             _sample_memory()
+            while not done.wait(INTERVAL):
+                _sample_memory()
 
     watcher = Thread(target=watch, name="bigsvd-meter", daemon=True)
     watcher.start()
+    ready.wait()
     try:
         yield
     finally:
