@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from types import ModuleType
 from typing import Any
 
@@ -41,6 +42,8 @@ class Route:
     wide: bool
     """Whether the sweeps take blocks of columns."""
     staged: bool
+    whole: bool
+    """Whether the moments that it finds are whole, so that the model updates exactly."""
 
     @property
     def exactness(self) -> int:
@@ -54,18 +57,13 @@ class Route:
         """The problem as the method sees it, given the oriented source to sweep."""
         problem = replace(problem, dtype=self.dtype)
         if self.wide:
-            problem = replace(problem, all_vectors=self.keeps_state(problem))
+            problem = replace(problem, all_vectors=self.whole)
             return wide.turned(problem, swept, stay_sparse=self.method not in ONE_PASS)
         return replace(problem, source=swept)
 
-    def keeps_state(self, problem: Problem) -> bool:
-        """Whether the moments that it finds are whole, so that updates are exact."""
-        small = problem.updatable and problem.source.shape[1] <= EXACT_STATE
-        return self.method in ONE_PASS and (small or not self.wide)
-
     def root_rows(self, problem: Problem, rank: int) -> int:
         """How many rows of UᵀA a wide route computes."""
-        return problem.source.shape[0] if self.keeps_state(problem) else rank
+        return problem.source.shape[0] if self.whole else rank
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,8 +96,9 @@ def choose(
             refusals.append(refusal)
     if not plans:
         raise min(refusals, key=lambda refusal: refusal.needed)
-    if method == "auto" and problem.updatable and problem.source.shape[1] <= EXACT_STATE:
-        plans = [plan for plan in plans if plan.method in ONE_PASS] or plans
+    m, n = problem.source.shape
+    if problem.updatable and (n <= EXACT_STATE or small_state(m, n)):
+        plans = [plan for plan in plans if plan.route.whole] or plans
     cheapest = min(plans, key=lambda plan: plan.seconds)
     trivial = [plan for plan in plans if plan.seconds < TRIVIAL_SECONDS and plan.route.exactness]
     return min(trivial, key=lambda plan: plan.seconds) if trivial else cheapest
@@ -113,11 +112,18 @@ def _routes(problem: Problem, method: str, after: Route | None) -> Iterator[Rout
             swept = layout.transposed() if is_wide else layout
             if is_wide and m >= n and layout.row_cuts is None:
                 continue
-            yield Route(name, dtype, is_wide, False)
             # A copy can only help where the bands to sweep are few.
-            bands = swept.row_cuts
-            if bands is not None and len(bands) <= 33 and not layout.sparse:
-                yield Route(name, dtype, is_wide, True)
+            few = swept.row_cuts is not None and len(swept.row_cuts) <= 33 and not layout.sparse
+            wholes = {name in ONE_PASS and not is_wide}
+            if name in ONE_PASS and problem.updatable and small_state(m, n):
+                wholes.add(True)
+            for staged, whole in product((False, True) if few else (False,), sorted(wholes)):
+                yield Route(name, dtype, is_wide, staged, whole)
+
+
+def small_state(m: int, n: int) -> bool:
+    """Whether a wide matrix is small enough for its model to hold all of its variation."""
+    return m * n <= EXACT_STATE**2 and m <= max(n // 4, 256) or m <= n <= EXACT_STATE
 
 
 def _methods(problem: Problem, method: str, after: Route | None) -> list[tuple[str, np.dtype[Any]]]:

@@ -63,7 +63,7 @@ def assemble(
     if route.wide:
         # The second read's root is scaled, and is worth keeping only if it is whole.
         factors = problem.factors(moments)
-        whole = moments.root is not None and route.keeps_state(problem)
+        whole = moments.root is not None and route.whole
         root = moments.root / np.where(factors, factors, 1) if whole else None
         rounding = np.finfo(route.dtype).eps ** 2 * moments.sums_of_squares
         moments = replace(moments, root=root, rounding=rounding)

@@ -12,7 +12,7 @@ import numpy as np
 from bigsvd.algorithms.gaps import trials
 from bigsvd.algorithms.gaps.filling import Filler, KnownRows
 from bigsvd.algorithms.gaps.impute import Task, impute, take_sample
-from bigsvd.algorithms.gaps.loop import plan
+from bigsvd.algorithms.gaps.loop import plan, rms
 from bigsvd.algorithms.gaps.profile import Profile, Standardized, Units, profile
 from bigsvd.algorithms.gaps.trials import Score
 from bigsvd.algorithms.moments import divisors
@@ -238,7 +238,7 @@ def _diagnostics(
 ) -> GapDiagnostics:
     units = filler.units
     means = ((mean[units.live] - units.mean) / units.unit)[score.columns]
-    errors = [trials.rms(x - score.truth) if len(x) else math.nan for x in (score.guess, means)]
+    errors = [rms(x - score.truth) if len(x) else math.nan for x in (score.guess, means)]
     cells = int(rows.sum()) * len(units.live)
     gaps = cells - int(seen.row_counts[rows].sum(dtype=np.int64))
     return GapDiagnostics(

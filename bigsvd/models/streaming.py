@@ -11,6 +11,7 @@ from bigsvd.algorithms.decompose import Solution, decompose
 from bigsvd.algorithms.direct import require_same_columns
 from bigsvd.algorithms.moments import Moments
 from bigsvd.algorithms.problem import Problem
+from bigsvd.algorithms.routes import EXACT_STATE, small_state
 from bigsvd.algorithms.survey import survey
 from bigsvd.algorithms.target import Target
 from bigsvd.blocks.labels import Labelled
@@ -19,11 +20,13 @@ from bigsvd.blocks.source import Array
 from bigsvd.blocks.stack import Stacked
 from bigsvd.blocks.views import Shifted
 from bigsvd.errors import AccuracyWarning, ParameterError
-from bigsvd.execution.context import reserving
+from bigsvd.execution.context import current_resources, reserving
 from bigsvd.execution.meter import metered
 from bigsvd.models.decomposition import Decomposition
 from bigsvd.models.fitting import assemble, naming_cells
 
+LARGEST_SCATTER = 8192
+"""With more columns, solving an n x n state at each update would take minutes."""
 SPARE_COMPONENTS = 16
 """A truncated state holds at least this many more than the model shows, to lose less each time."""
 
@@ -48,11 +51,7 @@ def updated(model: Decomposition, data: Labelled, forget: float) -> Decompositio
     )
     job = f"updating the model with {data.name}"
     with metered() as meter, naming_cells(data):
-        if prior.lost or (model.moments.scatter is None and model.moments.root is None):
-            solution = _truncated(problem, prior, model.rank, job)
-        else:
-            method = "tsqr" if model.diagnostics.method == "tsqr" else "gram"
-            solution = decompose(problem, method, job)
+        solution = _solved(problem, prior, model, job)
         result = assemble(
             problem, solution, data, replace(options, max_passes=None), model.preparation, meter
         )
@@ -72,6 +71,18 @@ def updated(model: Decomposition, data: Labelled, forget: float) -> Decompositio
     return replace(result, components=components, columns=model.columns, diagnostics=diagnostics)
 
 
+def _solved(problem: Problem, prior: Moments, model: Decomposition, job: str) -> Solution:
+    m, n = problem.source.shape
+    if prior.root is not None and n > max(EXACT_STATE, len(prior.root)):
+        if not prior.lost and small_state(len(prior.root) + m, n):
+            return _stacked(problem, prior, model.rank, n, job)
+        if prior.lost or n > LARGEST_SCATTER or 100 * n * n > current_resources().memory:
+            return _stacked(problem, prior, model.rank, max(model.rank, SPARE_COMPONENTS), job)
+    elif prior.lost:
+        return _stacked(problem, prior, model.rank, n, job)
+    return decompose(problem, "tsqr" if model.diagnostics.method == "tsqr" else "gram", job)
+
+
 def _state(model: Decomposition) -> Moments:
     """The model's moments; where they hold no matrix, its components stand in for one."""
     moments, values = model.moments, model.singular_values
@@ -83,8 +94,8 @@ def _state(model: Decomposition) -> Moments:
     return replace(moments, root=_unscaled(root, model.factors), lost=float(lost))
 
 
-def _truncated(problem: Problem, prior: Moments, rank: int, job: str) -> Solution:
-    """Decompose the old state stacked on the new rows (Ross et al., 2008), and truncate again."""
+def _stacked(problem: Problem, prior: Moments, rank: int, spare: int, job: str) -> Solution:
+    """Decompose the old state stacked on the new rows (Ross et al., 2008), keeping ``spare`` more."""
     assert prior.root is not None
     new = survey(problem.source, "means")
     require_same_columns(prior, new)
@@ -95,15 +106,16 @@ def _truncated(problem: Problem, prior: Moments, rank: int, job: str) -> Solutio
     old = prior.root.astype(problem.source.layout.dtype)
     old[:, census.empty] = np.nan
     stack = Stacked([Shifted(problem.source, shift), DenseSource(old)])
-    kept = min(
-        rank + max(rank, SPARE_COMPONENTS), len(old) + new.census.rows, problem.shape(moments)[1]
-    )
+    kept = min(rank + spare, len(old) + new.census.rows, problem.shape(moments)[1])
     factors = problem.factors(moments)
-    inner = Problem(stack, Target(kept), weights=factors, tol=problem.tol, eps=problem.eps)
+    inner = Problem(
+        stack, Target(kept), weights=factors, tol=problem.tol, eps=problem.eps, updatable=False
+    )
     with reserving(3 * old.nbytes):
         solution = decompose(inner, "auto", job)
     whole = solution.spectrum
     values, vectors = whole.values, whole.vectors[:kept]
+    rank = problem.target.rank or kept
     total = float(moments.sums_of_squares @ factors**2)
     rescaled = float(np.max((factors / problem.factors(prior).clip(1e-300)) ** 2))
     lost = prior.lost * rescaled

@@ -38,7 +38,7 @@ from bigsvd.execution.planner import Cost
 from bigsvd.execution.sweep import stream, sweep
 
 NOISE_PRIOR = 2.0
-RATINGS_NOISE_PRIOR = 30.0
+RATINGS_NOISE_PRIOR = 10.0
 """How many cells' worth a column's noise leans toward the typical noise."""
 LEAST_NOISE = 1e-9
 
@@ -88,8 +88,8 @@ class Factor:
 
     def refit(self, model: LowRank, data: Sweeps) -> LowRank:
         strength = RATINGS_NOISE_PRIOR if data.source.layout.sparse else NOISE_PRIOR
-        prior, (n, k) = _Prior.of(model, strength), model.loadings.shape
-        fitted = np.empty((n, 2 * k + 3))
+        prior, (n, k) = _Prior.of(model), model.loadings.shape
+        fitted = np.empty((n, 2 * k + 4))
         if data.wide:
             posterior, live = posterior_by_columns(model, data)
             moments = _moments(posterior)
@@ -103,33 +103,30 @@ class Factor:
                 fitted.__setitem__,
                 title=f"{data.title} (columns)",
             )
-            return _normalized(fitted, moments[live].sum(axis=0))
+            return _normalized(fitted, moments[live].sum(axis=0), strength)
         kernel = partial(_sums_of_block, model=model, height=data.schedule.strip)
         sums = sweep(data.source, data.schedule, kernel, title=data.title)
         for columns in spans(regular_cuts(n, PAIR_CELLS // (k + 1) ** 2)):
             fitted[columns] = _fit_columns(sums[columns], model.noise[columns], prior)
-        return _normalized(fitted, sums[-1, : packed_size(k + 1)])
+        return _normalized(fitted, sums[-1, : packed_size(k + 1)], strength)
 
 
 @dataclass(frozen=True, eq=False)
 class _Prior:
-    """Of a column's loadings and offset, and of its noise."""
+    """Of a column's loadings and offset."""
 
     mean: Array
     variance: Array
-    noise: float
-    strength: float
 
     @classmethod
-    def of(cls, model: LowRank, strength: float) -> _Prior:
+    def of(cls, model: LowRank) -> _Prior:
         known, doubt = np.column_stack([model.loadings, model.offset]), model.doubt
         if (fitted := known.any(axis=1)).any():  # columns that a sample lacked have no say yet
             known, doubt = known[fitted], doubt[fitted]
         # The last term keeps a few like columns from pinning the others.
         variance = known.var(axis=0) + doubt.mean(axis=0) + np.mean(known**2, axis=0) / len(known)
-        typical = float(np.exp(np.log(model.noise.clip(np.median(model.noise) / 100)).mean()))
         variance[-1] += 1e-2
-        return cls(known.mean(axis=0), variance.clip(1e-14), typical, strength)
+        return cls(known.mean(axis=0), variance.clip(1e-14))
 
 
 def _moments(posterior: Posterior) -> Array:
@@ -178,7 +175,7 @@ def _fit_block(
 
 
 def _fit_columns(sums: Array, noise: Array, prior: _Prior) -> Array:
-    """Each column's loadings and offset, their variances, and its noise, side by side."""
+    """Each column's loadings and offset, their variances, its squared misses and its count."""
     size = len(prior.mean)
     gram, right = unpacked(sums, size), sums[:, packed_size(size) : -1]
     covariance = np.linalg.inv(gram / noise[:, None, None] + np.diag(1 / prior.variance))
@@ -190,17 +187,23 @@ def _fit_columns(sums: Array, noise: Array, prior: _Prior) -> Array:
         "bi,bi->b", known, np.einsum("bij,bj->bi", gram, known) - 2 * right
     )
     left = left.clip(0) + noise * (size - doubt @ (1 / prior.variance))
-    noise = (left + prior.strength * prior.noise) / (gram[:, -1, -1] + prior.strength)
-    return np.column_stack([known, doubt, noise.clip(LEAST_NOISE)])
+    return np.column_stack([known, doubt, left, gram[:, -1, -1]])
 
 
-def _normalized(fitted: Array, moments: Array) -> LowRank:
+def _noise(misses: Array, counts: Array, strength: float) -> Array:
+    """Each column's mean squared miss, drawn toward that of a typical column."""
+    own = (misses / counts.clip(1)).clip(LEAST_NOISE)
+    typical = np.exp(np.average(np.log(own.clip(np.median(own) / 100)), weights=counts + 1e-9))
+    return np.asarray((misses + strength * typical) / (counts + strength)).clip(LEAST_NOISE)
+
+
+def _normalized(fitted: Array, moments: Array, strength: float) -> LowRank:
     """The same model, turned so that the scores are white and the loadings uncorrelated.
 
     EM alone would take hundreds of rounds to get there (Luttinen and Ilin, 2010).
     """
-    k = (fitted.shape[1] - 3) // 2
-    loadings, offset, doubt = fitted[:, :k], fitted[:, k], fitted[:, k + 1 : -1].copy()
+    k = (fitted.shape[1] - 4) // 2
+    loadings, offset, doubt = fitted[:, :k], fitted[:, k], fitted[:, k + 1 : -2].copy()
     second = unpacked(moments[None], k + 1)[0] / max(moments[-1], 1)
     mean = second[-1, :-1]
     values, vectors = np.linalg.eigh(second[:-1, :-1] - np.outer(mean, mean))
@@ -210,7 +213,9 @@ def _normalized(fitted: Array, moments: Array) -> LowRank:
     spread += np.diag(doubt[:, :-1].mean(axis=0))
     turn = turn @ np.linalg.eigh(turn.T @ spread @ turn)[1][:, ::-1]
     doubt[:, :-1] = doubt[:, :-1] @ turn**2
-    return LowRank(loadings @ turn, offset + loadings @ mean, fitted[:, -1].copy(), doubt)
+    return LowRank(
+        loadings @ turn, offset + loadings @ mean, _noise(*fitted[:, -2:].T, strength), doubt
+    )
 
 
 def _leading(block: Block, count: int) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ from bigsvd.algorithms.gaps import trials
 from bigsvd.algorithms.gaps.factor import Factor
 from bigsvd.algorithms.gaps.gaussian import Gaussian
 from bigsvd.algorithms.gaps.iterative_svd import IterativeSVD
-from bigsvd.algorithms.gaps.loop import Fit, Probe, Stop, fit_in_memory, iterate, plan
+from bigsvd.algorithms.gaps.loop import Fit, Probe, Stop, fit_in_memory, iterate, plan, rms
 from bigsvd.algorithms.gaps.lowrank import LowRank, Posterior, posterior_by_columns
 from bigsvd.algorithms.gaps.method import Method, Sweeps
 from bigsvd.algorithms.gaps.profile import Units
@@ -23,6 +23,7 @@ from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import BudgetError
 from bigsvd.execution.context import current_resources, reserving
+from bigsvd.execution.job import blas_threads
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.sampling import sample_rows
 from bigsvd.options.imputing import ImputeOptions
@@ -35,11 +36,14 @@ GAUSSIAN_COLUMNS, GAUSSIAN_GAPS = 1024, 200
 """With more columns, or more gaps in a row, a full covariance is too slow to try."""
 CERTAIN = 0.01
 """Under this leverage no smaller model can gain enough on a full covariance to be worth a trial."""
+HOPELESS = 0.7
+"""Over this, a full covariance has too few rows to be worth one."""
 SETTLED = 0.004
 """The final fit stops when a round moves the fills by this share of their standard error."""
 SWEPT_SETTLED = 0.02
 """The same, for a matrix that is larger than its sample. It starts from the sample's model."""
 ROUNDS = 1000
+SMALL_CELLS = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +89,8 @@ def impute(task: Task) -> Outcome:
     sample, columns = take_sample(task.source, task.wide, task.options.seed)
     whole = sample.shape == task.source.shape
     small = task if columns is None else task.of_columns(columns)
-    with reserving(sample_bytes(sample) // 2):
+    # Small products lose more by waking BLAS's threads than they gain.
+    with reserving(sample_bytes(sample) // 2), blas_threads(1):
         trial, folds, reason = _choose(task, small, sample)
         score = trials.score(trial.models, folds, small.limits)
     method, model = task.method(trial.method.name, trial.method.rank), trial.models[0]
@@ -151,28 +156,32 @@ def _choose(task: Task, small: Task, sample: Block) -> tuple[Trial, list[Any], s
         # It gains more than a factor model does from the rows that the sample lacks.
         in_sample = trials.leverage(sample, observed_counts(sample, axis=0))
         rival = full.error * np.sqrt((1 + excess) / (1 + in_sample))
-    limit = max(min(sample.shape) - 1, 1)
-    ranks = [rank for rank in trials.RANKS if rank < limit] + [limit] * (limit <= trials.RANKS[-1])
+    limit = min(max(min(sample.shape) - 1, 1), trials.RANKS[name][-1])
+    ranks = [*(rank for rank in trials.RANKS[name] if rank < limit), limit]
     ranks = [rank for rank in ranks if rank == 1 or task.fits(task.method(name, rank))]
     best = trials.climb(make, folds, ranks, rival)
     reason = f"it did best on {sum(len(fold.scattered) for fold in folds):,} hidden cells"
     if full is not None and rival < best.error:
         return full, folds, reason
-    if best.method.rank == ranks[-1] < min(limit, trials.RANKS[-1]):
+    if best.method.rank == ranks[-1] < limit:
         reason += "; more memory would let higher ranks be tried"
     return best, folds, reason
 
 
 def _gaussian_candidate(task: Task, sample: Block) -> Method | None:
-    options, (m, n) = task.options, task.source.shape
+    options, n = task.options, task.source.shape[1]
     method = task.method("gaussian", n)
     if options.method == "gaussian":
         return method
     if options.method != "auto" or options.rank or task.source.layout.sparse or task.wide:
         return None
     seen = observed_counts(sample, axis=1)
-    quick = n <= GAUSSIAN_COLUMNS and trials.rms(n - seen[seen > 0]) <= GAUSSIAN_GAPS
-    return method if quick and m > 2 * n and task.fits(method) else None
+    quick = n <= GAUSSIAN_COLUMNS and rms(n - seen[seen > 0]) <= GAUSSIAN_GAPS
+    return (
+        method
+        if quick and trials.leverage(sample, task.counts) < HOPELESS and task.fits(method)
+        else None
+    )
 
 
 def _stop(task: Task, method: Method, whole: bool) -> Stop:
@@ -180,8 +189,8 @@ def _stop(task: Task, method: Method, whole: bool) -> Stop:
     rounds = options.max_iter or ROUNDS
     if options.tol is not None:
         return Stop(options.tol, rounds)
-    if method.name == "svd":
-        return Stop(1e-4, rounds)
+    if method.name == "svd":  # on a small matrix, more digits cost next to nothing
+        return Stop(1e-4, rounds, aim=1e-8 if np.prod(task.source.shape) < SMALL_CELLS else None)
     return Stop(1e-5, rounds, SETTLED if whole else SWEPT_SETTLED)
 
 

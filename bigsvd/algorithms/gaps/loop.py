@@ -15,6 +15,7 @@ from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.views import transposed
 from bigsvd.execution.checkpoint import Checkpoint, checkpointing
 from bigsvd.execution.context import computing, current_resources
+from bigsvd.execution.job import blas_threads
 from bigsvd.execution.kept import keeping
 from bigsvd.execution.planner import Schedule, plan_sweep
 from bigsvd.execution.progress import reporting
@@ -59,6 +60,8 @@ class Stop:
     rounds: int
     share: float = 0.0
     """Or on that change as a share of the fills' own standard error."""
+    aim: float | None = None
+    """A smaller change to carry on toward, for up to twice the rounds that ``tol`` took."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,25 +84,26 @@ def iterate(
     if saved := checkpoint.load():
         done, change = int(saved.pop("done")), float(saved.pop("change"))
         model = method.restore(saved)
-    tol = stop.tol
     before = None if model is None else probe.fills(model)
+    tol, last = stop.tol, stop.rounds
     with keeping(transposed(source) if wide else source, schedule) as swept, checkpointing(None):
-        while done < stop.rounds and change >= tol:
+        while done < last and change >= (stop.aim or tol):
             done += 1
             title = f"{method.name} iteration {done}"
             title += f", last change {change:.1e}" if np.isfinite(change) else ""
             model = method.refit(model, Sweeps(swept, schedule, wide, title))
             after = probe.fills(model)
-            moved = after if before is None else after - before
-            change, before = float(np.sqrt(moved @ moved / max(len(moved), 1))), after
-            if (
-                stop.share
-                and change < stop.share
-                and (done % 4 == 1 or tol == stop.tol or change < tol)
-            ):
-                tol = max(stop.tol, stop.share * float(np.sqrt(np.mean(probe.fills(model, True)))))
+            change, before = rms(after if before is None else after - before), after
+            if change < stop.share and (tol == stop.tol or change < tol):
+                tol = max(stop.tol, stop.share * rms(np.sqrt(probe.fills(model, spread=True))))
+            if change < tol:
+                last = min(last, 3 * done)
             checkpoint.save({**arrays_of(model), "done": done, "change": change})
     return Fit(model, done, change < tol)
+
+
+def rms(values: Array) -> float:
+    return float(np.sqrt(np.mean(np.square(values, dtype=float)))) if len(values) else 0.0
 
 
 def fit_in_memory(method: Method, model: Any, sample: Block, stop: Stop, quiet: bool = True) -> Fit:
@@ -108,7 +112,7 @@ def fit_in_memory(method: Method, model: Any, sample: Block, stop: Stop, quiet: 
     # Solving a row takes far longer than reading it, so even a small sample is worth sharing out.
     effort = 8 * (sample.size + sample.shape[0] * min(method.rank, 24) ** 2 // 2)
     source.layout = replace(source.layout, effort=effort)
-    with computing(local=True), ExitStack() as stack:
+    with computing(local=True), blas_threads(1), ExitStack() as stack:
         if quiet:
             stack.enter_context(checkpointing(None))
             stack.enter_context(reporting())

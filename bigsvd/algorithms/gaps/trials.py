@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 
 from bigsvd.algorithms.gaps.hiding import Fold, hide
-from bigsvd.algorithms.gaps.loop import Stop, fit_in_memory
+from bigsvd.algorithms.gaps.loop import Stop, fit_in_memory, rms
 from bigsvd.algorithms.gaps.method import Method, Model
 from bigsvd.blocks.arithmetic import observed_counts
 from bigsvd.blocks.source import Array, Block
 from bigsvd.execution.progress import track
 
-RANKS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+RANKS = {
+    "factor": (1, 2, 4, 8, 16, 32, 64, 128),  # needless factors fade, so coarse steps do
+    "svd": (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128),
+}
 MOST_FOLDS = 4
 ENOUGH_CELLS = 4000
 WORTHWHILE = 0.002
@@ -23,6 +26,8 @@ WORTHWHILE = 0.002
 SETTLED = 0.015
 """A trial fit stops when a round moves the fills by this share of the error."""
 TRIAL_ROUNDS = 40
+WILD = 3
+"""In choosing, a miss counts as at most this many deviations, so that one cell cannot decide."""
 NORMAL_90 = 1.6449
 
 
@@ -80,7 +85,7 @@ def attempt(
             misses.append(model.at(fold.training, cells.rows, cells.columns, False) - cells.values)
             models.append(model)
             advance(1)
-    return Trial(method, models, rms(np.concatenate(misses)))
+    return Trial(method, models, rms(np.concatenate(misses).clip(-WILD, WILD)))
 
 
 def settled(method: Method, model: Any, sample: Block, rounds: int) -> Any:
@@ -90,13 +95,13 @@ def settled(method: Method, model: Any, sample: Block, rounds: int) -> Any:
 def climb(
     make: Callable[[int], Method], folds: list[Fold], ranks: Sequence[int], rival: float
 ) -> Trial:
-    """The best rank, going up until two in a row gain nothing, or ``rival`` is out of reach."""
+    """The best rank, going up until little is gained twice in a row, or ``rival`` is out of reach."""
     best = last = attempt(make(ranks[0]), folds, None)
     misses = 0
     for step, rank in enumerate(ranks[1:], 2):
         trial = attempt(make(rank), folds, last)
         gain, last = trial.error / max(last.error, 1e-300), trial
-        misses += 1
+        misses += 2 if rank >= 16 and gain > 1 - WORTHWHILE / 4 else 1
         if trial.error < best.error * (1 - WORTHWHILE) and best.error > 1e-4:
             best, misses = trial, 0
         hopeless = rank >= 8 and trial.error * gain ** (2 * (len(ranks) - step)) > rival
@@ -108,7 +113,7 @@ def climb(
 def grown(make: Callable[[int], Method], folds: list[Fold], rank: int) -> Trial:
     """A given rank, by way of lower ones: a poor start can cost more rounds than they do."""
     trial = None
-    for lower in RANKS[1::2]:
+    for lower in RANKS["factor"][1:]:
         if lower < rank:
             trial = attempt(make(lower), folds, trial, rounds=4)
     return attempt(make(rank), folds, trial)
@@ -131,7 +136,3 @@ def leverage(sample: Block, counts: Array) -> float:
     seen = observed_counts(sample, axis=1)
     predictors, share = seen[seen > 0].mean(), seen[seen > 0].mean() / sample.shape[1]
     return float(predictors / share * np.mean(1 / counts.clip(1)))
-
-
-def rms(values: Array) -> float:
-    return float(np.sqrt(np.mean(np.square(values, dtype=float)))) if len(values) else 0.0

@@ -1,0 +1,79 @@
+"""Runs contenders in turn, each in a process of its own, and prints medians as a table."""
+
+from __future__ import annotations
+
+import multiprocessing
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+SLOW = 20
+"""A contender that takes this many seconds runs only once."""
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    run: Callable[[], Any]
+    imports: Sequence[str] = ()
+    """Loaded before the clock starts."""
+
+
+@dataclass(frozen=True)
+class Lap:
+    seconds: float
+    peak: float
+    """Of the whole process, in GB."""
+    answer: Any
+
+
+def race(contenders: Sequence[Contender], repeats: int) -> dict[str, Lap]:
+    laps: dict[str, list[Lap]] = {contender.name: [] for contender in contenders}
+    for _ in range(repeats):
+        for contender in contenders:
+            if not any(lap.seconds > SLOW for lap in laps[contender.name]):
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                    laps[contender.name].append(pool.submit(_lap, contender).result())
+    return {
+        name: Lap(
+            statistics.median(x.seconds for x in own), max(x.peak for x in own), own[0].answer
+        )
+        for name, own in laps.items()
+    }
+
+
+def _lap(contender: Contender) -> Lap:
+    for name in contender.imports:
+        import_module(name)
+    started = time.perf_counter()
+    answer = contender.run()
+    seconds = time.perf_counter() - started
+    status = Path("/proc/self/status").read_text()
+    return Lap(seconds, int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e9, answer)
+
+
+def heading(title: str, *columns: str) -> None:
+    print(f"\n### {title}\n")
+    row(columns)
+    row("---" for _ in columns)
+
+
+def row(cells: Iterable[object]) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+BIGSVD = (
+    "bigsvd.models.fitting",
+    "bigsvd.models.imputing",
+    "bigsvd.io.zarrs.reader",
+    "dask.threaded",
+    "pydantic.type_adapter",
+    "scipy.linalg",
+    "scipy.sparse",
+)
+"""What bigsvd would load on first use."""

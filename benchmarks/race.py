@@ -1,0 +1,116 @@
+"""PCA from a store on disk: bigsvd within 1 GB, against its peers with all the memory they like.
+
+python -m benchmarks.race [WORKLOAD ...] [--repeats N] [--quick]
+"""
+
+from __future__ import annotations
+
+import argparse
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.contest import BIGSVD, Contender, heading, race, row
+from benchmarks.workloads import WORKLOADS, Workload, load
+
+SKLEARN, DASK = ("sklearn.decomposition",), ("dask.array",)
+
+
+def ours(path: Path, rank: int, tol: float) -> Any:
+    import bigsvd
+
+    return bigsvd.pca(path, rank=rank, tol=tol, memory="1GB").singular_values
+
+
+def in_memory(path: Path, rank: int, solver: str) -> Any:
+    from sklearn.decomposition import PCA
+
+    pca = PCA(rank, svd_solver=solver, copy=False, random_state=0)
+    return pca.fit(load(path)).singular_values_
+
+
+def incremental(path: Path, rank: int) -> Any:
+    import zarr
+    from sklearn.decomposition import IncrementalPCA
+
+    array, pca = zarr.open_array(path, mode="r"), IncrementalPCA(rank, copy=False)
+    for top in range(0, array.shape[0], array.chunks[0]):
+        pca.partial_fit(array[top : top + array.chunks[0]])
+    return pca.singular_values_
+
+
+def dask_svd(path: Path, rank: int, compressed: bool) -> Any:
+    import dask.array as da
+
+    x = da.from_zarr(path)
+    x = x - x.mean(axis=0).compute()
+    if compressed:
+        options = {"n_power_iter": 4, "iterator": "QR", "seed": 0, "compute": False}
+        return da.linalg.svd_compressed(x, rank, **options)[1].compute()
+    return da.linalg.svd(x)[1].compute()[:rank]
+
+
+def dask_ml(path: Path, rank: int) -> Any:
+    import dask.array as da
+    from dask_ml.decomposition import PCA
+
+    return np.asarray(PCA(rank, random_state=0).fit(da.from_zarr(path)).singular_values_)
+
+
+PEERS: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "scikit-learn PCA, in memory": (partial(in_memory, solver="auto"), SKLEARN),
+    "scikit-learn randomized, in memory": (partial(in_memory, solver="randomized"), SKLEARN),
+    "scikit-learn ARPACK, in memory": (partial(in_memory, solver="arpack"), SKLEARN),
+    "scikit-learn IncrementalPCA": (incremental, SKLEARN),
+    "Dask svd": (partial(dask_svd, compressed=False), DASK),
+    "Dask svd_compressed, 4 power steps": (partial(dask_svd, compressed=True), DASK),
+    "dask-ml PCA": (dask_ml, ("dask_ml.decomposition",)),
+}
+PCA, RANDOMIZED, ARPACK, INCREMENTAL, SVD, COMPRESSED, DASK_ML = PEERS
+# The fastest peer comes first. Against ARPACK, which is exact, bigsvd runs at tol=1e-6.
+FIELDS = {
+    "tall": [PCA, DASK_ML, INCREMENTAL, SVD],
+    "square": [RANDOMIZED, ARPACK, DASK_ML, COMPRESSED],
+    "sparse": [ARPACK],
+    "wide": [RANDOMIZED],
+    "wide-rows": [RANDOMIZED],
+    "fashion": [PCA, DASK_ML],
+    "etopo": [RANDOMIZED, ARPACK],
+}
+
+
+def run(workload: Workload, repeats: int, quick: bool) -> None:
+    peers = FIELDS[workload.name][: 1 if quick else None]
+    job, truth = (workload.path, workload.rank), workload.truth()
+    rival = {peer: "bigsvd, tol=1e-6" if peer == ARPACK else "bigsvd" for peer in peers}
+    contenders = [
+        Contender(name, partial(ours, *job, 1e-4 if name == "bigsvd" else 1e-6), BIGSVD)
+        for name in sorted(set(rival.values()))
+    ]
+    contenders += [Contender(peer, partial(PEERS[peer][0], *job), PEERS[peer][1]) for peer in peers]
+    laps = race(contenders, repeats)
+    for name, lap in laps.items():
+        ratio = f"{lap.seconds / laps[rival[name]].seconds:.1f}" if name in rival else ""
+        error = np.abs(lap.answer / truth - 1).max()
+        row([workload.name, name, f"{lap.seconds:.2f}", f"{lap.peak:.2f}", f"{error:.0e}", ratio])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--quick", action="store_true", help="race only the fastest peer")
+    arguments = parser.parse_args()
+    columns = ("Workload", "Contender", "Seconds", "Peak GB", "Error", "bigsvd's lead")
+    heading("PCA from disk", *columns)
+    for workload in (WORKLOADS[name] for name in arguments.workloads):
+        if workload.needs.exists():
+            run(workload, arguments.repeats, arguments.quick)
+        else:
+            row([workload.name, f"skipped: {workload.needs} is absent", "", "", "", ""])
+
+
+if __name__ == "__main__":
+    main()
