@@ -1,0 +1,172 @@
+"""An output on S3. With no rename and no flock there, both are made of conditional PUTs."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from secrets import token_hex
+from threading import Event, Thread
+from typing import Any
+
+from bigsvd.errors import BigSVDError, LockedError
+from bigsvd.io.faults import reading, writing
+from bigsvd.workflow.store import LOCK, POINTER, Store, this_process
+
+log = logging.getLogger("bigsvd")
+
+LEASE = 30.0
+"""Seconds for which a lock must go unrenewed before another run may take it."""
+_FREE = b"free"
+_REFUSALS = ("PreconditionFailed", "NoSuchKey")
+
+
+@dataclass(frozen=True)
+class _Version:
+    content: bytes
+    etag: str
+    modified: datetime
+
+
+class Bucket(Store):
+    def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
+        super().__init__(url, options)
+        self._token = token_hex(8).encode()
+
+    def read(self, key: str) -> bytes | None:
+        with reading(self.url_of(key)):
+            return super().read(key)
+
+    def write(self, key: str, content: bytes) -> None:
+        with writing(self.url_of(key)):
+            (self.place / key).write(content)
+
+    def share(self, key: str, wanted: str) -> str:
+        return key
+
+    def duplicate(self, key: str, target: str) -> None:
+        source, place = self.place / key, self.place / target
+        # A zarr store is complete once its root is there, so that goes first and comes last.
+        (place / "zarr.json").remove()
+        place.remove()
+        files = [path.removeprefix(source.path) for path in self._files(key)]
+        for batch in ([x for x in files if x != "/zarr.json"], {"/zarr.json"}.intersection(files)):
+            if batch:
+                paths = ([root.path + x for x in batch] for root in (source, place))
+                place.attempt(place.fs.copy, *paths)
+
+    def remove(self, key: str, ours: Callable[[str], bool]) -> None:
+        top = (self.place / key).path
+        if paths := [x for x in self._files(key) if ours(x.removeprefix(top).lstrip("/"))]:
+            self.place.attempt(self.place.fs.rm, paths)
+
+    def switch(self, old: str | None, new: str, results: Mapping[str, str]) -> None:
+        shared = [f"{name}\t{key}" for name, key in results.items() if key != f"{new}/{name}"]
+        if not self._held(self._get(LOCK)):
+            raise LockedError(f"another run has taken over {self.place.name}; run again")
+        seen = self._get(POINTER)
+        if (seen and seen.content.decode().partition("\n")[0]) != old:
+            raise self.overtaken()
+        if not self._put(POINTER, "\n".join([new, *shared, ""]).encode(), seen):
+            raise self.overtaken()
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        who, done = this_process(), Event()
+        self._acquire(who)
+
+        def renew() -> None:
+            while not done.wait(LEASE / 10):
+                with suppress(BigSVDError):  # the run itself will say if the store stays away
+                    self._replace_ours(self._claim(who))
+
+        renewer = Thread(target=renew, name="bigsvd-lease", daemon=True)
+        renewer.start()
+        try:
+            yield
+        finally:
+            done.set()
+            renewer.join()
+            with suppress(BigSVDError):  # it then runs out by itself
+                self._replace_ours(_FREE)
+
+    def holder(self) -> str | None:
+        seen = self._get(LOCK)
+        if seen and seen.content != _FREE:
+            fresh = (datetime.now(UTC) - seen.modified).total_seconds() < LEASE
+            return _who(seen) if fresh else None
+        return None
+
+    def _acquire(self, who: str) -> None:
+        """A holder is alive if its lock changes while we watch, so no two clocks need agree."""
+        seen = self._get(LOCK)
+        if seen and seen.content != _FREE:
+            log.info("Waiting up to %g s to see if the lock's holder lives: %s", LEASE, _who(seen))
+            until = time.monotonic() + LEASE
+            while (now := self._get(LOCK)) == seen and time.monotonic() < until:
+                time.sleep(LEASE / 60)
+            if now and now != seen and now.content != _FREE:
+                raise self.locked_out(_who(now))
+            seen = now
+        if not self._put(LOCK, self._claim(who), seen):
+            raise self.locked_out(self.holder() or "it has just ended")
+        if self._put(LOCK, self._claim(who), None):
+            self.write(LOCK, _FREE)
+            raise BigSVDError(
+                f"the server of {self.place.name} ignores conditional writes, so it cannot keep "
+                "two runs apart; upgrade it, or publish to a disk"
+            )
+
+    def _claim(self, who: str) -> bytes:
+        return b"\n".join([who.encode(), self._token, token_hex(4).encode()])
+
+    def _held(self, seen: _Version | None) -> bool:
+        return seen is not None and self._token in seen.content
+
+    def _replace_ours(self, content: bytes) -> None:
+        if self._held(seen := self._get(LOCK)):
+            self._put(LOCK, content, seen)
+
+    def _get(self, key: str) -> _Version | None:
+        from fsspec.asyn import sync
+
+        def get() -> _Version:
+            reply = self._request("get_object", key)
+            content = sync(self.place.fs.loop, reply["Body"].read)
+            return _Version(content, reply["ETag"], reply["LastModified"])
+
+        with reading(self.url_of(key)), suppress(FileNotFoundError):
+            return self.place.attempt(get)
+        return None
+
+    def _put(self, key: str, content: bytes, replacing: _Version | None) -> bool:
+        """Store ``content`` only if ``replacing`` is still what is there."""
+        condition = {"IfMatch": replacing.etag} if replacing else {"IfNoneMatch": "*"}
+
+        def put() -> bool:
+            try:
+                self._request("put_object", key, Body=content, **condition)
+            except OSError as error:
+                reply = getattr(error.__cause__, "response", None) or {}
+                if reply.get("Error", {}).get("Code") not in _REFUSALS:
+                    raise
+                # An earlier try may have gone through, with only its answer lost.
+                return self.read(key) == content
+            return True
+
+        with writing(self.url_of(key)):
+            return self.place.attempt(put)
+
+    def _request(self, method: str, key: str, **arguments: Any) -> Any:
+        bucket, path, _ = self.place.fs.split_path((self.place / key).path)
+        return self.place.fs.call_s3(method, Bucket=bucket, Key=path, **arguments)
+
+    def _files(self, key: str) -> list[str]:
+        return list(self.place.attempt(self.place.fs.find, (self.place / key).path))
+
+
+def _who(version: _Version) -> str:
+    return version.content.decode().partition("\n")[0]

@@ -1,0 +1,67 @@
+"""``expect``: limits on a stage's result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from bigsvd.errors import CheckError, ParameterError
+from bigsvd.workflow.settings import Limit, refuse_unknown
+
+Limits: TypeAlias = dict[str, tuple[float | None, float | None]]
+
+DRIFT = ("mean_shift", "variance_ratio", "residual_ratio", "t2_ratio", "angle", "rotation")
+MEASURES = {
+    "Matrix": ("rows", "columns", "gaps"),
+    "Imputation": ("rows", "columns", "gaps", "error"),
+    "Decomposition": ("rows", "columns", "rank", "variance", "error"),
+}
+"""What can be limited, for each kind of result."""
+_MORE_IS_BETTER = ("rows", "columns", "variance")
+_SHARES = ("gaps", "variance")
+
+
+class FailedCheck(CheckError):
+    def __init__(
+        self, stage: str, measure: str, value: float, limit: float, detail: str = ""
+    ) -> None:
+        side = "below" if value < limit else "above"
+        super().__init__(
+            f"{stage}: {measure} is {value:.6g}{detail}, {side} the limit of {limit:g}"
+        )
+        self.measure, self.value, self.limit = measure, value, limit
+
+
+def parse_limits(expect: Mapping[str, Limit], measures: list[str]) -> Limits:
+    """Each limit as its least and its most. A bare number limits the bad direction."""
+    refuse_unknown(expect, measures, "this stage's expect")
+    limits: Limits = {}
+    for name, limit in expect.items():
+        if isinstance(limit, dict):
+            limit = limit.get("min"), limit.get("max")
+        elif not isinstance(limit, tuple):
+            limit = (limit, None) if name in _MORE_IS_BETTER else (None, limit)
+        ends = [end for end in limit if end is not None]
+        if not ends or ends != sorted(ends) or any(map(math.isnan, ends)):
+            raise ParameterError("give a min, a max, or a min that is at most the max", name)
+        if name in _SHARES and max(ends) > 1:
+            raise ParameterError(f"{name} is a share from 0 to 1, not {max(ends):g}", name)
+        limits[name] = limit
+    return limits
+
+
+def failures(
+    stage: str, limits: Limits, measures: Mapping[str, float | None], column: str | None
+) -> list[FailedCheck]:
+    """The limits that are broken. Drift on a first night, which has no value, breaks none."""
+    failed = []
+    for name, (least, most) in limits.items():
+        detail = f" at column {column}" if name == "mean_shift" else ""
+        if (value := measures.get(name)) is None:
+            continue
+        if least is not None and value < least:
+            failed.append(FailedCheck(stage, name, value, least, detail))
+        if most is not None and value > most:
+            failed.append(FailedCheck(stage, name, value, most, detail))
+    return failed

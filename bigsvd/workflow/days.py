@@ -1,0 +1,60 @@
+"""Days and spans of time, as people type them and as paths hold them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+from itertools import groupby
+
+from bigsvd.errors import ParameterError
+
+MAX_DAYS = 36_600
+_IN_PATH = re.compile(
+    r"(?<!\d)((?:19|20)\d\d)([-_./]?)(\d\d)\2(\d\d)(?:\d\d){0,3}(?!\d)"
+    r"|year=(\d{4})(/)month=(\d\d?)/day=(\d\d?)"
+)
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+def parse_days(given: str | date, parameter: str = "date") -> list[date]:
+    """One day, or every day of ``FIRST..LAST``."""
+    if isinstance(given, date):
+        return [given.date() if isinstance(given, datetime) else given]
+    try:
+        first, last = (date.fromisoformat(x.strip()) for x in (given.split("..", 1) * 2)[:2])
+    except ValueError:
+        form = "a day such as 2027-01-02, or a range such as 2027-01-02..2027-01-31"
+        raise ParameterError(f"{parameter}={given!r} should be {form}") from None
+    if not 0 <= (last - first).days < MAX_DAYS:
+        raise ParameterError(f"{parameter}={given!r} should run forwards, for under 100 years")
+    return days_between(first, last)
+
+
+def days_between(first: date, last: date) -> list[date]:
+    return [first + timedelta(i) for i in range((last - first).days + 1)]
+
+
+def as_ranges(days: Iterable[date]) -> list[str]:
+    """The days in the form that ``parse_days`` takes, with neighbours joined."""
+    runs = groupby(enumerate(sorted(set(days))), lambda x: x[1].toordinal() - x[0])
+    spans = [[day for _, day in run] for _, run in runs]
+    return [f"{x[0]}..{x[-1]}" if len(x) > 1 else str(x[0]) for x in spans]
+
+
+def day_in(path: str) -> date | None:
+    """The first day that ``path`` spells out, year first."""
+    for match in _IN_PATH.finditer(path):
+        year, _, month, day = (group for group in match.groups() if group is not None)
+        with suppress(ValueError):
+            return date(int(year), int(month), int(day))
+    return None
+
+
+def parse_seconds(given: str | float, parameter: str) -> float:
+    """A span such as ``90s``, ``1h30m`` or ``2d``; a bare number is seconds."""
+    text, term = str(given).strip().lower(), r"(\d+(?:\.\d+)?) ?([smhd]|$)"
+    if not re.fullmatch(f"(?:{term})+", text):
+        raise ParameterError(f"{parameter}={given!r} should be a time such as 90s, 30m, 2h or 1d")
+    return sum(float(count) * _SECONDS[unit or "s"] for count, unit in re.findall(term, text))

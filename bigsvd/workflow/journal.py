@@ -1,0 +1,178 @@
+"""The record and the log of one run, with no secret in either."""
+
+from __future__ import annotations
+
+import logging
+import platform
+import shlex
+import signal
+import socket
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
+from functools import cache
+from importlib.metadata import version
+
+from bigsvd.errors import BigSVDError, CheckError, DeadlineError
+from bigsvd.execution.resources import format_bytes
+from bigsvd.workflow.checks import FailedCheck
+from bigsvd.workflow.output import Output
+from bigsvd.workflow.pipeline import Pipeline
+from bigsvd.workflow.records import Failure, Run, StageRecord, now
+from bigsvd.workflow.request import Request
+from bigsvd.workflow.stopping import Overdue
+
+log = logging.getLogger("bigsvd")
+
+_ID = "%Y%m%dT%H%M%S.%fZ"
+
+
+class Journal:
+    def __init__(self, pipeline: Pipeline, output: Output, request: Request) -> None:
+        self.secrets, self.output, self.request = pipeline.secrets, output, request
+        self.lines: list[str] = []
+        dated = request.days or pipeline.is_dated
+        flags = f" --date {pipeline.day}" * bool(dated) + " --refit" * request.refit
+        run = _next_id(output)
+        self.record = Run(
+            id=run,
+            pipeline=output.name,
+            day=pipeline.day,
+            status="running",
+            started=now(),
+            command=self.secrets.hide(request.command + flags),
+            host=socket.gethostname(),
+            versions=_versions(),
+            params=pipeline.params,
+            stages={
+                name: StageRecord(use=stage.use, parameters=stage.shown)
+                for name, stage in pipeline.stages.items()
+            },
+            log=self.secrets.hide(output.store.url_of(f"runs/{run}.log")),
+        )
+
+    @contextmanager
+    def keeping(self) -> Iterator[None]:
+        """Copy the log, and record how the run inside ends."""
+        log.addFilter(self._copy)
+        try:
+            _mark_killed(self.output)
+            self.save()
+            yield
+        except BaseException as error:
+            if self.record.status != "running":  # it was stopped only once it had finished
+                raise
+            if (shown := self._fail(error)) is error:
+                raise
+            raise shown from (None if self.secrets.masks else error)
+        finally:
+            log.removeFilter(self._copy)
+
+    def say(self, text: str) -> None:
+        if log.isEnabledFor(logging.INFO):
+            log.info("%s", text)
+        else:
+            self._write("INFO", text)
+
+    def note(self, text: str) -> None:
+        self.record.notes.append(self.secrets.hide(text))
+        log.warning("%s", text)
+
+    def save(self) -> None:
+        key = f"runs/{self.record.id}"
+        self.output.store.write(f"{key}.json", self.record.encode())
+        text = "".join(self.lines).encode(errors="backslashreplace")
+        self.output.store.write(f"{key}.log", text)
+
+    def _copy(self, entry: logging.LogRecord) -> bool:
+        entry.msg, entry.args = self.secrets.hide(entry.getMessage()), ()
+        self._write(entry.levelname, entry.msg)
+        return True
+
+    def _write(self, level: str, text: str) -> None:
+        self.lines.append(f"{now():%Y-%m-%dT%H:%M:%SZ} {level} {self.secrets.hide(text)}\n")
+
+    def _fail(self, error: BaseException) -> BaseException:
+        """Record ``error``, and return it in the form that the caller should see."""
+        record, shown = self.record, self._presentable(error)
+        if isinstance(shown, BigSVDError):
+            record.status, message, code = "failed", str(shown), shown.exit_code
+        else:
+            number = signal.SIGINT if isinstance(error, KeyboardInterrupt) else signal.SIGTERM
+            record.status, message, code = "cancelled", f"cancelled by {number.name}", 128 + number
+        if not isinstance(error, BigSVDError) and isinstance(error, Exception):
+            self._write("ERROR", "".join(traceback.format_exception(error)).rstrip())
+        self._write("ERROR", message)
+        figures = vars(error) if isinstance(error, FailedCheck) else {}
+        command = self.record.command + self._remedy(error)
+        skip = "".join(f" --exclude {x}" for x in record.new_days if len(record.new_days) == 1)
+        record.failure = Failure(
+            message=message,
+            exit_code=code,
+            next_command=command,
+            other_command=record.command + skip if skip and code in (2, 3) else None,
+            stage=record.running,
+            **figures,
+        )
+        if record.running:
+            stage = record.stages[record.running]
+            stage.status, stage.reason = "failed", message
+        record.running, record.finished = None, now()
+        with suppress(BigSVDError):  # a full disk must not hide the first error
+            self.save()
+        return shown
+
+    def _presentable(self, error: BaseException) -> BaseException:
+        if isinstance(error, Overdue):
+            seconds = f"{self.request.deadline:g} s"
+            return DeadlineError(f"the run passed its deadline of {seconds}; run again to resume")
+        if isinstance(error, BigSVDError):
+            if (hidden := self.secrets.hide(str(error))) == str(error):
+                return error
+            masked = BigSVDError(hidden)
+            masked.exit_code = error.exit_code
+            return masked
+        own_exit = isinstance(error, SystemExit) and error.code != 128 + signal.SIGTERM
+        if not (isinstance(error, Exception) or own_exit):
+            return error
+        what = " ".join(f"{type(error).__name__}: {error}".split())
+        where = f"stage {self.record.running}" if self.record.running else "the run"
+        return BigSVDError(self.secrets.hide(f"{where} raised {what}; see {self.record.log}"))
+
+    def _remedy(self, error: BaseException) -> str:
+        if isinstance(error, CheckError):
+            return " --accept"
+        if needed := getattr(error, "needed", 0):
+            key = f"{self.record.running}.memory" if self.record.running else "memory"
+            return f" --set {shlex.quote(key)}={format_bytes(needed)}"
+        return " --refit" if "use --refit" in str(error) and not self.request.refit else ""
+
+
+def as_killed(record: Run) -> Run:
+    """What became of a run that is recorded as running, though nobody holds the lock."""
+    message = "it ended without a word: killed, out of memory or disk, or its machine went down"
+    failure = Failure(
+        message=message, exit_code=1, next_command=record.command, stage=record.running
+    )
+    return record.model_copy(update={"status": "killed", "failure": failure, "running": None})
+
+
+def _mark_killed(output: Output) -> None:
+    for record in output.runs(1):
+        if record.status == "running":
+            output.store.write(f"runs/{record.id}.json", as_killed(record).encode())
+
+
+def _next_id(output: Output) -> str:
+    """The time, but later than any other run's even if a clock was set back."""
+    moment = now().replace(tzinfo=None)
+    for last in output.run_ids()[-1:]:
+        moment = max(moment, datetime.strptime(last, _ID) + timedelta(microseconds=1))
+    return moment.strftime(_ID)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    packages = ("bigsvd", "numpy", "scipy", "zarr", "dask")
+    return {"python": platform.python_version(), **{name: version(name) for name in packages}}

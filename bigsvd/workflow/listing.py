@@ -1,0 +1,97 @@
+"""Tells whether a file or a store has changed, from its listing alone."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from secrets import token_hex
+from typing import Any
+
+from bigsvd.io.faults import reading
+from bigsvd.io.places import Place
+
+_CHUNK = re.compile(r"(.*?)(?:(?:^|(?<=/))c[./]|^|(?<=/))(\d+)(?:[./]\d+)*")
+_PUBLISHED = re.compile(r"/generations/\d{8}T|/date=\d{4}-\d\d-\d\d/.*\.zarr$")
+_STAMPS = ("ETag", "etag", "generation", "Digest", "mtime", "LastModified", "created")
+
+
+@dataclass(frozen=True)
+class Listing:
+    entries: Mapping[str, tuple[int, str]]
+    """The size of each file, and a stamp that changes when it is written. A lone file is ''."""
+
+    @cached_property
+    def signature(self) -> str:
+        return digest_of(sorted(self.entries.items()))
+
+    @property
+    def sizes(self) -> list[tuple[str, int]]:
+        return sorted((name, size) for name, (size, _) in self.entries.items())
+
+    @property
+    def is_store(self) -> bool:
+        return "" not in self.entries
+
+    def summary(self) -> dict[str, Any]:
+        size = sum(size for size, _ in self.entries.values())
+        return {"files": len(self.entries), "bytes": size, "signature": self.signature}
+
+    def last_chunks(self) -> dict[str, int]:
+        """For each zarr array, the highest number of a chunk along its first dimension."""
+        return dict(sorted((array, band) for _, array, band in self._chunks()))
+
+    def before(self, last_chunks: Mapping[str, int]) -> Listing:
+        """The chunks that an append after ``last_chunks`` leaves alone."""
+        names = (name for name, array, band in self._chunks() if band < last_chunks.get(array, 0))
+        return Listing({name: self.entries[name] for name in names})
+
+    def _chunks(self) -> Iterator[tuple[str, str, int]]:
+        found = (_CHUNK.fullmatch(name) for name in self.entries)
+        return ((match[0], match[1], int(match[2])) for match in found if match)
+
+
+def listing_of(url: str, storage_options: Mapping[str, Any] | None) -> Listing:
+    """Empty if nothing is there."""
+    place = Place.at(url, storage_options)
+    with reading(place.name):
+        return Listing(dict(_local(place.path) if place.local else _remote(place)))
+
+
+def digest_of(value: Any) -> str:
+    return sha256(repr(value).encode()).hexdigest()[:20]
+
+
+def _local(path: str) -> Iterator[tuple[str, tuple[int, str]]]:
+    # The time of the last change catches a copy that kept the old modification time. But it also
+    # moves when a file gains a hard link, as another pipeline's results do.
+    linked = bool(_PUBLISHED.search(path))
+
+    def entry(status: os.stat_result) -> tuple[int, str]:
+        return status.st_size, f"{status.st_mtime_ns} {0 if linked else status.st_ctime_ns}"
+
+    if Path(path).is_file():
+        yield "", entry(Path(path).stat())
+    for folder, _, names in os.walk(path, followlinks=True):
+        for name in names:
+            file = f"{folder}/{name}"
+            if name != ".DS_Store" and not name.endswith(".partial"):
+                yield file[len(path) + 1 :], entry(os.stat(file))  # noqa: PTH116 (3x as fast)
+
+
+def _remote(place: Place) -> Iterator[tuple[str, tuple[int, str]]]:
+    if place.is_folder():
+        found = place.attempt(place.fs.find, place.path, detail=True)
+    else:
+        found = {place.path: place.attempt(place.fs.info, place.path)} if place.exists() else {}
+    for path, info in found.items():
+        # A server that says nothing of its file's version gets no benefit of the doubt.
+        stamp = next((str(info[key]) for key in _STAMPS if info.get(key)), _UNKNOWN)
+        yield path.removeprefix(place.path).lstrip("/"), (int(info.get("size") or 0), stamp)
+
+
+_UNKNOWN = token_hex(8)

@@ -1,0 +1,188 @@
+"""A pipeline's output folder: its generations, and the switch from one to another."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from bigsvd.errors import BigSVDError, InputError
+from bigsvd.workflow.pipeline import Pipeline
+from bigsvd.workflow.records import Generation, Part, Run, State, now
+from bigsvd.workflow.store import POINTER, open_store
+
+log = logging.getLogger("bigsvd")
+
+STATE = ".bigsvd.json"
+MANIFEST = ".generation.json"
+RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{6}Z")
+_OURS = {POINTER, "latest", "generations", "runs", "work"}
+
+
+def folder_of(generation: str) -> str:
+    return f"generations/{generation}"
+
+
+def in_result(path: str) -> bool:
+    """Whether this path below a result is the result itself, or one of a zarr store's files."""
+    return bool(re.fullmatch(r"(zarr\.json|\d+)?", path.rpartition("/")[2]))
+
+
+class Output:
+    """What it has read of the folder stays true only while it holds the lock."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.name = pipeline.settings.name
+        self.store = open_store(pipeline.settings.output, pipeline.settings.storage_options)
+
+    @cached_property
+    def state(self) -> State:
+        return self._owned_state()
+
+    @cached_property
+    def generations(self) -> dict[str, Generation]:
+        """Oldest first, published or not."""
+        keys = {x: f"{folder_of(x)}/{MANIFEST}" for x in self._ids("generations")}
+        contents = {x: self.store.read(key) for x, key in keys.items()}
+        names = {x: self.store.url_of(key) for x, key in keys.items()}
+        return {x: Generation.decode(data, names[x]) for x, data in contents.items() if data}
+
+    @cached_property
+    def current(self) -> Generation | None:
+        if (key := self.store.latest()) is None:
+            return None
+        if (found := self.generations.get(key.rpartition("/")[2])) is None:
+            raise BigSVDError(f"{self.store.url_of(key)} has lost its {MANIFEST}; restore it")
+        return found
+
+    def lineage(self, generation: Generation | None) -> list[Generation]:
+        """``generation`` and those of its ancestors that are kept, newest first."""
+        found = []
+        while generation and not generation.expired:
+            found.append(generation)
+            generation = self.generations.get(generation.parent or "")
+        return found
+
+    def unpublished(self) -> list[Generation]:
+        """What failed runs and trials left, newest first."""
+        others = (x for x in reversed(self.generations.values()) if x is not self.current)
+        return [x for x in others if x.id not in self.state.served and not x.expired]
+
+    def restorable(self) -> list[str]:
+        """The published generations that share a kept ancestor with the latest, oldest first."""
+        ancestors = {x.id for x in self.lineage(self.current)}
+        good = (x for x in self.generations.values() if x.id in self.state.served)
+        return [x.id for x in good if any(y.id in ancestors for y in self.lineage(x))]
+
+    def run_ids(self) -> list[str]:
+        return self._ids("runs", ".json")
+
+    def runs(self, count: int) -> list[Run]:
+        """The newest records, oldest first."""
+        keys = [f"runs/{run}.json" for run in self.run_ids()[-count:]]
+        contents = ((self.store.read(key), self.store.url_of(key)) for key in keys)
+        return [Run.decode(content, name) for content, name in contents if content]
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Take the lock, and finish whatever a killed run left half done."""
+        self._owned_state()
+        with self.store.lock():
+            if not self.store.exists(STATE):
+                self.save_state()
+            if self.current is None and (lost := self.generations.get(self.state.settled or "")):
+                log.warning("%s had gone, and is restored", self.store.url_of("latest"))
+                self.publish(lost)
+            self._settle()
+            yield
+
+    def save_state(self) -> None:
+        self.store.write(STATE, self.state.encode())
+
+    def save(self, generation: Generation) -> None:
+        self.store.write(f"{folder_of(generation.id)}/{MANIFEST}", generation.encode())
+        self.generations[generation.id] = generation
+
+    def publish(self, generation: Generation) -> None:
+        files = {k: v for result in generation.results.values() for k, v in result.files.items()}
+        old = self.current and folder_of(self.current.id)
+        self.store.switch(old, folder_of(generation.id), files)
+        self.current = generation
+        self._settle()
+
+    def rollback(self, to: str | None) -> Generation:
+        if self.current is None:
+            raise InputError(f"{self.store.url} has no published generation to roll back")
+        lineage, related = self.lineage(self.current), self.restorable()
+        if to is None and len(lineage) < 2:
+            raise InputError(f"no generation before {self.current.id} is kept")
+        if (to := to or lineage[1].id) not in related:
+            raise InputError(f"there is no generation {to!r}; choose from {', '.join(related)}")
+        self.publish(self.generations[to])
+        return self.generations[to]
+
+    def _owned_state(self) -> State:
+        names = self.store.names("")  # before the state, which a first run writes before the rest
+        if (content := self.store.read(STATE)) is None:
+            if clash := sorted(_OURS.intersection(names)):
+                place = self.store.url_of(clash[0])
+                raise InputError(
+                    f"{place} exists and bigsvd did not write it; choose another output"
+                )
+            return State(pipeline=self.name)
+        state = State.decode(content, self.store.url_of(STATE))
+        if state.pipeline != self.name:
+            raise InputError(
+                f"{self.store.url} belongs to the pipeline {state.pipeline!r}, not {self.name!r}; "
+                "choose another output"
+            )
+        return state
+
+    def _ids(self, folder: str, suffix: str = "") -> list[str]:
+        names = (x.removesuffix(suffix) for x in self.store.names(folder) if x.endswith(suffix))
+        return [name for name in names if RUN_ID.fullmatch(name)]
+
+    def _settle(self) -> None:
+        """Bring the partitions and the holds in line with the latest generation.
+
+        Each step can be repeated, and the state is saved last, so a crash anywhere is harmless.
+        """
+        state, new = self.state, self.current
+        if new is None or state.settled == new.id:
+            return
+        old = self.generations.get(state.settled or "")
+        before, after = self.lineage(old), self.lineage(new)
+        shared = {x.id for x in before} & {x.id for x in after}
+        undone = [x for x in before if shared and x.id not in shared]
+        for generation in undone:
+            for key, (replaced, _) in generation.partitions.items():
+                self._show(key, replaced)
+        for generation in reversed([x for x in after if x.id not in shared]):
+            for key, (_, written) in generation.partitions.items():
+                self._show(key, written)
+        state.held = _outside([*state.held, *(undone[0].ledger.parts if undone else [])], new)
+        state.held_inputs = undone[0].inputs if undone and undone[0].inputs != new.inputs else {}
+        state.waiting = _outside(state.waiting, new)
+        if old and old.id in state.served:
+            state.served[old.id] = (state.served[old.id][0], now())
+        state.served[new.id], state.settled = (now(), None), new.id
+        self.save_state()
+
+    def _show(self, key: str, source: str | None) -> None:
+        if source is not None:
+            self.store.duplicate(source, key)
+            return
+        self.store.remove(key, in_result)
+        self.store.remove(key.rpartition("/")[0], lambda path: False)  # the folder, if empty
+
+
+def _outside(parts: list[Part], generation: Generation) -> list[Part]:
+    """Those of ``parts`` that ``generation`` has not absorbed, in this or in a later form."""
+    absorbed = set(generation.ledger.parts)
+    days = {x.day for x in absorbed if x.dated}
+    rest = (x for x in dict.fromkeys(parts) if x not in absorbed)
+    return [
+        x for x in rest if not (x.dated and x.day in days) and not any(map(x.overlaps, absorbed))
+    ]

@@ -1,0 +1,93 @@
+"""What was asked of one call of ``run``."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+
+from bigsvd.errors import ParameterError, nearest
+from bigsvd.options.cluster import ComputeConfig
+from bigsvd.workflow.config import load_config
+from bigsvd.workflow.days import parse_days, parse_seconds
+from bigsvd.workflow.files import refuse_overlap
+from bigsvd.workflow.pipeline import Pipeline, load_pipeline
+
+
+@dataclass(frozen=True)
+class Request:
+    config: ComputeConfig = field(default_factory=ComputeConfig)
+    days: tuple[date, ...] = ()
+    """The dates that were given; none, for today."""
+    force: frozenset[str] = frozenset()
+    publish: bool = True
+    accept: bool = False
+    refit: bool = False
+    exclude: frozenset[date] = frozenset()
+    release: frozenset[date] = frozenset()
+    release_all: bool = False
+    deadline: float | None = None
+    command: str = ""
+    """How to ask for this pipeline again, without a date."""
+
+    def releases(self, day: date) -> bool:
+        return self.release_all or day in self.release
+
+
+def prepare(
+    path: str | os.PathLike[str],
+    config: str | os.PathLike[str] | ComputeConfig | None = None,
+    day: str | date | None = None,
+    params: Mapping[str, Any] | None = None,
+    **flags: Any,
+) -> tuple[Pipeline, Request]:
+    """Check a pipeline, and all that is asked of it, without reading any data."""
+    days = parse_days(day) if day else []
+    pipeline = load_pipeline(path, params)
+    pipeline = pipeline.on(days[-1] if days else pipeline.day)
+    pipeline.validate()
+    refuse_overlap(pipeline)
+    words = ["bigsvd", "run", os.fspath(path)]
+    if isinstance(config, str | os.PathLike):
+        words += ["--config", os.fspath(config)]
+        config = load_config(config, pipeline.secrets)
+    for key, value in pipeline.secrets.hide(params or {}).items():
+        text = json.dumps(value, default=str) if isinstance(value, list | dict | None) else value
+        words += ["--set", f"{key}={text}"]
+    release, deadline = _several(flags.pop("release", ())), flags.pop("deadline", None)
+    request = Request(
+        config or ComputeConfig(),
+        tuple(days),
+        force=frozenset(_several(flags.pop("force", ()))),
+        exclude=_days(flags.pop("exclude", ()), "exclude"),
+        release=_days([x for x in release if x != "all"], "release"),
+        release_all="all" in release,
+        deadline=None if deadline is None else parse_seconds(deadline, "deadline"),
+        command=shlex.join(words),
+        **flags,
+    )
+    _check(pipeline, request)
+    return pipeline, request
+
+
+def _several(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str | date) else list(given)
+
+
+def _days(given: Any, parameter: str) -> frozenset[date]:
+    return frozenset(day for item in _several(given) for day in parse_days(item, parameter))
+
+
+def _check(pipeline: Pipeline, request: Request) -> None:
+    for name in sorted(request.force):
+        if name not in pipeline.stages:
+            hint = nearest(name, pipeline.stages)
+            raise ParameterError(f"--force {name}: there is no such stage; {hint}")
+        if pipeline.stages[name].settings.update and pipeline.stages[name].use != "impute":
+            raise ParameterError(f"--force {name} would absorb rows twice; use --refit")
+    if not pipeline.feed and (request.refit or request.exclude):
+        raise ParameterError("--refit and --exclude are for a pipeline with update: true")

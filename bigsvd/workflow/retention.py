@@ -1,0 +1,82 @@
+"""Removes old generations and records, and nothing that bigsvd did not write."""
+
+from __future__ import annotations
+
+import re
+from datetime import timedelta
+
+from bigsvd.errors import BigSVDError
+from bigsvd.workflow.output import MANIFEST, RUN_ID, Output, folder_of, in_result
+from bigsvd.workflow.records import Generation, now
+from bigsvd.workflow.store import POINTER
+
+GRACE = timedelta(days=1)
+"""How long a reader may go on with a generation that has been replaced."""
+BRIEFLY = timedelta(hours=1)
+"""After a run, what was the latest for less than this gets no grace: backfills would pile up."""
+RECORDS = 100
+
+
+def prune(output: Output, keep: int, grace: timedelta, briefly: timedelta) -> list[str]:
+    """Keep the newest ``keep`` good generations. Returns the IDs of those that went."""
+    kept = _kept(output, keep, grace, briefly)
+    results = (result for x in kept for result in x.results.values())
+    needed = {key for result in results for key in result.files.values()}
+    gone = []
+    for generation in list(output.generations.values()):
+        if not any(generation is x for x in kept):
+            gone += [] if generation.expired else [generation.id]
+            _remove(output, generation, needed)
+    for name in output.store.names("generations"):  # killed before its first write had finished
+        if RUN_ID.fullmatch(name) and name not in output.generations:
+            output.store.remove(folder_of(name), lambda path: path == f".{MANIFEST}.partial")
+    if gone:
+        served = output.state.served.items()
+        output.state.served = {x: span for x, span in served if x not in gone}
+        output.save_state()
+    for run in output.run_ids()[:-RECORDS]:
+        for suffix in (".log", ".json"):
+            output.store.remove(f"runs/{run}{suffix}", in_result)
+    return gone
+
+
+def _kept(output: Output, keep: int, grace: timedelta, briefly: timedelta) -> list[Generation]:
+    served, unpublished = output.state.served, output.unpublished()
+    good = [x for x in output.generations.values() if x.id in served and not x.expired]
+
+    def may_be_read(generation: Generation) -> bool:
+        start, end = served[generation.id]
+        return end is None or (now() - end < grace and end - start >= briefly)
+
+    return [
+        *output.lineage(output.current)[:2],
+        *good[-keep:],
+        *filter(may_be_read, good),
+        *[x for x in unpublished if not x.complete][:1],
+        *[x for x in unpublished if x.complete][:1],
+    ]
+
+
+def _remove(output: Output, generation: Generation, needed: set[str]) -> None:
+    """On an object store, later generations may still point at some of its results."""
+    folder = folder_of(generation.id)
+    names = [*generation.claimed, ".partitions", ".replaced", POINTER]
+    spared = {key.split("/")[2] for key in needed if key.startswith(f"{folder}/")}
+    going = "|".join(re.escape(name) for name in names if name not in spared)
+    pattern = re.compile(rf"({going})|\.({going}|{re.escape(MANIFEST)})\.(.*\.)?partial")
+
+    def ours(path: str) -> bool:
+        top, _, below = path.partition("/")
+        return bool(pattern.fullmatch(top)) and (top.startswith(".") or in_result(below))
+
+    if not generation.expired:
+        generation.expired = True
+        try:
+            output.save(generation)
+        except BigSVDError:  # a full disk, which is when this is needed most
+            output.store.remove(folder, ours)
+            output.save(generation)
+    output.store.remove(folder, ours)
+    if not spared:
+        output.store.remove(folder, lambda path: path == MANIFEST)
+        del output.generations[generation.id]

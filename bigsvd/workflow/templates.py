@@ -1,0 +1,111 @@
+"""Fills in ``{param}``, ``{date}`` and ``${VARIABLE}``, and keeps the variables' values secret."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
+from typing import Any
+
+from bigsvd.errors import ParameterError, nearest
+from bigsvd.workflow.document import Document, Keys
+
+_PLACEHOLDER = re.compile(
+    r"""  \$(?P<escaped>\$\{\w+\}) | \{(?P<doubled>\{[^{}]*\})\}
+        | \$\{(?P<variable>\w+)\}
+        | \{\s*date\s*(?P<offset>[+-]\s*\d{1,5})?\s*(?::(?P<format>[^{}]+))?\}
+        | \{\s*(?P<param>[A-Za-z_][\w+-]*)\s*\}""",
+    re.VERBOSE,
+)
+_CREDENTIAL = re.compile(r"(^|_)(key|secret|token|password)($|_)", re.IGNORECASE)
+_IN_URL = re.compile(r"(?<=://)[^/\s@]*:[^/\s@]*@|(?<=[?&])[\w-]+=[^\s'\"]+")
+SHORTEST_SECRET = 4
+"""Shorter values occur by chance in any text."""
+
+
+@dataclass(frozen=True)
+class Secrets:
+    """Values that must not reach a log or a record, and what to show in their place."""
+
+    masks: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def add_credentials(self, options: Any, key: str = "") -> None:
+        """Add the keys and tokens that someone typed straight into ``storage_options``."""
+        if isinstance(options, Mapping):
+            for name, value in options.items():
+                self.add_credentials(value, name)
+        elif isinstance(options, str) and _CREDENTIAL.search(key) and "${" not in options:
+            self.masks.setdefault(options, "***")
+
+    def hide(self, value: Any) -> Any:
+        """``value``, or the lists and mappings that hold it, with every secret masked."""
+        if isinstance(value, Mapping):
+            return {self.hide(key): self.hide(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.hide(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        for secret in sorted(self.masks, key=len, reverse=True):
+            if len(secret) >= SHORTEST_SECRET:
+                value = value.replace(secret, self.masks[secret])
+        return _IN_URL.sub("***", value) if "://" in value else value
+
+
+@dataclass(frozen=True)
+class Template:
+    document: Document
+    day: date
+    secrets: Secrets
+    params: Mapping[str, Any] = field(default_factory=dict)
+    reveal: bool = True
+    """Whether to fill in environment variables, or leave them as they are for a record."""
+
+    def concealing(self) -> Template:
+        return replace(self, reveal=False)
+
+    def fill(self, value: Any, keys: Keys) -> Any:
+        if isinstance(value, Mapping):
+            return {key: self.fill(item, (*keys, key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.fill(item, (*keys, i)) for i, item in enumerate(value)]
+        if not isinstance(value, str):
+            return value
+        with self.document.blaming(*keys):
+            whole = _PLACEHOLDER.fullmatch(value)
+            if whole and whole["param"]:  # it keeps its type
+                return self._param(whole["param"])
+            return _PLACEHOLDER.sub(self._text, value)
+
+    def _param(self, name: str) -> Any:
+        if name not in self.params:
+            hint = nearest(name, ["date", *self.params])
+            raise ParameterError(f"{{{name}}} is not in params; {hint}")
+        return replace(self, params={}).fill(self.params[name], ("params", name))
+
+    def _text(self, match: re.Match[str]) -> str:
+        if literal := match["escaped"] or match["doubled"]:
+            return literal
+        if name := match["variable"]:
+            return self._variable(name) if self.reveal else match[0]
+        if name := match["param"]:
+            value = self._param(name)
+            if value is None or isinstance(value, list | dict):
+                raise ParameterError(f"{{{name}}} needs one value here; use --set {name}=VALUE")
+            spelled = self.document.spellings.get(("params", name), str(value))
+            return value if isinstance(value, str) else spelled
+        day = self.day + timedelta(int((match["offset"] or "0").replace(" ", "")))
+        return day.strftime(match["format"]) if match["format"] else day.isoformat()
+
+    def _variable(self, name: str) -> str:
+        if not (value := os.environ.get(name)):
+            raise ParameterError(f"the environment variable {name} is not set, or is empty")
+        self.secrets.masks[value] = f"${{{name}}}"
+        return value
+
+
+def leading_param(value: Any) -> str | None:
+    """The param that a text starts with, if any."""
+    match = _PLACEHOLDER.match(value) if isinstance(value, str) else None
+    return match["param"] if match else None
