@@ -119,7 +119,7 @@ def run(name: str, x: Any, hidden: Any, softimpute: str | None) -> None:
         laps["SoftImpute"] = soft_impute(softimpute, gappy)
     for contender, lap in laps.items():
         own = contender == "bigsvd"
-        filled = zarr.open_group(FILLED, mode="r")["values"][:] if own else lap.answer
+        filled = zarr.open_group(FILLED, mode="r")["data"][:] if own else lap.answer
         note = (
             lap.answer if own else f"bigsvd is {lap.seconds / laps['bigsvd'].seconds:.1f}x as fast"
         )

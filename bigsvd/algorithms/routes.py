@@ -156,7 +156,7 @@ def _priced(problem: Problem, route: Route, resources: Resources, what: str) -> 
         seconds = (reading + disk * STAGE_SECONDS) / staging.threads
         swept, reading = Staged(swept.layout), size * READ_SECONDS / 2
     posed = route.posed(problem, swept)
-    estimate: Estimate = METHODS[route.method].estimate(posed, resources.memory)
+    estimate: Estimate = METHODS[route.method].estimate(posed, max(resources.memory, 0))
     cost, arithmetic = estimate.cost, estimate.seconds
     if route.wide:
         rank = problem.target.expected(min(swept.shape), min(estimate.capacity or 50, 50))

@@ -29,6 +29,8 @@ class Context:
     """Whether ``memory`` bounds the process, as on the command line, or only what a call adds."""
     backend: Backend | None = None
     reserved: int = 0
+    supposed: tuple[int, int] | None = None
+    """The workers and threads of a cluster to plan for, though it is not running."""
 
 
 _context: ContextVar[Context] = ContextVar("context", default=Context())  # noqa: B039 (frozen)
@@ -63,7 +65,7 @@ def computing(local: bool = False) -> Iterator[Backend]:
     outer = _context.get()
     backend = outer.backend
     if backend is None or (local and backend.resources.processes):
-        backend = _backend(outer, None if local else _active_client())
+        backend = _backend(outer, None if local or outer.supposed else _active_client())
     with _entered(replace(outer, backend=backend)):
         yield backend
 
@@ -75,6 +77,11 @@ def reserving(size: int) -> Iterator[None]:
         outer = _context.get()
         with _entered(replace(outer, reserved=outer.reserved + size)):
             yield
+
+
+def supposing(workers: int, threads: int) -> AbstractContextManager[None]:
+    """Plan the sweeps inside as if for such a cluster."""
+    return _entered(replace(_context.get(), supposed=(workers, threads), backend=None))
 
 
 def current_options() -> RunOptions:
@@ -114,7 +121,8 @@ def _backend(context: Context, client: Client | None) -> Backend:
     options = context.options
     budget = int(options.memory or memory_limit() // 2)
     taken = resident_memory() + LATE_IMPORTS if context.whole_process and options.memory else 0
-    return Threads(Resources(budget - taken, options.workers or CPU_COUNT, taken=taken))
+    processes, threads = context.supposed or (0, options.workers or CPU_COUNT)
+    return Threads(Resources(budget - taken, threads, processes, taken))
 
 
 def _active_client() -> Client | None:

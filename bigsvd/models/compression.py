@@ -16,7 +16,7 @@ from bigsvd.models.decomposition import Decomposition
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Compression:
+class Compressed:
     model: Decomposition
     input: Matrix
     suffix: ClassVar[str] = ".zarr"
@@ -26,7 +26,7 @@ class Compression:
         """In the left vectors, times their singular values, and the components."""
         return sum(self.input.shape) * self.model.rank
 
-    def write(
+    def save(
         self, path: str | PathLike[str], storage_options: Mapping[str, Any] | None = None
     ) -> None:
         model = self.model

@@ -68,7 +68,9 @@ def predict(imputer: Imputer, data: Labelled, pairs: Any) -> Matrix:
     place(slice(0), kernel(np.full((1, len(live)), np.nan), -1))
     _sweep(source, filler, kernel, place, 100 * len(table), "predicting")
     names = Axis(3, np.array(["prediction", "std", "unknown"]))
-    return Matrix(Labelled(DenseSource(result), Axis(len(table), table=Held(table)), names))
+    return Matrix(
+        Labelled(DenseSource(result), Axis(len(table), table=Held(table)), names, "the predictions")
+    )
 
 
 def recommend(imputer: Imputer, data: Labelled, top: int) -> Matrix:
@@ -99,7 +101,12 @@ def recommend(imputer: Imputer, data: Labelled, top: int) -> Matrix:
 
     source = DenseSource(values.ravel()[found, None])
     return Matrix(
-        Labelled(source, Axis(len(found), table=labels), Axis(1, np.array(["prediction"])))
+        Labelled(
+            source,
+            Axis(len(found), table=labels),
+            Axis(1, np.array(["prediction"])),
+            "the recommendations",
+        )
     )
 
 

@@ -10,7 +10,7 @@ from bigsvd.stages.verb import Data, Fitted, Verb
 
 if TYPE_CHECKING:
     from bigsvd.matrix import Matrix
-    from bigsvd.models.compression import Compression
+    from bigsvd.models.compression import Compressed
     from bigsvd.models.decomposition import Decomposition
 
 
@@ -31,15 +31,15 @@ def pca(input: Data, options: FitOptions) -> "Decomposition":
 
 
 @Verb
-def compress(input: Data, options: FitOptions) -> "Compression":
+def compress(input: Data, options: FitOptions) -> "Compressed":
     """Keep a matrix as its leading factors, which read opens as a lazy matrix."""
-    from bigsvd.models.compression import Compression
+    from bigsvd.models.compression import Compressed
     from bigsvd.models.fitting import fit
 
     for name in ("normalize", "log1p", "anomaly"):
         if getattr(options, name):
             raise ParameterError(f"compress cannot undo {name}, so it does not take it", name)
-    return Compression(fit(input, options, center=False), input)
+    return Compressed(fit(input, options, center=False), input)
 
 
 @Verb

@@ -187,7 +187,7 @@ def test_a_compressed_picture_is_rebuilt_without_the_original(tmp_path):
     compressed = bigsvd.compress(boat, rank=40)
     assert compressed.model.relative_error[-1] == pytest.approx(0.0794069, abs=1e-6)
     assert compressed.numbers == (512 + 512) * 40
-    compressed.write(tmp_path / "boat.zarr")
+    compressed.save(tmp_path / "boat.zarr")
     original, rebuilt = bigsvd.read(boat).to_numpy(), bigsvd.read(tmp_path / "boat.zarr").to_numpy()
     error = np.linalg.norm(rebuilt - original) / np.linalg.norm(original)
     assert error == pytest.approx(0.0794069, abs=1e-6)
