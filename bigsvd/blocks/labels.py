@@ -73,6 +73,13 @@ class Axis:
         """Whether ``frame`` has any columns."""
         return bool(self.table or self.names is not None or (self.grid and self.grid.coords))
 
+    @property
+    def titles(self) -> list[str]:
+        """The names of ``frame``'s columns. A table that knows them saves importing pandas."""
+        if not self.labelled:
+            return []
+        return getattr(self.table, "titles", None) or [str(x) for x in self.frame(slice(0, 0))]
+
     def describe(self, position: int) -> str:
         """A position as an error message shows it: ``3``, or ``3 ('price')``."""
         if self.names is not None:

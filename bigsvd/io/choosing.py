@@ -62,7 +62,7 @@ def _positions(axis: Axis, items: list[Any]) -> Positions:
         if odd := [x for x in map(int, items) if not -axis.size <= x < axis.size]:
             raise LookupError(f"{odd[0]} is neither a name nor one of its {axis.size} positions")
         return _distinct([int(item) % axis.size for item in items])
-    labels = list(axis.frame(slice(0, min(axis.size, 1))).columns)
+    labels = axis.titles
     for item in map(str, items):
         if item not in names and item.partition("=")[0] not in labels:
             known = [*names, *(labels if axis.table or not names else [])]

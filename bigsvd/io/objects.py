@@ -133,4 +133,8 @@ def _zarr_path(node: Any) -> Path | None:
 
 def _on_workers(array: Any) -> bool:
     """Whether a Dask array was persisted, so that only its cluster can compute it."""
-    return "distributed" in sys.modules and bool(sys.modules["distributed"].futures_of(array))
+    if "distributed" not in sys.modules:
+        return False
+    from distributed import futures_of
+
+    return bool(futures_of(array))

@@ -81,7 +81,6 @@ class Info:
 def describe(data: Labelled) -> Info:
     """Reads no cells."""
     source, layout, names = data.source, data.source.layout, data.columns.names
-    labelled = data.rows.labelled
     return Info(
         data.name,
         source.shape,
@@ -90,7 +89,7 @@ def describe(data: Labelled) -> Info:
         int(source.nbytes(source.all_rows, source.all_columns)),
         layout.nnz,
         ("missing" if layout.absent_missing else "zero") if layout.sparse else None,
-        [str(x) for x in data.rows.frame(slice(0, 0))] if labelled else [],
+        data.rows.titles,
         None if names is None else [str(x) for x in names],
         _sizes(data.rows),
         _sizes(data.columns),

@@ -25,6 +25,7 @@ OBJECTS = {
     "lists": CELLS.tolist,
     "pandas": lambda: TABLE,
     "nullable": TABLE.convert_dtypes,
+    "sparse pandas": lambda: TABLE.astype(pd.SparseDtype(float, 0)),
     "dask": lambda: da.from_array(CELLS, ((7, 40, 13), (5, 7))),
     "csr": lambda: sp.csr_matrix(CELLS),
     "csc": lambda: sp.csc_array(CELLS),
@@ -147,6 +148,12 @@ def test_masks_nones_and_markers_are_gaps():
     ):
         np.testing.assert_array_equal(matrix.to_numpy(), expected)
     assert cells[0, 1] == -999
+
+
+def test_a_sparse_dataframe_says_by_its_fill_value_what_absent_means():
+    frame = TABLE.replace(0, np.nan).astype(pd.SparseDtype(float))
+    assert bigsvd.info(frame).gaps == (CELLS == 0).sum()
+    np.testing.assert_array_equal(bigsvd.read(frame, absent="zero").to_numpy(), CELLS)
 
 
 def test_a_dataframes_keys_text_dates_and_index_are_labels():

@@ -59,11 +59,23 @@ def read_frame(frame: pd.DataFrame, options: ReadOptions) -> Labelled:
 
 
 def _source(values: pd.DataFrame, options: ReadOptions) -> Source:
-    if all(isinstance(x, pd.SparseDtype) and x.fill_value == 0 for x in values.dtypes):
-        return SparseSource(cast(Any, values).sparse.to_coo(), options.absent == "missing")
-    if sparse := {k: x.subtype for k, x in values.dtypes.items() if isinstance(x, pd.SparseDtype)}:
-        values = values.astype(sparse)
+    sparse = {key: x for key, x in values.dtypes.items() if isinstance(x, pd.SparseDtype)}
+    fills = np.unique([float(x.fill_value) for x in sparse.values()])
+    if len(sparse) == values.shape[1] and len(fills) == 1 and not np.nan_to_num(fills[0]):
+        missing = options.absent == "missing" if options.absent else bool(np.isnan(fills[0]))
+        return SparseSource(_stored_entries(values), missing)
+    if sparse:
+        values = values.astype({key: x.subtype for key, x in sparse.items()})
     return as_labelled(Variable(_FrameArray(values)), options, NAME).source
+
+
+def _stored_entries(values: pd.DataFrame) -> Any:
+    from scipy.sparse import csc_array
+
+    columns = [cast(Any, column.array) for _, column in values.items()]
+    starts = np.cumsum([0, *(x.npoints for x in columns)])
+    rows = np.concatenate([x.sp_index.to_int_index().indices for x in columns])
+    return csc_array((np.concatenate([x.sp_values for x in columns]), rows, starts), values.shape)
 
 
 def _with_numbers_typed(frame: pd.DataFrame) -> pd.DataFrame:
@@ -104,6 +116,8 @@ def _is_default(index: pd.Index[Any]) -> bool:
 
 
 def _cells(frame: pd.DataFrame, long: list[str]) -> Iterator[tuple[Any, Any, Array]]:
+    from bigsvd.io.tables.labels import as_arrow
+
     if not set(long) <= set(map(str, frame.columns)):
         frame = frame.reset_index()
     places = positions_named(long, [str(x) for x in frame.columns], "long", NAME)
@@ -112,8 +126,5 @@ def _cells(frame: pd.DataFrame, long: list[str]) -> Iterator[tuple[Any, Any, Arr
         raise InputError(f"the column {long[2]!r} of {NAME} holds {values.dtype}, not numbers")
     dtype = _FrameArray(values.to_frame()).dtype
     for span in spans(regular_cuts(len(frame), 2**20)):
-        yield (
-            rows.iloc[span],
-            columns.iloc[span],
-            values.iloc[span].to_numpy(dtype, na_value=np.nan),
-        )
+        ids = (as_arrow(keys.iloc[span]) for keys in (rows, columns))
+        yield next(ids), next(ids), values.iloc[span].to_numpy(dtype, na_value=np.nan)

@@ -1,10 +1,11 @@
-"""Label columns that were read as Arrow arrays, kept out of memory when they are many."""
+"""The label columns of a text table: kept out of memory, and typed once all have been seen."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,34 +18,37 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class LabelSpill:
-    """Collects batches of labels. Once finished, it is an axis's ``table``."""
+class TextLabels:
+    """Collects batches of label columns as text. Once finished, it is an axis's ``table``."""
 
-    def __init__(self, name: str, finish: Callable[[pa.Table], pa.Table] = lambda x: x) -> None:
-        """``finish`` is applied to labels as they are read back."""
-        self._spill, self._finish = Spill(name, np.uint8), finish
+    def __init__(self, name: str, titles: list[str]) -> None:
+        self.titles, self._spill = titles, Spill(name, np.uint8)
         self._rows, self._offsets = [0], [0]
 
-    def append(self, labels: pa.Table) -> None:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, labels.schema) as writer:
-            writer.write_table(labels)
-        self._spill.append(np.frombuffer(sink.getvalue(), np.uint8))
-        self._rows.append(self._rows[-1] + labels.num_rows)
+    def append(self, columns: list[pa.Array]) -> None:
+        batch = pa.RecordBatch.from_arrays(columns, self.titles)
+        self._spill.append(np.frombuffer(batch.serialize(), np.uint8))
+        self._rows.append(self._rows[-1] + batch.num_rows)
         self._offsets.append(self._spill.size)
 
-    def table(self) -> Callable[[slice], pd.DataFrame]:
-        stored, edges = self._spill.finish(), np.array(self._rows)
+    def finish(self) -> TextLabels:
+        self._stored = self._spill.finish()
+        return self
 
-        def batch(number: int) -> pa.Table:
-            content = stored.read((slice(*self._offsets[number : number + 2]),))
-            return pa.ipc.open_stream(pa.py_buffer(content)).read_all()
+    def __call__(self, span: slice) -> pd.DataFrame:
+        parts = [self._batch(at)[rows] for at, rows in overlaps(np.array(self._rows), span)]
+        return as_frame(self._types.apply(pa.Table.from_batches(parts or [self._batch(0)[:0]])))
 
-        def read(span: slice) -> pd.DataFrame:
-            parts = [batch(number)[rows] for number, rows in overlaps(edges, span)]
-            return as_frame(self._finish(pa.concat_tables(parts or [batch(0)[:0]])))
+    @cached_property
+    def _types(self) -> TextTypes:
+        types = TextTypes(len(self.titles))
+        for number in range(len(self._rows) - 1):
+            types.observe(self._batch(number).columns)
+        return types
 
-        return read
+    def _batch(self, number: int) -> pa.RecordBatch:
+        content = pa.py_buffer(self._stored.read((slice(*self._offsets[number : number + 2]),)))
+        return pa.ipc.read_record_batch(content, pa.schema((x, pa.string()) for x in self.titles))
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,16 @@ class TextTypes:
             settled = len(possible) == 1 or _INTEGERS in possible
             columns.append(possible[0](column) if settled else column)
         return pa.table(columns, table.column_names)
+
+
+def as_arrow(column: pd.Series[Any]) -> pa.Array:
+    """What Arrow has no plain type for becomes text."""
+    column = column.infer_objects()
+    if column.dtype.name.startswith(("object", "period", "interval")):
+        array = pa.array(column.astype(object).map(str, "ignore"), pa.string(), from_pandas=True)
+    else:
+        array = pa.array(column, from_pandas=True)
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 
 def as_frame(table: pa.Table) -> pd.DataFrame:

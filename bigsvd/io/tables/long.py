@@ -31,36 +31,32 @@ class _Keys:
 
     def __init__(self, column: str, name: str) -> None:
         self.column, self.name, self.textual = column, name, False
-        self.seen: pd.Index[Any] | None = None
+        self.seen: pa.Array | None = None
 
-    def numbers(self, ids: Text | pd.Series[Any]) -> Array:
+    def numbers(self, ids: Text | pa.Array) -> Array:
         if isinstance(ids, Text):
-            self.textual, encoded = True, ids.cells.dictionary_encode()
-            codes, distinct = np.asarray(encoded.indices), encoded.dictionary.to_pandas()
-        else:
-            codes, distinct = pd.factorize(ids)
-        if (codes < 0).any():
+            self.textual, ids = True, ids.cells
+        if ids.null_count:
             raise self._blank()
-        found = pd.Index(np.asarray(distinct))
-        seen = found[:0] if self.seen is None else self.seen
-        numbers = seen.get_indexer(found)
-        new = numbers < 0
-        numbers[new] = len(seen) + np.arange(new.sum())
-        self.seen = seen.append(found[new]) if new.any() else seen
-        return np.asarray(numbers[codes])
+        ids = ids.dictionary_decode() if pa.types.is_dictionary(ids.type) else ids
+        seen = ids[:0] if self.seen is None else self.seen
+        # Arrow numbers values in order of appearance, so those seen before keep their numbers.
+        encoded = pa.concat_arrays([seen, ids.cast(seen.type)]).dictionary_encode()
+        self.seen = encoded.dictionary
+        return np.asarray(encoded.indices[len(seen) :])
 
     def finish(self) -> tuple[Axis, Array]:
         """The axis, in order of ID, and the place in it of each number."""
-        ids = pd.Series(self.seen)
+        table = pa.table({"id": self.seen})
         if self.textual:
-            types, table = TextTypes(1), pa.table({"id": pa.array(ids.astype(str), pa.string())})
+            types = TextTypes(1)
             types.observe(table.columns)
-            ids = as_frame(types.apply(table))["id"]
+            table = types.apply(table)
+        ids = as_frame(table)["id"]
         if ids.isna().any():
             raise self._blank()
         ranks, names = pd.factorize(ids, sort=True)
-        table = Held(pd.DataFrame({self.column: names}))
-        return Axis(len(names), np.asarray(names), table), ranks
+        return Axis(len(names), np.asarray(names), Held(pd.DataFrame({self.column: names}))), ranks
 
     def _blank(self) -> InputError:
         return InputError(

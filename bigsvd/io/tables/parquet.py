@@ -142,8 +142,8 @@ def parquet_cells(place: Place, options: ReadOptions) -> Iterator[tuple[Any, Any
         if not _is_numeric(kind := file.schema_arrow.field(keys[2]).type):
             raise InputError(f"the column {keys[2]!r} of {place.name} holds {kind}, not numbers")
         for batch in file.iter_batches(2**19, columns=keys):
-            ids = [batch[key].to_pandas(date_as_object=False) for key in keys[:2]]
-            yield ids[0], ids[1], _floats(batch[keys[2]], _float_type(kind), place.name)
+            values = _floats(batch[keys[2]], _float_type(kind), place.name)
+            yield batch[keys[0]], batch[keys[1]], values
 
 
 @contextmanager

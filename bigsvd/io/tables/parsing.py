@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
-from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -20,9 +20,11 @@ from bigsvd.execution.context import computing
 from bigsvd.execution.progress import track
 from bigsvd.io.places import Place
 from bigsvd.io.tables.cells import Row
-from bigsvd.io.tables.sniffing import Shape, open_text
+from bigsvd.io.tables.sniffing import Shape, open_utf8
 
 PIECE_BYTES = 4_000_000
+_CACHED_BYTES = 2**19
+"""Arrow converts this much at a time, column by column, so it should fit in the cache."""
 _SWELLING = 24
 """How many times its size a piece may take while it is parsed, with the one that waits."""
 _LONGEST_CELL = 1000
@@ -47,13 +49,12 @@ class Parser:
             threads = max(min(backend.resources.threads, 8), 1)
             size = min(PIECE_BYTES, max(backend.resources.memory // (_SWELLING * threads), 2**16))
         with (
-            open_text(self.place, self.shape.dialect.encoding) as file,
             ThreadPoolExecutor(threads) as pool,
             track(f"parsing {self.place.name}", self._expected_rows()) as advance,
         ):
             ahead: deque[Future[Piece]] = deque()
-            for line, text in self._texts(file, size):
-                ahead.append(pool.submit(self._parse, line, text))
+            for line, content in self._runs(size):
+                ahead.append(pool.submit(self._parse, line, content))
                 while len(ahead) > threads:
                     advance(len(ahead[0].result().values))
                     yield ahead.popleft().result()
@@ -66,27 +67,28 @@ class Parser:
         letters = sum(len(row) + sum(map(len, row)) for row in sample)
         return self.place.size() * len(sample) // max(letters, 1)
 
-    def _texts(self, file: TextIO, size: int) -> Iterator[tuple[int, str]]:
-        """Runs of whole rows, each with the number of lines before it."""
-        quote, line = self.shape.dialect.quote, self.shape.skip
-        deque(islice(file, line), 0)
-        while text := file.read(size) + file.readline():
-            unclosed = quote in text and text.count(quote) % 2
-            for more in islice(file, _LONGEST_CELL) if unclosed else ():
-                text += more
-                if more.count(quote) % 2:
-                    break
-            yield line, text if line else text.removeprefix("\ufeff")
-            line += text.count("\n")
+    def _runs(self, size: int) -> Iterator[tuple[int, bytes]]:
+        """Runs of whole rows in UTF-8, each with the number of lines before it."""
+        line = self.shape.skip
+        with open_utf8(self.place, self.shape.dialect) as file:
+            deque(islice(file, line), 0)
+            while run := file.read(size) + file.readline():
+                unclosed = b'"' in run and _count(run, '"') % 2
+                for more in islice(file, _LONGEST_CELL) if unclosed else ():
+                    run += more
+                    if more.count(b'"') % 2:
+                        break
+                yield line, run if line else run.removeprefix(codecs.BOM_UTF8)
+                line += _count(run, "\n")
 
-    def _parse(self, line: int, text: str) -> Piece:
+    def _parse(self, line: int, content: bytes) -> Piece:
         try:
-            return self._quickly(text)
+            return self._quickly(content)
         except pa.ArrowInvalid:
-            return self._carefully(line, text)
+            return self._carefully(line, content.decode())
 
-    def _quickly(self, text: str) -> Piece:
-        shape, content = self.shape, text.encode()
+    def _quickly(self, content: bytes) -> Piece:
+        shape = self.shape
         keys = [str(place) for place in range(len(shape.names))]
         spare = [place for place, name in enumerate(shape.names) if not name]
         types = {keys[place]: pa.float64() for place in self.numeric}
@@ -96,9 +98,13 @@ class Parser:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(content),
             pyarrow.csv.ReadOptions(
-                column_names=keys, use_threads=False, block_size=len(content) + 1
+                column_names=keys,
+                use_threads=False,
+                block_size=max(_CACHED_BYTES, 1000 * len(keys)),
             ),
-            pyarrow.csv.ParseOptions(delimiter=shape.dialect.delimiter, newlines_in_values=True),
+            pyarrow.csv.ParseOptions(
+                delimiter=shape.dialect.delimiter, newlines_in_values=b'"' in content
+            ),
             pyarrow.csv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types),
@@ -107,6 +113,8 @@ class Parser:
             ),
             memory_pool=pa.system_memory_pool(),
         )
+        if not table.num_rows:
+            raise pa.ArrowInvalid("there are only blank lines")
         values = np.empty((table.num_rows, len(self.numeric)))
         top = 0
         for batch in table.select(range(len(self.numeric))).to_batches():
@@ -114,7 +122,7 @@ class Parser:
                 True, memory_pool=pa.system_memory_pool()
             )
             top += len(batch)
-        texts = [table[keys[place]].combine_chunks() for place in self.textual]
+        texts = [pa.concat_arrays(table[keys[place]].chunks) for place in self.textual]
         if texts and np.isnan(values[:, 0]).any():
             firsts = [
                 texts[0][row].as_py().strip() for row in np.flatnonzero(np.isnan(values).all(1))
@@ -135,7 +143,7 @@ class Parser:
     def _data_rows(self, before: int, text: str) -> Iterator[tuple[int, Row]]:
         names, numbers, apart = self.shape.names, self.shape.numbers, False
         needed = max(place for place, name in enumerate(names) if name) + 1
-        for line, row in self.shape.dialect.rows(io.StringIO(text)):
+        for line, row in self.shape.dialect.rows(io.StringIO(text, newline=None)):
             filled = [place for place, cell in enumerate(row) if cell.strip()]
             if not filled and (self.textual or len(row) < needed):
                 apart = True
@@ -160,3 +168,7 @@ class Parser:
                 "or name the column in labels="
             )
         return value
+
+
+def _count(content: bytes, letter: str) -> int:
+    return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(letter)))

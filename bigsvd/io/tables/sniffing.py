@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, TextIO
+from typing import IO, Any, TextIO
 
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.io.formats import extension
@@ -27,15 +28,14 @@ class Dialect:
     encoding: str
     delimiter: str
     """A space stands for any run of blanks."""
-    quote: str = '"'
+    old_line_ends: bool = False
+    """Whether lines end in a carriage return alone."""
 
     def rows(self, lines: Any) -> Iterator[tuple[int, Row]]:
         """Each row, with the number of its last line from 1. A comment is an empty row."""
         if self.delimiter == " ":
             lines = (line.replace("\t", " ").strip() for line in lines)
-        reader = csv.reader(
-            lines, delimiter=self.delimiter, quotechar=self.quote, skipinitialspace=True
-        )
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
         return ((reader.line_num, row) for row in reader)
 
 
@@ -57,16 +57,39 @@ def open_text(place: Place, encoding: str) -> TextIO:
     return io.TextIOWrapper(place.open(extension(place.name)[1]), encoding)
 
 
+def open_utf8(place: Place, dialect: Dialect) -> IO[bytes]:
+    """The file as UTF-8 with line feeds, which is how Arrow wants it."""
+    if codecs.lookup(dialect.encoding).name == "utf-8" and not dialect.old_line_ends:
+        return place.open(extension(place.name)[1])
+    return io.BufferedReader(_Recoded(open_text(place, dialect.encoding)))
+
+
+class _Recoded(io.RawIOBase):
+    def __init__(self, text: TextIO) -> None:
+        self.text = text
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        content = self.text.read(len(buffer) // 4).encode()
+        buffer[: len(content)] = content
+        return len(content)
+
+    def close(self) -> None:
+        self.text.close()
+
+
 def sniff(place: Place, options: ReadOptions, header: bool | None = None) -> Shape:
     encoding = options.encoding or _encoding(place)
     with open_text(place, encoding) as file:
         lines = file.readlines(_SAMPLE_BYTES)[:_MOST_LINES]
         lines += islice(file, max(_FEWEST_LINES - len(lines), 0))
-        ended = not file.read(1)
+        ended, ends = not file.read(1), listed(file.newlines)
     if any("\0" in line for line in lines):
         raise InputError(f"{place.name} is not a text table: it holds binary data")
     lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
-    dialect = _dialect(lines, encoding, options)
+    dialect = Dialect(encoding, _delimiter(lines, options), "\r" in ends)
     rows = [(line, row) for line, row in dialect.rows(lines) if any(map(str.strip, row))]
     rows = rows if ended or len(rows) < 3 else rows[:-1]  # the sample may end inside a row
     gaps = GAPS | {str(marker).strip().lower() for marker in listed(options.missing)}
@@ -108,17 +131,17 @@ def _encoding(place: Place) -> str:
     return min(possible, key=_ENCODINGS.index, default="utf_8")
 
 
-def _dialect(lines: list[str], encoding: str, options: ReadOptions) -> Dialect:
+def _delimiter(lines: list[str], options: ReadOptions) -> str:
     if options.delimiter is not None:
         delimiter = {"\\t": "\t", "tab": "\t"}.get(options.delimiter, options.delimiter)
         if len(delimiter) != 1:
             raise ParameterError(f"delimiter={delimiter!r} should be one character", "delimiter")
-        return Dialect(encoding, delimiter)
+        return delimiter
     sample = [line for line in lines[:60] if line.strip() and not line.startswith("#")] or lines
 
     def merit(delimiter: str) -> float:
         """The right one gives rows of one length, whose cells are whole numbers."""
-        rows = [row for _, row in Dialect(encoding, delimiter).rows(sample)]
+        rows = [row for _, row in Dialect("", delimiter).rows(sample)]
         width = width_of(rows)
         regular = [row for row in rows if len(row) == width]
         cells = [cell for row in regular[-10:] for cell in row[:50]]
@@ -127,7 +150,7 @@ def _dialect(lines: list[str], encoding: str, options: ReadOptions) -> Dialect:
         return score - 0.3 * (delimiter == " ") if width > 1 else 0
 
     best = max("\t;,| ", key=merit)
-    return Dialect(encoding, best if merit(best) else ",")
+    return best if merit(best) else ","
 
 
 def _decimal(rows: list[Row], place: Place) -> str:

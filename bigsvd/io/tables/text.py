@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.source import Array, Source
@@ -19,7 +18,7 @@ from bigsvd.io.output import drain
 from bigsvd.io.places import Place
 from bigsvd.io.scratch import Spill
 from bigsvd.io.tables.cells import column_of
-from bigsvd.io.tables.labels import LabelSpill, TextTypes
+from bigsvd.io.tables.labels import TextLabels
 from bigsvd.io.tables.parsing import Parser
 from bigsvd.io.tables.roles import assign_roles, positions_named
 from bigsvd.io.tables.sniffing import sniff
@@ -71,19 +70,16 @@ def text_cells(place: Place, options: ReadOptions) -> Iterator[tuple[Any, Any, A
 
 def _spilled(parser: Parser, names: list[str]) -> tuple[Variable, Axis, str]:
     """The values, the labels, and the text of the last row's labels."""
-    last_label = ""
-    name, types = parser.place.name, TextTypes(len(names))
-    values, labels = Spill(name, np.float64, (len(parser.numeric),)), LabelSpill(name, types.apply)
+    name, last_label = parser.place.name, ""
+    values, labels = Spill(name, np.float64, (len(parser.numeric),)), TextLabels(name, names)
     for piece in parser.pieces():
         values.append(piece.values)
-        if names:
-            types.observe(piece.texts)
-            labels.append(pa.table(piece.texts, names))
         if names and len(piece.values):
+            labels.append(piece.texts)
             last_label = "".join(column[-1].as_py().strip() for column in piece.texts)
     if not values.size:
         raise InputError(f"{name} has no rows of data")
-    rows = Axis(values.size, table=labels.table() if names else None)
+    rows = Axis(values.size, table=labels.finish() if names else None)
     return Variable(values.finish()), rows, last_label
 
 

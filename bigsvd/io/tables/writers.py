@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.source import Array, Block
 from bigsvd.io.output import densified, drain, in_rows, unchanged
+from bigsvd.io.tables.labels import as_arrow
 from bigsvd.io.tables.parquet import NOTE
 
 _FORMULA = r"^([-=+@\t\r])"
@@ -66,7 +67,7 @@ def column_names(data: Labelled) -> tuple[list[str], list[str]]:
     """The names of the data columns, and names for the label columns that differ from those."""
     names = _names(data.columns)
     labels, taken = [], set(names)
-    for label in map(str, data.rows.frame(slice(0, 0))) if data.rows.labelled else ():
+    for label in data.rows.titles:
         while label in taken:
             label += "_label"
         taken.add(label)
@@ -92,7 +93,7 @@ def _drain(
 ) -> None:
     def consume(rows: slice, result: Any) -> None:
         labels = data.rows.frame(rows).items() if data.rows.labelled else ()
-        append([_arrow(column) for _, column in labels], result)
+        append([as_arrow(column) for _, column in labels], result)
 
     source = densified(data.source)
     if not source.shape[0]:
@@ -100,14 +101,6 @@ def _drain(
         consume(source.all_rows, kernel(nothing, 0))
         return
     drain(in_rows(source), consume, f"writing {data.name}", kernel, copies)
-
-
-def _arrow(column: Any) -> pa.Array:
-    if column.dtype == object or str(column.dtype).startswith(("period", "interval")):
-        column = column.astype(object).map(str, na_action="ignore")
-        return pa.array(column.where(column.notna(), None), pa.string(), from_pandas=True)
-    array = pa.array(column, from_pandas=True)
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 
 def _names(axis: Axis) -> list[str]:
