@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from bigsvd.errors import ParameterError
 from bigsvd.matrix import as_matrix
+from bigsvd.models.decomposition import Decomposition
+from bigsvd.models.imputer import Imputation, Imputer
 from bigsvd.reports.charts import filling, pictures
 from bigsvd.reports.charts import loadings as loading_charts
 from bigsvd.reports.charts.drift import drift
@@ -17,9 +19,6 @@ from bigsvd.reports.rows import survey_rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from bigsvd.models.decomposition import Decomposition
-    from bigsvd.models.imputer import Imputation, Imputer
 
 __all__ = [
     "drift",
@@ -63,7 +62,7 @@ def gaps(x: Any) -> Figure:
 
 def filled(result: Imputation | Imputer) -> Figure:
     """True against filled values, on cells that were hidden from the fit."""
-    return filling.trial(getattr(result, "model", result))  # type: ignore[arg-type]
+    return filling.trial(result.model if isinstance(result, Imputation) else result)
 
 
 def _index(model: Decomposition, component: int) -> int:

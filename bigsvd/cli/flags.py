@@ -13,8 +13,7 @@ import click
 
 from bigsvd.stages.verb import REQUIRED, Parameter
 
-_METAVARS = {int: "N", float: "X", str: "TEXT", Path: "PATH", Any: "PATH", dict: "JSON"}
-_METAVARS |= {list: "A,B", tuple: "A,B"}
+_METAVARS = {int: "N", float: "X", Path: "PATH", dict: "JSON", list: "A,B,...", tuple: "A,B"}
 
 
 class Flag(click.Option):
@@ -34,7 +33,9 @@ class Flag(click.Option):
                 [name, parameter.name],
                 multiple=True,
                 required=default is REQUIRED,
-                metavar="|".join(dict.fromkeys(map(_metavar, forms))),
+                metavar="PATH"
+                if parameter.role == "model"
+                else "|".join(dict.fromkeys(map(_metavar, forms))),
                 callback=lambda ctx, flag, texts: _value(texts, forms),
                 help=text,
             )
@@ -45,7 +46,7 @@ def _value(texts: tuple[str, ...], forms: list[Any]) -> Any:
     if not texts:
         return None
     kinds = {_kind(form): form for form in forms}
-    sequence = kinds.get(list) or kinds.get(tuple)
+    sequence = kinds.get(tuple) or kinds.get(list)
     if (sequence or dict in kinds) and texts[-1].startswith(("[", "{")):
         with suppress(ValueError):  # then it is a name with a bracket in it
             return json.loads(texts[-1])
@@ -93,4 +94,4 @@ def _literals(forms: list[Any]) -> list[str]:
 
 
 def _metavar(form: Any) -> str:
-    return "|".join(_literals([form])) or _METAVARS.get(_kind(form), "VALUE")
+    return "|".join(_literals([form])) or _METAVARS.get(_kind(form), "TEXT")

@@ -8,17 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bigsvd.blocks.labels import Labelled
 from bigsvd.cli.terminal import say, say_json
 from bigsvd.errors import InputError
 from bigsvd.io.inputs import expand
 from bigsvd.io.places import Place
 from bigsvd.io.target import check_output
 from bigsvd.io.writing import check_format
-from bigsvd.matrix import Matrix
+from bigsvd.matrix import Matrix, as_matrix
+from bigsvd.matrix.description import Info, describe
+from bigsvd.options.reading import ReadOptions
 from bigsvd.stages.verb import Verb
 
 NAMES_SHOWN = 12
+_PREVIEW = ReadOptions(where="0:10", columns="0:8")
 _SUFFIXES = {"Decomposition": ".zarr", "Imputer": ".zarr", "Compressed": ".zarr", "Report": ".html"}
 
 
@@ -79,18 +81,23 @@ class Destinations:
 
 
 def show(result: Any, matrix: Matrix | None, destinations: Destinations, as_json: bool) -> None:
-    read = _columns(matrix.data) if matrix is not None else {}
+    read = None if matrix is None or isinstance(result, Info) else describe(matrix.data)
     saved = [Place.at(path, destinations.storage_options).name for path in destinations.paths]
     if as_json:
-        say_json({**_summary(result), "input": read or None, "saved": saved})
+        used = read and {"shape": read.shape, "columns": read.columns, "labels": read.labels}
+        say_json({**_summary(result), "input": used, "saved": saved})
         return
-    if read.get("columns"):
-        say(f"columns used ({len(read['columns']):,}): {_abridged(read['columns'])}")
-    if read.get("labels"):
-        say(f"labels: {_abridged(read['labels'])}")
+    if read and read.columns:
+        say(f"columns used ({len(read.columns):,}): {_abridged(read.columns)}")
+    if read and read.labels:
+        say(f"labels: {_abridged(read.labels)}")
     say(repr(result))
+    if isinstance(result, Matrix) and not saved and all(result.shape):
+        say(as_matrix(result, _PREVIEW).to_pandas().to_string())
     for name in saved:
         say(f"saved {name}")
+    if not saved and not isinstance(result, Info):
+        say("nothing was saved; add -o PATH to keep it", err=True)
 
 
 def _summary(result: Any) -> dict[str, Any]:
@@ -99,13 +106,6 @@ def _summary(result: Any) -> dict[str, Any]:
     return dict(result.summary())
 
 
-def _columns(data: Labelled) -> dict[str, Any]:
-    """Which columns are data, and which are labels."""
-    names = [] if data.columns.names is None else data.columns.names.tolist()
-    labels = list(data.rows.frame(slice(0, 1))) if data.rows.labelled and data.rows.size else []
-    return {"shape": data.source.shape, "columns": names, "labels": labels}
-
-
-def _abridged(names: list[Any]) -> str:
+def _abridged(names: list[str]) -> str:
     shown = names if len(names) <= NAMES_SHOWN else [*names[:4], "...", *names[-3:]]
-    return ", ".join(map(str, shown))
+    return ", ".join(shown)

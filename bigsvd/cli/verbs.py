@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from contextlib import AbstractContextManager, nullcontext
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,6 +13,9 @@ from bigsvd.cli.flags import Flag
 from bigsvd.options.reading import ReadOptions
 from bigsvd.options.running import RunOptions
 from bigsvd.stages.verb import REQUIRED, Verb
+
+if TYPE_CHECKING:
+    from bigsvd.cli.results import Destinations
 
 _OWN = ("input", "output", "overwrite")
 """Parameters that every command spells the same way."""
@@ -88,7 +91,7 @@ def _run(
     checked = verb.check(arguments)
     destinations = Destinations(output, save_model, overwrite, checked.get("storage_options"))
     destinations.check(verb, paths, checked.get("model"))
-    with _computing(config, paths, destinations.paths), using(verb.options(RunOptions, checked)):
+    with _computing(config, paths, destinations), using(verb.options(RunOptions, checked)):
         matrix = None
         if paths:  # opened here, to tell the user what was made of it
             matrix = as_matrix(checked["input"], verb.options(ReadOptions, checked))
@@ -105,11 +108,15 @@ def _only_reads(verb: Verb[Any], name: str) -> bool:
 
 
 def _computing(
-    config: str | None, reads: list[str], writes: list[str]
-) -> AbstractContextManager[Any]:
+    config: str | None, inputs: list[str], destinations: Destinations
+) -> AbstractContextManager[None]:
     if config is None:
         return nullcontext()
     from bigsvd.execution.connect import connected
     from bigsvd.workflow.config import load_config
 
-    return connected(load_config(config), reads=reads, writes=writes)
+    # Workers write a matrix's chunks themselves; everything else passes through this process.
+    storage, output = destinations.storage_options, destinations.output or ""
+    stores = [output] if output.rstrip("/").lower().endswith(".zarr") else []
+    reads, writes = ([(path, storage) for path in paths] for paths in (inputs, stores))
+    return connected(load_config(config), reads, writes)

@@ -2,35 +2,46 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bigsvd.blocks.labels import Axis, Held
 from bigsvd.errors import ParameterError, nearest
 from bigsvd.io.faults import reading
+from bigsvd.matrix import Matrix
 from bigsvd.reports.charts.canvas import PALETTE
 from bigsvd.reports.rows import Rows
 
 
-def coloring(rows: Rows, color: Any, file: Path | None = None) -> pd.Series[Any] | None:
-    """``color`` names a label, of the rows or in ``file``, or gives a value for each row.
+def with_labels(x: Matrix, file: Path) -> Matrix:
+    """``x`` with the columns of a CSV file as more labels of its rows, ahead of its own."""
+    with reading(str(file)):
+        more = pd.read_csv(file)
+    _require_one_each(len(more), x.data.rows, str(file))
+
+    def table(span: slice) -> pd.DataFrame:
+        own = x.data.rows.frame(span).drop(columns=list(more), errors="ignore")
+        return Held(more)(span).join(own)
+
+    return Matrix(replace(x.data, rows=replace(x.data.rows, table=table)))
+
+
+def coloring(rows: Rows, color: Any) -> pd.Series[Any] | None:
+    """``color`` names a label, or gives a value for each row.
 
     Without it, the first label that makes a few groups is taken, or else the first date.
     """
     labels = rows.labels
-    if file is not None:
-        with reading(str(file)):
-            labels = _sampled(pd.read_csv(file), rows, str(file))
     if color is None:
         found = [x for _, x in labels.items() if _makes_groups(x) or x.dtype.kind == "M"]
-        if file is not None and not found:
-            raise ParameterError(f"name the column of {file} to colour by, with color=", "color")
         return min(found, key=lambda x: x.dtype.kind == "M", default=None)
     if not isinstance(color, str):
-        values = pd.Series(np.asarray(color), name=getattr(color, "name", None))
-        return _sampled(values.to_frame(values.name or ""), rows, "color").iloc[:, 0]
+        _require_one_each(len(color) if np.ndim(color) == 1 else 0, rows.axis, "color")
+        return pd.Series(np.asarray(color)[rows.positions], name=getattr(color, "name", None))
     named = {str(name): values for name, values in labels.items()}
     if color not in named:
         hint = nearest(color, named) if named else "the rows have none, so use color_file="
@@ -38,12 +49,9 @@ def coloring(rows: Rows, color: Any, file: Path | None = None) -> pd.Series[Any]
     return named[color]
 
 
-def _sampled(table: pd.DataFrame, rows: Rows, name: str) -> pd.DataFrame:
-    if len(table) != rows.axis.size:
-        raise ParameterError(
-            f"{name} has {len(table):,} labels for {rows.axis.size:,} rows", "color"
-        )
-    return table.iloc[rows.positions].reset_index(drop=True)
+def _require_one_each(count: int, rows: Axis, name: str) -> None:
+    if count != rows.size:
+        raise ParameterError(f"{name} has {count:,} labels for {rows.size:,} rows", "color")
 
 
 def _makes_groups(labels: pd.Series[Any]) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,21 +19,22 @@ from bigsvd.reports.wording import label, number, percent
 
 COMPONENTS = 6
 """The most components that are drawn."""
+TIMED_COMPONENTS = 4
 LISTED = 8
-DRIVERS = 4
+DRIVERS = 3
 
 
-def decomposition_findings(
-    model: Decomposition, x: Matrix | None, color: Any, color_file: Path | None
-) -> Findings:
+def decomposition_findings(model: Decomposition, x: Matrix | None, color: Any) -> Findings:
     if x is None:
         sections = [_ranks(model), _components(model, None)]
     elif pictures.is_picture(x.data):
         sections = [_picture(model, x), _ranks(model)]
     else:
         rows = survey_rows(model, x, list(range(min(model.rank, COMPONENTS))))
-        plots = [_scores(model, rows, coloring(rows, color, color_file))] * (model.rank > 1)
-        sections = [*plots, _ranks(model), _components(model, rows), _oddest(model, rows)]
+        views = [_scores(model, rows, coloring(rows, color)), _components(model, rows)]
+        if loadings.form(model.columns) == "map":
+            views.reverse()
+        sections = [*views, _ranks(model), _oddest(model, rows)]
     return Findings(headline.sentences(model), headline.facts(model, x), sections)
 
 
@@ -90,30 +90,29 @@ def _ranks(model: Decomposition) -> Section:
         Card("Error", "Of the matrix rebuilt at each rank.", embedded(ranks.error(model))),
         Card("In figures", f"Singular values, and their shares of the {what}.", table=table),
     ]
-    return Section("The rank", "What each further component adds.", cards)
+    return Section("The rank", headline.reason(model) or "What each further component adds.", cards)
 
 
 def _components(model: Decomposition, rows: Rows | None) -> Section:
-    dates = next((x for _, x in rows.labels.items() if x.dtype.kind == "M"), None) if rows else None
-    timed = rows is not None and dates is not None and dates.nunique() > 2
-    cards = []
-    for i in range(min(model.rank, 4 if timed else COMPONENTS)):
-        title = scores.heading(model, i)
-        cards.append(Card(title, _drivers(model, i), embedded(loadings.loadings(model, i))))
-        if rows is not None and dates is not None and timed:
-            chart = embedded(scores.series(rows, i, dates))
-            cards.append(Card(f"{title} over time", f"By {label(dates.name)}.", chart))
+    labels = [x for _, x in rows.labels.items()] if rows else []
+    dates = next((x for x in labels if x.dtype.kind == "M" and x.nunique() > 2), None)
+    cards, form = [], loadings.form(model.columns)
+    for i in range(min(model.rank, COMPONENTS if dates is None else TIMED_COMPONENTS)):
+        title, chart = scores.heading(model, i), embedded(loadings.loadings(model, i))
+        drivers = _drivers(model, i, 1 if form == "map" else DRIVERS)
+        cards.append(Card(title, "" if form == "bars" else drivers, chart, alt=drivers))
+        if rows is not None and dates is not None:
+            cards.append(Card(f"{title} over time", "", embedded(scores.series(rows, i, dates))))
+    thirds = dates is None and form != "map" and len(cards) in (3, 5, 6)
     note = "The columns that drive each one. A row scores high where its positive columns are high."
-    return Section("The components", note, cards)
+    return Section("The components", note, cards, 3 if thirds else 2)
 
 
-def _drivers(model: Decomposition, component: int) -> str:
-    values, phrases = model.components[component], []
-    count = 1 if model.columns.grid and len(model.columns.grid.dims) > 1 else DRIVERS
-    top = loadings.heaviest(values, loadings.BARS if count > 1 else len(values))
-    for side, positions in (("positive", top[values[top] > 0]), ("negative", top[values[top] < 0])):
-        if len(positions):
-            names = loadings.column_names(model.columns, positions[:count])
+def _drivers(model: Decomposition, component: int, count: int) -> str:
+    phrases = []
+    for side, sign in (("positive", 1), ("negative", -1)):
+        top = loadings.heaviest((sign * model.components[component]).clip(0), count)
+        if names := loadings.column_names(model.columns, top):
             phrases.append(f"Most {side}: {', '.join(names)}.")
     return " ".join(phrases)
 

@@ -28,6 +28,11 @@ class Gaps:
     def total(self) -> int:
         return int(self.by_column.sum())
 
+    @property
+    def mostly(self) -> bool:
+        """Whether, as in ratings, the observed cells are the ones worth pointing out."""
+        return self.total > 0.9 * self.data.rows.size * self.data.columns.size
+
 
 def survey_gaps(data: Labelled) -> Gaps:
     (m, n), absent_missing = data.source.shape, data.source.layout.absent_missing

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from bigsvd.matrix import Matrix
 from bigsvd.models.decomposition import Decomposition
+from bigsvd.models.diagnostics import Diagnostics
 from bigsvd.reports.page import Fact
 from bigsvd.reports.wording import count, percent
 
 
 def variance_word(model: Decomposition) -> str:
     return "variance" if model.centered else "sum of squares"
+
+
+def reason(model: Decomposition) -> str:
+    """Why the rank is what it is, if the data decided."""
+    text = model.diagnostics.rank_reason
+    return text and f"{text[0].upper()}{text[1:].rstrip('.')}."
 
 
 def sentences(model: Decomposition) -> list[str]:
@@ -22,14 +29,18 @@ def sentences(model: Decomposition) -> list[str]:
         f"{variance_word(model)} in {count(model.n_rows, 'row')} and "
         f"{count(_live_columns(model), 'column')}{first}."
     ]
-    if reason := diagnostics.rank_reason:
-        found.append(f"{reason[0].upper()}{reason[1:].rstrip('.')}.")
-    empty = {"row": diagnostics.empty_rows, "column": diagnostics.empty_columns}
-    if left_out := " and ".join(count(n, noun) for noun, n in empty.items() if n):
-        found.append(f"Left out, for having no values: {left_out}.")
+    if model.options.rank == "auto":
+        found.append(reason(model))
+    found += left_out(diagnostics)
     if not diagnostics.converged:
         found.append("The fit stopped before it reached the accuracy that was asked for.")
     return found
+
+
+def left_out(diagnostics: Diagnostics) -> list[str]:
+    empty = {"row": diagnostics.empty_rows, "column": diagnostics.empty_columns}
+    counts = [count(n, noun) for noun, n in empty.items() if n]
+    return [f"Left out as empty: {' and '.join(counts)}."] if counts else []
 
 
 def facts(model: Decomposition, x: Matrix | None) -> list[Fact]:
@@ -41,12 +52,12 @@ def facts(model: Decomposition, x: Matrix | None) -> list[Fact]:
             percent(model.explained_variance_ratio.sum()),
             "about the column means" if model.centered else "of the sum of squares",
         ),
-        Fact("Error", percent(model.relative_error[-1]), "relative, of the rebuilt matrix"),
+        Fact("Error", percent(model.relative_error[-1]), "of the matrix rebuilt at this rank"),
         _storage(model, x),
         Fact(
             "Accuracy",
-            f"{diagnostics.error:.0e}".replace("e-0", "e-") if diagnostics.error else "exact",
-            f"relative, of singular values; {model.options.tol:g} was asked",
+            f"{diagnostics.error:.1e}".replace("e-0", "e-") if diagnostics.error else "exact",
+            "relative error of the singular values",
             alarming=not diagnostics.converged,
         ),
     ]

@@ -2,50 +2,56 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from bigsvd.matrix import Matrix
+from bigsvd.models.imputer import Imputer
 from bigsvd.reports.charts import filling
 from bigsvd.reports.charts.canvas import embedded
 from bigsvd.reports.charts.loadings import column_names, heaviest
 from bigsvd.reports.gaps import Gaps, survey_gaps
+from bigsvd.reports.headline import left_out
 from bigsvd.reports.page import Card, Fact, Findings, Section
 from bigsvd.reports.wording import count, number, percent
 
-if TYPE_CHECKING:
-    from bigsvd.models.imputer import Imputer
 
-
-def imputation_findings(imputer: Imputer, x: Matrix | None) -> Findings:
-    diagnostics = imputer.diagnostics
-    sentences, facts, cards = [], [], []
+def imputation_findings(imputer: Imputer, x: Matrix | None, alone: bool) -> Findings:
+    """``alone`` on its page, it has room for more facts."""
+    diagnostics, facts, cards = imputer.diagnostics, [], []
+    error, baseline = number(diagnostics.error), number(diagnostics.baseline_error)
+    rank = "" if diagnostics.method == "gaussian" else f" of rank {imputer.rank}"
+    sentences = [f"The gaps are filled by the {diagnostics.method} model{rank}."]
     if x is not None:
         gaps = survey_gaps(x.data)
         share = percent(gaps.total / (x.shape[0] * x.shape[1]))
-        sentences.append(f"The input has {count(gaps.total, 'gap')}, {share} of its cells.")
-        facts.append(Fact("Gaps", share, count(gaps.total, "cell")))
-        cards.append(Card("Where the gaps are", _emptiest(gaps), embedded(filling.gaps(gaps))))
-    if len(imputer.trial.truth):
-        error, baseline = number(diagnostics.error), number(diagnostics.baseline_error)
-        sentences.append(
-            f"On known cells that were hidden as a test, the {diagnostics.method} model's fills "
-            f"were off by {error} column deviations, and plain column means by {baseline}."
+        facts.append(Fact("Gaps", share, f"{count(gaps.total, 'cell')} of the input"))
+        cards.append(
+            Card("Where the gaps are", _extreme_columns(gaps), embedded(filling.gaps(gaps)))
         )
-        note = f"RMSE in deviations; means give {baseline}"
+    if alone:
+        facts.append(
+            Fact("Model", diagnostics.method, f"of {count(imputer.columns.size, 'column')}")
+        )
+        sentences += left_out(diagnostics)
+    if diagnostics.hidden_cells:
+        sentences.append(
+            f"On known cells hidden as a test, it was off by {error} column deviations, "
+            f"and plain column means by {baseline}."
+        )
         worse = diagnostics.error > diagnostics.baseline_error
-        facts.append(Fact("Fill error", error, note, alarming=worse))
+        facts.append(Fact("Fill error", error, "RMSE, in column deviations", alarming=worse))
+        facts += [Fact("With column means", baseline, "on the same hidden cells")] * alone
         note = f"{count(len(imputer.trial.truth), 'hidden cell')}; a perfect fill is on the line."
         cards.append(Card("True against filled", note, embedded(filling.trial(imputer))))
     else:
         sentences.append("There were too few cells to hide any, so the fills are untested.")
     if not diagnostics.converged:
         sentences.append("The imputer stopped before its fills had settled.")
-    return Findings(sentences, facts, [Section("The gaps", "", cards)] if cards else [])
+    return Findings(sentences, facts, [Section("The gaps", "", cards)])
 
 
-def _emptiest(gaps: Gaps) -> str:
-    top = heaviest(gaps.by_column, 3)
-    top = top[gaps.by_column[top] > 0]
-    names, shares = column_names(gaps.data.columns, top), gaps.by_column[top] / gaps.data.rows.size
-    listed = ", ".join(f"{name} ({percent(x)})" for name, x in zip(names, shares, strict=True))
-    return f"Emptiest columns: {listed}." if listed else "There are none."
+def _extreme_columns(gaps: Gaps) -> str:
+    shares = gaps.by_column / gaps.data.rows.size
+    which, shares = ("Fullest", 1 - shares) if gaps.mostly else ("Emptiest", shares)
+    top = heaviest(shares, 3)
+    names = column_names(gaps.data.columns, top)
+    listed = ", ".join(f"{x} ({percent(shares[i])})" for x, i in zip(names, top, strict=True))
+    return f"{which} columns: {listed}." if listed else "There are none."

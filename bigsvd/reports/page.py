@@ -41,7 +41,7 @@ class Card:
     image: str = ""
     """A data URL."""
     table: Table | None = None
-    wide: bool = False
+    alt: str = ""
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Section:
     title: str
     note: str
     cards: Sequence[Card]
+    across: int = 2
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ class Report:
             "title": self.title,
             "findings": list(self.findings.sentences),
             "facts": {fact.name: fact.value for fact in self.findings.facts},
-            "sections": [section.title for section in self.findings.sections],
+            "sections": [section.title for section in self.findings.sections if section.cards],
         }
 
     def __repr__(self) -> str:

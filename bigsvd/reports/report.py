@@ -12,6 +12,7 @@ from bigsvd.models.decomposition import Decomposition
 from bigsvd.models.imputer import Imputer
 from bigsvd.reports.charts.canvas import embedded
 from bigsvd.reports.charts.drift import History, drift
+from bigsvd.reports.coloring import with_labels
 from bigsvd.reports.decomposition import decomposition_findings
 from bigsvd.reports.imputation import imputation_findings
 from bigsvd.reports.page import Card, Findings, Report, Section, Table
@@ -33,9 +34,11 @@ def build_report(
     parts, steps = [], dict[str, Decomposition | Imputer]()
     if model is not None:
         filled = x if imputer is None or x is None else imputer.fill(x)
-        parts.append(decomposition_findings(model, filled, color, color_file))
+        if filled is not None and color_file is not None:
+            filled = with_labels(filled, color_file)
+        parts.append(decomposition_findings(model, filled, color))
     if imputer is not None:
-        parts.append(imputation_findings(imputer, x))
+        parts.append(imputation_findings(imputer, x, alone=model is None))
         steps["Imputation"] = imputer
     if model is not None:
         steps["PCA" if model.centered else "SVD"] = model
@@ -45,13 +48,11 @@ def build_report(
         [fact for part in parts for fact in part.facts],
         [*sections, *(section for part in parts for section in part.sections), _run(steps)],
     )
-    subject = " and ".join(steps) + (
-        f" of {label(Path(x.data.name).name)}" if x is not None else ""
-    )
-    made = f"made by bigsvd on {datetime.now(UTC):%Y-%m-%d at %H:%M} UTC"
-    if title is None:
-        return Report(subject, made.capitalize().replace("utc", "UTC"), findings)
-    return Report(label(title, 200), f"{' and '.join(steps)}, {made}", findings)
+    subject = " and ".join(steps)
+    if x is not None:
+        subject += f" of {label(Path(x.data.name).name)}"
+    made = f"Made by bigsvd on {datetime.now(UTC):%Y-%m-%d at %H:%M} UTC"
+    return Report(label(title or subject, 200), made, findings)
 
 
 def _nights(history: History) -> Section:
@@ -76,11 +77,11 @@ def _nights(history: History) -> Section:
 
 
 def _run(steps: dict[str, Decomposition | Imputer]) -> Section:
-    columns = [
-        [x.method, str(x.passes), f"{number(x.seconds)} s", format_bytes(x.peak_memory), model.id]
-        for model in steps.values()
+    rows = [
+        [name, x.method, str(x.passes), f"{x.seconds:,.2f} s", format_bytes(x.peak_memory)]
+        for name, model in steps.items()
         for x in [model.diagnostics]
     ]
-    names = ["Method", "Passes", "Time", "Peak memory", "Model"]
-    table = Table(["", *steps], list(zip(names, *columns, strict=True)))
-    return Section("The run", "", [Card("", table=table)])
+    table = Table(["Step", "Method", "Passes", "Time", "Memory"], rows, labels=2)
+    ids = " and ".join(model.id for model in steps.values())
+    return Section("The run", f"Model {ids}.", [Card("", table=table)])

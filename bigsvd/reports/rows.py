@@ -47,7 +47,7 @@ def survey_rows(model: Decomposition, x: Any, components: list[int]) -> Rows:
             raise InputError(f"{data.name} has no rows")
         positions = _spread_sample(data.rows.size)
         scores = np.empty((len(positions), len(components)))
-        oddest = [pd.Series([], np.empty(0, int), float)] * 2
+        oddest: list[Oddest] = [pd.Series(np.empty(0), np.empty(0, int))] * 2
 
         def measure(block: Block, start: int) -> tuple[slice, Array, list[Oddest]]:
             whitened, totals = dense(block)[:, :-1], dense(block)[:, -1]

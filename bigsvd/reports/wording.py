@@ -18,7 +18,7 @@ def percent(share: float) -> str:
 
 def number(value: float) -> str:
     """About three figures."""
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
+    return f"{value:,.0f}" if 99.5 <= abs(value) < 1e9 else f"{value:#.3g}"
 
 
 def count(amount: int, noun: str) -> str:

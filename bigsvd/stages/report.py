@@ -16,7 +16,7 @@ def report(
     input: Data = None,  # type: ignore[assignment]
     imputer: Annotated[Any, "The imputer that filled the input's gaps for the model."] = None,
     color: Annotated[
-        str | list[Any] | None,
+        Any,
         "The label to colour rows by. Default: the first that makes a few groups, or a date.",
     ] = None,
     color_file: Annotated[

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import warnings
 from base64 import b64encode
+from collections.abc import Callable
+from functools import wraps
 from io import BytesIO
-from typing import Any
+from typing import Any, ParamSpec
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import Formatter, FuncFormatter
 from matplotlib.typing import RcKeyType
 
 from bigsvd.reports.wording import label
 
+P = ParamSpec("P")
 INK, MUTED, FAINT, LAND = "#1c2733", "#5b6876", "#e6eaee", "#c9ced4"
 BLUE, ORANGE = "#2166ac", "#d6602d"
 PALETTE = (BLUE, "#e8871e", "#1b9e77", "#c2408f", "#7b5cd6", "#a6761d", "#45b3e0", "#d62f2f")
 PALETTE_REST = "#a3acb5"
-WIDTH = 4.6
+WIDTH = 4.5
 """Inches. Text at this width reads well both on a phone and in half of a desktop page."""
 
 _STYLE: dict[RcKeyType, Any] = {
-    "font.size": 9.5,
+    "font.size": 10,
     "text.color": INK,
     "text.usetex": False,
     "axes.labelcolor": MUTED,
@@ -51,6 +55,10 @@ _IN_PAGE: dict[RcKeyType, Any] = {
 }
 
 
+def percent_ticks() -> Formatter:
+    return FuncFormatter(lambda share, _: f"{100 * share:g}%")
+
+
 class Chart(Figure):
     """A figure that a notebook shows even before pyplot has been imported."""
 
@@ -60,9 +68,15 @@ class Chart(Figure):
         return buffer.getvalue()
 
 
-def styled() -> Any:
-    """A decorator for the functions that draw; the user's own settings are left as they were."""
-    return matplotlib.rc_context(_STYLE)
+def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
+    """Draw in the shared look, and leave the user's own settings as they were."""
+
+    @wraps(draw)
+    def in_style(*args: P.args, **kwargs: P.kwargs) -> Figure:
+        with matplotlib.rc_context(_STYLE):
+            return draw(*args, **kwargs)
+
+    return in_style
 
 
 def canvas(height: float = 3.0, width: float = WIDTH) -> tuple[Figure, Axes]:

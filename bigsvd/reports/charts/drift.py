@@ -16,7 +16,7 @@ History = Sequence[Mapping[str, Any]]
 _RATIOS = {"variance_ratio": "variance", "residual_ratio": "residual", "t2_ratio": "T²"}
 
 
-@styled()
+@styled
 def drift(history: History) -> Figure:
     """Each night is a ``Drift.summary()`` with a ``day``."""
     try:

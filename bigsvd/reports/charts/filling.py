@@ -2,32 +2,29 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axis import Axis as Ruler
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from bigsvd.blocks.labels import Axis
+from bigsvd.blocks.labels import UNNAMED, Axis
 from bigsvd.errors import InputError
-from bigsvd.reports.charts.canvas import BLUE, MUTED, ORANGE, canvas, literal, styled
+from bigsvd.models.imputer import Imputer
+from bigsvd.reports.charts.canvas import BLUE, MUTED, ORANGE, canvas, literal, percent_ticks, styled
 from bigsvd.reports.gaps import Gaps
 
-if TYPE_CHECKING:
-    from bigsvd.models.imputer import Imputer
-
 EMPTY = "#f1f4f7"
+LEVELS = 20
 
 
-@styled()
+@styled
 def gaps(found: Gaps) -> Figure:
     """Where most cells are gaps, as in ratings, the observed cells are marked instead."""
     figure, axes = canvas(4.1)
     (m, n), shares = found.data.source.shape, found.shares
     what, color, norm = "gaps", ORANGE, PowerNorm(1, 0, shares.max() or 1)
-    if found.total > 0.9 * m * n:
+    if found.mostly:
         shares = 1 - shares
         what, color, norm = "observed", BLUE, PowerNorm(0.5, 0, shares.max() or 1)
     image = axes.imshow(
@@ -39,7 +36,7 @@ def gaps(found: Gaps) -> Figure:
         extent=(-0.5, n - 0.5, m - 0.5, -0.5),
     )
     if shares.shape != (m, n):
-        bar = figure.colorbar(image, aspect=30, pad=0.02, format=PercentFormatter(1))
+        bar = figure.colorbar(image, aspect=30, pad=0.02, format=percent_ticks())
         bar.set_label(f"share of cells that are {what}")
         bar.outline.set_linewidth(0)
     axes.set(xlabel="column", ylabel="row")
@@ -49,7 +46,7 @@ def gaps(found: Gaps) -> Figure:
     return figure
 
 
-@styled()
+@styled
 def trial(imputer: Imputer) -> Figure:
     """True against filled values, on observed cells that were hidden from the fit."""
     truth, guess, columns = imputer.trial.truth, imputer.trial.guess, imputer.trial.columns
@@ -62,6 +59,13 @@ def trial(imputer: Imputer) -> Figure:
         truth, guess = (truth - mean) / deviation, (guess - mean) / deviation
         unit = "value, in column deviations"
     figure, axes = canvas(4.1)
+    levels, which = np.unique(truth, return_inverse=True)
+    if 1 < len(levels) <= min(LEVELS, len(truth) / 10):  # such as stars, which would pile up
+        means = np.bincount(which, guess) / np.bincount(which)
+        axes.plot(levels, means, color=ORANGE, marker="o", label="mean fill")
+        axes.legend(loc="upper left")
+        jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(truth))
+        truth = truth + jitter * np.diff(levels).min()
     many = len(truth) > 500
     axes.scatter(
         truth, guess, 8 if many else 24, BLUE, alpha=0.3 if many else 0.7, lw=0, rasterized=many
@@ -83,4 +87,5 @@ def _rule(ruler: Ruler, axis: Axis, count: int) -> None:
         places = [int(x) for x in ruler.get_majorticklocs() if 0 <= x < axis.size]
         names = [axis.frame(slice(x, x + 1)).iloc[0, 0] for x in places]
         ruler.set_ticks(places, [literal(x, 2 * count) for x in names], size=8)
-        ruler.set_label_text("")
+        name = axis.frame(slice(0, 1)).columns[0]
+        ruler.set_label_text(ruler.get_label_text() if name in ("name", UNNAMED) else literal(name))

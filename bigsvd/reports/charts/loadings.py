@@ -22,7 +22,7 @@ MAP_SIDE = 360
 CURVE_POINTS = 2_000
 
 
-@styled()
+@styled
 def loadings(model: Decomposition, component: int) -> Figure:
     values, columns = model.components[component], model.columns
     if form(columns) == "map" and columns.grid:
@@ -37,8 +37,9 @@ def form(columns: Axis) -> Literal["map", "curve", "bars"]:
 
 
 def heaviest(values: Array, count: int) -> Array:
-    """The positions of the largest loadings, of either sign."""
-    return pd.Series(np.abs(values)).dropna().nlargest(count).index.to_numpy()
+    """The positions of the largest loadings, of either sign, but for zeros."""
+    sizes = pd.Series(np.abs(values))
+    return sizes[sizes > 0].nlargest(count).index.to_numpy()
 
 
 def column_names(columns: Axis, positions: Array) -> list[str]:
@@ -46,10 +47,12 @@ def column_names(columns: Axis, positions: Array) -> list[str]:
         return [label(name) for name in columns.names[positions]]
     if not columns.labelled:
         return [f"column {position}" for position in positions]
-    labels = labels_at(columns, positions).iloc[:, :3].itertuples(index=False)
-    return [
-        ", ".join(label(f"{x:.5g}" if isinstance(x, float) else x) for x in xs) for xs in labels
+    labels = labels_at(columns, positions).iloc[:, :3]
+    texts = [
+        [f"{name} {x:.5g}" if values.dtype.kind in "iuf" else label(x) for x in values]
+        for name, values in labels.items()
     ]
+    return [", ".join(parts) for parts in zip(*texts, strict=True)]
 
 
 def _bars(values: Array, columns: Axis) -> Figure:
@@ -107,11 +110,13 @@ def _map(values: Array, grid: Grid) -> Figure:
     steps = [slice(None, None, -(-size // MAP_SIDE)) for size in field.shape]
     y, x = (_places(grid, dim)[step] for dim, step in zip(dims, steps, strict=True))
     figure, axes = canvas(float(np.clip(0.6 + 3.2 * len(y) / len(x), 2.4, 4.2)))
-    limit, shades = np.nanmax(np.abs(field)), colormaps["RdBu_r"].with_extremes(bad=LAND)
+    # A few extreme cells, as on a coast, would otherwise leave the rest pale.
+    limit = np.nanpercentile(np.abs(field), 99.5) or np.nanmax(np.abs(field))
+    shades = colormaps["RdBu_r"].with_extremes(bad=LAND)
     mesh = axes.pcolormesh(
         x, y, field[*steps], cmap=shades, vmin=-limit, vmax=limit, rasterized=True
     )
-    figure.colorbar(mesh, aspect=25, pad=0.02).outline.set_linewidth(0)
+    figure.colorbar(mesh, aspect=25, pad=0.02, extend="both").outline.set_linewidth(0)
     axes.set(xlabel=literal(dims[1]), ylabel=literal(dims[0]), title=literal(", ".join(layers), 50))
     axes.yaxis.set_inverted(not grid.coords)  # as a picture is drawn
     axes.grid(visible=False)

@@ -34,7 +34,7 @@ def versions(model: Decomposition, x: Matrix) -> tuple[Array, Array]:
     return (original / white).clip(0, 1), (rebuilt / white).clip(0, 1)
 
 
-@styled()
+@styled
 def picture(model: Decomposition, x: Matrix) -> Figure:
     if x.data.columns.grid and not is_picture(x.data):
         raise InputError(f"{x.data.name} is a grid, not a picture; plot its loadings instead")

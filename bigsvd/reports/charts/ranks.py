@@ -5,18 +5,18 @@ from __future__ import annotations
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from bigsvd.blocks.source import Array
 from bigsvd.models.decomposition import Decomposition
-from bigsvd.reports.charts.canvas import BLUE, ORANGE, canvas, styled
+from bigsvd.reports.charts.canvas import BLUE, ORANGE, canvas, percent_ticks, styled
 from bigsvd.reports.wording import percent
 
 MARKED = 40
 """More points than this are drawn as a line alone."""
 
 
-@styled()
+@styled
 def spectrum(model: Decomposition) -> Figure:
     """The singular values."""
     figure, axes = canvas()
@@ -32,14 +32,14 @@ def spectrum(model: Decomposition) -> Figure:
     return figure
 
 
-@styled()
+@styled
 def variance(model: Decomposition) -> Figure:
     """The cumulative share of the variance, against rank."""
     what = "variance" if model.centered else "sum of squares"
     return _share(np.append(0, model.explained_variance_ratio.cumsum()), 0, f"{what} kept", BLUE)
 
 
-@styled()
+@styled
 def error(model: Decomposition) -> Figure:
     """The relative Frobenius error of the reconstruction, against rank."""
     return _share(model.relative_error, 1, "relative error", ORANGE)
@@ -51,13 +51,13 @@ def _share(shares: Array, first: int, label: str, color: str) -> Figure:
     axes.fill_between(ranks, shares, color=color, alpha=0.08, linewidth=0)
     axes.set(xlabel="rank", ylabel=label, ylim=(0, 1.15 * (shares.max() or 1)))
     axes.set_yticks([tick for tick in axes.get_yticks() if tick <= min(axes.get_ylim()[1], 1.001)])
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(percent_ticks())
     axes.annotate(
         percent(shares[-1]),
         (ranks[-1], shares[-1]),
-        (4, 8),
+        (0, 9),
         textcoords="offset points",
-        ha="right",
+        ha="center",
         color=color,
         weight="bold",
     )

@@ -37,7 +37,7 @@ STEPS = 600
 """The most points in a time series."""
 
 
-@styled()
+@styled
 def scatter(
     model: Decomposition, rows: Rows, pair: tuple[int, int], color: pd.Series[Any] | None
 ) -> Figure:
@@ -58,7 +58,7 @@ def scatter(
     return figure
 
 
-@styled()
+@styled
 def series(rows: Rows, component: int, dates: pd.Series[Any]) -> Figure:
     """One component's scores over time; runs of them are averaged if there are many."""
     figure, axes = canvas(2.6)
@@ -137,25 +137,31 @@ def _density(axes: Axes, x: Array, y: Array, colors: Array | None) -> None:
 
 
 def _name_extremes(axes: Axes, points: Array, labels: pd.DataFrame) -> None:
-    """Name some of the outermost rows, as far as their names keep clear of each other."""
+    """Name some of the outermost rows, as far as their names keep clear of other points."""
     names = next((x for _, x in labels.items() if x.dtype.kind == "O" and x.is_unique), None)
     if names is None or len(points) < 2:
         return
     places = (points - points.min(axis=0)) / np.ptp(points, axis=0).clip(1e-300)
     distances = np.hypot(*(places - np.median(places, axis=0)).T)
     taken: list[int] = []
-    for i in np.argsort(-distances)[: max(len(points) // 4, 2 * NAMED)]:
-        if len(taken) < NAMED and (np.abs(places[taken] - places[i]) > (0.5, 0.07)).any(1).all():
+    for i in np.argsort(-distances)[: 12 * NAMED]:
+        name, offsets = literal(names.iloc[i], 20), places - places[i]
+        side, width = -1 if places[i, 0] > 0.5 else 1, 0.03 + 0.02 * len(name)
+        level = np.abs(offsets[:, 1]) < 0.028
+        covers = (level & (side * offsets[:, 0] > 0) & (side * offsets[:, 0] < width)).any()
+        if (
+            not covers
+            and len(taken) < NAMED
+            and (np.abs(offsets[taken]) > (0.6, 0.06)).any(1).all()
+        ):
             taken.append(i)
-            left = places[i, 0] > 0.5
             axes.annotate(
-                literal(names.iloc[i], 22),
+                name,
                 points[i],
-                (-5 if left else 5, 0),
+                (5 * side, 0),
                 textcoords="offset points",
-                ha="right" if left else "left",
+                ha="left" if side > 0 else "right",
                 va="center",
-                size=8,
+                size=8.5,
                 color=INK,
-                bbox={"boxstyle": "round,pad=0.1", "fc": "white", "lw": 0, "alpha": 0.7},
             )

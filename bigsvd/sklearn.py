@@ -1,0 +1,213 @@
+"""Estimators with scikit-learn's names. ``X`` may also be a path, a Matrix or a Dask array."""
+
+from __future__ import annotations
+
+from os import PathLike
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    OneToOneFeatureMixin,
+    TransformerMixin,
+)
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from bigsvd.blocks.source import Array
+from bigsvd.matrix import Matrix, as_matrix
+from bigsvd.stages import find_verb
+
+if TYPE_CHECKING:
+    from bigsvd.models.decomposition import Decomposition
+
+__all__ = ["PCA", "Imputer", "TruncatedSVD"]
+
+_FLOATS = (np.float64, np.float32)
+_SOLVERS = {"full": "tsqr", "covariance_eigh": "gram", "arpack": "krylov", "randomized": "krylov"}
+
+
+class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    _takes_gaps: ClassVar[bool] = False
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self._takes_gaps
+        tags.input_tags.sparse = not self._takes_gaps
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _matrix(self, X: Any, reset: bool, fewest_rows: int = 1) -> Any:
+        """What is in memory follows scikit-learn's rules, in which every column is a feature."""
+        if not (isinstance(X, str | PathLike | Matrix) or hasattr(X, "chunks")):
+            return validate_data(
+                self,
+                X,
+                reset=reset,
+                dtype=_FLOATS,
+                accept_sparse=False if self._takes_gaps else ("csr", "csc"),
+                ensure_all_finite="allow-nan" if self._takes_gaps else True,
+                ensure_min_samples=fewest_rows,
+            )
+        matrix = as_matrix(X)
+        if reset:
+            self.n_features_in_ = matrix.shape[1]
+            self.__dict__.pop("feature_names_in_", None)
+            if matrix.columns:
+                self.feature_names_in_ = np.array([str(x) for x in matrix.columns], object)
+        return matrix
+
+    def _shared_options(self) -> dict[str, Any]:
+        state = self.random_state
+        seed = state.randint(2**31) if isinstance(state, np.random.RandomState) else state or 0
+        return {
+            "seed": int(seed),
+            "memory": self.memory,
+            "workers": self.n_jobs if self.n_jobs != -1 else None,
+        }
+
+
+class _Decomposer(ClassNamePrefixFeaturesOutMixin, _Transformer):  # type: ignore[misc]
+    model_: Decomposition
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        return self._adopt(self._fitted(X))
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add a batch. The result is that of one fit on all the batches."""
+        if not hasattr(self, "model_"):
+            return self.fit(X)
+        return self._adopt(self.model_.update(self._matrix(X, reset=False)))
+
+    def transform(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return self.model_.transform(self._matrix(X, reset=False)).to_numpy()
+
+    def inverse_transform(self, X: Any) -> Array:
+        check_is_fitted(self)
+        return self.model_.inverse_transform(check_array(X, dtype=_FLOATS)).to_numpy()
+
+    def _fitted(self, X: Any) -> Decomposition:
+        raise NotImplementedError
+
+    def _options(self, solver: str) -> dict[str, Any]:
+        size = "variance" if isinstance(self.n_components, float) else "rank"
+        options = {size: self.n_components, "method": _SOLVERS.get(solver, solver)}
+        return options | ({"tol": self.tol} if self.tol else {}) | self._shared_options()
+
+    def _adopt(self, model: Decomposition) -> Self:
+        self.model_, self.components_ = model, model.components
+        self.singular_values_ = model.singular_values
+        self.n_components_ = self._n_features_out = model.rank
+        self.n_samples_ = self.n_samples_seen_ = model.n_rows
+        return self
+
+
+class PCA(_Decomposer):
+    """As ``sklearn.decomposition.PCA``, with ``IncrementalPCA``'s ``partial_fit``.
+
+    ``n_components`` is a count, a share of the variance, or ``"auto"``. ``model_`` is the fitted
+    ``bigsvd`` model.
+    """
+
+    def __init__(
+        self,
+        n_components: int | float | str | None = None,
+        *,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        tol: float = 1e-4,
+        random_state: Any = None,
+        memory: int | str | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components, self.whiten, self.svd_solver = n_components, whiten, svd_solver
+        self.tol, self.random_state, self.memory, self.n_jobs = tol, random_state, memory, n_jobs
+
+    def _fitted(self, X: Any) -> Decomposition:
+        rows = self._matrix(X, reset=True, fewest_rows=2)
+        model: Decomposition = find_verb("pca")(
+            rows, whiten=self.whiten, **self._options(self.svd_solver)
+        )
+        return model
+
+    def _adopt(self, model: Decomposition) -> Self:
+        self.mean_ = model.mean
+        self.explained_variance_ = model.explained_variance
+        self.explained_variance_ratio_ = model.explained_variance_ratio
+        dropped = min(model.n_rows, model.columns.size) - model.rank
+        self.noise_variance_ = model.remainder / (model.n_rows - 1) / dropped if dropped else 0.0
+        return super()._adopt(model)
+
+
+class TruncatedSVD(_Decomposer):
+    """As ``sklearn.decomposition.TruncatedSVD``: the matrix is not centred."""
+
+    def __init__(
+        self,
+        n_components: int | str = 2,
+        *,
+        algorithm: str = "auto",
+        tol: float = 1e-4,
+        random_state: Any = None,
+        memory: int | str | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components, self.algorithm, self.tol = n_components, algorithm, tol
+        self.random_state, self.memory, self.n_jobs = random_state, memory, n_jobs
+
+    def _fitted(self, X: Any) -> Decomposition:
+        rows = self._matrix(X, reset=True)
+        model: Decomposition = find_verb("svd")(rows, **self._options(self.algorithm))
+        return model
+
+    def _adopt(self, model: Decomposition) -> Self:
+        # scikit-learn means the variance of the scores, though the fit is about the origin.
+        m, moments = model.n_rows, model.moments
+        means = np.nan_to_num(model.components) @ moments.census.mean
+        self.explained_variance_ = (model.singular_values**2 / m - means**2).clip(0)
+        self.explained_variance_ratio_ = self.explained_variance_ * m / (moments.squares.sum() or 1)
+        return super()._adopt(model)
+
+
+class Imputer(OneToOneFeatureMixin, _Transformer):  # type: ignore[misc]
+    """In place of ``IterativeImputer``. By default it picks its own method and rank.
+
+    No gap is left: a row with no value gets the column means, and a column that had none gets 0.
+    """
+
+    _takes_gaps = True
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        method: str = "auto",
+        min_value: float | None = None,
+        max_value: float | None = None,
+        max_iter: int | None = None,
+        random_state: Any = None,
+        memory: int | str | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components, self.method, self.max_iter = n_components, method, max_iter
+        self.min_value, self.max_value = min_value, max_value
+        self.random_state, self.memory, self.n_jobs = random_state, memory, n_jobs
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        given = {"rank": self.n_components, "max_iter": self.max_iter}
+        self.model_ = find_verb("impute")(
+            self._matrix(X, reset=True, fewest_rows=2),
+            method=self.method,
+            bounds=(self.min_value, self.max_value),
+            **{name: value for name, value in given.items() if value is not None},
+            **self._shared_options(),
+        ).model
+        self.n_iter_ = self.model_.diagnostics.iterations
+        return self
+
+    def transform(self, X: Any) -> Array:
+        check_is_fitted(self)
+        filled: Array = self.model_.fill(self._matrix(X, reset=False)).to_numpy()
+        np.copyto(filled, np.nan_to_num(self.model_.mean), where=np.isnan(filled))
+        return filled
