@@ -27,7 +27,7 @@ def _options(*decorators: Callable[[Callback], Callback]) -> Callable[[Callback]
 
 
 def _parse_params(ctx: click.Context, option: click.Parameter, texts: list[str]) -> dict[str, Any]:
-    from bigsvd.workflow.overrides import parse_override
+    from bigsvd.workflow.spec.overrides import parse_override
 
     return dict(map(parse_override, texts))
 
@@ -118,9 +118,9 @@ def status(
     path: str, params: dict[str, Any], as_json: bool, last: int, max_age: str | None
 ) -> None:
     """Show the last runs, the days that are missing, and what to do about a failure."""
-    from bigsvd.workflow.days import parse_seconds
     from bigsvd.workflow.display import hours, standing_text
-    from bigsvd.workflow.pipeline import load_pipeline
+    from bigsvd.workflow.spec.days import parse_seconds
+    from bigsvd.workflow.spec.pipeline import load_pipeline
     from bigsvd.workflow.status import standing
 
     limit = None if max_age is None else parse_seconds(max_age, "max-age")
@@ -137,9 +137,9 @@ def status(
 @click.option("--to", metavar="ID", help="The generation to restore. Default: the one before.")
 def rollback(path: str, params: dict[str, Any], as_json: bool, to: str | None) -> None:
     """Publish an earlier generation again, and hold back the inputs that this undoes."""
-    from bigsvd.workflow.days import as_ranges
-    from bigsvd.workflow.output import Output
-    from bigsvd.workflow.pipeline import load_pipeline
+    from bigsvd.workflow.output.folder import Output
+    from bigsvd.workflow.spec.days import as_ranges
+    from bigsvd.workflow.spec.pipeline import load_pipeline
 
     output = Output(load_pipeline(path, params))
     with output.locked():
@@ -156,9 +156,9 @@ def rollback(path: str, params: dict[str, Any], as_json: bool, to: str | None) -
 @click.option("--now", is_flag=True, help="Do not spare what was replaced in the last day.")
 def clean(path: str, params: dict[str, Any], as_json: bool, keep: int | None, now: bool) -> None:
     """Remove old generations. Partitions, and files that bigsvd did not write, stay."""
-    from bigsvd.workflow.output import Output
-    from bigsvd.workflow.pipeline import load_pipeline
-    from bigsvd.workflow.retention import GRACE, prune
+    from bigsvd.workflow.output.folder import Output
+    from bigsvd.workflow.output.retention import GRACE, prune
+    from bigsvd.workflow.spec.pipeline import load_pipeline
 
     pipeline = load_pipeline(path, params)
     output, grace = Output(pipeline), timedelta() if now else GRACE
@@ -171,7 +171,7 @@ def clean(path: str, params: dict[str, Any], as_json: bool, keep: int | None, no
 @click.command()
 def schema() -> None:
     """Print the JSON Schema of a pipeline file, for an editor."""
-    from bigsvd.workflow.schema import pipeline_schema
+    from bigsvd.workflow.spec.schema import pipeline_schema
 
     say_json(pipeline_schema())
 

@@ -9,18 +9,18 @@ from functools import cached_property
 from typing import Any
 
 from bigsvd.errors import InputError
-from bigsvd.workflow.days import as_ranges
-from bigsvd.workflow.feed import Feed
-from bigsvd.workflow.files import File, list_files
-from bigsvd.workflow.functions import UserFunction
-from bigsvd.workflow.intake import Intake, Night
-from bigsvd.workflow.listing import digest_of
-from bigsvd.workflow.output import Output
-from bigsvd.workflow.pipeline import Pipeline, same_data
+from bigsvd.workflow.inputs.feed import Feed
+from bigsvd.workflow.inputs.files import File, list_files
+from bigsvd.workflow.inputs.intake import Intake, Night
+from bigsvd.workflow.inputs.listing import digest_of
+from bigsvd.workflow.output.draft import stored_signature
+from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.records import Ledger, Recipe, Result
 from bigsvd.workflow.request import Request
-from bigsvd.workflow.results import stored_signature
-from bigsvd.workflow.stage import Stage
+from bigsvd.workflow.spec.days import as_ranges
+from bigsvd.workflow.spec.functions import UserFunction
+from bigsvd.workflow.spec.pipeline import Pipeline, same_data
+from bigsvd.workflow.spec.stage import Stage
 
 _STAGE = "stage "
 """Starts a recipe's input that is another stage."""
@@ -153,7 +153,7 @@ class Agenda:
         )
         if not (reason or refit):
             return Step(stage, recipe, "nothing has changed", published)
-        origin = self.output.current and self.output.current.id, self.fresh
+        origin = self.output.current_id, self.fresh
         for left in self.output.unpublished():
             result = left.results.get(name)
             comparable = (left.parent, left.fresh) == origin or not stage.settings.update

@@ -14,16 +14,16 @@ from bigsvd.execution.context import scratch_folder, using
 from bigsvd.execution.meter import metered
 from bigsvd.io.places import Place
 from bigsvd.workflow.agenda import Agenda, Step
-from bigsvd.workflow.checks import failures
-from bigsvd.workflow.days import parse_seconds
+from bigsvd.workflow.inputs.listing import digest_of
 from bigsvd.workflow.journal import Journal
-from bigsvd.workflow.listing import digest_of
-from bigsvd.workflow.output import Output, folder_of
-from bigsvd.workflow.pipeline import Pipeline
+from bigsvd.workflow.output.draft import Draft, stored_signature
+from bigsvd.workflow.output.folder import Output, folder_of
 from bigsvd.workflow.products import Producer
 from bigsvd.workflow.records import Generation, Result, Status, now
 from bigsvd.workflow.request import Request
-from bigsvd.workflow.results import Draft, stored_signature
+from bigsvd.workflow.spec.checks import failures
+from bigsvd.workflow.spec.days import parse_seconds
+from bigsvd.workflow.spec.pipeline import Pipeline
 from bigsvd.workflow.stopping import Deadline, uninterrupted
 
 POLL = 1.0
@@ -102,8 +102,7 @@ class Attempt:
         return agenda
 
     def _build(self, steps: list[Step], reused: dict[str, Result]) -> None:
-        agenda, current, record = self.agenda, self.output.current, self.record
-        parent = current and current.id
+        agenda, parent, record = self.agenda, self.output.current_id, self.record
         generation = Generation(id=record.id, parent=parent, day=record.day, fresh=agenda.fresh)
         draft, producer = Draft(self.output, generation), Producer(agenda, generation.results)
         draft.carry(reused)
@@ -145,7 +144,7 @@ class Attempt:
 
     def _checkpoints(self, step: Step) -> Path:
         """A folder for this job alone. What another job of the same stage left is removed."""
-        store, origin = self.output.store, self.output.current and self.output.current.id
+        store, origin = self.output.store, self.output.current_id
         if store.place.local:
             work = Path(store.place.path, "work")
         else:

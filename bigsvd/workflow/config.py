@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from bigsvd.options.cluster import ComputeConfig
-from bigsvd.workflow.document import read_document
-from bigsvd.workflow.settings import by_name, refuse_unknown, take
-from bigsvd.workflow.stage import checked_run_options
-from bigsvd.workflow.templates import Secrets, Template
+from bigsvd.workflow.spec.document import read_document
+from bigsvd.workflow.spec.settings import by_name, refuse_unknown, take
+from bigsvd.workflow.spec.stage import checked_run_options
+from bigsvd.workflow.spec.templates import Secrets, Template
 
 
 def load_config(path: str | os.PathLike[str], secrets: Secrets | None = None) -> ComputeConfig:

@@ -7,8 +7,8 @@ from datetime import date
 from typing import Any
 
 from bigsvd.execution.resources import format_bytes
-from bigsvd.workflow.days import as_ranges
 from bigsvd.workflow.records import Run, StageRecord
+from bigsvd.workflow.spec.days import as_ranges
 from bigsvd.workflow.status import Standing
 
 _DRIFT = {

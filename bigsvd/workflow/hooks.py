@@ -6,8 +6,8 @@ import logging
 import os
 import subprocess
 
-from bigsvd.workflow.pipeline import Pipeline
 from bigsvd.workflow.records import Run
+from bigsvd.workflow.spec.pipeline import Pipeline
 
 log = logging.getLogger("bigsvd")
 

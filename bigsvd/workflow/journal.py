@@ -16,11 +16,11 @@ from importlib.metadata import version
 
 from bigsvd.errors import BigSVDError, CheckError, DeadlineError
 from bigsvd.execution.resources import format_bytes
-from bigsvd.workflow.checks import FailedCheck
-from bigsvd.workflow.output import Output
-from bigsvd.workflow.pipeline import Pipeline
+from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.records import Failure, Run, StageRecord, now
 from bigsvd.workflow.request import Request
+from bigsvd.workflow.spec.checks import FailedCheck
+from bigsvd.workflow.spec.pipeline import Pipeline
 from bigsvd.workflow.stopping import Overdue
 
 log = logging.getLogger("bigsvd")

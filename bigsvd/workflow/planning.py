@@ -18,11 +18,11 @@ from bigsvd.options.fitting import FitOptions
 from bigsvd.options.imputing import ImputeOptions
 from bigsvd.stages.verb import Verb
 from bigsvd.workflow.agenda import Agenda, Step
-from bigsvd.workflow.output import Output
-from bigsvd.workflow.pipeline import Pipeline
+from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.products import Producer
 from bigsvd.workflow.request import Request
-from bigsvd.workflow.stage import Stage
+from bigsvd.workflow.spec.pipeline import Pipeline
+from bigsvd.workflow.spec.stage import Stage
 
 
 @dataclass(frozen=True)
@@ -100,8 +100,8 @@ class _Planner:
             self.coming[stage.name] = _like(m, rank, rows.dtype)
         schedule = plan_sweep(rows.data.source, Cost(copies=2), current_resources(), stage.name)
         result = self.coming.get(stage.name)
-        disk = None if result is None else result.shape[0] * result.shape[1] * cell
-        return {"method": "sweep", "passes": 1, "memory": schedule.memory, "disk": disk}
+        size = None if result is None else result.shape[0] * result.shape[1] * cell
+        return {"method": "sweep", "passes": 1, "memory": schedule.memory, "disk": size}
 
     def _rows(self, stage: Stage) -> Matrix | None:
         if stage.use == "generate":

@@ -16,9 +16,9 @@ from bigsvd.models.stored import load
 from bigsvd.options.reading import ReadOptions
 from bigsvd.stages.verb import Verb
 from bigsvd.workflow.agenda import Agenda
+from bigsvd.workflow.output.draft import Product
 from bigsvd.workflow.records import Result
-from bigsvd.workflow.results import Product
-from bigsvd.workflow.stage import Stage
+from bigsvd.workflow.spec.stage import Stage
 from bigsvd.workflow.updating import absorb, judged, weighted_by_day
 
 NAMES_KEPT = 100

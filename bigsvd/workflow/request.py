@@ -13,9 +13,9 @@ from typing import Any
 from bigsvd.errors import ParameterError, nearest
 from bigsvd.options.cluster import ComputeConfig
 from bigsvd.workflow.config import load_config
-from bigsvd.workflow.days import parse_days, parse_seconds
-from bigsvd.workflow.files import refuse_overlap
-from bigsvd.workflow.pipeline import Pipeline, load_pipeline
+from bigsvd.workflow.inputs.files import refuse_overlap
+from bigsvd.workflow.spec.days import parse_days, parse_seconds
+from bigsvd.workflow.spec.pipeline import Pipeline, load_pipeline
 
 
 @dataclass(frozen=True)

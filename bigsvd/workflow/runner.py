@@ -16,11 +16,11 @@ from bigsvd.execution.context import using
 from bigsvd.options.cluster import ComputeConfig
 from bigsvd.workflow.attempt import Attempt
 from bigsvd.workflow.hooks import notify
-from bigsvd.workflow.output import Output
-from bigsvd.workflow.pipeline import Pipeline
+from bigsvd.workflow.output.folder import Output
+from bigsvd.workflow.output.retention import BRIEFLY, GRACE, prune
 from bigsvd.workflow.records import Run
 from bigsvd.workflow.request import Request, prepare
-from bigsvd.workflow.retention import BRIEFLY, GRACE, prune
+from bigsvd.workflow.spec.pipeline import Pipeline
 from bigsvd.workflow.stopping import Deadline, Overdue
 
 log = logging.getLogger("bigsvd")

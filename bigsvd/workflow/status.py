@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
-from bigsvd.workflow.days import days_between
 from bigsvd.workflow.journal import as_killed
-from bigsvd.workflow.output import Output
-from bigsvd.workflow.pipeline import Pipeline, load_pipeline
+from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.records import Run, now
+from bigsvd.workflow.spec.days import days_between
+from bigsvd.workflow.spec.pipeline import Pipeline, load_pipeline
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def standing(pipeline: Pipeline, count: int) -> Standing:
         output.name,
         pipeline.secrets.hide(output.store.url),
         holder,
-        current.id if current else None,
+        output.current_id,
         output.restorable(),
         runs,
         days[-1] if days else None,

@@ -9,10 +9,10 @@ from datetime import date
 from bigsvd.matrix import Matrix
 from bigsvd.models.decomposition import Decomposition
 from bigsvd.models.drift import Drift
-from bigsvd.workflow.checks import DRIFT
-from bigsvd.workflow.intake import Night
-from bigsvd.workflow.results import Product
-from bigsvd.workflow.rows import sliced
+from bigsvd.workflow.inputs.intake import Night
+from bigsvd.workflow.inputs.rows import sliced
+from bigsvd.workflow.output.draft import Product
+from bigsvd.workflow.spec.checks import DRIFT
 
 log = logging.getLogger("bigsvd")
 

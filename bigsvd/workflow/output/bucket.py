@@ -14,7 +14,7 @@ from typing import Any
 
 from bigsvd.errors import BigSVDError, LockedError
 from bigsvd.io.faults import reading, writing
-from bigsvd.workflow.store import LOCK, POINTER, Store, this_process
+from bigsvd.workflow.output.store import LOCK, POINTER, Store, this_process
 
 log = logging.getLogger("bigsvd")
 
@@ -32,7 +32,7 @@ class _Version:
 
 
 class Bucket(Store):
-    def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
+    def __init__(self, url: str, options: dict[str, Any] | None) -> None:
         super().__init__(url, options)
         self._token = token_hex(8).encode()
 

@@ -6,9 +6,9 @@ import re
 from datetime import timedelta
 
 from bigsvd.errors import BigSVDError
-from bigsvd.workflow.output import MANIFEST, RUN_ID, Output, folder_of, in_result
+from bigsvd.workflow.output.folder import MANIFEST, RUN_ID, Output, folder_of, in_result
+from bigsvd.workflow.output.store import POINTER
 from bigsvd.workflow.records import Generation, now
-from bigsvd.workflow.store import POINTER
 
 GRACE = timedelta(days=1)
 """How long a reader may go on with a generation that has been replaced."""

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from bigsvd.errors import InputError
 from bigsvd.io.inputs import expand
-from bigsvd.workflow.listing import Listing, listing_of
-from bigsvd.workflow.pipeline import Pipeline
-from bigsvd.workflow.stage import Input, Stage
+from bigsvd.workflow.inputs.listing import Listing, listing_of
+from bigsvd.workflow.spec.pipeline import Pipeline
+from bigsvd.workflow.spec.stage import Input, Stage
 
 
 @dataclass(frozen=True)

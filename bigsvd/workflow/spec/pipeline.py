@@ -16,12 +16,12 @@ from zoneinfo import ZoneInfo, available_timezones
 from bigsvd.errors import ParameterError, nearest
 from bigsvd.options.reading import listed
 from bigsvd.options.running import RunOptions
-from bigsvd.workflow.days import parse_seconds
-from bigsvd.workflow.document import Document, Keys, read_document
-from bigsvd.workflow.overrides import override
-from bigsvd.workflow.settings import TOP_KEYS, Settings, by_name, refuse_unknown, take
-from bigsvd.workflow.stage import Input, Stage, checked_run_options, parse_stage
-from bigsvd.workflow.templates import Secrets, Template, leading_param
+from bigsvd.workflow.spec.days import parse_seconds
+from bigsvd.workflow.spec.document import Document, Keys, read_document
+from bigsvd.workflow.spec.overrides import override
+from bigsvd.workflow.spec.settings import TOP_KEYS, Settings, by_name, refuse_unknown, take
+from bigsvd.workflow.spec.stage import Input, Stage, checked_run_options, parse_stage
+from bigsvd.workflow.spec.templates import Secrets, Template, leading_param
 
 _ANOTHER_DAY = date(1111, 11, 11)
 _WRONG_KINDS = {"data": ("Decomposition", "Report"), "model": ("Matrix", "Report")}
@@ -172,7 +172,7 @@ class Pipeline:
             listed(self._template(day).fill(raw, tuple(way)))[int(index)]
             for day in (self.day, _ANOTHER_DAY)
         )
-        param = leading_param(raw[index] if isinstance(raw, list) else raw)
+        param = leading_param(raw[int(index)] if isinstance(raw, list) else raw)
         typed = 0 in (self.document.lines.get(x) for x in (tuple(way), ("params", param or "")))
         folder = Path.cwd() if typed else self.folder
         pattern = _absolute(text, folder)

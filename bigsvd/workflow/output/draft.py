@@ -12,11 +12,11 @@ from typing import Any
 from bigsvd.errors import InputError
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.options.reading import ReadOptions
-from bigsvd.workflow.listing import digest_of, listing_of
-from bigsvd.workflow.output import Output, folder_of
+from bigsvd.workflow.inputs.listing import digest_of, listing_of
+from bigsvd.workflow.inputs.rows import sliced
+from bigsvd.workflow.output.folder import Output, folder_of
+from bigsvd.workflow.output.store import Store
 from bigsvd.workflow.records import Generation, Result
-from bigsvd.workflow.rows import sliced
-from bigsvd.workflow.store import Store
 
 _BY_DAY = ".partitions/"
 """Holds the days of a result that covers several."""

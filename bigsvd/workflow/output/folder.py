@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from bigsvd.errors import BigSVDError, InputError
-from bigsvd.workflow.pipeline import Pipeline
+from bigsvd.workflow.output.store import POINTER, open_store
 from bigsvd.workflow.records import Generation, Part, Run, State, now
-from bigsvd.workflow.store import POINTER, open_store
+from bigsvd.workflow.spec.pipeline import Pipeline
 
 log = logging.getLogger("bigsvd")
 
@@ -56,6 +56,10 @@ class Output:
         if (found := self.generations.get(key.rpartition("/")[2])) is None:
             raise BigSVDError(f"{self.store.url_of(key)} has lost its {MANIFEST}; restore it")
         return found
+
+    @property
+    def current_id(self) -> str | None:
+        return self.current.id if self.current else None
 
     def lineage(self, generation: Generation | None) -> list[Generation]:
         """``generation`` and those of its ancestors that are kept, newest first."""
@@ -107,7 +111,7 @@ class Output:
 
     def publish(self, generation: Generation) -> None:
         files = {k: v for result in generation.results.values() for k, v in result.files.items()}
-        old = self.current and folder_of(self.current.id)
+        old = folder_of(self.current.id) if self.current else None
         self.store.switch(old, folder_of(generation.id), files)
         self.current = generation
         self._settle()

@@ -9,9 +9,9 @@ from datetime import date
 from typing import Any
 
 from bigsvd.errors import ParameterError, nearest
-from bigsvd.workflow.document import Document, parse_document
-from bigsvd.workflow.settings import TOP_KEYS
-from bigsvd.workflow.templates import leading_param
+from bigsvd.workflow.spec.document import Document, parse_document
+from bigsvd.workflow.spec.settings import TOP_KEYS
+from bigsvd.workflow.spec.templates import leading_param
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 

@@ -16,11 +16,11 @@ from bigsvd.options.reading import ReadOptions, listed
 from bigsvd.options.running import RunOptions
 from bigsvd.stages import VERBS, find_verb
 from bigsvd.stages.verb import Verb
-from bigsvd.workflow.checks import DRIFT, MEASURES, Limits, parse_limits
-from bigsvd.workflow.document import Keys
-from bigsvd.workflow.functions import UserFunction, load_function
-from bigsvd.workflow.settings import StageSettings, by_name, refuse_unknown, take
-from bigsvd.workflow.templates import Template
+from bigsvd.workflow.spec.checks import DRIFT, MEASURES, Limits, parse_limits
+from bigsvd.workflow.spec.document import Keys
+from bigsvd.workflow.spec.functions import UserFunction, load_function
+from bigsvd.workflow.spec.settings import StageSettings, by_name, refuse_unknown, take
+from bigsvd.workflow.spec.templates import Template
 
 STAGE_VERBS = [name for name in VERBS if name not in ("info", "convert")]
 UPDATING = ("pca", "svd", "impute")

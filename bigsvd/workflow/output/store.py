@@ -25,7 +25,7 @@ POINTER = "LATEST"
 class Store(ABC):
     """A key is a path below the output folder."""
 
-    def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
+    def __init__(self, url: str, options: dict[str, Any] | None) -> None:
         self.url, self.options = url.rstrip("/"), options
         self.place = Place.at(self.url, options)
 
@@ -89,11 +89,11 @@ def this_process() -> str:
     return f"process {os.getpid()} on {socket.gethostname()}, since {since}"
 
 
-def open_store(url: str, options: Mapping[str, Any] | None = None) -> Store:
+def open_store(url: str, options: dict[str, Any] | None = None) -> Store:
     if "://" not in url:
         return Disk(url)
     if url.startswith(("s3://", "s3a://")):
-        from bigsvd.workflow.bucket import Bucket
+        from bigsvd.workflow.output.bucket import Bucket
 
         return Bucket(url, options)
     raise InputError(f"an output should be a folder or an s3:// URL, not {url.split(':')[0]}://")

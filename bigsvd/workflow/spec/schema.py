@@ -8,8 +8,8 @@ from typing import Any
 from bigsvd.options.running import RunOptions
 from bigsvd.stages import find_verb
 from bigsvd.stages.verb import REQUIRED, Parameter
-from bigsvd.workflow.settings import Settings, StageSettings, by_name
-from bigsvd.workflow.stage import STAGE_VERBS
+from bigsvd.workflow.spec.settings import Settings, StageSettings, by_name
+from bigsvd.workflow.spec.stage import STAGE_VERBS
 
 _PLACEHOLDER = {"type": "string", "pattern": r"\{.+\}"}
 _LINK = {"type": ["string", "array"], "items": {"type": "string"}}

@@ -16,7 +16,7 @@ from bigsvd.execution.staging import by_rows
 from bigsvd.execution.sweep import sweep
 from bigsvd.io.places import Place
 from bigsvd.matrix import Matrix, as_matrix
-from bigsvd.workflow.files import File
+from bigsvd.workflow.inputs.files import File
 from bigsvd.workflow.records import Part, Tail
 
 
@@ -68,11 +68,12 @@ class Rows:
         """Whether a row of a zarr store is what the store gives where nothing is written yet."""
         import zarr
 
-        from bigsvd.io.zarrs.group import open_node
+        from bigsvd.io.zarrs.store import PlaceStore
 
         if not self.file.listing.is_store or self.matrix.data.source.layout.sparse:
             return False
-        node = open_node(Place.at(self.file.url, self.file.stage.storage_options))
+        place = Place.at(self.file.url, self.file.stage.storage_options)
+        node = zarr.open(PlaceStore(place), mode="r")
         if "bigsvd" in node.attrs:  # it marks its own stores as finished
             return False
         arrays = [node] if isinstance(node, zarr.Array) else [x for _, x in node.arrays()]

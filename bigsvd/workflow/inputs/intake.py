@@ -9,10 +9,10 @@ from datetime import date
 from typing import Any
 
 from bigsvd.errors import InputError
-from bigsvd.workflow.days import as_ranges
-from bigsvd.workflow.feed import Feed
+from bigsvd.workflow.inputs.feed import Feed
 from bigsvd.workflow.records import Ledger, Part, State
 from bigsvd.workflow.request import Request
+from bigsvd.workflow.spec.days import as_ranges
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from datetime import date
 from bigsvd.errors import InputError
 from bigsvd.io.places import Place
 from bigsvd.matrix import Matrix, as_matrix
-from bigsvd.workflow.days import day_in
-from bigsvd.workflow.files import File, list_files
-from bigsvd.workflow.pipeline import Pipeline
+from bigsvd.workflow.inputs.files import File, list_files
+from bigsvd.workflow.inputs.rows import Rows, sliced
 from bigsvd.workflow.records import Part
-from bigsvd.workflow.rows import Rows, sliced
-from bigsvd.workflow.stage import Input, Stage
+from bigsvd.workflow.spec.days import day_in
+from bigsvd.workflow.spec.pipeline import Pipeline
+from bigsvd.workflow.spec.stage import Input, Stage
 
 
 class Feed:

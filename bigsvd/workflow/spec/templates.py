@@ -10,7 +10,7 @@ from datetime import date, timedelta
 from typing import Any
 
 from bigsvd.errors import ParameterError, nearest
-from bigsvd.workflow.document import Document, Keys
+from bigsvd.workflow.spec.document import Document, Keys
 
 _PLACEHOLDER = re.compile(
     r"""  \$(?P<escaped>\$\{\w+\}) | \{(?P<doubled>\{[^{}]*\})\}

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from bigsvd.errors import CheckError, ParameterError
-from bigsvd.workflow.settings import Limit, refuse_unknown
+from bigsvd.workflow.spec.settings import Limit, refuse_unknown
 
 Limits: TypeAlias = dict[str, tuple[float | None, float | None]]
 

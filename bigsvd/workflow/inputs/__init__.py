@@ -1,0 +1,1 @@
+"""What a run reads: listings of files, and which of their rows are new."""

@@ -1,0 +1,1 @@
+"""Where results are kept: generations, locks, publishing and retention."""
