@@ -61,8 +61,11 @@ def encode_column(column: pd.Series[Any]) -> tuple[Array, dict[str, Any]]:
         encoding["zone"] = str(dtype.tz)
     elif isinstance(dtype, np.dtype) and (dtype.kind != "O" or _cftimes(column)):
         values = column.to_numpy()
+    elif isinstance(dtype, pd.StringDtype):
+        return column.to_numpy(object, na_value=""), {**encoding, "dtype": "O"}
     else:
-        values = column.astype(object).where(column.notna(), "").map(str).to_numpy(object)
+        values = column.astype(object).where(column.notna(), "").to_numpy(object)
+        values = np.array([str(cell) for cell in values], object)
     if isinstance(dtype, pd.CategoricalDtype):
         encoding["ordered"] = bool(dtype.ordered)
     stored, inner = encode_values(values)
