@@ -6,13 +6,13 @@ import signal
 from collections.abc import Callable
 from copy import copy
 from functools import partial
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, NoReturn
 
 import click
 
 from bigsvd import __version__
+from bigsvd.cli.init import init
+from bigsvd.cli.pipelines import COMMANDS
 from bigsvd.cli.terminal import logged, progress_reporter, say
 from bigsvd.cli.verbs import verb_command
 from bigsvd.errors import BigSVDError, nearest
@@ -20,25 +20,26 @@ from bigsvd.options.running import RunOptions
 from bigsvd.stages import VERBS, find_verb
 
 MATRIX_COMMANDS = tuple(name for name in VERBS if name != "read")  # info and convert stand for it
+PIPELINE_COMMANDS = {str(command.name): command for command in (init, *COMMANDS)}
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*MATRIX_COMMANDS, *_pipeline_commands()]
+        return [*MATRIX_COMMANDS, *PIPELINE_COMMANDS]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         name = cmd_name.replace("-", "_")
         if name in MATRIX_COMMANDS:
             command = verb_command(find_verb(name))
-        elif cmd_name in _pipeline_commands():
-            command = copy(_pipeline_commands()[cmd_name])
+        elif cmd_name in PIPELINE_COMMANDS:
+            command = copy(PIPELINE_COMMANDS[cmd_name])
         else:
             ctx.fail(f"there is no command {cmd_name!r}; {nearest(name, self.list_commands(ctx))}")
         command.callback = partial(_in_session, command.callback)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in (("Matrices", MATRIX_COMMANDS), ("Pipelines", _pipeline_commands())):
+        for title, names in (("Matrices", MATRIX_COMMANDS), ("Pipelines", PIPELINE_COMMANDS)):
             with formatter.section(title):
                 formatter.write_dl(
                     [(name, self.get_command(ctx, name).get_short_help_str(100)) for name in names]
@@ -68,13 +69,6 @@ def main() -> None:
     bigsvd pca data.csv --variance 0.95 -o model.zarr
     bigsvd impute data.csv -o filled.csv
     """
-
-
-def _pipeline_commands() -> dict[str, click.Command]:
-    if not find_spec("bigsvd.cli.pipelines"):
-        return {}
-    found = import_module("bigsvd.cli.pipelines").COMMANDS
-    return {str(command.name): command for command in found}
 
 
 def _in_session(callback: Callable[..., Any] | None, /, **arguments: Any) -> Any:
