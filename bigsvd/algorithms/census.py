@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense, first_cell, sparse_moments, strips
 from bigsvd.blocks.source import Array, Block
 from bigsvd.errors import CellError
@@ -62,7 +63,8 @@ def centred_strips(
     """
     tallest, n = min(height, block.shape[0]), block.shape[1]
     by_columns = isinstance(block, np.ndarray) and block.strides[0] < block.strides[1]
-    buffer = np.empty((tallest + 1, n), dtype, order="F" if by_columns else "C")
+    shape = (tallest + 1, n)
+    buffer = buffers.empty(shape[::-1], dtype).T if by_columns else buffers.empty(shape, dtype)
     census = None
     for offset, strip in strips(block, height):
         part = _centre(dense(strip), start + offset, buffer)

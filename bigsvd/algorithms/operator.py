@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from bigsvd.algorithms.census import centred_strips
 from bigsvd.algorithms.moments import Moments, column_moments, column_squares
 from bigsvd.algorithms.problem import FLOAT64, Problem
+from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import row_sums, strips, times, times_block
 from bigsvd.blocks.source import Array, Block
 from bigsvd.execution.planner import Schedule
@@ -40,8 +41,11 @@ class Operator:
         if not (self._surveyed or problem.scale or problem.source.layout.sparse):
             return self._first_product(vectors)
         right = self._operand(vectors)
-        kernel = partial(_gram_product, centring=self._centring(MILD_OFFSET), right=right)
-        return self._finish(self._sweep(kernel))
+        centring = self._centring(MILD_OFFSET)
+        offset = (centring.rest @ right).astype(right.dtype)
+        kernel = partial(_gram_product, centring=centring, right=right, offset=offset)
+        product, sums = self._sweep(kernel, _add_both)
+        return self._finish(product - np.outer(sums, centring.rest))
 
     def project(self, vectors: Array) -> tuple[Array, Array]:
         """R and UᵀA, where UR is a QR factorisation of ``A @ vectors.T``. Nothing is squared."""
@@ -68,7 +72,7 @@ class Operator:
     def _operand(self, vectors: Array) -> Array:
         if not self._surveyed:
             kernel = partial(_survey, height=self.schedule.strip, rows=self.problem.center_rows)
-            self._learn(*self._sweep(kernel, lambda a, b: (a[0] + b[0], a[1] + b[1])))
+            self._learn(*self._sweep(kernel, _add_both))
         right = self._centred(vectors) * self.problem.factors(self.moments)
         return np.ascontiguousarray(right.T, self.problem.dtype)
 
@@ -122,34 +126,44 @@ class _Centring:
     dtype: np.dtype[Any]
     explicit: bool
 
-    def strips(self, block: Block) -> Iterator[tuple[Block, Array]]:
-        """Strips in the working type, each with the row that is still to be taken from it."""
+    @cached_property
+    def rest(self) -> Array:
+        """The row that is still to be taken from each strip."""
+        return self.mean - self.mean.astype(self.dtype) if self.explicit else self.mean
+
+    def strips(self, block: Block) -> Iterator[Block]:
+        """In the working type, with no gaps."""
         if not isinstance(block, np.ndarray):
-            yield block.astype(self.dtype, copy=False), self.mean
+            yield block.astype(self.dtype, copy=False)
             return
         shift = self.mean.astype(self.dtype)
         for _, strip in strips(block, self.height):
             if not self.explicit:
-                yield strip.astype(self.dtype, copy=False), self.mean
+                yield strip.astype(self.dtype, copy=False)
                 continue
-            centred = strip - shift
+            centred = np.subtract(strip, shift, out=buffers.empty_like(strip, self.dtype))
             if (gaps := np.isnan(centred)).any():
-                centred = centred[~gaps.all(axis=1)]
-                np.copyto(centred, 0, where=np.isnan(centred))
-            yield centred, self.mean - shift
+                np.copyto(centred, 0, where=gaps)
+                centred = centred[~empty] if (empty := gaps.all(axis=1)).any() else centred
+            yield centred
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _gram_product(block: Block, start: int, *, centring: _Centring, right: Array) -> Array:
-    product, sums, offset = None, np.zeros(right.shape[1]), None
-    for strip, mean in centring.strips(block):
-        offset = (mean @ right).astype(right.dtype) if offset is None else offset
+def _gram_product(
+    block: Block, start: int, *, centring: _Centring, right: Array, offset: Array
+) -> tuple[Array, Array]:
+    """The block's share of AᵀAQ, before its own centring; and the sums of AQ that this needs."""
+
+    def product(strip: Block) -> tuple[Array, Array]:
         left = times(strip, right)
         left -= offset
-        sums += left.sum(axis=0, dtype=np.float64)
-        part = times_block(left, strip)
-        product = part if product is None else np.add(product, part, out=product)
-    return np.asarray(product - np.outer(sums, mean))
+        return times_block(left, strip), np.ones(len(left)) @ left
+
+    return reduce(_add_both, map(product, centring.strips(block)))
+
+
+def _add_both(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
+    return a[0] + b[0], a[1] + b[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,12 +199,14 @@ def _survey(block: Block, start: int, *, height: int, rows: bool) -> tuple[Momen
 def _projection(
     block: Block, start: int, *, centring: _Centring, right: Array
 ) -> tuple[Array, Array]:
-    def project(strip: Block, mean: Array) -> tuple[Array, Array]:
+    mean = centring.rest
+
+    def project(strip: Block) -> tuple[Array, Array]:
         left, triangle = np.linalg.qr(times(strip, right) - (mean @ right).astype(right.dtype))
         sums = left.sum(axis=0, dtype=np.float64)
         return triangle, times_block(left, strip) - np.outer(sums, mean)
 
-    return reduce(_merge_projections, (project(*pair) for pair in centring.strips(block)))
+    return reduce(_merge_projections, map(project, centring.strips(block)))
 
 
 def _merge_projections(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:

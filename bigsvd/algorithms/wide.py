@@ -14,6 +14,7 @@ import numpy as np
 from bigsvd.algorithms.census import Census
 from bigsvd.algorithms.moments import Moments, column_squares, deviations, divisors
 from bigsvd.algorithms.problem import Problem, Spectrum
+from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense, scaled_rows, sparse_moments, strips, times
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.views import View
@@ -152,7 +153,7 @@ def _centred_rows(block: Array, dtype: np.dtype[Any]) -> tuple[Array, Array, Arr
     """The rows less their means; those means; the rows' squares; and how many cells they have."""
     n = block.shape[1]
     shift = block[:, :: max(n // 16, 1)].mean(axis=1, dtype=dtype)
-    centred = block - shift[:, None]
+    centred = np.subtract(block, shift[:, None], out=buffers.empty_like(block, dtype))
     rest = centred @ np.ones(n, dtype) / n
     if not (odd := ~np.isfinite(rest)).any() or np.isnan(block[odd]).all():
         centred -= rest[:, None]

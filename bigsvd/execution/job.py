@@ -11,6 +11,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Array, Block, Source, length, spans
 from bigsvd.execution.planner import Schedule
 from bigsvd.execution.progress import Advance
@@ -28,6 +29,7 @@ class Job(Generic[T]):
     def apply(self, rows: slice) -> T:
         return self.kernel(self.source.read(rows, self.source.all_columns), rows.start)
 
+    @buffers.reusing()
     def fold(self, edges: Array, merge: Callable[[T, T], T], advance: Advance) -> T:
         """Merge the results of a run of blocks, in order, holding one block at a time."""
         first, *rest = spans(edges)

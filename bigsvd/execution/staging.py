@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.source import Block, Layout, Source, length
 from bigsvd.blocks.views import transposed
@@ -37,7 +38,7 @@ class Staged(Source):
         self.file = file
 
     def read(self, rows: slice, columns: slice) -> Block:
-        block = np.empty((length(columns), length(rows)), self.layout.dtype)
+        block = buffers.empty((length(columns), length(rows)), self.layout.dtype)
         with self._opened() as descriptor:
             for column, values in enumerate(block, columns.start):
                 if os.preadv(descriptor, [values], self._at(rows.start, column)) < values.nbytes:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 from operator import add
 
+from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Block, Source, length, spans
 from bigsvd.blocks.views import transposed
 from bigsvd.execution.context import computing, current_resources
@@ -27,7 +28,7 @@ def sweep(
     For blocks of columns, sweep ``transposed(source)``. A task may run twice if its worker dies,
     so a kernel that writes must write the same thing again, and ``merge`` must return a new value.
     """
-    with computing() as backend, track(title, source.shape[0]) as advance:
+    with computing() as backend, track(title, source.shape[0]) as advance, buffers.reusing():
         return backend.fold(Job(source, kernel), merge, schedule, advance)
 
 
@@ -46,6 +47,7 @@ def stream(
     with (
         computing() as backend,
         track(title, source.shape[0]) as advance,
+        buffers.reusing(),
         closing(backend.stream(Job(source, kernel), schedule)) as results,
     ):
         for rows in spans(schedule.edges):

@@ -9,6 +9,7 @@ import numpy as np
 
 from bigsvd.algorithms.gaps.lowrank import PAIR_CELLS, LowRank, Posterior
 from bigsvd.algorithms.gaps.profile import Units, refuse_infinities, standardized
+from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense, strips
 from bigsvd.blocks.source import Array, Block, Source, length
 from bigsvd.blocks.views import View
@@ -78,7 +79,7 @@ class Filled(View):
         wanted = columns if self.known else self.all_columns
         block = self.base.read(rows, wanted)
         refuse_infinities(block, rows, wanted)
-        result = np.empty(block.shape, self.layout.dtype)
+        result = buffers.empty(block.shape, self.layout.dtype)
         live = self.filler.units.live
         among = slice(*np.searchsorted(live, [wanted.start, wanted.stop]).tolist())
         places = slice(None) if length(among) == length(wanted) else live[among] - wanted.start

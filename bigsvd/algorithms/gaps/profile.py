@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense, entries, first_cell, from_entries
 from bigsvd.blocks.source import Array, Block, Source, length
 from bigsvd.blocks.views import View
@@ -86,7 +87,7 @@ def _profile_of(block: Block, rows: slice, columns: slice, *, ratings: bool) -> 
     counts = len(block) - gaps.sum(axis=0)
     # About a value of the column itself, so that a constant column has exactly no spread.
     shift = np.nan_to_num(block[gaps.argmin(axis=0), np.arange(n)])
-    centred = block - shift
+    centred = np.subtract(block, shift, out=buffers.empty_like(block, block.dtype))
     np.copyto(centred, 0, where=gaps)
     rest = centred.sum(axis=0, dtype=np.float64) / counts.clip(1)
     centred -= rest.astype(block.dtype)
@@ -117,7 +118,7 @@ def standardized(block: Block, units: Units, columns: slice) -> Block:
     """A block of the live ``columns``, in the models' units."""
     mean, unit = units.mean[columns], units.unit[columns]
     if isinstance(block, np.ndarray):
-        values = block - mean
+        values = np.subtract(block, mean, out=buffers.empty_like(block, block.dtype))
         values /= unit
         return np.asarray(values)
     block = only_observed(block)

@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import zarr
 
+from bigsvd.blocks import buffers
 from bigsvd.blocks.folded import Box, Stored, chunk_cuts
 from bigsvd.blocks.source import Array, length
 from bigsvd.errors import BigSVDError, InputError
@@ -45,14 +46,14 @@ class ZarrArray(Stored):
     def read(self, box: Box) -> Array:
         if self.plain is None:
             return self._read_with_zarr(box)
-        out = np.empty([length(span) for span in box], self.dtype)
+        out = buffers.empty([length(span) for span in box], self.dtype)
         fetches = self._ahead.fetches(self, box) if self.place.remote else {}
         spare = None
         for index, inside, place in self._pieces(box):
             part = out[place] if place else out
             direct = part.shape == self.chunks and part.flags.c_contiguous
             if not direct and spare is None:
-                spare = np.empty(self.chunks, self.dtype)
+                spare = buffers.empty(self.chunks, self.dtype)
             chunk = part if direct or spare is None else spare
             if not self._load(self.plain, index, chunk, fetches.pop(index, None)):
                 self._judge_absent(index)

@@ -11,6 +11,7 @@ import google_crc32c
 import numcodecs
 import numpy as np
 
+from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Array
 from bigsvd.io.places import Place
 from bigsvd.io.raw import read_into
@@ -50,8 +51,7 @@ class Plain:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (Path is slow for tiny chunks)
             size = os.fstat(file.fileno()).st_size
             direct = not self.compressor and size == out.nbytes + 4 * self.checksum
-            # NumPy asks for huge pages, which makes its buffers quicker to fill than bytes are.
-            content = _bytes_of(out) if direct else np.empty(size, np.uint8)
+            content = _bytes_of(out) if direct else buffers.empty([size], np.uint8)
             read_into(file, content)
             if not direct:
                 self.decode(content, out)

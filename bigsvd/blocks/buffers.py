@@ -1,0 +1,67 @@
+"""Large arrays that are used again during a sweep, since fresh pages cost as much as decoding."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from math import prod
+from threading import RLock
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from bigsvd.blocks.source import Array
+
+SMALLEST = 2**20
+"""The allocator does well enough below this."""
+MOST_IDLE = 4
+_lock = RLock()
+_free: list[Array] = []
+_sweeps = 0
+
+
+@contextmanager
+def reusing() -> Iterator[None]:
+    """Keep the memory of dead arrays from ``empty`` while any thread is inside."""
+    global _sweeps
+    with _lock:
+        _sweeps += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _sweeps -= 1
+            if not _sweeps:
+                _free.clear()
+
+
+def empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
+    """Like ``numpy.empty``. Its memory is lent again only when it and all its views are gone."""
+    size = prod(shape) * np.dtype(dtype).itemsize
+    if size < SMALLEST or not _sweeps:
+        return np.empty(shape, dtype)
+    with _lock:
+        _free.sort(key=len)
+        fitting = [i for i, memory in enumerate(_free) if size <= len(memory) <= 1.5 * size]
+        memory = _free.pop(fitting[0]) if fitting else None
+        if memory is None:  # drop what this may have outgrown, so that the idle ones stay few
+            _free[:] = [x for x in _free if not size / 1.5 < len(x) < size][:MOST_IDLE]
+    if memory is None:
+        memory = np.empty(size + size // 16, np.uint8)  # the spare pages are not touched
+    lent = np.frombuffer(memory.data[:size], dtype)
+    weakref.finalize(lent, _give_back, memory).atexit = False
+    return lent.reshape(shape)
+
+
+def empty_like(block: Array, dtype: DTypeLike) -> Array:
+    """In the same order as ``block``, so that copying it is quick."""
+    if block.strides[0] < block.strides[1]:
+        return empty(block.shape[::-1], dtype).T
+    return empty(block.shape, dtype)
+
+
+def _give_back(memory: Array) -> None:
+    with _lock:
+        if _sweeps:
+            _free.append(memory)
