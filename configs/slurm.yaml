@@ -13,3 +13,4 @@ arguments:
   interface: ib0        # a network that the nodes share
   security: true        # TLS, with keys made for this run
   shared_temp_directory: .    # where the jobs find those keys
+  worker_extra_args: [--dashboard-address, "127.0.0.1:0"]

@@ -1,9 +1,15 @@
 import logging
+import os
 import shutil
 
 import pytest
 
-from tests.servers import S3Server
+from tests.servers import S3Server, free_ports, s3_environment
+
+
+def pytest_configure():
+    """No test, and no process that one starts, can reach a real store by mistake."""
+    os.environ.update(s3_environment(free_ports(1)[0], key="unknown-key"))
 
 
 @pytest.fixture(scope="session")
@@ -12,13 +18,11 @@ def s3_server(tmp_path_factory):
         pytest.skip("needs an S3 server: put SeaweedFS's weed on PATH")
     pytest.importorskip("s3fs")
     server = S3Server(tmp_path_factory.mktemp("s3"))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        try:
-            server.start()
-            yield server
-        finally:
-            server.close()
+    try:
+        server.start()
+        yield server
+    finally:
+        server.close()
 
 
 @pytest.fixture
@@ -44,7 +48,6 @@ def local_cluster():
         protocol="tcp://",
         dashboard_address="127.0.0.1:0",
         silence_logs=logging.CRITICAL,
-        env={"AWS_EC2_METADATA_DISABLED": "true"},
     ) as cluster:
         yield cluster
 

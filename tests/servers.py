@@ -34,6 +34,16 @@ def eventually(condition, seconds=60):
     return result
 
 
+def s3_environment(port, key=KEY):
+    return {
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_ACCESS_KEY_ID": key,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_DEFAULT_REGION": "us-east-1",
+    }
+
+
 class S3Server:
     """SeaweedFS. ``stop`` and ``start`` act on its S3 gateway, so the objects outlast them."""
 
@@ -43,13 +53,7 @@ class S3Server:
         self.ports = dict(zip(parts, free_ports(len(parts)), strict=True))
         self.endpoint = f"http://127.0.0.1:{self.ports['s3.port']}"
         self.storage_options = {"key": KEY, "secret": SECRET, "endpoint_url": self.endpoint}
-        self.environment = {
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_ACCESS_KEY_ID": KEY,
-            "AWS_SECRET_ACCESS_KEY": SECRET,
-            "AWS_ENDPOINT_URL": self.endpoint,
-            "AWS_DEFAULT_REGION": "us-east-1",
-        }
+        self.environment = s3_environment(self.ports["s3.port"])
         user = {
             "name": "test",
             "credentials": [{"accessKey": KEY, "secretKey": SECRET}],

@@ -8,11 +8,15 @@ from distributed import Client
 from pydantic import TypeAdapter
 from ruamel.yaml import YAML
 
+import bigsvd
 from bigsvd.errors import ClusterError, ParameterError
 from bigsvd.execution.cluster.launch import cluster_arguments
-from bigsvd.execution.connect import connected
+from bigsvd.execution.cluster.tree import count_runs
+from bigsvd.execution.connect import connected, supposed
 from bigsvd.execution.context import current_resources
+from bigsvd.models.fitting import plan_fit
 from bigsvd.options.cluster import ComputeConfig
+from bigsvd.options.fitting import FitOptions
 from tests.known import ROOT
 from tests.servers import free_ports
 
@@ -55,6 +59,30 @@ def test_the_default_is_threads():
     with connected(ComputeConfig(memory="1GB", workers=3)):
         resources = current_resources()
     assert (resources.memory, resources.threads, resources.processes) == (10**9, 3, 0)
+
+
+def test_a_billion_rows_are_planned_for_a_cluster_that_is_not_running():
+    config = ComputeConfig(
+        cluster="dask_jobqueue.SLURMCluster", workers=200, memory="8GB", arguments={"cores": 4}
+    )
+    with supposed(config):
+        resources = current_resources()
+        plan = plan_fit(bigsvd.generate(10**9, 1000), FitOptions(rank=20), center=True)
+    assert (resources.processes, plan.schedule.threads) == (200, 4)
+    assert plan.schedule.memory <= 8e9
+    assert count_runs(plan.schedule, 200) == 3200
+
+
+def test_a_job_that_the_batch_system_refuses_fails_at_once(tmp_path, monkeypatch):
+    pytest.importorskip("dask_jobqueue")
+    (tmp_path / "sbatch").write_text("#!/bin/sh\necho invalid partition >&2; exit 1\n")
+    (tmp_path / "sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    scheduler = {"host": "127.0.0.1"}
+    arguments = {"cores": 1, "memory": "1GB", "scheduler_options": scheduler}
+    config = ComputeConfig(cluster="dask_jobqueue.SLURMCluster", workers=2, arguments=arguments)
+    with pytest.raises(ClusterError, match=r"cannot start.*invalid partition"):
+        connected(config).__enter__()
 
 
 def test_a_local_cluster_listens_on_loopback_only_and_is_gone_afterwards():

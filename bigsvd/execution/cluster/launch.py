@@ -6,13 +6,14 @@ import inspect
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pkgutil import resolve_name
 from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Security
+from distributed import Client, LocalCluster, Security, SpecCluster
+from distributed.utils import silence_logging_cmgr
 from distributed.versions import VersionMismatchWarning
 
 from bigsvd.errors import ClusterError, ParameterError
@@ -64,14 +65,34 @@ def _join(config: ComputeConfig) -> Client:
 def _start(config: ComputeConfig, stack: ExitStack) -> Client:
     kind = _cluster_class(config.cluster or "")
     try:
-        cluster = stack.enter_context(kind(**cluster_arguments(kind, config)))
+        cluster = kind(**cluster_arguments(kind, config))
+        stack.callback(_close, cluster)
         if config.workers and not issubclass(kind, LocalCluster):
-            cluster.scale(config.workers)
+            _scale(cluster, config.workers)
         return Client(cluster)
     except Exception as error:
         raise ClusterError(
             f"cannot start cluster={config.cluster}: {_reason(error)}; check its arguments"
         ) from error
+
+
+def _scale(cluster: Any, workers: int) -> None:
+    """``scale`` alone only logs a job that the batch system refuses, and leaves us waiting."""
+
+    async def scaled() -> None:
+        cluster.scale(workers)
+        await cluster
+
+    if isinstance(cluster, SpecCluster):
+        with silence_logging_cmgr(logging.CRITICAL, root="tornado"):
+            cluster.sync(scaled)
+    else:
+        cluster.scale(workers)
+
+
+def _close(cluster: Any) -> None:
+    with suppress(AssertionError):  # Dask's complaint of a job that never started
+        cluster.close()
 
 
 def cluster_arguments(kind: type, config: ComputeConfig) -> dict[str, Any]:
