@@ -60,9 +60,9 @@ def _stages(x: Matrix) -> Iterator[str]:
     """The last is the report."""
     layout, grid = x.data.source.layout, x.data.columns.grid
     if layout.absent_missing:
-        yield "model: {use: impute, input: data}"
-        yield "top: {use: recommend, model: model, input: data, top: 10, format: csv}"
-        yield "report: {use: report, model: model, input: data}"
+        yield "tastes: {use: impute, input: data}"
+        yield "top: {use: recommend, model: tastes, input: data, top: 10, format: csv}"
+        yield "report: {use: report, model: tastes, input: data}"
         return
     gaps, unlike = (False, False) if layout.sparse else _inspect(x)
     rows = "filled" if gaps else "data"

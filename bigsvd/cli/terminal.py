@@ -109,9 +109,9 @@ class _ProgressLines:
             nonlocal done
             with self.lock:
                 done, now = done + rows, monotonic()
-                if done and total and now - self.last >= LOG_INTERVAL:
+                if 0 < done < total and now - self.last >= LOG_INTERVAL:
                     self.last = now
-                    left = timedelta(seconds=round((now - start) * max(total - done, 0) / done))
+                    left = timedelta(seconds=round((now - start) * (total - done) / done))
                     log.info("%s: %d%%, %s left", title, 100 * done // total, left)
 
         yield advance

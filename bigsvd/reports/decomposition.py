@@ -11,7 +11,7 @@ from bigsvd.matrix import Matrix
 from bigsvd.models.decomposition import Decomposition
 from bigsvd.reports import headline
 from bigsvd.reports.charts import loadings, pictures, ranks, scores
-from bigsvd.reports.charts.canvas import embedded
+from bigsvd.reports.charts.canvas import WIDTH, embedded
 from bigsvd.reports.coloring import coloring
 from bigsvd.reports.page import Card, Findings, Section, Table
 from bigsvd.reports.rows import Oddest, Rows, labels_at, survey_rows
@@ -97,15 +97,17 @@ def _components(model: Decomposition, rows: Rows | None) -> Section:
     labels = [x for _, x in rows.labels.items()] if rows else []
     dates = next((x for x in labels if x.dtype.kind == "M" and x.nunique() > 2), None)
     cards, form = [], loadings.form(model.columns)
-    for i in range(min(model.rank, COMPONENTS if dates is None else TIMED_COMPONENTS)):
-        title, chart = scores.heading(model, i), embedded(loadings.loadings(model, i))
+    shown = min(model.rank, COMPONENTS if dates is None else TIMED_COMPONENTS)
+    across = 3 if dates is None and form != "map" and shown in (3, 5, 6) else 2
+    for i in range(shown):
+        title = scores.heading(model, i)
+        chart = embedded(loadings.loadings(model, i, WIDTH if across == 2 else 0.76 * WIDTH))
         drivers = _drivers(model, i, 1 if form == "map" else DRIVERS)
         cards.append(Card(title, "" if form == "bars" else drivers, chart, alt=drivers))
         if rows is not None and dates is not None:
             cards.append(Card(f"{title} over time", "", embedded(scores.series(rows, i, dates))))
-    thirds = dates is None and form != "map" and len(cards) in (3, 5, 6)
     note = "The columns that drive each one. A row scores high where its positive columns are high."
-    return Section("The components", note, cards, 3 if thirds else 2)
+    return Section("The components", note, cards, across)
 
 
 def _drivers(model: Decomposition, component: int, count: int) -> str:

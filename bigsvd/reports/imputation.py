@@ -18,7 +18,7 @@ def imputation_findings(imputer: Imputer, x: Matrix | None, alone: bool) -> Find
     diagnostics, facts, cards = imputer.diagnostics, [], []
     error, baseline = number(diagnostics.error), number(diagnostics.baseline_error)
     rank = "" if diagnostics.method == "gaussian" else f" of rank {imputer.rank}"
-    sentences = [f"The gaps are filled by the {diagnostics.method} model{rank}."]
+    model = f"the {diagnostics.method} model{rank}"
     if x is not None:
         gaps = survey_gaps(x.data)
         share = percent(gaps.total / (x.shape[0] * x.shape[1]))
@@ -30,19 +30,19 @@ def imputation_findings(imputer: Imputer, x: Matrix | None, alone: bool) -> Find
         facts.append(
             Fact("Model", diagnostics.method, f"of {count(imputer.columns.size, 'column')}")
         )
-        sentences += left_out(diagnostics)
     if diagnostics.hidden_cells:
-        sentences.append(
-            f"On known cells hidden as a test, it was off by {error} column deviations, "
-            f"and plain column means by {baseline}."
-        )
+        sentences = [
+            f"Gaps are filled by {model}. On hidden test cells it was off by {error} column "
+            f"deviations, and column means by {baseline}."
+        ]
         worse = diagnostics.error > diagnostics.baseline_error
         facts.append(Fact("Fill error", error, "RMSE, in column deviations", alarming=worse))
         facts += [Fact("With column means", baseline, "on the same hidden cells")] * alone
         note = f"{count(len(imputer.trial.truth), 'hidden cell')}; a perfect fill is on the line."
         cards.append(Card("True against filled", note, embedded(filling.trial(imputer))))
     else:
-        sentences.append("There were too few cells to hide any, so the fills are untested.")
+        sentences = [f"Gaps are filled by {model}. There were too few cells to test it on."]
+    sentences += left_out(diagnostics) * alone
     if not diagnostics.converged:
         sentences.append("The imputer stopped before its fills had settled.")
     return Findings(sentences, facts, [Section("The gaps", "", cards)])

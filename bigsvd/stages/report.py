@@ -31,10 +31,13 @@ def report(
 
     With the input too, it shows the rows: their scores, the oddest, and where the gaps are.
     """
+    from bigsvd.models.compression import Compressed
     from bigsvd.models.decomposition import Decomposition
     from bigsvd.models.imputer import Imputation, Imputer
     from bigsvd.reports.report import build_report
 
+    if isinstance(model, Compressed):
+        input, model = model.input if input is None else input, model.model
     if imputer is None and isinstance(model, Imputer | Imputation):
         model, imputer = None, model
     elif not isinstance(model, Decomposition):

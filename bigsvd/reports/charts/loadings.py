@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from bigsvd.blocks.labels import Axis, Grid
 from bigsvd.blocks.source import Array
 from bigsvd.models.decomposition import Decomposition
-from bigsvd.reports.charts.canvas import BLUE, LAND, MUTED, ORANGE, canvas, literal, styled
+from bigsvd.reports.charts.canvas import BLUE, LAND, MUTED, ORANGE, WIDTH, canvas, literal, styled
 from bigsvd.reports.rows import labels_at
 from bigsvd.reports.wording import label
 
@@ -23,11 +23,12 @@ CURVE_POINTS = 2_000
 
 
 @styled
-def loadings(model: Decomposition, component: int) -> Figure:
+def loadings(model: Decomposition, component: int, width: float = WIDTH) -> Figure:
     values, columns = model.components[component], model.columns
     if form(columns) == "map" and columns.grid:
         return _map(values, columns.grid)
-    return _curve(values, *order) if (order := _order(columns)) else _bars(values, columns)
+    order = _order(columns)
+    return _curve(values, *order, width) if order else _bars(values, columns, width)
 
 
 def form(columns: Axis) -> Literal["map", "curve", "bars"]:
@@ -55,15 +56,17 @@ def column_names(columns: Axis, positions: Array) -> list[str]:
     return [", ".join(parts) for parts in zip(*texts, strict=True)]
 
 
-def _bars(values: Array, columns: Axis) -> Figure:
+def _bars(values: Array, columns: Axis, width: float) -> Figure:
     top = heaviest(values, BARS)
     top = top[np.argsort(values[top])]
-    figure, axes = canvas(0.6 + 0.21 * max(len(top), 4))
+    figure, axes = canvas(0.6 + 0.21 * max(len(top), 4), width)
     axes.barh(range(len(top)), values[top], 0.7, color=np.where(values[top] > 0, BLUE, ORANGE))
-    axes.set_yticks(range(len(top)), map(literal, column_names(columns, top)))
+    axes.set_yticks(
+        range(len(top)), [literal(x, int(6 * width)) for x in column_names(columns, top)]
+    )
     axes.axvline(0, color=MUTED, linewidth=0.8)
     axes.set(xlabel="loading", ymargin=0.02)
-    axes.locator_params(axis="x", nbins=5)
+    axes.locator_params(axis="x", nbins=int(width))
     axes.grid(axis="y", visible=False)
     axes.spines["left"].set_visible(False)
     return figure
@@ -83,8 +86,8 @@ def _order(columns: Axis) -> tuple[Array, str] | None:
     return (places if places.dtype.kind == "M" else numbers, name) if even else None
 
 
-def _curve(values: Array, places: Array, name: str) -> Figure:
-    figure, axes = canvas(2.6)
+def _curve(values: Array, places: Array, name: str, width: float) -> Figure:
+    figure, axes = canvas(0.5 * width + 0.4, width)
     step = -(-len(values) // CURVE_POINTS)
     values, places = values[::step], places[::step]
     axes.fill_between(places, values.clip(min=0), color=BLUE, alpha=0.15, linewidth=0)
@@ -92,6 +95,7 @@ def _curve(values: Array, places: Array, name: str) -> Figure:
     axes.axhline(0, color=MUTED, linewidth=0.8)
     axes.plot(places, values, color=BLUE)
     axes.set(xlabel=literal(name), ylabel="loading")
+    axes.locator_params(axis="y", nbins=5)
     return figure
 
 

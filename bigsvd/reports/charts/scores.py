@@ -68,7 +68,7 @@ def series(rows: Rows, component: int, dates: pd.Series[Any]) -> Figure:
     axes.axhline(0, color=MUTED, linewidth=0.8)
     axes.plot(frame["day"], frame["score"], color=BLUE, linewidth=1.5 if len(frame) < 150 else 0.9)
     axes.xaxis_date()
-    axes.set(ylabel="score")
+    axes.set(ylabel="score" if len(frame) == len(dates) else "mean score")
     return figure
 
 
