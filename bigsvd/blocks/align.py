@@ -73,7 +73,7 @@ def _by_coordinates(own: Grid, wanted: Grid, name: str, against: str) -> Array |
         if dim in shared:
             ranks = np.argsort(np.argsort(wanted.coords[dim].values, kind="stable"))
             cells = cells.take(np.argsort(own.coords[dim].values, kind="stable")[ranks], along)
-    order: Array = cells.ravel()
+    order = cells.ravel()
     for key in shared:
         has, needs = own.flat(key, order), wanted.flat(key, np.arange(len(order)))
         if len(odd := np.flatnonzero(~_same(has, needs))):
@@ -81,7 +81,7 @@ def _by_coordinates(own: Grid, wanted: Grid, name: str, against: str) -> Array |
                 f"{name} has {key}={has[odd[0]]} where {against} has {key}={needs[odd[0]]}; "
                 "put both on one grid"
             )
-    return order
+    return np.asarray(order)
 
 
 def _same(a: Array, b: Array) -> Array:

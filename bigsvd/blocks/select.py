@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Grid
+from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Coordinate, Grid
 from bigsvd.blocks.source import Array, Block, Cuts, Source, grouped_cuts, length
 
 if TYPE_CHECKING:
@@ -106,11 +106,11 @@ class Selected(Source):
 def selected_axis(axis: Axis, positions: Positions) -> Axis:
     """The labels at ``positions``. A grid of several dimensions becomes a list of its points."""
     names = None if axis.names is None else axis.names[np.asarray(positions, int)]
-    grid = None
-    if axis.grid and len(axis.grid.dims) == 1:
-        index, coords = np.asarray(positions, int), axis.grid.coords
-        coords = {name: replace(x, values=x.values[index]) for name, x in coords.items()}
-        grid = Grid(axis.grid.dims, (len(index),), coords)
+    grid = axis.grid
+    if grid:
+        index, dims = np.asarray(positions, int), grid.dims if len(grid.dims) == 1 else ("point",)
+        coords = {k: Coordinate(dims, grid.flat(k, index), x.attrs) for k, x in grid.coords.items()}
+        grid = Grid(dims, (len(index),), coords)
 
     def table(span: slice) -> pd.DataFrame:
         import pandas as pd
@@ -123,8 +123,7 @@ def selected_axis(axis: Axis, positions: Positions) -> Axis:
         ]
         return pd.concat(frames).iloc[np.argsort(np.concatenate(order))].reset_index(drop=True)
 
-    lazy = axis.table or (axis.labelled and names is None and grid is None)
-    return Axis(len(positions), names, table if lazy else None, grid)
+    return Axis(len(positions), names, table if axis.table else None, grid)
 
 
 def _grouped(keys: Array) -> list[Array]:

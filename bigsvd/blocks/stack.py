@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bigsvd.blocks import buffers
 from bigsvd.blocks.align import aligned
 from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.labels import Axis, Grid, Labelled
@@ -58,7 +59,7 @@ class Stacked(Source):
         arrays = (dense(x.read(span, columns), x.layout.absent_missing) for x, span in parts)
         if len(parts) == 1:
             return next(arrays).astype(dtype, copy=False)
-        block, top = np.empty((length(rows), length(columns)), dtype), 0
+        block, top = buffers.empty((length(rows), length(columns)), dtype), 0
         for _, span in parts:
             block[top : top + length(span)] = next(arrays)
             top += length(span)

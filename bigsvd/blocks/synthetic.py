@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Array, Block, Layout, Source, length
 
 _STRIP_CELLS = 2**17
@@ -32,7 +33,7 @@ class Synthetic(Source):
     def read(self, rows: slice, columns: slice) -> Block:
         (m, n), dtype = self.shape, self.layout.dtype
         right = (_cosines(columns, self.across, n, dtype) * self.weights.astype(dtype)).T
-        block = np.empty((length(rows), length(columns)), dtype)
+        block = buffers.empty((length(rows), length(columns)), dtype)
         step = max(_STRIP_CELLS // len(self.weights), 1)
         for top in range(0, len(block), step):
             strip = slice(rows.start + top, min(rows.start + top + step, rows.stop))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from dataclasses import replace
+from itertools import count, takewhile
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,21 +56,28 @@ def _positions(axis: Axis, items: list[Any]) -> Positions:
             raise LookupError(f"it has {len(items)} flags for {axis.size} positions")
         return np.flatnonzero(items)
     names = {str(x): i for i, x in enumerate(() if axis.names is None else axis.names)}
-    if all(str(item) in names for item in items):
-        return _distinct([names[str(item)] for item in items])
-    if len(items) == 1 and (span := _RANGE.fullmatch(str(items[0]))):
+    items = [name for item in items for name in _members(str(item), names)]
+    if all(item in names for item in items):
+        return _distinct([names[item] for item in items])
+    if len(items) == 1 and (span := _RANGE.fullmatch(items[0])):
         return range(axis.size)[slice(*(int(x) if x else None for x in span.groups()))]
-    if all(re.fullmatch(r"-?\d+", str(item)) for item in items):
+    if all(re.fullmatch(r"-?\d+", item) for item in items):
         if odd := [x for x in map(int, items) if not -axis.size <= x < axis.size]:
             raise LookupError(f"{odd[0]} is neither a name nor one of its {axis.size} positions")
         return _distinct([int(item) % axis.size for item in items])
     labels = axis.titles
-    for item in map(str, items):
+    for item in items:
         if item not in names and item.partition("=")[0] not in labels:
             known = [*names, *(labels if axis.table or not names else [])]
             hint = nearest(item.partition("=")[0], known) if known else "it has no labels"
             raise LookupError(f"it has no {item.partition('=')[0]!r}; {hint}")
-    return _matching(axis, [str(item) for item in items])
+    return _matching(axis, items)
+
+
+def _members(name: str, names: Container[str]) -> list[str]:
+    """The name of a column of lists stands for all the columns that it became."""
+    members = takewhile(names.__contains__, (f"{name}_{number}" for number in count()))
+    return [name] if name in names else list(members) or [name]
 
 
 def _distinct(positions: list[int]) -> Array:

@@ -18,6 +18,8 @@ def reading(name: str) -> Iterator[None]:
         yield
     except (BigSVDError, MemoryError):
         raise
+    except FileNotFoundError as error:
+        raise InputError(f"{name} does not exist, or has lost a file: {one_line(error)}") from error
     except Exception as error:
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             raise BigSVDError(

@@ -6,8 +6,10 @@ import os
 import re
 import time
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from threading import Lock
 from typing import IO, Any, TypeVar, cast
 
 from bigsvd.errors import BigSVDError, InputError
@@ -27,6 +29,8 @@ _LASTING_FAULTS = (
     ValueError,
     MemoryError,
 )
+_ZIP_LOCK = Lock()
+"""Threads that read one zip at once can lose their places in it."""
 _EXTRAS = {"s3": "s3", "s3a": "s3"}
 
 
@@ -92,7 +96,8 @@ class Place:
         return [path.rpartition("/")[2] for path in paths if path != self.path]
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
-        return cast(bytes, self.attempt(self.fs.cat_file, self.path, start=start, end=stop))
+        with _ZIP_LOCK if self.fs.protocol == "zip" else nullcontext():
+            return cast(bytes, self.attempt(self.fs.cat_file, self.path, start=start, end=stop))
 
     def open(self, compression: str | None = None) -> IO[bytes]:
         return cast(IO[bytes], self.attempt(self.fs.open, self.path, compression=compression))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bigsvd.blocks import buffers
 from bigsvd.blocks.folded import Box, Stored, chunk_cuts
 from bigsvd.blocks.source import Array, length
 from bigsvd.errors import InputError
@@ -41,7 +42,7 @@ class RawArray(Stored):
 
     def read(self, box: Box) -> Array:
         covering = (*box[: self.seekable], *(slice(0, x) for x in self.shape[self.seekable :]))
-        out = np.empty([length(span) for span in covering], self.dtype)
+        out = buffers.empty([length(span) for span in covering], self.dtype)
         last = max((d for d, x in enumerate(out.shape) if x != self.shape[d]), default=0)
         corner = self.offset + sum(x.start * s for x, s in zip(covering, self.strides, strict=True))
         with reading(self.place.name), self.place.open() as file:

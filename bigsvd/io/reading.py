@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from bigsvd.blocks.labels import Labelled
+import numpy as np
+
+from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.stack import stacked
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError, ParameterError
@@ -34,13 +36,23 @@ def read(value: Any, options: ReadOptions) -> Labelled:
     if options.missing is not None and data.source.layout.sparse and not options.long:
         raise ParameterError(f"missing= is for dense data, and {data.name} is sparse", "missing")
     if options.transpose:
-        return replace(data, source=transposed(data.source), rows=data.columns, columns=data.rows)
+        columns = _named(data.rows)
+        return replace(data, source=transposed(data.source), rows=data.columns, columns=columns)
     return data
+
+
+def _named(rows: Axis) -> Axis:
+    """Rows that are to be columns take their names from the first label that tells them apart."""
+    if rows.names is not None or rows.table is None:
+        return rows
+    keys = (column for _, column in rows.frame().items() if column.is_unique and not column.hasnans)
+    return replace(rows, names=next(map(np.asarray, keys), None))
 
 
 def _parts(value: Any, options: ReadOptions) -> Iterator[Labelled]:
     several = isinstance(value, list | tuple) and all(map(_is_matrix, value))
     if isinstance(value, Labelled):
+        _refuse_rereading(value, options)
         yield value
     elif _is_path(value) or (several and all(map(_is_path, value))):
         places = [
@@ -54,6 +66,21 @@ def _parts(value: Any, options: ReadOptions) -> Iterator[Labelled]:
         raise ParameterError("long= is for tables: CSV, Parquet or a DataFrame", "long")
     else:
         yield read_object(value, options)
+
+
+def _refuse_rereading(data: Labelled, options: ReadOptions) -> None:
+    late = [
+        key
+        for key in ("variable", "rows", "labels", "missing", "long")
+        if getattr(options, key) is not None
+    ]
+    if options.absent and (options.absent == "missing") != data.source.layout.absent_missing:
+        late.append("absent")
+    if late:
+        raise ParameterError(
+            f"{late[0]}= has no effect on {data.name}, which is read already; give it to read",
+            late[0],
+        )
 
 
 def _files(places: list[Place], options: ReadOptions) -> Iterator[Labelled]:

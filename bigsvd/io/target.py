@@ -15,6 +15,9 @@ from bigsvd.io.faults import writing
 from bigsvd.io.places import Place
 from bigsvd.io.scratch import scratch_place, temporary_beside
 
+SEAL = ".bigsvd"
+"""A file in each of our stores. Unlike an attribute, it does not pass to what is made from one."""
+
 
 @contextmanager
 def replacing_store(target: Place) -> Iterator[Place]:
@@ -26,13 +29,16 @@ def replacing_store(target: Place) -> Iterator[Place]:
         # An object store has no rename; there, the completion mark hides a new store.
         draft = temporary_beside(target) if target.local or existed else target
         try:
+            (draft / SEAL).write(b"{}")
             yield draft
+            (draft / SEAL).write(json.dumps({"members": sorted(draft.children())}).encode())
             if draft is not target:
                 _check_store(target)
-                (_rename if target.local else _copy)(draft, target)
         except BaseException:
             draft.remove()
             raise
+        if draft is not target:
+            (_rename if target.local else _copy)(draft, target)
 
 
 @contextmanager
@@ -48,7 +54,8 @@ def replacing_file(target: Place, overwrite: bool, note: dict[str, Any]) -> Iter
         draft.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield draft
-            receipt = {"version": 1, "crc32": _checksum(Place.at(draft)), **note}
+            built = Place.at(draft)
+            receipt = {"version": 1, "crc32": _checksum(built), "head": _head(built), **note}
             if target.local:
                 draft.replace(target.path)
             else:
@@ -73,8 +80,9 @@ def check_output(
 
 
 def note_on(place: Place) -> dict[str, Any]:
-    """What bigsvd noted when it wrote a file of this name; nothing if it did not."""
-    return _json(_receipt(place))
+    """What bigsvd noted when it wrote this file; nothing if its first line is another now."""
+    note = _json(_receipt(place))
+    return note if note and note.get("head") == _head(place) else {}
 
 
 def _check_store(target: Place) -> bool:
@@ -82,9 +90,15 @@ def _check_store(target: Place) -> bool:
     _check_folder(target)
     if not target.exists() or (target.is_folder() and not target.children()):
         return False
-    if "bigsvd" not in _json(target / "zarr.json").get("attributes", {}):
+    if not (target / SEAL).exists():
         raise InputError(
             f"{target.name} exists and bigsvd did not write it; remove it, or choose another path"
+        )
+    members = _json(target / SEAL).get("members")
+    if members and (added := [x for x in target.children() if x not in members and x[0] != "."]):
+        raise InputError(
+            f"{target.name} holds {added[0]!r}, which bigsvd did not write; move that away, or "
+            "choose another path"
         )
     return True
 
@@ -123,6 +137,11 @@ def _receipt(place: Place) -> Place:
     return place.sibling(f".{place.basename}.bigsvd")
 
 
+def _head(place: Place) -> int:
+    with place.open() as file:
+        return zlib.crc32(file.read(1 << 16).partition(b"\n")[0].rstrip())
+
+
 def _checksum(place: Place) -> int:
     checksum = 0
     with place.open() as file:
@@ -144,7 +163,8 @@ def _copy(draft: Place, target: Place) -> None:
     fs, root = target.fs, target / "zarr.json"
     unfinished = {"zarr_format": 3, "node_type": "group", "attributes": {"bigsvd": {}}}
     root.write(json.dumps(unfinished).encode())
-    if old := [path for path in target.attempt(fs.find, target.path) if path != root.path]:
+    kept = (root.path, (target / SEAL).path)
+    if old := [path for path in target.attempt(fs.find, target.path) if path not in kept]:
         target.attempt(fs.rm, old)
     keys = [path[len(draft.path) + 1 :] for path in draft.attempt(fs.find, draft.path)]
     keys.remove("zarr.json")

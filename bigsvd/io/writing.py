@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from bigsvd.blocks.labels import Labelled
-from bigsvd.errors import ParameterError
+from bigsvd.errors import InputError, ParameterError
 from bigsvd.io.formats import extension
 from bigsvd.io.places import Place
 from bigsvd.io.target import replacing_file
@@ -40,6 +40,8 @@ def write(
         return
     if chunks:
         raise ParameterError(f"chunks= is for zarr, not for {target.name}", "chunks")
+    if not data.source.shape[1] or (ending == "png" and not data.source.shape[0]):
+        raise InputError(f"{data.name} has no cells to write to {target.name}")
     module, function = _WRITERS[ending]
     writer = getattr(import_module(f"bigsvd.io.{module}"), function)
     note: dict[str, Any] = {"attrs": plain_json(attrs)}

@@ -62,6 +62,15 @@ def test_transpose_swaps_the_labels_too():
     assert turned.to_dict() == frame.T.to_dict()
 
 
+def test_a_region_of_a_grid_keeps_its_coordinates():
+    cube = pytest.importorskip("xarray").DataArray(
+        CELLS.reshape(60, 3, 4), {"lat": [-20, 0, 20]}, ("time", "lat", "lon")
+    )
+    region = bigsvd.read(cube, columns="lat=0..30").to_xarray()
+    np.testing.assert_array_equal(region, CELLS[:, 4:])
+    assert region["lat"].values.tolist() == [0] * 4 + [20] * 4
+
+
 @pytest.mark.parametrize("kind", ["object", "h5ad", "zarr"])
 def test_anndata_flags_choose_cells_and_genes(kind, tmp_path):
     anndata = pytest.importorskip("anndata")

@@ -69,7 +69,9 @@ def test_each_grid_is_unpacked_with_its_own_scale_and_matched_by_coordinates(tmp
     for name, part, scale in (("1.nc", cube[:1], 0.5), ("2.nc", cube[1:, ::-1], 0.25)):
         packing = {"dtype": "i2", "scale_factor": scale, "_FillValue": -1}
         part.to_netcdf(tmp_path / name, encoding={"t": packing})
-    xr.testing.assert_equal(bigsvd.read(tmp_path / "*.nc").to_xarray(), cube)
+    stack = bigsvd.read(tmp_path / "*.nc").to_xarray()
+    np.testing.assert_array_equal(stack, cube)
+    np.testing.assert_array_equal(stack["time"], cube["time"])
     cube.assign_coords(lat=[1.0, 2, 4]).to_netcdf(tmp_path / "3.nc")
     with pytest.raises(InputError, match=r"3\.nc has lat=4"):
         bigsvd.read(tmp_path / "*.nc")

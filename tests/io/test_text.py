@@ -101,6 +101,13 @@ def test_what_is_wrong_or_ambiguous_is_explained(text, cause, read):
         read(text)
 
 
+def test_a_very_wide_table(read):
+    assert read((",".join(["0.123456789012345678901234567890"] * 4500) + "\n") * 3).shape == (
+        3,
+        4500,
+    )
+
+
 def test_labels_keep_their_type(read):
     labels = read("id,zip,date,x\n7,01234,2024-01-31,1\n9,98765,2024-02-01,2\n").labels
     assert [x.kind for x in labels.dtypes] == ["i", "O", "M"]

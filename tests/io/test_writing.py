@@ -93,6 +93,12 @@ def test_what_bigsvd_did_not_write_is_never_replaced_unasked(tmp_path):
     assert bigsvd.read(tmp_path / "theirs.csv").shape == CELLS.shape
 
 
+def test_a_file_saved_over_a_result_is_not_read_as_that_result_was(tmp_path):
+    bigsvd.read(CELLS).write(tmp_path / "x.csv")
+    (tmp_path / "x.csv").write_text("year,a\n2020,1\n")
+    assert bigsvd.read(tmp_path / "x.csv").columns == ["a"]
+
+
 def test_an_unknown_extension_lists_the_known_ones(tmp_path):
     with pytest.raises(InputError, match=r"\.zarr, \.csv"):
         bigsvd.read(CELLS).write(tmp_path / "x.xlsx")

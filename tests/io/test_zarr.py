@@ -76,6 +76,24 @@ def test_a_newer_or_unfinished_store_is_refused(change, cause, tmp_path):
         bigsvd.read(path)
 
 
+def test_a_store_that_other_tools_have_worked_on_is_read_as_it_is_now(tmp_path):
+    xr = pytest.importorskip("xarray")
+    matrix = bigsvd.read(pd.DataFrame(CELLS, pd.RangeIndex(100, 160, name="id")))
+    matrix.write(ours := tmp_path / "ours.zarr")
+    xr.open_zarr(ours).isel(row=slice(5, 9)).to_zarr(
+        theirs := tmp_path / "theirs.zarr", consolidated=False
+    )
+    assert list(bigsvd.read(theirs).labels["id"]) == [105, 106, 107, 108]
+    xr.open_zarr(theirs, consolidated=False).load().to_zarr(
+        ours, append_dim="row", consolidated=False
+    )
+    np.testing.assert_array_equal(bigsvd.read(ours).to_numpy(), np.vstack([CELLS, CELLS[5:9]]))
+    (ours / "notes.txt").touch()
+    for path in (ours, theirs):
+        with pytest.raises(InputError, match="bigsvd did not write"):
+            matrix.write(path)
+
+
 def test_a_misaligned_write_is_exact_and_opens_in_plain_zarr(tmp_path):
     cells = np.arange(1, 91).reshape(30, 3)
     bigsvd.read(da.from_array(cells, (3, 3))).write(tmp_path / "x.zarr", chunks=10)

@@ -41,6 +41,11 @@ def test_it_remembers_its_budget(tmp_path):
     matrix.write(tmp_path / "y.zarr", memory=caught.value.needed)
 
 
+def test_an_option_that_comes_too_late_is_refused():
+    with pytest.raises(InputError, match="give it to read"):
+        bigsvd.info(bigsvd.read(CELLS), missing=0)
+
+
 def test_an_array_larger_than_the_machine_is_refused():
     with pytest.raises(BudgetError, match="to_dask"):
         bigsvd.generate(10**10, 10**4).to_numpy()

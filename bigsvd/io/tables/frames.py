@@ -27,11 +27,13 @@ class _FrameArray(Stored):
         self.frame, self.shape, self.cuts = frame, frame.shape, (None, None)
         kinds = {getattr(x, "numpy_dtype", x) for x in set(frame.dtypes)}
         self.dtype = np.result_type(*(float_dtype(np.dtype(x), NAME) for x in kinds))
-        self._wide = [i for i, x in enumerate(frame.dtypes) if str(x).lower().endswith("int64")]
+        self._nullable = not all(isinstance(x, np.dtype) for x in set(frame.dtypes))
+        self._wide = [i for i, x in enumerate(frame.dtypes) if x.kind in "iu" and x.itemsize == 8]
 
     def read(self, box: Box) -> Array:
         part = self.frame.iloc[box[0], box[1]]
-        values = part.to_numpy(self.dtype, na_value=np.nan)
+        gaps: dict[str, Any] = {"na_value": np.nan} if self._nullable else {}  # this makes a copy
+        values = part.to_numpy(self.dtype, **gaps)
         for column in (x for x in self._wide if box[1].start <= x < box[1].stop):
             if (np.abs(values[:, column - box[1].start]) >= 2**53).any():
                 as_floats(self.frame.iloc[box[0], column].dropna().to_numpy(), self.dtype, NAME)
@@ -60,7 +62,7 @@ def read_frame(frame: pd.DataFrame, options: ReadOptions) -> Labelled:
 
 def _source(values: pd.DataFrame, options: ReadOptions) -> Source:
     sparse = {key: x for key, x in values.dtypes.items() if isinstance(x, pd.SparseDtype)}
-    fills = np.unique([float(x.fill_value) for x in sparse.values()])
+    fills = np.unique(np.array([x.fill_value for x in sparse.values()], float))
     if len(sparse) == values.shape[1] and len(fills) == 1 and not np.nan_to_num(fills[0]):
         missing = options.absent == "missing" if options.absent else bool(np.isnan(fills[0]))
         return SparseSource(_stored_entries(values), missing)

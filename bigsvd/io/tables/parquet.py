@@ -46,10 +46,12 @@ class Field:
     """The length of its lists, if it holds lists."""
 
     @property
+    def size(self) -> int:
+        return 1 if self.width is None else self.width
+
+    @property
     def names(self) -> list[str]:
-        return (
-            [self.name] if self.width is None else [f"{self.name}_{i}" for i in range(self.width)]
-        )
+        return [self.name] if self.width is None else [f"{self.name}_{i}" for i in range(self.size)]
 
 
 class ParquetArray(Stored):
@@ -57,7 +59,7 @@ class ParquetArray(Stored):
         self.place, self.fields, self.metadata = place, fields, file.metadata
         groups = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
         self.groups = np.cumsum([0, *groups])
-        self.edges = np.cumsum([0, *(len(field.names) for field in fields)])
+        self.edges = np.cumsum([0, *(field.size for field in fields)])
         self.shape = (int(self.groups[-1]), int(self.edges[-1]))
         self.cuts = (np.unique(self.groups), self.edges)
         types = {_cell_type(file.schema_arrow.field(field.name).type) for field in fields}
@@ -84,7 +86,7 @@ class ParquetArray(Stored):
 
     def batches(self, file: Any, rows: slice, fields: list[Field]) -> Iterator[Array]:
         """These rows of ``fields``, a few at a time."""
-        size = max(BATCH_BYTES // (8 * sum(len(field.names) for field in fields)), 1)
+        size = max(BATCH_BYTES // (8 * sum(field.size for field in fields)), 1)
         for group, span in overlaps(self.groups, rows):
             top, names = 0, [field.name for field in fields]
             for batch in file.iter_batches(size, [group], names, use_threads=False):
@@ -97,7 +99,6 @@ class ParquetArray(Stored):
     def _cells(self, column: pa.Array, field: Field) -> Array:
         if field.width is None:
             return _floats(column, self.dtype, self.place.name)[:, None]
-
         present, sizes = np.asarray(column.is_valid()), pc.list_value_length(column).drop_null()
         if odd := set(sizes.unique().to_pylist()) - {field.width}:
             raise InputError(
@@ -125,7 +126,16 @@ def read_parquet(place: Place, options: ReadOptions) -> Labelled:
             schema.names[i] for i in roles.labels if not pa.types.is_nested(schema.field(i).type)
         ]
         array = ParquetArray(place, file, fields)
-    rows = Axis(array.shape[0], table=_label_reader(array, labels) if labels else None)
+    # pandas notes an index that counts in even steps, and stores no column for it.
+    counted = {
+        x["name"] or UNNAMED: range(x["start"], x["stop"], x["step"])
+        for x in stored
+        if isinstance(x, dict) and (x["name"], x["start"], x["step"]) != (None, 0, 1)
+        if len(range(x["start"], x["stop"], x["step"])) == array.shape[0]
+    }
+    rows = Axis(
+        array.shape[0], table=_label_reader(array, labels, counted) if labels or counted else None
+    )
     names = np.array([name for field in fields for name in field.names], object)
     heaviest = np.diff(array.groups).max(initial=0) * array.shape[1] * array.dtype.itemsize
     variable = Variable(array if heaviest < current_resources().memory // 4 else _copied(array))
@@ -168,7 +178,9 @@ def _copied(array: ParquetArray) -> Stored:
     return Reversed(spill.finish())
 
 
-def _label_reader(array: ParquetArray, labels: list[str]) -> Callable[[slice], pd.DataFrame]:
+def _label_reader(
+    array: ParquetArray, labels: list[str], counted: dict[str, range]
+) -> Callable[[slice], pd.DataFrame]:
     shown = [UNNAMED if name == "__index_level_0__" else name for name in labels]
     last: dict[int, pa.Table] = {}
 
@@ -183,6 +195,9 @@ def _label_reader(array: ParquetArray, labels: list[str]) -> Callable[[slice], p
     def read(span: slice) -> pd.DataFrame:
         parts = [group(number)[rows] for number, rows in overlaps(array.groups, span)]
         frame = as_frame(pa.concat_tables(parts or [group(-1)]))
+        for name, counter in counted.items():
+            frame = frame.reindex(range(length(span)))
+            frame.insert(0, name, np.array(counter[span], np.int64))
         if len(array.groups) > 2:  # each row group has categories of its own
             kinds = {k: x.categories.dtype for k, x in frame.dtypes.items() if x.name == "category"}
             return frame.astype(kinds)

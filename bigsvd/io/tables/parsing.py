@@ -23,6 +23,8 @@ from bigsvd.io.tables.cells import Row
 from bigsvd.io.tables.sniffing import Shape, open_utf8
 
 PIECE_BYTES = 4_000_000
+_COLUMN_BYTES = 1000
+"""Arrow takes a while to set up each column, so a wide table needs larger pieces."""
 _CACHED_BYTES = 2**19
 """Arrow converts this much at a time, column by column, so it should fit in the cache."""
 _SWELLING = 24
@@ -47,7 +49,8 @@ class Parser:
     def pieces(self) -> Iterator[Piece]:
         with computing(local=True) as backend:
             threads = max(min(backend.resources.threads, 8), 1)
-            size = min(PIECE_BYTES, max(backend.resources.memory // (_SWELLING * threads), 2**16))
+            wanted = max(PIECE_BYTES, _COLUMN_BYTES * len(self.shape.names))
+            size = min(wanted, max(backend.resources.memory // (_SWELLING * threads), 2**16))
         with (
             ThreadPoolExecutor(threads) as pool,
             track(f"parsing {self.place.name}", self._expected_rows()) as advance,
@@ -100,7 +103,7 @@ class Parser:
             pyarrow.csv.ReadOptions(
                 column_names=keys,
                 use_threads=False,
-                block_size=max(_CACHED_BYTES, 1000 * len(keys)),
+                block_size=max(_CACHED_BYTES, _COLUMN_BYTES * len(keys)),
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=shape.dialect.delimiter, newlines_in_values=b'"' in content

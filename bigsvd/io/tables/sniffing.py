@@ -137,11 +137,14 @@ def _delimiter(lines: list[str], options: ReadOptions) -> str:
         if len(delimiter) != 1:
             raise ParameterError(f"delimiter={delimiter!r} should be one character", "delimiter")
         return delimiter
-    sample = [line for line in lines[:60] if line.strip() and not line.startswith("#")] or lines
+    sample = [line for line in lines[:40] if line.strip() and not line.startswith("#")] or lines
 
     def merit(delimiter: str) -> float:
         """The right one gives rows of one length, whose cells are whole numbers."""
-        rows = [row for _, row in Dialect("", delimiter).rows(sample)]
+        try:
+            rows = [row for _, row in Dialect("", delimiter).rows(sample)]
+        except csv.Error:  # a whole line of a wide table, taken for one cell
+            return 0
         width = width_of(rows)
         regular = [row for row in rows if len(row) == width]
         cells = [cell for row in regular[-10:] for cell in row[:50]]

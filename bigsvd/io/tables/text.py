@@ -38,7 +38,7 @@ def read_text(place: Place, options: ReadOptions) -> Labelled:
         shape = sniff(place, options, True if keys is not None else None)
         places = [place for place, name in enumerate(shape.names) if name]
         names = [_unquoted(shape.names[place]) for place in places]
-        sample = shape.sample[: max(_JUDGED_CELLS // len(names), 20)]
+        sample = shape.sample[: max(_JUDGED_CELLS // len(names), 8)]
         numeric = [shape.numbers.fill(column_of(sample, place)) for place in places]
         roles = assign_roles(names, numeric, options, place.name, keys)
         parser = Parser(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
 from itertools import product
 from math import prod
@@ -75,7 +74,7 @@ class ZarrArray(Stored):
         return size + encoded + chunk * (not direct)
 
     def fetch(self, index: Index) -> bytes:
-        return (self.place / self.array.metadata.encode_chunk_key(index)).read()
+        return self._file(index).read()
 
     def indices(self, box: Box) -> Iterator[Index]:
         return (index for index, _, _ in self._pieces(box))
@@ -114,13 +113,18 @@ class ZarrArray(Stored):
 
     def _read_with_zarr(self, box: Box) -> Array:
         with reading(self.place.name):
-            for index in self.indices(box) if self.absence != "fill" else ():
+            for index in self.indices(box):
                 if not self._exists(index):
                     self._judge_absent(index)
+                elif self.array.shards and not self._file(index).size():  # zarr may see fill there
+                    raise InputError(f"{self._file(index).name} is empty")
             return np.asarray(self.array[box])
 
+    def _file(self, index: Index) -> Place:
+        return self.place / self.array.metadata.encode_chunk_key(index)
+
     def _exists(self, index: Index) -> bool:
-        return (self.place / self.array.metadata.encode_chunk_key(index)).exists()
+        return self._file(index).exists()
 
     def _judge_absent(self, index: Index) -> None:
         if self.absence == "lost":
@@ -167,12 +171,10 @@ class _ReadAhead(threading.local):
 
         now = start(box, self.started)
         self.started, before, self.last = {}, self.last, box
-        with suppress(StopIteration):
-            dim = next(
-                d for d, (a, b) in enumerate(zip(before, box, strict=False)) if a.stop == b.start
-            )
-            after = slice(box[dim].stop, min(box[dim].stop + length(box[dim]), array.shape[dim]))
-            self.started = start((*box[:dim], after, *box[dim + 1 :]), now)
+        for dim, (earlier, span) in enumerate(zip(before, box, strict=False)):
+            if earlier.stop == span.start:
+                after = slice(span.stop, min(span.stop + length(span), array.shape[dim]))
+                self.started = start((*box[:dim], after, *box[dim + 1 :]), now)
         return now
 
 

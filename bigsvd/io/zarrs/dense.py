@@ -12,6 +12,7 @@ import numpy as np
 from bigsvd.blocks.folded import Folded
 from bigsvd.blocks.source import Block, Source
 from bigsvd.blocks.views import transposed
+from bigsvd.errors import ClusterError
 from bigsvd.execution.context import computing
 from bigsvd.execution.planner import Cost, Schedule, plan_sweep
 from bigsvd.execution.resources import Resources
@@ -54,6 +55,10 @@ class _WriteChunks:
     turned: bool
 
     def __call__(self, block: Block, first: int) -> int:
+        if self.place.local and not self.place.exists():
+            raise ClusterError(
+                f"a worker cannot see {self.place.name}; write where all workers can"
+            )
         values, top, left = (block.T, 0, first) if self.turned else (block, first, 0)
         height, width = self.rows.step, self.columns.step
         for i in range(0, values.shape[0], height):
@@ -102,12 +107,12 @@ def read_dense(
 
 
 def chunk_shape(shape: Sequence[int], cells: int) -> tuple[int, ...]:
-    """Chunks of at most ``cells`` that are equally long runs of the array in C order."""
+    """Chunks that are equally long runs of the array in C order; of at most ``cells`` if it can."""
     chunks: list[int] = []
     for dim in reversed(range(len(shape))):
         size = max(min(shape[dim], cells), 1)
-        while dim > 0 and shape[dim] % size:
-            size -= 1
+        if dim > 0:  # an inner dimension must be divided evenly
+            size = next((x for x in range(size, size // 8, -1) if shape[dim] % x == 0), shape[dim])
         chunks.insert(0, size)
         cells = cells // size if size == shape[dim] else 1
     return tuple(chunks)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,10 @@ from bigsvd.io.cf import gap_markers
 from bigsvd.io.datasets import Dataset, read_dataset
 from bigsvd.io.inputs import ZARR_MARKS, natural_order
 from bigsvd.io.places import Place
+from bigsvd.io.target import SEAL
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.io.zarrs.array import Absence, ZarrArray
-from bigsvd.io.zarrs.group import find_node, written_by_bigsvd
+from bigsvd.io.zarrs.group import Written, find_node, written_by_bigsvd
 from bigsvd.io.zarrs.matrix import VALUES, read_matrix
 from bigsvd.options.reading import ReadOptions
 
@@ -69,7 +71,7 @@ def read_zarr(place: Place, options: ReadOptions) -> Labelled:
         return _read_array(dataset, options)
     if node is None and not options.variable and not dataset.paths():
         raise InputError(f"{place.name} is not a zarr store: it holds no zarr.json or .zarray")
-    if store := written_by_bigsvd(place, node):
+    if (store := written_by_bigsvd(place, node)) and not _reworked(store):
         dataset.absence, kind = "lost", store.mark["kind"]
         if kind == "matrix" and options.variable in (None, VALUES, "X") and not options.rows:
             return read_matrix(store, options)
@@ -103,13 +105,22 @@ def _read_array(dataset: ZarrDataset, options: ReadOptions) -> Labelled:
     place, variable = dataset.root, dataset.variable("")
     assert variable is not None
     parent, _, name = place.path.rpartition("/")
-    above = ZarrDataset(
-        replace(place, path=parent, name=place.name.rpartition("/")[0]), place.name, dataset.absence
-    )
-    if variable.dims and not place.remote and isinstance(group := above.node(""), zarr.Group):
-        above.absence = "lost" if written_by_bigsvd(above.root, group) else above.absence
-        return read_dataset(above, replace(options, variable=name))
+    above = Place(place.fs, parent, place.name.rstrip("/").rpartition("/")[0] or ".")
+    # Credentials for a remote array need not reach the folder above it.
+    if variable.dims and not place.remote and isinstance(find_node(above), zarr.Group):
+        absence: Absence = "lost" if (above / SEAL).exists() else dataset.absence
+        return read_dataset(
+            ZarrDataset(above, place.name, absence), replace(options, variable=name)
+        )
     return as_labelled(variable, options, place.name)
+
+
+def _reworked(store: Written) -> bool:
+    """Whether other tools have copied a dense matrix or appended to it, outdating its mark."""
+    if store.mark["kind"] != "matrix" or "sparse" in store.mark:
+        return False
+    cells = prod(axis["size"] for axis in store.mark["axes"].values())
+    return not (store.place / SEAL).exists() or prod(store.array(VALUES).shape) != cells
 
 
 def _is_gap(fill: Any, attrs: Mapping[str, Any]) -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.labels import Labelled
-from bigsvd.blocks.source import Array, Block, Source
+from bigsvd.blocks.labels import UNNAMED, Axis, Labelled
+from bigsvd.blocks.source import Array, Block, Source, regular_cuts, spans
 from bigsvd.blocks.views import transposed
 from bigsvd.io.output import drain, lies_in_columns
 from bigsvd.io.sparse import PARTS, compressed_source
@@ -58,13 +58,14 @@ def write_sparse(draft: Draft, data: Labelled) -> None:
     for axis, dim, folder in ((data.rows, "row", "obs"), (data.columns, "column", "var")):
         table = draft.group.create_group(folder)
         entry = draft.mark["axes"][dim] = write_axis(draft, axis, dim, f"{folder}/").entry
-        columns = [x["array"].removeprefix(f"{folder}/") for x in entry.get("table", [])]
-        if "names" not in entry:
-            _write_positions(draft, f"{folder}/_index", axis.size)
-        index = entry["names"]["array"].removeprefix(f"{folder}/") if "names" in entry else "_index"
-        table.update_attributes(
-            {**_encoded("dataframe", "0.2.0"), "_index": index, "column-order": columns}
-        )
+        columns = entry.get("table", [])
+        index = next((x for x in columns if x["name"] == UNNAMED), entry.get("names"))
+        if index is None or index["dtype"] != "O":
+            index = {"array": f"{folder}/_index"}
+            _write_index(draft, index["array"], axis)
+        first, *others = (x["array"].partition("/")[2] for x in (index, *columns))
+        order = {"_index": first, "column-order": [x for x in others if x != first]}
+        table.update_attributes({**_encoded("dataframe", "0.2.0"), **order})
 
 
 def read_sparse(store: Written, absent: str | None) -> Source:
@@ -99,12 +100,13 @@ def _canonical(block: Block, first_row: int) -> Any:
     return rows if rows.has_sorted_indices else rows.sorted_indices()
 
 
-def _write_positions(draft: Draft, name: str, size: int) -> None:
-    """AnnData insists on an index, of text."""
-    step, attrs = min(size, CHUNK_ENTRIES), _encoded("string-array", "0.2.0")
-    array = draft.create(name, ["position"], [size], [step], np.dtype(object), attrs, True)
-    for top in range(0, size, CHUNK_ENTRIES):
-        array[top : top + step] = np.arange(top, min(top + step, size)).astype("T")
+def _write_index(draft: Draft, name: str, axis: Axis) -> None:
+    """AnnData insists on an index of text: the names as text, or else the positions."""
+    step, attrs = min(axis.size, CHUNK_ENTRIES), _encoded("string-array", "0.2.0")
+    array = draft.create(name, ["position"], [axis.size], [step], np.dtype(object), attrs, True)
+    for span in spans(regular_cuts(axis.size, step)):
+        keys = np.arange(span.start, span.stop) if axis.names is None else axis.names[span]
+        array[span] = keys.astype(str).astype("T")
 
 
 def _encoded(kind: str, version: str) -> dict[str, Any]:

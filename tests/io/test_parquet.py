@@ -1,0 +1,40 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import bigsvd
+from bigsvd.errors import InputError
+from tests.io.samples import CELLS, TABLE
+
+
+@pytest.mark.parametrize(
+    "index", [pd.RangeIndex(5, 125, 2, name="n"), pd.Index(np.arange(60) ** 2)]
+)
+def test_a_stored_index_is_a_label(index, tmp_path):
+    TABLE.set_index(index).to_parquet(tmp_path / "x.parquet", row_group_size=25)
+    pd.testing.assert_frame_equal(
+        bigsvd.read(tmp_path / "x.parquet").to_pandas(), TABLE.set_index(index)
+    )
+
+
+def test_lists_become_columns_and_an_absent_list_a_row_of_gaps(tmp_path):
+    frame = pd.DataFrame({"a": [1, 2], "v": [[3.0, 4.0], None], "words": [["x"], []]})
+    frame.to_parquet(tmp_path / "x.parquet")
+    matrix = bigsvd.read(tmp_path / "x.parquet")
+    assert matrix.columns == ["a", "v_0", "v_1"]
+    np.testing.assert_array_equal(matrix.to_numpy(), [[1, 3, 4], [2, np.nan, np.nan]])
+    assert bigsvd.read(tmp_path / "x.parquet", columns="v").columns == ["v_0", "v_1"]
+    frame.assign(v=[[3.0, 4.0], [5.0]]).to_parquet(tmp_path / "x.parquet")
+    with pytest.raises(InputError, match="lists of 2 and of 1"):
+        bigsvd.read(tmp_path / "x.parquet").to_numpy()
+
+
+@pytest.mark.parametrize("lists", [False, True])
+def test_a_row_group_larger_than_the_budget_is_copied_once(lists, tmp_path):
+    cells = np.tile(CELLS, (50, 2))
+    pd.DataFrame({"v": list(cells)} if lists else cells).rename(columns=str).to_parquet(
+        tmp_path / "x.parquet"
+    )
+    np.testing.assert_array_equal(
+        bigsvd.read(tmp_path / "x.parquet", memory="400kB").to_numpy(), cells
+    )
