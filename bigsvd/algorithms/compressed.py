@@ -31,8 +31,8 @@ def estimate(problem: Problem, room: int) -> Estimate:
         capacity = min(max(room // (200 * n), _width(1, n)), n)
     cost = Cost(
         shared=capacity * n * (8 + size) + 48 * n,
-        task=capacity * n * 40 + 96 * n,
-        row=capacity * 32 + (0 if layout.sparse else n * (8 + 1)),
+        task=capacity * n * 56 + 96 * n,
+        row=capacity * 32 + (0 if layout.sparse else n * (size + 8)),
         strip=None if layout.sparse else max(8 * width, 512, 2_000_000 // (n * size)),
         copies=2.5 * layout.sparse,
         driver=capacity * n * 56,

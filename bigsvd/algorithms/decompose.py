@@ -14,6 +14,7 @@ from bigsvd.algorithms.routes import METHODS, Plan, choose
 from bigsvd.errors import AccuracyError, BudgetError, CellError, InputError
 from bigsvd.execution.context import current_resources
 from bigsvd.execution.kept import keeping
+from bigsvd.execution.resources import release_memory
 from bigsvd.execution.staging import staged
 
 log = logging.getLogger("bigsvd")
@@ -54,6 +55,7 @@ def decompose(problem: Problem, method: str, what: str) -> Solution:
         alike = spectrum is not None and not plan.route.wide and not better.route.wide
         guess = spectrum.vectors[: len(spectrum.values)].copy() if spectrum and alike else None
         problem, plan, spectrum = replace(problem, start=guess), better, None
+        release_memory()
 
 
 def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:

@@ -31,7 +31,7 @@ def estimate(problem: Problem, room: int) -> Estimate:
     m, n = layout.shape
     partial_solve = _partial_rank(problem) is not None
     cost = Cost(
-        task=n * n * 24,
+        task=n * n * 28,
         row=n * (size + layout.sparse * layout.dtype.itemsize + 1),
         strip=strip_rows(n, size),
         copies=4 * layout.sparse,

@@ -35,7 +35,7 @@ class Convergence:
             first, second, third = (values[:seen] for values in self.history)
             earlier, change = second - first, (third - second - noise[:seen]).clip(0)
             rate = change / np.maximum(earlier, change / SLOWEST_RATE).clip(np.finfo(float).tiny)
-            errors[:seen] = np.maximum((nystrom - ritz)[:seen], 2 * change * rate / (1 - rate))
+            errors[:seen] = np.maximum((nystrom - ritz)[:seen], 3 * change * rate / (1 - rate))
         return errors
 
 

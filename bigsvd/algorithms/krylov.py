@@ -33,7 +33,9 @@ SAMPLE_SHARE = 0.1
 def block_width(problem: Problem) -> int:
     layout = problem.source.layout
     rank = problem.target.expected(min(layout.shape), GUESSED_RANK)
-    return min(SPARSE_WIDTH if layout.sparse else rank + OVERSAMPLING, layout.shape[1])
+    # On dense data a margin of 60% costs less than the pass that it saves.
+    margin = int(np.clip(0.6 * rank, OVERSAMPLING, 8 * OVERSAMPLING))
+    return min(SPARSE_WIDTH if layout.sparse else rank + margin, layout.shape[1])
 
 
 def estimate(problem: Problem, room: int) -> Estimate:
@@ -53,7 +55,7 @@ def estimate(problem: Problem, room: int) -> Estimate:
         task=vectors * (24 + size) + 96 * n,
         row=width * size if layout.sparse else n * (size + 1),
         strip=None if layout.sparse else max(4 * width, 512, 2_000_000 // (n * size)),
-        copies=2.5 * layout.sparse,
+        copies=2 * layout.sparse,
         driver=basis + vectors * (16 + 3 * size) + rank * n * size + 80 * used**2,
         passes=passes,
     )
@@ -71,16 +73,18 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
     guess = problem.start if problem.start is not None else _warm_start(problem, schedule, capacity)
     width = block_width(problem)
     while True:
-        spectrum = _iterate(operator, width, capacity, guess)
-        if not _may_hide_copies(problem, spectrum.values, width):
-            return spectrum
-        k = len(spectrum.values)
-        if (wider := min(k + OVERSAMPLING, (capacity - k) // 2)) <= width:
-            return replace(spectrum, settled=False)
+        spectrum, doubt = _iterate(operator, width, capacity, guess)
+        k, allowed = len(spectrum.values), problem.allowed(spectrum.values)
+        wider = min(max(k + OVERSAMPLING, 2 * width), (capacity - k) // 2)
+        if (doubt <= allowed).all() or wider <= width or problem.max_passes:
+            return replace(spectrum, errors=np.maximum(spectrum.errors, doubt))
         width, guess = wider, None
 
 
-def _iterate(operator: Operator, width: int, capacity: int, guess: Array | None) -> Spectrum:
+def _iterate(
+    operator: Operator, width: int, capacity: int, guess: Array | None
+) -> tuple[Spectrum, Array]:
+    """The spectrum, and how far values that the block was too narrow to find could move it."""
     problem = operator.problem
     random = np.random.default_rng(problem.seed)
     basis = Basis(starting_rows(problem, width, random, guess), capacity, random)
@@ -98,7 +102,9 @@ def _iterate(operator: Operator, width: int, capacity: int, guess: Array | None)
             operator, found.nystrom, shortfall, np.maximum(noise[: basis.done], found.noise)
         )
         if verdict.finished or basis.exhausted:
-            return verdict.spectrum(operator, basis.vectors(found, verdict.rank))
+            doubt = _crowding(np.sqrt(verdict.squares), width)[: verdict.rank]
+            spectrum = verdict.spectrum(operator, basis.vectors(found, verdict.rank))
+            return spectrum, doubt * (not basis.exhausted)
         if basis.full:
             keep = _restart(operator, basis, found, verdict)
             noise[:keep] = np.maximum(noise[:keep], found.noise[:keep])
@@ -118,13 +124,16 @@ def _restart(operator: Operator, basis: Basis, found: Extraction, verdict: Verdi
     return keep
 
 
-def _may_hide_copies(problem: Problem, values: Array, width: int) -> bool:
-    """A block of ``width`` vectors finds at most that many copies of a repeated value."""
-    if width >= len(values):
-        return False
-    first, last = values[: 1 - width], values[width - 1 :]
-    margin = 2 * problem.allowed(values)[width - 1 :]
-    return bool(((first - last < margin + 1e-3 * last) & (last - values[-1] > margin / 2)).any())
+def _crowding(values: Array, width: int) -> Array:
+    """A block finds at most ``width`` of a tight cluster of values, so a full one may hold more."""
+    first, last, after = values[:-width], values[width - 1 : -1], values[width:]
+    full = 5 * (first - last) < last - after
+    if width < 2 or not full.any():
+        return np.zeros(len(values))
+    start = int(full.argmax())
+    return np.where(
+        np.arange(len(values)) >= start, first[start] - np.minimum(values, last[start]), 0
+    )
 
 
 def _warm_start(problem: Problem, schedule: Schedule, capacity: int) -> Array | None:
@@ -145,4 +154,4 @@ def _warm_start(problem: Problem, schedule: Schedule, capacity: int) -> Array | 
     edges = grouped_cuts(None, len(sample), -(-len(sample) // schedule.threads))
     with computing(local=True), checkpointing(None), reporting():
         operator = Operator(small, replace(schedule, edges=edges), "sample")
-        return _iterate(operator, width, 4 * width, None).vectors
+        return _iterate(operator, width, 4 * width, None)[0].vectors

@@ -11,7 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bigsvd.execution.job import Backend
-from bigsvd.execution.resources import Resources, memory_limit, parse_memory, resident_memory
+from bigsvd.execution.resources import (
+    Resources,
+    core_count,
+    memory_limit,
+    parse_memory,
+    resident_memory,
+)
 from bigsvd.execution.threads import Threads
 from bigsvd.options.running import RunOptions
 
@@ -116,12 +122,10 @@ def _backend(context: Context, client: Client | None) -> Backend:
         from bigsvd.execution.cluster import Cluster
 
         return Cluster(client, context.options)
-    from dask.system import CPU_COUNT
-
     options = context.options
     budget = int(options.memory or memory_limit() // 2)
     taken = resident_memory() + LATE_IMPORTS if context.whole_process and options.memory else 0
-    processes, threads = context.supposed or (0, options.workers or CPU_COUNT)
+    processes, threads = context.supposed or (0, options.workers or core_count())
     return Threads(Resources(budget - taken, threads, processes, taken))
 
 

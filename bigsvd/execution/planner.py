@@ -15,6 +15,8 @@ SMALLEST_SHARE = 1_000_000
 """Less data than this is not worth another thread."""
 SLACK = 0.12
 """The share of a budget left for the allocator and for BLAS's own buffers."""
+THREAD_BYTES = 3_000_000
+"""A further thread's stack, allocator arena and BLAS buffer."""
 _PROBES = 256
 
 
@@ -68,6 +70,7 @@ def plan_sweep(
     least = None
     for edges, threads, strip in _candidates(source, cost, resources, block_rows):
         sweeping = cost.shared + threads * _task_bytes(source, cost, edges, strip)
+        sweeping += (threads - 1) * THREAD_BYTES
         peak = max(sweeping, cost.driver)
         if peak <= usable:
             each = max(cost.task // 2, 1)

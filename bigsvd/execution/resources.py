@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import psutil
@@ -50,10 +52,17 @@ def resident_memory() -> int:
     return int(psutil.Process().memory_info().rss)
 
 
+def release_memory() -> None:
+    """Have glibc hand back what it keeps of freed arrays, between phases that each fill the budget."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None) if psutil.LINUX else None:
+        trim(0)
+
+
 @cache
 def memory_limit() -> int:
     """The least of the machine's memory and any limit from a container or a batch system."""
-    limits = [psutil.virtual_memory().total, *_cgroup_limits()]
+    files = ("memory.max", "memory.high", "memory/memory.limit_in_bytes")
+    limits = [psutil.virtual_memory().total, *(x[0] for x in cgroup_settings(*files))]
     if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):
         limits.append(megabytes * 2**20)
     if megabytes := int(os.environ.get("SLURM_MEM_PER_CPU", 0)):
@@ -63,15 +72,26 @@ def memory_limit() -> int:
     return int(min(limit for limit in limits if limit > 0))
 
 
-def _cgroup_limits(
-    membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
-) -> list[int]:
-    """Limits on this process's control group and its ancestors, in either cgroup version."""
-    files = []
+@cache
+def core_count() -> int:
+    if cgroup_settings("cpu.max", "cpu/cpu.cfs_quota_us"):
+        from dask.system import CPU_COUNT  # it knows quotas, but takes a while to load
+
+        return int(CPU_COUNT)
+    return len(os.sched_getaffinity(0)) if psutil.LINUX else os.cpu_count() or 1
+
+
+def cgroup_settings(
+    *names: str, membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
+) -> list[list[int]]:
+    """The numbers in these files, for this process's control group and its ancestors.
+
+    A name with a folder is of cgroup version 1, which has a tree for each controller.
+    """
+    files = set()
     for line in membership.read_text().splitlines() if membership.exists() else []:
         group = Path(line.split(":", 2)[2].lstrip("/"))
-        for level in (group, *group.parents):
-            files += [root / level / "memory.max", root / level / "memory.high"]
-            files.append(root / "memory" / level / "memory.limit_in_bytes")
-    values = [file.read_text().strip() for file in set(files) if os.access(file, os.R_OK)]
-    return [int(value) for value in values if value.isdigit()]
+        for level, name in product((group, *group.parents), map(Path, names)):
+            files.add(root / name.parent / level / name.name)
+    settings = [file.read_text().split() for file in files if os.access(file, os.R_OK)]
+    return [list(map(int, words)) for words in settings if words and words[0].isdigit()]

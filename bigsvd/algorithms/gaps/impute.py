@@ -25,6 +25,7 @@ from bigsvd.errors import BudgetError
 from bigsvd.execution.context import current_resources, reserving
 from bigsvd.execution.job import blas_threads
 from bigsvd.execution.planner import Cost, plan_sweep
+from bigsvd.execution.resources import release_memory
 from bigsvd.execution.sampling import sample_rows
 from bigsvd.options.imputing import ImputeOptions
 
@@ -87,6 +88,7 @@ class Outcome:
 
 def impute(task: Task) -> Outcome:
     sample, columns = take_sample(task.source, task.wide, task.options.seed)
+    release_memory()
     whole = sample.shape == task.source.shape
     small = task if columns is None else task.of_columns(columns)
     # Small products lose more by waking BLAS's threads than they gain.
@@ -102,10 +104,12 @@ def impute(task: Task) -> Outcome:
             method, fit_in_memory(method, model, sample, stop, quiet=False), score, 2, None, reason
         )
     del sample, folds, trial
+    release_memory()
     if columns is not None:
         score = replace(score, columns=columns[score.columns])
         model = model and _widened(model, columns, task.source.shape[1])
     fit = iterate(method, model, task.source, task.wide, probe, stop)
+    release_memory()
     if not task.wide:
         return Outcome(method, fit, score, 2 + fit.rounds, None, reason)
     schedule = plan(method, task.source, True, "imputing")
