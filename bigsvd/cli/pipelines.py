@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,8 @@ from bigsvd.errors import CheckError
 
 if TYPE_CHECKING:
     from bigsvd.workflow.records import Run
+    from bigsvd.workflow.request import Request
+    from bigsvd.workflow.spec.pipeline import Pipeline
 
 Callback = Callable[..., None]
 
@@ -47,6 +51,7 @@ _of_a_pipeline = _options(
 _where_and_when = _options(
     click.option("--config", metavar="FILE", help="Where to compute, as in configs/."),
     click.option("--date", "day", metavar="DAY", help="A day, or FIRST..LAST. Default: today."),
+    click.option("--memory", metavar="SIZE", help="The budget, over the file's and the config's."),
 )
 _what_to_redo = _options(
     click.option("--force", multiple=True, metavar="STAGE", help="Run it even if up to date."),
@@ -68,12 +73,12 @@ _what_to_redo = _options(
 def run(as_json: bool, **given: Any) -> None:
     """Run the stages of a pipeline that are out of date, and publish their results."""
     from bigsvd.workflow.display import run_text
-    from bigsvd.workflow.request import prepare
     from bigsvd.workflow.runner import execute
 
     records: list[Run] = []
     try:
-        execute(*prepare(**given), records)
+        with redirect_stdout(sys.stderr):  # what a user's function prints is not the result
+            execute(*_prepared(**given), records)
     finally:
         if records and as_json:
             earlier = [x.model_dump(include={"id", "day", "status", "new_days"}) for x in records]
@@ -90,9 +95,10 @@ def plan(as_json: bool, **given: Any) -> None:
     """Show which stages would run and why, with their method, passes, memory and disk."""
     from bigsvd.workflow import planning
     from bigsvd.workflow.display import plan_text
-    from bigsvd.workflow.request import prepare
 
-    found = planning.plan(*prepare(**given))
+    pipeline, request = _prepared(**given)
+    with pipeline.secrets.masking():
+        found = planning.plan(pipeline, request)
     _show(as_json, found, plan_text(found))
 
 
@@ -101,9 +107,8 @@ def plan(as_json: bool, **given: Any) -> None:
 @_where_and_when
 def validate(as_json: bool, **given: Any) -> None:
     """Check a pipeline file, and a config, without reading any data."""
-    from bigsvd.workflow.request import prepare
 
-    pipeline, _ = prepare(**given)
+    pipeline, _ = _prepared(**given)
     stages = {x.name: {"use": x.use, "parameters": x.shown} for x in pipeline.stages.values()}
     output = pipeline.secrets.hide(pipeline.settings.output)
     found = {"pipeline": pipeline.settings.name, "output": output, "stages": stages}
@@ -174,6 +179,12 @@ def schema() -> None:
     from bigsvd.workflow.spec.schema import pipeline_schema
 
     say_json(pipeline_schema())
+
+
+def _prepared(memory: str | None, params: dict[str, Any], **given: Any) -> tuple[Pipeline, Request]:
+    from bigsvd.workflow.request import prepare
+
+    return prepare(params=params | ({"memory": memory} if memory else {}), **given)
 
 
 def _show(as_json: bool, value: Any, text: str) -> None:

@@ -58,7 +58,10 @@ class Attempt:
             producer = Producer(agenda, reused)
             for step in steps:
                 self._finish(step, reused[step.stage.name], producer)
-            self._end("unchanged", self.output.current)
+            if self.record.accepted:  # only a new generation can remember that
+                self._build(steps, reused)
+            else:
+                self._end("unchanged", self.output.current)
         else:
             self._build(steps, reused)
         return bool(agenda.night and agenda.night.more and self.request.publish)
@@ -69,8 +72,9 @@ class Attempt:
 
     def _wait_until_ready(self) -> None:
         settings, current = self.pipeline.settings, self.output.current
-        if current and any(x.dated and x.asked == self.pipeline.day for x in current.ledger.parts):
-            return  # its marker may have expired with it
+        done = [x.asked for x in current.ledger.parts if x.dated] if current else []
+        if self.pipeline.day in (*done, *self.output.state.excluded, *self.request.exclude):
+            return  # its marker may have expired, or may never come
         until = time.monotonic() + parse_seconds(settings.wait, "wait")
         for marker in (Place.at(x, settings.storage_options) for x in self.pipeline.markers):
             if not marker.exists():

@@ -97,7 +97,7 @@ class Journal:
         """Record ``error``, and return it in the form that the caller should see."""
         record, shown = self.record, self._presentable(error)
         if isinstance(shown, BigSVDError):
-            record.status, message, code = "failed", str(shown), shown.exit_code
+            record.status, message, code = "failed", self.secrets.hide(str(shown)), shown.exit_code
         else:
             number = signal.SIGINT if isinstance(error, KeyboardInterrupt) else signal.SIGTERM
             record.status, message, code = "cancelled", f"cancelled by {number.name}", 128 + number
@@ -127,18 +127,12 @@ class Journal:
         if isinstance(error, Overdue):
             seconds = f"{self.request.deadline:g} s"
             return DeadlineError(f"the run passed its deadline of {seconds}; run again to resume")
-        if isinstance(error, BigSVDError):
-            if (hidden := self.secrets.hide(str(error))) == str(error):
-                return error
-            masked = BigSVDError(hidden)
-            masked.exit_code = error.exit_code
-            return masked
         own_exit = isinstance(error, SystemExit) and error.code != 128 + signal.SIGTERM
-        if not (isinstance(error, Exception) or own_exit):
+        if isinstance(error, BigSVDError) or not (isinstance(error, Exception) or own_exit):
             return error
         what = " ".join(f"{type(error).__name__}: {error}".split())
         where = f"stage {self.record.running}" if self.record.running else "the run"
-        return BigSVDError(self.secrets.hide(f"{where} raised {what}; see {self.record.log}"))
+        return BigSVDError(f"{where} raised {what}; see {self.record.log}")
 
     def _remedy(self, error: BaseException) -> str:
         if isinstance(error, CheckError):

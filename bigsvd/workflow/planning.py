@@ -9,6 +9,7 @@ import numpy as np
 
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.memory import DenseSource
+from bigsvd.execution.connect import supposed
 from bigsvd.execution.context import current_resources, using
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.matrix import Matrix
@@ -42,8 +43,7 @@ def plan(pipeline: Pipeline, request: Request) -> dict[str, Any]:
     agenda = Agenda(pipeline, Output(pipeline), request)
     steps = agenda.steps("")
     planner = _Planner(agenda, steps)
-    config = request.config.run_options
-    with using(pipeline.run_options), using(config), using(pipeline.typed_options):
+    with using(pipeline.run_options), supposed(request.config), using(pipeline.typed_options):
         forecasts = {step.stage.name: planner.forecast(step) for step in steps}
     night = agenda.night
     return {

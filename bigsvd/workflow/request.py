@@ -48,13 +48,14 @@ def prepare(
     """Check a pipeline, and all that is asked of it, without reading any data."""
     days = parse_days(day) if day else []
     pipeline = load_pipeline(path, params)
-    pipeline = pipeline.on(days[-1] if days else pipeline.day)
-    pipeline.validate()
-    refuse_overlap(pipeline)
     words = ["bigsvd", "run", os.fspath(path)]
-    if isinstance(config, str | os.PathLike):
-        words += ["--config", os.fspath(config)]
-        config = load_config(config, pipeline.secrets)
+    with pipeline.secrets.masking():
+        pipeline = pipeline.on(days[-1] if days else pipeline.day)
+        pipeline.validate()
+        refuse_overlap(pipeline)
+        if isinstance(config, str | os.PathLike):
+            words += ["--config", os.fspath(config)]
+            config = load_config(config, pipeline.secrets)
     for key, value in pipeline.secrets.hide(params or {}).items():
         text = json.dumps(value, default=str) if isinstance(value, list | dict | None) else value
         words += ["--set", f"{key}={text}"]

@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import date
 from functools import cache
 from typing import Any
@@ -56,7 +57,7 @@ def execute(pipeline: Pipeline, request: Request, records: list[Run]) -> None:
     """Each run's record is added to ``records``, even if it fails."""
     output, deadline = Output(pipeline), Deadline(request.deadline)
     try:
-        with deadline.enforced(), output.locked(), ExitStack() as stack:
+        with pipeline.secrets.masking(), deadline.enforced(), output.locked(), ExitStack() as stack:
             stack.enter_context(using(pipeline.run_options))
             _each_day(pipeline, request, output, deadline, stack, records)
     except Overdue:
@@ -89,15 +90,16 @@ def _each_day(
 
     # A refit takes in all its days at once.
     for day in [pipeline.day] if request.refit else request.days or [pipeline.day]:
-        more = True
+        more, asked = True, request
         while more:
-            attempt = Attempt(pipeline.on(day), output, request, deadline, connect)
+            attempt = Attempt(pipeline.on(day), output, asked, deadline, connect)
             records.append(attempt.record)
             try:
                 with attempt.journal.keeping():
                     more = attempt.run()
             finally:
                 _tidy(output, pipeline.settings.keep)
+            asked = replace(request, accept=False)  # nobody has seen the next night's checks
 
 
 def _tidy(output: Output, keep: int) -> None:

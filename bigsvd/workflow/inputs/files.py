@@ -46,7 +46,7 @@ def refuse_overlap(pipeline: Pipeline) -> None:
                 if _may_meet(_real(source.pattern), output):
                     fault = f"it overlaps the output, {pipeline.settings.output}; move one of them"
                     keys = ("stages", stage.name, key)
-                    raise pipeline.document.error(keys, pipeline.secrets.hide(fault))
+                    raise pipeline.document.error(keys, fault)
 
 
 def _may_meet(pattern: Path, folder: Path) -> bool:

@@ -66,15 +66,14 @@ class Rows:
 
     def is_fill(self, row: int) -> bool:
         """Whether a row of a zarr store is what the store gives where nothing is written yet."""
-        import zarr
-
-        from bigsvd.io.zarrs.store import PlaceStore
-
         if not self.file.listing.is_store or self.matrix.data.source.layout.sparse:
             return False
-        place = Place.at(self.file.url, self.file.stage.storage_options)
-        node = zarr.open(PlaceStore(place), mode="r")
-        if "bigsvd" in node.attrs:  # it marks its own stores as finished
+        import zarr
+
+        from bigsvd.io.zarrs.group import find_node
+
+        node = find_node(Place.at(self.file.url, self.file.stage.storage_options))
+        if node is None or "bigsvd" in node.attrs:  # it marks its own stores as finished
             return False
         arrays = [node] if isinstance(node, zarr.Array) else [x for _, x in node.arrays()]
         fills = [x.fill_value or 0 for x in arrays if x.ndim > 1 and x.dtype.kind in "biuf"]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
+from pathlib import PurePosixPath
 from secrets import token_hex
 from threading import Event, Thread
 from typing import Any
@@ -20,6 +22,7 @@ log = logging.getLogger("bigsvd")
 
 LEASE = 30.0
 """Seconds for which a lock must go unrenewed before another run may take it."""
+_BATCH = 1000
 _FREE = b"free"
 _REFUSALS = ("PreconditionFailed", "NoSuchKey")
 
@@ -60,8 +63,16 @@ class Bucket(Store):
 
     def remove(self, key: str, ours: Callable[[str], bool]) -> None:
         top = (self.place / key).path
-        if paths := [x for x in self._files(key) if ours(x.removeprefix(top).lstrip("/"))]:
-            self.place.attempt(self.place.fs.rm, paths)
+        files = self._files(key)
+        going = [x for x in files if ours(x.removeprefix(top).lstrip("/"))]
+        # Some servers go on listing a folder after its last object has gone.
+        emptied = {top, *_folders(going, top)} - _folders(set(files) - set(going), top)
+        keys = [*going, *(f"{x}/" for x in sorted(emptied - set(files), reverse=True))]
+        for first in range(0, len(keys), _BATCH):
+            batch = [{"Key": x.partition("/")[2]} for x in keys[first : first + _BATCH]]
+            call = partial(self.place.fs.call_s3, "delete_objects", Bucket=top.partition("/")[0])
+            if errors := self.place.attempt(call, Delete={"Objects": batch}).get("Errors"):
+                raise BigSVDError(f"cannot remove {errors[0]['Key']}: {errors[0].get('Message')}")
 
     def switch(self, old: str | None, new: str, results: Mapping[str, str]) -> None:
         shared = [f"{name}\t{key}" for name, key in results.items() if key != f"{new}/{name}"]
@@ -166,6 +177,10 @@ class Bucket(Store):
 
     def _files(self, key: str) -> list[str]:
         return list(self.place.attempt(self.place.fs.find, (self.place / key).path))
+
+
+def _folders(paths: Iterable[str], top: str) -> set[str]:
+    return {str(x) for path in paths for x in PurePosixPath(path).parents if x.is_relative_to(top)}
 
 
 def _who(version: _Version) -> str:

@@ -11,9 +11,9 @@ from graphlib import CycleError, TopologicalSorter
 from operator import getitem
 from pathlib import Path
 from typing import Any
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
-from bigsvd.errors import ParameterError, nearest
+from bigsvd.errors import ParameterError
 from bigsvd.options.reading import listed
 from bigsvd.options.running import RunOptions
 from bigsvd.workflow.spec.days import parse_seconds
@@ -50,7 +50,7 @@ class Pipeline:
         try:
             return UTC if name == "UTC" else ZoneInfo(name)
         except (KeyError, ValueError, OSError):
-            hint = nearest(name, sorted(available_timezones()))
+            hint = "use a name such as Europe/Oslo"
             raise self.document.error(("timezone",), f"{name!r} is unknown; {hint}") from None
 
     @cached_property

@@ -15,12 +15,12 @@ from bigsvd.execution.resources import parse_memory
 from bigsvd.options.reading import ReadOptions, listed
 from bigsvd.options.running import RunOptions
 from bigsvd.stages import VERBS, find_verb
-from bigsvd.stages.verb import Verb
+from bigsvd.stages.verb import REQUIRED, Verb
 from bigsvd.workflow.spec.checks import DRIFT, MEASURES, Limits, parse_limits
 from bigsvd.workflow.spec.document import Keys
 from bigsvd.workflow.spec.functions import UserFunction, load_function
 from bigsvd.workflow.spec.settings import StageSettings, by_name, refuse_unknown, take
-from bigsvd.workflow.spec.templates import Template
+from bigsvd.workflow.spec.templates import Template, leading_param
 
 STAGE_VERBS = [name for name in VERBS if name not in ("info", "convert")]
 UPDATING = ("pca", "svd", "impute")
@@ -115,6 +115,10 @@ def parse_stage(
     options = by_name(ReadOptions)["storage_options"].check(options)
     template.secrets.add_credentials(options)
     values = {key: value for key, value in given.items() if key not in _NEUTRAL}
+    for key in (key for key in values if values[key] in (None, "", [])):
+        if key == "input" or (key in own and own[key].default is REQUIRED):
+            param = leading_param(stages[name][key]) or f"{name}.{key}"
+            raise ParameterError(f"it needs a value; use --set {param}=VALUE", key)
     roles = {key: role for key in values if (role := _role(function, key)) and values[key]}
     arguments = {k: v for k, v in function.check(values).items() if k not in roles}
     arguments = {k: v for k, v in arguments.items() if k not in own or v != own[k].default}

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from typing import Any
 
-from bigsvd.errors import ParameterError, nearest
+from bigsvd.errors import BigSVDError, ParameterError, nearest
 from bigsvd.workflow.spec.document import Document, Keys
 
 _PLACEHOLDER = re.compile(
@@ -38,6 +39,18 @@ class Secrets:
                 self.add_credentials(value, name)
         elif isinstance(options, str) and _CREDENTIAL.search(key) and "${" not in options:
             self.masks.setdefault(options, "***")
+
+    @contextmanager
+    def masking(self) -> Iterator[None]:
+        """Keep secrets out of the message of an error from inside."""
+        try:
+            yield
+        except BigSVDError as error:
+            if (hidden := self.hide(str(error))) == str(error):
+                raise
+            masked = BigSVDError(hidden)
+            masked.exit_code = error.exit_code
+            raise masked from None
 
     def hide(self, value: Any) -> Any:
         """``value``, or the lists and mappings that hold it, with every secret masked."""

@@ -1,0 +1,119 @@
+"""Outputs on a real S3 server."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import numpy as np
+import pytest
+
+import bigsvd
+from bigsvd.errors import LockedError
+from bigsvd.workflow.output.store import LOCK, open_store
+from tests.servers import SECRET, eventually
+from tests.workflow.project import day, ran, rows, singular_values
+
+
+@pytest.fixture
+def url(s3, project):
+    return s3.url()
+
+
+@pytest.fixture
+def short_lease(monkeypatch):
+    monkeypatch.setattr("bigsvd.workflow.output.bucket.LEASE", 1.0)
+
+
+def test_a_skipped_stage_is_reachable_with_no_copy_and_outlives_retention(s3, url, project):
+    bigsvd.read(rows(0)).write(f"{url}/x.zarr")
+    project.edit("x.npy", f'"{url}/x.zarr"')
+    project.edit("output: out", f"output: {url}/out\nkeep: 2")
+    first = project.run()
+    assert project.run().status == "unchanged"
+    for _ in range(3):
+        assert ran(last := project.run(force="scores")) == ["scores"]
+    assert s3.fs.cat(f"{url}/out/LATEST").startswith(f"generations/{last.id}\n".encode())
+    stored = [x.split("/")[-2:] for x in s3.fs.glob(f"{url}/out/generations/*/*.zarr")]
+    assert [name for _, name in stored] == ["model.zarr", "scores.zarr", "scores.zarr"]
+    assert stored[0][0] == first.id
+    model = bigsvd.load(f"{url}/out/latest/model.zarr")
+    np.testing.assert_allclose(model.singular_values, singular_values(rows(0), 2))
+    bigsvd.read(rows(1)).write(f"{url}/x.zarr")
+    project.run()
+    project.run(force="model")
+    assert len(s3.fs.ls(f"{url}/out/generations")) == 2
+
+
+def test_nights_and_a_rollback_with_storage_options(s3_server, nightly, monkeypatch):
+    url, options = s3_server.url(), s3_server.storage_options
+    monkeypatch.setenv("S3_SECRET", SECRET)
+    nightly.edit("output: out", f"output: {url}\nstorage_options: {options}")
+    nightly.edit(SECRET, "${S3_SECRET}")
+    batches = []
+    for number in range(3):
+        batches.append(nightly.arrive(number))
+        nightly.run()
+    assert nightly.json("rollback")["held"] == [str(day(2))]
+    assert nightly.run().status == "unchanged"
+    model = bigsvd.load(f"{url}/latest/model.zarr", options)
+    np.testing.assert_allclose(model.singular_values, singular_values(np.vstack(batches[:2]), 3))
+    assert len(bigsvd.read(f"{url}/scores", storage_options=options).to_numpy()) == 80
+    assert not any(SECRET.encode() in x for x in s3_server.fs.cat(f"{url}/runs/*").values())
+
+
+def test_of_runners_that_race_one_wins(url, short_lease):
+    for _ in range(3):
+        start, finish = Barrier(4), Barrier(4)
+
+        def race(store, start=start, finish=finish):
+            start.wait()
+            try:
+                with store.lock():
+                    finish.wait(30)
+                    return "won"
+            except LockedError:
+                finish.wait(30)
+                return "lost"
+
+        with ThreadPoolExecutor(4) as pool:
+            outcomes = pool.map(race, [open_store(url) for _ in range(4)])
+        assert sorted(outcomes) == ["lost", "lost", "lost", "won"]
+
+
+def test_a_lease_keeps_others_out_and_frees_itself_when_its_holder_dies(url, gated, monkeypatch):
+    gated.edit("output: out", f"output: {url}")
+    with gated.start() as process:
+        eventually((gated.folder / "reached").exists)
+        with pytest.raises(LockedError, match=f"process {process.pid} on"):
+            gated.run()
+        process.kill()
+    monkeypatch.setattr("bigsvd.workflow.output.bucket.LEASE", 0.5)
+    (gated.folder / "shut").unlink()
+    assert ran(gated.run()) == ["second", "model"]
+
+
+def test_a_run_that_lost_its_lease_or_was_overtaken_does_not_publish(s3, url):
+    store = open_store(url)
+    with store.lock():
+        store.switch(None, "generations/a", {})
+        with pytest.raises(LockedError, match="has published"):
+            store.switch(None, "generations/b", {})
+        s3.fs.pipe(f"{url}/{LOCK}", b"someone else")
+        with pytest.raises(LockedError, match="has taken over"):
+            store.switch("generations/a", "generations/b", {})
+    assert store.latest() == "generations/a"
+    assert s3.fs.cat(f"{url}/{LOCK}") == b"someone else"
+
+
+def test_a_run_outlasts_ten_seconds_without_the_server(s3, url, gated):
+    gated.edit("output: out", f"output: {url}")
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(gated.run)
+        eventually(lambda: (gated.folder / "reached").exists() or running.done())
+        s3.stop()
+        (gated.folder / "shut").unlink()
+        time.sleep(10)
+        s3.start()
+        assert running.result().status == "published"
+    model = bigsvd.load(f"{url}/latest/model.zarr")
+    np.testing.assert_allclose(model.singular_values, singular_values(rows(0), 2))
