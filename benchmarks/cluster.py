@@ -53,20 +53,17 @@ def race(store: str, rank: int, memory: str, worker_memory: str | None, rounds: 
     on_threads = partial(bigsvd.pca, store, rank=rank, memory=memory, workers=2)
     on_workers = partial(bigsvd.pca, store, rank=rank, memory=worker_memory or memory)
 
-    def warm_up() -> None:  # loads the libraries
-        bigsvd.pca(bigsvd.read(store, where="0:20000"), rank=2, method="krylov", tol=0.1)
-
     times = defaultdict(list)
-    warm_up()
+    on_threads()  # a process's first run loads libraries and touches new memory
     for _ in range(rounds):
         times["two threads"].append(timed(on_threads))
         with local(2):
-            warm_up()
+            on_workers()
             times["two workers"].append(timed(on_workers))
             pin_workers()
             times["two pinned"].append(timed(on_workers))
         with local(1):
-            warm_up()
+            on_workers()
             pin_workers()
             times["one pinned"].append(timed(on_workers))
     seconds = {name: median(each) for name, each in times.items()}

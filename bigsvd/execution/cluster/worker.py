@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
+import os
+import platform
 import sys
 import time
 from collections import deque
@@ -13,10 +16,11 @@ from dataclasses import dataclass
 from importlib import import_module
 from threading import Event, Lock, Semaphore, Thread
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 from distributed import Worker, get_worker, secede
 
+from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Array
 from bigsvd.execution.cluster.parcel import Parcel
 from bigsvd.execution.job import Job, blas_threads
@@ -27,11 +31,15 @@ from bigsvd.execution.resources import memory_limit, resident_memory
 PROGRESS = "bigsvd"
 """The metric, sent with each heartbeat, that gives the rows done by each running task."""
 
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+"""Parameters of mallopt(3)."""
+
 _lock = Lock()
 _running: dict[Any, int] = {}
 """Rows done, by task. A task's key is its kind, its sweep's name, and where its rows begin."""
 _slots: WeakValueDictionary[str, Semaphore] = WeakValueDictionary()
 _busy = ExitStack()
+_reusing: dict[str, Callable[[], Any]] = {}
 _peaks: deque[tuple[float, int]] = deque()
 """Times and resident sizes, each the highest from its time on."""
 
@@ -64,6 +72,7 @@ def versions() -> dict[str, str]:
 
 def describe(dask_worker: Worker) -> Description:
     import_module("scipy.linalg")  # its BLAS can be limited only once it is loaded
+    _reuse_buffers(None)
     dask_worker.metrics[PROGRESS] = lambda _: [(*k[1:3], n) for k, n in _running.copy().items()]
     limit = dask_worker.memory_manager.memory_limit or 0
     threads = dask_worker.state.nthreads
@@ -114,6 +123,8 @@ def _task(parcels: list[Parcel]) -> Iterator[tuple[Sweep, Advance]]:
 
     with _lock:
         sweep = parcels[0].open(parcels[1:])
+        if sweep.name not in _reusing:
+            _reuse_buffers(sweep)
         slots = _slots.setdefault(sweep.name, Semaphore(sweep.threads))
         if not _running:
             _busy.enter_context(_supervised())
@@ -132,13 +143,23 @@ def _task(parcels: list[Parcel]) -> Iterator[tuple[Sweep, Advance]]:
                 _busy.close()
 
 
+def _reuse_buffers(sweep: Sweep | None) -> None:
+    """Free idle buffers, and then keep them from one of ``sweep``'s tasks to the next."""
+    while _reusing:
+        _reusing.popitem()[1]()
+    if sweep:
+        stack = ExitStack()
+        stack.enter_context(buffers.reusing())
+        _reusing[sweep.name] = finalize(sweep, stack.close)
+
+
 @contextmanager
 def _supervised() -> Iterator[None]:
     """Limit BLAS and sample memory, from the first task's start to the last one's end."""
     ready, done = Event(), Event()
 
     def watch() -> None:
-        with blas_threads(1):  # only the thread that set a limit may lift it
+        with blas_threads(1), _lazy_trimming():  # only the thread that set a limit may lift it
             ready.set()
             _sample_memory()
             while not done.wait(INTERVAL):
@@ -152,6 +173,24 @@ def _supervised() -> Iterator[None]:
     finally:
         done.set()
         watcher.join()
+
+
+@contextmanager
+def _lazy_trimming() -> Iterator[None]:
+    """Let glibc keep freed memory for the next block, as it does in any other process.
+
+    Dask's nanny has it hand everything back at once, and then each temporary costs fresh pages.
+    """
+    eager = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    libc = ctypes.CDLL(None) if eager.isdigit() and platform.libc_ver()[0] == "glibc" else None
+    if libc:
+        libc.mallopt(_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(_TRIM_THRESHOLD, 2**26)
+    yield
+    if libc:
+        libc.mallopt(_MMAP_THRESHOLD, 2**17)
+        libc.mallopt(_TRIM_THRESHOLD, int(eager))
+        libc.malloc_trim(0)
 
 
 def _sample_memory() -> None:
