@@ -65,9 +65,8 @@ class ZarrArray(Stored):
         size, chunk = self.nbytes(box), prod(self.chunks) * self.dtype.itemsize
         if self.plain is None:
             return size + 3 * self.covered(box)
-        first = next(self._pieces(box), None)
         whole = all(x.start % c == x.stop % c == 0 for x, c in zip(box, self.chunks, strict=True))
-        direct = first is None or (whole and self._contiguous(box))
+        direct = not size or (whole and self._contiguous(box))
         encoded = chunk * {None: 0, "gzip": 3, "zlib": 3}.get(self.plain.compressor, 1)
         if not self.place.local:
             encoded += 2 * self.covered(box) + chunk if self.place.remote else 2 * chunk
