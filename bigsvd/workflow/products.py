@@ -56,6 +56,9 @@ class Producer:
         urls = [file.url for file in self.agenda.files[stage.name, key]]
         if role == "data":
             return as_matrix(urls, stage.read_options)
+        pattern = stage.paths[key][0].pattern
+        if role == "file" and Path(pattern).is_dir():
+            return Path(pattern)
         if len(urls) > 1:
             raise InputError(f"{key} should be one file, and {len(urls)} match")
         if role == "model":

@@ -10,6 +10,7 @@ from itertools import count
 from typing import Any
 
 from bigsvd.errors import InputError
+from bigsvd.io.target import SEAL
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.options.reading import ReadOptions
 from bigsvd.workflow.inputs.listing import digest_of, listing_of
@@ -117,7 +118,7 @@ class Draft:
     def _write(self, name: str, write: Callable[..., None]) -> dict[str, str]:
         """Formats other than zarr have a receipt beside them, which must go wherever they go."""
         folder, slash, base = name.rpartition("/")
-        names = [name, *([] if name.endswith(".zarr") else [f"{folder}{slash}.{base}.bigsvd"])]
+        names = [name, *([] if name.endswith(".zarr") else [f"{folder}{slash}.{base}{SEAL}"])]
         self._claim(names)
         write(self.store.url_of(f"{self.folder}/{name}"), storage_options=self.store.options)
         keys = {x: f"{self.folder}/{x}" for x in names}
@@ -153,11 +154,8 @@ class Draft:
         folder, _, name = key.rpartition("/")
         if not re.match(rf"\.?{stage}(_\d+)?\.", name):
             return False
-        receipt = f"{folder}/.{name}.bigsvd"
-        return name.endswith(".bigsvd") or bool(
-            self.store.exists(receipt)
-            or b'"bigsvd"' in (self.store.read(f"{key}/zarr.json") or b"")
-        )
+        marks = (f"{key}/{SEAL}", f"{folder}/.{name}{SEAL}")
+        return name.endswith(SEAL) or any(map(self.store.exists, marks))
 
 
 def _writer(value: Any) -> Callable[..., None]:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from bigsvd.errors import BigSVDError, InputError
+from bigsvd.io.target import SEAL
 from bigsvd.workflow.output.store import POINTER, open_store
 from bigsvd.workflow.records import Generation, Part, Run, State, now
 from bigsvd.workflow.spec.pipeline import Pipeline
@@ -27,7 +28,7 @@ def folder_of(generation: str) -> str:
 
 def in_result(path: str) -> bool:
     """Whether this path below a result is the result itself, or one of a zarr store's files."""
-    return bool(re.fullmatch(r"(zarr\.json|\d+)?", path.rpartition("/")[2]))
+    return path in ("", SEAL) or bool(re.fullmatch(r"zarr\.json|\d+", path.rpartition("/")[2]))
 
 
 class Output:
