@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import signal
 from collections.abc import Callable
 from copy import copy
@@ -69,6 +71,8 @@ def main() -> None:
     bigsvd pca data.csv --variance 0.95 -o model.zarr
     bigsvd impute data.csv -o filled.csv
     """
+    # Collecting every library's objects on the way out takes a fifth of a small job's time.
+    atexit.register(gc.freeze)
 
 
 def _in_session(callback: Callable[..., Any] | None, /, **arguments: Any) -> Any:

@@ -17,8 +17,8 @@ from bigsvd.reports.charts.canvas import PALETTE
 from bigsvd.reports.rows import Rows
 
 
-def with_labels(x: Matrix, file: Path) -> Matrix:
-    """``x`` with the columns of a CSV file as more labels of its rows, ahead of its own."""
+def with_labels(x: Matrix, file: Path) -> tuple[Matrix, str]:
+    """``x`` with the columns of a CSV file as more labels of its rows; and the last one's name."""
     with reading(str(file)):
         more = pd.read_csv(file)
     _require_one_each(len(more), x.data.rows, str(file))
@@ -27,7 +27,7 @@ def with_labels(x: Matrix, file: Path) -> Matrix:
         own = x.data.rows.frame(span).drop(columns=list(more), errors="ignore")
         return Held(more)(span).join(own)
 
-    return Matrix(replace(x.data, rows=replace(x.data.rows, table=table)))
+    return Matrix(replace(x.data, rows=replace(x.data.rows, table=table))), more.columns[-1]
 
 
 def coloring(rows: Rows, color: Any) -> pd.Series[Any] | None:

@@ -35,7 +35,8 @@ def build_report(
     if model is not None:
         filled = x if imputer is None or x is None else imputer.fill(x)
         if filled is not None and color_file is not None:
-            filled = with_labels(filled, color_file)
+            filled, last = with_labels(filled, color_file)
+            color = last if color is None else color
         parts.append(decomposition_findings(model, filled, color))
     if imputer is not None:
         parts.append(imputation_findings(imputer, x, alone=model is None))

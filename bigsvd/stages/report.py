@@ -49,6 +49,6 @@ def report(
     if not isinstance(imputer, Imputer | None):
         kind = type(imputer).__name__
         raise ParameterError(f"imputer should come from impute, but is of type {kind}", "imputer")
-    if (color, color_file) != (None, None) and (input is None or model is None):
+    if (color is not None or color_file) and (input is None or model is None):
         raise ParameterError("color needs the input, and a model from svd or pca", "color")
     return build_report(model, imputer, input, color, color_file, title, history)

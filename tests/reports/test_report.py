@@ -13,7 +13,10 @@ from bigsvd.reports.wording import percent
 from tests.known import RANK_ONE, with_spectrum
 
 SCRIPT = "<script>alert(1)</script>"
-QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+QUIET = (
+    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync"
+)
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +84,7 @@ def test_it_opens_with_what_was_found():
 def test_a_million_rows_make_a_small_page_that_names_the_one_odd_row():
     x = np.random.default_rng(0).standard_normal((1_000_000, 3), np.float32) * [9, 5, 0.1]
     x[765_432, 2] = 3
-    page = bigsvd.report(bigsvd.pca(x, rank=2), x).html
+    page = bigsvd.report(bigsvd.pca(x, rank=2), x, color=x[:, 0] > 0).html
     assert len(page.encode()) < 3_000_000
     assert re.search(r"Worst explained.*?<td[^>]*>(\d+)", page, re.DOTALL)[1] == "765432"
 

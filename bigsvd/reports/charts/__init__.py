@@ -1,1 +1,5 @@
-"""Each function draws one figure from numbers that are already in hand."""
+"""Each function draws one figure from numbers in hand, so workers need no matplotlib."""
+
+from bigsvd.io.faults import library
+
+library("matplotlib", "plot")

@@ -13,6 +13,7 @@ from bigsvd.errors import ParameterError
 from bigsvd.reports.charts.canvas import BLUE, MUTED, PALETTE, blank, styled
 
 History = Sequence[Mapping[str, Any]]
+FEW_NIGHTS = 7
 _RATIOS = {"variance_ratio": "variance", "residual_ratio": "residual", "t2_ratio": "T²"}
 
 
@@ -39,5 +40,7 @@ def drift(history: History) -> Figure:
     below.set(ylabel="ratio to the model's")
     below.set_ylim(min(below.get_ylim()[0], 0.45), max(below.get_ylim()[1], 2.2))
     below.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    if len(nights) < FEW_NIGHTS:  # or else the ticks would be hours
+        below.set_xticks(nights.index, [f"{day:%b %d}" for day in nights.index])
     below.legend(loc="lower center", bbox_to_anchor=(0.5, 0.98), ncols=3)
     return figure

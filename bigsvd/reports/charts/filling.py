@@ -16,6 +16,7 @@ from bigsvd.reports.gaps import Gaps
 
 EMPTY = "#f1f4f7"
 LEVELS = 20
+ALL_NAMED = 20
 
 
 @styled
@@ -41,6 +42,8 @@ def gaps(found: Gaps) -> Figure:
         bar.outline.set_linewidth(0)
     axes.set(xlabel="column", ylabel="row")
     _rule(axes.xaxis, found.data.columns, 5)
+    if n <= ALL_NAMED and (names := found.data.columns.names) is not None:
+        axes.set_xticks(range(n), [literal(x, 14) for x in names], rotation=90, size=8)
     _rule(axes.yaxis, found.data.rows, 8)
     axes.grid(visible=False)
     return figure
