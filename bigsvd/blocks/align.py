@@ -86,5 +86,6 @@ def _by_coordinates(own: Grid, wanted: Grid, name: str, against: str) -> Array |
 
 def _same(a: Array, b: Array) -> Array:
     if a.dtype.kind == b.dtype.kind == "f":  # one may have been stored as float32
-        return np.isclose(a, b, rtol=2e-7, atol=1e-9 * np.nanmax(np.abs(b)), equal_nan=True)
+        slack = 1e-9 * np.nanmax(np.abs(b))
+        return np.asarray(np.isclose(a, b, rtol=2e-7, atol=slack, equal_nan=True))
     return np.asarray(a == b)
