@@ -32,9 +32,9 @@ def reporting(reporter: Reporter = _silent) -> Iterator[None]:
 
 
 def retitled(title: str) -> AbstractContextManager[None]:
-    """Report the sweeps inside under ``title``."""
+    """Report the sweeps inside under ``title``, in which ``{}`` stands for their own."""
     outer = _reporter.get()
-    return reporting(lambda own, total: outer(title, total))
+    return reporting(lambda own, total: outer(title.format(own), total))
 
 
 def track(title: str, total: int) -> AbstractContextManager[Advance]:

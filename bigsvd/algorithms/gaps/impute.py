@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from bigsvd.algorithms.gaps import trials
 from bigsvd.algorithms.gaps.factor import Factor
 from bigsvd.algorithms.gaps.gaussian import Gaussian
+from bigsvd.algorithms.gaps.hiding import Withheld
 from bigsvd.algorithms.gaps.iterative_svd import IterativeSVD
 from bigsvd.algorithms.gaps.loop import Fit, Probe, Stop, fit_in_memory, iterate, plan, rms
 from bigsvd.algorithms.gaps.lowrank import LowRank, Posterior, posterior_by_columns
@@ -43,6 +45,8 @@ SETTLED = 0.004
 """The final fit stops when a round moves the fills by this share of their standard error."""
 SWEPT_SETTLED = 0.02
 """The same, for a matrix that is larger than its sample. It starts from the sample's model."""
+SPARE = 0.02
+"""The share of the observed cells that may stay hidden from the final fit."""
 ROUNDS = 1000
 SMALL_CELLS = 5000
 
@@ -87,40 +91,53 @@ class Outcome:
 
 
 def impute(task: Task) -> Outcome:
-    sample, columns = take_sample(task.source, task.wide, task.options.seed)
+    sample, positions = take_sample(task.source, task.wide, task.options.seed)
     release_memory()
     whole = sample.shape == task.source.shape
-    small = task if columns is None else task.of_columns(columns)
+    small = task.of_columns(positions) if task.wide else task
     # Small products lose more by waking BLAS's threads than they gain.
-    with reserving(sample_bytes(sample) // 2), blas_threads(1):
+    with reserving(sample.size * BYTES_PER_SAMPLE_CELL // 2), blas_threads(1):
         trial, folds, reason = _choose(task, small, sample)
         score = trials.score(trial.models, folds, small.limits)
     method, model = task.method(trial.method.name, trial.method.rank), trial.models[0]
-    stop, probe = _stop(task, method, whole), Probe.of(sample, columns)
     if method.name == "svd" and (whole or task.options.max_iter):
         model = None  # from the column means, as the method is defined
     if whole and not task.wide:
-        return Outcome(
-            method, fit_in_memory(method, model, sample, stop, quiet=False), score, 2, None, reason
-        )
-    del sample, folds, trial
+        fit = fit_in_memory(method, model, sample, _stop(task, method, whole))
+        return Outcome(method, fit, score, 2, None, reason)
+    probe, fold = Probe.of(sample, positions if task.wide else None), folds[0]
+    hidden, context = fold.shaped, fold.context
+    del sample, folds, fold, trial
     release_memory()
-    if columns is not None:
-        score = replace(score, columns=columns[score.columns])
-        model = model and _widened(model, columns, task.source.shape[1])
-    fit = iterate(method, model, task.source, task.wide, probe, stop)
+    if task.wide:
+        score = replace(score, columns=positions[score.columns])
+        model = model and _widened(model, positions, task.source.shape[1])
+        placed = replace(hidden, columns=positions[hidden.columns])
+    else:
+        placed = replace(hidden, rows=positions[hidden.rows])
+    # The final model is better than the sample's. A large matrix can spare the cells to show it.
+    rescore = method.name != "svd" and 0 < len(hidden) < SPARE * task.counts.sum()
+    source = Withheld(task.source, placed) if rescore else task.source
+    with reserving(context.size * 8):
+        fit = iterate(method, model, source, task.wide, probe, _stop(task, method, whole))
+        posterior = _posterior(method, fit.model, source) if task.wide else None
+    if rescore and posterior:
+        score = trials.scored(placed, partial(fit.model.at_scores, posterior), task.limits)
+        posterior = _posterior(method, fit.model, task.source)
+    elif rescore:
+        score = trials.scored(hidden, partial(fit.model.at, context), task.limits)
     release_memory()
-    if not task.wide:
-        return Outcome(method, fit, score, 2 + fit.rounds, None, reason)
-    schedule = plan(method, task.source, True, "imputing")
-    posterior, _ = posterior_by_columns(
-        fit.model, Sweeps(transposed(task.source), schedule, True, "filling")
-    )
-    return Outcome(method, fit, score, 3 + 2 * fit.rounds, posterior, reason)
+    passes = 2 + fit.rounds + task.wide * (fit.rounds + 1 + rescore)
+    return Outcome(method, fit, score, passes, posterior, reason)
 
 
-def take_sample(source: Source, wide: bool, seed: int) -> tuple[Block, Array | None]:
-    """Some rows; or, of a wide matrix, some columns and their positions."""
+def _posterior(method: Method, model: LowRank, source: Source) -> Posterior:
+    schedule = plan(method, source, True, "imputing")
+    return posterior_by_columns(model, Sweeps(transposed(source), schedule, True, "filling"))[0]
+
+
+def take_sample(source: Source, wide: bool, seed: int) -> tuple[Block, Array]:
+    """Some rows or, of a wide matrix, some columns; and their positions."""
     swept, resources = transposed(source) if wide else source, current_resources()
     length, breadth = swept.shape
     per_row = breadth if swept.layout.nnz is None else max(swept.layout.nnz / length, 1)
@@ -131,11 +148,7 @@ def take_sample(source: Source, wide: bool, seed: int) -> tuple[Block, Array | N
     cost = Cost(shared=int(count * per_row * 24), copies=1)
     schedule = plan_sweep(swept, cost, resources, "sampling")
     sample, positions = sample_rows(swept, schedule, count, seed, spread=50)
-    return (np.ascontiguousarray(sample.T), positions) if wide else (sample, None)
-
-
-def sample_bytes(sample: Block) -> int:
-    return int(sample.size) * BYTES_PER_SAMPLE_CELL
+    return np.ascontiguousarray(sample.T) if wide else sample, positions
 
 
 def _choose(task: Task, small: Task, sample: Block) -> tuple[Trial, list[Any], str]:
@@ -150,7 +163,9 @@ def _choose(task: Task, small: Task, sample: Block) -> tuple[Trial, list[Any], s
         return trials.grown(make, folds, options.rank), folds, ""
     rival, full = np.inf, None
     if gaussian is not None:
-        full = trials.attempt(gaussian, folds, None)
+        # Long fitting to a sample only leads a full covariance away from that of the whole.
+        partial_view = sample.shape != task.source.shape
+        full = trials.attempt(gaussian, folds, None, 6 if partial_view else trials.TRIAL_ROUNDS)
         if certain:
             return (
                 full,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +17,6 @@ from bigsvd.execution.context import computing, current_resources
 from bigsvd.execution.job import blas_threads
 from bigsvd.execution.kept import keeping
 from bigsvd.execution.planner import Schedule, plan_sweep
-from bigsvd.execution.progress import reporting
 
 PROBE_CELLS = 20_000
 PROBE_ROWS = 256
@@ -106,14 +104,11 @@ def rms(values: Array) -> float:
     return float(np.sqrt(np.mean(np.square(values, dtype=float)))) if len(values) else 0.0
 
 
-def fit_in_memory(method: Method, model: Any, sample: Block, stop: Stop, quiet: bool = True) -> Fit:
-    """The same loop in this process; if ``quiet``, with no progress and no checkpoint."""
+def fit_in_memory(method: Method, model: Any, sample: Block, stop: Stop) -> Fit:
+    """The same loop, in this process."""
     source = DenseSource(sample) if isinstance(sample, np.ndarray) else SparseSource(sample, True)
     # Solving a row takes far longer than reading it, so even a small sample is worth sharing out.
     effort = 8 * (sample.size + sample.shape[0] * min(method.rank, 24) ** 2 // 2)
     source.layout = replace(source.layout, effort=effort)
-    with computing(local=True), blas_threads(1), ExitStack() as stack:
-        if quiet:
-            stack.enter_context(checkpointing(None))
-            stack.enter_context(reporting())
+    with computing(local=True), blas_threads(1):
         return iterate(method, model, source, False, Probe.of(sample), stop)

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from bigsvd.algorithms.gaps.hiding import Fold, hide
+from bigsvd.algorithms.gaps.hiding import Cells, Fold, hide
 from bigsvd.algorithms.gaps.loop import Stop, fit_in_memory, rms
 from bigsvd.algorithms.gaps.method import Method, Model
 from bigsvd.blocks.arithmetic import observed_counts
 from bigsvd.blocks.source import Array, Block
-from bigsvd.execution.progress import track
+from bigsvd.execution.checkpoint import checkpointing
+from bigsvd.execution.progress import retitled
 
 RANKS = {
     "factor": (1, 2, 4, 8, 16, 32, 64, 128),  # needless factors fade, so coarse steps do
@@ -76,20 +78,15 @@ def attempt(
     method: Method, folds: list[Fold], simpler: Trial | None, rounds: int = TRIAL_ROUNDS
 ) -> Trial:
     models, misses = [], []
-    with track(f"trying {method.name} at rank {method.rank}", len(folds)) as advance:
-        for fold, earlier in zip(
-            folds, simpler.models if simpler else [None] * len(folds), strict=True
-        ):
-            cells = fold.scattered
-            model = settled(method, method.start(fold.training, earlier), fold.training, rounds)
-            misses.append(model.at(fold.training, cells.rows, cells.columns, False) - cells.values)
+    starts = simpler.models if simpler else [None] * len(folds)
+    with checkpointing(None), retitled(f"trial at rank {method.rank}: {{}}"):
+        for fold, earlier in zip(folds, starts, strict=True):
+            sample, cells = fold.training, fold.scattered
+            stop = Stop(1e-5, rounds, SETTLED)
+            model = fit_in_memory(method, method.start(sample, earlier), sample, stop).model
+            misses.append(model.at(sample, cells.rows, cells.columns, False) - cells.values)
             models.append(model)
-            advance(1)
     return Trial(method, models, rms(np.concatenate(misses).clip(-WILD, WILD)))
-
-
-def settled(method: Method, model: Any, sample: Block, rounds: int) -> Any:
-    return fit_in_memory(method, model, sample, Stop(1e-5, rounds, SETTLED)).model
 
 
 def climb(
@@ -120,15 +117,19 @@ def grown(make: Callable[[int], Method], folds: list[Fold], rank: int) -> Trial:
 
 
 def score(models: Sequence[Model], folds: list[Fold], limits: tuple[Array, Array]) -> Score:
-    parts = []
-    for model, fold in zip(models, folds, strict=True):
-        cells = fold.shaped
-        guess, variance = (
-            model.at(fold.context, cells.rows, cells.columns, x) for x in (False, True)
-        )
-        guess = guess.clip(*(limit[cells.columns] for limit in limits))
-        parts.append((cells.columns, cells.values, guess, np.sqrt(variance)))
+    parts = [
+        vars(scored(fold.shaped, partial(model.at, fold.context), limits)).values()
+        for model, fold in zip(models, folds, strict=True)
+    ]
     return Score(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+
+
+def scored(
+    cells: Cells, at: Callable[[Array, Array, bool], Array], limits: tuple[Array, Array]
+) -> Score:
+    guess, variance = (at(cells.rows, cells.columns, spread) for spread in (False, True))
+    guess = guess.clip(*(limit[cells.columns] for limit in limits))
+    return Score(cells.columns, cells.values, guess, np.sqrt(variance))
 
 
 def leverage(sample: Block, counts: Array) -> float:
