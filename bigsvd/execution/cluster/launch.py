@@ -25,6 +25,8 @@ CONNECT = 30.0
 """Seconds for a scheduler that is said to be running to answer."""
 _DASHBOARD = {"dashboard_address": "127.0.0.1:0"}
 """Dask's own default is every interface, whatever the host."""
+_QUIET = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
+"""On one machine, Dask's watch on itself takes cores from the work."""
 _EXTRAS = {"dask_jobqueue": "slurm", "dask_kubernetes": "kubernetes"}
 
 
@@ -64,6 +66,8 @@ def _join(config: ComputeConfig) -> Client:
 
 def _start(config: ComputeConfig, stack: ExitStack) -> Client:
     kind = _cluster_class(config.cluster or "")
+    if issubclass(kind, LocalCluster):
+        stack.enter_context(dask.config.set(_QUIET))
     try:
         cluster = kind(**cluster_arguments(kind, config))
         stack.callback(_close, cluster)
