@@ -64,9 +64,17 @@ class Basis:
         self.coefficients = np.hstack([np.pad(self.coefficients, ((0, count), (0, 0))), column])
         self.done, self.size = self.size, self.size + count
 
+    def ritz(self, count: int) -> tuple[Array, Array, Array]:
+        """The leading Ritz values, their vectors in the basis, and the norms of their residuals."""
+        square, coupling = self.coefficients[: self.done], self.coefficients[self.done :]
+        values, vectors = (
+            x[..., : -count - 1 : -1] for x in np.linalg.eigh((square + square.T) / 2)
+        )
+        return values, vectors, np.linalg.norm(coupling @ vectors, axis=0)
+
     def extract(self) -> Extraction:
         square, coupling = self.coefficients[: self.done], self.coefficients[self.done :]
-        ritz, inner = (x[..., ::-1] for x in np.linalg.eigh((square + square.T) / 2))
+        ritz, inner, _ = self.ritz(self.done)
         noise = self._noise(square, ritz, inner)
         # The Nyström approximation M Qᵀ (Q M Qᵀ)⁻¹ Q M, written in the basis itself.
         reach = coupling @ inner

@@ -14,16 +14,16 @@ import numpy as np
 
 from bigsvd.algorithms.census import centred_strips, sparse_census
 from bigsvd.algorithms.direct import all_moments, conclude, rounding_of_squares, strip_rows
+from bigsvd.algorithms.eigen import eigenpairs, few
 from bigsvd.algorithms.moments import Moments
 from bigsvd.algorithms.problem import Estimate, Problem, Spectrum, flop_seconds, value_errors
+from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense
-from bigsvd.blocks.source import Array, Block
+from bigsvd.blocks.source import Block
 from bigsvd.execution.planner import Cost, Schedule
 
 SPARSE_PRODUCT = 0.04
 """Below this density, multiplying the entries beats BLAS on strips that were made dense."""
-PARTIAL_SOLVE = 700
-"""From this many columns, finding only the leading eigenvectors repays loading SciPy."""
 
 
 def estimate(problem: Problem, room: int) -> Estimate:
@@ -35,12 +35,15 @@ def estimate(problem: Problem, room: int) -> Estimate:
         row=n * (size + layout.sparse * layout.dtype.itemsize + 1),
         strip=strip_rows(n, size),
         copies=4 * layout.sparse,
-        driver=n * n * 8 * ((2 if partial_solve else 6) + 2 * (problem.prior is not None)),
+        driver=n
+        * n
+        * 8
+        * ((3 if partial_solve and n >= 900 else 6) + 2 * (problem.prior is not None)),
     )
     seconds = m * n * (n * flop_seconds(problem.dtype) + 2e-10 * size)
     if layout.nnz is not None and layout.nnz < SPARSE_PRODUCT * m * n:
         seconds = layout.nnz * (2e-8 + 8e-9 * layout.nnz / m)
-    return Estimate(cost, seconds, n**3 * (4e-11 if partial_solve else 1e-10))
+    return Estimate(cost, seconds, n**3 * (2e-11 if partial_solve else 1e-10))
 
 
 def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
@@ -48,10 +51,11 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
     moments = all_moments(problem, schedule, kernel, "gram")
     factors = problem.factors(moments)
     scatter = moments.as_scatter() * factors
-    scatter *= factors[:, None]
+    if (factors != 1).any():
+        scatter *= factors[:, None]
     if not np.isfinite(scatter.diagonal()).all():
         raise OverflowError
-    squares, vectors = _eigenpairs(scatter, _partial_rank(problem))
+    squares, vectors = eigenpairs(scatter, _partial_rank(problem))
     spectrum = conclude(problem, moments, np.sqrt(squares.clip(0)), vectors)
     k = len(spectrum.values)
     noise = rounding_of_squares(spectrum.vectors[:k], moments.rounding * factors**2)
@@ -67,7 +71,7 @@ def scatter_of(block: Block, start: int, *, height: int, dtype: np.dtype[Any]) -
     m, n = block.shape
     if not isinstance(block, np.ndarray) and block.nnz < SPARSE_PRODUCT * m * n:
         return _sparse_scatter(block, start)
-    scatter, product = np.zeros((n, n)), np.empty((n, n), dtype)
+    scatter, product = np.zeros((n, n)), buffers.empty((n, n), dtype)
     for census, strip in centred_strips(block, start, height, dtype):  # noqa: B007
         scatter += np.matmul(strip.T, strip, out=product)  # NumPy sees a syrk, and frees the GIL
     squares, limits = scatter.diagonal().copy(), np.finfo(dtype)
@@ -85,20 +89,5 @@ def _sparse_scatter(block: Any, start: int) -> Moments:
 
 
 def _partial_rank(problem: Problem) -> int | None:
-    n, rank = problem.source.shape[1], problem.target.rank
-    wanted = rank and n >= PARTIAL_SOLVE and rank < n / 6 and not problem.all_vectors
-    return rank if wanted else None
-
-
-def _eigenpairs(scatter: Array, rank: int | None) -> tuple[Array, Array]:
-    """Largest first, with the vectors as rows. ``scatter`` may be overwritten."""
-    if rank is None:
-        values, vectors = np.linalg.eigh(scatter)
-    else:
-        from scipy.linalg import eigh
-
-        wanted = (len(scatter) - rank, len(scatter) - 1)
-        values, vectors = eigh(
-            scatter.T, subset_by_index=wanted, overwrite_a=True, check_finite=False
-        )
-    return values[::-1], vectors.T[::-1]
+    rank = problem.target.rank
+    return rank if rank and few(rank, problem.source.shape[1]) and not problem.all_vectors else None

@@ -123,7 +123,7 @@ def _routes(problem: Problem, method: str, after: Route | None) -> Iterator[Rout
 
 def small_state(m: int, n: int) -> bool:
     """Whether a wide matrix is small enough for its model to hold all of its variation."""
-    return m * n <= EXACT_STATE**2 and m <= max(n // 4, 256) or m <= n <= EXACT_STATE
+    return m <= n and (n <= EXACT_STATE or (m <= 256 and m * n <= EXACT_STATE**2))
 
 
 def _methods(problem: Problem, method: str, after: Route | None) -> list[tuple[str, np.dtype[Any]]]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from bigsvd.algorithms.gaps import trials
 from bigsvd.algorithms.gaps.filling import Filler, KnownRows
-from bigsvd.algorithms.gaps.impute import Task, impute, take_sample
+from bigsvd.algorithms.gaps.impute import Task, impute, least_sample_bytes, take_sample
 from bigsvd.algorithms.gaps.loop import plan, rms
 from bigsvd.algorithms.gaps.profile import Profile, Standardized, Units, profile
 from bigsvd.algorithms.gaps.trials import Score
@@ -65,8 +65,9 @@ def plan_impute(matrix: Matrix, options: ImputeOptions) -> ImputePlan:
     view = Standardized(source, units, None, _stays_sparse(source, options))
     task = Task(view, wide, units, _bounds(options.bounds, data.columns, data.name), ones, options)
     method = task.method(options.method, options.rank or 1)
-    with reserving(_held(source)):
-        schedule = plan(method, view, wide, f"imputing {data.name} ({m:,} x {n:,})")
+    what = f"imputing {data.name} ({m:,} x {n:,})"
+    with reserving(_held(source) + least_sample_bytes(method, view, wide)):
+        schedule = plan(method, view, wide, what)
     return ImputePlan(options.method, 3 + TYPICAL_ROUNDS * (1 + wide), schedule.memory, disk)
 
 

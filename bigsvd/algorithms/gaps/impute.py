@@ -33,6 +33,7 @@ from bigsvd.options.imputing import ImputeOptions
 
 SAMPLE_CELLS = (600_000, 4_000_000)
 SAMPLE_RATINGS = 2_000_000
+FEWEST_ROWS = 16
 BYTES_PER_SAMPLE_CELL = 80
 """The sample, its folds, and the positions of its cells while they are being hidden."""
 GAUSSIAN_COLUMNS, GAUSSIAN_GAPS = 1024, 200
@@ -143,12 +144,21 @@ def take_sample(source: Source, wide: bool, seed: int) -> tuple[Block, Array]:
     per_row = breadth if swept.layout.nnz is None else max(swept.layout.nnz / length, 1)
     cells = SAMPLE_RATINGS if swept.layout.sparse else np.clip(50 * breadth**2, *SAMPLE_CELLS)
     cells = min(cells, resources.memory // 2 // BYTES_PER_SAMPLE_CELL)
-    count = max(int(cells / per_row), 16)
+    count = max(int(cells / per_row), FEWEST_ROWS)
     count = length if count > length * 0.8 else count
     cost = Cost(shared=int(count * per_row * 24), copies=1)
     schedule = plan_sweep(swept, cost, resources, "sampling")
     sample, positions = sample_rows(swept, schedule, count, seed, spread=50)
     return np.ascontiguousarray(sample.T) if wide else sample, positions
+
+
+def least_sample_bytes(method: Method, source: Source, wide: bool) -> int:
+    """What the sample takes of the smallest budget in which ``method`` could run."""
+    swept = transposed(source) if wide else source
+    cost = method.cost(swept, wide)
+    one_row = swept.nbytes(slice(0, 1), swept.all_columns) // swept.layout.dtype.itemsize
+    sweeping = cost.shared + cost.task + cost.row
+    return max(sweeping, cost.driver) // 2 + FEWEST_ROWS * one_row * BYTES_PER_SAMPLE_CELL
 
 
 def _choose(task: Task, small: Task, sample: Block) -> tuple[Trial, list[Any], str]:
