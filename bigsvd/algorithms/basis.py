@@ -88,7 +88,7 @@ class Basis:
         return np.asarray(weights @ self.rows[: self.size])
 
     def restart(self, found: Extraction, keep: int) -> None:
-        """Shrink to the ``keep`` leading Ritz vectors and the pending block (Wu and Simon, 2000)."""
+        """Keep only ``keep`` Ritz vectors and the pending block (Wu and Simon, 2000)."""
         kept, pending = found.ritz_vectors[:, :keep], self.size - self.done
         weights = np.ascontiguousarray(kept.T, self.rows.dtype)
         for columns in spans(regular_cuts(self.rows.shape[1], 4096)):

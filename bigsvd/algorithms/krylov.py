@@ -131,9 +131,9 @@ def _crowding(values: Array, width: int) -> Array:
     if width < 2 or not full.any():
         return np.zeros(len(values))
     start = int(full.argmax())
-    return np.where(
-        np.arange(len(values)) >= start, first[start] - np.minimum(values, last[start]), 0
-    )
+    doubt: Array = first[start] - np.minimum(values, last[start])
+    doubt[:start] = 0
+    return doubt
 
 
 def _warm_start(problem: Problem, schedule: Schedule, capacity: int) -> Array | None:

@@ -59,7 +59,7 @@ class Target:
 
 def remainders(values: Array, beyond: float) -> Array:
     """The sum of squares that is left after each rank, summed from the small end."""
-    return np.append(np.cumsum(values[:0:-1] ** 2)[::-1], 0) + beyond
+    return np.asarray(np.append(np.cumsum(values[:0:-1] ** 2)[::-1], 0) + beyond)
 
 
 def _above_noise(

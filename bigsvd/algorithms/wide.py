@@ -16,7 +16,7 @@ from bigsvd.algorithms.moments import Moments, column_squares, deviations, divis
 from bigsvd.algorithms.problem import Problem, Spectrum
 from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense, scaled_rows, sparse_moments, strips, times
-from bigsvd.blocks.source import Array, Block, Source
+from bigsvd.blocks.source import Array, Block, Source, regular_cuts, spans
 from bigsvd.blocks.views import View
 from bigsvd.execution.planner import Cost, Schedule
 from bigsvd.execution.sweep import stream
@@ -124,21 +124,14 @@ def _images(
 
 def _unit_rows(root: Array, empty: Array) -> Array:
     """Orthonormal rows along those of ``root``, which are orthogonal but for rounding."""
-    rows = (
-        root
-        / np.maximum(root.max(axis=1), -root.min(axis=1)).clip(
-            1e-300 if root.itemsize > 4 else 1e-37
-        )[:, None]
-    )
+    largest = np.maximum(root.max(axis=1), -root.min(axis=1))
+    rows: Array = root / np.where(largest, largest, 1)[:, None]
     overlap = (rows @ rows.T).astype(np.float64)
     norms = np.sqrt(overlap.diagonal())
-    if (
-        norms.all()
-        and np.abs(overlap / norms / norms[:, None] - np.eye(len(rows))).sum(axis=1).max() < 0.5
-    ):
+    if norms.all() and (np.abs(overlap / np.outer(norms, norms)).sum(axis=1) < 1.5).all():
         mixing = np.linalg.inv(np.linalg.cholesky(overlap)).astype(rows.dtype)
-        for at in range(0, rows.shape[1], 16384):
-            rows[:, at : at + 16384] = mixing @ rows[:, at : at + 16384]
+        for columns in spans(regular_cuts(rows.shape[1], 16384)):
+            rows[:, columns] = mixing @ rows[:, columns]
         return rows
     # Some rows belong to singular values of zero, and are only noise.
     from scipy.linalg import qr

@@ -61,7 +61,7 @@ class Shifted(View):
 
 
 class Relocated(View):
-    """A sparse source with column j moved to ``places[j]`` among ``width``, or dropped if that is -1."""
+    """A sparse source with column j moved to ``places[j]`` among ``width``; -1 drops it."""
 
     def __init__(self, base: Source, places: Array, width: int) -> None:
         super().__init__(base)

@@ -52,7 +52,7 @@ class Schedule:
     memory: int
     """The predicted peak, in the terms of the user's budget."""
     waiting: int = 0
-    """Finished accumulators that each of a cluster's workers may hold, beside its running tasks'."""
+    """Finished accumulators that a cluster's worker may hold, beside its running tasks'."""
 
 
 def plan_sweep(

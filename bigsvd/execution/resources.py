@@ -53,7 +53,7 @@ def resident_memory() -> int:
 
 
 def release_memory() -> None:
-    """Have glibc hand back what it keeps of freed arrays, between phases that each fill the budget."""
+    """Have glibc hand back freed memory, between phases that each fill the budget."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None) if psutil.LINUX else None:
         trim(0)
 

@@ -99,14 +99,17 @@ class Decomposition:
 
     @property
     def loadings(self) -> Matrix:
-        """The components with their labels: ``to_pandas()`` names them, ``to_xarray()`` maps them."""
+        """The components with their labels: named by ``to_pandas()``, mapped by ``to_xarray()``."""
         source = DenseSource(self.components)
         return Matrix(Labelled(source, self.component_axis, self.columns, "the loadings"))
 
     @property
+    def component_names(self) -> list[str]:
+        return [f"{'PC' if self.centered else 'SV'}{i + 1}" for i in range(self.rank)]
+
+    @property
     def component_axis(self) -> Axis:
-        prefix = "PC" if self.centered else "SV"
-        return Axis(self.rank, np.array([f"{prefix}{i + 1}" for i in range(self.rank)]))
+        return Axis(self.rank, np.array(self.component_names))
 
     @cached_property
     def id(self) -> str:
@@ -127,9 +130,8 @@ class Decomposition:
             raise InputError(
                 f"{data.name} has {count} columns, but the model's rank is {self.rank}"
             )
-        if set(map(str, data.columns.names if data.columns.names is not None else ())) == set(
-            self.component_axis.names
-        ):
+        names = data.columns.names
+        if names is not None and set(names) == set(self.component_names):
             data = aligned(data, self.component_axis, "the model")
         return self._rows(data, self.projection(self._whitening))
 

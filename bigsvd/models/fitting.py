@@ -178,7 +178,7 @@ def _asking_for_rank(options: FitOptions) -> Iterator[None]:
 
 
 def _fix_signs(components: Array) -> None:
-    """Make positive the first entry that is within 1% of the largest, so that ties can't flip it."""
+    """Make positive the first entry that is within 1% of the largest, so no tie can flip it."""
     for component in components:
         sizes = np.abs(component)
         if component[np.argmax(sizes >= 0.99 * sizes.max())] < 0:

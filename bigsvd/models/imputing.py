@@ -112,7 +112,7 @@ def fit_imputer(matrix: Matrix, options: ImputeOptions) -> Imputation:
         )
     hidden = _hidden_cells(filler, score)
     imputer = Imputer(filler, data.columns, mean, deviation, hidden, diagnostics, current_options())
-    known = outcome.posterior and KnownRows(outcome.posterior, rows)
+    known = KnownRows(outcome.posterior, rows) if outcome.posterior else None
     result = _result(imputer, replace(data, source=source), diagnostics, known)
     if getattr(fit.model, "projects", False):  # only the first round's own fills are projections
         filler = replace(filler, model=replace(fit.model, projects=False))

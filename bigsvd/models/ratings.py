@@ -157,11 +157,11 @@ def _predicted(filler: Filler, block: Block, rows: Array, columns: Array) -> Arr
 
 
 def _with_typical(model: LowRank) -> LowRank:
-    """With one more column, whose loadings are the mean of the others' and as unsure as they vary."""
+    """With one more column: the mean of the others, and as unsure as they vary."""
     known = np.column_stack([model.loadings, model.offset])
     doubt = known.var(axis=0) + model.doubt.mean(axis=0)
-    parts = (model.loadings, model.offset, model.noise)
-    return LowRank(*map(_with_mean, parts), np.vstack([model.doubt, doubt]))
+    loadings, offset, noise = map(_with_mean, (model.loadings, model.offset, model.noise))
+    return LowRank(loadings, offset, noise, np.vstack([model.doubt, doubt]))
 
 
 def _with_typical_units(filler: Filler) -> Filler:

@@ -82,7 +82,7 @@ def save_imputer(
         "high": filler.high,
         "spread": filler.deviation,
     }
-    arrays = {
+    arrays: dict[str, tuple[tuple[str, ...], Array]] = {
         "mean": (COLUMN, imputer.mean),
         "deviation": (COLUMN, imputer.deviation),
         **{name: (("live_column",), values) for name, values in of_live.items()},
@@ -151,7 +151,9 @@ def _imputer(stored: bundle.Bundle) -> Imputer:
     def prefixed(prefix: str) -> dict[str, Array]:
         return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
-    figures = {name: np.nan if x is None else x for name, x in attrs["diagnostics"].items()}
+    figures: dict[str, Any] = {
+        k: np.nan if v is None else v for k, v in attrs["diagnostics"].items()
+    }
     kind = Normal if figures["method"] == "gaussian" else LowRank
     filler = Filler(
         kind.restore(prefixed("model_")),

@@ -66,9 +66,8 @@ def updated(model: Decomposition, data: Labelled, forget: float) -> Decompositio
             AccuracyWarning,
             stacklevel=3,
         )
-    diagnostics = replace(result.diagnostics, rank_reason=model.diagnostics.rank_reason)
     components = result.components.astype(model.components.dtype, copy=False)
-    return replace(result, components=components, columns=model.columns, diagnostics=diagnostics)
+    return replace(result, components=components, columns=model.columns)
 
 
 def _solved(problem: Problem, prior: Moments, model: Decomposition, job: str) -> Solution:
@@ -95,7 +94,7 @@ def _state(model: Decomposition) -> Moments:
 
 
 def _stacked(problem: Problem, prior: Moments, rank: int, spare: int, job: str) -> Solution:
-    """Decompose the old state stacked on the new rows (Ross et al., 2008), keeping ``spare`` more."""
+    """Decompose the old state on top of the new rows (Ross et al., 2008), keeping spares."""
     assert prior.root is not None
     new = survey(problem.source, "means")
     require_same_columns(prior, new)

@@ -1,6 +1,7 @@
 """The parameters of ``impute``."""
 
 from dataclasses import dataclass
+from math import inf
 from typing import Annotated, Literal
 
 from annotated_types import Ge, Gt
@@ -44,7 +45,8 @@ class ImputeOptions:
                 raise ParameterError(f"{name}=False applies only with method='svd'", name)
         if self.rank and self.method == "gaussian":
             raise ParameterError("method='gaussian' has no rank; use 'factor' or 'svd'", "rank")
-        ranges = self.bounds.values() if isinstance(self.bounds, dict) else self.bounds or []
-        for low, high in [self.bounds] if isinstance(self.bounds, tuple) else ranges:
-            if low != low or high != high or (None not in (low, high) and low > high):
+        given = self.bounds or []
+        ranges = [given] if isinstance(given, tuple) else given
+        for low, high in ranges.values() if isinstance(ranges, dict) else ranges:
+            if not (-inf if low is None else low) <= (inf if high is None else high):
                 raise ParameterError(f"bounds ({low}, {high}) allow no value", "bounds")

@@ -213,9 +213,8 @@ def _normalized(fitted: Array, moments: Array, strength: float) -> LowRank:
     spread += np.diag(doubt[:, :-1].mean(axis=0))
     turn = turn @ np.linalg.eigh(turn.T @ spread @ turn)[1][:, ::-1]
     doubt[:, :-1] = doubt[:, :-1] @ turn**2
-    return LowRank(
-        loadings @ turn, offset + loadings @ mean, _noise(*fitted[:, -2:].T, strength), doubt
-    )
+    noise = _noise(fitted[:, -2], fitted[:, -1], strength)
+    return LowRank(loadings @ turn, offset + loadings @ mean, noise, doubt)
 
 
 def _leading(block: Block, count: int) -> tuple[Array, Array]:

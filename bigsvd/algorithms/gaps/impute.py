@@ -67,7 +67,9 @@ class Task:
         if name == "svd":
             flags = (self.options.center, self.options.scale, self.options.shrink)
             return IterativeSVD(rank, self.units, self.limits, *flags)
-        return Gaussian(self.source.shape[1]) if name == "gaussian" else Factor(rank)
+        if name == "gaussian":
+            return Gaussian(self.source.shape[1])
+        return Factor(rank)
 
     def of_columns(self, columns: Array) -> Task:
         units = Units(self.units.live[columns], self.units.mean[columns], self.units.unit[columns])

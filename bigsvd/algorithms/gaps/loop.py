@@ -41,10 +41,9 @@ class Probe:
             return cls(block, rows[:PROBE_CELLS], columns[::-1][:PROBE_CELLS])
         gaps = np.isnan(sample)
         some = np.flatnonzero(gaps.any(axis=1) & ~gaps.all(axis=1))
-        if not len(some):
-            return cls(sample[:count], *np.nonzero(~gaps[:count]), of_columns)
-        some = some[:: -(-len(some) // count)]
-        return cls(sample[some], *np.nonzero(gaps[some]), of_columns)
+        block = sample[some[:: -(-len(some) // count)]] if len(some) else sample[:count]
+        rows, columns = np.nonzero(np.isnan(block) == bool(len(some)))  # with no gaps, any cells
+        return cls(block, rows, columns, of_columns)
 
     def fills(self, model: Model, spread: bool = False) -> Array:
         model = model if self.of_columns is None else model.take(self.of_columns)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
@@ -51,12 +52,12 @@ class LowRank:
 
     @classmethod
     def restore(cls, arrays: dict[str, Array]) -> LowRank:
-        parts = (arrays[name] for name in ("loadings", "offset", "noise", "doubt"))
-        return cls(*parts, bool(arrays["projects"]))
+        fields: dict[str, Any] = {**arrays, "projects": bool(arrays["projects"])}
+        return cls(**fields)
 
     def take(self, columns: slice | Array) -> LowRank:
-        parts = (self.loadings, self.offset, self.noise, self.doubt)
-        return LowRank(*(part[columns] for part in parts), self.projects)
+        loadings, offset = self.loadings[columns], self.offset[columns]
+        return LowRank(loadings, offset, self.noise[columns], self.doubt[columns], self.projects)
 
     def estimate(self, block: Array, spread: bool) -> Array:
         """Every cell's expected value or, with ``spread``, its variance."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, Protocol
 
@@ -20,7 +21,7 @@ class Model(Protocol):
     def take(self, columns: slice | Array) -> Any: ...
 
     def estimate(self, block: Array, spread: bool) -> Array:
-        """Each gap's expected value or, with ``spread``, its variance. Other cells are undefined."""
+        """Each gap's expected value or, with ``spread``, its variance. Other cells are junk."""
 
     def at(self, block: Block, rows: Array, columns: Array, spread: bool) -> Array:
         """``estimate`` at these gaps alone."""
@@ -53,8 +54,9 @@ class Method(Protocol):
     def refit(self, model: Any | None, data: Sweeps) -> Any:
         """One round: fill the gaps by ``model``, and fit a new model to the result."""
 
-    def restore(self, arrays: dict[str, Array]) -> Any:
-        """The model that gave these ``arrays_of``."""
+    @property
+    def restore(self) -> Callable[[dict[str, Array]], Any]:
+        """Makes again the model that gave these ``arrays_of``."""
 
 
 def arrays_of(model: Any) -> dict[str, Array]:

@@ -92,7 +92,7 @@ def attempt(
 def climb(
     make: Callable[[int], Method], folds: list[Fold], ranks: Sequence[int], rival: float
 ) -> Trial:
-    """The best rank, going up until little is gained twice in a row, or ``rival`` is out of reach."""
+    """The best rank, going up until two steps gain little, or ``rival`` is out of reach."""
     best = last = attempt(make(ranks[0]), folds, None)
     misses = 0
     for step, rank in enumerate(ranks[1:], 2):

@@ -1,0 +1,35 @@
+# Each target first sets up what it needs in .venv. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.plot
+	$(BIN)/bigsvd run pipelines/fertility.yaml
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.bench .venv-softimpute/.ready
+	$(BIN)/python -m benchmarks.race
+	$(BIN)/python -m benchmarks.race_gaps --softimpute .venv-softimpute/bin/python
+	$(BIN)/python -m benchmarks.shapes
+	$(BIN)/python -m benchmarks.verbs
+	$(BIN)/python -m benchmarks.honesty
+
+$(VENV)/.%: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+.venv-softimpute/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet fancyimpute "scikit-learn<1.6"
+	touch $@
