@@ -77,3 +77,13 @@ BIGSVD = (
     "scipy.sparse",
 )
 """What bigsvd would load on first use."""
+
+
+def timed(job: Callable[[], Any], at_least: int = 1) -> tuple[float, Any]:
+    """The median of up to five runs in this process, within about a second; and the answer."""
+    laps: list[float] = []
+    while len(laps) < at_least or (len(laps) < 5 and sum(laps) < 1):
+        started = time.perf_counter()
+        answer = job()
+        laps.append(time.perf_counter() - started)
+    return statistics.median_low(laps), answer

@@ -99,12 +99,15 @@ def grouped_cuts(cuts: Cuts, size: int, step: int) -> Array:
     if cuts is None:
         count = max(-(-size // max(step, 1)), 1)
         return np.unique(np.arange(count + 1) * size // count)
-    edges = [0]
-    while edges[-1] < size:
-        first = int(np.searchsorted(cuts, edges[-1], side="right"))
-        last = int(np.searchsorted(cuts, edges[-1] + step, side="right")) - 1
-        edges.append(int(cuts[max(first, last)]))
-    return np.array(edges)
+    if len(cuts) < 2:
+        return cuts
+    reach = np.searchsorted(cuts, cuts + step, side="right") - 1
+    following, kept = np.maximum(reach, np.arange(1, len(cuts) + 1)), [0]
+    if (following[:-1] == np.arange(1, len(cuts))).all():
+        return cuts
+    while kept[-1] < len(cuts) - 1:
+        kept.append(following.item(kept[-1]))
+    return cuts[kept]
 
 
 def spans(edges: Array) -> list[slice]:

@@ -51,7 +51,7 @@ class Method(Protocol):
     def start(self, sample: Block, simpler: Any | None) -> Any | None:
         """A first model of ``sample``, perhaps grown from a ``simpler`` one of the same kind."""
 
-    def refit(self, model: Any | None, data: Sweeps) -> Any:
+    def refit(self, model: Any, data: Sweeps) -> Any:
         """One round: fill the gaps by ``model``, and fit a new model to the result."""
 
     @property
