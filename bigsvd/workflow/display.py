@@ -88,9 +88,10 @@ def _failure(record: Run, message: bool = True) -> list[str]:
         "limit": _shown(failure.limit, "{:g}".format, ""),
         "log": record.log,
         "next": failure.next_command,
-        "or": failure.other_command,
     }
-    return [f"The run {record.id} did not finish", *_table([[k, v] for k, v in facts.items() if v])]
+    rows = [[key, text] for key, text in facts.items() if text]
+    rows += [["or else", command] for command in failure.other_commands]
+    return [f"The run {record.id} did not finish", *_table(rows)]
 
 
 def _findings(stage: StageRecord) -> list[str]:

@@ -14,7 +14,7 @@ from datetime import datetime, timedelta
 from functools import cache
 from importlib.metadata import version
 
-from bigsvd.errors import BigSVDError, CheckError, DeadlineError
+from bigsvd.errors import BigSVDError, CheckError, DeadlineError, InputError
 from bigsvd.execution.resources import format_bytes
 from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.records import Failure, Run, StageRecord, now
@@ -105,13 +105,14 @@ class Journal:
             self._write("ERROR", "".join(traceback.format_exception(error)).rstrip())
         self._write("ERROR", message)
         figures = vars(error) if isinstance(error, FailedCheck) else {}
-        command = self.record.command + self._remedy(error)
-        skip = "".join(f" --exclude {x}" for x in record.new_days if len(record.new_days) == 1)
+        others = [" --accept"] if code == CheckError.exit_code else []
+        if len(record.new_days) == 1 and code in (InputError.exit_code, CheckError.exit_code):
+            others.append(f" --exclude {record.new_days[0]}")
         record.failure = Failure(
             message=message,
             exit_code=code,
-            next_command=command,
-            other_command=record.command + skip if skip and code in (2, 3) else None,
+            next_command=record.command + self._remedy(error),
+            other_commands=[record.command + flag for flag in others],
             stage=record.running,
             **figures,
         )
@@ -135,8 +136,6 @@ class Journal:
         return BigSVDError(f"{where} raised {what}; see {self.record.log}")
 
     def _remedy(self, error: BaseException) -> str:
-        if isinstance(error, CheckError):
-            return " --accept"
         if needed := getattr(error, "needed", 0):
             key = f"{self.record.running}.memory" if self.record.running else "memory"
             return f" --set {shlex.quote(key)}={format_bytes(needed)}"

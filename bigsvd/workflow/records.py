@@ -165,7 +165,9 @@ class Failure(BaseModel, frozen=True):
     message: str
     exit_code: int
     next_command: str
-    other_command: str | None = None
+    """To type once the cause is mended."""
+    other_commands: list[str] = []
+    """To go on without mending it."""
     stage: str | None = None
     measure: str | None = None
     value: float | None = None

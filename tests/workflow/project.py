@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from datetime import date, timedelta
@@ -35,7 +36,8 @@ GATE = """
         "Waits for as long as a file named shut is there."
         folder = pathlib.Path(__file__).parent
         (folder / "reached").write_text(str(os.getpid()))
-        while (folder / "shut").exists():
+        until = time.monotonic() + 120
+        while (folder / "shut").exists() and time.monotonic() < until:
             time.sleep(0.01)
         return x
 """
@@ -98,7 +100,11 @@ class Project:
 
     def start(self, *flags, **options):
         command = [sys.executable, "-m", "bigsvd", "run", str(self.path), *flags]
-        return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
+        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:  # a child inherits SIGINT as ignored, which it is in a background job
+            return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
+        finally:
+            signal.signal(signal.SIGINT, previous)
 
     def model(self):
         return bigsvd.load(self.out / "latest/model.zarr")

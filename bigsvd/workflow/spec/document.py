@@ -68,7 +68,7 @@ def parse_document(content: bytes | str, name: str) -> Document:
         builder = _Builder(name)
         value = None if root is None else builder.build(root, ())
     except YAMLError as error:
-        raise _syntax_error(error, name) from None
+        raise _syntax_error(error, content, name) from None
     return Document(name, value, builder.lines, builder.spellings)
 
 
@@ -98,13 +98,15 @@ def _check_limits(content: bytes | str, name: str) -> None:
             raise InputError(f"{name}:{event.start_mark.line + 1}: {fault}")
 
 
-def _syntax_error(error: YAMLError, name: str) -> InputError:
+def _syntax_error(error: YAMLError, content: bytes | str, name: str) -> InputError:
     mark = getattr(error, "problem_mark", None)
     if mark is None:
         return InputError(f"{name} is not UTF-8 text: {str(error).splitlines()[0]}")
     problem = " ".join(filter(None, (getattr(error, x) for x in ("context", "problem"))))
     if "'\\t'" in problem:
         problem = "YAML does not allow this tab; use spaces"
+    elif isinstance(content, bytes) and "\N{NO-BREAK SPACE}".encode() in content:
+        problem += "; the file has no-break spaces, which YAML does not take for spaces"
     elif "'{'" in problem or "<scalar>" in problem:
         problem += f"; {_QUOTE_BRACES}"
     return InputError(f"{name}:{mark.line + 1}: {problem}")
