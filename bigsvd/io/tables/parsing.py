@@ -25,7 +25,7 @@ from bigsvd.io.tables.sniffing import Shape, open_utf8
 PIECE_BYTES = 4_000_000
 _COLUMN_BYTES = 1000
 """Arrow takes a while to set up each column, so a wide table needs larger pieces."""
-_CACHED_BYTES = 2**19
+_CACHED_BYTES = 2**20
 """Arrow converts this much at a time, column by column, so it should fit in the cache."""
 _SWELLING = 24
 """How many times its size a piece may take while it is parsed, with the one that waits."""
