@@ -34,6 +34,7 @@ class CompressedRows(Source):
             self.indptr.shape == (shape[0] + 1,) and self.data.shape == self.indices.shape
         )
         self.cuts, self.before = self._survey(shape[0])
+        self._curve = self.cuts.astype(float), self.before.astype(float)
         self.layout = Layout(
             shape,
             float_dtype(self.data.dtype, name),
@@ -75,7 +76,7 @@ class CompressedRows(Source):
 
     def _entries(self, rows: slice) -> slice:
         """Exact at the cuts, and estimated between them."""
-        start, stop = np.interp([rows.start, rows.stop], self.cuts, self.before)
+        start, stop = np.interp([rows.start, rows.stop], *self._curve)
         return slice(int(start), int(stop))
 
     def _survey(self, m: int) -> tuple[Array, Array]:

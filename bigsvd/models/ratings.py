@@ -147,9 +147,11 @@ def _predicted(filler: Filler, block: Block, rows: Array, columns: Array) -> Arr
         )
     down, across, values = entries(block)
     cells, asked = down * (n + 1) + across, rows * (n + 1) + columns
-    seen = np.isin(asked, cells)
-    order = np.argsort(cells)
-    mean[seen], variance[seen] = values[order[np.searchsorted(cells, asked[seen], sorter=order)]], 0
+    if len(cells):
+        order = np.argsort(cells, kind="stable")
+        found = order.take(np.searchsorted(cells, asked, sorter=order), mode="clip")
+        seen = cells[found] == asked
+        mean[seen], variance[seen] = values[found[seen]], 0
     filler = _with_typical_units(filler)
     return np.column_stack(
         [filler.values(mean, columns, False), filler.values(variance, columns, True)]

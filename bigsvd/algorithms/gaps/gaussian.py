@@ -73,7 +73,7 @@ class Normal:
     def _begin(self, block: Array) -> tuple[Array, Array, Array]:
         gaps = np.isnan(block)
         centred = block - self.offset
-        np.copyto(centred, 0, where=gaps)
+        centred.put(np.flatnonzero(gaps), 0)
         return centred, centred @ -self.precision, gaps
 
 

@@ -44,7 +44,7 @@ HOPELESS = 0.7
 """Over this, a full covariance has too few rows to be worth one."""
 SETTLED = 0.004
 """The final fit stops when a round moves the fills by this share of their standard error."""
-SWEPT_SETTLED = 0.02
+SWEPT_SETTLED = 0.07
 """The same, for a matrix that is larger than its sample. It starts from the sample's model."""
 SPARE = 0.02
 """The share of the observed cells that may stay hidden from the final fit."""
@@ -144,7 +144,8 @@ def take_sample(source: Source, wide: bool, seed: int) -> tuple[Block, Array]:
     swept, resources = transposed(source) if wide else source, current_resources()
     length, breadth = swept.shape
     per_row = breadth if swept.layout.nnz is None else max(swept.layout.nnz / length, 1)
-    cells = SAMPLE_RATINGS if swept.layout.sparse else np.clip(50 * breadth**2, *SAMPLE_CELLS)
+    wanted = breadth * max(50 * breadth, length // 30)
+    cells = SAMPLE_RATINGS if swept.layout.sparse else np.clip(wanted, *SAMPLE_CELLS)
     cells = min(cells, resources.memory // 2 // BYTES_PER_SAMPLE_CELL)
     count = max(int(cells / per_row), FEWEST_ROWS)
     count = length if count > length * 0.8 else count
@@ -188,6 +189,8 @@ def _choose(task: Task, small: Task, sample: Block) -> tuple[Trial, list[Any], s
         in_sample = trials.leverage(sample, observed_counts(sample, axis=0))
         rival = full.error * np.sqrt((1 + excess) / (1 + in_sample))
     limit = min(max(min(sample.shape) - 1, 1), trials.RANKS[name][-1])
+    if full is not None:  # so many factors are a full covariance by a slower road
+        limit = min(limit, max(sample.shape[1] // 2, 32))
     ranks = [*(rank for rank in trials.RANKS[name] if rank < limit), limit]
     ranks = [rank for rank in ranks if rank == 1 or task.fits(task.method(name, rank))]
     best = trials.climb(make, folds, ranks, rival)
