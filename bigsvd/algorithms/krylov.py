@@ -55,7 +55,7 @@ def estimate(problem: Problem, room: int) -> Estimate:
         task=vectors * (24 + size) + 96 * n,
         row=width * size if layout.sparse else n * (size + 1),
         strip=None if layout.sparse else max(4 * width, 512, 2_000_000 // (n * size)),
-        copies=2 * layout.sparse,
+        copies=1.2 * layout.sparse,
         driver=basis + vectors * (16 + 3 * size) + rank * n * size + 80 * used**2,
         passes=passes,
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Array, Block, grouped_cuts, spans
 
 
@@ -87,17 +88,17 @@ def first_cell(block: Block, test: Callable[[Array], Array]) -> tuple[int, int] 
 
 def sparse_moments(block: Any) -> tuple[Array, Array]:
     """Each column's mean, and its sum of squares about that mean, in float64."""
-    m, n = block.shape
-    by_rows = block.format == "csr"
-    columns = (
-        block.indices.astype(np.intp) if by_rows else np.arange(n).repeat(np.diff(block.indptr))
-    )
-    mean = np.bincount(columns, block.data, n) / m
-    deviations = mean[columns]
-    deviations -= block.data
-    deviations *= deviations
-    absent = m - np.bincount(columns, minlength=n)
-    return mean, np.bincount(columns, deviations, n) + absent * mean**2
+    ones, values = np.ones((block.shape[0], 1)), buffers.empty(block.data.shape, np.float64)
+    values[:] = block.data
+    mean = times_block(ones, with_values(block, values))[0] / len(ones)
+    raw = times_block(ones, with_values(block, np.square(values, out=values)))[0]
+    squares = raw - len(ones) * mean**2
+    # Only a column that is nearly full and nearly constant cancels, so these are few.
+    if len(steady := np.flatnonzero(squares < 1e-3 * raw)):
+        columns = dense(block[:, steady]).astype(np.float64)
+        mean[steady] = columns[0] + (columns - columns[0]).mean(axis=0)
+        squares[steady] = np.square(columns - mean[steady]).sum(axis=0)
+    return mean, squares
 
 
 def observed(block: Block) -> tuple[Block, Block]:

@@ -109,10 +109,11 @@ def test_a_value_repeated_more_often_than_the_block_is_wide():
 
 @every_method
 @pytest.mark.parametrize("shape", [(50, 6), (6, 50)])
-def test_a_constant_column_is_not_blown_up_by_scale(shape, method):
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_a_constant_column_is_not_blown_up_by_scale(kind, shape, method):
     x = np.random.default_rng(0).standard_normal(shape)
     x[:, 2] = 0.1
-    model = bigsvd.pca(x, rank=3, scale=True, method=method)
+    model = bigsvd.pca(kind(x), rank=3, scale=True, method=method)
     others = np.delete(x, 2, axis=1)
     expected = np.linalg.svd((others - others.mean(0)) / others.std(0, ddof=1), compute_uv=False)
     assert_allclose(model.singular_values, expected[:3], rtol=1e-4)
