@@ -85,9 +85,9 @@ def run(m: int, n: int, dtype: str, decay: float, rank: int, chunks: Any) -> Non
     row(
         [
             f"{m:,} x {n:,} {np.dtype(dtype)}, i^-{decay}, rank {rank}, {place}",
-            f"{seconds * 1e3:.0f} ({model.diagnostics.method}, {own:.0e})",
+            f"{seconds * 1e3:.1f} ({model.diagnostics.method}, {own:.0e})",
             f"{seconds / best:.1f}",
-            f"{laps[name][0] * 1e3:.0f} ({name}, {errors[name]:.0e})",
+            f"{laps[name][0] * 1e3:.1f} ({name}, {errors[name]:.0e})",
             f"{laps[name][0] / seconds:.1f}",
         ]
     )

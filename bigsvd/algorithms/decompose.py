@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,10 +11,14 @@ import numpy as np
 from bigsvd.algorithms import wide
 from bigsvd.algorithms.problem import Problem, Spectrum
 from bigsvd.algorithms.routes import METHODS, Plan, choose
+from bigsvd.blocks.arithmetic import dense
+from bigsvd.blocks.memory import DenseSource
 from bigsvd.errors import AccuracyError, BudgetError, CellError, InputError
-from bigsvd.execution.context import current_resources
+from bigsvd.execution.context import computing, current_resources
 from bigsvd.execution.kept import keeping
+from bigsvd.execution.progress import reporting
 from bigsvd.execution.resources import release_memory
+from bigsvd.execution.sampling import sample_rows
 from bigsvd.execution.staging import staged
 
 log = logging.getLogger("bigsvd")
@@ -33,6 +37,9 @@ def decompose(problem: Problem, method: str, what: str) -> Solution:
     """Not converged only if ``max_passes``, or rounding in the rows seen before, is the cause."""
     resources = current_resources()
     plan, passes = choose(problem, method, resources, what), 0
+    if _sample_fails(problem, plan):
+        with suppress(BudgetError):
+            plan = choose(problem, method, resources, what, plan.route)
     while True:
         cap = problem.max_passes and max(problem.max_passes - passes - plan.route.wide, 1)
         spectrum = _attempt(replace(problem, max_passes=cap), plan)
@@ -56,6 +63,25 @@ def decompose(problem: Problem, method: str, what: str) -> Solution:
         guess = spectrum.vectors[: len(spectrum.values)].copy() if spectrum and alike else None
         problem, plan, spectrum = replace(problem, start=guess), better, None
         release_memory()
+
+
+def _sample_fails(problem: Problem, plan: Plan) -> bool:
+    """Whether a float32 Gram matrix is clearly too rough, judged where a sample costs little."""
+    route, schedule, source = plan.route, plan.schedule, problem.source
+    m, n = source.shape
+    rows = min(schedule.strip // 2, max(n, 500))
+    cheap = m > 25 * rows and (source.layout.resident or len(schedule.edges) > 100)
+    if route.method != "gram" or route.exactness or route.wide or route.staged or not cheap:
+        return False
+    if plan.seconds < 0.1 + 1e-9 * n**3 * (problem.target.rank is None) or rows < 100:
+        return False
+    with reporting(), suppress(InputError):  # the sweep itself will name the bad cell
+        sample = DenseSource(dense(sample_rows(source, schedule, rows, problem.seed)[0]))
+        whole = replace(schedule, edges=np.array([0, sample.shape[0]]), threads=1)
+        with computing(local=True):
+            spectrum = _attempt(replace(problem, source=sample), replace(plan, schedule=whole))
+        return spectrum is None or not _meets_tol(problem, spectrum)
+    return False
 
 
 def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:

@@ -55,7 +55,9 @@ def conclude(problem: Problem, moments: Moments, values: Array, vectors: Array) 
 def rounding_of_squares(vectors: Array, rounding: Array) -> Array:
     """How far rounding in a scatter matrix may move the eigenvalue of each of ``vectors``.
 
-    The first term lets every entry err in the worst direction by one unit; the second allows for
-    the larger, independent errors of long sums, which matter when there are few columns.
+    The first term lets every entry err in the worst direction; the second allows for the larger,
+    independent errors of long sums, which matter when there are few columns. The factor is what
+    one-hot columns and wild outliers need, whose rounding errors do not cancel.
     """
-    return np.asarray((np.abs(vectors) @ np.sqrt(rounding)) ** 2 + 16 * (vectors**2 @ rounding))
+    worst, independent = (np.abs(vectors) @ np.sqrt(rounding)) ** 2, vectors**2 @ rounding
+    return np.asarray(3 * (worst + 16 * independent))

@@ -98,6 +98,26 @@ def test_the_leading_pairs_of_a_large_gram_matrix_have_full_accuracy(values):
     assert_allclose(images, model.components * values[:4, None] ** 2, atol=1e-9)
 
 
+@pytest.mark.parametrize("kind", ["one-hot", "outlier"])
+def test_float32_rounding_that_does_not_cancel_is_within_the_reported_error(kind):
+    random = np.random.default_rng(0)
+    x = np.eye(300, dtype="f4")[random.integers(300, size=6000)] * np.float32(0.1)
+    if kind == "outlier":
+        x = random.standard_normal((6000, 300), "f4") / np.arange(1, 301, dtype="f4")
+        x[5] *= 1000
+    model = bigsvd.pca(x, rank=20, method="gram", tol=1e-2)
+    exact = np.linalg.svd(x - x.mean(axis=0, dtype=float), compute_uv=False)[:20]
+    assert np.abs(model.singular_values / exact - 1).max() <= 2 * model.diagnostics.error
+
+
+def test_a_steep_float32_spectrum_goes_to_float64_with_no_wasted_pass():
+    values = 10.0 ** -np.arange(0, 4, 0.5)
+    x = with_spectrum(40_000, 800, values).astype("f4")
+    model = bigsvd.pca(x, rank=8, workers=2)
+    assert_allclose(model.singular_values, values, rtol=1e-4)
+    assert model.diagnostics.passes == 1
+
+
 def test_a_share_too_fine_for_squares_is_still_met():
     x = with_spectrum(300, 20, [1, 1e-3, 1e-9, 1e-12])
     assert bigsvd.svd(x, error=1e-10).rank == 3
