@@ -69,11 +69,9 @@ def _parts(value: Any, options: ReadOptions) -> Iterator[Labelled]:
 
 
 def _refuse_rereading(data: Labelled, options: ReadOptions) -> None:
-    late = [
-        key
-        for key in ("variable", "rows", "labels", "missing", "long")
-        if getattr(options, key) is not None
-    ]
+    text = ("header", "delimiter", "decimal", "encoding")
+    keys = ("variable", "rows", "labels", "missing", "long", *text)
+    late = [key for key in keys if getattr(options, key) is not None]
     if options.absent and (options.absent == "missing") != data.source.layout.absent_missing:
         late.append("absent")
     if late:

@@ -38,3 +38,21 @@ def test_a_row_group_larger_than_the_budget_is_copied_once(lists, tmp_path):
     np.testing.assert_array_equal(
         bigsvd.read(tmp_path / "x.parquet", memory="400kB").to_numpy(), cells
     )
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_numbers_held_as_text_do_not_pass_for_a_label(stored, tmp_path):
+    def read(cells, **options):
+        table = pd.DataFrame({"a": [1.0, 2, 3], "b": cells})
+        table.to_parquet(tmp_path / "x.parquet")
+        return bigsvd.read(tmp_path / "x.parquet" if stored else table, **options)
+
+    for cells in (["1.5", "2", "3"], ["1", "?", "3"], ["1", "broken", "3"]):
+        with pytest.raises(InputError, match=r"column 'b' .* numbers as text"):
+            read(cells)
+        assert read(cells, labels="b").labels["b"].tolist() == cells
+        assert read(cells, columns="a").columns == ["a"]
+    for cells in (["10115", "01067", None], ["x", "y", "3"], ["2020-01", "1.2.3", "true"]):
+        assert read(cells).columns == ["a"]
+    with pytest.raises(InputError, match=r"column 'b' .* not numbers"):
+        read(["x", "y", "z"], columns=["a", "b"])

@@ -165,3 +165,14 @@ def test_a_dataframes_keys_text_dates_and_index_are_labels():
     assert list(bigsvd.read(frame).labels) == ["day", "sensor_id", "Year", "kind"]
     assert bigsvd.read(frame, labels="on").columns == ["sensor_id", "Year", "x"]
     assert bigsvd.read(frame, columns=["x", "Year"]).columns == ["x", "Year"]
+
+
+def test_an_index_named_like_a_label_column_is_kept():
+    table = pd.DataFrame({"site": ["x", "y"], "a": [1.0, 2]}, pd.Index([7, 8], name="site"))
+    assert bigsvd.read(table).labels.to_dict("list") == {"site_index": [7, 8], "site": ["x", "y"]}
+    assert list(bigsvd.read(table.set_index("site", drop=False)).labels) == ["site"]
+
+
+def test_an_option_for_text_is_refused_once_the_file_is_read():
+    with pytest.raises(InputError, match="decimal= has no effect"):
+        bigsvd.read(bigsvd.read(np.eye(2)), decimal=",")

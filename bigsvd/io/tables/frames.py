@@ -13,7 +13,7 @@ from bigsvd.blocks.labels import UNNAMED, Axis, Held, Labelled
 from bigsvd.blocks.memory import SparseSource, as_floats, float_dtype
 from bigsvd.blocks.source import Array, Source, regular_cuts, spans
 from bigsvd.errors import InputError
-from bigsvd.io.tables.roles import assign_roles, positions_named
+from bigsvd.io.tables.roles import JUDGED_ROWS, assign_roles, positions_named
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
 
@@ -50,10 +50,17 @@ def read_frame(frame: pd.DataFrame, options: ReadOptions) -> Labelled:
         return read_long(_cells(frame, options.long), options, NAME)
     frame = _with_numbers_typed(frame)
     names = [str(x) for x in frame.columns]
-    roles = assign_roles(names, [x.kind in "biufc" for x in frame.dtypes], options, NAME)
+    numeric = [x.kind in "biufc" for x in frame.dtypes]
+    roles = assign_roles(names, numeric, options, NAME, text=lambda i: _text(frame.iloc[:, i]))
+    if (odd := next((i for i in roles.data if not numeric[i]), None)) is not None:
+        raise _not_numbers(frame.iloc[:, odd])
     values = frame if roles.data == list(range(len(names))) else frame.iloc[:, roles.data]
-    labels = _index_columns(frame.index)
-    labels |= {names[i]: frame.iloc[:, i].reset_index(drop=True) for i in roles.labels}
+    own = {names[i]: frame.iloc[:, i].reset_index(drop=True) for i in roles.labels}
+    labels = {
+        f"{key}_{UNNAMED}" if key in own else key: level
+        for key, level in _index_columns(frame.index).items()
+        if not (key in own and level.equals(own[key]))
+    } | own
     rows = Axis(len(frame), table=Held(pd.DataFrame(labels)) if labels else None)
     keys = np.array(names, object)[roles.data] if values.columns.nlevels > 1 else values.columns
     columns = Axis(len(keys), None if _is_default(frame.columns) else np.asarray(keys))
@@ -99,6 +106,16 @@ def _with_numbers_typed(frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
+def _text(column: pd.Series[Any]) -> list[str]:
+    if column.dtype.name == "category":
+        return []
+    return [x for x in column.dropna().iloc[:JUDGED_ROWS] if isinstance(x, str)]
+
+
+def _not_numbers(column: pd.Series[Any]) -> InputError:
+    return InputError(f"the column {column.name!r} of {NAME} holds {column.dtype}, not numbers")
+
+
 def _index_columns(index: pd.Index[Any]) -> dict[str, Any]:
     if _is_default(index):
         return {}
@@ -125,7 +142,7 @@ def _cells(frame: pd.DataFrame, long: list[str]) -> Iterator[tuple[Any, Any, Arr
     places = positions_named(long, [str(x) for x in frame.columns], "long", NAME)
     rows, columns, values = (frame.iloc[:, places[key]] for key in long)
     if values.dtype.kind not in "biuf":
-        raise InputError(f"the column {long[2]!r} of {NAME} holds {values.dtype}, not numbers")
+        raise _not_numbers(values)
     dtype = _FrameArray(values.to_frame()).dtype
     for span in spans(regular_cuts(len(frame), 2**20)):
         ids = (as_arrow(keys.iloc[span]) for keys in (rows, columns))

@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from bigsvd.io.faults import reading
 from bigsvd.io.places import Place
 from bigsvd.io.scratch import Spill
 from bigsvd.io.tables.labels import as_frame
-from bigsvd.io.tables.roles import assign_roles, positions_named
+from bigsvd.io.tables.roles import JUDGED_ROWS, assign_roles, positions_named
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
 
@@ -120,7 +121,15 @@ def read_parquet(place: Place, options: ReadOptions) -> Labelled:
         noted = json.loads((schema.metadata or {}).get(NOTE, "{}"))
         stored = (schema.pandas_metadata or {}).get("index_columns", [])
         numeric = [x and name not in stored for x, name in zip(numeric, schema.names, strict=True)]
-        roles = assign_roles(schema.names, numeric, options, place.name, noted.get("labels"))
+
+        def text(at: int) -> list[str]:
+            field = schema.field(at)
+            if field.type not in (pa.string(), pa.large_string()) or field.name in stored:
+                return []
+            first = islice(file.iter_batches(JUDGED_ROWS, columns=[field.name]), 1)
+            return [cell for batch in first for cell in batch[0].drop_null().to_pylist()]
+
+        roles = assign_roles(schema.names, numeric, options, place.name, noted.get("labels"), text)
         fields = [_field(file, schema.field(i), place) for i in roles.data]
         labels = [
             schema.names[i] for i in roles.labels if not pa.types.is_nested(schema.field(i).type)

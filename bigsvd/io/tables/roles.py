@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from bigsvd.blocks.align import require_unique
 from bigsvd.blocks.labels import UNNAMED
 from bigsvd.errors import InputError, ParameterError, nearest
+from bigsvd.io.tables.cells import Numbers
 from bigsvd.options.reading import ReadOptions, listed
 
 log = logging.getLogger("bigsvd")
 _KEY = re.compile(r"(?i:id|.*[_ .]id|row[_.]?names?|year|date|timestamp)|.*[a-z]I[dD]")
 _LEADING_KEY = (UNNAMED, "Unnamed: 0", "row", "#")
 """Keys only in the first column, where pandas and others put an index."""
+JUDGED_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,12 @@ def assign_roles(
     options: ReadOptions,
     name: str,
     keys: Collection[str] | None = None,
+    text: Callable[[int], list[str]] | None = None,
 ) -> Roles:
-    """``keys`` are the numeric labels, where the file itself says which those are."""
+    """``keys`` are the numeric labels, where the file itself says which those are.
+
+    ``text`` gives the first cells of a column that a typed table holds as text.
+    """
     if options.rows:
         raise ParameterError(
             f"rows= names the dimensions of an array, and {name} is a table; choose among its rows "
@@ -53,11 +59,31 @@ def assign_roles(
     data = sorted(set(range(len(names))) - set(labels))
     if wanted:
         data = list(positions_named(wanted, names, "columns", name).values())
+    elif text is not None:
+        for place in (i for i in labels if names[i] not in keys):
+            _refuse_numbers(text(place), names[place], name)
     if not data:
         shown = ", ".join(names[:6]) + ", ..." * (len(names) > 6)
         raise InputError(f"{name} has no numeric data: its columns ({shown}) are all labels")
     log.debug("%s: %d columns of data; labels: %s", name, len(data), [names[i] for i in labels])
     return Roles(data, labels)
+
+
+def _refuse_numbers(cells: list[str], column: str, name: str) -> None:
+    """Measurements that a stray word has turned into text must not pass for a label.
+
+    Digits alone are codes: they would have been read as numbers, had nobody asked for text.
+    """
+    numbers = Numbers()
+    filled = [x for x in cells if x.strip().lower() not in numbers.gaps]
+    figures = [x for x in filled if any(map(str.isdigit, x)) and numbers.parse(x) is not None]
+    if 2 * len(figures) > len(filled) and not all(x.isdigit() for x in cells if x):
+        word = next((x for x in cells if x and not numbers.among([x])), None)
+        raise InputError(
+            f"the column {column!r} of {name} holds numbers as text, such as {figures[0]!r:.40}"
+            + (f", beside {word!r:.40}" if word else "")
+            + "; convert it to numbers, or name it in labels="
+        )
 
 
 def positions_named(
