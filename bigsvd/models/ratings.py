@@ -16,7 +16,7 @@ from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.views import Relocated
-from bigsvd.errors import InputError
+from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.context import current_resources
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.staging import by_rows
@@ -46,7 +46,12 @@ def predict(imputer: Imputer, data: Labelled, pairs: Any) -> Matrix:
     """An unknown row is taken for a typical row, and an unknown column for a typical column."""
     from bigsvd.io.tables.pairs import read_pairs
 
-    table = read_pairs(pairs, _title(data.rows, "row"), _title(imputer.columns, "column"))
+    table = read_pairs(
+        pairs.labels if isinstance(pairs, Matrix) else pairs,
+        _title(data.rows, "row"),
+        _title(imputer.columns, "column"),
+        lambda name: bool(_places(data.rows, [name])[0] >= 0),
+    )
     filler, live = imputer.filler, imputer.filler.units.live
     rows = _places(data.rows, table.iloc[:, 0])
     among = np.full(imputer.columns.size + 1, len(live))
@@ -74,6 +79,8 @@ def predict(imputer: Imputer, data: Labelled, pairs: Any) -> Matrix:
 
 
 def recommend(imputer: Imputer, data: Labelled, top: int) -> Matrix:
+    if top < 1:
+        raise ParameterError(f"top={top} should be at least 1", "top")
     filler, m = imputer.filler, data.source.shape[0]
     top, height = min(top, len(filler.units.live)), max(STRIP_CELLS // len(filler.units.live), 1)
     columns, values = np.empty((m, top), np.int32), np.empty((m, top), data.source.layout.dtype)
@@ -212,6 +219,9 @@ def _places(axis: Axis, wanted: Any) -> Array:
     keys, wanted = pd.Index(_keys(axis)), pd.Index(wanted)
     if keys.dtype.kind in "iuf" and wanted.dtype.kind not in "iuf":
         wanted = pd.Index(pd.to_numeric(wanted, errors="coerce"))
+    elif isinstance(keys, pd.DatetimeIndex) and wanted.dtype.kind == "M":
+        times = pd.DatetimeIndex(wanted)
+        wanted = times if times.tz and keys.tz else times.tz_localize(keys.tz)
     elif keys.dtype.kind not in "iuf" and keys.dtype != wanted.dtype:
         keys, wanted = keys.astype(str), wanted.astype(str)
     if not keys.is_unique:

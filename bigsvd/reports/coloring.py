@@ -11,16 +11,15 @@ import pandas as pd
 
 from bigsvd.blocks.labels import Axis, Held
 from bigsvd.errors import ParameterError, nearest
-from bigsvd.io.faults import reading
+from bigsvd.io.tables.whole import read_labels
 from bigsvd.matrix import Matrix
 from bigsvd.reports.charts.canvas import PALETTE
 from bigsvd.reports.rows import Rows
 
 
 def with_labels(x: Matrix, file: Path) -> tuple[Matrix, str]:
-    """``x`` with the columns of a CSV file as more labels of its rows; and the last one's name."""
-    with reading(str(file)):
-        more = pd.read_csv(file)
+    """``x`` with the columns of a table as more labels of its rows; and the last one's name."""
+    more = read_labels(file)
     _require_one_each(len(more), x.data.rows, str(file))
 
     def table(span: slice) -> pd.DataFrame:

@@ -79,3 +79,29 @@ def test_a_new_user_is_served_with_no_refit(result, table):
 def test_decompositions_refuse_ratings(table, fit):
     with pytest.raises(InputError, match="use impute"):
         fit(table, rank=2, **LONG)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ann,Up\nbob,Heat\n",
+        "\ufeffann,Up\r\n\r\nbob,Heat\r\n",
+        "who;what\nann;Up\nbob;Heat\n",
+        ",who,what\n0,ann,Up\n1,bob,Heat\n",
+        "Wanted\n\nItem\tUser\nUp\tann\nHeat\tbob\n",
+    ],
+)
+def test_pairs_are_read_as_people_save_them(text, tmp_path):
+    rated = pd.DataFrame({"user": ["ann", "bob"] * 2, "item": ["Up"] * 2 + ["Heat"] * 2})
+    result = bigsvd.impute(rated.assign(rating=[1, 2, 3, 4]), **LONG)
+    (tmp_path / "pairs.csv").write_text(text, "utf-8")
+    assert_allclose(result.predict(tmp_path / "pairs.csv"), [[1, 0, 0], [4, 0, 0]], atol=1e-9)
+
+
+def test_recommendations_can_be_given_as_pairs(result):
+    best = result.recommend(2)
+    assert_allclose(result.predict(best).to_numpy()[:, :1], best, rtol=1e-4)
+    with pytest.raises(InputError, match="top=0"):
+        result.recommend(0)
+    with pytest.raises(InputError, match="pairs=5"):
+        result.predict(5)

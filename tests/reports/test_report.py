@@ -116,3 +116,14 @@ def test_a_matrix_in_place_of_the_model_is_refused():
 )
 def test_a_share_never_rounds_to_all_or_none(share, text):
     assert percent(share) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+@pytest.mark.parametrize(("header", "line"), [("n;town", "{};{}"), ("town", "{1}")])
+def test_a_color_file_is_read_as_people_save_it(header, line, encoding, tmp_path):
+    x, towns = with_spectrum(30, 4, [3, 2, 1]), ["São Paulo", "Le Mans"] * 15
+    lines = [header, *(line.format(*row) for row in enumerate(towns))]
+    (tmp_path / "towns.csv").write_text("\n".join(lines), encoding)
+    report = bigsvd.report(bigsvd.pca(x, rank=2), x, color_file=tmp_path / "towns.csv")
+    report.write(tmp_path / "x.html")
+    assert "São Paulo" in (tmp_path / "x.html").read_text("utf-8")
