@@ -62,7 +62,7 @@ def gaps(x: Any) -> Figure:
 
 def filled(result: Imputation | Imputer) -> Figure:
     """True against filled values, on cells that were hidden from the fit."""
-    return filling.trial(result.model if isinstance(result, Imputation) else result)
+    return filling.trial(result.scored if isinstance(result, Imputation) else result)
 
 
 def _index(model: Decomposition, component: int) -> int:

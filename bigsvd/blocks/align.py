@@ -22,7 +22,7 @@ def aligned(data: Labelled, columns: Axis, against: str) -> Labelled:
     if own is columns:
         return data
     if own.names is not None and columns.names is not None:
-        order = _by_name(own.names, columns.names, data.name, against)
+        order = _by_name(own.names, columns.names, data, against)
     elif own.grid and columns.grid:
         order = _by_coordinates(own.grid, columns.grid, data.name, against)
     elif own.size != columns.size:
@@ -38,20 +38,22 @@ def require_unique(names: list[str], name: str) -> None:
         raise InputError(f"{name} has more than one column named {repeated!r}; rename or drop one")
 
 
-def _by_name(own: Array, wanted: Array, name: str, against: str) -> Array | None:
+def _by_name(own: Array, wanted: Array, data: Labelled, against: str) -> Array | None:
     if own.dtype == wanted.dtype and np.array_equal(own, wanted):
         return None
     # As text, since a CSV file calls "1960" what a DataFrame calls 1960.
     has, needs = [str(x) for x in own], [str(x) for x in wanted]
-    require_unique(has, name)
+    require_unique(has, data.name)
     places = {key: place for place, key in enumerate(has)}
     faults = []
     if absent := [key for key in needs if key not in places]:
         faults.append(f"lacks {_some(absent)}, which {against} has")
+        if labels := [key for key in data.rows.titles if key in absent]:
+            faults[0] += f" ({labels[0]!r} was read as a label; see labels=)"
     if extra := sorted(set(has) - set(needs), key=places.__getitem__):
-        faults.append(f"has {_some(extra)}, which {against} lacks (columns= chooses the rest)")
+        faults.append(f"has {_some(extra)}, which {against} lacks (choose with columns=)")
     if faults:
-        raise InputError(f"{name} {', and '.join(faults)}")
+        raise InputError(f"{data.name} {', and '.join(faults)}")
     return np.array([places[key] for key in needs])
 
 

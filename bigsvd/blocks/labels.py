@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bigsvd.blocks.source import Array, Source
+from bigsvd.errors import CellError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -111,7 +113,25 @@ class Labelled:
     """What messages call it: usually its path."""
     attrs: Mapping[str, Any] = field(default_factory=dict)
     """What was noted with it when it was stored."""
+    origin: Labelled | None = None
+    """Of a lazy result: the rows that it is computed from, where a bad cell would lie."""
 
     @classmethod
     def plain(cls, source: Source, name: str = "the input") -> Labelled:
         return cls(source, Axis(source.shape[0]), Axis(source.shape[1]), name)
+
+
+@contextmanager
+def naming_cells(data: Labelled) -> Iterator[None]:
+    """Give the labels of a bad cell, which the kernels know only by its position."""
+    try:
+        yield
+    except CellError as error:
+        if isinstance(error.row, str) or isinstance(error.column, str):
+            raise
+        if data.origin and error.name == data.origin.name:
+            data = data.origin
+        elif error.name not in ("the input", data.name):
+            raise
+        row, column = data.rows.describe(error.row), data.columns.describe(error.column)
+        raise CellError(row, column, error.infinite, data.name) from None

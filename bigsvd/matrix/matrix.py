@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bigsvd.blocks.labels import Axis, Labelled
+from bigsvd.blocks.labels import Axis, Labelled, naming_cells
 from bigsvd.blocks.mapped import Mapped
 from bigsvd.blocks.source import Array
 from bigsvd.errors import ParameterError
@@ -133,13 +133,16 @@ class Matrix:
         """Its own options, under those of any call that is in progress."""
         now = vars(current_options())
         unset = {key: value for key, value in vars(self._options).items() if now[key] is None}
-        with using(RunOptions(**unset)):
+        naming = naming_cells(self.data.origin) if self.data.origin else nullcontext()
+        with using(RunOptions(**unset)), naming:
             yield
 
 
 def as_matrix(value: Any, options: ReadOptions | None = None) -> Matrix:
     """``value``, which is anything that ``read`` takes, as a Matrix."""
     options = options or ReadOptions()
+    if isinstance(filled := getattr(value, "filled", None), Matrix):
+        value = filled  # the result of impute stands for its matrix, as in a pipeline
     if isinstance(value, Matrix):
         data = reading.read(value.data, options)
         with value._running():

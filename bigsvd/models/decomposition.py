@@ -219,14 +219,14 @@ class Decomposition:
     def _scores(self, x: Any, projection: Projection) -> Matrix:
         with self.reading(x) as data:
             source = Projected(data.source, projection, data.source.layout.dtype, data.name)
-            return Matrix(
-                Labelled(source, data.rows, self.component_axis, f"scores of {data.name}")
-            )
+            name = f"scores of {data.name}"
+            return Matrix(Labelled(source, data.rows, self.component_axis, name, origin=data))
 
     def _rows(self, scores: Labelled, projection: Projection) -> Matrix:
         with inheriting(self.run_options):
             source = Expanded(scores.source, projection)
-            return Matrix(Labelled(source, scores.rows, self.columns, "the reconstruction"))
+            name, origin = "the reconstruction", scores.origin
+            return Matrix(Labelled(source, scores.rows, self.columns, name, origin=origin))
 
     def _masked(self, values: Array) -> Array:
         return np.where(self.moments.census.empty, np.nan, values)

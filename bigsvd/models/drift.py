@@ -10,13 +10,12 @@ import numpy as np
 from bigsvd.algorithms.problem import FLOAT64
 from bigsvd.algorithms.survey import survey
 from bigsvd.blocks.arithmetic import dense
-from bigsvd.blocks.labels import Axis, Labelled
+from bigsvd.blocks.labels import Axis, Labelled, naming_cells
 from bigsvd.blocks.products import Projected
 from bigsvd.blocks.source import Block, Source
 from bigsvd.errors import InputError
 from bigsvd.matrix import Matrix
 from bigsvd.models.decomposition import Decomposition
-from bigsvd.models.fitting import naming_cells
 
 NEGLIGIBLE = 1e-6
 """A residual under this share of the variance is rounding, and not worth a ratio."""
@@ -79,7 +78,7 @@ def outliers(model: Decomposition, x: Any) -> Matrix:
     with model.reading(x) as data:
         columns = Axis(2, np.array(["residual", "t2"]))
         source = _Distances(model, data.source, data.name)
-        return Matrix(Labelled(source, data.rows, columns, f"outliers of {data.name}"))
+        return Matrix(Labelled(source, data.rows, columns, f"outliers of {data.name}", origin=data))
 
 
 def drift(model: Decomposition, x: Any) -> Drift:

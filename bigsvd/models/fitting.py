@@ -14,9 +14,9 @@ from bigsvd.algorithms.decompose import Solution, decompose, relative_error
 from bigsvd.algorithms.problem import Problem
 from bigsvd.algorithms.routes import Plan, choose
 from bigsvd.algorithms.target import Target
-from bigsvd.blocks.labels import Labelled
+from bigsvd.blocks.labels import Labelled, naming_cells
 from bigsvd.blocks.source import Array
-from bigsvd.errors import AccuracyWarning, BudgetError, CellError, InputError, ParameterError
+from bigsvd.errors import AccuracyWarning, BudgetError, InputError, ParameterError
 from bigsvd.execution.context import current_options, current_resources, reserving
 from bigsvd.execution.meter import Meter, metered
 from bigsvd.matrix import Matrix
@@ -103,18 +103,6 @@ def assemble(
         diagnostics,
         current_options(),
     )
-
-
-@contextmanager
-def naming_cells(data: Labelled) -> Iterator[None]:
-    """Give the labels of a bad cell, which the kernels know only by its position."""
-    try:
-        yield
-    except CellError as error:
-        if error.name != "the input" or isinstance(error.row, str) or isinstance(error.column, str):
-            raise
-        row, column = data.rows.describe(error.row), data.columns.describe(error.column)
-        raise CellError(row, column, error.infinite, data.name) from None
 
 
 def _problem(data: Labelled, options: FitOptions, center: bool) -> Problem:

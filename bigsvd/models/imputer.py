@@ -111,8 +111,9 @@ class Imputer:
     def view(
         self, data: Labelled, kind: Literal["filled", "mask", "std"], known: KnownRows | None = None
     ) -> Matrix:
-        source = Filled(data.source, self.filler, kind, known)
-        return Matrix(Labelled(source, data.rows, data.columns, f"{data.name}, {kind}"))
+        source = Filled(data.source, self.filler, kind, data.name, known)
+        name = f"{data.name}, {kind}"
+        return Matrix(Labelled(source, data.rows, data.columns, name, origin=data))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -125,6 +126,13 @@ class Imputation:
     input: Matrix
     model: Imputer
     diagnostics: GapDiagnostics
+    trial: HiddenCells
+    """These two describe this matrix; a model that was passed in keeps those of its own fit."""
+
+    @property
+    def scored(self) -> Imputer:
+        """The model, with how it did on this matrix."""
+        return replace(self.model, diagnostics=self.diagnostics, trial=self.trial)
 
     def predict(self, pairs: Any) -> Matrix:
         return self.model.predict(self.input, pairs)
@@ -133,8 +141,7 @@ class Imputation:
         return self.model.recommend(self.input, top)
 
     def summary(self) -> dict[str, Any]:
-        described = replace(self.model, diagnostics=self.diagnostics).summary()
-        return {**described, "kind": "imputation", "n_rows": self.filled.shape[0]}
+        return {**self.scored.summary(), "kind": "imputation", "n_rows": self.filled.shape[0]}
 
     def __repr__(self) -> str:
         from bigsvd.models.display import imputation_text

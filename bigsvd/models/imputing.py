@@ -16,7 +16,7 @@ from bigsvd.algorithms.gaps.loop import plan, rms
 from bigsvd.algorithms.gaps.profile import Profile, Standardized, Units, profile
 from bigsvd.algorithms.gaps.trials import Score
 from bigsvd.algorithms.moments import divisors
-from bigsvd.blocks.labels import Axis, Labelled
+from bigsvd.blocks.labels import Axis, Labelled, naming_cells
 from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array, Source
 from bigsvd.blocks.views import transposed
@@ -26,7 +26,6 @@ from bigsvd.execution.meter import Meter, metered
 from bigsvd.execution.staging import Staged, by_rows, needs_staging, staging_bytes
 from bigsvd.matrix import Matrix
 from bigsvd.models.diagnostics import GapDiagnostics
-from bigsvd.models.fitting import naming_cells
 from bigsvd.models.imputer import HiddenCells, Imputation, Imputer
 from bigsvd.options.imputing import ImputeOptions
 
@@ -137,15 +136,15 @@ def apply_imputer(matrix: Matrix, imputer: Imputer, seed: int) -> Imputation:
             score = trials.score([filler.model] * len(folds), folds, _limits(filler))
         diagnostics = _diagnostics(filler, imputer.mean, score, seen, rows, meter)
         diagnostics = replace(diagnostics, method=imputer.diagnostics.method)
-        imputer = replace(imputer, trial=_hidden_cells(filler, score))
-        return _result(imputer, replace(data, source=source), diagnostics, None)
+        result = _result(imputer, replace(data, source=source), diagnostics, None)
+        return replace(result, trial=_hidden_cells(filler, score))
 
 
 def _result(
     imputer: Imputer, data: Labelled, diagnostics: GapDiagnostics, known: KnownRows | None
 ) -> Imputation:
     filled, mask, std = (imputer.view(data, kind, known) for kind in ("filled", "mask", "std"))
-    return Imputation(filled, mask, std, Matrix(data), imputer, diagnostics)
+    return Imputation(filled, mask, std, Matrix(data), imputer, diagnostics, imputer.trial)
 
 
 def _is_wide(source: Source, options: ImputeOptions) -> bool:

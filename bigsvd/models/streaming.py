@@ -14,7 +14,7 @@ from bigsvd.algorithms.problem import Problem
 from bigsvd.algorithms.routes import EXACT_STATE, small_state
 from bigsvd.algorithms.survey import survey
 from bigsvd.algorithms.target import Target
-from bigsvd.blocks.labels import Labelled
+from bigsvd.blocks.labels import Labelled, naming_cells
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.source import Array
 from bigsvd.blocks.stack import Stacked
@@ -23,7 +23,7 @@ from bigsvd.errors import AccuracyWarning, ParameterError
 from bigsvd.execution.context import current_resources, reserving
 from bigsvd.execution.meter import metered
 from bigsvd.models.decomposition import Decomposition
-from bigsvd.models.fitting import assemble, naming_cells
+from bigsvd.models.fitting import assemble
 
 LARGEST_SCATTER = 8192
 """With more columns, solving an n x n state at each update would take minutes."""
@@ -79,7 +79,7 @@ def _solved(problem: Problem, prior: Moments, model: Decomposition, job: str) ->
             return _stacked(problem, prior, model.rank, max(model.rank, SPARE_COMPONENTS), job)
     elif prior.lost:
         return _stacked(problem, prior, model.rank, n, job)
-    return decompose(problem, "tsqr" if model.diagnostics.method == "tsqr" else "gram", job)
+    return decompose(problem, "tsqr" if model.options.method == "tsqr" else "gram", job)
 
 
 def _state(model: Decomposition) -> Moments:

@@ -21,7 +21,8 @@ class ImputeOptions:
     rank: Annotated[Count | None, "Of the factor or svd model. Default: chosen likewise."] = None
     bounds: Annotated[
         Range | dict[str | int, Range] | list[Range] | None,
-        "The least and the most that a fill may be: for all columns, by name, or for each in turn.",
+        "The least and the most that a fill may be, such as 0,None. Or such pairs by name, as in "
+        '{"rain": [0, 50]}, or a list with one for each column.',
     ] = None
     min_observed: Annotated[
         float,

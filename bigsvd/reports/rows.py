@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bigsvd.blocks.arithmetic import dense
-from bigsvd.blocks.labels import Axis
+from bigsvd.blocks.labels import Axis, naming_cells
 from bigsvd.blocks.products import Projected
 from bigsvd.blocks.select import selected_axis
 from bigsvd.blocks.source import Array, Block
@@ -17,7 +17,6 @@ from bigsvd.errors import InputError
 from bigsvd.execution.context import reserving
 from bigsvd.io.output import drain
 from bigsvd.models.decomposition import Decomposition
-from bigsvd.models.fitting import naming_cells
 
 SAMPLE = 100_000
 ODDEST = 6

@@ -20,7 +20,7 @@ def report(
         "The label to colour rows by. Default: the first that makes a few groups, or a date.",
     ] = None,
     color_file: Annotated[
-        Path | None, "A CSV file that holds that label: a header, then a line for each row."
+        Path | None, "A table that holds that label: a header, then a line for each row."
     ] = None,
     title: Annotated[str | None, "The page's heading."] = None,
     history: Annotated[
@@ -45,7 +45,7 @@ def report(
         kind = type(model).__name__
         raise ParameterError(f"model should come from {wanted}, but is of type {kind}", "model")
     if isinstance(imputer, Imputation):
-        input, imputer = imputer.input if input is None else input, imputer.model
+        input, imputer = imputer.input if input is None else input, imputer.scored
     if not isinstance(imputer, Imputer | None):
         kind = type(imputer).__name__
         raise ParameterError(f"imputer should come from impute, but is of type {kind}", "imputer")

@@ -32,6 +32,8 @@ else:
 Fitted = Annotated[Any, "A fitted model, or the path of a saved one."]
 REQUIRED = inspect.Parameter.empty
 R = TypeVar("R")
+_MISSHAPEN = ("missing", "too_short", "too_long", "tuple_type")
+"""Faults in a nested value, which a parameter's own description explains better than pydantic."""
 
 __all__ = ["REQUIRED", "Data", "Fitted", "Parameter", "Verb"]
 
@@ -72,6 +74,9 @@ class Parameter:
         try:
             checked = self.adapter.validate_python(value)
         except ValidationError as error:
+            if self.help and any(e["type"] in _MISSHAPEN for e in error.errors()):
+                message = f"{self.name}={value!r:.80} has the wrong form. {self.help}"
+                raise ParameterError(message, self.name) from None
             wanted = dict.fromkeys(
                 e["msg"].removeprefix("Input should be ") for e in error.errors()
             )

@@ -56,7 +56,7 @@ def test_scores_keep_their_labels_and_refuse_gaps():
     assert (list(scores.columns), scores.index[3]) == (["PC1", "PC2"], "s3")
     assert_allclose(scores, (X - X.mean(0)) @ model.components.T)
     frame.loc[5, "c"] = np.nan
-    with pytest.raises(InputError, match=r"row 5, column 2.*impute"):
+    with pytest.raises(InputError, match=r"row 5 \(site=s5\), column 2.*impute"):
         model.transform(frame).to_numpy()
 
 
@@ -199,3 +199,19 @@ def test_a_model_shows_its_figures_and_is_not_taken_for_an_imputer():
     assert f"<td>{model.singular_values[1]:.7g}</td>" in model._repr_html_()
     with pytest.raises(InputError, match="should come from impute"):
         bigsvd.impute(X, model=model)
+
+
+def test_a_lazy_result_names_a_bad_cell_by_its_labels(tmp_path):
+    table = pd.DataFrame(np.eye(4), pd.Index(list("wxyz"), name="site"), list("abcd"))
+    model, imputer = bigsvd.pca(table, rank=2), bigsvd.impute(table).model
+    table.loc["y", "d"] = np.inf
+    for make in (model.transform, model.reconstruct, model.outliers, imputer.fill):
+        for use in (np.asarray, lambda x: x.write(tmp_path / "x.zarr"), bigsvd.svd):
+            with pytest.raises(InputError, match=r"row 2 \(site=y\), column 3 \('d'\) of the Da"):
+                use(make(table))
+
+
+def test_a_column_that_was_read_as_a_label_is_not_just_called_absent():
+    table = pd.DataFrame({"year": [1.0, 2, 4], "a": [3.0, 1, 2]})
+    with pytest.raises(InputError, match="'year' was read as a label"):
+        bigsvd.pca(table, labels=[]).transform(table)

@@ -259,5 +259,25 @@ def test_a_matrix_larger_than_its_sample_in_any_chunks(tmp_path, shape, chunks, 
     live = np.arange(shape[1]) != 7
     true = rmse(filled[:, live], x[:, live], gappy[:, live])
     assert true < 0.11
+    json.dumps(result.summary())
     assert result.diagnostics.error == pytest.approx(true, rel=0.25)
     assert_allclose(result.model.fill(gappy[:4]).to_numpy(), filled[:4], rtol=1e-6)
+
+
+def test_a_model_that_is_applied_keeps_its_own_score(tmp_path):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(90, 2)) @ random.normal(size=(2, 6)) + random.random((90, 6))
+    x[random.random(x.shape) < 0.1] = np.nan
+    model = bigsvd.impute(x[:60]).model
+    result = bigsvd.impute(x[60:], model=model)
+    result.model.save(tmp_path / "again.zarr")
+    assert_array_equal(bigsvd.load(tmp_path / "again.zarr").trial.truth, model.trial.truth)
+    assert len(result.trial.truth) == result.diagnostics.hidden_cells
+    assert f"{result.diagnostics.error:.3g}" in repr(bigsvd.report(result))
+    assert_array_equal(bigsvd.read(result), result.filled)
+
+
+@pytest.mark.parametrize("bounds", [0, [0], [0, 1, 2], ["(0", "5)"]])
+def test_bounds_of_the_wrong_form_are_shown_the_right_one(bounds):
+    with pytest.raises(InputError, match="such as 0,None"):
+        bigsvd.impute(RANK_ONE, bounds=bounds)

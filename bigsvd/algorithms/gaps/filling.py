@@ -61,10 +61,11 @@ class Filled(View):
         base: Source,
         filler: Filler,
         kind: Literal["filled", "mask", "std"],
+        name: str,
         known: KnownRows | None = None,
     ) -> None:
         super().__init__(base)
-        self.filler, self.kind, self.known = filler, kind, known
+        self.filler, self.kind, self.name, self.known = filler, kind, name, known
         cuts = base.layout.column_cuts if known else np.array([0, base.shape[1]])
         self.layout = replace(
             base.layout,
@@ -78,7 +79,7 @@ class Filled(View):
     def read(self, rows: slice, columns: slice) -> Block:
         wanted = columns if self.known else self.all_columns
         block = self.base.read(rows, wanted)
-        refuse_infinities(block, rows, wanted)
+        refuse_infinities(block, rows, wanted, self.name)
         result = buffers.empty(block.shape, self.layout.dtype)
         live = self.filler.units.live
         among = slice(*np.searchsorted(live, [wanted.start, wanted.stop]).tolist())

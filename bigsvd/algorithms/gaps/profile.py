@@ -100,9 +100,9 @@ def _range(values: Array) -> Array:
     return np.array([f.reduce(values, initial=np.nan) for f in (np.fmin, np.fmax)], float)
 
 
-def refuse_infinities(block: Block, rows: slice, columns: slice) -> None:
+def refuse_infinities(block: Block, rows: slice, columns: slice, name: str = "the input") -> None:
     if cell := first_cell(block, np.isinf):
-        raise CellError(rows.start + cell[0], columns.start + cell[1], True)
+        raise CellError(rows.start + cell[0], columns.start + cell[1], True, name)
 
 
 def only_observed(block: Block) -> Block:
