@@ -10,6 +10,7 @@ from typing import Any
 from bigsvd.errors import InputError
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import describe, surveyed
+from bigsvd.models.compression import Compressed
 from bigsvd.models.decomposition import Decomposition
 from bigsvd.models.imputer import Imputation, Imputer
 from bigsvd.models.stored import load
@@ -124,7 +125,8 @@ class Producer:
         if isinstance(value, Imputation):
             return self._imputation(stage, value)
         if hasattr(type(value), "suffix") and hasattr(value, "summary"):
-            return Product(type(value).__name__, {value.suffix: value}, value.summary())
+            measures = _of_model(value.model) if isinstance(value, Compressed) else {}
+            return Product(type(value).__name__, {value.suffix: value}, value.summary(), measures)
         matrix = as_matrix(value)
         notes = {"model_id": model.id} if model else {}
         files = self._formats(stage, Matrix(matrix.data, {**matrix.attrs, **notes}))

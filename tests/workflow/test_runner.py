@@ -334,3 +334,14 @@ def test_an_iterative_stage_resumes_from_its_last_sweep(project, monkeypatch):
     assert len(saves) == 2 * unbroken
     np.testing.assert_allclose(project.model().singular_values, singular_values(x, 2), rtol=1e-8)
     assert not list((project.out / "work").iterdir())
+
+
+def test_a_compression_is_held_to_its_limits(project):
+    project.write("""
+        output: out
+        stages:
+          x: {use: generate, rows: 50, columns: 5}
+          factors: {use: compress, input: x, rank: 1, expect: {error: 0.1}}
+    """)
+    with pytest.raises(CheckError, match="factors: error is"):
+        project.run()

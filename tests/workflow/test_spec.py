@@ -192,3 +192,23 @@ def test_the_schema_takes_the_shipped_pipelines_and_no_misspelling(project):
     for fault in ("rnak: 2", "rank: -1", "method: fast"):
         text = project.path.read_text().replace("rank: 2", fault)
         assert not jsonschema.Draft202012Validator(schema).is_valid(parse_document(text, "f").value)
+
+
+@pytest.mark.parametrize(
+    ("stage", "fault"),
+    [
+        ("use: recommend, input: filled, model: filled", "needs the rows with their gaps"),
+        ("use: report, model: factors", "cannot be the model"),
+        ("use: report, model: filled, expect: {rows: 1}", "expect is for matrices and models"),
+    ],
+)
+def test_stages_that_cannot_follow_each_other_are_refused(project, stage, fault):
+    project.write(f"""
+        output: out
+        stages:
+          filled: {{use: impute, input: x.csv}}
+          factors: {{use: compress, input: filled, rank: 1}}
+          last: {{{stage}}}
+    """)
+    with pytest.raises(InputError, match=fault):
+        loaded(project, "2027-03-01")

@@ -16,6 +16,7 @@ MEASURES = {
     "Matrix": ("rows", "columns", "gaps"),
     "Imputation": ("rows", "columns", "gaps", "error"),
     "Decomposition": ("rows", "columns", "rank", "variance", "error"),
+    "Compressed": ("rows", "columns", "rank", "variance", "error"),
 }
 """What can be limited, for each kind of result."""
 _MORE_IS_BETTER = ("rows", "columns", "variance")

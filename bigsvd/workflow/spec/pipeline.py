@@ -24,7 +24,8 @@ from bigsvd.workflow.spec.stage import Input, Stage, checked_run_options, parse_
 from bigsvd.workflow.spec.templates import Secrets, Template, leading_param
 
 _ANOTHER_DAY = date(1111, 11, 11)
-_WRONG_KINDS = {"data": ("Decomposition", "Report"), "model": ("Matrix", "Report")}
+_WRONG_KINDS = {"data": ("Decomposition", "Report"), "model": ("Matrix", "Report", "Compressed")}
+_NEED_GAPS = ("predict", "recommend")
 
 
 @dataclass(frozen=True)
@@ -189,6 +190,9 @@ class Pipeline:
             for source in (stages[name] for name in names):
                 if source.gives in _WRONG_KINDS[stage.roles[key]]:
                     fault = f"{source.name} gives a {source.gives}, which cannot be the {key}"
+                    raise self.document.error(("stages", stage.name, key), fault)
+                if stage.use in _NEED_GAPS and key == "input" and source.gives == "Imputation":
+                    fault = f"{stage.use} needs the rows with their gaps: {source.name}'s input"
                     raise self.document.error(("stages", stage.name, key), fault)
 
     def _ordered(self, stages: Mapping[str, Stage]) -> list[str]:

@@ -184,7 +184,8 @@ def _role(function: Verb[Any] | UserFunction, key: str) -> str | None:
 def _items(value: Any, key: str, role: str) -> list[str]:
     items = listed(value)
     if not all(isinstance(x, str) and x for x in items) or (len(items) > 1 and role != "data"):
-        raise ParameterError(f"{key}={value!r:.80} should be a stage's name or a path", key)
+        wanted = "a path" if role == "file" else "a stage's name or a path"
+        raise ParameterError(f"{key}={value!r:.80} should be {wanted}", key)
     return items
 
 
@@ -206,5 +207,7 @@ def _check_settings(
         raise ParameterError("update is for pca, svd and impute stages that fit a model", "update")
     if settings.forget and not (settings.update and use != "impute"):
         raise ParameterError("forget is for a pca or svd stage with update: true", "forget")
+    if settings.expect and not measures_of(_gives(function), settings.update):
+        raise ParameterError(f"expect is for matrices and models, and {use} gives none", "expect")
     if settings.format and _gives(function) not in (None, "Matrix", "Imputation"):
         raise ParameterError(f"format is for matrices, and {use} does not give one", "format")
