@@ -31,7 +31,7 @@ EXACT_STATE = 2048
 READ_SECONDS = 6e-10
 STAGE_SECONDS = 6e-10
 """For each byte, on one core."""
-TRIVIAL_SECONDS = 0.004
+TRIVIAL_FLOPS = 5e7
 """Work this small is done in float64 from the start."""
 
 
@@ -99,9 +99,7 @@ def choose(
     m, n = problem.source.shape
     if problem.updatable and (n <= EXACT_STATE or small_state(m, n)):
         plans = [plan for plan in plans if plan.route.whole] or plans
-    cheapest = min(plans, key=lambda plan: plan.seconds)
-    trivial = [plan for plan in plans if plan.seconds < TRIVIAL_SECONDS and plan.route.exactness]
-    return min(trivial, key=lambda plan: plan.seconds) if trivial else cheapest
+    return min(plans, key=lambda plan: plan.seconds)
 
 
 def _routes(problem: Problem, method: str, after: Route | None) -> Iterator[Route]:
@@ -131,7 +129,8 @@ def _methods(problem: Problem, method: str, after: Route | None) -> list[tuple[s
     m, n = problem.source.shape
     # float32 cannot reach the small end of most spectra, and gains little on few columns.
     whole = not problem.target.from_data and problem.target.expected(min(m, n), 0) == min(m, n)
-    if after or problem.prior or whole or min(m, n) <= 32 or problem.tol < 1e-6:
+    cheap = min(m, n) <= 32 or m * n * min(m, n) < TRIVIAL_FLOPS
+    if after or problem.prior or whole or cheap or problem.tol < 1e-6:
         dtype = FLOAT64
     if problem.prior is not None:
         names = ["tsqr"] if after or method == "tsqr" else ["gram"]

@@ -1,5 +1,7 @@
 """Every method, over shapes, chunkings, dtypes and storage, gives LAPACK's answer."""
 
+import json
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -48,6 +50,7 @@ def test_every_method_matches_lapack(m, n, dtype, storage, method, center, scale
     fit = bigsvd.pca if center else bigsvd.svd
     model = fit(stored, rank=k, scale=scale, weights=weights, method=method)
 
+    json.dumps(model.summary(), allow_nan=False)
     a = prepared(x, center, scale, weights if weighted else 1)
     exact = np.linalg.svd(a, compute_uv=False)
     eps = np.finfo(model.components.dtype).eps

@@ -1,5 +1,7 @@
 """Batches of any size give the answer of one fit on all the rows."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -87,6 +89,7 @@ def test_a_truncated_state_reports_an_error_that_holds(fit):
     model = fit(x[:40], rank=4, method="krylov")
     with pytest.warns(AccuracyWarning, match="not whole"):
         model = model.update(x[40:80]).update(x[80:])
+    json.dumps(model.summary(), allow_nan=False)
     exact = np.linalg.svd(x - x.mean(0) * model.centered, compute_uv=False)[:4]
     assert np.abs(model.singular_values / exact - 1).max() <= min(model.diagnostics.error, 0.02)
     assert_allclose(model.mean, x.mean(0) * model.centered, atol=1e-12)

@@ -119,7 +119,7 @@ def impute(task: Task) -> Outcome:
     else:
         placed = replace(hidden, rows=positions[hidden.rows])
     # The final model is better than the sample's. A large matrix can spare the cells to show it.
-    rescore = method.name != "svd" and 0 < len(hidden) < SPARE * task.counts.sum()
+    rescore = method.name != "svd" and 0 < len(hidden) < SPARE * int(task.counts.sum())
     source = Withheld(task.source, placed) if rescore else task.source
     with reserving(context.size * 8):
         fit = iterate(method, model, source, task.wide, probe, _stop(task, method, whole))
