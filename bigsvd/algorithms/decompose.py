@@ -16,8 +16,9 @@ from bigsvd.blocks.memory import DenseSource
 from bigsvd.errors import AccuracyError, BudgetError, CellError, InputError
 from bigsvd.execution.context import computing, current_resources
 from bigsvd.execution.kept import keeping
+from bigsvd.execution.planner import Cost, Schedule, plan_sweep
 from bigsvd.execution.progress import reporting
-from bigsvd.execution.resources import release_memory
+from bigsvd.execution.resources import format_bytes, release_memory
 from bigsvd.execution.sampling import sample_rows
 from bigsvd.execution.staging import staged
 
@@ -87,11 +88,11 @@ def _sample_fails(problem: Problem, plan: Plan) -> bool:
 def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
     """None if the squares left the range of the working type."""
     route, schedule = plan.route, plan.schedule
-    with ExitStack() as stack:
+    with ExitStack() as stack, ExitStack() as kept:
         swept = route.oriented(problem.source)
         if route.staged:
             swept = stack.enter_context(closing(staged(swept)))
-        posed = route.posed(problem, stack.enter_context(keeping(swept, schedule)))
+        posed = route.posed(problem, kept.enter_context(keeping(swept, schedule)))
         try:
             spectrum: Spectrum = METHODS[route.method].solve(posed, schedule, plan.capacity)
         except OverflowError:
@@ -102,10 +103,36 @@ def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
             raise
         if not spectrum.moments.census.rows:
             raise InputError("the input has no observed cell")
-        if not route.wide:
+        if not route.wide or not (problem.max_passes or _meets_tol(problem, spectrum)):
             return spectrum
         count = route.root_rows(problem, len(spectrum.values))
-        return wide.components(spectrum, posed, schedule, count)
+        if count <= route.root_rows(problem, plan.rank):
+            return wide.components(spectrum, posed, schedule, count)
+        kept.close()  # the data asks for more components than were planned for
+        release_memory()
+        posed = route.posed(problem, swept)
+        return wide.components(spectrum, posed, _room_for(spectrum, posed), count)
+
+
+def _room_for(spectrum: Spectrum, turned: Problem) -> Schedule:
+    """A schedule for reading all the components of a wide matrix."""
+    resources, shape = current_resources(), turned.source.shape[::-1]
+    squares, needed = spectrum.values**2, 0
+    for count in range(len(squares), 0, -max(len(squares) // 50, 1)):
+        cost = wide.with_components(Cost(), shape, count, turned.dtype.itemsize)
+        try:
+            schedule = plan_sweep(turned.source, cost, resources)
+        except BudgetError as refusal:
+            needed = needed or refusal.needed
+            continue
+        if not needed:
+            return schedule
+        break
+    raise AccuracyError(
+        f"the {count} components that fit in memory explain "
+        f"{squares[:count].sum() / (squares.sum() + spectrum.remainder):.2%} of the variance; "
+        f"the {len(squares)} that are needed take memory={format_bytes(needed)}"
+    )
 
 
 def _meets_tol(problem: Problem, spectrum: Spectrum) -> bool:

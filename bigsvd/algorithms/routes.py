@@ -28,6 +28,8 @@ METHODS: dict[str, ModuleType] = {
 ONE_PASS = ("gram", "tsqr")
 EXACT_STATE = 2048
 """Up to this many columns, ``auto`` keeps to methods whose models update exactly."""
+WIDE_RANK = 10
+"""The components of a wide matrix to leave room for, until the data says how many."""
 READ_SECONDS = 6e-10
 STAGE_SECONDS = 6e-10
 """For each byte, on one core."""
@@ -71,6 +73,8 @@ class Plan:
     route: Route
     schedule: Schedule
     capacity: int
+    rank: int
+    """What was allowed for, where the data decides."""
     passes: int
     memory: int
     """The predicted peak."""
@@ -157,8 +161,8 @@ def _priced(problem: Problem, route: Route, resources: Resources, what: str) -> 
     posed = route.posed(problem, swept)
     estimate: Estimate = METHODS[route.method].estimate(posed, max(resources.memory, 0))
     cost, arithmetic = estimate.cost, estimate.seconds
+    rank = problem.target.expected(min(swept.shape), min(estimate.capacity or WIDE_RANK, WIDE_RANK))
     if route.wide:
-        rank = problem.target.expected(min(swept.shape), min(estimate.capacity or 50, 50))
         rows = route.root_rows(problem, rank)
         cost = wide.with_components(cost, problem.source.shape, rows, route.dtype.itemsize)
         arithmetic += size * (cost.passes * 2e-10 + rows * 5e-12)
@@ -170,4 +174,4 @@ def _priced(problem: Problem, route: Route, resources: Resources, what: str) -> 
     # Each strip ends in a result as large as the accumulator, which short strips do not repay.
     seconds += cost.task * swept.shape[0] / schedule.strip * cost.passes * 3e-11 / lanes
     passes, memory = cost.passes + route.staged, max(memory, schedule.memory)
-    return Plan(route, schedule, estimate.capacity, passes, memory, disk, seconds)
+    return Plan(route, schedule, estimate.capacity, rank, passes, memory, disk, seconds)

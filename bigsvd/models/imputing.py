@@ -11,9 +11,10 @@ import numpy as np
 
 from bigsvd.algorithms.gaps import trials
 from bigsvd.algorithms.gaps.filling import Filler, KnownRows
-from bigsvd.algorithms.gaps.impute import Task, impute, least_sample_bytes, take_sample
-from bigsvd.algorithms.gaps.loop import plan, rms
+from bigsvd.algorithms.gaps.impute import impute, least_sample_bytes, take_sample
+from bigsvd.algorithms.gaps.loop import plan
 from bigsvd.algorithms.gaps.profile import Profile, Standardized, Units, profile
+from bigsvd.algorithms.gaps.task import Task
 from bigsvd.algorithms.gaps.trials import Score
 from bigsvd.algorithms.moments import divisors
 from bigsvd.blocks.labels import Axis, Labelled, naming_cells
@@ -238,7 +239,9 @@ def _diagnostics(
 ) -> GapDiagnostics:
     units = filler.units
     means = ((mean[units.live] - units.mean) / units.unit)[score.columns]
-    errors = [rms(x - score.truth) if len(x) else math.nan for x in (score.guess, means)]
+    # Tomorrow's ratings are like today's, and not like the cells that nobody rated.
+    by_column = (rows.sum() - seen.counts).clip(0) if np.isnan(seen.extremes[0]) else None
+    errors = [score.error(guess, by_column) for guess in (score.guess, means)]
     cells = int(rows.sum()) * len(units.live)
     gaps = cells - int(seen.row_counts[rows].sum(dtype=np.int64))
     return GapDiagnostics(

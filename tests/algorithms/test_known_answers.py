@@ -201,6 +201,13 @@ def test_a_share_that_needs_more_components_than_fit_says_what_was_reached():
         bigsvd.pca(x, variance=0.99, memory="15MB")
 
 
+def test_a_wide_share_gets_its_components_if_they_fit_and_else_says_what_was_reached():
+    x = with_spectrum(300, 20_000, np.ones(200))
+    assert bigsvd.pca(x, variance=0.248, memory="40MB").rank == 50
+    with pytest.raises(bigsvd.BigSVDError, match=r"explain \d+\.\d+% .* 190 that are needed"):
+        bigsvd.pca(x, variance=0.948, memory="40MB")
+
+
 def test_usarrests_gives_the_published_table():
     model = bigsvd.pca(data_file("published/USArrests.csv"), scale=True)
     deviations = np.sqrt(model.explained_variance)

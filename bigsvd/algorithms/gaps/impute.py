@@ -2,46 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from bigsvd.algorithms.gaps import trials
-from bigsvd.algorithms.gaps.factor import Factor
-from bigsvd.algorithms.gaps.gaussian import Gaussian
+from bigsvd.algorithms.gaps.choosing import choose
 from bigsvd.algorithms.gaps.hiding import Withheld
-from bigsvd.algorithms.gaps.iterative_svd import IterativeSVD
-from bigsvd.algorithms.gaps.loop import Fit, Probe, Stop, fit_in_memory, iterate, plan, rms
+from bigsvd.algorithms.gaps.loop import Fit, Probe, Stop, fit_in_memory, iterate, plan
 from bigsvd.algorithms.gaps.lowrank import LowRank, Posterior, posterior_by_columns
 from bigsvd.algorithms.gaps.method import Method, Sweeps
-from bigsvd.algorithms.gaps.profile import Units
-from bigsvd.algorithms.gaps.trials import Score, Trial
-from bigsvd.blocks.arithmetic import observed_counts
+from bigsvd.algorithms.gaps.task import Task
+from bigsvd.algorithms.gaps.trials import Score
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.views import transposed
-from bigsvd.errors import BudgetError
 from bigsvd.execution.context import current_resources, reserving
 from bigsvd.execution.job import blas_threads
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.resources import release_memory
 from bigsvd.execution.sampling import sample_rows
-from bigsvd.options.imputing import ImputeOptions
 
 SAMPLE_CELLS = (600_000, 4_000_000)
 SAMPLE_RATINGS = 2_000_000
 FEWEST_ROWS = 16
 BYTES_PER_SAMPLE_CELL = 80
 """The sample, its folds, and the positions of its cells while they are being hidden."""
-GAUSSIAN_COLUMNS, GAUSSIAN_GAPS = 1024, 200
-"""With more columns, or more gaps in a row, a full covariance is too slow to try."""
-CERTAIN = 0.01
-"""Under this leverage no smaller model can gain enough on a full covariance to be worth a trial."""
-HOPELESS = 0.7
-"""Over this, a full covariance has too few rows to be worth one."""
 SETTLED = 0.004
 """The final fit stops when a round moves the fills by this share of their standard error."""
 SWEPT_SETTLED = 0.07
@@ -50,36 +36,6 @@ SPARE = 0.02
 """The share of the observed cells that may stay hidden from the final fit."""
 ROUNDS = 1000
 SMALL_CELLS = 5000
-
-
-@dataclass(frozen=True, eq=False)
-class Task:
-    source: Source
-    """Standardised, with only the live columns."""
-    wide: bool
-    units: Units
-    limits: tuple[Array, Array]
-    counts: Array
-    """The observed cells in each column."""
-    options: ImputeOptions
-
-    def method(self, name: str, rank: int) -> Method:
-        if name == "svd":
-            flags = (self.options.center, self.options.scale, self.options.shrink)
-            return IterativeSVD(rank, self.units, self.limits, *flags)
-        if name == "gaussian":
-            return Gaussian(self.source.shape[1])
-        return Factor(rank)
-
-    def of_columns(self, columns: Array) -> Task:
-        units = Units(self.units.live[columns], self.units.mean[columns], self.units.unit[columns])
-        limits = (self.limits[0][columns], self.limits[1][columns])
-        return replace(self, units=units, limits=limits, counts=self.counts[columns])
-
-    def fits(self, method: Method) -> bool:
-        with suppress(BudgetError):
-            return bool(plan(method, self.source, self.wide, ""))
-        return False
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +56,7 @@ def impute(task: Task) -> Outcome:
     small = task.of_columns(positions) if task.wide else task
     # Small products lose more by waking BLAS's threads than they gain.
     with reserving(sample.size * BYTES_PER_SAMPLE_CELL // 2), blas_threads(1):
-        trial, folds, reason = _choose(task, small, sample)
+        trial, folds, reason = choose(task, small, sample)
         score = trials.score(trial.models, folds, small.limits)
     method, model = task.method(trial.method.name, trial.method.rank), trial.models[0]
     if method.name == "svd" and (whole or task.options.max_iter):
@@ -164,60 +120,6 @@ def least_sample_bytes(method: Method, source: Source, wide: bool) -> int:
     return max(sweeping, cost.driver) // 2 + FEWEST_ROWS * one_row * BYTES_PER_SAMPLE_CELL
 
 
-def _choose(task: Task, small: Task, sample: Block) -> tuple[Trial, list[Any], str]:
-    options = task.options
-    name = "svd" if options.method == "svd" else "factor"
-    make: Callable[[int], Method] = lambda rank: small.method(name, rank)  # noqa: E731
-    gaussian = _gaussian_candidate(task, sample)
-    excess = trials.leverage(sample, task.counts) if gaussian else np.inf
-    certain = gaussian is not None and (options.method == "gaussian" or excess < CERTAIN)
-    folds = trials.folds_of(sample, options.seed, choosing=not (certain or options.rank))
-    if options.rank:
-        return trials.grown(make, folds, options.rank), folds, ""
-    rival, full = np.inf, None
-    if gaussian is not None:
-        # Long fitting to a sample only leads a full covariance away from that of the whole.
-        partial_view = sample.shape != task.source.shape
-        full = trials.attempt(gaussian, folds, None, 6 if partial_view else trials.TRIAL_ROUNDS)
-        if certain:
-            return (
-                full,
-                folds,
-                "there are rows enough for a full covariance" * (options.method == "auto"),
-            )
-        # It gains more than a factor model does from the rows that the sample lacks.
-        in_sample = trials.leverage(sample, observed_counts(sample, axis=0))
-        rival = full.error * np.sqrt((1 + excess) / (1 + in_sample))
-    limit = min(max(min(sample.shape) - 1, 1), trials.RANKS[name][-1])
-    if full is not None:  # so many factors are a full covariance by a slower road
-        limit = min(limit, max(sample.shape[1] // 2, 32))
-    ranks = [*(rank for rank in trials.RANKS[name] if rank < limit), limit]
-    ranks = [rank for rank in ranks if rank == 1 or task.fits(task.method(name, rank))]
-    best = trials.climb(make, folds, ranks, rival)
-    reason = f"it did best on {sum(len(fold.scattered) for fold in folds):,} hidden cells"
-    if full is not None and rival < best.error:
-        return full, folds, reason
-    if best.method.rank == ranks[-1] < limit:
-        reason += "; more memory would let higher ranks be tried"
-    return best, folds, reason
-
-
-def _gaussian_candidate(task: Task, sample: Block) -> Method | None:
-    options, n = task.options, task.source.shape[1]
-    method = task.method("gaussian", n)
-    if options.method == "gaussian":
-        return method
-    if options.method != "auto" or options.rank or task.source.layout.sparse or task.wide:
-        return None
-    seen = observed_counts(sample, axis=1)
-    quick = n <= GAUSSIAN_COLUMNS and rms(n - seen[seen > 0]) <= GAUSSIAN_GAPS
-    return (
-        method
-        if quick and trials.leverage(sample, task.counts) < HOPELESS and task.fits(method)
-        else None
-    )
-
-
 def _stop(task: Task, method: Method, whole: bool) -> Stop:
     options = task.options
     rounds = options.max_iter or ROUNDS
@@ -225,7 +127,9 @@ def _stop(task: Task, method: Method, whole: bool) -> Stop:
         return Stop(options.tol, rounds)
     if method.name == "svd":  # on a small matrix, more digits cost next to nothing
         return Stop(1e-4, rounds, aim=1e-8 if np.prod(task.source.shape) < SMALL_CELLS else None)
-    return Stop(1e-5, rounds, SETTLED if whole else SWEPT_SETTLED)
+    # A full covariance creeps toward a thin column, so that a small step does not mean near.
+    pace = task.thinnest if method.name == "gaussian" else 1
+    return Stop(1e-5, rounds, pace * (SETTLED if whole else SWEPT_SETTLED))
 
 
 def _widened(model: LowRank, columns: Array, n: int) -> LowRank:

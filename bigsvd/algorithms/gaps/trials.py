@@ -51,6 +51,15 @@ class Score:
     guess: Array
     spread: Array
 
+    def error(self, guess: Array, gaps: Array | None) -> float:
+        """The RMSE of ``guess``, with each column counting as much as it has real ``gaps``."""
+        if not len(guess):
+            return np.nan
+        weights = None
+        if gaps is not None and gaps[self.columns].any():
+            weights = gaps[self.columns] / np.bincount(self.columns)[self.columns]
+        return float(np.sqrt(np.average((guess - self.truth) ** 2, weights=weights)))
+
     @property
     def stretch(self) -> float:
         """What the model's deviations must be multiplied by for 90% intervals to hold."""

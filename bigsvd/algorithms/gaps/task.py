@@ -1,0 +1,51 @@
+"""An imputation as it is asked for, and the methods that could do it."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from bigsvd.algorithms.gaps.factor import Factor
+from bigsvd.algorithms.gaps.gaussian import Gaussian
+from bigsvd.algorithms.gaps.iterative_svd import IterativeSVD
+from bigsvd.algorithms.gaps.loop import plan
+from bigsvd.algorithms.gaps.method import Method
+from bigsvd.algorithms.gaps.profile import Units
+from bigsvd.blocks.source import Array, Source
+from bigsvd.errors import BudgetError
+from bigsvd.options.imputing import ImputeOptions
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    source: Source
+    """Standardised, with only the live columns."""
+    wide: bool
+    units: Units
+    limits: tuple[Array, Array]
+    counts: Array
+    """The observed cells in each column."""
+    options: ImputeOptions
+
+    @property
+    def thinnest(self) -> float:
+        """The observed cells of the emptiest column, as a share of the fullest one's."""
+        return float(self.counts.min() / self.counts.max())
+
+    def method(self, name: str, rank: int) -> Method:
+        if name == "svd":
+            flags = (self.options.center, self.options.scale, self.options.shrink)
+            return IterativeSVD(rank, self.units, self.limits, *flags)
+        if name == "gaussian":
+            return Gaussian(self.source.shape[1])
+        return Factor(rank)
+
+    def of_columns(self, columns: Array) -> Task:
+        units = Units(self.units.live[columns], self.units.mean[columns], self.units.unit[columns])
+        limits = (self.limits[0][columns], self.limits[1][columns])
+        return replace(self, units=units, limits=limits, counts=self.counts[columns])
+
+    def fits(self, method: Method) -> bool:
+        with suppress(BudgetError):
+            return bool(plan(method, self.source, self.wide, ""))
+        return False
