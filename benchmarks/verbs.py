@@ -101,16 +101,16 @@ def interfaces() -> None:
         )
         bigsvd.pca(x[:1000], rank=10).save(MODEL)
         ways, peers = (from_python, from_command_line, from_pipeline), sklearn_jobs()
-        times = {verb: [timed(partial(way, verb))[0] for way in ways] for verb in JOBS}
+        times = {verb: [timed(partial(way, verb), 2)[0] for way in ways] for verb in JOBS}
         with (
             LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
             Client(cluster),
         ):
             from_python("pca")
             for verb in JOBS:
-                times[verb].append(timed(partial(from_python, verb))[0])
+                times[verb].append(timed(partial(from_python, verb), 2)[0])
         for verb, seconds in times.items():
-            peer = f"{timed(peers[verb])[0]:.2f}" if verb in peers else ""
+            peer = f"{timed(peers[verb], 2)[0]:.3f}" if verb in peers else ""
             row([f"{m:,} x {n}", verb, *(f"{x:.2f}" for x in seconds), peer])
 
 
@@ -141,7 +141,10 @@ def formats() -> None:
             lambda p: np.array(Image.open(p)),
         ),
         "npz": (lambda path: sparse.save_npz(path, thin), sparse.load_npz),
-        "mtx": (lambda path: io.mmwrite(path, thin), lambda path: io.mmread(path).tocsr()),
+        "mtx": (
+            lambda path: io.mmwrite(path, thin),
+            lambda path: io.mmread(path, spmatrix=False).tocsr(),
+        ),
         "h5ad": (anndata.AnnData(thin).write_h5ad, anndata.read_h5ad),
     }
 
