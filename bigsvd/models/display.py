@@ -74,11 +74,7 @@ def _decomposition(model: Decomposition) -> tuple[str, list[list[str]], list[str
 
 def imputer_lines(imputer: Imputer, diagnostics: GapDiagnostics | None = None) -> list[str]:
     found = diagnostics or imputer.diagnostics
-    model = (
-        "a full covariance"
-        if found.method == "gaussian"
-        else f"{found.method} at rank {found.rank}"
-    )
+    model = "gaussian" if found.method == "gaussian" else f"{found.method} at rank {found.rank}"
     lines = [f"imputer of {imputer.columns.size:,} columns: {model}"]
     if found.rank_reason:
         lines[0] += f", since {found.rank_reason}"
