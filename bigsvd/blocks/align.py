@@ -16,7 +16,7 @@ from bigsvd.errors import InputError
 def aligned(data: Labelled, columns: Axis, against: str) -> Labelled:
     """``data`` with exactly ``columns``, which belong to what ``against`` names.
 
-    Columns match by name, or by coordinates; by position only where one side has neither.
+    Columns match by name, or by coordinates; by position only where they have neither in common.
     """
     own, order = data.columns, None
     if own is columns:
@@ -25,6 +25,8 @@ def aligned(data: Labelled, columns: Axis, against: str) -> Labelled:
         order = _by_name(own.names, columns.names, data, against)
     elif own.grid and columns.grid:
         order = _by_coordinates(own.grid, columns.grid, data.name, against)
+    elif names := _grid_and_table(own, columns):
+        order = _by_name(*names, data, against)
     elif own.size != columns.size:
         raise InputError(f"{data.name} has {own.size} columns, but {against} has {columns.size}")
     if order is None or np.array_equal(order, np.arange(own.size)):
@@ -36,6 +38,26 @@ def require_unique(names: list[str], name: str) -> None:
     if len(set(names)) < len(names):
         repeated = Counter(names).most_common(1)[0][0]
         raise InputError(f"{name} has more than one column named {repeated!r}; rename or drop one")
+
+
+def _grid_and_table(own: Axis, wanted: Axis) -> tuple[Array, Array] | None:
+    """The names of both, where a table's columns are named after the other's coordinates."""
+    table, gridded = (wanted, own) if own.names is None else (own, wanted)
+    if table.names is None or not (gridded.grid and gridded.grid.coords):
+        return None
+    names, coords = table.headings(), gridded.grid.coords
+    if len(gridded.grid.dims) == 1 and (dim := gridded.grid.dims[0]) in coords:
+        cells = [str(x) for x in coords[dim].values]
+        if sorted(cells) == sorted(names):
+            return _in_turn(names, cells, table is own)
+    if all(name.partition("=")[0] in coords for name in names):
+        return _in_turn(names, gridded.headings(), table is own)
+    return None
+
+
+def _in_turn(first: list[str], second: list[str], as_given: bool) -> tuple[Array, Array]:
+    a, b = np.array(first, object), np.array(second, object)
+    return (a, b) if as_given else (b, a)
 
 
 def _by_name(own: Array, wanted: Array, data: Labelled, against: str) -> Array | None:

@@ -82,6 +82,20 @@ class Axis:
             return []
         return getattr(self.table, "titles", None) or [str(x) for x in self.frame(slice(0, 0))]
 
+    def headings(self) -> list[str]:
+        """What a table calls each position: its name, or ``lat=10 lon=20``, or its number."""
+        if self.names is not None:
+            return [str(name) for name in self.names]
+        frame = self.frame() if self.labelled else None
+        if frame is None or frame.duplicated().any():
+            return [str(place) for place in range(self.size)]
+        if self.grid:  # in the order of the dimensions, whatever that of the coordinates
+            frame = frame[list(dict.fromkeys(x for x in (*self.grid.dims, *frame) if x in frame))]
+        text = frame.astype(str).itertuples(index=False)
+        return [
+            " ".join(f"{key}={cell}" for key, cell in zip(frame, row, strict=True)) for row in text
+        ]
+
     def describe(self, position: int) -> str:
         """A position as an error message shows it: ``3``, or ``3 ('price')``."""
         if self.names is not None:

@@ -21,6 +21,7 @@ def write_netcdf(data: Labelled, path: Path) -> None:
     grid, source = unfolded(data), densified(data.source)
     names = _safe_names([*grid.dims, *grid.coords])
     dtype = np.dtype(np.uint8) if source.layout.dtype == bool else source.layout.dtype
+    dtype = dtype.newbyteorder("=")  # zarr spells its order out, which netCDF4 warns of
     with opened(str(path), "w") as file:
         for dim, size in zip(grid.dims, grid.shape, strict=True):
             file.createDimension(names[dim], size)

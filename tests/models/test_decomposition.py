@@ -215,3 +215,19 @@ def test_a_column_that_was_read_as_a_label_is_not_just_called_absent():
     table = pd.DataFrame({"year": [1.0, 2, 4], "a": [3.0, 1, 2]})
     with pytest.raises(InputError, match="'year' was read as a label"):
         bigsvd.pca(table, labels=[]).transform(table)
+
+
+def test_a_table_that_is_named_after_coordinates_is_matched_to_a_grid(tmp_path):
+    values = np.random.default_rng(0).normal(size=(9, 2, 3))
+    maps = xr.DataArray(values, {"lat": [1.0, 2], "lon": [5, 6, 7]}, ("time", "lat", "lon"))
+    model, path = bigsvd.pca(maps, rank=2), tmp_path / "maps.csv"
+    bigsvd.read(maps.isel(lat=[1, 0])).write(path)
+    assert_allclose(model.transform(path), model.transform(maps))
+    other = bigsvd.pca(path, rank=2)
+    assert_allclose(other.transform(maps), other.transform(path))
+    bigsvd.read(maps.assign_coords(lat=[1.0, 3])).write(path)
+    with pytest.raises(InputError, match=r"lacks the columns 'lat=2\.0 lon=5'"):
+        model.transform(path)
+    line = maps.isel(lat=0)
+    model = bigsvd.pca(line, rank=2)
+    assert_allclose(model.transform(line.to_pandas()[[7, 5, 6]]), model.transform(line))

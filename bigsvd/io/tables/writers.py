@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigsvd.blocks.labels import Axis, Labelled
+from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array, Block
 from bigsvd.io.output import densified, drain, in_rows, unchanged
 from bigsvd.io.tables.labels import as_arrow
@@ -65,7 +65,7 @@ def write_tsv(data: Labelled, path: Path) -> None:
 
 def column_names(data: Labelled) -> tuple[list[str], list[str]]:
     """The names of the data columns, and names for the label columns that differ from those."""
-    names = _names(data.columns)
+    names = data.columns.headings()
     labels, taken = [], set(names)
     for label in data.rows.titles:
         while label in taken:
@@ -101,16 +101,6 @@ def _drain(
         consume(source.all_rows, kernel(nothing, 0))
         return
     drain(in_rows(source), consume, f"writing {data.name}", kernel, copies)
-
-
-def _names(axis: Axis) -> list[str]:
-    if axis.names is not None:
-        return [str(name) for name in axis.names]
-    frame = axis.frame() if axis.labelled else None
-    if frame is None or frame.duplicated().any():
-        return [str(place) for place in range(axis.size)]
-    text = frame.astype(str).itertuples(index=False)
-    return [" ".join(f"{key}={cell}" for key, cell in zip(frame, row, strict=True)) for row in text]
 
 
 def _text_cells(column: pa.Array) -> pa.Array:
