@@ -39,12 +39,17 @@ def race(contenders: Sequence[Contender], repeats: int) -> dict[str, Lap]:
             if not any(lap.seconds > SLOW for lap in laps[contender.name]):
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                     laps[contender.name].append(pool.submit(_lap, contender).result())
-    return {
-        name: Lap(
-            statistics.median(x.seconds for x in own), max(x.peak for x in own), own[0].answer
-        )
-        for name, own in laps.items()
-    }
+    return {name: median(own) for name, own in laps.items()}
+
+
+def median(laps: Sequence[Lap]) -> Lap:
+    seconds = statistics.median(lap.seconds for lap in laps)
+    return Lap(seconds, max(lap.peak for lap in laps), laps[0].answer)
+
+
+def peak_gb(status: str) -> float:
+    """From the text of a process's /proc/PID/status."""
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e9
 
 
 def _lap(contender: Contender) -> Lap:
@@ -53,8 +58,7 @@ def _lap(contender: Contender) -> Lap:
     started = time.perf_counter()
     answer = contender.run()
     seconds = time.perf_counter() - started
-    status = Path("/proc/self/status").read_text()
-    return Lap(seconds, int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e9, answer)
+    return Lap(seconds, peak_gb(Path("/proc/self/status").read_text()), answer)
 
 
 def heading(title: str, *columns: str) -> None:

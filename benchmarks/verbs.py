@@ -12,6 +12,7 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ import pandas as pd
 import zarr
 
 import bigsvd
-from benchmarks.contest import BIGSVD, Contender, heading, race, row, timed
+from benchmarks.contest import Contender, Lap, heading, median, peak_gb, race, row, timed
 from benchmarks.shapes import matrix
 from benchmarks.workloads import FOLDER, load, store
 
@@ -37,6 +38,14 @@ JOBS: dict[str, dict[str, Any]] = {
     "reconstruct": {"input": X, "model": MODEL},
     "report": {"input": X, "model": MODEL},
 }
+
+
+MEASURED = """
+import atexit, pathlib, sys
+from bigsvd.cli import main
+atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text(), file=sys.stderr))
+main()
+"""
 
 
 def command(*words: Any) -> None:
@@ -160,25 +169,22 @@ def formats() -> None:
         row([ending, *(f"{timed(partial(job, path), 2)[0]:.2f}" for job in (read, peer, convert))])
 
 
-def whole_command(*words: Any) -> Any:
-    """Runs the command line in this process, so that a race can take its peak memory."""
-    from contextlib import redirect_stderr, redirect_stdout, suppress
-    from io import StringIO
-
-    from bigsvd.cli import main
-
-    sys.argv = ["bigsvd", *map(str, words), "--json"]
-    with redirect_stdout(StringIO()) as printed, redirect_stderr(StringIO()), suppress(SystemExit):
-        main()
-    return json.loads(printed.getvalue())
+def whole_command(*words: Any) -> Lap:
+    """A command's time, start-up included, its peak memory, and its JSON."""
+    arguments = [sys.executable, "-c", MEASURED, *map(str, words), "--json"]
+    started = time.perf_counter()
+    done = subprocess.run(arguments, check=True, capture_output=True, text=True)
+    seconds = time.perf_counter() - started
+    return Lap(seconds, peak_gb(done.stderr), json.loads(done.stdout))
 
 
 def sized(verb: str, rows: int, columns: int, memory: str, repeats: int) -> None:
-    generated = bigsvd.generate(rows=rows, columns=columns, rank=20, gaps=0.1 * (verb == "impute"))
+    gaps = 0.1 * (verb == "impute")
+    generated = bigsvd.generate(rows=rows, columns=columns, rank=20, gaps=gaps)
     generated.write(X)
     flags = ("--rank", 20) if verb == "pca" else ()
-    job = partial(whole_command, verb, X, *flags, "-o", output(verb), "--memory", memory)
-    lap, size = race([Contender(verb, job, BIGSVD)], repeats)[verb], rows * columns * 4 / 1e9
+    words = (verb, X, *flags, "-o", output(verb), "--memory", memory)
+    lap, size = median([whole_command(*words) for _ in range(repeats)]), rows * columns * 4 / 1e9
     error = lap.answer["diagnostics"]["error"]
     if verb == "pca":
         known = np.array(generated.attrs["singular_values"])
@@ -233,13 +239,15 @@ def csv() -> None:
     header, _, body = rows.to_csv(index=False, float_format="%.5f").partition("\n")
     with path.open("w") as file:
         file.writelines([f"{header}\n", *[body] * round(2e9 / len(body))])
-    convert = partial(whole_command, "convert", path, WORK / "large.zarr", "--memory", "1GB")
-    contenders = [
-        Contender("bigsvd convert, to zarr", convert, (*BIGSVD, "bigsvd.io.tables.text")),
-        Contender(f"pandas {pd.__version__} read_csv, to memory", partial(load_csv, path)),
-    ]
+    peer = Contender("pandas", partial(load_csv, path))
+    ours, theirs = [], []
+    for _ in range(3):
+        ours.append(whole_command("convert", path, WORK / "large.zarr", "--memory", "1GB"))
+        shutil.rmtree(WORK / "large.zarr")
+        theirs.append(race([peer], 1)["pandas"])
     heading("A CSV file of 2 GB", "Contender", "Seconds", "Peak GB")
-    for name, lap in race(contenders, 3).items():
+    names = ("bigsvd convert, to zarr", f"pandas {pd.__version__} read_csv, to memory")
+    for name, lap in zip(names, map(median, (ours, theirs)), strict=True):
         row([name, f"{lap.seconds:.1f}", f"{lap.peak:.2f}"])
 
 

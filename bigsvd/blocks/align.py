@@ -34,6 +34,14 @@ def aligned(data: Labelled, columns: Axis, against: str) -> Labelled:
     return replace(data, source=Selected(data.source, None, order), columns=columns)
 
 
+def _names(axis: Axis, other: Axis) -> Array | None:
+    """Columns with no names go by their positions, where those are the other side's names."""
+    if axis.names is not None or other.names is None or axis.grid:
+        return axis.names
+    numbered = axis.size == other.size and set(other.names.tolist()) == set(range(axis.size))
+    return np.arange(axis.size) if numbered else None
+
+
 def require_unique(names: list[str], name: str) -> None:
     if len(set(names)) < len(names):
         repeated = Counter(names).most_common(1)[0][0]

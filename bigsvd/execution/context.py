@@ -16,6 +16,7 @@ from bigsvd.execution.resources import (
     core_count,
     memory_limit,
     parse_memory,
+    release_memory,
     resident_memory,
 )
 from bigsvd.execution.threads import Threads
@@ -24,8 +25,8 @@ from bigsvd.options.running import RunOptions
 if TYPE_CHECKING:
     from distributed import Client
 
-LATE_IMPORTS = 60_000_000
-"""Room for the libraries that a job loads after it has been planned."""
+LATE_IMPORTS = {"zarr": 25_000_000, "scipy.linalg": 25_000_000, "dask": 10_000_000}
+"""Room for the libraries that a job may load after it has been planned."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,11 @@ def _backend(context: Context, client: Client | None) -> Backend:
         return Cluster(client, context.options)
     options = context.options
     budget = int(options.memory or memory_limit() // 2)
-    taken = resident_memory() + LATE_IMPORTS if context.whole_process and options.memory else 0
+    taken = 0
+    if context.whole_process and options.memory:
+        release_memory()
+        late = (size for name, size in LATE_IMPORTS.items() if name not in sys.modules)
+        taken = resident_memory() + sum(late)
     processes, threads = context.supposed or (0, options.workers or core_count())
     return Threads(Resources(budget - taken, threads, processes, taken))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -67,12 +68,14 @@ def prepare(data: Labelled, options: FitOptions) -> tuple[Preparation, Source]:
     return preparation, preparation.apply(data, powers)
 
 
-def column_weights(data: Labelled, weights: str | list[float] | None) -> Array | None:
+def column_weights(data: Labelled, weights: Any) -> Array | None:
     if weights is None:
         return None
     n = data.source.shape[1]
     if isinstance(weights, str):
         return np.asarray(np.sqrt(np.cos(np.radians(_latitudes(data))).clip(0)))
+    if isinstance(weights, dict):
+        weights = _in_column_order(weights, data)
     values = np.array(weights, float)
     if len(values) != n:
         message = f"weights has {len(values)} values, but {data.name} has {n} columns"
@@ -80,6 +83,14 @@ def column_weights(data: Labelled, weights: str | list[float] | None) -> Array |
     if not (np.isfinite(values) & (values >= 0)).all() or not values.any():
         raise ParameterError("weights must be finite, not negative, and not all zero", "weights")
     return values
+
+
+def _in_column_order(weights: dict[Any, float], data: Labelled) -> list[float]:
+    given, names = {str(key): value for key, value in weights.items()}, data.columns.names
+    keys = [str(key) for key in (range(data.columns.size) if names is None else names)]
+    if odd := sorted(set(given) ^ set(keys)):
+        raise ParameterError(f"only one of weights and {data.name} has {odd[0]!r}", "weights")
+    return [given[key] for key in keys]
 
 
 def _latitudes(data: Labelled) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import replace
+from numbers import Real
 
 import numpy as np
 
@@ -32,7 +33,7 @@ SPARE_COMPONENTS = 16
 
 
 def updated(model: Decomposition, data: Labelled, forget: float) -> Decomposition:
-    if not 0 < forget <= 1:
+    if not (isinstance(forget, Real) and 0 < float(forget) <= 1):
         raise ParameterError(f"forget={forget} should be above 0 and at most 1", "forget")
     prior, options = _state(model).faded(forget), model.options
     if not data.source.shape[0]:

@@ -31,8 +31,8 @@ class FitOptions:
     method: Annotated[Method, "The algorithm; auto takes the cheapest that meets tol."] = "auto"
     max_passes: Annotated[Count | None, "Stop after this many passes, even short of tol."] = None
     weights: Annotated[
-        Literal["coslat"] | list[float] | None,
-        "A factor for each column, or coslat: the square root of the cosine of latitude.",
+        Literal["coslat"] | list[float] | dict[str | int, float] | None,
+        "A factor for each column, in order or by name; or coslat: the root of latitude's cosine.",
     ] = None
     normalize: Annotated[
         Literal["total", "l2"] | None, "First scale each row to the same total, or length."

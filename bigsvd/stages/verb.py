@@ -69,6 +69,8 @@ class Parameter:
             return value
         from pydantic import ValidationError
 
+        if hasattr(value, "keys") and self.name == "weights":  # a Series goes by its index
+            value = dict(value.items())
         if hasattr(value, "__array__") and get_args(self.annotation)[0] is not Any:
             value = value.__array__().tolist()
         try:

@@ -60,6 +60,16 @@ def test_scores_keep_their_labels_and_refuse_gaps():
         model.transform(frame).to_numpy()
 
 
+def test_numbered_columns_and_a_series_of_weights_match_by_name():
+    frame, model = pd.DataFrame(X), bigsvd.pca(pd.DataFrame(X), rank=2)
+    assert_allclose(model.transform(frame[frame.columns[::-1]]), model.transform(X))
+    named, weights = frame.add_prefix("c"), pd.Series(np.arange(1, 8)).add_prefix("c")
+    exact = np.linalg.svd(X * np.arange(1, 8), compute_uv=False)
+    assert_allclose(bigsvd.svd(named, weights=weights[::-1]).singular_values, exact)
+    with pytest.raises(InputError, match="'c0'"):
+        bigsvd.svd(named, weights=weights[1:])
+
+
 def test_a_saved_model_gives_the_same_results_and_opens_in_xarray(tmp_path):
     grid = monthly_grid()
     model = bigsvd.pca(grid, rank=3, anomaly="month", weights="coslat", whiten=True)
