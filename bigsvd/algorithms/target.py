@@ -53,7 +53,9 @@ class Target:
         if not enough.any():
             return None
         rank = int(enough.argmax()) + 1
-        share = 1 - left[rank - 1] / total if total else 1
+        if not total:
+            return Choice(rank, "nothing varies, so there is nothing to explain")
+        share = 1 - left[rank - 1] / total
         return Choice(rank, f"{rank} is the lowest rank that is enough; it explains {share:.2%}")
 
 

@@ -21,8 +21,9 @@ def aligned(data: Labelled, columns: Axis, against: str) -> Labelled:
     own, order = data.columns, None
     if own is columns:
         return data
-    if own.names is not None and columns.names is not None:
-        order = _by_name(own.names, columns.names, data, against)
+    has, needs = _names(own, columns), _names(columns, own)
+    if has is not None and needs is not None:
+        order = _by_name(has, needs, data, against)
     elif own.grid and columns.grid:
         order = _by_coordinates(own.grid, columns.grid, data.name, against)
     elif names := _grid_and_table(own, columns):
