@@ -41,15 +41,25 @@ def incremental(path: Path, rank: int) -> Any:
     return pca.singular_values_
 
 
-def dask_svd(path: Path, rank: int, compressed: bool) -> Any:
+def centred(path: Path) -> Any:
     import dask.array as da
 
     x = da.from_zarr(path)
-    x = x - x.mean(axis=0).compute()
-    if compressed:
-        options = {"n_power_iter": 4, "iterator": "QR", "seed": 0, "compute": False}
-        return da.linalg.svd_compressed(x, rank, **options)[1].compute()
-    return da.linalg.svd(x)[1].compute()[:rank]
+    return x - x.mean(axis=0).compute()
+
+
+def dask_svd(path: Path, rank: int) -> Any:
+    import dask.array as da
+
+    return da.linalg.svd(centred(path))[1].compute()[:rank]
+
+
+def dask_compressed(path: Path, rank: int, out_of_core: bool) -> Any:
+    """Without ``compute``, Dask holds every block in memory from one power step to the next."""
+    import dask.array as da
+
+    options = {"n_power_iter": 4, "iterator": "QR", "seed": 0, "compute": out_of_core}
+    return da.linalg.svd_compressed(centred(path), rank, **options)[1].compute()
 
 
 def dask_ml(path: Path, rank: int) -> Any:
@@ -64,15 +74,16 @@ PEERS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "scikit-learn randomized, in memory": (partial(in_memory, solver="randomized"), SKLEARN),
     "scikit-learn ARPACK, in memory": (partial(in_memory, solver="arpack"), SKLEARN),
     "scikit-learn IncrementalPCA": (incremental, SKLEARN),
-    "Dask svd": (partial(dask_svd, compressed=False), DASK),
-    "Dask svd_compressed, 4 power steps": (partial(dask_svd, compressed=True), DASK),
+    "Dask svd": (dask_svd, DASK),
+    "Dask svd_compressed, out of core": (partial(dask_compressed, out_of_core=True), DASK),
+    "Dask svd_compressed, in memory": (partial(dask_compressed, out_of_core=False), DASK),
     "dask-ml PCA": (dask_ml, ("dask_ml.decomposition",)),
 }
-PCA, RANDOMIZED, ARPACK, INCREMENTAL, SVD, COMPRESSED, DASK_ML = PEERS
+PCA, RANDOMIZED, ARPACK, INCREMENTAL, SVD, COMPRESSED, HELD, DASK_ML = PEERS
 # The fastest peer comes first. Against ARPACK, which is exact, bigsvd runs at tol=1e-6.
 FIELDS = {
     "tall": [PCA, DASK_ML, INCREMENTAL, SVD],
-    "square": [RANDOMIZED, ARPACK, DASK_ML, COMPRESSED],
+    "square": [RANDOMIZED, ARPACK, DASK_ML, COMPRESSED, HELD],
     "sparse": [ARPACK],
     "wide": [RANDOMIZED],
     "wide-rows": [RANDOMIZED],

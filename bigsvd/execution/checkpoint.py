@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from bigsvd.blocks.source import Array
 
-_folder: ContextVar[Path | None] = ContextVar("checkpoints", default=None)
+_job: ContextVar[tuple[Path, Iterator[int]] | None] = ContextVar("checkpoints", default=None)
 
 
 @contextmanager
@@ -22,19 +23,20 @@ def checkpointing(folder: Path | None) -> Iterator[None]:
 
     The caller gives each distinct job a folder of its own, and removes it when the job is done.
     """
-    token = _folder.set(folder)
+    token = _job.set((folder, count()) if folder else None)
     try:
         yield
     finally:
-        _folder.reset(token)
+        _job.reset(token)
 
 
 class Checkpoint:
     """The saved state of one loop. Outside ``checkpointing`` it holds nothing."""
 
     def __init__(self, name: str) -> None:
-        folder = _folder.get()
-        self._path = folder / f"{name}.npz" if folder else None
+        # A job may run several loops of one kind. They are told apart by their order.
+        job = _job.get()
+        self._path = job[0] / f"{next(job[1])}-{name}.npz" if job else None
         self._due = 0.0
 
     def load(self) -> dict[str, Array] | None:

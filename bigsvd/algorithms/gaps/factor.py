@@ -58,7 +58,7 @@ class Factor:
         return Cost(
             shared=(3 if wide else 1) * model
             + (sums + width * k * k * 8 if wide else sums * sparse),
-            task=4 * sums + working,
+            task=5 * sums + working,
             row=(0 if sparse else 26 * width) + 24 * (k + 1) ** 2 + 16 * packed,
             strip=max(2_000_000 // (k + 1) ** 2 if sparse else 250_000 // max(width, k * k), 256),
             copies=3 * sparse,

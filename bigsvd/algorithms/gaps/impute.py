@@ -102,7 +102,9 @@ def take_sample(source: Source, wide: bool, seed: int) -> tuple[Block, Array]:
     per_row = breadth if swept.layout.nnz is None else max(swept.layout.nnz / length, 1)
     wanted = breadth * max(50 * breadth, length // 30)
     cells = SAMPLE_RATINGS if swept.layout.sparse else np.clip(wanted, *SAMPLE_CELLS)
-    cells = min(cells, resources.memory // 2 // BYTES_PER_SAMPLE_CELL)
+    # By halves, so that budgets that are much alike give the same sample, and the same answer.
+    while cells > max(resources.memory // 2 // BYTES_PER_SAMPLE_CELL, 1):
+        cells //= 2
     count = max(int(cells / per_row), FEWEST_ROWS)
     count = length if count > length * 0.8 else count
     cost = Cost(shared=int(count * per_row * 24), copies=1)
