@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -105,6 +105,10 @@ def scratch_folder() -> Path | None:
     return _context.get().options.scratch
 
 
+def late_imports(loaded: Container[str] = ()) -> int:
+    return sum(size for name, size in LATE_IMPORTS.items() if name not in loaded)
+
+
 def bounds_whole_process() -> bool:
     return _context.get().whole_process
 
@@ -128,8 +132,7 @@ def _backend(context: Context, client: Client | None) -> Backend:
     taken = 0
     if context.whole_process and options.memory:
         release_memory()
-        late = (size for name, size in LATE_IMPORTS.items() if name not in sys.modules)
-        taken = resident_memory() + sum(late)
+        taken = resident_memory() + late_imports(sys.modules)
     processes, threads = context.supposed or (0, options.workers or core_count())
     return Threads(Resources(budget - taken, threads, processes, taken))
 

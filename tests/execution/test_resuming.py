@@ -12,7 +12,10 @@ def test_two_fits_in_one_job_each_resume_from_their_own_state(tmp_path):
     passes = []
     for _ in range(2):
         with checkpointing(tmp_path):
-            models = [bigsvd.svd(x, rank=3, method="krylov") for x in (SLOW_DECAY, SLOW_DECAY / 2)]
+            models = [
+                bigsvd.svd(x, rank=3, method="krylov", tol=1e-12)
+                for x in (SLOW_DECAY, SLOW_DECAY / 2)
+            ]
         for model, first in zip(models, (1, 0.5), strict=True):
             assert_allclose(model.singular_values, first / np.sqrt([1, 2, 3]), rtol=1e-4)
         passes.append(sum(model.diagnostics.passes for model in models))

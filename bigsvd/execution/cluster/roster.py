@@ -13,7 +13,7 @@ from distributed import Client
 
 from bigsvd.errors import ClusterError
 from bigsvd.execution.cluster import worker
-from bigsvd.execution.context import LATE_IMPORTS
+from bigsvd.execution.context import late_imports
 from bigsvd.execution.resources import Resources, format_bytes, memory_limit, resident_memory
 from bigsvd.options.cluster import WAIT
 
@@ -72,7 +72,7 @@ class Roster:
             for address, x in self.present.items()
         ]
         spare = min(int(USABLE * top) - x.resident for top, x in zip(limits, workers, strict=True))
-        spare -= LATE_IMPORTS
+        spare -= late_imports()
         if spare <= 0:
             raise ClusterError(
                 f"a worker has no room left within its limit of {format_bytes(min(limits))}; "
@@ -80,7 +80,7 @@ class Roster:
             )
         taken = 0
         if whole_process and memory:
-            taken = max(resident_memory(), *(x.resident for x in workers)) + LATE_IMPORTS
+            taken = max(resident_memory(), *(x.resident for x in workers)) + late_imports()
         # The driver, which runs here, plans within the same figure.
         budget = min(spare, (memory or memory_limit() // 2) - taken)
         return Resources(budget, min(x.threads for x in workers), len(workers), taken)
