@@ -90,7 +90,7 @@ def screen(strip: Array, start: int) -> tuple[Array, Array]:
     gaps &= ~empty_columns
     if cell := first_cell(gaps, np.asarray):
         raise CellError(start + cell[0], cell[1], False)
-    return empty_rows, empty_columns
+    return np.asarray(empty_rows), np.asarray(empty_columns)
 
 
 @np.errstate(invalid="ignore", over="ignore")

@@ -92,7 +92,7 @@ def _dates(values: Array, attrs: Mapping[str, Any]) -> Array | None:
     units, calendar = attrs["units"], attrs.get("calendar", "standard")
     if units.startswith("nanoseconds"):
         origin = cftime.num2pydate(0, units.removeprefix("nano"), calendar)
-        return np.datetime64(origin, "ns") + values.astype("m8[ns]")
+        return np.asarray(np.datetime64(origin, "ns") + values.astype("m8[ns]"))
     try:
         dates = cftime.num2date(values, units, calendar, only_use_cftime_datetimes=False)
     except (ValueError, OverflowError):

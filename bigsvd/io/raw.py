@@ -57,7 +57,7 @@ class RawArray(Stored):
 
 def read_into(file: Any, buffer: Array, start: int = 0) -> None:
     """Fill the contiguous array ``buffer`` from ``file``."""
-    rest = memoryview(buffer.reshape(-1).view(np.uint8))
+    rest = buffer.reshape(-1).view(np.uint8).data
     file.seek(start)
     while rest:
         if not (count := file.readinto(rest)):

@@ -164,7 +164,7 @@ def _normals(source: Source, groups: Array, count: int) -> Array:
         finite, here = np.isfinite(values), np.unique(groups[rows])
         values = np.where(finite, values, 0)
         totals = [values[groups[rows] == group].sum(axis=0, dtype=float) for group in here]
-        return here, np.array(totals), finite.any(axis=1)
+        return here, np.array(totals), np.asarray(finite.any(axis=1))
 
     def add(rows: slice, columns: slice, part: tuple[Array, Array, Array]) -> None:
         sums[part[0], columns] += part[1]

@@ -54,7 +54,7 @@ def survey_rows(model: Decomposition, x: Any, components: list[int]) -> Rows:
             residuals = np.sqrt((totals - squares @ variances).clip(0))
             part = slice(*np.searchsorted(positions, [start, start + len(totals)]))
             found = [_largest(pd.Series(x, rows)) for x in (residuals, squares.sum(axis=1))]
-            return part, whitened[np.ix_(positions[part] - start, components)], found
+            return part, whitened[positions[part] - start][:, components], found
 
         def keep(rows: slice, result: tuple[slice, Array, list[Oddest]]) -> None:
             part, scores[part], found = result

@@ -25,8 +25,13 @@ CONNECT = 30.0
 """Seconds for a scheduler that is said to be running to answer."""
 _DASHBOARD = {"dashboard_address": "127.0.0.1:0"}
 """Dask's own default is every interface, whatever the host."""
-_QUIET = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
-"""On one machine, Dask's watch on itself takes cores from the work."""
+_QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+}
+"""On one machine, Dask's watch on itself takes cores from the work, and so does its trimming of
+the heap, which gives every temporary array fresh pages."""
 _EXTRAS = {"dask_jobqueue": "slurm", "dask_kubernetes": "kubernetes"}
 
 
