@@ -85,7 +85,7 @@ def plan_sweep(
 def refusal(what: str, peak: int, resources: Resources, remedy: str = "") -> BudgetError:
     """The error for a job whose ``peak`` is over the budget."""
     # What a process holds at its start differs a little from run to run.
-    needed = int(resources.taken * 1.03 + peak / (1 - SLACK)) + 1
+    needed = int(resources.taken * 1.03 + peak / (1 - SLACK)) + 2  # parsing may round down
     given = format_bytes(resources.memory + resources.taken)
     if resources.processes:
         remedy = f", on workers with 1.5 times that{remedy}"

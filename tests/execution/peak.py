@@ -21,9 +21,10 @@ if __name__ == "__main__":
     verb, matrix = getattr(bigsvd, sys.argv[1]), bigsvd.read(sys.argv[2])
     verb(np.eye(20), rank=1)
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    before = status("VmRSS")
+    before = status("VmRSS") - status("RssFile")
     result = verb(matrix, **json.loads(sys.argv[3]))
     if sys.argv[1] == "impute":
         result.filled.write(f"{sys.argv[2]}-filled.zarr")
     found = result.diagnostics
-    print(status("VmHWM") - before, found.predicted_memory, found.peak_memory, found.method)
+    # Pages of the libraries' own code come in as it is first run, and are not the job's.
+    print(status("VmHWM") - status("RssFile") - before, found.predicted_memory)
