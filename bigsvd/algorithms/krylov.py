@@ -131,7 +131,11 @@ def _crowding(values: Array, width: int) -> Array:
     if width < 2 or not full.any():
         return np.zeros(len(values))
     start = int(full.argmax())
-    doubt: Array = first[start] - np.minimum(values, last[start])
+    lowest = last[start]
+    # Rounding, or a warm start, lets a few more of the cluster in.
+    top = int(np.argmax(5 * (values - lowest) < lowest - after[start]))
+    start = top if start - top <= width // 2 else start
+    doubt: Array = values[start] - np.minimum(values, lowest)
     doubt[:start] = 0
     return doubt
 
