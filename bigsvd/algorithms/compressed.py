@@ -65,6 +65,9 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
         shortfall = convergence.errors(squares, ritz, noise)
         if width >= min(m, n):
             shortfall[:] = 0
+        else:
+            shortfall = np.maximum(shortfall, _still_to_rise(squares, np.abs(squares - ritz)))
+            noise = np.where(values > 1e4 * rounding, _still_to_rise(squares, noise), noise)
         verdict = judge(operator, squares, shortfall, noise)
         if verdict.finished:
             return verdict.spectrum(operator, vectors[: verdict.rank])
@@ -73,3 +76,13 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
         elif verdict.choice is None and ritz.sum() > 0.999 * squares.sum():
             raise out_of_room(operator, squares)
         checkpoint.save({"vectors": vectors})
+
+
+def _still_to_rise(squares: Array, step: Array) -> Array:
+    """What remains after half a pass has added ``step``, at the pace that the spectrum allows.
+
+    The pace is set by the distance to the block's last value. Within a cluster there is none, and
+    the step is then about the square of what remains.
+    """
+    distance = 1 - squares[-1] / squares.clip(np.finfo(float).tiny)
+    return np.asarray(np.minimum(2 * step / distance.clip(1e-12), 3 * np.sqrt(step * squares)))
