@@ -32,7 +32,7 @@ def estimate(problem: Problem, room: int) -> Estimate:
     cost = Cost(
         shared=capacity * n * (8 + size) + 48 * n,
         task=capacity * n * 56 + 96 * n,
-        row=capacity * 32 + (0 if layout.sparse else n * (size + 8)),
+        row=capacity * 32 + (0 if layout.sparse else n * (2 * size + 10)),
         strip=None if layout.sparse else max(8 * width, 512, 2_000_000 // (n * size)),
         copies=2.5 * layout.sparse,
         driver=capacity * n * 56,
@@ -81,8 +81,8 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
 def _still_to_rise(squares: Array, step: Array) -> Array:
     """What remains after half a pass has added ``step``, at the pace that the spectrum allows.
 
-    The pace is set by the distance to the block's last value. Within a cluster there is none, and
-    the step is then about the square of what remains.
+    The pace is set by the distance to the end of the block, whose very last values lag too far to
+    go by. Within a cluster there is no distance, and the step is about the square of what remains.
     """
-    distance = 1 - squares[-1] / squares.clip(np.finfo(float).tiny)
+    distance = 1 - squares[-min(5, len(squares))] / squares.clip(np.finfo(float).tiny)
     return np.asarray(np.minimum(2 * step / distance.clip(1e-12), 3 * np.sqrt(step * squares)))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import mmap
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from math import prod
 from threading import RLock
 
@@ -15,6 +16,8 @@ from bigsvd.blocks.source import Array
 
 SMALLEST = 2**20
 """The allocator does well enough below this."""
+MAPPED = 2**23
+"""From this size memory comes straight from the system: holes in the heap would break a budget."""
 MOST_IDLE = 4
 _lock = RLock()
 _free: list[Array] = []
@@ -48,7 +51,7 @@ def empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
         if memory is None:  # drop what this may have outgrown, so that the idle ones stay few
             _free[:] = [x for x in _free if not size / 1.5 < len(x) < size][:MOST_IDLE]
     if memory is None:
-        memory = np.empty(size + size // 16, np.uint8)  # the spare pages are not touched
+        memory = _allocate(size + size // 16)  # the spare pages are not touched
     lent = np.frombuffer(memory.data[:size], dtype)
     weakref.finalize(lent, _give_back, memory).atexit = False
     return lent.reshape(shape)
@@ -59,6 +62,15 @@ def empty_like(block: Array, dtype: DTypeLike) -> Array:
     if block.strides[0] < block.strides[1]:
         return empty(block.shape[::-1], dtype).T
     return empty(block.shape, dtype)
+
+
+def _allocate(size: int) -> Array:
+    if size < MAPPED or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return np.empty(size, np.uint8)
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with suppress(OSError):  # a kernel may have no huge pages
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 def _give_back(memory: Array) -> None:
