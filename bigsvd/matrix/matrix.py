@@ -14,7 +14,7 @@ from bigsvd.blocks.labels import Axis, Labelled, naming_cells
 from bigsvd.blocks.mapped import Mapped
 from bigsvd.blocks.source import Array
 from bigsvd.errors import ParameterError
-from bigsvd.execution.context import current_options, using
+from bigsvd.execution.context import current_options, inheriting, using
 from bigsvd.io import output, reading, writing
 from bigsvd.io.places import Place
 from bigsvd.matrix import exports
@@ -131,10 +131,8 @@ class Matrix:
     @contextmanager
     def _running(self) -> Iterator[None]:
         """Its own options, under those of any call that is in progress."""
-        now = vars(current_options())
-        unset = {key: value for key, value in vars(self._options).items() if now[key] is None}
         naming = naming_cells(self.data.origin) if self.data.origin else nullcontext()
-        with using(RunOptions(**unset)), naming:
+        with inheriting(self._options), naming:
             yield
 
 
