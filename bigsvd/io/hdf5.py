@@ -12,20 +12,21 @@ from bigsvd.blocks.folded import Box, Stored, chunk_cuts
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.io.datasets import Dataset, read_dataset
-from bigsvd.io.faults import library, reading
+from bigsvd.io.faults import library
 from bigsvd.io.places import Place
 from bigsvd.io.variables import Variable
+from bigsvd.io.witness import Witness
 from bigsvd.options.reading import ReadOptions
 
 
 class Hdf5Array(Stored):
     def __init__(self, place: Place, node: Any) -> None:
         self.place, self.path, self.shape, self.dtype = place, node.name, node.shape, node.dtype
-        self.cuts = hdf5_cuts(self.shape, node.chunks)
+        self.cuts, self.witness = hdf5_cuts(self.shape, node.chunks), Witness.of(place.name, place)
         self.chunk_bytes = int(np.prod(node.chunks or 0) * self.dtype.itemsize)
 
     def read(self, box: Box) -> Array:
-        with reading(self.place.name), _opened(self.place) as file:
+        with self.witness.reading(), _opened(self.place) as file:
             node = file[self.path]
             return np.asarray((node.asstr() if self.dtype == object else node)[box])
 

@@ -14,11 +14,12 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.io.datasets import Dataset, read_dataset
-from bigsvd.io.faults import library, reading
+from bigsvd.io.faults import library
 from bigsvd.io.hdf5 import hdf5_cuts
 from bigsvd.io.places import Place
 from bigsvd.io.scratch import ScratchFile
 from bigsvd.io.variables import Variable
+from bigsvd.io.witness import Witness
 from bigsvd.options.reading import ReadOptions
 
 _LOCK = RLock()
@@ -30,14 +31,15 @@ _UNWRITTEN = 9.969209968386869e36
 
 class NetcdfArray(Stored):
     def __init__(self, dataset: NetcdfDataset, path: str, node: Any) -> None:
-        self.file, self.copy, self.name, self.path = dataset.path, dataset.copy, dataset.name, path
+        self.file, self.copy, self.path = dataset.path, dataset.copy, path
+        self.witness = Witness.of(dataset.name, Place.at(dataset.path))
         self.shape, self.dtype = node.shape, np.dtype(object if node.dtype is str else node.dtype)
         chunks = node.chunking() if isinstance(node.chunking(), list) else None
         self.cuts = hdf5_cuts(self.shape, chunks)
         self.chunk_bytes = int(np.prod(chunks or 0)) * self.dtype.itemsize
 
     def read(self, box: Box) -> Array:
-        with reading(self.name), opened(self.file) as file:
+        with self.witness.reading(), opened(self.file) as file:
             node = file[self.path]
             node.set_auto_maskandscale(False)
             if self.chunk_bytes:

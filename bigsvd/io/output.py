@@ -61,9 +61,9 @@ def drain(
 
     ``copies`` is the working space of both, as a multiple of a block.
     """
-    with computing(local=source.layout.resident) as backend:
+    with computing(local=source.layout.resident):
         # One more block waits for the consumer, and another is in its hands.
-        schedule = plan_sweep(source, Cost(copies=copies + 2), backend.resources, title)
+        schedule = plan_sweep(source, Cost(copies=copies + 2), current_resources(), title)
         stream(source, schedule, kernel, consume, title=title)
 
 

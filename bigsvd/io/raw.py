@@ -13,8 +13,8 @@ from bigsvd.blocks import buffers
 from bigsvd.blocks.folded import Box, Stored, chunk_cuts
 from bigsvd.blocks.source import Array, length
 from bigsvd.errors import InputError
-from bigsvd.io.faults import reading
 from bigsvd.io.places import Place
+from bigsvd.io.witness import Witness
 
 _SHORTEST_READ = 32_000
 """Fewer bytes than this are not worth a seek: their neighbours are read too."""
@@ -31,7 +31,7 @@ class RawArray(Stored):
     ) -> None:
         """``owner`` is kept alive, for a file that goes when its owner does."""
         self.place, self.offset, self.owner = place, offset, owner
-        self.shape, self.dtype = tuple(shape), dtype
+        self.shape, self.dtype, self.witness = tuple(shape), dtype, Witness.of(place.name, place)
         self.strides = [prod(shape[dim + 1 :]) * dtype.itemsize for dim in range(len(shape))]
         shortest = _SHORTEST_READ * (1000 if place.remote else 1)
         self.seekable = next(dim for dim, x in enumerate(self.strides) if x <= shortest) + 1
@@ -45,7 +45,7 @@ class RawArray(Stored):
         out = buffers.empty([length(span) for span in covering], self.dtype)
         last = max((d for d, x in enumerate(out.shape) if x != self.shape[d]), default=0)
         corner = self.offset + sum(x.start * s for x, s in zip(covering, self.strides, strict=True))
-        with reading(self.place.name), self.place.open() as file:
+        with self.witness.reading(), self.place.open() as file:
             for index in product(*map(range, out.shape[:last])):
                 start = corner + sum(i * s for i, s in zip(index, self.strides, strict=False))
                 self.place.attempt(read_into, file, out[index], start)

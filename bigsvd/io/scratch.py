@@ -17,8 +17,9 @@ import psutil
 
 from bigsvd.blocks.folded import InMemory, Stored
 from bigsvd.blocks.source import Array
-from bigsvd.execution.context import computing, scratch_folder
+from bigsvd.execution.context import computing, current_resources, scratch_folder
 from bigsvd.execution.planner import SLACK, refusal
+from bigsvd.execution.resources import Resources
 from bigsvd.io.places import Place
 from bigsvd.io.raw import RawArray
 
@@ -50,7 +51,8 @@ class Spill:
 
     def __init__(self, name: str, dtype: Any, row: tuple[int, ...] = ()) -> None:
         self.name, self.dtype, self.row, self.size = name, np.dtype(dtype), row, 0
-        self._room = spare_room()
+        held = sum(values.nbytes for values in list(_held.values()))
+        self._room = min(local_resources().memory // 32, MOST_HELD) - held
         self._pieces: list[Array] = []
         self._file: ScratchFile | None = None
 
@@ -73,18 +75,16 @@ class Spill:
         return InMemory(values)
 
 
-def spare_room() -> int:
-    """How many more bytes of parsed input may stay in memory."""
-    with computing(local=True) as backend:
-        allowance = min(backend.resources.memory // 32, MOST_HELD)
-    return allowance - sum(values.nbytes for values in list(_held.values()))
+def local_resources() -> Resources:
+    """What this process may use for parsing, even where sweeps run on a cluster."""
+    with computing(local=True):
+        return current_resources()
 
 
 def require_room(size: int, name: str) -> None:
     """Refuse a file that its library can only handle whole, if that is over the budget."""
-    with computing(local=True) as backend:
-        if size > backend.resources.memory * (1 - SLACK):
-            raise refusal(f"{name}, which cannot be streamed,", size, backend.resources)
+    if size > (resources := local_resources()).memory * (1 - SLACK):
+        raise refusal(f"{name}, which cannot be streamed,", size, resources)
 
 
 def scratch_place() -> Place:

@@ -11,7 +11,7 @@ import numpy as np
 from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.source import Block, Cuts
 from bigsvd.blocks.views import transposed
-from bigsvd.execution.context import computing
+from bigsvd.execution.context import computing, current_resources
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.resources import format_bytes
 from bigsvd.execution.sweep import sweep
@@ -102,8 +102,8 @@ def surveyed(data: Labelled) -> Info:
     stored = gaps = infinities = 0
     if cells:
         source = transposed(source) if lies_in_columns(source) else source
-        with computing(local=source.layout.resident) as backend:
-            schedule = plan_sweep(source, Cost(copies=0.25), backend.resources, "counting gaps")
+        with computing(local=source.layout.resident):
+            schedule = plan_sweep(source, Cost(copies=0.25), current_resources(), "counting gaps")
             stored, gaps, infinities = sweep(
                 source, schedule, _count, title="counting gaps"
             ).tolist()

@@ -45,8 +45,8 @@ def convert(
     from bigsvd.matrix import as_matrix
     from bigsvd.matrix.description import describe
 
-    storage = reading.storage_options
+    storage, given = reading.storage_options, describe(input.data)  # the output may replace it
     input.write(output, chunks=chunks, overwrite=overwrite, storage_options=storage)
     if not str(output).rstrip("/").lower().endswith(".zarr"):
-        return replace(describe(input.data), name=str(output), chunks=(None, None))
+        return replace(given, name=str(output), chunks=(None, None))
     return describe(as_matrix(output, ReadOptions(storage_options=storage)).data)

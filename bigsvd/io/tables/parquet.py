@@ -21,12 +21,12 @@ from bigsvd.blocks.source import Array, length, spans
 from bigsvd.blocks.stack import overlaps
 from bigsvd.errors import InputError
 from bigsvd.execution.context import current_resources
-from bigsvd.io.faults import reading
 from bigsvd.io.places import Place
 from bigsvd.io.scratch import Spill
 from bigsvd.io.tables.labels import as_frame
 from bigsvd.io.tables.roles import JUDGED_ROWS, assign_roles, positions_named
 from bigsvd.io.variables import Variable, as_labelled
+from bigsvd.io.witness import Witness
 from bigsvd.options.reading import ReadOptions
 
 if TYPE_CHECKING:
@@ -58,6 +58,7 @@ class Field:
 class ParquetArray(Stored):
     def __init__(self, place: Place, file: Any, fields: list[Field]) -> None:
         self.place, self.fields, self.metadata = place, fields, file.metadata
+        self.witness = Witness.of(place.name, place)
         groups = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
         self.groups = np.cumsum([0, *groups])
         self.edges = np.cumsum([0, *(field.size for field in fields)])
@@ -70,7 +71,7 @@ class ParquetArray(Stored):
         listed = any(field.width for field in self.fields)
         out = np.empty([length(span) for span in box], self.dtype, "C" if listed else "F")
         wanted, left = list(overlaps(self.edges, box[1])), 0
-        with reading(self.place.name), opened(self.place, self.metadata) as file:
+        with self.witness.reading(), opened(self.place, self.metadata) as file:
             for start in range(0, len(wanted), _COLUMNS_AT_ONCE):
                 some = wanted[start : start + _COLUMNS_AT_ONCE]
                 width, top = sum(length(span) for _, span in some), 0
@@ -195,7 +196,7 @@ def _label_reader(
 
     def group(number: int) -> pa.Table:
         if (table := last.get(number)) is None:
-            with reading(array.place.name), opened(array.place, array.metadata) as file:
+            with array.witness.reading(), opened(array.place, array.metadata) as file:
                 whole = file.read_row_groups([number] if number >= 0 else [], labels)
             last.clear()
             table = last[number] = whole.select(labels).rename_columns(shown)

@@ -17,8 +17,8 @@ from bigsvd.blocks import buffers
 from bigsvd.blocks.folded import Box, Stored, chunk_cuts
 from bigsvd.blocks.source import Array, length
 from bigsvd.errors import BigSVDError, InputError
-from bigsvd.io.faults import reading
 from bigsvd.io.places import Place, one_line
+from bigsvd.io.witness import Witness
 from bigsvd.io.zarrs.chunks import Plain
 
 Index: TypeAlias = tuple[int, ...]
@@ -41,10 +41,15 @@ class ZarrArray(Stored):
         self.plain = Plain.of(metadata) if self.dtype.kind in "biuf" else None
         self._bands_seen: set[tuple[int, int]] = set()
         self._ahead = _ReadAhead()
+        # Appending rows, or editing attributes, changes the metadata but not the first chunk.
+        first = self._file((0,) * array.ndim)
+        self.witness = Witness.of(place.name, first, place / "zarr.json", place / ".zarray")
 
     def read(self, box: Box) -> Array:
-        if self.plain is None:
-            return self._read_with_zarr(box)
+        with self.witness.reading():
+            return self._read_plain(self.plain, box) if self.plain else self._read_with_zarr(box)
+
+    def _read_plain(self, plain: Plain, box: Box) -> Array:
         out = buffers.empty([length(span) for span in box], self.dtype)
         fetches = self._ahead.fetches(self, box) if self.place.remote else {}
         spare = None
@@ -54,7 +59,7 @@ class ZarrArray(Stored):
             if not direct and spare is None:
                 spare = buffers.empty(self.chunks, self.dtype)
             chunk = part if direct or spare is None else spare
-            if not self._load(self.plain, index, chunk, fetches.pop(index, None)):
+            if not self._load(plain, index, chunk, fetches.pop(index, None)):
                 self._judge_absent(index)
                 part[...] = self.array.fill_value or 0
             elif not direct:
@@ -111,13 +116,12 @@ class ZarrArray(Stored):
         return True
 
     def _read_with_zarr(self, box: Box) -> Array:
-        with reading(self.place.name):
-            for index in self.indices(box):
-                if not self._exists(index):
-                    self._judge_absent(index)
-                elif self.array.shards and not self._file(index).size():  # zarr may see fill there
-                    raise InputError(f"{self._file(index).name} is empty")
-            return np.asarray(self.array[box])
+        for index in self.indices(box):
+            if not self._exists(index):
+                self._judge_absent(index)
+            elif self.array.shards and not self._file(index).size():  # zarr may see fill there
+                raise InputError(f"{self._file(index).name} is empty")
+        return np.asarray(self.array[box])
 
     def _file(self, index: Index) -> Place:
         return self.place / self.array.metadata.encode_chunk_key(index)

@@ -13,7 +13,7 @@ from bigsvd.blocks.folded import Folded
 from bigsvd.blocks.source import Block, Source
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import ClusterError
-from bigsvd.execution.context import computing
+from bigsvd.execution.context import computing, current_resources
 from bigsvd.execution.planner import Cost, Schedule, plan_sweep
 from bigsvd.execution.resources import Resources
 from bigsvd.execution.sweep import sweep
@@ -81,9 +81,9 @@ def write_dense(
     swept, order = (transposed(source), -1) if turned else (source, 1)
     wanted = [*chunks, source.shape[1]][:2][::order] if chunks else None
     title = f"writing {draft.place.name}"
-    with computing(local=source.layout.resident) as backend:
+    with computing(local=source.layout.resident):
         shapes = [axis.shape for axis in axes[::order]]
-        schedule, *foldings = _plan(swept, shapes, wanted, backend.resources, title)
+        schedule, *foldings = _plan(swept, shapes, wanted, current_resources(), title)
         rows, columns = foldings[::order]
         draft.create(
             name,
