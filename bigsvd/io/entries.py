@@ -3,112 +3,110 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from bigsvd.blocks.source import Array, Source, regular_cuts, spans
+from bigsvd.blocks.source import Array, Source, length, regular_cuts, spans
 from bigsvd.errors import InputError
-from bigsvd.execution.context import computing
-from bigsvd.io.scratch import ScratchFile, Spill
+from bigsvd.io.scratch import Spill, local_resources
 from bigsvd.io.sparse import compressed_source
 
 _BYTES_TO_SORT = 100
 """For each entry of a band: the entry, its key, its place in the order, and the sorted copies."""
-_SETTLERS: dict[str, Any] = {"sum": np.add, "mean": np.add, "min": np.minimum, "max": np.maximum}
+_SETTLERS: dict[str, Any] = {"mean": np.add, "min": np.minimum, "max": np.maximum}
+Triplets: TypeAlias = list[Array]
+"""The rows, the columns and the values of some entries."""
+Duplicates: TypeAlias = str | Callable[[int, int], Exception]
+"""The rule that settles a repeated pair, or what makes the error for one."""
 
 
 class Entries:
     def __init__(self, name: str, dtype: Any) -> None:
         self.name, self.dtype = name, np.dtype(dtype)
-        self._record = np.dtype([("row", np.int32), ("column", np.int32), ("value", dtype)])
-        self._spill = Spill(name, self._record)
-        self._counts: Array = np.zeros(0, np.int64)
-        with computing(local=True) as backend:
-            self._band = int(np.clip(backend.resources.memory // _BYTES_TO_SORT, 2**12, 2**21))
+        self._band = int(np.clip(local_resources().memory // _BYTES_TO_SORT, 2**12, 2**23))
+        self._given = self._spills(self._band)
 
     def add(self, rows: Array, columns: Array, values: Array) -> None:
         if max(rows.max(initial=0), columns.max(initial=0)) >= 2**31:
             raise InputError(f"{self.name} has over 2**31 rows or columns; split it into files")
-        records = np.empty(len(values), self._record)
-        records["row"], records["column"], records["value"] = rows, columns, values
-        self._spill.append(records)
-        counts = np.bincount(rows, minlength=len(self._counts))
-        counts[: len(self._counts)] += self._counts
-        self._counts = counts
+        for spill, part in zip(self._given, (rows, columns, values), strict=True):
+            spill.append(part)
 
     def finish(
         self,
         shape: tuple[int, int],
         absent_missing: bool,
-        duplicates: str | Callable[[int, int], Exception],
+        duplicates: Duplicates,
         ranks: tuple[Array, Array] | None = None,
     ) -> Source:
-        """``duplicates`` settles a repeated pair, or makes the error for one.
-
-        ``ranks`` gives the final number of each row and column that ``add`` was told.
-        """
-        counts = np.pad(self._counts, (0, shape[0] - len(self._counts)))
-        counts = counts[np.argsort(ranks[0])] if ranks else counts
-        starts = np.flatnonzero(np.diff(np.cumsum(counts) // self._band)) + 1
-        edges = np.unique([0, *starts, shape[0]])
+        """``ranks`` gives the final number of each row and column that ``add`` was told."""
         data, indices, indptr = (Spill(self.name, x) for x in (self.dtype, np.int32, np.int64))
         indptr.append(np.zeros(1))
-        for rows, records in zip(spans(edges), self._bands(edges, ranks), strict=False):
-            records = _settled(records, shape[1], duplicates)
-            sizes = np.bincount(records["row"] - rows.start, minlength=rows.stop - rows.start)
-            indptr.append(data.size + np.cumsum(sizes))
-            data.append(records["value"])
-            indices.append(records["column"])
+        for rows, triplets in self._bands(shape[0], ranks):
+            band = _compressed(triplets, rows, shape[1], duplicates)
+            indptr.append(band.indptr[1:].astype(np.int64) + data.size)
+            data.append(band.data)
+            indices.append(band.indices)
         parts = [spill.finish() for spill in (data, indices, indptr)]
         return compressed_source(parts, shape, self.name, False, absent_missing, canonical=True)
 
-    def _bands(self, edges: Array, ranks: tuple[Array, Array] | None) -> Iterator[Array]:
+    def _bands(self, m: int, ranks: tuple[Array, Array] | None) -> Iterator[tuple[slice, Triplets]]:
         """The entries of each band of rows, in the order in which they came."""
-        stored = self._spill.finish()
-        if len(edges) <= 2:
-            yield _renumbered(stored.whole(), ranks)
+        given, self._given = [spill.finish() for spill in self._given], []
+
+        def read(part: int, span: slice) -> Array:
+            values = given[part].read((span,))
+            return ranks[part][values].astype(np.int32) if ranks and part < 2 else values
+
+        runs = spans(regular_cuts(given[0].shape[0], self._band)) or [slice(0, 0)]
+        if len(runs) == 1:
+            yield slice(0, m), [read(part, runs[0]) for part in range(3)]
             return
-        files = [ScratchFile(self.name) for _ in edges[1:]]
-        band_of = np.repeat(np.arange(len(files)), np.diff(edges)).astype(
-            np.min_scalar_type(len(files))
-        )
-        for span in spans(regular_cuts(stored.shape[0], self._band)):
-            records = _renumbered(stored.read((span,)), ranks)
-            bands = band_of[records["row"]]
-            ends = np.cumsum(np.bincount(bands, minlength=len(files)))[:-1]
-            parts = np.split(records.take(np.argsort(bands, kind="stable")), ends)
-            for file, part in zip(files, parts, strict=True):
-                with file.appending() as opened:
-                    opened.write(part.view(np.uint8).data)
-        while files:
-            file = files.pop(0)
-            yield np.fromfile(file.path, self._record)
+        counts = sum(np.bincount(read(0, run), minlength=m) for run in runs)
+        starts = np.flatnonzero(np.diff(np.cumsum(counts) // self._band)) + 1
+        edges = np.unique([0, *starts, m])
+        bands = [self._spills(0) for _ in edges[1:]]
+        band_of = np.arange(len(bands), dtype=np.min_scalar_type(len(bands))).repeat(np.diff(edges))
+        for run in runs:
+            homes = band_of[read(0, run)]
+            order = np.argsort(homes, kind="stable")
+            ends = homes[order].searchsorted(np.arange(1, len(bands), dtype=homes.dtype))
+            for part in range(3):
+                for band, share in zip(bands, np.split(read(part, run)[order], ends), strict=True):
+                    band[part].append(share)
+        given.clear()
+        for rows in spans(edges):
+            yield rows, [spill.finish().whole() for spill in bands.pop(0)]
+
+    def _spills(self, held: int) -> list[Spill]:
+        """Room for triplets, with at most ``held`` of them in memory."""
+        dtypes = map(np.dtype, (np.int32, np.int32, self.dtype))
+        return [Spill(self.name, x, room=held * x.itemsize) for x in dtypes]
 
 
-def _renumbered(records: Array, ranks: tuple[Array, Array] | None) -> Array:
-    for key, rank in zip(("row", "column"), ranks or (), strict=False):
-        records[key] = rank[records[key]]
-    return records
+def _compressed(triplets: Triplets, rows: slice, width: int, duplicates: Duplicates) -> Any:
+    """A CSR array of ``rows``. SciPy sorts in linear time, but can only sum a repeated pair."""
+    from scipy.sparse import csr_array
+
+    down, across, values = triplets
+    band = csr_array((values, (down - rows.start, across)), (length(rows), width))
+    if band.nnz < len(values) and duplicates != "sum":
+        band.data = _settled(triplets, width, duplicates)
+    return band
 
 
-def _settled(
-    records: Array, width: int, duplicates: str | Callable[[int, int], Exception]
-) -> Array:
-    """Sorted by row and column, with one entry for each pair."""
-    keys = records["row"].astype(np.int64) * width + records["column"]
-    order = np.argsort(keys, kind="stable" if duplicates in ("first", "last") else None)
-    records, repeats = records.take(order), np.diff(keys[order]) == 0
-    if not repeats.any():
-        return np.asarray(records)
+def _settled(triplets: Triplets, width: int, duplicates: Duplicates) -> Array:
+    """One value for each pair, in order of row and column."""
+    down, across, values = triplets
+    keys = down.astype(np.int64) * width + across
+    order = np.argsort(keys, kind="stable")
+    firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    sizes = np.diff(firsts, append=len(keys))
     if callable(duplicates):
-        row, column, _ = records[repeats.argmax()]
-        raise duplicates(row, column)
-    firsts = np.flatnonzero(np.r_[True, ~repeats])
-    sizes, settled = np.diff(firsts, append=len(records)), records[firsts]
-    if duplicates == "last":
-        return np.asarray(records[firsts + sizes - 1])
-    if duplicates != "first":
-        values = _SETTLERS[duplicates].reduceat(records["value"], firsts)
-        settled["value"] = values / sizes if duplicates == "mean" else values
-    return np.asarray(settled)
+        repeated = order[firsts[np.argmax(sizes > 1)]]
+        raise duplicates(down[repeated], across[repeated])
+    if duplicates in ("first", "last"):
+        return values[order[firsts if duplicates == "first" else firsts + sizes - 1]]
+    settled = _SETTLERS[duplicates].reduceat(values[order], firsts)
+    return np.asarray(settled / sizes if duplicates == "mean" else settled, values.dtype)

@@ -17,11 +17,12 @@ from bigsvd.io.entries import Entries
 from bigsvd.io.formats import extension
 from bigsvd.io.objects import read_object
 from bigsvd.io.places import Place
-from bigsvd.io.scratch import require_room
+from bigsvd.io.raw import count_bytes
+from bigsvd.io.scratch import local_resources, require_room
 from bigsvd.options.reading import ReadOptions
 
-PIECE_BYTES = 4_000_000
-_BLANK_LINES = re.compile(rb"\n\s*\n")
+PIECE_BYTES = 16_000_000
+"""SciPy shares a piece among its threads, 2 MB at a time."""
 
 
 def read_market(place: Place, options: ReadOptions) -> Labelled:
@@ -48,14 +49,29 @@ def _entries(
     options: ReadOptions,
 ) -> Source:
     entries, found = Entries(name, dtype), 0
-    while text := file.read(PIECE_BYTES) + file.readline():
-        if not (text := _BLANK_LINES.sub(b"\n", text).strip()):
-            continue
-        lines = text.count(b"\n") + 1
-        sizes = f"{shape[0]} {shape[1]} {lines}\n".encode()
-        piece = mmread(io.BytesIO(b"".join([banner, sizes, text, b"\n"])), spmatrix=False)
+    size = min(local_resources().memory // 64 + 1, PIECE_BYTES)
+    while text := file.read(size):
+        rest = file.readline()
+        parts = [text, rest] if rest.endswith(b"\n") else [(text + rest).rstrip(), b"\n"]
+        lines, piece = _parsed(banner, shape, parts)
         entries.add(piece.row, piece.col, as_floats(piece.data, dtype, name))
         found += lines
     if found != count:
         raise InputError(f"{name} has {found} entries where its header says {count}")
     return entries.finish(shape, options.absent == "missing", "sum")
+
+
+def _parsed(banner: bytes, shape: tuple[int, int], parts: list[bytes]) -> tuple[int, Any]:
+    """How many entries are on these lines, and their COO array."""
+    lines = sum(count_bytes(part, "\n") for part in parts)
+    sizes = f"{shape[0]} {shape[1]} {lines}\n".encode()
+    try:
+        return lines, mmread(io.BytesIO(b"".join([banner, sizes, *parts])), spmatrix=False)
+    except ValueError as error:
+        filled = [line for line in b"".join(parts).split(b"\n") if line.strip()]
+        if len(filled) < lines:
+            return _parsed(banner, shape, [b"\n".join([*filled, b""])])
+        if found := re.match(r"Line (\d+): (.*)", str(error)):  # it counts from the piece's start
+            line = filled[int(found[1]) - 3].decode(errors="replace").strip()
+            raise ValueError(f"at the entry {line!r:.60}: {found[2]}") from error
+        raise

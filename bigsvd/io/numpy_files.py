@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from math import prod
 from pathlib import Path
 from typing import IO, Any
@@ -20,12 +22,12 @@ from bigsvd.io.objects import sparse_source
 from bigsvd.io.output import densified, drain, in_rows, lies_in_columns
 from bigsvd.io.places import Place
 from bigsvd.io.raw import RawArray, read_into
-from bigsvd.io.scratch import Spill, require_room
+from bigsvd.io.scratch import Spill, local_resources, require_room
 from bigsvd.io.sparse import PARTS, compressed_source
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
 
-PIECE_BYTES = 4_000_000
+PIECE_BYTES = 1_000_000
 
 
 def read_npy(place: Place, options: ReadOptions) -> Labelled:
@@ -92,7 +94,11 @@ def _unpacked(archive: zipfile.ZipFile, member: str, name: str) -> Stored:
 def _sparse(archive: zipfile.ZipFile, place: Place, options: ReadOptions) -> Source:
     kind, shape = (npy.read_array(archive.open(f"{x}.npy")) for x in ("format", "shape"))
     if (layout := kind.astype(str).item()) in ("csr", "csc"):
-        parts = [_unpacked(archive, part, place.name) for part in PARTS]
+        with ThreadPoolExecutor(min(local_resources().threads, len(PARTS))) as pool:
+            jobs = [
+                pool.submit(copy_context().run, _unpacked, archive, x, place.name) for x in PARTS
+            ]
+        parts = [job.result() for job in jobs]
         missing = options.absent == "missing"
         return compressed_source(parts, shape.tolist(), place.name, layout == "csc", missing)
     from scipy.sparse import load_npz

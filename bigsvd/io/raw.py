@@ -55,6 +55,13 @@ class RawArray(Stored):
         return self.covered(box) * (1 if self.place.local else 3)
 
 
+def count_bytes(content: bytes, letter: str) -> int:
+    """As ``bytes.count``, but several times as fast, and without the GIL."""
+    cells = np.frombuffer(content, np.uint8)
+    strips = (cells[start : start + 2**20] for start in range(0, len(cells), 2**20))
+    return sum(int(np.count_nonzero(strip == ord(letter))) for strip in strips)
+
+
 def read_into(file: Any, buffer: Array, start: int = 0) -> None:
     """Fill the contiguous array ``buffer`` from ``file``."""
     rest = buffer.reshape(-1).view(np.uint8).data

@@ -8,9 +8,10 @@ import socket
 import tempfile
 import weakref
 from functools import cache
+from math import prod
 from pathlib import Path
 from secrets import token_hex
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import psutil
@@ -42,37 +43,44 @@ class ScratchFile:
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (self.path,)
 
-    def appending(self) -> IO[bytes]:
-        return self.path.open("ab")
-
 
 class Spill:
     """An array that grows by rows: in memory while it is small, and then in a scratch file."""
 
-    def __init__(self, name: str, dtype: Any, row: tuple[int, ...] = ()) -> None:
+    def __init__(
+        self, name: str, dtype: Any, row: tuple[int, ...] = (), room: int | None = None
+    ) -> None:
+        """``room`` is the most bytes to keep in memory, for a caller that has planned for them."""
         self.name, self.dtype, self.row, self.size = name, np.dtype(dtype), row, 0
-        held = sum(values.nbytes for values in list(_held.values()))
-        self._room = min(local_resources().memory // 32, MOST_HELD) - held
+        self._shared, self._room = room is None, _spare_room() if room is None else room
         self._pieces: list[Array] = []
         self._file: ScratchFile | None = None
 
     def append(self, rows: Array) -> None:
         self._pieces.append(np.ascontiguousarray(rows, self.dtype))
-        self._room -= self._pieces[-1].nbytes
         self.size += len(rows)
-        if self._room < 0:
-            self._file = self._file or ScratchFile(self.name)
-            with self._file.appending() as file:
-                file.writelines(piece.reshape(-1).view(np.uint8).data for piece in self._pieces)
-            self._pieces.clear()
+        if self._nbytes() > self._room:
+            self._flush()
 
     def finish(self) -> Stored:
+        if self._shared and self._pieces and self._nbytes() > _spare_room():
+            self._flush()  # others have taken the room meanwhile
         if self._file:
             return RawArray(self._file.place, (self.size, *self.row), self.dtype, owner=self._file)
         values = np.concatenate([np.empty((0, *self.row), self.dtype), *self._pieces])
         self._pieces.clear()
-        _held[id(values)] = values
+        if self._shared:
+            _held[id(values)] = values
         return InMemory(values)
+
+    def _nbytes(self) -> int:
+        return self.size * prod(self.row) * self.dtype.itemsize
+
+    def _flush(self) -> None:
+        self._file = self._file or ScratchFile(self.name)
+        with self._file.path.open("ab") as file:
+            file.writelines(piece.reshape(-1).view(np.uint8).data for piece in self._pieces)
+        self._pieces.clear()
 
 
 def local_resources() -> Resources:
@@ -97,6 +105,12 @@ def temporary_beside(place: Place) -> Place:
     if place.local:
         _clear_leftovers(place.sibling("").path, prefix)
     return place.sibling(f"{prefix}{os.getpid()}.{token_hex(6)}.partial")
+
+
+def _spare_room() -> int:
+    """How many more bytes of parsed input may stay in memory."""
+    allowance = min(local_resources().memory // 32, MOST_HELD)
+    return allowance - sum(values.nbytes for values in list(_held.values()))
 
 
 @cache

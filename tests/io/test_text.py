@@ -19,6 +19,7 @@ SPELLINGS = {
     "tabs": CLEAN.replace(",", "\t"),
     "blanks": CLEAN.replace(",,", ",NA,").replace(",", "   "),
     "spaces after commas": CLEAN.replace(",", ", "),
+    "quotes after spaces": 'rain, sun, town\n1.5, 1200, "Gabès"\n, 30.25, "Oslo"\n-3, 7, "Lima"\n',
     "trailing commas": CLEAN.replace("\n", ",\n"),
     "old line ends": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.rstrip(),

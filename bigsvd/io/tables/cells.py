@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice, repeat, zip_longest
 
 Row = list[str]
 GAPS = frozenset(
@@ -28,6 +29,8 @@ _GROUPED = {
     ",": re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[.{_SPACES}]\d{{3}})+(?:,\d*)?"),
 }
 """By decimal mark: a number with separators between its thousands."""
+_EVIDENT = {x: re.compile(rf"(?:(?:-?(?:0|[1-9]\d*)(?:[{x}]\d+)?(?:e[-+]\d+)?)?\0)+") for x in ".,"}
+"""By decimal mark: cells, each ended by a NUL, that are all blank or numbers as programs print."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class Numbers:
 
     def fill(self, cells: Sequence[str]) -> bool:
         """Whether a column is one of numbers, so that a word in it is a mistake."""
+        if _EVIDENT[self.decimal].fullmatch("\0".join(cells) + "\0"):
+            return True
         words = {cell for cell in cells if self.parse(cell) is None}
         figures = [
             x
@@ -92,8 +97,9 @@ class Numbers:
         return None if value is None else sign * value / divisor
 
 
-def column_of(rows: Sequence[Row], place: int) -> list[str]:
-    return [row[place] for row in rows if place < len(row)]
+def columns_of(rows: Sequence[Row], width: int) -> Iterator[tuple[str, ...]]:
+    """The first ``width`` columns, with empty cells where a row is short."""
+    return islice(chain(zip_longest(*rows, fillvalue=""), repeat(())), width)
 
 
 def decimal_votes(cells: Iterable[str]) -> tuple[int, int, str | None]:

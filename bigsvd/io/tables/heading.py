@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from bigsvd.blocks.labels import UNNAMED
 from bigsvd.errors import ParameterError
-from bigsvd.io.tables.cells import Numbers, Row, column_of
+from bigsvd.io.tables.cells import Numbers, Row, columns_of
 
 _JUDGED = 100
 """The rows, and the columns, against which a first row is judged."""
@@ -24,7 +24,7 @@ def find_heading(
     rows: list[Row], numbers: Numbers, named: bool | None, name: str
 ) -> tuple[int, bool]:
     """The first row that is no title, and whether it is a header, unless ``named`` says."""
-    width, filled = width_of(rows), [sum(bool(x.strip()) for x in row) for row in rows]
+    width, filled = width_of(rows), [len(list(filter(str.strip, row))) for row in rows]
     most = max(count for count, row in zip(filled, rows, strict=True) if len(row) == width)
 
     def is_title(place: int) -> bool:
@@ -54,7 +54,7 @@ def is_units(row: Row, numbers: Numbers) -> bool:
 def column_names(header: Row | None, body: list[Row]) -> list[str]:
     """Empty text for a column that has neither a name nor any cells."""
     width = width_of(body) or len(header or ())
-    used = [any(map(str.strip, column_of(body, place))) for place in range(width)]
+    used = [any(map(str.strip, cells)) for cells in columns_of(body, width)]
     if header is None:
         return [str(place) if used[place] or place < width - 1 else "" for place in range(width)]
     names = [cell.strip() for cell in header]
@@ -72,8 +72,8 @@ def _is_header(first: Row, body: list[Row], numbers: Numbers, name: str) -> bool
         return any(numbers.parse(cell) is None for cell in first)
     if len(first) == width_of(body) - 1 and any(row[-1].strip() for row in body):
         return True  # R leaves out the name of its row names
-    columns = {place: column_of(body, place) for place in range(min(len(first), _JUDGED))}
-    numeric = [place for place, cells in columns.items() if numbers.fill(cells)]
+    columns = list(columns_of(body, min(len(first), _JUDGED)))
+    numeric = [place for place, cells in enumerate(columns) if numbers.fill(cells)]
     cells = [first[place] for place in numeric]
     top, words = numbers.among(cells), sum(numbers.parse(cell) is None for cell in cells)
     if words >= len(top):

@@ -7,20 +7,25 @@ import io
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
-from bigsvd.execution.context import computing
 from bigsvd.execution.progress import track
 from bigsvd.io.places import Place
-from bigsvd.io.tables.cells import Row
-from bigsvd.io.tables.sniffing import Shape, open_utf8
+from bigsvd.io.raw import count_bytes
+from bigsvd.io.scratch import local_resources
+from bigsvd.io.tables.cells import GAPS, Row
+from bigsvd.io.tables.sniffing import Shape, open_text
 
 PIECE_BYTES = 4_000_000
 _COLUMN_BYTES = 1000
@@ -47,10 +52,10 @@ class Parser:
     textual: Sequence[int]
 
     def pieces(self) -> Iterator[Piece]:
-        with computing(local=True) as backend:
-            threads = max(min(backend.resources.threads, 8), 1)
-            wanted = max(PIECE_BYTES, _COLUMN_BYTES * len(self.shape.names))
-            size = min(wanted, max(backend.resources.memory // (_SWELLING * threads), 2**16))
+        resources = local_resources()
+        threads = max(min(resources.threads, 8), 1)
+        wanted = max(PIECE_BYTES, _COLUMN_BYTES * len(self.shape.names))
+        size = min(wanted, max(resources.memory // (_SWELLING * threads), 2**16))
         with (
             ThreadPoolExecutor(threads) as pool,
             track(f"parsing {self.place.name}", self._expected_rows()) as advance,
@@ -67,72 +72,76 @@ class Parser:
 
     def _expected_rows(self) -> int:
         sample = self.shape.sample
-        letters = sum(len(row) + sum(map(len, row)) for row in sample)
+        letters = sum(len(",".join(row)) + 1 for row in sample)
         return self.place.size() * len(sample) // max(letters, 1)
 
     def _runs(self, size: int) -> Iterator[tuple[int, bytes]]:
         """Runs of whole rows in UTF-8, each with the number of lines before it."""
-        line = self.shape.skip
-        with open_utf8(self.place, self.shape.dialect) as file:
+        line, dialect = self.shape.skip, self.shape.dialect
+        with open_text(self.place, dialect.encoding) as text:
+            file: Any = text.buffer if dialect.suits_arrow else text
+            encoded: Any = bytes if dialect.suits_arrow else str.encode
             deque(islice(file, line), 0)
-            while run := file.read(size) + file.readline():
-                unclosed = b'"' in run and _count(run, '"') % 2
-                for more in islice(file, _LONGEST_CELL) if unclosed else ():
+            while run := encoded(file.read(size) + file.readline()):
+                unclosed = b'"' in run and count_bytes(run, '"') % 2
+                for more in map(encoded, islice(file, _LONGEST_CELL)) if unclosed else ():
                     run += more
                     if more.count(b'"') % 2:
                         break
                 yield line, run if line else run.removeprefix(codecs.BOM_UTF8)
-                line += _count(run, "\n")
+                line += count_bytes(run, "\n")
 
     def _parse(self, line: int, content: bytes) -> Piece:
-        try:
-            return self._quickly(content)
-        except pa.ArrowInvalid:
-            return self._carefully(line, content.decode())
+        for conversion in self._conversions:
+            with suppress(pa.ArrowInvalid):
+                return self._quickly(content, conversion)
+        return self._carefully(line, content.decode())
 
-    def _quickly(self, content: bytes) -> Piece:
-        shape = self.shape
-        keys = [str(place) for place in range(len(shape.names))]
-        spare = [place for place, name in enumerate(shape.names) if not name]
-        types = {keys[place]: pa.float64() for place in self.numeric}
-        types |= {keys[place]: pa.string() for place in self.textual}
-        types |= {keys[place]: pa.null() for place in spare}
-        gaps = {form for x in shape.numbers.gaps for form in (x, x.upper(), x.title())}
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(
-                column_names=keys,
-                use_threads=False,
-                block_size=max(_CACHED_BYTES, _COLUMN_BYTES * len(keys)),
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=shape.dialect.delimiter, newlines_in_values=b'"' in content
-            ),
+    @cached_property
+    def _conversions(self) -> list[Any]:
+        """First with the gaps seen so far, as Arrow indexes each spelling anew for each column."""
+        shape, known = self.shape, self.shape.numbers.gaps
+        types = {str(place): pa.float64() for place in self.numeric}
+        types |= {str(place): pa.string() for place in self.textual}
+        types |= {str(place): pa.null() for place, name in enumerate(shape.names) if not name}
+        every = {form for x in known for form in (x, x.upper(), x.title())}
+        seen = every.intersection(chain(*shape.sample)) | {"", *(known - GAPS)}
+        return [
             pyarrow.csv.ConvertOptions(
                 column_types=types,
                 include_columns=list(types),
                 null_values=sorted(gaps),
                 decimal_point=shape.numbers.decimal,
-            ),
-            memory_pool=pa.system_memory_pool(),
+            )
+            for gaps in (seen, every)
+        ]
+
+    @cached_property
+    def _reading(self) -> Any:
+        keys = [str(place) for place in range(len(self.shape.names))]
+        size = max(_CACHED_BYTES, _COLUMN_BYTES * len(keys))
+        return pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=size)
+
+    def _quickly(self, content: bytes, conversion: Any) -> Piece:
+        pool, width, quoted = pa.system_memory_pool(), len(self.numeric), b'"' in content
+        cutting = pyarrow.csv.ParseOptions(
+            delimiter=self.shape.dialect.delimiter, newlines_in_values=quoted
+        )
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(content), self._reading, cutting, conversion, memory_pool=pool
         )
         if not table.num_rows:
             raise pa.ArrowInvalid("there are only blank lines")
-        values = np.empty((table.num_rows, len(self.numeric)))
-        top = 0
-        for batch in table.select(range(len(self.numeric))).to_batches():
-            values[top : top + len(batch)] = batch.to_tensor(
-                True, memory_pool=pa.system_memory_pool()
-            )
+        values, top = np.empty((table.num_rows, width)), 0
+        for batch in table.select(range(width)).to_batches() if width else ():
+            values[top : top + len(batch)] = batch.to_tensor(True, memory_pool=pool)
             top += len(batch)
-        texts = [pa.concat_arrays(table[keys[place]].chunks) for place in self.textual]
-        if texts and np.isnan(values[:, 0]).any():
-            firsts = [
-                texts[0][row].as_py().strip() for row in np.flatnonzero(np.isnan(values).all(1))
-            ]
-            if any(first[:1] in ("", "#") for first in firsts):
+        texts = [pa.concat_arrays(table[width + i].chunks) for i in range(len(self.textual))]
+        if texts and (empty := np.isnan(values[:, :1]).all(1)).any():
+            empty[empty] = np.isnan(values[empty]).all(1)
+            if _any_match(texts[0].filter(empty), r"^\s*(#|$)"):
                 raise pa.ArrowInvalid("some rows may be blank, or remarks")
-        return Piece(values, texts)
+        return Piece(values, list(map(_unpadded, texts)) if quoted else texts)
 
     def _carefully(self, before: int, text: str) -> Piece:
         values, texts = [], list[list[str]]([] for _ in self.textual)
@@ -151,10 +160,12 @@ class Parser:
             if not filled and (self.textual or len(row) < needed):
                 apart = True
                 continue
+            fits = len(row) >= needed and all(x < needed and names[x] for x in filled)
             footnote = apart and len(filled) == 1 and numbers.parse(row[filled[0]]) is None
-            if numbers.is_remark(row) or footnote or [x.strip() for x in row] == names:
+            aside = numbers.is_remark(row) or footnote or [x.strip() for x in row] == names
+            if aside and (self.numeric or not fits):  # among labels alone, any words are a row
                 continue
-            if len(row) < needed or any(x >= needed or not names[x] for x in filled):
+            if not fits:
                 raise InputError(
                     f"line {before + line} of {self.place.name} has "
                     f"{len(row) if len(row) != len(names) else 'too many'} cells where the table "
@@ -173,5 +184,15 @@ class Parser:
         return value
 
 
-def _count(content: bytes, letter: str) -> int:
-    return int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord(letter)))
+def _any_match(cells: pa.Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
+
+
+def _unpadded(cells: pa.Array) -> pa.Array:
+    """Arrow takes the quotes in ``1, "Oslo"`` for a part of the cell, because of the blank."""
+    if not pc.any(pc.starts_with(cells, " ")).as_py():
+        return cells
+    cells = pc.replace_substring_regex(cells, r'^ +"([^"]*)" *$', r"\1")
+    if _any_match(cells, r'^ +"'):
+        raise pa.ArrowInvalid("a quoted cell was cut in two")
+    return cells

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import IO, Any, TextIO
+from typing import Any, TextIO
 
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.io.formats import extension
@@ -30,6 +30,11 @@ class Dialect:
     """A space stands for any run of blanks."""
     old_line_ends: bool = False
     """Whether lines end in a carriage return alone."""
+
+    @property
+    def suits_arrow(self) -> bool:
+        """Whether the file is UTF-8 with line feeds, and so needs no decoding."""
+        return codecs.lookup(self.encoding).name == "utf-8" and not self.old_line_ends
 
     def rows(self, lines: Any) -> Iterator[tuple[int, Row]]:
         """Each row, with the number of its last line from 1. A comment is an empty row."""
@@ -55,29 +60,6 @@ class Shape:
 
 def open_text(place: Place, encoding: str) -> TextIO:
     return io.TextIOWrapper(place.open(extension(place.name)[1]), encoding)
-
-
-def open_utf8(place: Place, dialect: Dialect) -> IO[bytes]:
-    """The file as UTF-8 with line feeds, which is how Arrow wants it."""
-    if codecs.lookup(dialect.encoding).name == "utf-8" and not dialect.old_line_ends:
-        return place.open(extension(place.name)[1])
-    return io.BufferedReader(_Recoded(open_text(place, dialect.encoding)))
-
-
-class _Recoded(io.RawIOBase):
-    def __init__(self, text: TextIO) -> None:
-        self.text = text
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        content = self.text.read(len(buffer) // 4).encode()
-        buffer[: len(content)] = content
-        return len(content)
-
-    def close(self) -> None:
-        self.text.close()
 
 
 def sniff(place: Place, options: ReadOptions, header: bool | None = None) -> Shape:
@@ -152,12 +134,15 @@ def _delimiter(lines: list[str], options: ReadOptions) -> str:
         score = len(regular) / len(rows) + numbers / max(len(cells), 1)
         return score - 0.3 * (delimiter == " ") if width > 1 else 0
 
-    best = max("\t;,| ", key=merit)
-    return best if merit(best) else ","
+    merits = {x: merit(x) for x in "\t;,| " if x == " " or any(x in line for line in sample)}
+    return max((x for x in merits if merits[x]), key=merits.__getitem__, default=",")
 
 
 def _decimal(rows: list[Row], place: Place) -> str:
-    points, commas, doubt = decimal_votes(cell for row in rows[:200] for cell in row[:200])
+    cells = [cell for row in rows[:200] for cell in row[:200]]
+    if "," not in "".join(cells):
+        return "."
+    points, commas, doubt = decimal_votes(cells)
     if points or commas or doubt is None:
         return "," if commas > points else "."
     raise ParameterError(

@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from bigsvd.io.choosing import with_rows
 from bigsvd.io.output import drain
 from bigsvd.io.places import Place
 from bigsvd.io.scratch import Spill
-from bigsvd.io.tables.cells import column_of
+from bigsvd.io.tables.cells import columns_of
 from bigsvd.io.tables.labels import TextLabels
 from bigsvd.io.tables.parsing import Parser
 from bigsvd.io.tables.roles import assign_roles, positions_named
@@ -39,7 +40,9 @@ def read_text(place: Place, options: ReadOptions) -> Labelled:
         places = [place for place, name in enumerate(shape.names) if name]
         names = [_unquoted(shape.names[place]) for place in places]
         sample = shape.sample[: max(_JUDGED_CELLS // len(names), 8)]
-        numeric = [shape.numbers.fill(column_of(sample, place)) for place in places]
+        numeric = list(
+            map(shape.numbers.fill, compress(columns_of(sample, len(shape.names)), shape.names))
+        )
         roles = assign_roles(names, numeric, options, place.name, keys)
         parser = Parser(
             place, shape, [places[i] for i in roles.data], [places[i] for i in roles.labels]
