@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Iterable, Mapping
+from functools import reduce
+from operator import ior
 from typing import Any
 
 import numpy as np
@@ -32,9 +34,7 @@ class Decoded(Stored):
 
     def read(self, box: Box) -> Array:
         raw = self.stored.read(box)
-        gaps = np.zeros(raw.shape, bool)
-        for marker in self.gaps:
-            gaps |= raw == marker
+        gaps = reduce(ior, (raw == marker for marker in self.gaps)) if len(self.gaps) else np.False_
         if self.unsigned:
             raw = raw.view(raw.dtype.str.replace("i", "u"))
         if raw.dtype.kind in "iu" and raw.itemsize == 8:
@@ -42,7 +42,8 @@ class Decoded(Stored):
         values = as_floats(raw, self.dtype, self.name)
         if values is raw and (self.stored.resident or not raw.flags.writeable):
             values = values.copy()
-        np.copyto(values, np.nan, where=gaps)
+        if gaps.any():
+            np.copyto(values, np.nan, where=gaps)
         if self.scale is not None:
             values *= self.scale
         if self.offset is not None:

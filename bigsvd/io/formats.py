@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from bigsvd.errors import InputError
@@ -15,30 +15,39 @@ COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "xz"}
 @dataclass(frozen=True)
 class Format:
     extensions: str
-    module: str
     reader: str
     """``reader(place, options) -> Labelled``"""
     cells: str | None = None
     """``cells(place, options)`` gives the batches of a long table."""
     compressible: bool = False
 
-    def function(self, name: str) -> Any:
-        return getattr(import_module(f"bigsvd.io.{self.module}"), name)
 
-
-ZARR = Format("zarr", "zarrs.reader", "read_zarr")
+ZARR = Format("zarr", "zarrs.reader:read_zarr")
 FORMATS = (
     ZARR,
-    Format("zip", "zarrs.reader", "read_zipped"),
-    Format("csv tsv tab txt dat data", "tables.text", "read_text", "text_cells", True),
-    Format("parquet pq", "tables.parquet", "read_parquet", "parquet_cells"),
-    Format("npy", "numpy_files", "read_npy"),
-    Format("npz", "numpy_files", "read_npz"),
-    Format("nc nc4 cdf netcdf", "netcdf", "read_netcdf"),
-    Format("h5 hdf5 he5 h5ad", "hdf5", "read_hdf5"),
-    Format("mtx mm", "market", "read_market", compressible=True),
-    Format("png jpg jpeg tif tiff bmp gif webp pgm ppm", "pictures", "read_picture"),
+    Format("zip", "zarrs.reader:read_zipped"),
+    Format("csv tsv tab txt dat data", "tables.text:read_text", "tables.text:text_cells", True),
+    Format("parquet pq", "tables.parquet:read_parquet", "tables.parquet:parquet_cells"),
+    Format("npy", "numpy_files:read_npy"),
+    Format("npz", "numpy_files:read_npz"),
+    Format("nc nc4 cdf netcdf", "netcdf:read_netcdf"),
+    Format("h5 hdf5 he5 h5ad", "hdf5:read_hdf5"),
+    Format("mtx mm", "market:read_market", compressible=True),
+    Format("png jpg jpeg tif tiff bmp gif webp pgm ppm", "pictures:read_picture"),
 )
+WRITERS = {
+    "csv": "tables.writers:write_csv",
+    "tsv": "tables.writers:write_tsv",
+    "parquet": "tables.writers:write_parquet",
+    "npy": "numpy_files:write_npy",
+    "nc": "netcdf_writer:write_netcdf",
+    "png": "pictures:write_png",
+}
+"""Each is ``write(data, local_path)``."""
+
+
+def imported(function: str) -> Any:
+    return resolve_name(f"bigsvd.io.{function}")
 
 
 def extension(path: str) -> tuple[str, str | None]:

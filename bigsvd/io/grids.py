@@ -20,6 +20,10 @@ def unfolded(data: Labelled) -> Grid:
     return Grid(dims, rows.shape + columns.shape, {**rows.coords, **coords})
 
 
+def unfolded_shape(*axes: Axis) -> tuple[int, ...]:
+    return tuple(int(n) for x in axes for n in (x.grid.shape if x.grid else [x.size]))
+
+
 def _as_grid(axis: Axis, dim: str) -> Grid:
     grid = axis.grid or Grid((dim,), (axis.size,))
     coords = dict(grid.coords)

@@ -11,7 +11,7 @@ import numpy as np
 from bigsvd.blocks.folded import boxes
 from bigsvd.blocks.labels import Coordinate, Labelled
 from bigsvd.blocks.source import Array, length
-from bigsvd.io.grids import unfolded
+from bigsvd.io.grids import unfolded, unfolded_shape
 from bigsvd.io.netcdf import opened
 from bigsvd.io.output import densified, drain, in_rows
 from bigsvd.io.values import encode_column, encode_values
@@ -31,12 +31,11 @@ def write_netcdf(data: Labelled, path: Path) -> None:
         values = file.createVariable("data", dtype, [names[x] for x in grid.dims], fill_value=fill)
         if others := [names[name] for name in grid.coords if name not in grid.dims]:
             values.coordinates = " ".join(others)
-    row_shape = data.rows.grid.shape if data.rows.grid else (data.rows.size,)
 
     def store(rows: slice, block: Array) -> None:
         # Opened for each block, since the input may be waiting for the same library.
         with opened(str(path), "a") as file:
-            for box, place in boxes(row_shape, rows):
+            for box, place in boxes(unfolded_shape(data.rows), rows):
                 shape = (*map(length, box), *grid.shape[len(box) :])
                 file["data"][box] = block[place].astype(dtype, copy=False).reshape(shape)
 

@@ -18,6 +18,7 @@ from bigsvd.blocks.source import Array, Source, regular_cuts, spans
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError
 from bigsvd.io.datasets import choose, no_such_variable
+from bigsvd.io.grids import unfolded_shape
 from bigsvd.io.objects import sparse_source
 from bigsvd.io.output import densified, drain, in_rows, lies_in_columns
 from bigsvd.io.places import Place
@@ -56,12 +57,11 @@ def read_npz(place: Place, options: ReadOptions) -> Labelled:
 
 def write_npy(data: Labelled, path: Path) -> None:
     """Grids are unfolded. The format has no place for labels."""
-    source = densified(data.source)
-    shape = [n for x in (data.rows, data.columns) for n in (x.grid.shape if x.grid else [x.size])]
+    source, shape = densified(data.source), unfolded_shape(data.rows, data.columns)
     descr = npy.dtype_to_descr(source.layout.dtype)
     turned = len(shape) == 2 and lies_in_columns(source)
     with path.open("wb") as file:
-        header = {"descr": descr, "fortran_order": turned, "shape": tuple(map(int, shape))}
+        header = {"descr": descr, "fortran_order": turned, "shape": shape}
         npy.write_array_header_1_0(file, header)
 
         def append(rows: slice, block: Array) -> None:

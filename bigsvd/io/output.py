@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks.arithmetic import dense
+from bigsvd.blocks.folded import Folded
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.views import View, transposed
 from bigsvd.errors import BudgetError
 from bigsvd.execution.context import computing, current_resources
-from bigsvd.execution.planner import BLOCK_BYTES, Cost, plan_sweep
+from bigsvd.execution.planner import BLOCK_BYTES, SLACK, Cost, plan_sweep
 from bigsvd.execution.resources import format_bytes, memory_limit
 from bigsvd.execution.staging import staged
 from bigsvd.execution.sweep import stream
+from bigsvd.io.scratch import local_resources
 
 
 class Dense(View):
@@ -77,12 +79,23 @@ def gathered(source: Source, name: str) -> Array:
             f"{format_bytes(memory_limit())}; use write() or to_dask()",
             size,
         )
+    if size and _is_one_read(source):
+        return np.ascontiguousarray(source.read(source.all_rows, source.all_columns))
     values = np.empty(source.shape, source.layout.dtype)
     if values.size and lies_in_columns(source):
         drain(transposed(source), values.T.__setitem__, f"reading {name}")
     elif values.size:
         drain(source, values.__setitem__, f"reading {name}")
     return values
+
+
+def _is_one_read(source: Source) -> bool:
+    """Whether it is stored, has no chunks for threads to share, and fits the budget whole."""
+    layout = source.layout
+    if not isinstance(source, Folded) or layout.resident or layout.row_cuts is not None:
+        return False
+    room = local_resources().memory * (1 - SLACK)
+    return source.footprint(source.all_rows, source.all_columns) <= room
 
 
 def _band(source: Source) -> int:

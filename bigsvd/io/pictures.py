@@ -12,6 +12,7 @@ from bigsvd.blocks.labels import Axis, Coordinate, Grid, Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.io.faults import library
+from bigsvd.io.grids import unfolded_shape
 from bigsvd.io.output import densified, drain, in_rows
 from bigsvd.io.places import Place
 from bigsvd.io.scratch import require_room
@@ -51,9 +52,9 @@ def write_png(data: Labelled, path: Path) -> None:
     A grey picture is 16-bit if its cells are far brighter than rebuilding an 8-bit one leaves them.
     """
     pillow, source = library("PIL.Image", "pictures"), densified(data.source)
-    shape = [n for x in (data.rows, data.columns) for n in (x.grid.shape if x.grid else [x.size])]
+    shape = unfolded_shape(data.rows, data.columns)
     if len(shape) > 3 or (len(shape) == 3 and shape[2] > 4):
-        raise InputError(f"{data.name} has the shape {tuple(shape)}, which is no picture's")
+        raise InputError(f"{data.name} has the shape {shape}, which is no picture's")
     require_room(8 * source.shape[0] * source.shape[1], f"a PNG of {data.name}")
     cells = np.empty(source.shape, np.uint16)
 
@@ -61,7 +62,7 @@ def write_png(data: Labelled, path: Path) -> None:
         cells[rows] = np.rint(np.clip(np.nan_to_num(block.astype(np.float32)), 0, 2**16 - 1))
 
     drain(in_rows(source), store, f"writing {data.name}", copies=3)
-    pixels = cells.reshape(shape[:2] if shape[2:] == [1] else shape)
+    pixels = cells.reshape(shape[:2] if shape[2:] == (1,) else shape)
     if pixels.ndim == 3 or pixels.max(initial=0) <= 2 * _BRIGHTEST:
         pixels = pixels.clip(0, _BRIGHTEST).astype(np.uint8)
     pillow.fromarray(pixels).save(path, "PNG")

@@ -15,7 +15,7 @@ from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.io import faults
 from bigsvd.io.choosing import with_columns, with_rows
-from bigsvd.io.formats import ZARR, Format, format_of
+from bigsvd.io.formats import ZARR, Format, format_of, imported
 from bigsvd.io.inputs import expand
 from bigsvd.io.objects import read_object
 from bigsvd.io.places import Place
@@ -91,16 +91,15 @@ def _files(places: list[Place], options: ReadOptions) -> Iterator[Labelled]:
         return
     for place in places:
         with faults.reading(place.name):
-            kind = _format(place)
-            data = kind.function(kind.reader)(place, options)
+            data = imported(_format(place).reader)(place, options)
         yield data
 
 
 def _cells(place: Place, options: ReadOptions) -> Iterator[Any]:
     with faults.reading(place.name):
-        if (kind := _format(place)).cells is None:
+        if (cells := _format(place).cells) is None:
             raise ParameterError(f"long= is for tables, and {place.name} is not one", "long")
-        yield from kind.function(kind.cells)(place, options)
+        yield from imported(cells)(place, options)
 
 
 def _format(place: Place) -> Format:

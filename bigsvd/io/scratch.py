@@ -74,7 +74,7 @@ class Spill:
         return InMemory(values)
 
     def _nbytes(self) -> int:
-        return self.size * prod(self.row) * self.dtype.itemsize
+        return int(self.size * prod(self.row) * self.dtype.itemsize)
 
     def _flush(self) -> None:
         self._file = self._file or ScratchFile(self.name)

@@ -4,25 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from typing import Any
 
 from bigsvd.blocks.labels import Labelled
 from bigsvd.errors import InputError, ParameterError
-from bigsvd.io.formats import extension
+from bigsvd.io.formats import WRITERS, extension, imported
 from bigsvd.io.places import Place
 from bigsvd.io.target import replacing_file
 from bigsvd.io.values import plain_json
-
-_WRITERS = {
-    "csv": ("tables.writers", "write_csv"),
-    "tsv": ("tables.writers", "write_tsv"),
-    "parquet": ("tables.writers", "write_parquet"),
-    "npy": ("numpy_files", "write_npy"),
-    "nc": ("netcdf_writer", "write_netcdf"),
-    "png": ("pictures", "write_png"),
-}
-"""Each is ``write(data, local_path)``."""
 
 
 def write(
@@ -42,21 +31,19 @@ def write(
         raise ParameterError(f"chunks= is for zarr, not for {target.name}", "chunks")
     if not data.source.shape[1] or (ending == "png" and not data.source.shape[0]):
         raise InputError(f"{data.name} has no cells to write to {target.name}")
-    module, function = _WRITERS[ending]
-    writer = getattr(import_module(f"bigsvd.io.{module}"), function)
     note: dict[str, Any] = {"attrs": plain_json(attrs)}
     if ending in ("csv", "tsv"):
         from bigsvd.io.tables.writers import column_names
 
         note |= {"labels": column_names(data)[1], "named": data.columns.labelled}
     with replacing_file(target, overwrite, note) as path:
-        writer(data, path)
+        imported(WRITERS[ending])(data, path)
 
 
 def check_format(path: str | os.PathLike[str]) -> str:
     """The extension of ``path``, if bigsvd can write a matrix in that format."""
     ending, compression = extension(os.fspath(path))
-    if compression or ending not in ("zarr", *_WRITERS):
-        known = ", ".join(f".{x}" for x in ("zarr", *_WRITERS))
+    if compression or ending not in ("zarr", *WRITERS):
+        known = ", ".join(f".{x}" for x in ("zarr", *WRITERS))
         raise ParameterError(f"cannot tell how to write {path}; end it in {known}", "output")
     return ending

@@ -12,9 +12,12 @@ import zarr
 
 import bigsvd
 from bigsvd.blocks.labels import Axis, Coordinate, Grid
-from bigsvd.errors import InputError
+from bigsvd.errors import BudgetError, InputError
+from bigsvd.execution.context import reserving, using
 from bigsvd.io import bundle
 from bigsvd.io.compressed import write_compressed
+from bigsvd.io.zarrs.chunks import Plain
+from bigsvd.options.running import RunOptions
 from tests.io.samples import CELLS
 
 TWOS = np.full((9, 4), 2.0)
@@ -188,6 +191,22 @@ def test_sparse_data_stays_sparse_in_anndatas_layout(layout, tmp_path, monkeypat
     np.testing.assert_array_equal(bigsvd.read(path).to_numpy(), np.where(CELLS, CELLS, np.nan))
     np.testing.assert_array_equal(bigsvd.read(path, absent="zero").to_scipy().toarray(), CELLS)
     np.testing.assert_array_equal(pytest.importorskip("anndata").read_zarr(path).X.toarray(), CELLS)
+
+
+def test_sparse_rows_that_are_read_in_order_decode_each_chunk_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("bigsvd.io.zarrs.sparse.CHUNK_ENTRIES", 50)
+    bigsvd.read(sp.csr_array(CELLS)).write(tmp_path / "x.zarr")
+    source, load, loaded = bigsvd.read(tmp_path / "x.zarr").data.source, Plain.load, []
+    monkeypatch.setattr(Plain, "load", lambda *given: loaded.append(given[1]) or load(*given))
+    blocks = [source.read(slice(top, top + 4), source.all_columns) for top in range(0, 60, 4)]
+    np.testing.assert_array_equal(sp.vstack(blocks).toarray(), CELLS)
+    assert len(loaded) == len(set(loaded)) > 10
+
+
+def test_a_write_leaves_room_for_what_its_caller_holds(tmp_path):
+    matrix = bigsvd.generate(rows=20_000, columns=50)
+    with using(RunOptions(memory="50MB")), reserving(50_000_000), pytest.raises(BudgetError):
+        matrix.write(tmp_path / "x.zarr")
 
 
 def test_a_bundle_comes_back_and_shows_its_maps_to_xarray(tmp_path):

@@ -176,8 +176,8 @@ def opened(place: Place, metadata: Any = None) -> Iterator[Any]:
 def _copied(array: ParquetArray) -> Stored:
     """A copy in scratch space that can be cut anywhere, made a few columns at a time."""
     (m, n), name = array.shape, array.place.name
-    spill = Spill(name, array.dtype, (n,))
     if len(array.fields) <= _COLUMNS_AT_ONCE:
+        spill = Spill(name, array.dtype, (n,))
         with opened(array.place, array.metadata) as file:
             for values in array.batches(file, slice(0, m), array.fields):
                 spill.append(values)

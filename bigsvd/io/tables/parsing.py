@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,10 +21,10 @@ from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.execution.progress import track
 from bigsvd.io.places import Place
-from bigsvd.io.raw import count_bytes
 from bigsvd.io.scratch import local_resources
 from bigsvd.io.tables.cells import GAPS, Row
-from bigsvd.io.tables.sniffing import Shape, open_text
+from bigsvd.io.tables.lines import runs
+from bigsvd.io.tables.sniffing import Shape
 
 PIECE_BYTES = 4_000_000
 _COLUMN_BYTES = 1000
@@ -34,8 +33,6 @@ _CACHED_BYTES = 2**20
 """Arrow converts this much at a time, column by column, so it should fit in the cache."""
 _SWELLING = 24
 """How many times its size a piece may take while it is parsed, with the one that waits."""
-_LONGEST_CELL = 1000
-"""Lines in a quoted cell. Past this, the quote was a stray one."""
 
 
 @dataclass(frozen=True)
@@ -60,13 +57,11 @@ class Parser:
             ThreadPoolExecutor(threads) as pool,
             track(f"parsing {self.place.name}", self._expected_rows()) as advance,
         ):
-            ahead: deque[Future[Piece]] = deque()
-            for line, content in self._runs(size):
-                ahead.append(pool.submit(self._parse, line, content))
-                while len(ahead) > threads:
-                    advance(len(ahead[0].result().values))
-                    yield ahead.popleft().result()
+            texts = runs(self.place, self.shape.dialect, self.shape.skip, size)
+            jobs = (pool.submit(self._parse, *text) for text in texts)
+            ahead = deque(islice(jobs, threads))
             while ahead:
+                ahead.extend(islice(jobs, 1))
                 advance(len(ahead[0].result().values))
                 yield ahead.popleft().result()
 
@@ -74,22 +69,6 @@ class Parser:
         sample = self.shape.sample
         letters = sum(len(",".join(row)) + 1 for row in sample)
         return self.place.size() * len(sample) // max(letters, 1)
-
-    def _runs(self, size: int) -> Iterator[tuple[int, bytes]]:
-        """Runs of whole rows in UTF-8, each with the number of lines before it."""
-        line, dialect = self.shape.skip, self.shape.dialect
-        with open_text(self.place, dialect.encoding) as text:
-            file: Any = text.buffer if dialect.suits_arrow else text
-            encoded: Any = bytes if dialect.suits_arrow else str.encode
-            deque(islice(file, line), 0)
-            while run := encoded(file.read(size) + file.readline()):
-                unclosed = b'"' in run and count_bytes(run, '"') % 2
-                for more in map(encoded, islice(file, _LONGEST_CELL)) if unclosed else ():
-                    run += more
-                    if more.count(b'"') % 2:
-                        break
-                yield line, run if line else run.removeprefix(codecs.BOM_UTF8)
-                line += count_bytes(run, "\n")
 
     def _parse(self, line: int, content: bytes) -> Piece:
         for conversion in self._conversions:

@@ -2,46 +2,19 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
-import io
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, TextIO
 
 from bigsvd.errors import InputError, ParameterError
-from bigsvd.io.formats import extension
 from bigsvd.io.places import Place
 from bigsvd.io.tables.cells import GAPS, Numbers, Row, decimal_votes
 from bigsvd.io.tables.heading import column_names, find_heading, is_units, width_of
+from bigsvd.io.tables.lines import Dialect, encoding_of, open_text
 from bigsvd.options.reading import ReadOptions, listed
 
-_ENCODINGS = ("utf_8", "utf_16", "cp1252")
 _SAMPLE_BYTES = 100_000
 _FEWEST_LINES, _MOST_LINES = 20, 1000
-
-
-@dataclass(frozen=True)
-class Dialect:
-    encoding: str
-    delimiter: str
-    """A space stands for any run of blanks."""
-    old_line_ends: bool = False
-    """Whether lines end in a carriage return alone."""
-
-    @property
-    def suits_arrow(self) -> bool:
-        """Whether the file is UTF-8 with line feeds, and so needs no decoding."""
-        return codecs.lookup(self.encoding).name == "utf-8" and not self.old_line_ends
-
-    def rows(self, lines: Any) -> Iterator[tuple[int, Row]]:
-        """Each row, with the number of its last line from 1. A comment is an empty row."""
-        if self.delimiter == " ":
-            lines = (line.replace("\t", " ").strip() for line in lines)
-        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
-        return ((reader.line_num, row) for row in reader)
 
 
 @dataclass(frozen=True)
@@ -58,12 +31,8 @@ class Shape:
     sample: list[Row]
 
 
-def open_text(place: Place, encoding: str) -> TextIO:
-    return io.TextIOWrapper(place.open(extension(place.name)[1]), encoding)
-
-
 def sniff(place: Place, options: ReadOptions, header: bool | None = None) -> Shape:
-    encoding = options.encoding or _encoding(place)
+    encoding = options.encoding or encoding_of(place)
     with open_text(place, encoding) as file:
         lines = file.readlines(_SAMPLE_BYTES)[:_MOST_LINES]
         lines += islice(file, max(_FEWEST_LINES - len(lines), 0))
@@ -99,18 +68,6 @@ def _commented_header(remark: Row | None, body: list[Row]) -> Row | None:
     names = [remark[0].lstrip("# ") or "#", *remark[1:]]
     names = names[1:] if names[0] == "#" and len(names) > width_of(body) else names
     return names if len(names) == width_of(body) else None
-
-
-def _encoding(place: Place) -> str:
-    from charset_normalizer import from_bytes
-
-    with place.open(extension(place.name)[1]) as file:
-        start = file.read(10 * _SAMPLE_BYTES)
-    if len(start) == 10 * _SAMPLE_BYTES and b"\0" not in start:
-        start = start[: start.rfind(b"\n") + 1]  # not in the middle of a letter
-    fits = from_bytes(start, cp_isolation=list(_ENCODINGS), threshold=math.inf)
-    possible = [name for fit in fits for name in fit.could_be_from_charset]
-    return min(possible, key=_ENCODINGS.index, default="utf_8")
 
 
 def _delimiter(lines: list[str], options: ReadOptions) -> str:

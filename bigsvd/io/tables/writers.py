@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,7 @@ def write_csv(data: Labelled, path: Path, delimiter: str = ",") -> None:
             lines = pc.if_else(pc.equal(lines, ""), "NaN", lines)  # a blank line would be no row
             file.write("".join(f"{line}\n" for line in lines.to_pylist()).encode())
 
-        _drain(data, append, _Lines(delimiter), copies=16)
+        _drain(data, append, partial(_lines, delimiter), copies=16)
 
 
 def write_tsv(data: Labelled, path: Path) -> None:
@@ -75,17 +76,12 @@ def column_names(data: Labelled) -> tuple[list[str], list[str]]:
     return names, labels
 
 
-class _Lines:
+def _lines(delimiter: str, block: Block, first_row: int) -> pa.Array:
     """A kernel that gives the numbers of each row as text."""
-
-    def __init__(self, delimiter: str) -> None:
-        self.delimiter = delimiter
-
-    def __call__(self, block: Block, first_row: int) -> pa.Array:
-        values = block.astype(np.uint8) if block.dtype == bool else block
-        cells = pa.array(values.ravel(), from_pandas=True).cast(pa.string()).fill_null("")
-        starts = np.arange(block.shape[0] + 1, dtype=np.int32) * block.shape[1]
-        return pc.binary_join(pa.ListArray.from_arrays(starts, cells), self.delimiter)
+    values = block.astype(np.uint8) if block.dtype == bool else block
+    cells = pa.array(values.ravel(), from_pandas=True).cast(pa.string()).fill_null("")
+    starts = np.arange(block.shape[0] + 1, dtype=np.int32) * block.shape[1]
+    return pc.binary_join(pa.ListArray.from_arrays(starts, cells), delimiter)
 
 
 def _drain(

@@ -9,6 +9,7 @@ from functools import cache
 from itertools import product
 from math import prod
 from typing import Any, Literal, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import zarr
@@ -52,18 +53,21 @@ class ZarrArray(Stored):
     def _read_plain(self, plain: Plain, box: Box) -> Array:
         out = buffers.empty([length(span) for span in box], self.dtype)
         fetches = self._ahead.fetches(self, box) if self.place.remote else {}
-        spare = None
+        spare, held = _ENDS.chunks.pop(self, (None, None))
         for index, inside, place in self._pieces(box):
             part = out[place] if place else out
             direct = part.shape == self.chunks and part.flags.c_contiguous
             if not direct and spare is None:
                 spare = buffers.empty(self.chunks, self.dtype)
             chunk = part if direct or spare is None else spare
-            if not self._load(plain, index, chunk, fetches.pop(index, None)):
+            ready = not direct and index == held
+            if not ready and not self._load(plain, index, chunk, fetches.pop(index, None)):
                 self._judge_absent(index)
                 part[...] = self.array.fill_value or 0
             elif not direct:
-                part[...] = chunk[inside]
+                part[...], held = chunk[inside], index
+        if len(box) == 1 and held and box[0].stop < self.shape[0]:
+            _ENDS.keep(self, (spare, held))
         return out
 
     def footprint(self, box: Box) -> int:
@@ -155,6 +159,21 @@ class ZarrArray(Stored):
         if len(index) == 2 or (len(index) > 2 and dim == 0):
             return f"{('rows', 'columns')[dim]} {span}"
         return f"positions {span} of dimension {dim}"
+
+
+class _Ends(threading.local):
+    """The chunks in which a thread's last reads ended, and the next sparse block will start."""
+
+    def __init__(self) -> None:
+        self.chunks: WeakKeyDictionary[ZarrArray, tuple[Any, Any]] = WeakKeyDictionary()
+
+    def keep(self, array: ZarrArray, chunk: tuple[Any, Index]) -> None:
+        self.chunks[array] = chunk
+        for older in list(self.chunks)[:-3]:  # one each for data, indices and indptr
+            del self.chunks[older]
+
+
+_ENDS = _Ends()
 
 
 class _ReadAhead(threading.local):

@@ -16,7 +16,7 @@ from bigsvd.io.zarrs.chunks import store_chunk
 from bigsvd.io.zarrs.group import Draft, Written
 
 CHUNK_ENTRIES = 2**17
-"""Small, because the chunk at each end of a block of rows is read twice."""
+"""Small, so that reading a few rows is cheap."""
 
 
 class _Growing:
