@@ -22,9 +22,8 @@ from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array, Source
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import AccuracyWarning, InputError, ParameterError, nearest
-from bigsvd.execution.context import current_options, current_resources, reserving
+from bigsvd.execution.context import current_options, reserving
 from bigsvd.execution.meter import Meter, metered
-from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.staging import Staged, by_rows, needs_staging, staging_bytes
 from bigsvd.matrix import Matrix
 from bigsvd.models.diagnostics import GapDiagnostics
@@ -33,8 +32,6 @@ from bigsvd.options.imputing import ImputeOptions
 
 WIDE = 2048
 """With more columns than this, and than rows, a dense matrix is swept by blocks of columns."""
-FILLING_BYTES = 45_000_000
-"""The most working space that filling a block takes."""
 KEPT_CELLS = 5000
 TYPICAL_ROUNDS = 5
 
@@ -71,11 +68,6 @@ def plan_impute(matrix: Matrix, options: ImputeOptions) -> ImputePlan:
     what = f"imputing {data.name} ({m:,} x {n:,})"
     with reserving(_held(source) + least_sample_bytes(method, view, wide)):
         schedule = plan(method, view, wide, what)
-        if not wide:  # refuse now, and not after the fit, if the fills could not be written
-            cuts = source.layout.row_cuts
-            band = source.nbytes(slice(0, 1 if cuts is None else int(cuts[1])), source.all_columns)
-            cost = Cost(task=min(6 * band, FILLING_BYTES), copies=2)
-            plan_sweep(source, cost, current_resources(), what)
     return ImputePlan(options.method, 3 + TYPICAL_ROUNDS * (1 + wide), schedule.memory, disk)
 
 

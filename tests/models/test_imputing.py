@@ -241,11 +241,21 @@ def test_bad_options_are_refused_with_their_cause(options, cause):
         bigsvd.impute(RANK_ONE, **options)
 
 
-def test_a_budget_that_is_too_small_is_refused_with_one_that_works():
-    gappy = low_rank(3000, 50)[1]
+@pytest.mark.parametrize("options", [{}, {"rank": 4}, {"method": "gaussian"}])
+@pytest.mark.parametrize("chunks", [None, (1000, 40)])
+def test_a_budget_that_is_too_small_is_refused_with_one_that_fits_and_writes(
+    tmp_path, chunks, options
+):
+    x, given = low_rank(2000, 40)
+    gappy = given
+    if chunks:
+        zarr.create_array(given := tmp_path / "x.zarr", data=gappy, chunks=chunks)
     with pytest.raises(BudgetError) as refusal:
-        bigsvd.impute(gappy, memory="50kB")
-    assert bigsvd.impute(gappy, memory=refusal.value.needed).diagnostics.gaps
+        bigsvd.impute(given, memory="50kB", **options)
+    result = bigsvd.impute(given, memory=refusal.value.needed, **options)
+    for name in ("filled.csv", "filled.zarr"):
+        result.filled.write(tmp_path / name)
+        assert rmse(bigsvd.read(tmp_path / name).to_numpy(), x, gappy) < 1
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "svd", "rank": 3}])

@@ -12,17 +12,9 @@ from functools import partial
 
 import numpy as np
 
-from bigsvd.algorithms.gaps.lowrank import (
-    PAIR_CELLS,
-    LowRank,
-    Posterior,
-    packed_size,
-    pairs,
-    posterior_by_columns,
-    triangle_indices,
-    unpacked,
-)
+from bigsvd.algorithms.gaps.lowrank import PAIR_CELLS, LowRank, Posterior, posterior_by_columns
 from bigsvd.algorithms.gaps.method import Sweeps
+from bigsvd.algorithms.gaps.systems import inverses, packed, packed_size, pairs, unpacked
 from bigsvd.blocks.arithmetic import (
     entries,
     from_entries,
@@ -51,15 +43,15 @@ class Factor:
 
     def cost(self, source: Source, wide: bool) -> Cost:
         k, (height, width), sparse = self.rank, source.shape, source.layout.sparse
-        packed = packed_size(k + 1) + k + 2
+        figures = packed_size(k + 1) + k + 2
         model = (height if wide else width) * (k + 2) * 8 * 2
-        sums = width * packed * (4 if sparse else 8)
-        working = 4 * min(PAIR_CELLS, max(height, width) * packed) * 8
+        sums = width * figures * (4 if sparse else 8)
+        working = 4 * min(PAIR_CELLS, max(height, width) * figures) * 8
         return Cost(
             shared=(3 if wide else 1) * model
             + (sums + width * k * k * 8 if wide else sums * sparse),
             task=5 * sums + working,
-            row=(0 if sparse else 26 * width) + 24 * (k + 1) ** 2 + 16 * packed,
+            row=(0 if sparse else 26 * width) + 24 * (k + 1) ** 2 + 16 * figures,
             strip=max(2_000_000 // (k + 1) ** 2 if sparse else 250_000 // max(width, k * k), 256),
             copies=3 * sparse,
             driver=4 * model + 2 * sums + working + wide * width * k * k * 24,
@@ -133,11 +125,10 @@ def _moments(posterior: Posterior) -> Array:
     """Each row's expected outer product of its scores and a 1, packed. It ends with those."""
     assert posterior.covariance is not None
     rows, k = posterior.scores.shape
-    moments = pairs(np.column_stack([posterior.scores, np.ones(rows)]))
-    first, second = triangle_indices(k)
-    moments[:, : len(first)] += posterior.covariance.reshape(rows, -1).take(
-        first * k + second, axis=1
-    )
+    extended = np.ones_like(posterior.scores, shape=(rows, k + 1))
+    extended[:, :-1] = posterior.scores
+    moments = pairs(extended)
+    moments[:, : packed_size(k)] += packed(posterior.covariance)
     return moments
 
 
@@ -178,7 +169,7 @@ def _fit_columns(sums: Array, noise: Array, prior: _Prior) -> Array:
     """Each column's loadings and offset, their variances, its squared misses and its count."""
     size = len(prior.mean)
     gram, right = unpacked(sums, size), sums[:, packed_size(size) : -1]
-    covariance = np.linalg.inv(gram / noise[:, None, None] + np.diag(1 / prior.variance))
+    covariance = inverses(gram / noise[:, None, None] + np.diag(1 / prior.variance))
     known = np.einsum(
         "bij,bj->bi", covariance, right / noise[:, None] + prior.mean / prior.variance
     )

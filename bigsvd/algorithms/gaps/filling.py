@@ -7,12 +7,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bigsvd.algorithms.gaps.lowrank import PAIR_CELLS, LowRank, Posterior
+from bigsvd.algorithms.gaps.lowrank import LowRank, Posterior
 from bigsvd.algorithms.gaps.profile import Units, refuse_infinities, standardized
 from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense, strips
-from bigsvd.blocks.source import Array, Block, Source, length
-from bigsvd.blocks.views import View
+from bigsvd.blocks.source import Array, Block, Cuts, Source, length
+from bigsvd.blocks.views import View, transposed
+from bigsvd.execution.context import current_resources
+
+STRIP_CELLS = 400_000
+BYTES_PER_CELL = 72
+"""Of a strip that is being filled."""
+WRITER_COPIES = 20
+"""The most copies of a block that writing it makes, in any format."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +73,13 @@ class Filled(View):
     ) -> None:
         super().__init__(base)
         self.filler, self.kind, self.name, self.known = filler, kind, name, known
-        cuts = base.layout.column_cuts if known else np.array([0, base.shape[1]])
+        memory = current_resources().memory
+        self.most_cells = memory // 5 // BYTES_PER_CELL
+        memory -= filler.model.filling_bytes(self._height(self.all_columns), base.shape[1])
+        cuts = _writable_cuts(transposed(base), memory) if known else np.array([0, base.shape[1]])
         self.layout = replace(
             base.layout,
+            row_cuts=base.layout.row_cuts if known else _writable_cuts(base, memory),
             column_cuts=cuts,
             nnz=None,
             absent_missing=False,
@@ -93,42 +104,52 @@ class Filled(View):
                 out[:] = values
             else:
                 out[:] = np.where(np.isnan(values), np.nan, 0) if self.kind == "std" else 0
-            out[:, places] = self._complete(model, values[:, places], out[:, places], here, among)
+            down, across, fills = self._fills(model, values[:, places], here, among)
+            out[down, live[among][across] - wanted.start] = fills
         return result if wanted == columns else result[:, columns]
 
-    def _complete(
-        self, model: Any, values: Array, out: Array, rows: slice, columns: slice
-    ) -> Array:
+    def _fills(
+        self, model: Any, values: Array, rows: slice, columns: slice
+    ) -> tuple[Array, Array, Array | int]:
+        """The row and the column in ``values`` of each gap to fill, and what goes there."""
         filler, gaps = self.filler, np.isnan(values)
-        live = (
-            self.known.live[rows]
-            if self.known
-            else values.shape[1] - gaps.sum(axis=1) >= filler.least
-        )
-        gaps[~live] = False
-        if self.kind == "mask" or not (needy := gaps.any(axis=1)).any():
-            out[gaps] = 1
-            return out
-        spread, chosen = self.kind == "std", slice(None) if needy.all() else np.flatnonzero(needy)
+        counts = np.count_nonzero(gaps, axis=1)
+        live = self.known.live[rows] if self.known else values.shape[1] - counts >= filler.least
+        needy = np.flatnonzero(live & (counts > 0))
+        chosen = slice(None) if len(needy) == len(values) else needy
+        down, across = np.divmod(np.flatnonzero(gaps[chosen]), max(values.shape[1], 1))
+        if self.kind == "mask" or not len(needy):
+            return needy[down], across, 1
+        spread = self.kind == "std"
         if self.known:
             estimate = model.rebuilt(self.known.posterior[rows][chosen], spread)
         else:
             estimate = model.estimate(standardized(values[chosen], filler.units, columns), spread)
-        out[chosen] = np.where(gaps[chosen], filler.values(estimate, columns, spread), out[chosen])
-        return out
+        fills = filler.values(estimate[down, across], across + columns.start, spread)
+        return needy[down], across, fills
 
     def footprint(self, rows: slice, columns: slice) -> int:
-        wanted, model = columns if self.known else self.all_columns, self.filler.model
-        k = model.rank if isinstance(model, LowRank) else 0
-        working = min(length(rows), self._height(wanted)) * (52 * length(wanted) + 32 * k * k)
-        pairs = 24 * min(
-            length(wanted) * (k * k // 2 if k else length(wanted) * length(rows)), PAIR_CELLS
-        )
-        own = sum(x.nbytes for x in vars(model).values() if isinstance(x, np.ndarray))
-        return super().footprint(rows, wanted) + working + pairs + own
+        wanted = columns if self.known else self.all_columns
+        strip = min(length(rows), self._height(wanted)), length(wanted)
+        working = BYTES_PER_CELL * strip[0] * strip[1] + self.filler.model.filling_bytes(*strip)
+        return super().footprint(rows, wanted) + int(working)
 
     def _height(self, columns: slice) -> int:
-        model = self.filler.model
+        model, width = self.filler.model, max(length(columns), 1)
+        least = 512
         if isinstance(model, LowRank):
-            return max(250_000 // max(length(columns), model.rank**2), 32)
-        return max(400_000 // length(columns), 512)
+            width, least = max(width, model.rank**2), 32
+        return max(min(max(STRIP_CELLS // width, least), self.most_cells // width), 1)
+
+
+def _writable_cuts(base: Source, memory: int) -> Cuts:
+    """Where a band of chunks can be read but not also written, it is read again for each part."""
+    cuts, n = base.layout.row_cuts, base.shape[1]
+    if cuts is None or len(cuts) < 2:
+        return cuts
+    top = int(np.diff(cuts).argmax())
+    band = slice(int(cuts[top]), int(cuts[top + 1]))
+    spare = max(memory * 5 // 8 - base.footprint(band, base.all_columns), memory // 20, 0)
+    height = max(spare // (WRITER_COPIES * max(n, 1) * base.layout.dtype.itemsize), 1)
+    parts = -(-length(band) // height)
+    return np.unique([cuts[:-1] + np.diff(cuts) * i // parts for i in range(parts + 1)])

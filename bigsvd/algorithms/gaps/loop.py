@@ -106,8 +106,10 @@ def rms(values: Array) -> float:
 def fit_in_memory(method: Method, model: Any, sample: Block, stop: Stop) -> Fit:
     """The same loop, in this process."""
     source = DenseSource(sample) if isinstance(sample, np.ndarray) else SparseSource(sample, True)
-    # Solving a row takes far longer than reading it, so even a small sample is worth sharing out.
-    effort = 8 * (sample.size + sample.shape[0] * min(method.rank, 24) ** 2 // 2)
+    probe = Probe.of(sample)
+    # Solving a row takes far longer than reading it, so a large rank makes it worth sharing out.
+    unknowns = len(probe.rows) // probe.block.shape[0] if method.name == "gaussian" else method.rank
+    effort = 2 * sample.size + sample.shape[0] * unknowns**2
     source.layout = replace(source.layout, effort=effort)
     with computing(local=True), blas_threads(1):
-        return iterate(method, model, source, False, Probe.of(sample), stop)
+        return iterate(method, model, source, False, probe, stop)

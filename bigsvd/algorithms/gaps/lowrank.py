@@ -7,12 +7,22 @@ the loadings' pairwise products makes all those systems at once.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bigsvd.algorithms.gaps.method import Sweeps
+from bigsvd.algorithms.gaps.systems import (
+    inverses,
+    memory_order,
+    packed,
+    packed_size,
+    pairs,
+    solutions,
+    triangle_indices,
+    unpacked,
+)
 from bigsvd.blocks.arithmetic import observed, observed_counts, strips, times
 from bigsvd.blocks.source import Array, Block, regular_cuts, spans
 from bigsvd.execution.sweep import sweep
@@ -59,6 +69,17 @@ class LowRank:
         loadings, offset = self.loadings[columns], self.offset[columns]
         return LowRank(loadings, offset, self.noise[columns], self.doubt[columns], self.projects)
 
+    @property
+    def has_faded(self) -> bool:
+        """Whether a quarter of the factors have loadings within their own doubt."""
+        weights = 1 / self.noise
+        return bool(np.mean(weights @ self.loadings**2 < weights @ self.doubt[:, :-1]) >= 0.25)
+
+    def filling_bytes(self, rows: int, columns: int) -> int:
+        k = self.rank
+        own = len(self.noise) * (2 * k + 3) * 8
+        return own + 32 * rows * k * k + 32 * min(columns * (packed_size(k) + k), PAIR_CELLS)
+
     def estimate(self, block: Array, spread: bool) -> Array:
         """Every cell's expected value or, with ``spread``, its variance."""
         return self.rebuilt(self.posterior(block, spread), spread)
@@ -90,11 +111,14 @@ class LowRank:
             sums = times(mask, self._all_pairs)
             right = times(values, (self.loadings / self.noise[:, None]).astype(np.float32))
             return sums[:, :-k], right - sums[:, -k:]
-        sums = np.zeros((len(mask), packed_size(k) + k))
+        sums = np.empty((len(mask), packed_size(k) + k), order=memory_order(len(mask), k))
         step = PAIR_CELLS // sums.shape[1]
-        for columns in spans(regular_cuts(len(self.noise), step)):
-            part = self if step >= len(self.noise) else self.take(columns)
-            sums += mask[:, columns] @ part._pairs
+        if step >= len(self.noise):
+            np.matmul(mask, self._pairs, out=sums)
+        else:
+            sums[:] = 0
+            for columns in spans(regular_cuts(len(self.noise), step)):
+                sums += np.matmul(mask[:, columns], self.take(columns)._pairs, np.empty_like(sums))
         return sums[:, :-k], values @ (self.loadings / self.noise[:, None]) - sums[:, -k:]
 
     def solve(self, triangles: Array, right: Array, spread: bool) -> Posterior:
@@ -104,8 +128,9 @@ class LowRank:
         diagonal = np.einsum("bii->bi", systems)
         diagonal += 1 + diagonal * (1e-13 if triangles.dtype == np.float64 else 1e-6)
         if not spread:
-            return Posterior(np.linalg.solve(systems, right[..., None])[..., 0], None)
-        covariance = np.linalg.inv(systems)
+            return Posterior(solutions(systems, right), None)
+        covariance = inverses(systems)
+        right = np.asfortranarray(right) if covariance.flags.f_contiguous else right
         return Posterior(np.einsum("bij,bj->bi", covariance, right), covariance)
 
     def rebuilt(self, posterior: Posterior, spread: bool) -> Array:
@@ -114,7 +139,7 @@ class LowRank:
             return np.asarray(posterior.scores @ self.loadings.T + self.offset)
         assert posterior.covariance is not None
         first, second = triangle_indices(self.rank)
-        weighted = posterior.covariance[:, first, second] * np.where(first == second, 1, 2)
+        weighted = packed(posterior.covariance) * np.where(first == second, 1, 2)
         variance = posterior.scores**2 @ self.doubt[:, :-1].T + (self.noise + self.doubt[:, -1])
         for columns in spans(regular_cuts(len(self.noise), PAIR_CELLS // len(first))):
             variance[:, columns] += weighted @ pairs(self.loadings[columns]).T
@@ -166,31 +191,3 @@ def posterior_by_columns(model: LowRank, data: Sweeps) -> tuple[Posterior, Array
     total = sweep(data.source, data.schedule, kernel, title=f"{data.title} (rows)")
     triangles, right, counts = np.split(total, [-model.rank - 1, -1], axis=1)
     return model.solve(triangles, right, spread=True), counts[:, 0] > 0
-
-
-def packed_size(k: int) -> int:
-    return k * (k + 1) // 2
-
-
-@cache
-def triangle_indices(k: int) -> tuple[Array, Array]:
-    return np.tril_indices(k)
-
-
-def pairs(rows: Array) -> Array:
-    """The packed lower triangle of each row's outer product."""
-    first, second = triangle_indices(rows.shape[1])
-    products = rows.take(first, axis=1)
-    products *= rows.take(second, axis=1)
-    return products
-
-
-def unpacked(triangles: Array, k: int) -> Array:
-    """Symmetric k x k matrices, in float64, from their packed lower triangles."""
-    return triangles.take(_square_indices(k), axis=1).astype(np.float64, copy=False)
-
-
-@cache
-def _square_indices(k: int) -> Array:
-    high, low = np.maximum(*np.indices((k, k))), np.minimum(*np.indices((k, k)))
-    return np.asarray(high * (high + 1) // 2 + low)

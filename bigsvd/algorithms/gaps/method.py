@@ -20,6 +20,9 @@ class Model(Protocol):
 
     def take(self, columns: slice | Array) -> Any: ...
 
+    def filling_bytes(self, rows: int, columns: int) -> int:
+        """The memory that ``estimate`` takes, other than for copies of the block."""
+
     def estimate(self, block: Array, spread: bool) -> Array:
         """Each gap's expected value or, with ``spread``, its variance. Other cells are junk."""
 

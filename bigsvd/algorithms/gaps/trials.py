@@ -101,7 +101,7 @@ def attempt(
 def climb(
     make: Callable[[int], Method], folds: list[Fold], ranks: Sequence[int], rival: float
 ) -> Trial:
-    """The best rank, going up until two steps gain little, or ``rival`` is out of reach."""
+    """The best rank, going up until steps gain little, factors fade or ``rival`` is too far."""
     best = last = attempt(make(ranks[0]), folds, None)
     misses = 0
     for step, rank in enumerate(ranks[1:], 2):
@@ -111,7 +111,8 @@ def climb(
         if trial.error < best.error * (1 - WORTHWHILE) and best.error > 1e-4:
             best, misses = trial, 0
         hopeless = rank >= 8 and trial.error * gain ** (2 * (len(ranks) - step)) > rival
-        if misses == 2 or hopeless:
+        spent = rank >= 8 and all(model.has_faded for model in trial.models)
+        if misses >= 2 or hopeless or spent:
             break
     return best
 
