@@ -32,8 +32,11 @@ SPELLINGS = {
 }
 
 
-@pytest.fixture
-def read(tmp_path):
+@pytest.fixture(params=["by columns", "by cells"])
+def read(tmp_path, request, monkeypatch):
+    if request.param == "by cells":  # as if every table were wide
+        monkeypatch.setattr("bigsvd.io.tables.quick._COLUMN_BYTES", 10**9)
+
     def read(text, saved_as="utf-8", **options):
         (tmp_path / "t.csv").write_bytes(text.encode(saved_as))
         return bigsvd.read(tmp_path / "t.csv", **options)
@@ -107,6 +110,14 @@ def test_a_very_wide_table(read):
         3,
         4500,
     )
+
+
+def test_a_wide_table_has_its_labels_gaps_and_late_spellings_read(read):
+    cells = np.arange(30 * 2500.0).reshape(30, 2500) / 4
+    cells[29, 7] = np.nan
+    table = pd.DataFrame(cells, [f"s {i}" for i in range(29)] + ["a;b"]).add_prefix("c")
+    text = table.to_csv(sep=";", decimal=",", na_rep="N/A", lineterminator="\r\n")
+    pd.testing.assert_frame_equal(read(text).to_pandas(), table)
 
 
 def test_labels_keep_their_type(read):

@@ -6,31 +6,23 @@ import io
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain, islice
-from typing import Any
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.execution.progress import track
 from bigsvd.io.places import Place
 from bigsvd.io.scratch import local_resources
-from bigsvd.io.tables.cells import GAPS, Row
+from bigsvd.io.tables.cells import Row
 from bigsvd.io.tables.lines import runs
+from bigsvd.io.tables.quick import QuickParser
 from bigsvd.io.tables.sniffing import Shape
 
 PIECE_BYTES = 4_000_000
-_COLUMN_BYTES = 1000
-"""Arrow takes a while to set up each column, so a wide table needs larger pieces."""
-_CACHED_BYTES = 2**20
-"""Arrow converts this much at a time, column by column, so it should fit in the cache."""
 _SWELLING = 24
 """How many times its size a piece may take while it is parsed, with the one that waits."""
 
@@ -51,14 +43,14 @@ class Parser:
     def pieces(self) -> Iterator[Piece]:
         resources = local_resources()
         threads = max(min(resources.threads, 8), 1)
-        wanted = max(PIECE_BYTES, _COLUMN_BYTES * len(self.shape.names))
-        size = min(wanted, max(resources.memory // (_SWELLING * threads), 2**16))
+        size = min(PIECE_BYTES, max(resources.memory // (_SWELLING * threads), 2**16))
+        quickly = QuickParser(self.shape, self.numeric, self.textual, size)
         with (
             ThreadPoolExecutor(threads) as pool,
             track(f"parsing {self.place.name}", self._expected_rows()) as advance,
         ):
-            texts = runs(self.place, self.shape.dialect, self.shape.skip, size)
-            jobs = (pool.submit(self._parse, *text) for text in texts)
+            texts = runs(self.place, self.shape.dialect, self.shape.skip, quickly.size)
+            jobs = (pool.submit(self._parse, quickly, *text) for text in texts)
             ahead = deque(islice(jobs, threads))
             while ahead:
                 ahead.extend(islice(jobs, 1))
@@ -70,57 +62,11 @@ class Parser:
         letters = sum(len(",".join(row)) + 1 for row in sample)
         return self.place.size() * len(sample) // max(letters, 1)
 
-    def _parse(self, line: int, content: bytes) -> Piece:
-        for conversion in self._conversions:
-            with suppress(pa.ArrowInvalid):
-                return self._quickly(content, conversion)
-        return self._carefully(line, content.decode())
-
-    @cached_property
-    def _conversions(self) -> list[Any]:
-        """First with the gaps seen so far, as Arrow indexes each spelling anew for each column."""
-        shape, known = self.shape, self.shape.numbers.gaps
-        types = {str(place): pa.float64() for place in self.numeric}
-        types |= {str(place): pa.string() for place in self.textual}
-        types |= {str(place): pa.null() for place, name in enumerate(shape.names) if not name}
-        every = {form for x in known for form in (x, x.upper(), x.title())}
-        seen = every.intersection(chain(*shape.sample)) | {"", *(known - GAPS)}
-        return [
-            pyarrow.csv.ConvertOptions(
-                column_types=types,
-                include_columns=list(types),
-                null_values=sorted(gaps),
-                decimal_point=shape.numbers.decimal,
-            )
-            for gaps in (seen, every)
-        ]
-
-    @cached_property
-    def _reading(self) -> Any:
-        keys = [str(place) for place in range(len(self.shape.names))]
-        size = max(_CACHED_BYTES, _COLUMN_BYTES * len(keys))
-        return pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=size)
-
-    def _quickly(self, content: bytes, conversion: Any) -> Piece:
-        pool, width, quoted = pa.system_memory_pool(), len(self.numeric), b'"' in content
-        cutting = pyarrow.csv.ParseOptions(
-            delimiter=self.shape.dialect.delimiter, newlines_in_values=quoted
-        )
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(content), self._reading, cutting, conversion, memory_pool=pool
-        )
-        if not table.num_rows:
-            raise pa.ArrowInvalid("there are only blank lines")
-        values, top = np.empty((table.num_rows, width)), 0
-        for batch in table.select(range(width)).to_batches() if width else ():
-            values[top : top + len(batch)] = batch.to_tensor(True, memory_pool=pool)
-            top += len(batch)
-        texts = [pa.concat_arrays(table[width + i].chunks) for i in range(len(self.textual))]
-        if texts and (empty := np.isnan(values[:, :1]).all(1)).any():
-            empty[empty] = np.isnan(values[empty]).all(1)
-            if _any_match(texts[0].filter(empty), r"^\s*(#|$)"):
-                raise pa.ArrowInvalid("some rows may be blank, or remarks")
-        return Piece(values, list(map(_unpadded, texts)) if quoted else texts)
+    def _parse(self, quickly: QuickParser, line: int, content: bytes) -> Piece:
+        try:
+            return Piece(*quickly(content))
+        except pa.ArrowInvalid:
+            return self._carefully(line, content.decode())
 
     def _carefully(self, before: int, text: str) -> Piece:
         values, texts = [], list[list[str]]([] for _ in self.textual)
@@ -161,17 +107,3 @@ class Parser:
                 "or name the column in labels="
             )
         return value
-
-
-def _any_match(cells: pa.Array, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
-
-
-def _unpadded(cells: pa.Array) -> pa.Array:
-    """Arrow takes the quotes in ``1, "Oslo"`` for a part of the cell, because of the blank."""
-    if not pc.any(pc.starts_with(cells, " ")).as_py():
-        return cells
-    cells = pc.replace_substring_regex(cells, r'^ +"([^"]*)" *$', r"\1")
-    if _any_match(cells, r'^ +"'):
-        raise pa.ArrowInvalid("a quoted cell was cut in two")
-    return cells

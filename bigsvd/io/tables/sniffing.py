@@ -15,6 +15,7 @@ from bigsvd.options.reading import ReadOptions, listed
 
 _SAMPLE_BYTES = 100_000
 _FEWEST_LINES, _MOST_LINES = 20, 1000
+"""Half the fewest will do for a very wide table, whose cells would fill the budget."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ def sniff(place: Place, options: ReadOptions, header: bool | None = None) -> Sha
     encoding = options.encoding or encoding_of(place)
     with open_text(place, encoding) as file:
         lines = file.readlines(_SAMPLE_BYTES)[:_MOST_LINES]
-        lines += islice(file, max(_FEWEST_LINES - len(lines), 0))
+        fewest = _FEWEST_LINES // (2 if sum(map(len, lines)) > 2 * _SAMPLE_BYTES else 1)
+        lines += islice(file, max(fewest - len(lines), 0))
         ended, ends = not file.read(1), listed(file.newlines)
     if any("\0" in line for line in lines):
         raise InputError(f"{place.name} is not a text table: it holds binary data")
