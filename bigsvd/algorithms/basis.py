@@ -43,11 +43,11 @@ class Basis:
 
     @property
     def exhausted(self) -> bool:
-        return self.done == self.rows.shape[1]
+        return self.done == int(self.rows.shape[1])
 
     @property
     def full(self) -> bool:
-        return min(self.size + self.width, self.rows.shape[1]) > len(self.rows)
+        return bool(min(self.size + self.width, self.rows.shape[1]) > len(self.rows))
 
     def absorb(self, product: Array) -> None:
         """Take ``pending @ M``, and make the next pending block from what is new in it."""

@@ -1,14 +1,15 @@
 """Randomised subspace iteration (Halko, Martinsson and Tropp, 2011), as in Dask's svd_compressed.
 
 Each pass is one power step, with a QR factorisation on both sides, so small singular values keep
-their digits. It takes more passes than block Krylov, and a basis of only the rank and a margin.
+their digits. It takes more passes than block Krylov, and a basis of only the rank and a margin,
+which grows while a cluster of values fills it.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from bigsvd.algorithms.iteration import Convergence, judge, out_of_room, starting_rows
+from bigsvd.algorithms.iteration import CLUSTER, Convergence, judge, out_of_room, starting_rows
 from bigsvd.algorithms.krylov import GUESSED_RANK, OVERSAMPLING
 from bigsvd.algorithms.operator import Operator
 from bigsvd.algorithms.problem import Estimate, Problem, Spectrum, flop_seconds
@@ -17,6 +18,8 @@ from bigsvd.execution.checkpoint import Checkpoint
 from bigsvd.execution.planner import Cost, Schedule
 
 PASSES = 8
+LAGGING = 5
+"""The last values of a block lag too far to go by."""
 
 
 def _width(rank: int, n: int) -> int:
@@ -26,7 +29,8 @@ def _width(rank: int, n: int) -> int:
 def estimate(problem: Problem, room: int) -> Estimate:
     layout, size = problem.source.layout, problem.dtype.itemsize
     m, n = layout.shape
-    capacity = width = _width(problem.target.expected(min(m, n), GUESSED_RANK), n)
+    width = _width(problem.target.expected(min(m, n), GUESSED_RANK), n)
+    capacity = min(max(room // (800 * n), width), 4 * width, n)
     if problem.target.from_data:
         capacity = min(max(room // (200 * n), _width(1, n)), n)
     cost = Cost(
@@ -63,26 +67,34 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
         rounding = 3 * float(np.finfo(problem.dtype).eps) * operator.magnitude(values[0])
         noise = rounding * (2 * values + rounding) / (1 + (values < rounding))
         shortfall = convergence.errors(squares, ritz, noise)
+        crowded = np.zeros(width, bool)
         if width >= min(m, n):
             shortfall[:] = 0
         else:
-            shortfall = np.maximum(shortfall, _still_to_rise(squares, np.abs(squares - ritz)))
-            noise = np.where(values > 1e4 * rounding, _still_to_rise(squares, noise), noise)
+            last = max(width - LAGGING, 0)
+            end, spread = squares[last] + shortfall[last], squares - squares[last]
+            noise = np.where(values > 1e4 * rounding, _still_to_rise(squares, noise, end), noise)
+            crowded = (spread < CLUSTER * squares) & (width < capacity)
+            rising = _still_to_rise(squares, np.abs(squares - ritz), end)
+            # A block that cuts through a cluster may have missed its top.
+            shortfall = np.max([shortfall, rising, 2 * spread * crowded], axis=0)
         verdict = judge(operator, squares, shortfall, noise)
         if verdict.finished:
             return verdict.spectrum(operator, vectors[: verdict.rank])
         if width < min(_width(verdict.rank, n), capacity):
             vectors, convergence = block(verdict.rank * 3 // 2, vectors), Convergence()
+        elif crowded[verdict.rank - 1]:
+            vectors, convergence = block(width, vectors), Convergence()
         elif verdict.choice is None and ritz.sum() > 0.999 * squares.sum():
             raise out_of_room(operator, squares)
         checkpoint.save({"vectors": vectors})
 
 
-def _still_to_rise(squares: Array, step: Array) -> Array:
+def _still_to_rise(squares: Array, step: Array, end: float) -> Array:
     """What remains after half a pass has added ``step``, at the pace that the spectrum allows.
 
-    The pace is set by the distance to the end of the block, whose very last values lag too far to
-    go by. Within a cluster there is no distance, and the step is about the square of what remains.
+    The pace is set by the distance to where the ``end`` of the block may yet rise. Within a cluster
+    there is no distance, and the step is about the square of what remains.
     """
-    distance = 1 - squares[-min(5, len(squares))] / squares.clip(np.finfo(float).tiny)
-    return np.asarray(np.minimum(2 * step / distance.clip(1e-12), 3 * np.sqrt(step * squares)))
+    distance = (squares - end).clip(0) / squares.clip(np.finfo(float).tiny)
+    return np.asarray(np.minimum(2 * step / distance.clip(1e-12), 4 * np.sqrt(step * squares)))

@@ -15,6 +15,7 @@ from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.errors import AccuracyError, BudgetError, CellError, InputError
 from bigsvd.execution.context import computing, current_resources
+from bigsvd.execution.job import blas_threads
 from bigsvd.execution.kept import keeping
 from bigsvd.execution.planner import Cost, Schedule, plan_sweep
 from bigsvd.execution.progress import reporting
@@ -23,6 +24,8 @@ from bigsvd.execution.sampling import sample_rows
 from bigsvd.execution.staging import staged
 
 log = logging.getLogger("bigsvd")
+SHORT_DRIVING = 0.05
+"""Seconds. BLAS's threads spin for twice as long after their work, keeping cores from the tasks."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +74,7 @@ def _sample_fails(problem: Problem, plan: Plan) -> bool:
     route, schedule, source = plan.route, plan.schedule, problem.source
     m, n = source.shape
     rows = min(schedule.strip // 2, max(n, 500))
-    cheap = m > 25 * rows and (source.layout.resident or len(schedule.edges) > 100)
+    cheap = m > 25 * rows and (source.layout.resident or len(schedule.edges) > 40)
     if route.method != "gram" or route.exactness or route.wide or route.staged or not cheap:
         return False
     if plan.seconds < 0.1 + 1e-9 * n**3 * (problem.target.rank is None) or rows < 100:
@@ -89,6 +92,8 @@ def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
     """None if the squares left the range of the working type."""
     route, schedule = plan.route, plan.schedule
     with ExitStack() as stack, ExitStack() as kept:
+        if schedule.threads > 1 and plan.driving < SHORT_DRIVING:
+            stack.enter_context(blas_threads(1))
         swept = route.oriented(problem.source)
         if route.staged:
             swept = stack.enter_context(closing(staged(swept)))

@@ -9,6 +9,7 @@ from bigsvd.blocks.source import Array
 
 FEW_OF = 300
 """With at least this many columns, finding only the leading pairs can be the faster way."""
+WIDTH = 16
 
 
 def few(rank: int, n: int) -> bool:
@@ -16,7 +17,7 @@ def few(rank: int, n: int) -> bool:
 
 
 def eigenpairs(scatter: Array, rank: int | None) -> tuple[Array, Array]:
-    """The leading ``rank``, or all. ``scatter`` may be overwritten."""
+    """The leading ``rank``, or all."""
     n = len(scatter)
     if rank is not None and (found := _by_iteration(scatter, rank)):
         return found
@@ -25,26 +26,26 @@ def eigenpairs(scatter: Array, rank: int | None) -> tuple[Array, Array]:
     else:
         from scipy.linalg import eigh
 
-        wanted = (n - rank, n - 1)
-        values, vectors = eigh(
-            scatter.T, subset_by_index=wanted, overwrite_a=True, check_finite=False
-        )
+        values, vectors = eigh(scatter.T, subset_by_index=(n - rank, n - 1), check_finite=False)
     return values[::-1], vectors.T[::-1]
 
 
 def _by_iteration(scatter: Array, rank: int) -> tuple[Array, Array] | None:
     """Block Krylov, to LAPACK's accuracy in the values. None once LAPACK would be quicker."""
-    n, width = len(scatter), rank + 6
-    capacity = min(n // 3, 600)
-    if capacity < 7 * width:
+    n = len(scatter)
+    if n < 8 * rank + 400:
         return None
     random = np.random.default_rng(0)
-    basis = Basis(random.standard_normal((width, n)), capacity, random)
+    basis = Basis(random.standard_normal((WIDTH, n)), min(n // 2, 4 * rank + 200), random)
     while not basis.full:
         basis.absorb(basis.pending @ scatter)
+        if basis.done < 2 * rank or basis.done % (2 * WIDTH):
+            continue  # looking costs more than a step
         values, vectors, residuals = basis.ritz(rank)
-        if values[-1] < 1e-4 * values[0] and basis.done > 2 * width:
-            return None  # small values need every digit that LAPACK can give
-        if residuals.max() <= 1e-9 * values[-1]:
+        if residuals.max() <= max(1e-9 * values[-1], 1e-14 * values[0]):
+            # A block finds at most WIDTH equal values; and small ones need all of LAPACK's digits.
+            crowded = (values[WIDTH - 1 :] > 0.999 * values[: 1 - WIDTH]).any()
+            if crowded or values[-1] < 1e-6 * values[0]:
+                return None
             return values, vectors.T @ basis.rows[: basis.done]
     return None

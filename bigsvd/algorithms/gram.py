@@ -30,15 +30,14 @@ def estimate(problem: Problem, room: int) -> Estimate:
     layout, size = problem.source.layout, problem.dtype.itemsize
     m, n = layout.shape
     partial_solve = _partial_rank(problem) is not None
+    matrices = (3 if partial_solve and n >= 900 else 6) + 2 * (problem.prior is not None)
     cost = Cost(
         task=n * n * 28,
         row=n * (size + layout.sparse * layout.dtype.itemsize + 1),
         strip=strip_rows(n, size),
         copies=4 * layout.sparse,
-        driver=n
-        * n
-        * 8
-        * ((3 if partial_solve and n >= 900 else 6) + 2 * (problem.prior is not None)),
+        driver=matrices * n * n * 8,
+        share=2 * n if layout.resident and not layout.sparse else 1,
     )
     seconds = m * n * (n * flop_seconds(problem.dtype) + 2e-10 * size)
     if layout.nnz is not None and layout.nnz < SPARSE_PRODUCT * m * n:
@@ -50,8 +49,9 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
     kernel = partial(scatter_of, height=schedule.strip, dtype=problem.dtype)
     moments = all_moments(problem, schedule, kernel, "gram")
     factors = problem.factors(moments)
-    scatter = moments.as_scatter() * factors
+    scatter = moments.as_scatter()
     if (factors != 1).any():
+        scatter = scatter * factors
         scatter *= factors[:, None]
     if not np.isfinite(scatter.diagonal()).all():
         raise OverflowError

@@ -14,6 +14,8 @@ from bigsvd.errors import AccuracyError
 
 MOST_PASSES = 1000
 SLOWEST_RATE = 0.99
+CLUSTER = 0.03
+"""Squares within this share of each other can seem to stand still before they are told apart."""
 
 
 @dataclass
@@ -26,7 +28,8 @@ class Convergence:
         """How far each of ``nystrom`` may still rise. Unknown until it has been seen three times.
 
         The distance from the Ritz value, which is half a pass behind, flatters when convergence
-        is slow; the extrapolated change flatters when it stalls. So the larger counts.
+        is slow; the extrapolated change flatters when it stalls. So the larger counts, or
+        how far a value that is close behind may overtake.
         """
         self.history = [*self.history[-2:], nystrom]
         errors = np.full(len(nystrom), np.inf)
@@ -36,7 +39,9 @@ class Convergence:
             earlier, change = second - first, (third - second - noise[:seen]).clip(0)
             rate = change / np.maximum(earlier, change / SLOWEST_RATE).clip(np.finfo(float).tiny)
             errors[:seen] = np.maximum((nystrom - ritz)[:seen], 3 * change * rate / (1 - rate))
-        return errors
+        reach = np.minimum(nystrom + 2 * errors, (1 + CLUSTER) * nystrom)
+        overtaking = np.maximum.accumulate(reach[:0:-1])[::-1] - nystrom[:-1]
+        return np.asarray(np.maximum(errors, np.append(overtaking, 0)))
 
 
 @dataclass(frozen=True, eq=False)

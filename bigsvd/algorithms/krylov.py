@@ -28,6 +28,8 @@ SPARSE_WIDTH = 16
 OVERSAMPLING = 14
 GUESSED_RANK = 50
 SAMPLE_SHARE = 0.1
+COMPILER_BYTES, COMPILER_SECONDS = 115_000_000, 0.4
+"""What loading Numba and compiling the sparse product cost each process."""
 
 
 def block_width(problem: Problem) -> int:
@@ -50,22 +52,24 @@ def estimate(problem: Problem, room: int) -> Estimate:
     basis, vectors = capacity * n * size, width * n
     passes = 14 + 2 * rank // width if layout.sparse else 4
     used = min(capacity, width * passes) if not problem.target.from_data else capacity
+    compiler = COMPILER_BYTES * problem.compiled
     cost = Cost(
-        shared=basis + vectors * size + 48 * n,
-        task=vectors * (24 + size) + 96 * n,
-        row=width * size if layout.sparse else n * (size + 1),
+        shared=basis + vectors * size + 48 * n + compiler,
+        task=vectors * (5 * size if layout.sparse else 24 + size) + 96 * n,
+        row=2 * width * size if layout.sparse else n * (size + 1),
         strip=None if layout.sparse else max(4 * width, 512, 2_000_000 // (n * size)),
         copies=1.2 * layout.sparse,
-        driver=basis + vectors * (16 + 3 * size) + rank * n * size + 80 * used**2,
+        driver=basis + vectors * (16 + 3 * size) + rank * n * size + 80 * used**2 + compiler,
         passes=passes,
     )
     if layout.nnz is None:
         each = m * n * (4 * width * flop_seconds(problem.dtype) + 1e-10 * size)
     else:
-        each = layout.nnz * width * 1.5e-10 * size
+        each = layout.nnz * width * size * (4.5e-11 if problem.compiled else 1.1e-10)
     used = min(capacity, width * passes)
     driving = 6 * vectors * used * flop_seconds(problem.dtype) + 1e-10 * used**3 + 2e-3
-    return Estimate(cost, each * passes, driving * passes, capacity)
+    serial = driving * passes + COMPILER_SECONDS * problem.compiled
+    return Estimate(cost, each * passes, serial, capacity)
 
 
 def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:

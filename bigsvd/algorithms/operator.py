@@ -43,7 +43,9 @@ class Operator:
         right = self._operand(vectors)
         centring = self._centring(MILD_OFFSET)
         offset = (centring.rest @ right).astype(right.dtype)
-        kernel = partial(_gram_product, centring=centring, right=right, offset=offset)
+        kernel = partial(
+            _gram_product, centring=centring, right=right, offset=offset, compiled=problem.compiled
+        )
         product, sums = self._sweep(kernel, _add_both)
         return self._finish(product - np.outer(sums, centring.rest))
 
@@ -150,14 +152,14 @@ class _Centring:
 
 @np.errstate(over="ignore", invalid="ignore")
 def _gram_product(
-    block: Block, start: int, *, centring: _Centring, right: Array, offset: Array
+    block: Block, start: int, *, centring: _Centring, right: Array, offset: Array, compiled: bool
 ) -> tuple[Array, Array]:
     """The block's share of AᵀAQ, before its own centring; and the sums of AQ that this needs."""
 
     def product(strip: Block) -> tuple[Array, Array]:
-        left = times(strip, right)
+        left = times(strip, right, compiled)
         left -= offset
-        return times_block(left, strip), np.ones(len(left)) @ left
+        return times_block(left, strip, compiled), np.ones(len(left)) @ left
 
     return reduce(_add_both, map(product, centring.strips(block)))
 

@@ -37,6 +37,8 @@ class Problem:
     """Whether a one-pass method must find every vector, though few values are wanted."""
     dtype: np.dtype[Any] = FLOAT64
     """The type that products are taken in."""
+    compiled: bool = False
+    """Whether sparse products go through Numba, which is faster but slow to start."""
     eps: float = float(np.finfo(float).eps)
     """The precision of the data as it is stored."""
     start: Array | None = None

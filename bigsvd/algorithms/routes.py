@@ -46,6 +46,7 @@ class Route:
     staged: bool
     whole: bool
     """Whether the moments that it finds are whole, so that the model updates exactly."""
+    compiled: bool
 
     @property
     def exactness(self) -> int:
@@ -57,7 +58,7 @@ class Route:
 
     def posed(self, problem: Problem, swept: Source) -> Problem:
         """The problem as the method sees it, given the oriented source to sweep."""
-        problem = replace(problem, dtype=self.dtype)
+        problem = replace(problem, dtype=self.dtype, compiled=self.compiled)
         if self.wide:
             problem = replace(problem, all_vectors=self.whole)
             return wide.turned(problem, swept, stay_sparse=self.method not in ONE_PASS)
@@ -82,6 +83,8 @@ class Plan:
     """Bytes of scratch space."""
     seconds: float
     """Good only for comparing plans."""
+    driving: float
+    """The seconds of arithmetic in the driver, after each pass."""
 
     @property
     def method(self) -> str:
@@ -119,8 +122,9 @@ def _routes(problem: Problem, method: str, after: Route | None) -> Iterator[Rout
             wholes = {name in ONE_PASS and not is_wide}
             if name in ONE_PASS and problem.updatable and small_state(m, n):
                 wholes.add(True)
-            for staged, whole in product((False, True) if few else (False,), sorted(wholes)):
-                yield Route(name, dtype, is_wide, staged, whole)
+            compilable = name == "krylov" and layout.sparse
+            for choices in product(*map(sorted, ({False, few}, wholes, {False, compilable}))):
+                yield Route(name, dtype, is_wide, *choices)
 
 
 def small_state(m: int, n: int) -> bool:
@@ -174,4 +178,5 @@ def _priced(problem: Problem, route: Route, resources: Resources, what: str) -> 
     # Each strip ends in a result as large as the accumulator, which short strips do not repay.
     seconds += cost.task * swept.shape[0] / schedule.strip * cost.passes * 3e-11 / lanes
     passes, memory = cost.passes + route.staged, max(memory, schedule.memory)
-    return Plan(route, schedule, estimate.capacity, rank, passes, memory, disk, seconds)
+    driving = estimate.serial_seconds / estimate.cost.passes
+    return Plan(route, schedule, estimate.capacity, rank, passes, memory, disk, seconds, driving)

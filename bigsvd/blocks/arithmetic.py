@@ -34,16 +34,20 @@ def strips(block: Block, height: int) -> Iterator[tuple[int, Block]]:
         yield rows.start, block[rows]
 
 
-def times(block: Block, right: Array) -> Array:
-    """``block @ right``, for a ``right`` of few columns."""
+def times(block: Block, right: Array, compiled: bool = False) -> Array:
+    """``block @ right``, for a ``right`` of few columns. Only sparse blocks can be ``compiled``."""
+    if compiled:
+        from bigsvd.blocks.compiled import sparse_times
+
+        return sparse_times(block, right)
     return np.asarray(block @ right)
 
 
-def times_block(left: Array, block: Block) -> Array:
+def times_block(left: Array, block: Block, compiled: bool = False) -> Array:
     """``left.T @ block``, for a ``left`` of few columns."""
     if isinstance(block, np.ndarray):
         return np.asarray(left.T @ block)
-    return np.asarray(block.T @ left).T
+    return times(block.T, left, compiled).T
 
 
 def scaled_rows(block: Block, factors: Array) -> Block:

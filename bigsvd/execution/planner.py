@@ -37,6 +37,8 @@ class Cost:
     driver: int = 0
     """The driver's peak between sweeps, when no task is running."""
     passes: int = 1
+    share: int = 1
+    """The fewest rows that repay a task of their own. BLAS takes the cores that tasks leave."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,9 +104,11 @@ def _candidates(
     m = source.shape[0]
     size = source.nbytes(source.all_rows, source.all_columns)
     row_bytes = max(size / max(m, 1), 1)
-    best = max(int(BLOCK_BYTES / row_bytes), cost.strip or 1)
+    # A sparse block ends in a dense result, which it must be large enough to repay.
+    wanted = max(BLOCK_BYTES, cost.task * source.layout.sparse)
+    best = max(int(wanted / row_bytes), cost.strip or 1)
     worthwhile = int(m * SMALLEST_SHARE / max(size, source.layout.effort, 1))
-    for threads in range(resources.threads, 0, -1):
+    for threads in range(max(min(resources.threads, m // cost.share), 1), 0, -1):
         lanes = threads * max(resources.processes, 1)
         share = max(-(-m // lanes), worthwhile, 1)
         rows = min(best, share)

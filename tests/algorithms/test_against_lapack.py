@@ -92,13 +92,21 @@ def test_a_share_gives_the_lowest_rank_that_reaches_it(x, target, method):
     assert bigsvd.pca(x, method=method, **target).rank == expected
 
 
-@pytest.mark.parametrize("values", [1 / np.arange(1, 200), np.ones(40), 1 - np.arange(200) / 1e4])
-def test_the_leading_pairs_of_a_large_gram_matrix_have_full_accuracy(values):
+@pytest.mark.parametrize("rank", [4, 25])
+@pytest.mark.parametrize(
+    "values",
+    [
+        1 / np.arange(1, 200),
+        np.append(np.ones(40), 0.8 ** np.arange(1, 99)),
+        1 - np.arange(200) / 1e4,
+    ],
+)
+def test_the_leading_pairs_of_a_large_gram_matrix_have_full_accuracy(values, rank):
     x = with_spectrum(1100, 1000, values)
-    model = bigsvd.pca(x, rank=4, method="gram")
-    assert_allclose(model.singular_values, values[:4], rtol=1e-13)
+    model = bigsvd.pca(x, rank=rank, method="gram")
+    assert_allclose(model.singular_values, values[:rank], rtol=1e-13)
     images = model.components @ x.T @ x
-    assert_allclose(images, model.components * values[:4, None] ** 2, atol=1e-9)
+    assert_allclose(images, model.components * values[:rank, None] ** 2, atol=1e-9)
 
 
 @pytest.mark.parametrize("kind", ["one-hot", "outlier"])

@@ -7,7 +7,13 @@ import sys
 import numpy as np
 import pytest
 import zarr
+from scipy import sparse
 
+import bigsvd
+from bigsvd.execution.context import using
+from bigsvd.models.fitting import plan_fit
+from bigsvd.options.fitting import FitOptions
+from bigsvd.options.running import RunOptions
 from tests.known import ROOT, hilbert
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
@@ -36,6 +42,22 @@ def test_each_method_stays_in_its_budget_and_near_its_prediction(tall, method):
     real, predicted = measure("pca", tall, rank=5, method=method, memory="160MB", workers=2)
     assert real <= 160e6
     assert predicted == pytest.approx(real, rel=0.3)
+
+
+def test_a_large_sparse_fit_has_room_for_its_compiler(tmp_path):
+    rows, each, n = 250_000, 100, 5000
+    columns = np.arange(each, dtype="i4") * (n // each) + np.arange(rows, dtype="i4")[:, None] % 50
+    heights = 1 / (1 + np.arange(rows, dtype="f4") % 50)
+    parts = (heights.repeat(each), columns.ravel(), np.arange(rows + 1, dtype="i4") * each)
+    bigsvd.read(sparse.csr_array(parts, (rows, n))).write(store := tmp_path / "x.zarr")
+    options = {"rank": 20, "memory": "450MB", "workers": 2}
+    with using(RunOptions(memory="450MB", workers=2)):
+        assert plan_fit(bigsvd.read(store), FitOptions(rank=20), center=False).route.compiled
+    real, predicted = measure("svd", store, **options)
+    assert real <= predicted <= 450e6
+    # The rows are 50 patterns with no column in common, each repeated 5,000 times.
+    expected = np.sqrt(each * rows / 50) / np.arange(1, 21)
+    assert bigsvd.svd(store, **options).singular_values == pytest.approx(expected, rel=1e-4)
 
 
 def test_imputation_stays_in_its_budget(tmp_path):
