@@ -8,6 +8,7 @@ import signal
 from collections.abc import Callable
 from copy import copy
 from functools import partial
+from threading import Timer
 from typing import Any, NoReturn
 
 import click
@@ -20,7 +21,9 @@ from bigsvd.cli.verbs import verb_command
 from bigsvd.errors import BigSVDError, nearest
 from bigsvd.options.running import RunOptions
 from bigsvd.stages import VERBS, find_verb
+from bigsvd.workflow.stopping import unwinding
 
+SMALL_JOB_SECONDS = 1.5
 MATRIX_COMMANDS = tuple(name for name in VERBS if name != "read")  # info and convert stand for it
 PIPELINE_COMMANDS = {str(command.name): command for command in (init, *COMMANDS)}
 
@@ -71,7 +74,12 @@ def main() -> None:
     bigsvd pca data.csv --variance 0.95 -o model.zarr
     bigsvd impute data.csv -o filled.csv
     """
-    # Collecting every library's objects on the way out takes a fifth of a small job's time.
+    # Searching the libraries' objects for garbage, as they load and again on the way out, would
+    # take a third of a small job's time.
+    gc.disable()
+    timer = Timer(SMALL_JOB_SECONDS, gc.enable)
+    timer.daemon = True
+    timer.start()
     atexit.register(gc.freeze)
 
 
@@ -81,17 +89,9 @@ def _in_session(callback: Callable[..., Any] | None, /, **arguments: Any) -> Any
     from bigsvd.execution.progress import reporting
 
     assert callback is not None
-    # Unwinding, unlike dying, removes half-written results and scratch copies.
-    previous = signal.signal(signal.SIGTERM, _terminate)
-    try:
-        with logged(), reporting(progress_reporter()), using(RunOptions(), whole_process=True):
-            return callback(**arguments)
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-
-
-def _terminate(number: int, frame: object) -> NoReturn:
-    raise SystemExit(128 + number)
+    whole = using(RunOptions(), whole_process=True)
+    with unwinding(), logged(), reporting(progress_reporter()), whole:
+        return callback(**arguments)
 
 
 def _stop(ctx: click.Context, message: str, code: int) -> NoReturn:

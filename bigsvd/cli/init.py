@@ -16,6 +16,9 @@ from bigsvd.options.reading import ReadOptions
 from bigsvd.stages import find_verb
 from bigsvd.stages.verb import parameters_of
 
+_SHAPING = {"long", "absent", "columns", "labels", "where", "transpose"}
+"""With any of these flags, the user has said what the matrix is."""
+
 
 @click.command(cls=VerbCommand, params=[Flag(x) for x in parameters_of(ReadOptions)])
 @click.argument("inputs", nargs=-1, required=True, metavar="IN...")
@@ -23,7 +26,7 @@ from bigsvd.stages.verb import parameters_of
 @click.option("--name", help="The pipeline's name. Default: that of the data.")
 def init(inputs: tuple[str, ...], folder: str, name: str | None, **flags: Any) -> None:
     """Write a starter pipeline and config for your data."""
-    from bigsvd.cli import starter
+    from bigsvd.cli import sniffing, starter
     from bigsvd.io.faults import writing
 
     name = starter.plain_name(name or inputs[0])
@@ -35,6 +38,14 @@ def init(inputs: tuple[str, ...], folder: str, name: str | None, **flags: Any) -
         raise InputError(f"{pipeline} exists; remove it, or choose another --name")
     reading = {key: value for key, value in flags.items() if value is not None}
     matrix = find_verb("read")(list(inputs), **reading)
+    if not all(matrix.shape):
+        raise InputError(f"{matrix.data.name} has no cells")
+    if not reading.keys() & _SHAPING and (long := sniffing.as_long(matrix)):
+        say(
+            f"taken for one cell a line: --long {','.join(long['long'])} --absent {long['absent']}"
+            "; give those flags otherwise, or --columns, to overrule that"
+        )
+        matrix = find_verb("read")(list(inputs), **(reading := reading | long))
     text = starter.pipeline_text(name, matrix, inputs, reading, pipeline.parent)
     for path, content in ((pipeline, text), (config, starter.CONFIG)):
         if not path.exists():

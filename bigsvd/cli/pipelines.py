@@ -107,7 +107,6 @@ def plan(as_json: bool, **given: Any) -> None:
 @_where_and_when
 def validate(as_json: bool, **given: Any) -> None:
     """Check a pipeline file, and a config, without reading any data."""
-
     pipeline, _ = _prepared(**given)
     stages = {x.name: {"use": x.use, "parameters": x.shown} for x in pipeline.stages.values()}
     output = pipeline.secrets.hide(pipeline.settings.output)

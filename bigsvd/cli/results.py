@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,13 +38,12 @@ class Destinations:
         """Refuse now what could not be saved, or would destroy an input, after hours of work."""
         if not self.paths:
             return
-        kind = inspect.signature(verb.function).return_annotation
-        for path, what in ((self.output, kind), (self.model, "Imputer")):
+        for path, what in ((self.output, verb.gives), (self.model, "Imputer")):
             if path is not None:
                 self._check_name(path, what)
                 check_output(path, self.overwrite, self.storage_options)
         precious = expand(inputs, self.storage_options) if inputs else []
-        if model is not None and kind != "Decomposition":
+        if model is not None and verb.gives != "Decomposition":
             precious.append(model)
         for path in self.paths:
             if clash := next((x for x in precious if self._overlap(path, x)), None):

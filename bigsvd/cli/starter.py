@@ -10,21 +10,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from bigsvd.errors import InputError
+from bigsvd.cli.sniffing import gaps_and_units
 from bigsvd.io.places import Place
-from bigsvd.matrix import Matrix, as_matrix
+from bigsvd.matrix import Matrix
 from bigsvd.models.preparation import LATITUDES
-from bigsvd.options.reading import ReadOptions
 
 CONFIG = """\
 # Where to compute: threads on this machine.
 # memory: 4GB   # default: half of what the process may use
 # workers: 4    # default: one for each core
 """
-INSPECTED_CELLS = 5_000_000
-"""Only the first rows are looked at, so that a starter for a terabyte is as quick as any."""
 FEW_COLUMNS = 200
 RANK = 20
 
@@ -37,8 +32,6 @@ def plain_name(path: str) -> str:
 def pipeline_text(
     name: str, x: Matrix, inputs: Sequence[str], reading: Mapping[str, Any], folder: Path
 ) -> str:
-    if not all(x.shape):
-        raise InputError(f"{x.data.name} has no cells")
     paths = [_located(path, folder, reading.get("storage_options")) for path in inputs]
     read = {"path": paths if len(paths) > 1 else paths[0], **reading}
     lines = [
@@ -64,7 +57,7 @@ def _stages(x: Matrix) -> Iterator[str]:
         yield "top: {use: recommend, model: tastes, input: data, top: 10, format: csv}"
         yield "report: {use: report, model: tastes, input: data}"
         return
-    gaps, unlike = (False, False) if layout.sparse else _inspect(x)
+    gaps, unlike = (False, False) if layout.sparse else gaps_and_units(x)
     rows = "filled" if gaps else "data"
     if gaps:
         yield "filled: {use: impute, input: data}"
@@ -78,17 +71,6 @@ def _stages(x: Matrix) -> Iterator[str]:
     yield f"model: {{use: pca, input: {rows}, {options}}}"
     yield f"scores: {{use: transform, model: model, input: {rows}}}"
     yield f"report: {{use: report, model: model, input: data{', imputer: filled' * gaps}}}"
-
-
-def _inspect(x: Matrix) -> tuple[bool, bool]:
-    """Whether there are gaps but for empty rows and columns, and whether spreads differ widely."""
-    head = ReadOptions(where=f"0:{max(INSPECTED_CELLS // x.shape[1], 2)}")
-    cells = as_matrix(x, head).to_numpy()
-    seen = np.isfinite(cells)
-    cells = cells[np.ix_(seen.any(axis=1), seen.any(axis=0))]
-    spreads = np.nanstd(cells, axis=0)
-    spreads = spreads[spreads > 0]
-    return bool(np.isnan(cells).any()), bool(len(spreads) and spreads.max() > 10 * spreads.min())
 
 
 def _located(path: str, folder: Path, storage_options: Mapping[str, Any] | None) -> str:

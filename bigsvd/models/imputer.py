@@ -13,9 +13,10 @@ import numpy as np
 
 from bigsvd.algorithms.gaps.filling import Filled, Filler, KnownRows
 from bigsvd.algorithms.gaps.method import arrays_of
+from bigsvd.algorithms.gaps.profile import Standardized, with_columns
 from bigsvd.blocks.align import aligned
 from bigsvd.blocks.labels import Axis, Labelled
-from bigsvd.blocks.source import Array
+from bigsvd.blocks.source import Array, Source
 from bigsvd.execution.context import inheriting
 from bigsvd.execution.staging import by_rows
 from bigsvd.matrix import Matrix, as_matrix
@@ -107,6 +108,12 @@ class Imputer:
             if data.source.layout.absent_missing:
                 data = ratings.in_known_columns(data, self.columns, drop_unknown)
             yield aligned(data, self.columns, "the model")
+
+    def standardized(self, source: Source, live_rows: Array | None = None) -> Source:
+        """``source`` as the model sees it."""
+        sparse = source.layout.absent_missing and self.diagnostics.method == "factor"
+        units = self.filler.units
+        return Standardized(with_columns(source, units.live), units, live_rows, sparse)
 
     def view(
         self, data: Labelled, kind: Literal["filled", "mask", "std"], known: KnownRows | None = None

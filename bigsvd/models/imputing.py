@@ -13,12 +13,11 @@ from bigsvd.algorithms.gaps import trials
 from bigsvd.algorithms.gaps.filling import Filler, KnownRows
 from bigsvd.algorithms.gaps.impute import impute, least_sample_bytes, take_sample
 from bigsvd.algorithms.gaps.loop import plan
-from bigsvd.algorithms.gaps.profile import Profile, Standardized, Units, profile
+from bigsvd.algorithms.gaps.profile import Profile, Standardized, Units, profile, with_columns
 from bigsvd.algorithms.gaps.task import Task
 from bigsvd.algorithms.gaps.trials import Score
 from bigsvd.algorithms.moments import divisors
 from bigsvd.blocks.labels import Axis, Labelled, naming_cells
-from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array, Source
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import AccuracyWarning, InputError, ParameterError, nearest
@@ -130,9 +129,7 @@ def apply_imputer(matrix: Matrix, imputer: Imputer, seed: int) -> Imputation:
         with reserving(_held(source)):
             seen = _of_live(source, profile(source), live)
             rows = seen.row_counts >= filler.least
-            sparse = source.layout.absent_missing and imputer.diagnostics.method == "factor"
-            view = Standardized(_columns(source, live), filler.units, rows, sparse)
-            sample, _ = take_sample(view, False, seed)
+            sample, _ = take_sample(imputer.standardized(source, rows), False, seed)
             folds = trials.folds_of(sample, seed, choosing=False)
             score = trials.score([filler.model] * len(folds), folds, _limits(filler))
         diagnostics = _diagnostics(filler, imputer.mean, score, seen, rows, meter)
@@ -167,14 +164,10 @@ def _least(min_observed: float, size: int) -> int:
     return max(math.ceil(min_observed * size if min_observed < 1 else min_observed), 1)
 
 
-def _columns(source: Source, live: Array) -> Source:
-    return source if len(live) == source.shape[1] else Selected(source, None, live)
-
-
 def _of_live(source: Source, seen: Profile, live: Array) -> Profile:
     """The profile of the live columns. It takes another pass only if the others had cells."""
     if seen.counts.sum() > seen.counts[live].sum() and len(live):
-        return profile(_columns(source, live))
+        return profile(with_columns(source, live))
     return replace(seen, counts=seen.counts[live], mean=seen.mean[live], squares=seen.squares[live])
 
 
@@ -211,7 +204,7 @@ def _task(
 ) -> Task:
     thin = rows if seen.row_counts[~rows].any() else None
     view = Standardized(
-        _columns(source, filler.units.live), filler.units, thin, _stays_sparse(source, options)
+        with_columns(source, filler.units.live), filler.units, thin, _stays_sparse(source, options)
     )
     return Task(view, wide, filler.units, _limits(filler), seen.counts, options)
 

@@ -9,11 +9,9 @@ import numpy as np
 
 from bigsvd.algorithms.gaps.filling import Filler
 from bigsvd.algorithms.gaps.lowrank import LowRank
-from bigsvd.algorithms.gaps.profile import Standardized
 from bigsvd.blocks.arithmetic import entries, strips
 from bigsvd.blocks.labels import Axis, Held, Labelled
 from bigsvd.blocks.memory import DenseSource
-from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.views import Relocated
 from bigsvd.errors import InputError, ParameterError
@@ -69,7 +67,7 @@ def predict(imputer: Imputer, data: Labelled, pairs: Any) -> Matrix:
     def place(_: slice, part: tuple[slice, Array]) -> None:
         result[order[part[0]], :2] = part[1]
 
-    source = _standardized(imputer, data)
+    source = imputer.standardized(by_rows(data.source))
     place(slice(0), kernel(np.full((1, len(live)), np.nan), -1))
     _sweep(source, filler, kernel, place, 100 * len(table), "predicting")
     names = Axis(3, np.array(["prediction", "std", "unknown"]))
@@ -92,7 +90,14 @@ def recommend(imputer: Imputer, data: Labelled, top: int) -> Matrix:
     def place(rows: slice, part: tuple[Array, Array]) -> None:
         columns[rows], values[rows] = part
 
-    _sweep(_standardized(imputer, data), filler, kernel, place, 32 * m * top, "recommending")
+    _sweep(
+        imputer.standardized(by_rows(data.source)),
+        filler,
+        kernel,
+        place,
+        32 * m * top,
+        "recommending",
+    )
     found = np.flatnonzero(~np.isnan(values))  # a row may have fewer gaps than that
     items = _keys(imputer.columns)[filler.units.live]
 
@@ -115,14 +120,6 @@ def recommend(imputer: Imputer, data: Labelled, top: int) -> Matrix:
             "the recommendations",
         )
     )
-
-
-def _standardized(imputer: Imputer, data: Labelled) -> Source:
-    filler, source = imputer.filler, by_rows(data.source)
-    if len(filler.units.live) < source.shape[1]:
-        source = Selected(source, None, filler.units.live)
-    sparse = source.layout.absent_missing and imputer.diagnostics.method == "factor"
-    return Standardized(source, filler.units, None, sparse)
 
 
 def _sweep(source: Source, filler: Filler, kernel: Any, place: Any, held: int, title: str) -> None:

@@ -88,7 +88,8 @@ class Report:
     ) -> None:
         """An earlier report is replaced; any other file, only with ``overwrite``."""
         target = Place.at(path, storage_options)
-        check_name(target)
+        if not target.basename.lower().endswith((".html", ".htm")):
+            raise ParameterError(f"a report is a web page; end {target.name} in .html", "output")
         with replacing_file(target, overwrite, {}) as draft:
             draft.write_text(self.html, "utf-8")
 
@@ -109,8 +110,3 @@ class Report:
         return (
             f'<iframe sandbox title="report" style="{style}" srcdoc="{escape(self.html)}"></iframe>'
         )
-
-
-def check_name(target: Place) -> None:
-    if not target.basename.lower().endswith((".html", ".htm")):
-        raise ParameterError(f"a report is a web page; end {target.name} in .html", "output")

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property, update_wrapper
 from os import PathLike
@@ -69,9 +70,10 @@ class Parameter:
             return value
         from pydantic import ValidationError
 
-        if hasattr(value, "keys") and self.name == "weights":  # a Series goes by its index
-            value = dict(value.items())
         if hasattr(value, "__array__") and get_args(self.annotation)[0] is not Any:
+            if hasattr(value, "keys") and value.ndim == 1:
+                with suppress(ValidationError):  # a Series goes by its index, where names may
+                    return self.adapter.validate_python(dict(value.items()))
             value = value.__array__().tolist()
         try:
             checked = self.adapter.validate_python(value)
@@ -98,7 +100,12 @@ class Verb(Generic[R]):
         update_wrapper(self, function)
         self.function, self.name = function, function.__name__
         self.summary = (inspect.getdoc(function) or "").partition("\n")[0]
-        self._declared = _declared(function)
+        signature = inspect.signature(function)
+        self.gives = str(signature.return_annotation)
+        """The name of its result's type."""
+        self._declared = [
+            Parameter(p.name, p.annotation, p.default) for p in signature.parameters.values()
+        ]
         groups = [p.annotation for p in self._declared if is_dataclass(p.annotation)]
         if any(p.role == "data" for p in self._declared):
             groups.append(ReadOptions)
@@ -156,8 +163,3 @@ class Verb(Generic[R]):
 
 def parameters_of(group: Any) -> list[Parameter]:
     return [Parameter(f.name, f.type, f.default, group) for f in fields(group)]
-
-
-def _declared(function: Callable[..., Any]) -> list[Parameter]:
-    parameters = inspect.signature(function).parameters.values()
-    return [Parameter(p.name, p.annotation, p.default) for p in parameters]

@@ -15,7 +15,7 @@ from bigsvd.workflow.inputs.intake import Intake, Night
 from bigsvd.workflow.inputs.listing import digest_of
 from bigsvd.workflow.output.draft import stored_signature
 from bigsvd.workflow.output.folder import Output
-from bigsvd.workflow.records import Ledger, Recipe, Result
+from bigsvd.workflow.records import Generation, Ledger, Recipe, Result
 from bigsvd.workflow.request import Request
 from bigsvd.workflow.spec.days import as_ranges
 from bigsvd.workflow.spec.functions import UserFunction
@@ -88,6 +88,23 @@ class Agenda:
         tonight = results[stage].summary.get("drift") if new else None
         return [*self.ledger.drift.get(stage, []), *filter(None, [tonight])]
 
+    def relabelled(self, stage: Stage, result: Result) -> str:
+        """Why the labels of ``result`` would keep it from being read with other days, if so."""
+        if self.night:
+            kept = stage.settings.partition or stage is self.pipeline.feed
+            joins = kept and self.night.new and not self.night.fresh
+        else:
+            days = self.output.store.names(stage.name) if stage.settings.partition else []
+            joins = any(x.startswith("date=") and x != f"date={self.pipeline.day}" for x in days)
+        before = self.published.get(stage.name)
+        old, new = (x and x.summary.get("labels") for x in (before, result))
+        if not joins or old is None or new is None or not (odd := sorted({*old} ^ {*new})):
+            return ""
+        return (
+            f"{stage.name}: {self.days[-1]} {'has' if odd[0] in new else 'lacks'} the label column "
+            f"{odd[0]!r}, unlike the published days, so they could not be read together"
+        )
+
     def steps(self, run: str) -> list[Step]:
         steps: dict[str, Step] = {}
         for name, stage in self.pipeline.stages.items():
@@ -157,9 +174,19 @@ class Agenda:
         for left in self.output.unpublished():
             result = left.results.get(name)
             comparable = (left.parent, left.fresh) == origin or not stage.settings.update
-            if result and comparable and not self._unusable(stage, recipe, result):
+            if (
+                result
+                and comparable
+                and self._as_seen(left)
+                and not self._unusable(stage, recipe, result)
+            ):
                 return Step(stage, recipe, f"the run {result.made_by} finished it", result)
         return Step(stage, recipe, reason or "there are new rows")
+
+    def _as_seen(self, left: Generation) -> bool:
+        """A file may have been mended in its labels or its header, which no digest covers."""
+        tonight = self.night.parts if self.night and self.night.new else []
+        return {x.signature for x in tonight} <= {x.signature for x in left.night}
 
     def _outdated(self, stage: Stage, recipe: Recipe, published: Result | None) -> str:
         if published is None:

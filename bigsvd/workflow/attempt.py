@@ -108,6 +108,7 @@ class Attempt:
     def _build(self, steps: list[Step], reused: dict[str, Result]) -> None:
         agenda, parent, record = self.agenda, self.output.current_id, self.record
         generation = Generation(id=record.id, parent=parent, day=record.day, fresh=agenda.fresh)
+        generation.night = agenda.night.parts if agenda.night else []
         draft, producer = Draft(self.output, generation), Producer(agenda, generation.results)
         draft.carry(reused)
         for step in steps:
@@ -172,6 +173,8 @@ class Attempt:
         entry.files = [name for name in result.files if not name.startswith(".")]
         if step.reuse:
             self.journal.say(f"Skipping {stage.name}: {step.reason}")
+        if doubt := self.agenda.relabelled(stage, result):
+            self._overrule(CheckError(doubt))
         column = result.summary.get("drift", {}).get("shifted_column")
         failed = failures(stage.name, stage.limits, result.measures, column)
         if failed := [x for x in failed if str(x) not in result.accepted]:
@@ -201,7 +204,6 @@ class Attempt:
             drift = {x: agenda.history(x, generation.results) for x in generation.results}
             update = {"drift": {stage: nights for stage, nights in drift.items() if nights}}
             generation.ledger = agenda.intake.absorbing(agenda.night).model_copy(update=update)
-            generation.night = agenda.night.parts
             later_batch = any(
                 x.day == agenda.days[-1] and not any(map(x.overlaps, generation.night))
                 for x in agenda.intake.ledger.parts

@@ -133,7 +133,8 @@ class Producer:
         return Product("Matrix", files, _described(matrix) | notes, _of_matrix(matrix))
 
     def _imputation(self, stage: Stage, value: Imputation) -> Product:
-        summary, filled = value.summary(), Matrix(value.filled.data, {"model_id": value.model.id})
+        filled = Matrix(value.filled.data, {"model_id": value.model.id})
+        summary: dict[str, Any] = {**value.summary(), "labels": filled.data.rows.titles}
         # Ratings are made dense only if someone asks for that.
         wanted = stage.settings.format or self.agenda.pipeline.consumed(stage.name)
         dense = wanted or not value.input.data.source.layout.absent_missing

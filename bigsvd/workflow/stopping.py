@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn
 
 
@@ -28,7 +28,7 @@ class Deadline:
         """Turn SIGTERM and the deadline into exceptions, so that the run is recorded."""
         left = (self.seconds or 0) - (time.monotonic() - self._started)
         alarm = {signal.SIGALRM: _overdue} if self.seconds is not None else {}
-        with _handling({signal.SIGTERM: _terminate, **alarm}) as handled:
+        with unwinding(), _handling(alarm) as handled:
             if handled and alarm:
                 signal.setitimer(signal.ITIMER_REAL, max(left, 1e-3))
             try:
@@ -36,6 +36,11 @@ class Deadline:
             finally:
                 if handled and alarm:
                     signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def unwinding() -> AbstractContextManager[bool]:
+    """Turn SIGTERM into an exception, which removes half-written results and scratch copies."""
+    return _handling({signal.SIGTERM: _terminate})
 
 
 @contextmanager

@@ -38,6 +38,38 @@ def test_ratings_get_recommendations(cli):
     assert "top" in stages_run(cli, "init stars.csv --long u,i,stars --absent missing")
 
 
+def lines_of_cells(names):
+    rng = np.random.default_rng(0)
+    users, items = np.nonzero(rng.random((30, 20)) < 0.4)
+    columns = users, items, rng.integers(1, 6, len(users)), 10**9 + np.arange(len(users))
+    return pd.DataFrame(dict(zip(names, columns, strict=False)))
+
+
+@pytest.mark.parametrize(
+    "header", ["user,item,rating", "userId,movieId,rating,timestamp", "a,b,c", "user,item_id,stars"]
+)
+def test_a_long_table_is_recognised(cli, header):
+    names = header.split(",")
+    lines_of_cells(names).to_csv("stars.csv", index=False)
+    assert "top" in stages_run(cli, "init stars.csv")
+    assert list(pd.read_csv("results/stars/latest/top.csv"))[:2] == names[:2]
+
+
+def test_a_long_table_of_counts_has_zeros_and_columns_overrule(cli):
+    counts = lines_of_cells(["doc", "word", "count"])
+    counts.assign(word="w" + counts["word"].astype(str)).to_csv("words.csv", index=False)
+    assert "--absent zero" in cli("init words.csv").stdout
+    assert "30 rows of 20 columns" in Path("pipelines/words.yaml").read_text()
+    assert "--long" not in cli("init words.csv --name dense --columns doc,count").stdout
+
+
+@pytest.mark.parametrize(("rows", "levels"), [(40, 20), (300, 5), (300, 60), (3000, 1000)])
+def test_three_columns_of_whole_numbers_stay_dense(cli, rows, levels):
+    values = np.random.default_rng(0).integers(levels, size=(rows, 3))
+    pd.DataFrame(values, columns=["age", "height", "weight"]).to_csv("people.csv", index=False)
+    assert "--long" not in cli("init people.csv").stdout
+
+
 def test_nothing_is_overwritten(cli):
     cli("init table.csv")
     Path("configs/laptop.yaml").write_text("memory: 3GB\n")

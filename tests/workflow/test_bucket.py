@@ -9,7 +9,8 @@ import pytest
 
 import bigsvd
 from bigsvd.errors import LockedError
-from bigsvd.workflow.output.store import LOCK, open_store
+from bigsvd.workflow.output.folder import open_store
+from bigsvd.workflow.output.store import LOCK
 from tests.servers import SECRET, eventually
 from tests.workflow.project import day, ran, rows, singular_values
 

@@ -108,7 +108,7 @@ def test_a_kill_at_any_moment_leaves_a_whole_generation(nightly):
 
 
 def test_a_fault_at_each_step_of_publishing_loses_nothing(nightly, monkeypatch):
-    from bigsvd.workflow.output.store import Disk
+    from bigsvd.workflow.output.disk import Disk
 
     def failing(method):
         def call(self, *arguments):

@@ -294,7 +294,7 @@ def test_beijing_air_in_30_nights_with_mishaps_is_one_pca(nightly, monkeypatch):
     x = np.load(data_file("impute/beijing_air.npz"))["x"].astype(np.float64)
     batches = np.array_split(x[~np.isnan(x).any(axis=1)], 30)
     nightly.edit("rank: 3", "rank: 10")
-    steps = {4: "output.store.Disk.switch", 9: "output.folder.Output._show", 14: "products.absorb"}
+    steps = {4: "output.disk.Disk.switch", 9: "output.folder.Output._show", 14: "products.absorb"}
     for number, batch in enumerate(batches):
         nightly.arrive(number, batch * (100 if number == 20 else 1))
         if number in steps:
@@ -351,3 +351,36 @@ def test_after_a_year_the_shipped_limits_stop_bad_nights_and_pass_good_ones(ship
         assert shipped.latest() == before
         shipped.arrive(number, normal())
         assert shipped.run().status == "published"
+
+
+def labelled_night(project, number, **labels):
+    (project.folder / "in").mkdir(exist_ok=True)
+    table = pd.DataFrame(rows(number), columns=list("abcdef")).assign(**labels)
+    table.to_csv(project.folder / f"in/{day(number)}.csv", index=False)
+
+
+@pytest.mark.parametrize("updating", [True, False])
+@pytest.mark.parametrize("labels", [{"site": "x", "note": "y"}, {}])
+def test_a_night_with_other_label_columns_is_refused_until_mended(nightly, labels, updating):
+    nightly.edit("*.npy", "{date}.csv")
+    nightly.edit("update: true", f"update: {updating}")
+    labelled_night(nightly, 0, site="x")
+    first = nightly.run(date=day(0)).id
+    labelled_night(nightly, 1, **labels)
+    for _ in range(2):
+        with pytest.raises(CheckError, match=r"has the label column 'note'|lacks .* 'site'"):
+            nightly.run(date=day(1))
+    assert (nightly.latest(), len(nightly.read("scores"))) == (first, 40)
+    labelled_night(nightly, 1, site="x")
+    nightly.run(date=day(1))
+    assert len(nightly.read("scores")) == 80
+
+
+def test_new_label_columns_can_be_accepted_for_good(nightly):
+    nightly.edit("*.npy", "*.csv")
+    labelled_night(nightly, 0)
+    nightly.run()
+    for number in (1, 2):
+        labelled_night(nightly, number, site="x")
+        assert nightly.run(accept=number == 1).status == "published"
+    assert nightly.model().n_rows == 120

@@ -345,3 +345,10 @@ def test_a_compression_is_held_to_its_limits(project):
     """)
     with pytest.raises(CheckError, match="factors: error is"):
         project.run()
+
+
+def test_an_error_keeps_its_kind_when_a_secret_in_it_is_masked(project, monkeypatch):
+    monkeypatch.setenv("PLACE", "hidden-folder")
+    project.edit("x.npy", '"${PLACE}/x.npy"')
+    with pytest.raises(InputError, match=r"\$\{PLACE\}/x.npy"):
+        project.run()

@@ -9,6 +9,7 @@ import numpy as np
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense, entries, first_cell, from_entries
+from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array, Block, Source, length
 from bigsvd.blocks.views import View
 from bigsvd.errors import CellError
@@ -145,6 +146,10 @@ class Standardized(View):
     def footprint(self, rows: slice, columns: slice) -> int:
         more = 3 * self.layout.sparse + self.base.layout.sparse
         return super().footprint(rows, columns) + more * self.nbytes(rows, columns)
+
+
+def with_columns(source: Source, live: Array) -> Source:
+    return source if len(live) == source.shape[1] else Selected(source, None, live)
 
 
 def without_rows(block: Block, dropped: Array) -> Block:

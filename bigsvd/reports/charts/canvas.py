@@ -11,6 +11,7 @@ from typing import Any, ParamSpec
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import Formatter, FuncFormatter
 from matplotlib.typing import RcKeyType
@@ -99,7 +100,8 @@ def embedded(figure: Figure) -> str:
     with matplotlib.rc_context(_STYLE | _IN_PAGE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(buffer, format="svg", dpi=180, metadata=metadata)
+        figure.set_dpi(180)
+        FigureCanvasSVG(figure).print_svg(buffer, metadata=metadata)  # savefig would draw it twice
     return data_url("image/svg+xml", buffer.getvalue())
 
 

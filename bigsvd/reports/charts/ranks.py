@@ -10,6 +10,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from bigsvd.blocks.source import Array
 from bigsvd.models.decomposition import Decomposition
 from bigsvd.reports.charts.canvas import BLUE, ORANGE, canvas, percent_ticks, styled
+from bigsvd.reports.headline import variance_word
 from bigsvd.reports.wording import percent
 
 MARKED = 40
@@ -35,8 +36,8 @@ def spectrum(model: Decomposition) -> Figure:
 @styled
 def variance(model: Decomposition) -> Figure:
     """The cumulative share of the variance, against rank."""
-    what = "variance" if model.centered else "sum of squares"
-    return _share(np.append(0, model.explained_variance_ratio.cumsum()), 0, f"{what} kept", BLUE)
+    shares = np.append(0, model.explained_variance_ratio.cumsum())
+    return _share(shares, 0, f"{variance_word(model)} kept", BLUE)
 
 
 @styled

@@ -7,10 +7,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from typing import Any
 
 from bigsvd.errors import BigSVDError, InputError
 from bigsvd.io.target import SEAL
-from bigsvd.workflow.output.store import POINTER, open_store
+from bigsvd.workflow.output.bucket import Bucket
+from bigsvd.workflow.output.disk import Disk
+from bigsvd.workflow.output.store import POINTER, Store
 from bigsvd.workflow.records import Generation, Part, Run, State, now
 from bigsvd.workflow.spec.pipeline import Pipeline
 
@@ -29,6 +32,14 @@ def folder_of(generation: str) -> str:
 def in_result(path: str) -> bool:
     """Whether this path below a result is the result itself, or one of a zarr store's files."""
     return path in ("", SEAL) or bool(re.fullmatch(r"zarr\.json|\d+", path.rpartition("/")[2]))
+
+
+def open_store(url: str, options: dict[str, Any] | None = None) -> Store:
+    if "://" not in url:
+        return Disk(url)
+    if url.startswith(("s3://", "s3a://")):
+        return Bucket(url, options)
+    raise InputError(f"an output should be a folder or an s3:// URL, not {url.split(':')[0]}://")
 
 
 class Output:

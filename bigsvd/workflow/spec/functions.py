@@ -26,6 +26,8 @@ class UserFunction:
     function: Callable[..., Any]
     code: str
     """A hash of the code that it can reach, without comments."""
+    gives = None
+    """What it returns is not known beforehand."""
 
     def role(self, name: str) -> str | None:
         """Inputs are ``input``, ``model``, and what is annotated as a Matrix or a Path."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -71,7 +70,7 @@ class Stage:
     @property
     def gives(self) -> str | None:
         """The name of its result's type, where that is known beforehand."""
-        return _gives(self.function)
+        return self.function.gives
 
     @property
     def data_parameter(self) -> str:
@@ -129,12 +128,11 @@ def parse_stage(
         if all(item in others for item in items):
             upstream[key] = items
             continue
-        places = [(*keys, key, i) for i in range(len(items))]
-        paths[key] = [locate(place) for place in places]
+        paths[key] = [locate((*keys, key, i)) for i in range(len(items))]
         _refuse_misspelled(items, paths[key], others, key)
     _check_settings(settings, use, function, values)
     with template.document.blaming(*keys, "expect"):
-        limits = parse_limits(settings.expect or {}, measures_of(_gives(function), settings.update))
+        limits = parse_limits(settings.expect or {}, measures_of(function.gives, settings.update))
     shown = template.concealing().fill({key: stages[name][key] for key in arguments}, keys)
     fields = roles, upstream, paths, settings, limits, run_options, options
     return Stage(name, use, function, arguments, *fields, template.secrets.hide(shown))
@@ -162,12 +160,6 @@ def _function(use: str, folder: Path) -> Verb[Any] | UserFunction:
         hint = nearest(use, [*STAGE_VERBS, "your_module:function"])
         raise ParameterError(f"there is no stage {use!r}; {hint}", "use")
     return find_verb(use)
-
-
-def _gives(function: Verb[Any] | UserFunction) -> str | None:
-    if isinstance(function, UserFunction):
-        return None
-    return str(inspect.signature(function.function).return_annotation)
 
 
 def _role(function: Verb[Any] | UserFunction, key: str) -> str | None:
@@ -207,7 +199,7 @@ def _check_settings(
         raise ParameterError("update is for pca, svd and impute stages that fit a model", "update")
     if settings.forget and not (settings.update and use != "impute"):
         raise ParameterError("forget is for a pca or svd stage with update: true", "forget")
-    if settings.expect and not measures_of(_gives(function), settings.update):
+    if settings.expect and not measures_of(function.gives, settings.update):
         raise ParameterError(f"expect is for matrices and models, and {use} gives none", "expect")
-    if settings.format and _gives(function) not in (None, "Matrix", "Imputation"):
+    if settings.format and function.gives not in (None, "Matrix", "Imputation"):
         raise ParameterError(f"format is for matrices, and {use} does not give one", "format")

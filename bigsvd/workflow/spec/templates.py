@@ -48,9 +48,8 @@ class Secrets:
         except BigSVDError as error:
             if (hidden := self.hide(str(error))) == str(error):
                 raise
-            masked = BigSVDError(hidden)
-            masked.exit_code = error.exit_code
-            raise masked from None
+            kind = next(x for x in type(error).__mro__ if "exit_code" in vars(x))
+            raise kind(hidden) from None
 
     def hide(self, value: Any) -> Any:
         """``value``, or the lists and mappings that hold it, with every secret masked."""

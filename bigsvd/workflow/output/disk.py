@@ -1,0 +1,144 @@
+"""An output on a disk: hard links share results, a symlink publishes, and flock locks."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from bigsvd.errors import BigSVDError
+from bigsvd.io.faults import writing
+from bigsvd.workflow.output.store import LOCK, POINTER, Store, this_process
+
+
+class Disk(Store):
+    """``LATEST`` is a link to a file in ``latest``, so that one rename switches both."""
+
+    pointer = f"latest/{POINTER}"
+
+    def __init__(self, folder: str) -> None:
+        super().__init__(folder, None)
+        self.root = Path(self.place.path)
+
+    def write(self, key: str, content: bytes) -> None:
+        path = self.root / key
+        draft = _draft(path)
+        with writing(str(path)):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                draft.write_bytes(content)
+                _sync(draft)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def share(self, key: str, wanted: str) -> str:
+        self.duplicate(key, wanted)
+        return wanted
+
+    def duplicate(self, key: str, target: str) -> None:
+        source, path = self.root / key, self.root / target
+        draft, old = _draft(path), _draft(path.with_name(f"{path.name}.old"))
+        with writing(str(path)):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _discard(draft, old)
+            if source.is_dir():
+                shutil.copytree(source, draft, symlinks=True, copy_function=_link)
+            else:
+                _link(str(source), str(draft))
+            if path.is_dir():
+                path.rename(old)
+            draft.replace(path)
+            _discard(draft, old)
+
+    def remove(self, key: str, ours: Callable[[str], bool]) -> None:
+        top = self.root / key
+        if top.resolve() != self.root.resolve() / key:  # someone has put a link on the way
+            return
+        if top.is_file() and ours(""):
+            top.unlink()
+        for folder, _, names in os.walk(top, topdown=False):
+            for path in (Path(folder, name) for name in names):
+                if not path.is_symlink() and ours(path.relative_to(top).as_posix()):
+                    path.unlink()
+            with suppress(OSError):  # it still holds something of the user's
+                Path(folder).rmdir()
+
+    def switch(self, old: str | None, new: str, results: Mapping[str, str]) -> None:
+        link, draft = self.root / "latest", _draft(self.root / "latest")
+        self.write(f"{new}/{POINTER}", f"{new}\n".encode())
+        with writing(str(link)):
+            for folder, _, names in os.walk(self.root / new):
+                for path in (Path(folder, name) for name in (*names, "")):
+                    if path.is_dir() or path.lstat().st_nlink == 1:  # else it was shared
+                        _sync(path)
+            draft.unlink(missing_ok=True)
+            draft.symlink_to(new)
+            if self.latest() != old:
+                raise self.overtaken()
+            draft.replace(link)
+            with suppress(FileExistsError):  # where letter case is ignored, the link is enough
+                (self.root / POINTER).symlink_to(self.pointer)
+            _sync(self.root)
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        with writing(self.url):
+            self.root.mkdir(parents=True, exist_ok=True)
+            file = (self.root / LOCK).open("a+b", buffering=0)
+        with file:
+            if not _flock(file, fcntl.LOCK_EX):
+                time.sleep(0.1)  # status holds it for an instant
+                if not _flock(file, fcntl.LOCK_EX):
+                    raise self.locked_out(self.holder() or "it has just ended")
+            with suppress(OSError):  # clean must work on a full disk
+                file.truncate(0)
+                file.write(this_process().encode())
+            yield
+
+    def holder(self) -> str | None:
+        with suppress(FileNotFoundError), (self.root / LOCK).open("rb") as file:
+            if not _flock(file, fcntl.LOCK_SH):
+                return file.read().decode() or "a process that is starting"
+        return None
+
+
+def _flock(file: IO[bytes], mode: int) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        raise BigSVDError(f"cannot lock {file.name}: {error.strerror}") from error
+    return True
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # this file system has no hard links
+        shutil.copy2(source, target)
+
+
+def _draft(path: Path) -> Path:
+    return path.with_name(f".{path.name}.partial")
+
+
+def _discard(*paths: Path) -> None:
+    for path in paths:
+        if path.is_dir():
+            shutil.rmtree(path)
+        path.unlink(missing_ok=True)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
