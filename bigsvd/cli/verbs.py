@@ -76,7 +76,7 @@ def _run(
     **flags: Any,
 ) -> None:
     from bigsvd.cli.results import Destinations, show
-    from bigsvd.execution.context import using
+    from bigsvd.execution.context import computing, current_options, using
     from bigsvd.matrix import as_matrix
 
     paths, arguments = list(input), {k: v for k, v in flags.items() if v is not None}
@@ -97,9 +97,14 @@ def _run(
             matrix = as_matrix(checked["input"], verb.options(ReadOptions, checked))
             checked = {k: v for k, v in checked.items() if not _only_reads(verb, k)}
             checked["input"] = matrix
-        result = verb(**checked)
-        if "output" not in verb.parameters:
-            destinations.save(result)
+        # A fill that is planned as one job with its writing cannot be refused after the fit.
+        filling = verb.gives == "Imputation" and current_options().memory
+        if filling:
+            destinations.rehearse()
+        with computing() if filling else nullcontext():
+            result = verb(**checked)
+            if "output" not in verb.parameters:
+                destinations.save(result)
         show(result, matrix, destinations, as_json)
 
 

@@ -68,3 +68,12 @@ def test_a_warning_is_one_line(cli):
     result = cli("svd x.zarr --rank 5 --method krylov --max-passes 1 -o m.zarr")
     assert result.stderr.startswith("warning: max_passes=1")
     assert result.stderr.count("\n") == 1
+
+
+def test_the_budget_that_impute_names_also_covers_writing_a_table(tmp_path):
+    bigsvd.read([[1.0, 2, 3], [2, 4, float("nan")], [3, 6, 9]]).write(tmp_path / "x.npy")
+    command = [*BIGSVD, "impute", "x.npy", "-o", "filled.csv", "--memory"]
+    refusal = subprocess.run([*command, "10MB"], cwd=tmp_path, capture_output=True, text=True)
+    needed = refusal.stderr.partition("use memory=")[2].split()[0]
+    subprocess.run([*command, needed], cwd=tmp_path, capture_output=True, check=True)
+    assert bigsvd.read(tmp_path / "filled.csv").shape == (3, 3)

@@ -50,7 +50,7 @@ def choose(task: Task, small: Task, sample: Block) -> tuple[Trial, list[Fold], s
         rival = full.error * np.sqrt((1 + excess) / (1 + in_sample))
         limit = min(limit, max(sample.shape[1] // 2, 32))  # more is a full covariance, but slower
     ranks = [*(rank for rank in trials.RANKS[name] if rank < limit), limit]
-    ranks = [rank for rank in ranks if rank == 1 or task.fits(task.method(name, rank))]
+    ranks = [rank for rank in ranks if rank == 1 or task.fits(task.method(name, rank), sample)]
     best = trials.climb(partial(small.method, name), folds, ranks, rival)
     reason = f"it did best on {sum(len(fold.scattered) for fold in folds):,} hidden cells"
     if full is not None and rival < best.error:
@@ -70,4 +70,4 @@ def _gaussian_candidate(task: Task, sample: Block) -> Method | None:
     seen = observed_counts(sample, axis=1)
     quick = n <= GAUSSIAN_COLUMNS and rms(n - seen[seen > 0]) <= GAUSSIAN_GAPS
     hopeful = quick and task.thinnest > TOO_THIN and trials.leverage(sample, task.counts) < HOPELESS
-    return method if hopeful and task.fits(method) else None
+    return method if hopeful and task.fits(method, sample) else None

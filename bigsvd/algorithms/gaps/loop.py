@@ -103,10 +103,13 @@ def rms(values: Array) -> float:
     return float(np.sqrt(np.mean(np.square(values, dtype=float)))) if len(values) else 0.0
 
 
+def held(sample: Block) -> Source:
+    return DenseSource(sample) if isinstance(sample, np.ndarray) else SparseSource(sample, True)
+
+
 def fit_in_memory(method: Method, model: Any, sample: Block, stop: Stop) -> Fit:
     """The same loop, in this process."""
-    source = DenseSource(sample) if isinstance(sample, np.ndarray) else SparseSource(sample, True)
-    probe = Probe.of(sample)
+    source, probe = held(sample), Probe.of(sample)
     # Solving a row takes far longer than reading it, so a large rank makes it worth sharing out.
     unknowns = len(probe.rows) // probe.block.shape[0] if method.name == "gaussian" else method.rank
     effort = 2 * sample.size + sample.shape[0] * unknowns**2

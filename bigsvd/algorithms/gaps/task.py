@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from bigsvd.algorithms.gaps.factor import Factor
 from bigsvd.algorithms.gaps.gaussian import Gaussian
 from bigsvd.algorithms.gaps.iterative_svd import IterativeSVD
-from bigsvd.algorithms.gaps.loop import plan
+from bigsvd.algorithms.gaps.loop import held, plan
 from bigsvd.algorithms.gaps.method import Method
 from bigsvd.algorithms.gaps.profile import Units
-from bigsvd.blocks.source import Array, Source
+from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.errors import BudgetError
+from bigsvd.execution.context import computing
 from bigsvd.options.imputing import ImputeOptions
 
 
@@ -45,7 +46,11 @@ class Task:
         limits = (self.limits[0][columns], self.limits[1][columns])
         return replace(self, units=units, limits=limits, counts=self.counts[columns])
 
-    def fits(self, method: Method) -> bool:
+    def fits(self, method: Method, sample: Block) -> bool:
+        """Both in a trial and on the whole. Of a wide matrix, the trial may take more."""
         with suppress(BudgetError):
-            return bool(plan(method, self.source, self.wide, ""))
+            plan(method, self.source, self.wide, "")
+            with computing(local=True):
+                plan(method, held(sample), False, "")
+            return True
         return False

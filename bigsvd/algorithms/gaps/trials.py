@@ -30,6 +30,8 @@ SETTLED = 0.015
 TRIAL_ROUNDS = 40
 WILD = 3
 """In choosing, a miss counts as at most this many deviations, so that one cell cannot decide."""
+THICK = 20
+"""In columns with fewer cells, as in ratings, even a useful factor looks faded."""
 NORMAL_90 = 1.6449
 
 
@@ -103,7 +105,7 @@ def climb(
 ) -> Trial:
     """The best rank, going up until steps gain little, factors fade or ``rival`` is too far."""
     best = last = attempt(make(ranks[0]), folds, None)
-    misses = 0
+    misses, thick = 0, np.quantile(observed_counts(folds[0].training, axis=0), 0.25) >= THICK
     for step, rank in enumerate(ranks[1:], 2):
         trial = attempt(make(rank), folds, last)
         gain, last = trial.error / max(last.error, 1e-300), trial
@@ -111,7 +113,7 @@ def climb(
         if trial.error < best.error * (1 - WORTHWHILE) and best.error > 1e-4:
             best, misses = trial, 0
         hopeless = rank >= 8 and trial.error * gain ** (2 * (len(ranks) - step)) > rival
-        spent = rank >= 8 and all(model.has_faded for model in trial.models)
+        spent = thick and rank >= 8 and all(model.has_faded for model in trial.models)
         if misses >= 2 or hopeless or spent:
             break
     return best
