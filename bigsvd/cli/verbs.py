@@ -105,7 +105,7 @@ def _run(
             result = verb(**checked)
             if "output" not in verb.parameters:
                 destinations.save(result)
-        show(result, matrix, destinations, as_json)
+            show(result, matrix, destinations, as_json)
 
 
 def _only_reads(verb: Verb[Any], name: str) -> bool:

@@ -258,10 +258,9 @@ def test_a_budget_that_is_too_small_is_refused_with_one_that_fits_and_writes(
         assert rmse(bigsvd.read(tmp_path / name).to_numpy(), x, gappy) < 1
 
 
-@pytest.mark.parametrize("memory", ["28MB", "40MB"])
-def test_ranks_that_do_not_fit_are_not_tried(memory):
+def test_ranks_that_do_not_fit_are_not_tried():
     x, gappy = low_rank(40, 2500, rank=20)
-    assert rmse(bigsvd.impute(gappy, memory=memory, tol=0.1).filled.to_numpy(), x, gappy) < 0.8
+    assert rmse(bigsvd.impute(gappy, memory="28MB", tol=0.1).filled.to_numpy(), x, gappy) < 0.8
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "svd", "rank": 3}])

@@ -20,6 +20,7 @@ from bigsvd.execution.planner import Schedule, plan_sweep
 
 PROBE_CELLS = 20_000
 PROBE_ROWS = 256
+FEW_ROWS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +108,12 @@ def held(sample: Block) -> Source:
     return DenseSource(sample) if isinstance(sample, np.ndarray) else SparseSource(sample, True)
 
 
+def by_columns(method: Method, sample: Block) -> bool:
+    """Whether sums for the rows are far smaller than sums for the columns, and worth a sweep."""
+    m, n = sample.shape
+    return method.name == "factor" and m <= FEW_ROWS and n > max(4 * m, FEW_ROWS)
+
+
 def fit_in_memory(method: Method, model: Any, sample: Block, stop: Stop) -> Fit:
     """The same loop, in this process."""
     source, probe = held(sample), Probe.of(sample)
@@ -115,4 +122,4 @@ def fit_in_memory(method: Method, model: Any, sample: Block, stop: Stop) -> Fit:
     effort = 2 * sample.size + sample.shape[0] * unknowns**2
     source.layout = replace(source.layout, effort=effort)
     with computing(local=True), blas_threads(1):
-        return iterate(method, model, source, False, probe, stop)
+        return iterate(method, model, source, by_columns(method, sample), probe, stop)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from bigsvd.algorithms.gaps.factor import Factor
 from bigsvd.algorithms.gaps.gaussian import Gaussian
 from bigsvd.algorithms.gaps.iterative_svd import IterativeSVD
-from bigsvd.algorithms.gaps.loop import held, plan
+from bigsvd.algorithms.gaps.loop import by_columns, held, plan
 from bigsvd.algorithms.gaps.method import Method
 from bigsvd.algorithms.gaps.profile import Units
 from bigsvd.blocks.source import Array, Block, Source
@@ -47,10 +47,10 @@ class Task:
         return replace(self, units=units, limits=limits, counts=self.counts[columns])
 
     def fits(self, method: Method, sample: Block) -> bool:
-        """Both in a trial and on the whole. Of a wide matrix, the trial may take more."""
+        """Both in a trial and on the whole."""
         with suppress(BudgetError):
             plan(method, self.source, self.wide, "")
             with computing(local=True):
-                plan(method, held(sample), False, "")
+                plan(method, held(sample), by_columns(method, sample), "")
             return True
         return False
