@@ -19,9 +19,12 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.bench .venv-softimpute/.ready
 	$(BIN)/python -m benchmarks.race
-	$(BIN)/python -m benchmarks.race_gaps --softimpute .venv-softimpute/bin/python
 	$(BIN)/python -m benchmarks.shapes
+	$(BIN)/python -m benchmarks.race_gaps --softimpute .venv-softimpute/bin/python
 	$(BIN)/python -m benchmarks.verbs
+	$(BIN)/python -m benchmarks.formats
+	$(BIN)/python -m benchmarks.growth
+	$(BIN)/python -m benchmarks.cluster
 	$(BIN)/python -m benchmarks.honesty
 
 $(VENV)/.%: pyproject.toml

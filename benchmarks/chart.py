@@ -20,7 +20,7 @@ TITLES = {
 def main() -> None:
     lines = (DOCS / "benchmarks.md").read_text().splitlines()
     table = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line[:1] == "|"]
-    groups = {name: [row for row in table if row[0] == name and len(row) == 6] for name in TITLES}
+    groups = {name: [row for row in table if row[0] == name and len(row) == 7] for name in TITLES}
     figure = Figure(figsize=(9, 4.9), dpi=110, layout="constrained")
     heights = [len(rows) for rows in groups.values()]
     panels = figure.subplots(len(groups), sharex=True, height_ratios=heights)

@@ -1,7 +1,6 @@
 """What a cluster costs beside threads, and the figures behind an estimate for a large one.
 
-python benchmarks/cluster.py race STORE --rank 20
-python benchmarks/cluster.py costs
+python -m benchmarks.cluster [--costs]
 """
 
 from __future__ import annotations
@@ -9,20 +8,19 @@ from __future__ import annotations
 import argparse
 import os
 import tempfile
-import time
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from statistics import median
-from typing import Any
 
 import numpy as np
 import psutil
 from distributed import Client
 
 import bigsvd
+from benchmarks.contest import heading, row, timed
+from benchmarks.workloads import WORKLOADS, Workload
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.execution.connect import connected
 from bigsvd.execution.context import computing
@@ -30,11 +28,7 @@ from bigsvd.execution.planner import Schedule
 from bigsvd.execution.sweep import sweep
 from bigsvd.options.cluster import ComputeConfig
 
-
-def timed(job: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    job()
-    return time.perf_counter() - started
+PLACES = ("Two threads", "Two workers", "One worker, pinned", "Two workers, pinned")
 
 
 def local(workers: int) -> AbstractContextManager[None]:
@@ -48,29 +42,23 @@ def pin_workers() -> None:
             os.sched_setaffinity(thread.id, {core})
 
 
-def race(store: str, rank: int, memory: str, worker_memory: str | None, rounds: int) -> None:
+def race(workload: Workload, rounds: int = 3) -> None:
     """Contenders take turns, and no cluster is up while another contender runs."""
-    on_threads = partial(bigsvd.pca, store, rank=rank, memory=memory, workers=2)
-    on_workers = partial(bigsvd.pca, store, rank=rank, memory=worker_memory or memory)
-
+    fit = partial(bigsvd.pca, workload.path, rank=workload.rank, memory="1GB")
     times = defaultdict(list)
-    on_threads()  # a process's first run loads libraries and touches new memory
+    fit(workers=2)  # a process's first run loads libraries and touches new memory
     for _ in range(rounds):
-        times["two threads"].append(timed(on_threads))
+        times["Two threads"].append(timed(partial(fit, workers=2))[0])
         with local(2):
-            on_workers()
-            times["two workers"].append(timed(on_workers))
+            fit()
+            times["Two workers"].append(timed(fit)[0])
             pin_workers()
-            times["two pinned"].append(timed(on_workers))
+            times["Two workers, pinned"].append(timed(fit)[0])
         with local(1):
-            on_workers()
+            fit()
             pin_workers()
-            times["one pinned"].append(timed(on_workers))
-    seconds = {name: median(each) for name, each in times.items()}
-    for name, each in times.items():
-        print(f"{name:12} {seconds[name]:6.2f} s  of", *(f"{x:.2f}" for x in each))
-    print(f"two workers / two threads {seconds['two workers'] / seconds['two threads']:.2f}")
-    print(f"one pinned / two pinned   {seconds['one pinned'] / seconds['two pinned']:.2f}")
+            times["One worker, pinned"].append(timed(fit)[0])
+    row([workload.name, *(f"{median(times[place]):.2f}" for place in PLACES)])
 
 
 def costs() -> None:
@@ -80,18 +68,18 @@ def costs() -> None:
         bigsvd.generate(200_000, 1000).write(store)
         with local(1):
             fit = partial(bigsvd.pca, store, rank=20, method="gram")
-            print(f"one thread's rows a second  {200_000 / min(timed(fit) for _ in range(3)):.0f}")
+            print(f"one thread's rows a second  {200_000 / timed(fit, 3)[0]:.0f}")
     with local(2), computing():
         # As many runs as the large job has, and so the same graph, with nothing to compute.
         source = DenseSource(np.zeros((6400, 1)))
         schedule = Schedule(np.arange(6401), threads=400, strip=1, keep=0, memory=0, waiting=800)
-        graph = timed(lambda: sweep(source, schedule, lambda *_: 0, title="graph"))
+        graph = timed(lambda: sweep(source, schedule, lambda *_: 0, title="graph"))[0]
         print(f"seconds for its 6,399 tasks {graph:.2f}")
 
         def merging(size: int) -> float:
             two = replace(schedule, edges=np.array([0, 1, 2]), threads=1, waiting=0)
             job = partial(sweep, source, two, lambda *_: np.ones(size), title="merge")
-            return median(timed(job) for _ in range(9))
+            return timed(job, 9)[0]
 
         print(f"seconds for an empty sweep  {merging(1):.3f}")
         print(f"and with 8 MB accumulators  {merging(1_000_000):.3f}")
@@ -99,14 +87,10 @@ def costs() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    commands = parser.add_subparsers(required=True)
-    commands.add_parser("costs").set_defaults(command=costs)
-    racing = commands.add_parser("race")
-    racing.set_defaults(command=race)
-    racing.add_argument("store")
-    racing.add_argument("--rank", type=int, required=True)
-    racing.add_argument("--memory", default="1GB")
-    racing.add_argument("--worker-memory", help="for each worker; by default, the same")
-    racing.add_argument("--rounds", type=int, default=3)
-    arguments = vars(parser.parse_args())
-    arguments.pop("command")(**arguments)
+    parser.add_argument("--costs", action="store_true", help="the parts of a large run")
+    if parser.parse_args().costs:
+        costs()
+    else:
+        heading("Seconds on threads and on workers", "Workload", *PLACES)
+        for name in ("tall", "square", "sparse"):
+            race(WORKLOADS[name])

@@ -76,6 +76,7 @@ BIGSVD = (
     "bigsvd.models.imputing",
     "bigsvd.io.zarrs.reader",
     "dask.threaded",
+    "numba",
     "pydantic.type_adapter",
     "scipy.linalg",
     "scipy.sparse",
@@ -85,6 +86,7 @@ BIGSVD = (
 
 def timed(job: Callable[[], Any], at_least: int = 1) -> tuple[float, Any]:
     """The median of up to five runs in this process, within about a second; and the answer."""
+    time.sleep(0.15)  # BLAS's threads go on spinning after the contender before
     laps: list[float] = []
     while len(laps) < at_least or (len(laps) < 5 and sum(laps) < 1):
         started = time.perf_counter()

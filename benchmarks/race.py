@@ -11,17 +11,34 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import zarr
 
+from benchmarks import limits
 from benchmarks.contest import BIGSVD, Contender, heading, race, row
 from benchmarks.workloads import WORKLOADS, Workload, load
 
+BUDGET = 10**9
 SKLEARN, DASK = ("sklearn.decomposition",), ("dask.array",)
 
 
 def ours(path: Path, rank: int, tol: float) -> Any:
     import bigsvd
 
-    return bigsvd.pca(path, rank=rank, tol=tol, memory="1GB").singular_values
+    model = bigsvd.pca(path, rank=rank, tol=tol, memory=BUDGET)
+    return model.singular_values, model.diagnostics
+
+
+def limit(workload: Workload, found: Any) -> float:
+    """Reading, again for what the budget cannot hold, and BLAS, for the passes that bigsvd took."""
+    x = zarr.open(workload.path, mode="r")
+    if isinstance(x, zarr.Group):  # 16 vectors at a time, after a pass for the means
+        size, flops = 2 * x["X/data"].nbytes, x["X/data"].size * 4 * 16 * (found.passes - 1)
+        arithmetic = limits.multiplying(flops, "f4")
+    else:
+        size = x.nbytes
+        arithmetic = limits.fitting(x.shape, x.dtype, workload.rank, found.method, found.passes)
+    reads = 1 + (found.passes - 1) * max(1 - BUDGET / size, 0)
+    return reads * limits.reading(workload.path) + arithmetic
 
 
 def in_memory(path: Path, rank: int, solver: str) -> Any:
@@ -32,7 +49,6 @@ def in_memory(path: Path, rank: int, solver: str) -> Any:
 
 
 def incremental(path: Path, rank: int) -> Any:
-    import zarr
     from sklearn.decomposition import IncrementalPCA
 
     array, pca = zarr.open_array(path, mode="r"), IncrementalPCA(rank, copy=False)
@@ -103,9 +119,12 @@ def run(workload: Workload, repeats: int, quick: bool) -> None:
     contenders += [Contender(peer, partial(PEERS[peer][0], *job), PEERS[peer][1]) for peer in peers]
     laps = race(contenders, repeats)
     for name, lap in laps.items():
-        ratio = f"{lap.seconds / laps[rival[name]].seconds:.1f}" if name in rival else ""
-        error = np.abs(lap.answer / truth - 1).max()
-        row([workload.name, name, f"{lap.seconds:.2f}", f"{lap.peak:.2f}", f"{error:.0e}", ratio])
+        if name in rival:
+            values, last = lap.answer, ("", f"{lap.seconds / laps[rival[name]].seconds:.1f}")
+        else:
+            values, last = lap.answer[0], (f"{limit(workload, lap.answer[1]):.2f}", "")
+        error = np.abs(values / truth - 1).max()
+        row([workload.name, name, f"{lap.seconds:.2f}", f"{lap.peak:.2f}", f"{error:.0e}", *last])
 
 
 def main() -> None:
@@ -114,13 +133,13 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--quick", action="store_true", help="race only the fastest peer")
     arguments = parser.parse_args()
-    columns = ("Workload", "Contender", "Seconds", "Peak GB", "Error", "bigsvd's lead")
+    columns = ("Workload", "Contender", "Seconds", "Peak GB", "Error", "Limit", "bigsvd's lead")
     heading("PCA from disk", *columns)
     for workload in (WORKLOADS[name] for name in arguments.workloads):
         if workload.needs.exists():
             run(workload, arguments.repeats, arguments.quick)
         else:
-            row([workload.name, f"skipped: {workload.needs} is absent", "", "", "", ""])
+            row([workload.name, f"skipped: {workload.needs} is absent", *[""] * 5])
 
 
 if __name__ == "__main__":

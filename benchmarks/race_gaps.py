@@ -120,19 +120,9 @@ def run(name: str, x: Any, hidden: Any, softimpute: str | None) -> None:
     for contender, lap in laps.items():
         own = contender == "bigsvd"
         filled = zarr.open_group(FILLED, mode="r")["data"][:] if own else lap.answer
-        note = (
-            lap.answer if own else f"bigsvd is {lap.seconds / laps['bigsvd'].seconds:.1f}x as fast"
-        )
-        row(
-            [
-                name,
-                contender,
-                f"{lap.seconds:.2f}",
-                f"{lap.peak:.2f}",
-                f"{error(filled, x, gappy):.4f}",
-                note,
-            ]
-        )
+        note = lap.answer if own else f"bigsvd's lead: {lap.seconds / laps['bigsvd'].seconds:.2g}"
+        figures = (f"{lap.seconds:.2f}", f"{lap.peak:.2f}", f"{error(filled, x, gappy):.4f}")
+        row([name, contender, *figures, note])
     if name == "ocean":
         row([name, "climatology", "", "", f"{error(climatology(gappy), x, gappy):.4f}", ""])
     for store in (GAPPY, FILLED):
@@ -159,16 +149,8 @@ def ratings(users: int, items: int, each: int = 100) -> None:
     lap = race([Contender("bigsvd", our_ratings, imports)], 1)["bigsvd"]
     miss = np.sqrt(np.mean((lap.answer[0] - rating[held]) ** 2))
     name = f"{len(cells) / 1e6:.0f}M ratings, {users:,} x {items:,}"
-    row(
-        [
-            name,
-            "bigsvd",
-            f"{lap.seconds:.2f}",
-            f"{lap.peak:.2f}",
-            f"{miss:.4f} stars",
-            lap.answer[1],
-        ]
-    )
+    figures = (f"{lap.seconds:.2f}", f"{lap.peak:.2f}", f"{miss:.4f} stars")
+    row([name, "bigsvd", *figures, lap.answer[1]])
 
 
 def our_ratings() -> tuple[Any, str]:

@@ -17,8 +17,9 @@ from scipy.sparse.linalg import svds
 from sklearn.decomposition import PCA
 
 import bigsvd
+from benchmarks import limits
 from benchmarks.contest import heading, row, timed
-from benchmarks.workloads import FOLDER, load, store, true_values
+from benchmarks.workloads import FOLDER, load, matrix, store, true_values
 
 TOL = 1e-4
 # Rows, columns, dtype, how fast the spectrum falls, rank, and chunks (None: in memory).
@@ -27,22 +28,19 @@ CASES = [
     (20_000, 100, "f4", 1, 10, None),
     (2_000_000, 3, "f8", 1, 2, None),
     (300_000, 120, "i2", 0.5, 10, None),
+    (350_000, 260, "f8", 0.9, 25, None),
+    (9000, 700, "f8", 0.4, 60, None),
     (40_000, 1000, "f4", 2, 10, None),
     (300, 30_000, "f8", 1, 5, None),
     (8000, 2000, "f8", 1, 2, None),
     (6000, 5000, "f4", 1, 2, None),
     (6000, 5000, "f4", 0.1, 20, None),
+    (30_000, 5000, "i2", 1.5, 12, None),
     (6000, 3000, "f4", 0.7, 500, None),
     (200_000, 100, "f4", 1, 10, (100, 100)),
     (100_000, 600, "f8", 1, 10, (5000, 100)),
+    (14_000, 4500, "f8", 0.7, 30, (1000, 1000)),
 ]
-
-
-def matrix(m: int, n: int, dtype: str, decay: float) -> Any:
-    random, k = np.random.default_rng(1), min(m, n, 600)
-    scores = random.standard_normal((m, k), "f4") * np.arange(1, k + 1, dtype="f4") ** -decay
-    x = scores @ random.standard_normal((k, n), "f4") + 0.01 * random.standard_normal((m, n), "f4")
-    return (100 * x + 300).astype(dtype)
 
 
 def peers(given: Any, shape: tuple[int, int], rank: int) -> dict[str, Any]:
@@ -81,11 +79,15 @@ def run(m: int, n: int, dtype: str, decay: float, rank: int, chunks: Any) -> Non
     errors = {name: np.abs(values / truth - 1).max() for name, (_, values) in laps.items()}
     name = min(laps, key=lambda name: (errors[name] > TOL, laps[name][0]))
     own = np.abs(model.singular_values / truth - 1).max()
+    found = model.diagnostics
+    least = limits.fitting((m, n), dtype, rank, found.method, found.passes)
+    least += limits.reading(given) if chunks else 0
     place = "memory" if chunks is None else f"chunks of {chunks[0]} x {chunks[1]}"
     row(
         [
             f"{m:,} x {n:,} {np.dtype(dtype)}, i^-{decay}, rank {rank}, {place}",
-            f"{seconds * 1e3:.1f} ({model.diagnostics.method}, {own:.0e})",
+            f"{seconds * 1e3:.1f} ({found.method}, {own:.0e})",
+            f"{least * 1e3:.1f}",
             f"{seconds / best:.1f}",
             f"{laps[name][0] * 1e3:.1f} ({name}, {errors[name]:.0e})",
             f"{laps[name][0] / seconds:.1f}",
@@ -135,8 +137,8 @@ def field_peers() -> None:
 def main() -> None:
     warnings.simplefilter("ignore")
     FOLDER.mkdir(parents=True, exist_ok=True)
-    columns = ("bigsvd, ms (method, error)", "Over best method", "Peer, ms (error)", "Lead")
-    heading("PCA over shapes", "Input", *columns)
+    own = ("bigsvd, ms (method, error)", "Limit, ms", "Over best method")
+    heading("PCA over shapes", "Input", *own, "Peer, ms (error)", "Lead")
     for case in CASES:
         run(*case)
     field_peers()

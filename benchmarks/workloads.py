@@ -78,6 +78,14 @@ def decaying(m: int, n: int, components: int, rows: int) -> Iterator[Any]:
         yield block + 0.1 * random.standard_normal((height, n), np.float32)
 
 
+def matrix(m: int, n: int, dtype: str, decay: float) -> Any:
+    """Component i has a deviation of i^-decay, over a little noise and an offset."""
+    random, k = np.random.default_rng(1), min(m, n, 600)
+    scores = random.standard_normal((m, k), "f4") * np.arange(1, k + 1, dtype="f4") ** -decay
+    x = scores @ random.standard_normal((k, n), "f4") + 0.01 * random.standard_normal((m, n), "f4")
+    return (100 * x + 300).astype(dtype)
+
+
 def store(path: Path, x: Any, chunks: tuple[int, int]) -> None:
     zarr.create_array(path, data=x, chunks=chunks, overwrite=True)
 

@@ -12,8 +12,8 @@ FEW_OF = 300
 WIDTH = 16
 
 
-def few(rank: int, n: int) -> bool:
-    return n >= FEW_OF and rank < n / 6
+def few(rank: int | None, n: int) -> bool:
+    return rank is not None and n >= FEW_OF and rank < n / 6
 
 
 def eigenpairs(scatter: Array, rank: int | None) -> tuple[Array, Array]:

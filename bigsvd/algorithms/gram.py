@@ -90,4 +90,4 @@ def _sparse_scatter(block: Any, start: int) -> Moments:
 
 def _partial_rank(problem: Problem) -> int | None:
     rank = problem.target.rank
-    return rank if rank and few(rank, problem.source.shape[1]) and not problem.all_vectors else None
+    return rank if few(rank, problem.source.shape[1]) and not problem.all_vectors else None

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from bigsvd.algorithms import compressed, gram, krylov, tsqr, wide
+from bigsvd.algorithms.eigen import few
 from bigsvd.algorithms.problem import FLOAT64, Estimate, Problem
 from bigsvd.blocks.source import Source
 from bigsvd.blocks.views import transposed
@@ -118,12 +119,13 @@ def _routes(problem: Problem, method: str, after: Route | None) -> Iterator[Rout
             if is_wide and m >= n and layout.row_cuts is None:
                 continue
             # A copy can only help where the bands to sweep are few.
-            few = swept.row_cuts is not None and len(swept.row_cuts) <= 33 and not layout.sparse
+            coarse = swept.row_cuts is not None and len(swept.row_cuts) <= 33
             wholes = {name in ONE_PASS and not is_wide}
             if name in ONE_PASS and problem.updatable and small_state(m, n):
                 wholes.add(True)
-            compilable = name == "krylov" and layout.sparse
-            for choices in product(*map(sorted, ({False, few}, wholes, {False, compilable}))):
+            stagings = {False, coarse and not layout.sparse}
+            compilings = {False, name == "krylov" and layout.sparse}
+            for choices in product(*map(sorted, (stagings, wholes, compilings))):
                 yield Route(name, dtype, is_wide, *choices)
 
 
@@ -149,7 +151,9 @@ def _methods(problem: Problem, method: str, after: Route | None) -> list[tuple[s
     else:
         stable = {"gram": ["tsqr"], "krylov": ["compressed"]}
         names = stable.get(method, ["tsqr", "compressed"])
-    return [(name, FLOAT64 if name == "tsqr" else dtype) for name in names]
+    # Where solving outweighs multiplying, float32 saves little and risks solving twice.
+    solving = max(m, n) < 6 * min(m, n) and not few(problem.target.rank, min(m, n))
+    return [(x, FLOAT64 if x == "tsqr" or (x == "gram" and solving) else dtype) for x in names]
 
 
 def _priced(problem: Problem, route: Route, resources: Resources, what: str) -> Plan:

@@ -51,7 +51,7 @@ def read_npz(place: Place, options: ReadOptions) -> Labelled:
         found = [k for k, (shape, _, t) in headers.items() if len(shape) > 1 and t.kind in "biufc"]
         if (name := options.variable or choose(found, place.name)) not in found:
             raise no_such_variable(name, found, place.name)
-        array = _unpacked(archive, name, place.name)
+        array = _unpacked(place, name)
     return as_labelled(Variable(array), options, place.name)
 
 
@@ -76,14 +76,17 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     return (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
 
 
-def _unpacked(archive: zipfile.ZipFile, member: str, name: str) -> Stored:
-    """A member of a zip can only be read from its start, so it is copied out once."""
-    with archive.open(f"{member}.npy") as file:
+def _unpacked(place: Place, member: str) -> Stored:
+    """A member of a zip can only be read from its start, so it is copied out once.
+
+    The zip is opened anew, since threads that share a ``ZipFile`` can lose their place in it.
+    """
+    with place.open() as packed, zipfile.ZipFile(packed).open(f"{member}.npy") as file:
         shape, fortran, dtype = _header(file)
         if dtype.hasobject:
-            raise InputError(f"{name} holds pickles, which can run code when read")
+            raise InputError(f"{place.name} holds pickles, which can run code when read")
         count, *row = shape[::-1] if fortran else shape
-        spill = Spill(name, dtype, tuple(row))
+        spill = Spill(place.name, dtype, tuple(row))
         for span in spans(regular_cuts(count, PIECE_BYTES // max(prod(row) * dtype.itemsize, 1))):
             piece = np.empty((span.stop - span.start, *row), dtype)
             read_into(file, piece, file.tell())
@@ -95,9 +98,7 @@ def _sparse(archive: zipfile.ZipFile, place: Place, options: ReadOptions) -> Sou
     kind, shape = (npy.read_array(archive.open(f"{x}.npy")) for x in ("format", "shape"))
     if (layout := kind.astype(str).item()) in ("csr", "csc"):
         with ThreadPoolExecutor(min(local_resources().threads, len(PARTS))) as pool:
-            jobs = [
-                pool.submit(copy_context().run, _unpacked, archive, x, place.name) for x in PARTS
-            ]
+            jobs = [pool.submit(copy_context().run, _unpacked, place, part) for part in PARTS]
         parts = [job.result() for job in jobs]
         missing = options.absent == "missing"
         return compressed_source(parts, shape.tolist(), place.name, layout == "csc", missing)
