@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bigsvd.algorithms import wide
+from bigsvd.algorithms.pricing import METHODS, Plan, choose
 from bigsvd.algorithms.problem import Problem, Spectrum
-from bigsvd.algorithms.routes import METHODS, Plan, choose
 from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.errors import AccuracyError, BudgetError, CellError, InputError

@@ -64,19 +64,15 @@ def stream_tiles(
     title: str,
 ) -> None:
     """``stream`` for a kernel that takes any rows and columns, along the chunks' better axis."""
-    layout = source.layout
-    rows, columns = (
-        size if cuts is None else len(cuts) - 1
-        for size, cuts in zip(layout.shape, (layout.row_cuts, layout.column_cuts), strict=True)
-    )
-    swept = source if rows >= columns else transposed(source)
+    turned = source.layout.cut_by_columns
+    swept = transposed(source) if turned else source
     whole = swept.all_columns
 
     def tile(block: Block, start: int) -> T:
         span = slice(start, start + block.shape[0])
-        return kernel(block, span, whole) if rows >= columns else kernel(block.T, whole, span)
+        return kernel(block.T, whole, span) if turned else kernel(block, span, whole)
 
     def place(span: slice, result: T) -> None:
-        consume(span, whole, result) if rows >= columns else consume(whole, span, result)
+        consume(whole, span, result) if turned else consume(span, whole, result)
 
     stream(swept, plan_sweep(swept, cost, current_resources(), title), tile, place, title=title)

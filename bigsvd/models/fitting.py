@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from bigsvd.algorithms.decompose import Solution, decompose, relative_error
+from bigsvd.algorithms.pricing import Plan, choose
 from bigsvd.algorithms.problem import Problem
-from bigsvd.algorithms.routes import Plan, choose
 from bigsvd.algorithms.target import Target
 from bigsvd.blocks.labels import Labelled, naming_cells
 from bigsvd.blocks.source import Array
@@ -22,7 +22,8 @@ from bigsvd.execution.meter import Meter, metered
 from bigsvd.matrix import Matrix
 from bigsvd.models.decomposition import Decomposition, refuse_ratings
 from bigsvd.models.diagnostics import Diagnostics
-from bigsvd.models.preparation import PERIODS, Preparation, column_weights, prepare
+from bigsvd.models.preparation import PERIODS, Preparation, prepare
+from bigsvd.models.weights import column_weights
 from bigsvd.options.fitting import FitOptions
 
 log = logging.getLogger("bigsvd")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,6 @@ from bigsvd.options.fitting import FitOptions
 
 POWERS = {"total": 1, "l2": 2}
 PERIODS = {"month": 12, "dayofyear": 366}
-LATITUDES = ("lat", "latitude", "nav_lat", "xlat")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +31,10 @@ class Preparation:
     """The mean row of each month or day; NaN for one that the fit never saw."""
 
     def apply(self, data: Labelled, powers: Array | None = None) -> Source:
-        source = data.source
+        source, layout = data.source, data.source.layout
         if self.normalize:
             power = POWERS[self.normalize]
-            if powers is None and source.layout.row_cuts is not None and _by_columns(source):
+            if powers is None and layout.row_cuts is not None and layout.cut_by_columns:
                 powers = _row_powers(source, power)
             source = Normalized(source, power, self.norm, powers)
         if self.log1p:
@@ -66,52 +64,6 @@ def prepare(data: Labelled, options: FitOptions) -> tuple[Preparation, Source]:
         normals = _normals(preparation.apply(data, powers), groups, PERIODS[options.anomaly])
         preparation = replace(preparation, anomaly=options.anomaly, normals=normals)
     return preparation, preparation.apply(data, powers)
-
-
-def column_weights(data: Labelled, weights: Any) -> Array | None:
-    if weights is None:
-        return None
-    n = data.source.shape[1]
-    if isinstance(weights, str):
-        return np.asarray(np.sqrt(np.cos(np.radians(_latitudes(data))).clip(0)))
-    if isinstance(weights, dict):
-        weights = _in_column_order(weights, data)
-    values = np.array(weights, float)
-    if len(values) != n:
-        message = f"weights has {len(values)} values, but {data.name} has {n} columns"
-        raise ParameterError(message, "weights")
-    if not (np.isfinite(values) & (values >= 0)).all() or not values.any():
-        raise ParameterError("weights must be finite, not negative, and not all zero", "weights")
-    return values
-
-
-def _in_column_order(weights: dict[Any, float], data: Labelled) -> list[float]:
-    given, names = {str(key): value for key, value in weights.items()}, data.columns.names
-    keys = [str(key) for key in (range(data.columns.size) if names is None else names)]
-    if odd := sorted(set(given) ^ set(keys)):
-        raise ParameterError(f"only one of weights and {data.name} has {odd[0]!r}", "weights")
-    return [given[key] for key in keys]
-
-
-def _latitudes(data: Labelled) -> Array:
-    grid = data.columns.grid
-    for name, coordinate in grid.coords.items() if grid else ():
-        if grid and (
-            name.lower() in LATITUDES or coordinate.attrs.get("standard_name") == "latitude"
-        ):
-            degrees = grid.flat(name, np.arange(data.columns.size)).astype(float)
-            if not (np.abs(degrees) <= 90.001).all():
-                raise InputError(f"{name} in {data.name} is not in degrees from -90 to 90")
-            return degrees
-    raise ParameterError(
-        f"weights='coslat' needs a coordinate named lat or latitude, and {data.name} has none",
-        "weights",
-    )
-
-
-def _by_columns(source: Source) -> bool:
-    rows, columns = source.layout.row_cuts, source.layout.column_cuts
-    return rows is not None and (source.shape[1] if columns is None else len(columns)) > len(rows)
 
 
 def _row_powers(source: Source, power: int) -> Array:

@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import bigsvd
+from bigsvd.models.fitting import plan_fit
+from bigsvd.options.fitting import FitOptions
 from tests.known import SLOW_DECAY, with_spectrum
 
 METHODS = ["auto", "gram", "krylov", "tsqr", "compressed"]
@@ -63,6 +65,18 @@ def test_every_method_matches_lapack(m, n, dtype, storage, method, center, scale
     if exact[0] > 1e-9:
         left = np.append(np.cumsum(exact[::-1] ** 2)[::-1], 0)[1 : k + 1] / np.sum(exact**2)
         assert_allclose(model.relative_error**2, left, atol=2e-4)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("scale", [False, True])
+@pytest.mark.parametrize("shape", [(900, 200), (200, 9000)])
+def test_compiled_sparse_products_give_lapacks_answer(shape, scale, dtype, monkeypatch):
+    monkeypatch.setattr("bigsvd.algorithms.krylov.COMPILER_SECONDS", 0)
+    x = sparse.random_array(shape, density=0.05, format="csr", dtype=dtype, rng=0)
+    options = FitOptions(rank=20, scale=scale, method="krylov")
+    assert plan_fit(bigsvd.read(x), options, center=True).route.compiled
+    exact = np.linalg.svd(prepared(x.toarray(), True, scale, 1), compute_uv=False)
+    assert_allclose(bigsvd.pca(x, **vars(options)).singular_values, exact[:20], rtol=1e-4)
 
 
 @pytest.mark.parametrize("method", METHODS)
