@@ -13,7 +13,7 @@ from typing import Any
 from bigsvd.cli.sniffing import gaps_and_units
 from bigsvd.io.places import Place
 from bigsvd.matrix import Matrix
-from bigsvd.models.preparation import LATITUDES
+from bigsvd.models.weights import LATITUDES
 
 CONFIG = """\
 # Where to compute: threads on this machine.
