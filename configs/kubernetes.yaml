@@ -7,7 +7,7 @@ wait: 600
 arguments:
   name: bigsvd
   namespace: default
-  image: registry.example.com/bigsvd:0.1.0    # the same Python and bigsvd as here
+  image: registry.example.com/bigsvd:0.2.0    # the same Python and bigsvd as here
   worker_command: [dask, worker, --nthreads, "4", --memory-limit, 16GB]
   resources:
     requests: {cpu: "4", memory: 16G}

@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from bigsvd.cli.terminal import say, say_json
 from bigsvd.errors import InputError
-from bigsvd.execution.context import using
-from bigsvd.execution.resources import memory_limit
 from bigsvd.io.inputs import expand
 from bigsvd.io.places import Place
 from bigsvd.io.target import check_output
@@ -19,7 +16,6 @@ from bigsvd.io.writing import check_format
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import Info, describe
 from bigsvd.options.reading import ReadOptions
-from bigsvd.options.running import RunOptions
 from bigsvd.stages.verb import Verb
 
 NAMES_SHOWN = 12
@@ -54,12 +50,6 @@ class Destinations:
                 names = self._place(path).name, self._place(clash).name
                 raise InputError("writing {} would destroy {}; choose another path".format(*names))
             precious.append(path)
-
-    def rehearse(self) -> None:
-        """Write one cell in the output's format, so that its libraries are in the budget's sums."""
-        if self.output is not None and (ending := check_format(self.output)) != "zarr":
-            with TemporaryDirectory() as folder, using(RunOptions(memory=memory_limit())):
-                as_matrix([[0.0]]).write(Path(folder, f"cell.{ending}"))
 
     def save(self, result: Any) -> None:
         storage = self.storage_options

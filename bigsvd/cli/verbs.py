@@ -76,7 +76,8 @@ def _run(
     **flags: Any,
 ) -> None:
     from bigsvd.cli.results import Destinations, show
-    from bigsvd.execution.context import computing, current_options, using
+    from bigsvd.execution.context import computing, using
+    from bigsvd.io.writing import check_format, load_writer
     from bigsvd.matrix import as_matrix
 
     paths, arguments = list(input), {k: v for k, v in flags.items() if v is not None}
@@ -98,9 +99,8 @@ def _run(
             checked = {k: v for k, v in checked.items() if not _only_reads(verb, k)}
             checked["input"] = matrix
         # A fill that is planned as one job with its writing cannot be refused after the fit.
-        filling = verb.gives == "Imputation" and current_options().memory
-        if filling:
-            destinations.rehearse()
+        if (filling := verb.gives == "Imputation") and output:
+            load_writer(check_format(output))
         with computing() if filling else nullcontext():
             result = verb(**checked)
             if "output" not in verb.parameters:

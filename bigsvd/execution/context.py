@@ -77,6 +77,13 @@ def computing(local: bool = False) -> Iterator[Backend]:
         yield backend
 
 
+def remeasuring() -> AbstractContextManager[None]:
+    """On threads, let each call inside plan around what the process has loaded by then."""
+    outer = _context.get()
+    on_cluster = outer.backend and outer.backend.resources.processes
+    return _entered(outer if on_cluster else replace(outer, backend=None))
+
+
 @contextmanager
 def reserving(size: int) -> Iterator[None]:
     """Plan the sweeps inside around ``size`` bytes that the caller holds."""

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+
 from bigsvd.blocks.labels import Labelled
+from bigsvd.blocks.memory import DenseSource
 from bigsvd.errors import InputError, ParameterError
+from bigsvd.execution.context import current_options, using
+from bigsvd.execution.resources import memory_limit
 from bigsvd.io.formats import WRITERS, extension, imported
 from bigsvd.io.places import Place
 from bigsvd.io.target import replacing_file
 from bigsvd.io.values import plain_json
+from bigsvd.options.running import RunOptions
 
 
 def write(
@@ -38,6 +45,14 @@ def write(
         note |= {"labels": column_names(data)[1], "named": data.columns.labelled}
     with replacing_file(target, overwrite, note) as path:
         imported(WRITERS[ending])(data, path)
+
+
+def load_writer(ending: str) -> None:
+    """Write one cell in this format, so that a job planned afterwards counts its libraries."""
+    if ending in WRITERS and current_options().memory:
+        with TemporaryDirectory() as folder, using(RunOptions(memory=memory_limit())):
+            cell = Labelled.plain(DenseSource(np.zeros((1, 1))))
+            write(cell, Place.at(f"{folder}/cell.{ending}"), None, False, {})
 
 
 def check_format(path: str | os.PathLike[str]) -> str:

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from bigsvd.errors import CheckError, DeadlineError
 from bigsvd.execution.checkpoint import checkpointing
-from bigsvd.execution.context import scratch_folder, using
+from bigsvd.execution.context import remeasuring, scratch_folder, using
 from bigsvd.execution.meter import metered
 from bigsvd.io.places import Place
+from bigsvd.io.writing import load_writer
 from bigsvd.workflow.agenda import Agenda, Step
 from bigsvd.workflow.inputs.listing import digest_of
 from bigsvd.workflow.journal import Journal
@@ -131,8 +132,11 @@ class Attempt:
         self.journal.save()
         days = night.spans if night and stage.settings.partition else {}
         with using(stage.run_options), checkpointing(self._checkpoints(step)), metered() as meter:
-            product = producer.produce(stage)
-            files = draft.write(stage.name, product, days)
+            with remeasuring():
+                if stage.gives == "Imputation":  # to refuse it before a long fit, and not after
+                    load_writer(stage.settings.format or "zarr")
+                product = producer.produce(stage)
+                files = draft.write(stage.name, product, days)
             entry.seconds, entry.peak_memory = meter.seconds, meter.peak_memory
         result = Result(
             recipe=step.recipe,

@@ -10,7 +10,9 @@ from contextlib import suppress
 import pytest
 
 import bigsvd
+from benchmarks.interfaces import command as measured
 from bigsvd.cli import terminal
+from bigsvd.execution.resources import parse_memory
 
 BIGSVD = [sys.executable, "-m", "bigsvd"]
 
@@ -77,3 +79,17 @@ def test_the_budget_that_impute_names_also_covers_writing_a_table(tmp_path):
     needed = refusal.stderr.partition("use memory=")[2].split()[0]
     subprocess.run([*command, needed], cwd=tmp_path, capture_output=True, check=True)
     assert bigsvd.read(tmp_path / "filled.csv").shape == (3, 3)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_a_pipelines_budget_counts_the_libraries_that_a_stage_loads(tmp_path):
+    bigsvd.generate(rows=50_000, columns=10).write(tmp_path / "x.zarr")
+    (file := tmp_path / "job.yaml").write_text(
+        "output: out\nstages:\n  table: {use: read, path: x.zarr, format: csv}\n"
+    )
+    with pytest.raises(subprocess.CalledProcessError) as refusal:
+        measured("run", file, "--set", "table.memory=10MB")
+    needed = refusal.value.stderr.partition("use memory=")[2].split()[0]
+    assert measured("run", file, "--set", f"table.memory={needed}").peak * 1e9 < parse_memory(
+        needed
+    )
