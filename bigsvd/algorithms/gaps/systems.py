@@ -138,7 +138,7 @@ def _triangular_inverses(lower: Array) -> Array:
         return found.transpose(2, 0, 1).copy()
     h = (k + 1) // 2
     halves = _triangular_inverses(np.concatenate([lower[:, :h, :h], lower[:, -h:, -h:]]))
-    found = np.zeros(lower.shape)
-    found[:, -h:, -h:], found[:, :h, :h] = halves[count:], halves[:count]
-    np.matmul(found[:, h:, h:], -(lower[:, h:, :h] @ halves[:count]), out=found[:, h:, :h])
-    return found
+    whole: Array = np.zeros(lower.shape)
+    whole[:, -h:, -h:], whole[:, :h, :h] = halves[count:], halves[:count]
+    np.matmul(whole[:, h:, h:], -(lower[:, h:, :h] @ halves[:count]), out=whole[:, h:, :h])
+    return whole
