@@ -19,7 +19,7 @@ from sklearn.decomposition import PCA
 import bigsvd
 from benchmarks import limits
 from benchmarks.contest import heading, row, timed
-from benchmarks.workloads import FOLDER, load, matrix, store, true_values
+from benchmarks.workloads import FASHION, FOLDER, fashion, load, matrix, store, true_values
 
 TOL = 1e-4
 # Rows, columns, dtype, how fast the spectrum falls, rank, and chunks (None: in memory).
@@ -67,9 +67,8 @@ def ours(given: Any, rank: int, method: str) -> Any:
     return bigsvd.pca(given, rank=rank, method=method)
 
 
-def run(m: int, n: int, dtype: str, decay: float, rank: int, chunks: Any) -> None:
-    given = x = matrix(m, n, dtype, decay)
-    truth = true_values(x, rank)
+def run(x: Any, kind: str, rank: int, chunks: Any = None) -> None:
+    given, (m, n), truth = x, x.shape, true_values(x, rank)
     if chunks:
         store(given := FOLDER / "shape.zarr", x, chunks)
     seconds, model = timed(partial(ours, given, rank, "auto"))
@@ -80,12 +79,12 @@ def run(m: int, n: int, dtype: str, decay: float, rank: int, chunks: Any) -> Non
     name = min(laps, key=lambda name: (errors[name] > TOL, laps[name][0]))
     own = np.abs(model.singular_values / truth - 1).max()
     found = model.diagnostics
-    least = limits.fitting((m, n), dtype, rank, found.method, found.passes)
+    least = limits.fitting((m, n), x.dtype, rank, found.method, found.passes)
     least += limits.reading(given) if chunks else 0
     place = "memory" if chunks is None else f"chunks of {chunks[0]} x {chunks[1]}"
     row(
         [
-            f"{m:,} x {n:,} {np.dtype(dtype)}, i^-{decay}, rank {rank}, {place}",
+            f"{m:,} x {n:,} {x.dtype}, {kind}, rank {rank}, {place}",
             f"{seconds * 1e3:.1f} ({found.method}, {own:.0e})",
             f"{least * 1e3:.1f}",
             f"{seconds / best:.1f}",
@@ -123,12 +122,22 @@ def field_peers() -> None:
     def with_scores(x: Any, **options: Any) -> None:
         bigsvd.pca(x, **options).transform(x).to_numpy()
 
+    def words(m: int, n: int, each: int) -> tuple[str, Any, Any]:
+        columns = ((n + 1) ** random.random(m * each) - 1).astype("i4")  # Zipf
+        starts = np.arange(m + 1, dtype="i4") * each
+        x = sparse.csr_array((np.ones(m * each, "f4"), columns, starts), (m, n))
+        x.sum_duplicates()
+        job = f"{m:,} x {n:,} sparse, {each} words a row, against ARPACK"
+        return job, partial(with_scores, x, rank=10), partial(PCA(10).fit_transform, x)
+
     heading("With preparation and scores", "Job", "bigsvd, s", "Peer, s", "bigsvd's lead")
     genes = partial(with_scores, counts, rank=25, normalize="total", log1p=True)
     climate = partial(with_scores, grid, rank=10, anomaly="month", weights="coslat")
     for job, own, peer in (
         ("30,000 x 5,000 sparse counts, against scanpy", genes, with_scanpy),
         ("840 months x 64,800 cells, against xeofs", climate, with_xeofs),
+        words(250_000, 1200, 25),
+        words(800_000, 40_000, 12),
     ):
         mine, theirs = timed(own, at_least=2)[0], timed(peer, at_least=2)[0]
         row([job, f"{mine:.2f}", f"{theirs:.2f}", f"{theirs / mine:.1f}"])
@@ -139,8 +148,10 @@ def main() -> None:
     FOLDER.mkdir(parents=True, exist_ok=True)
     own = ("bigsvd, ms (method, error)", "Limit, ms", "Over best method")
     heading("PCA over shapes", "Input", *own, "Peer, ms (error)", "Lead")
-    for case in CASES:
-        run(*case)
+    for m, n, dtype, decay, rank, chunks in CASES:
+        run(matrix(m, n, dtype, decay), f"i^-{decay}", rank, chunks)
+    for rank in (50, 100) if FASHION.exists() else ():
+        run(fashion(), "Fashion-MNIST", rank)
     field_peers()
 
 

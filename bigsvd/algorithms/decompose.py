@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bigsvd.algorithms import wide
+from bigsvd.algorithms.gram import too_rough
+from bigsvd.algorithms.krylov import GUESSED_RANK
 from bigsvd.algorithms.pricing import METHODS, Plan, choose
 from bigsvd.algorithms.problem import Problem, Spectrum
 from bigsvd.blocks.arithmetic import dense
-from bigsvd.blocks.memory import DenseSource
 from bigsvd.errors import AccuracyError, BudgetError, CellError, InputError
-from bigsvd.execution.context import computing, current_resources
+from bigsvd.execution.context import current_resources
 from bigsvd.execution.job import blas_threads
 from bigsvd.execution.kept import keeping
 from bigsvd.execution.planner import Cost, Schedule, plan_sweep
@@ -73,19 +74,16 @@ def _sample_fails(problem: Problem, plan: Plan) -> bool:
     """Whether a float32 Gram matrix is clearly too rough, judged where a sample costs little."""
     route, schedule, source = plan.route, plan.schedule, problem.source
     m, n = source.shape
-    rows = min(schedule.strip // 2, max(n, 500))
-    cheap = m > 25 * rows and (source.layout.resident or len(schedule.edges) > 40)
+    rows = min(150 + 3 * problem.target.expected(n, GUESSED_RANK), schedule.strip // 2)
+    cheap = m * n > 150 * rows**2 and (source.layout.resident or len(schedule.edges) > 40)
     if route.method != "gram" or route.exactness or route.wide or route.staged or not cheap:
         return False
-    if plan.seconds < 0.1 + 1e-9 * n**3 * (problem.target.rank is None) or rows < 100:
+    if source.layout.sparse or rows < 100:
         return False
-    with reporting(), suppress(InputError):  # the sweep itself will name the bad cell
-        sample = DenseSource(dense(sample_rows(source, schedule, rows, problem.seed)[0]))
-        whole = replace(schedule, edges=np.array([0, sample.shape[0]]), threads=1)
-        with computing(local=True):
-            spectrum = _attempt(replace(problem, source=sample), replace(plan, schedule=whole))
-        return spectrum is None or not _meets_tol(problem, spectrum)
-    return False
+    with reporting():
+        sample = dense(sample_rows(source, schedule, rows, problem.seed)[0])
+    with blas_threads(1):
+        return too_rough(problem, sample)
 
 
 def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:

@@ -33,7 +33,7 @@ def eigenpairs(scatter: Array, rank: int | None) -> tuple[Array, Array]:
 def _by_iteration(scatter: Array, rank: int) -> tuple[Array, Array] | None:
     """Block Krylov, to LAPACK's accuracy in the values. None once LAPACK would be quicker."""
     n = len(scatter)
-    if n < 8 * rank + 400:
+    if n < 7 * rank + 350:
         return None
     random = np.random.default_rng(0)
     basis = Basis(random.standard_normal((WIDTH, n)), min(n // 2, 4 * rank + 200), random)

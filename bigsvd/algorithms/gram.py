@@ -15,11 +15,11 @@ import numpy as np
 from bigsvd.algorithms.census import centred_strips, sparse_census
 from bigsvd.algorithms.direct import all_moments, conclude, rounding_of_squares, strip_rows
 from bigsvd.algorithms.eigen import eigenpairs, few
-from bigsvd.algorithms.moments import Moments
+from bigsvd.algorithms.moments import Moments, column_moments
 from bigsvd.algorithms.problem import Estimate, Problem, Spectrum, flop_seconds, value_errors
 from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense
-from bigsvd.blocks.source import Block
+from bigsvd.blocks.source import Array, Block
 from bigsvd.execution.planner import Cost, Schedule
 
 SPARSE_PRODUCT = 0.04
@@ -64,6 +64,23 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
     leave, resolution = problem.target.leave, 1000 * np.finfo(problem.dtype).eps
     settled = leave is None or leave > resolution or k == len(factors)
     return replace(spectrum, errors=value_errors(squares[:k], noise), settled=settled)
+
+
+def too_rough(problem: Problem, sample: Array) -> bool:
+    """Whether float32 would miss ``tol`` on a few of the rows, whose own Gram matrix is small."""
+    rows = np.nan_to_num(sample[~np.isnan(sample).all(axis=1)], posinf=0, neginf=0).astype(float)
+    if len(rows) < 2:
+        return False
+    moments = column_moments(rows, 0, height=len(rows), dtype=rows.dtype)
+    factors = problem.factors(moments)
+    rows = (rows - moments.census.mean * problem.center) * factors
+    squares, left = eigenpairs(rows @ rows.T, None)
+    values = np.sqrt(squares[: rows.shape[1]].clip(np.finfo(float).tiny))
+    choice = problem.target.choose(values, squares.sum(), rows.shape, problem.zero(values))
+    k = choice.rank if choice else len(values)
+    rounding = np.finfo(np.float32).eps * moments.squares * factors**2
+    noise = rounding_of_squares(left[:k] @ rows / values[:k, None], rounding)
+    return bool((value_errors(squares[:k], noise) > problem.allowed(values[:k])).any())
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -55,7 +55,7 @@ def gram_product(
     def product(strip: Block) -> tuple[Array, Array]:
         left = times(strip, right, compiled)
         left -= offset
-        return times_block(left, strip, compiled), np.ones(len(left)) @ left
+        return times_block(left, strip, compiled), np.einsum("ij->j", left, dtype=np.float64)
 
     return reduce(add_both, map(product, centring.strips(block)))
 

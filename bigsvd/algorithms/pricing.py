@@ -54,10 +54,13 @@ def choose(
     """The cheapest plan, or the cheapest that is more exact than ``after``."""
     plans, refusals = [], []
     for route in routes(problem, method, after):
-        try:
-            plans.append(_priced(problem, route, resources, what))
-        except BudgetError as refusal:
-            refusals.append(refusal)
+        # Failing the basis that suits the budget, the smallest: a refusal's figure must hold.
+        for room in (max(resources.memory, 0), 0):
+            try:
+                plans.append(_priced(problem, route, resources, room, what))
+                break
+            except BudgetError as refusal:
+                refusals.append(refusal)
     if not plans:
         raise min(refusals, key=lambda refusal: refusal.needed)
     m, n = problem.source.shape
@@ -66,7 +69,7 @@ def choose(
     return min(plans, key=lambda plan: plan.seconds)
 
 
-def _priced(problem: Problem, route: Route, resources: Resources, what: str) -> Plan:
+def _priced(problem: Problem, route: Route, resources: Resources, room: int, what: str) -> Plan:
     swept = route.oriented(problem.source)
     size = swept.nbytes(swept.all_rows, swept.all_columns)
     reading = 0 if swept.layout.resident else size * READ_SECONDS
@@ -77,7 +80,7 @@ def _priced(problem: Problem, route: Route, resources: Resources, what: str) -> 
         seconds = (reading + disk * STAGE_SECONDS) / staging.threads
         swept, reading = Staged(swept.layout), size * READ_SECONDS / 2
     posed = route.posed(problem, swept)
-    estimate: Estimate = METHODS[route.method].estimate(posed, max(resources.memory, 0))
+    estimate: Estimate = METHODS[route.method].estimate(posed, room)
     cost, arithmetic = estimate.cost, estimate.seconds
     rank = problem.target.expected(min(swept.shape), min(estimate.capacity or WIDE_RANK, WIDE_RANK))
     if route.wide:
@@ -88,7 +91,9 @@ def _priced(problem: Problem, route: Route, resources: Resources, what: str) -> 
     rereads = (cost.passes - 1) * (1 - min(schedule.keep / max(size, 1), 1))
     lanes = schedule.threads * max(resources.processes, 1)
     seconds += reading * (1 + rereads) / lanes + estimate.serial_seconds
-    seconds += arithmetic / (resources.threads * max(resources.processes, 1))
+    # BLAS uses the cores that tasks leave idle, but sparse products do not.
+    cores = resources.threads * max(resources.processes, 1)
+    seconds += arithmetic / (lanes if posed.source.layout.sparse else cores)
     # Each strip ends in a result as large as the accumulator, which short strips do not repay.
     seconds += cost.task * swept.shape[0] / schedule.strip * cost.passes * 3e-11 / lanes
     passes, memory = cost.passes + route.staged, max(memory, schedule.memory)

@@ -69,10 +69,9 @@ class SparseSource(Source):
     def read(self, rows: slice, columns: slice) -> Block:
         whole, starts = self.matrix, self.matrix.indptr[rows.start : rows.stop + 1]
         entries = slice(starts[0], starts[-1])
-        # SciPy's constructor would copy these views.
-        block = type(whole)((length(rows), whole.shape[1]), dtype=whole.dtype)
-        block.data, block.indices = whole.data[entries], whole.indices[entries]
-        block.indptr = starts - starts[0]
+        # SciPy copies a small view of a large array at every step, unless it cannot see the array.
+        data, indices = (np.asarray(x[entries].data)[:] for x in (whole.data, whole.indices))
+        block = type(whole)((data, indices, starts - starts[0]), (length(rows), whole.shape[1]))
         return block if columns == self.all_columns else block[:, columns]
 
     def nbytes(self, rows: slice, columns: slice) -> int:

@@ -106,8 +106,8 @@ def regular_cuts(size: int, step: int) -> Array:
 def grouped_cuts(cuts: Cuts, size: int, step: int) -> Array:
     """The edges of blocks of about ``step`` that keep whole the pieces between ``cuts``."""
     if cuts is None:
-        count = max(-(-size // max(step, 1)), 1)
-        return np.unique(np.arange(count + 1) * size // count)
+        count = -(-size // max(step, 1))
+        return np.arange(count + 1) * size // max(count, 1)
     if len(cuts) < 2:
         return cuts
     reach = np.searchsorted(cuts, cuts + step, side="right") - 1

@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from bigsvd.blocks.source import Array, Source, grouped_cuts, regular_cuts, spans
 from bigsvd.errors import BudgetError
 from bigsvd.execution.resources import Resources, format_bytes
 
 BLOCK_BYTES = 16_000_000
 """Blocks this large make a task's fixed costs vanish, and larger ones only take memory."""
+SMALLEST_BLOCK = 100_000
+"""With its working space. Smaller blocks would save no memory to speak of."""
 SMALLEST_SHARE = 1_000_000
 """Less data than this is not worth another thread."""
 SLACK = 0.12
@@ -68,9 +72,17 @@ def plan_sweep(
 
     ``block_rows`` fixes the blocks, for a writer whose tasks must each fill whole chunks.
     """
-    usable = resources.memory * (1 - SLACK)
+    m, usable = source.shape[0], resources.memory * (1 - SLACK)
     least = None
-    for edges, threads, strip in _candidates(source, cost, resources, block_rows):
+    candidates = list(_candidates(source, cost, resources))
+    if max(cost.shared + cost.task, cost.driver) > usable:  # no blocks are small enough
+        candidates = candidates[-1:]
+    for rows, threads in candidates:
+        if block_rows:
+            edges = regular_cuts(m, block_rows)
+        else:
+            edges = grouped_cuts(source.layout.row_cuts, m, rows)
+        threads, strip = max(min(threads, len(edges) - 1), 1), min(cost.strip or m, rows)
         sweeping = cost.shared + threads * _task_bytes(source, cost, edges, strip)
         sweeping += (threads - 1) * THREAD_BYTES
         peak = max(sweeping, cost.driver)
@@ -97,10 +109,8 @@ def refusal(what: str, peak: int, resources: Resources, remedy: str = "") -> Bud
     )
 
 
-def _candidates(
-    source: Source, cost: Cost, resources: Resources, block_rows: int | None
-) -> Iterator[tuple[Array, int, int]]:
-    """Edges, threads and strips, best first: small blocks cost less time than idle cores."""
+def _candidates(source: Source, cost: Cost, resources: Resources) -> Iterator[tuple[int, int]]:
+    """Rows for a block, and threads, best first: small blocks cost less time than idle cores."""
     m = source.shape[0]
     size = source.nbytes(source.all_rows, source.all_columns)
     row_bytes = max(size / max(m, 1), 1)
@@ -108,36 +118,35 @@ def _candidates(
     wanted = max(BLOCK_BYTES, cost.task * source.layout.sparse)
     best = max(int(wanted / row_bytes), cost.strip or 1)
     worthwhile = int(m * SMALLEST_SHARE / max(size, source.layout.effort, 1))
+    # With millions of blocks, the schedule itself would fill the budget.
+    fewest = max(int(SMALLEST_BLOCK / (row_bytes * (1 + cost.copies) + cost.row)), m // 10**6, 1)
     for threads in range(max(min(resources.threads, m // cost.share), 1), 0, -1):
         lanes = threads * max(resources.processes, 1)
         share = max(-(-m // lanes), worthwhile, 1)
         rows = min(best, share)
         if m > rows * lanes:  # the same number of blocks for each lane
             rows = -(-m // (lanes * -(-m // (rows * lanes))))
-        smallest = 1 if threads == 1 else max(min(rows, cost.strip or rows) // 16, 1)
-        while rows >= smallest:
-            if block_rows:
-                edges = regular_cuts(m, block_rows)
-            else:
-                edges = grouped_cuts(source.layout.row_cuts, m, rows)
-            yield edges, max(min(threads, len(edges) - 1), 1), min(cost.strip or m, rows)
-            rows //= 2
-            if m > 2_000_000 * max(rows, 1):  # the schedule itself would fill the budget
-                break
+        smallest = fewest if threads == 1 else max(min(rows, cost.strip or rows) // 16, fewest)
+        yield rows, threads
+        while (rows := rows // 2) >= smallest:
+            yield rows, threads
 
 
 def _task_bytes(source: Source, cost: Cost, edges: Array, strip: int) -> int:
     """The peak of one task on the heaviest block."""
-    if len(edges) > _PROBES and not source.layout.sparse:
-        tallest = int((edges[1:] - edges[:-1]).argmax())
-        edges = edges[tallest : tallest + 2]
-    peak, columns = 0, source.all_columns
-    for rows in spans(edges):
-        height = rows.stop - rows.start
-        size, reading = source.nbytes(rows, columns), source.footprint(rows, columns)
-        working = cost.row * (min(height, strip) if cost.strip else height)
-        peak = max(peak, reading + working + int(cost.copies * size))
-    return cost.task + peak
+    heights, columns = np.diff(edges), source.all_columns
+    tallest = int(heights.max(initial=0))
+    if len(edges) > _PROBES and source.layout.sparse:  # tiny blocks are weighed several at a time
+        step = SMALLEST_BLOCK * len(edges) // max(source.nbytes(source.all_rows, columns), 1)
+        edges = np.append(edges[: -1 : max(step, 1)], edges[-1])
+    elif len(edges) > _PROBES:
+        edges = edges[int(heights.argmax()) :][:2]
+    sizes = (
+        source.footprint(rows, columns) + int(cost.copies * source.nbytes(rows, columns))
+        for rows in spans(edges)
+    )
+    working = cost.row * (min(tallest, strip) if cost.strip else tallest)
+    return cost.task + working + max(sizes, default=0)
 
 
 def _keepable(source: Source, cost: Cost, resources: Resources, spare: int) -> int:
