@@ -76,7 +76,6 @@ BIGSVD = (
     "bigsvd.models.imputing",
     "bigsvd.io.zarrs.reader",
     "dask.threaded",
-    "numba",
     "pydantic.type_adapter",
     "scipy.linalg",
     "scipy.sparse",

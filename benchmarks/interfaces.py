@@ -64,7 +64,8 @@ def every_way(jobs: Mapping[str, Job]) -> dict[str, list[float]]:
 
 
 def from_python(verb: str, source: Path, arguments: dict[str, Any]) -> None:
-    result = getattr(bigsvd, verb)(source, **arguments, memory="1GB")
+    given = {"path" if verb == "read" else "input": source}
+    result = getattr(bigsvd, verb)(**given, **arguments, memory="1GB")
     result = getattr(result, "filled", result)
     (getattr(result, "save", None) or result.write)(output(verb))
 

@@ -112,8 +112,9 @@ def run(workload: Workload, repeats: int, quick: bool) -> None:
     peers = FIELDS[workload.name][: 1 if quick else None]
     job, truth = (workload.path, workload.rank), workload.truth()
     rival = {peer: "bigsvd, tol=1e-6" if peer == ARPACK else "bigsvd" for peer in peers}
+    imports = (*BIGSVD, "numba") if workload.name == "sparse" else BIGSVD  # compiling is timed
     contenders = [
-        Contender(name, partial(ours, *job, 1e-4 if name == "bigsvd" else 1e-6), BIGSVD)
+        Contender(name, partial(ours, *job, 1e-4 if name == "bigsvd" else 1e-6), imports)
         for name in sorted(set(rival.values()))
     ]
     contenders += [Contender(peer, partial(PEERS[peer][0], *job), PEERS[peer][1]) for peer in peers]

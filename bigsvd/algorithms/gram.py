@@ -75,7 +75,7 @@ def too_rough(problem: Problem, sample: Array) -> bool:
     factors = problem.factors(moments)
     rows = (rows - moments.census.mean * problem.center) * factors
     squares, left = eigenpairs(rows @ rows.T, None)
-    values = np.sqrt(squares[: rows.shape[1]].clip(np.finfo(float).tiny))
+    values = np.sqrt(squares[: rows.shape[1]].clip(1e-16 * squares[0] + np.finfo(float).tiny))
     choice = problem.target.choose(values, squares.sum(), rows.shape, problem.zero(values))
     k = choice.rank if choice else len(values)
     rounding = np.finfo(np.float32).eps * moments.squares * factors**2

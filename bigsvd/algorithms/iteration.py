@@ -28,8 +28,8 @@ class Convergence:
         """How far each of ``nystrom`` may still rise. Unknown until it has been seen three times.
 
         The distance from the Ritz value, which is half a pass behind, flatters when convergence
-        is slow; the extrapolated change flatters when it stalls. So the larger counts, or
-        how far a value that is close behind may overtake.
+        is slow; the extrapolated change flatters when it stalls. So the larger counts, or how far
+        a value that is close behind may overtake.
         """
         self.history = [*self.history[-2:], nystrom]
         errors = np.full(len(nystrom), np.inf)

@@ -142,7 +142,10 @@ class Verb(Generic[R]):
     def __call__(self, *args: Any, **kwargs: Any) -> R:
         from bigsvd.execution.context import using
 
-        checked = self.check(self.__signature__.bind_partial(*args).arguments | kwargs)
+        positional = self.__signature__.bind_partial(*args).arguments
+        for name in positional.keys() & kwargs.keys():
+            raise ParameterError(f"{self.name} got {name!r} both by position and by name", name)
+        checked = self.check(positional | kwargs)
         with using(self.options(RunOptions, checked)):
             return self.function(**{p.name: self._argument(p, checked) for p in self._declared})
 
