@@ -23,6 +23,8 @@ class Convergence:
     """Follows the squared singular values from pass to pass."""
 
     history: list[Array] = field(default_factory=list)
+    rate: Array = field(default_factory=lambda: np.zeros(0))
+    """Each one's last rise, over the rise before."""
 
     def errors(self, nystrom: Array, ritz: Array, noise: Array) -> Array:
         """How far each of ``nystrom`` may still rise. Unknown until it has been seen three times.
@@ -38,6 +40,9 @@ class Convergence:
             first, second, third = (values[:seen] for values in self.history)
             earlier, change = second - first, (third - second - noise[:seen]).clip(0)
             rate = change / np.maximum(earlier, change / SLOWEST_RATE).clip(np.finfo(float).tiny)
+            # A restart makes the pace uneven, so the slower of the last two counts.
+            before, self.rate = np.pad(self.rate, (0, seen))[:seen], rate
+            rate = np.maximum(rate, before)
             errors[:seen] = np.maximum((nystrom - ritz)[:seen], 3 * change * rate / (1 - rate))
         reach = np.minimum(nystrom + 2 * errors, (1 + CLUSTER) * nystrom)
         overtaking = np.maximum.accumulate(reach[:0:-1])[::-1] - nystrom[:-1]

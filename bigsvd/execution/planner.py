@@ -153,7 +153,8 @@ def _keepable(source: Source, cost: Cost, resources: Resources, spare: int) -> i
     size = source.nbytes(source.all_rows, source.all_columns) // max(resources.processes, 1)
     if cost.passes < 2 or source.layout.resident or spare < size / 10:
         return 0
-    return min(spare, int(size * 1.02))
+    # A worker that finishes early takes blocks from the others' shares.
+    return min(spare, int(size * (1.5 if resources.processes > 1 else 1.02)))
 
 
 def _chunk_remedy(source: Source, usable: float) -> str:

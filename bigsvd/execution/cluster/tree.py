@@ -33,7 +33,7 @@ def count_runs(schedule: Schedule, workers: int) -> int:
     blocks, lanes = len(schedule.edges) - 1, workers * schedule.threads
     runs = min(lanes, blocks)
     for _ in range(min(schedule.waiting // schedule.threads, 2)):
-        runs *= 2 if 4 * runs <= blocks else 1
+        runs *= 2 if 8 * runs <= blocks else 1
     return runs
 
 
