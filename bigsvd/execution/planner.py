@@ -13,15 +13,13 @@ from bigsvd.execution.resources import Resources, format_bytes
 
 BLOCK_BYTES = 16_000_000
 """Blocks this large make a task's fixed costs vanish, and larger ones only take memory."""
-SMALLEST_BLOCK = 100_000
-"""With its working space. Smaller blocks would save no memory to speak of."""
 SMALLEST_SHARE = 1_000_000
 """Less data than this is not worth another thread."""
 SLACK = 0.12
 """The share of a budget left for the allocator and for BLAS's own buffers."""
 THREAD_BYTES = 3_000_000
 """A further thread's stack, allocator arena and BLAS buffer."""
-_PROBES = 256
+_PROBES, _PROBE_BYTES = 256, 100_000
 
 
 @dataclass(frozen=True)
@@ -119,7 +117,7 @@ def _candidates(source: Source, cost: Cost, resources: Resources) -> Iterator[tu
     best = max(int(wanted / row_bytes), cost.strip or 1)
     worthwhile = int(m * SMALLEST_SHARE / max(size, source.layout.effort, 1))
     # With millions of blocks, the schedule itself would fill the budget.
-    fewest = max(int(SMALLEST_BLOCK / (row_bytes * (1 + cost.copies) + cost.row)), m // 10**6, 1)
+    fewest = max(m // 10**6, 1)
     for threads in range(max(min(resources.threads, m // cost.share), 1), 0, -1):
         lanes = threads * max(resources.processes, 1)
         share = max(-(-m // lanes), worthwhile, 1)
@@ -137,8 +135,8 @@ def _task_bytes(source: Source, cost: Cost, edges: Array, strip: int) -> int:
     heights, columns = np.diff(edges), source.all_columns
     tallest = int(heights.max(initial=0))
     if len(edges) > _PROBES and source.layout.sparse:  # tiny blocks are weighed several at a time
-        step = SMALLEST_BLOCK * len(edges) // max(source.nbytes(source.all_rows, columns), 1)
-        edges = np.append(edges[: -1 : max(step, 1)], edges[-1])
+        probes = max(source.nbytes(source.all_rows, columns) // _PROBE_BYTES, _PROBES)
+        edges = np.append(edges[: -1 : max(len(edges) // probes, 1)], edges[-1])
     elif len(edges) > _PROBES:
         edges = edges[int(heights.argmax()) :][:2]
     sizes = (

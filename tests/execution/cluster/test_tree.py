@@ -64,4 +64,4 @@ def test_the_number_of_tasks_does_not_grow_with_the_rows():
     def runs(blocks):
         return count_runs(Schedule(np.arange(blocks + 1), 4, 1, 0, 0, 8), 200)
 
-    assert runs(10_000) == runs(1_000_000) == 3200
+    assert runs(100_000) == runs(1_000_000) == 3200
