@@ -80,6 +80,13 @@ def sparse_census(block: Block, start: int) -> tuple[Census, Array]:
     return Census(block.shape[0], mean, np.zeros_like(mean), np.zeros(len(mean), bool)), squares
 
 
+def finite_rows(sample: Array) -> Array:
+    """A sample without its empty rows, and with zeros for other bad cells: a sweep names those."""
+    if np.isfinite(sample).all():
+        return sample
+    return np.nan_to_num(sample[~np.isnan(sample).all(axis=1)], posinf=0, neginf=0)
+
+
 def screen(strip: Array, start: int) -> tuple[Array, Array]:
     """Which rows and which columns have no observed cell. Any other gap is an error."""
     if cell := first_cell(strip, np.isinf):

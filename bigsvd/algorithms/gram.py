@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.algorithms.census import centred_strips, sparse_census
+from bigsvd.algorithms.census import centred_strips, finite_rows, sparse_census
 from bigsvd.algorithms.direct import all_moments, conclude, rounding_of_squares, strip_rows
 from bigsvd.algorithms.eigen import eigenpairs, few
 from bigsvd.algorithms.moments import Moments, column_moments
@@ -68,7 +68,7 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
 
 def too_rough(problem: Problem, sample: Array) -> bool:
     """Whether float32 would miss ``tol`` on a few of the rows, whose own Gram matrix is small."""
-    rows = np.nan_to_num(sample[~np.isnan(sample).all(axis=1)], posinf=0, neginf=0).astype(float)
+    rows = finite_rows(sample).astype(float)
     if len(rows) < 2:
         return False
     moments = column_moments(rows, 0, height=len(rows), dtype=rows.dtype)

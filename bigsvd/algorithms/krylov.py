@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from bigsvd.algorithms.basis import Basis, Extraction
+from bigsvd.algorithms.census import finite_rows
 from bigsvd.algorithms.iteration import Convergence, Verdict, judge, out_of_room, starting_rows
 from bigsvd.algorithms.operator import Operator
 from bigsvd.algorithms.problem import Estimate, Problem, Spectrum, flop_seconds
@@ -153,9 +154,7 @@ def _warm_start(problem: Problem, schedule: Schedule, capacity: int) -> Array | 
     rows = int(min(m * SAMPLE_SHARE, 100 * width, fits))
     if source.layout.sparse or rows < 8 * width or capacity < 4 * width:
         return None
-    sample = dense(sample_rows(source, schedule, rows, problem.seed)[0])
-    if not np.isfinite(sample).all():
-        sample = np.nan_to_num(sample[~np.isnan(sample).all(axis=1)], posinf=0, neginf=0)
+    sample = finite_rows(dense(sample_rows(source, schedule, rows, problem.seed)[0]))
     if len(sample) < 4 * width:
         return None
     small = replace(problem, source=DenseSource(sample), target=Target(width), max_passes=3)

@@ -143,7 +143,7 @@ class Verb(Generic[R]):
         from bigsvd.execution.context import using
 
         positional = self.__signature__.bind_partial(*args).arguments
-        for name in positional.keys() & kwargs.keys():
+        if name := next((x for x in positional if x in kwargs), None):
             raise ParameterError(f"{self.name} got {name!r} both by position and by name", name)
         checked = self.check(positional | kwargs)
         with using(self.options(RunOptions, checked)):

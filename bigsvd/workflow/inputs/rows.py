@@ -10,7 +10,7 @@ import numpy as np
 from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.select import Selected, selected_axis
 from bigsvd.blocks.source import Array, Block
-from bigsvd.execution.context import computing
+from bigsvd.execution.context import computing, current_resources
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.staging import by_rows
 from bigsvd.execution.sweep import sweep
@@ -41,9 +41,9 @@ class Rows:
         if not source.shape[0]:
             return "empty"
         title = f"recognising the rows of {self.file.label}"
-        with computing(local=source.layout.resident) as backend:
+        with computing(local=source.layout.resident):
             cost = Cost(shared=8 * source.shape[1], copies=4)
-            schedule = plan_sweep(source, cost, backend.resources, title)
+            schedule = plan_sweep(source, cost, current_resources(), title)
             kernel = partial(_hash, _mixed(np.arange(1, source.shape[1] + 1, dtype=np.uint64)) | 1)
             return f"{sweep(source, schedule, kernel, title=title) % 2**64:016x}"
 
