@@ -117,6 +117,17 @@ class Held:
 
 
 @dataclass(frozen=True, eq=False)
+class Quantity:
+    """What the cells measure, as a NetCDF, zarr or xarray variable describes itself."""
+
+    name: str | None = None
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    """The variable's attributes, such as ``units`` and ``long_name``."""
+    file_attrs: Mapping[str, Any] = field(default_factory=dict)
+    """The attributes of the file or dataset that held it, such as ``title``."""
+
+
+@dataclass(frozen=True, eq=False)
 class Labelled:
     """A source with its labels. Tasks get the source alone."""
 
@@ -129,6 +140,7 @@ class Labelled:
     """What was noted with it when it was stored."""
     origin: Labelled | None = None
     """Of a lazy result: the rows that it is computed from, where a bad cell would lie."""
+    quantity: Quantity | None = None
 
     @classmethod
     def plain(cls, source: Source, name: str = "the input") -> Labelled:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from bigsvd.blocks.labels import Axis, Coordinate, Labelled
@@ -49,6 +50,7 @@ def read_dataset(dataset: Dataset, options: ReadOptions) -> Labelled:
         return Labelled(source, Axis(source.shape[0]), Axis(source.shape[1]), dataset.name)
     if (variable := dataset.variable(path)) is None:
         raise no_such_variable(path, candidates(dataset), dataset.name)
+    variable = replace(variable, name=path.rpartition("/")[2], file_attrs=dataset.group_attrs(""))
     return as_labelled(variable, options, dataset.name, _coordinates(dataset, path, variable))
 
 

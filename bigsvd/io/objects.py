@@ -63,7 +63,9 @@ def read_object(value: Any, options: ReadOptions) -> Labelled:
     if hasattr(value, "tocsr"):
         return Labelled.plain(sparse_source(value, options), "the sparse matrix")
     if hasattr(value, "to_pandas"):
-        return read_object(value.to_pandas(), options)
+        from bigsvd.io.tables.frames import read_foreign_table
+
+        return read_foreign_table(value, options)
     return as_labelled(Variable(stored(value)), options, "the array")
 
 
@@ -101,6 +103,7 @@ def _with_gaps(values: Array) -> Array:
 
 
 def _read_xarray(value: Any, options: ReadOptions) -> Labelled:
+    file_attrs = value.attrs if hasattr(value, "data_vars") else {}
     if hasattr(value, "data_vars"):
         bounds = {x.attrs.get("bounds") or x.encoding.get("bounds") for x in value.coords.values()}
         names = [k for k, x in value.data_vars.items() if x.ndim > 1 and k not in bounds]
@@ -123,7 +126,9 @@ def _read_xarray(value: Any, options: ReadOptions) -> Labelled:
     }
     name = f"the DataArray {value.name!r}" if value.name else "the DataArray"
     dims = tuple(map(str, value.dims))
-    return as_labelled(Variable(array, dims, value.attrs), options, name, coords)
+    own_name = None if value.name is None else str(value.name)
+    described = Variable(array, dims, value.attrs, own_name, file_attrs)
+    return as_labelled(described, options, name, coords)
 
 
 def _zarr_path(node: Any) -> Path | None:

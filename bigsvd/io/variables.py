@@ -8,7 +8,7 @@ from math import prod
 from typing import Any
 
 from bigsvd.blocks.folded import Folded, InMemory, Stored
-from bigsvd.blocks.labels import Axis, Coordinate, Grid, Labelled
+from bigsvd.blocks.labels import Axis, Coordinate, Grid, Labelled, Quantity
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.source import Array, Source
 from bigsvd.errors import InputError, ParameterError, nearest
@@ -21,6 +21,8 @@ class Variable:
     array: Stored
     dims: tuple[str, ...] | None = None
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    name: str | None = None
+    file_attrs: Mapping[str, Any] = field(default_factory=dict)
 
 
 def as_labelled(
@@ -43,7 +45,9 @@ def as_labelled(
         _axis(tuple(dims[d] for d in side), tuple(shape[d] for d in side), coords or {})
         for side in (rows, columns)
     )
-    return Labelled(source, down, across, name)
+    described = variable.name or variable.attrs
+    quantity = Quantity(variable.name, variable.attrs, variable.file_attrs) if described else None
+    return Labelled(source, down, across, name, quantity=quantity)
 
 
 def numeric_markers(options: ReadOptions) -> list[float]:

@@ -33,6 +33,10 @@ class ReadOptions:
     missing: Annotated[
         float | str | list[float | str] | None, "More values that mark a gap, such as -999."
     ] = None
+    valid_range: Annotated[
+        bool | None,
+        "Whether cells outside a variable's valid range are gaps. Default: yes, unless most are.",
+    ] = None
     long: Annotated[
         Annotated[list[str], Len(3, 3)] | None,
         "Read a table of one cell a line; name its row, column and value columns.",

@@ -67,6 +67,11 @@ def read_frame(frame: pd.DataFrame, options: ReadOptions) -> Labelled:
     return Labelled(_source(values, options), rows, columns, NAME)
 
 
+def read_foreign_table(table: Any, options: ReadOptions) -> Labelled:
+    """Read another library's table, such as Arrow's or polars's."""
+    return read_frame(pd.DataFrame(table.to_pandas()), options)
+
+
 def _source(values: pd.DataFrame, options: ReadOptions) -> Source:
     sparse = {key: x for key, x in values.dtypes.items() if isinstance(x, pd.SparseDtype)}
     fills = np.unique(np.array([x.fill_value for x in sparse.values()], float))
