@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bigsvd.blocks.source import Array, Source
-from bigsvd.errors import CellError
+from bigsvd.blocks.units import same_unit
+from bigsvd.errors import CellError, InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,6 +22,17 @@ LABELS_AT_ONCE = 65_536
 """The span in which to go through labels that may not fit in memory."""
 UNNAMED = "index"
 """The name of a label column that came without one."""
+_PLACEHOLDERS = ("", "data", "__xarray_dataarray_variable__")
+"""What bigsvd and xarray call a variable that has no name."""
+_STORAGE_ATTRIBUTE = re.compile(
+    r"_.*|missing_value|fill_?value|nodata(vals)?|scale_factor|add_offset|dtype"  # packing
+    r"|least_significant_digit|quantization.*"
+    r"|(unpacked_)?(valid|actual|data)_(range|min|max)"
+    r"|coordinates|bounds|climatology|grid_mapping|ancillary_variables|cell_measures"
+    r"|formula_terms|dimension_list|dimension_labels|reference_list"  # other variables
+    r"|bigsvd|encoding-type|encoding-version",  # the layout of a store
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,13 +132,69 @@ class Held:
 
 @dataclass(frozen=True, eq=False)
 class Quantity:
-    """What the cells measure, as a NetCDF, zarr or xarray variable describes itself."""
+    """What the cells measure, as a NetCDF, zarr or xarray variable describes itself.
+
+    It holds only the attributes that stay true of the cells once they are decoded or filled.
+    """
 
     name: str | None = None
     attrs: Mapping[str, Any] = field(default_factory=dict)
     """The variable's attributes, such as ``units`` and ``long_name``."""
     file_attrs: Mapping[str, Any] = field(default_factory=dict)
     """The attributes of the file or dataset that held it, such as ``title``."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", None if self.name in _PLACEHOLDERS else self.name)
+        object.__setattr__(self, "attrs", descriptive(self.attrs))
+        object.__setattr__(self, "file_attrs", descriptive(self.file_attrs))
+
+    @property
+    def units(self) -> str | None:
+        """The unit as the variable spells it, or None if it states none."""
+        text = str(self.attrs.get("units", self.attrs.get("Units", ""))).strip()
+        return None if text.lower() in ("", "unknown") else text
+
+    def to_json(self) -> dict[str, Any]:
+        """The stored form, which ``from_json`` reads."""
+        return plain_json({"name": self.name, "attrs": self.attrs, "file_attrs": self.file_attrs})
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any] | None) -> Quantity | None:
+        return cls(stored["name"], stored["attrs"], stored["file_attrs"]) if stored else None
+
+
+def require_same_quantity(data: Labelled, expected: Quantity | None, against: str) -> None:
+    """Refuse ``data`` if its variable or unit differs from ``expected``, that of ``against``.
+
+    A name or a unit that either side does not state matches any other.
+    """
+    if (own := data.quantity) is None or expected is None:
+        return
+    if own.name and expected.name and own.name.lower() != expected.name.lower():
+        raise InputError(
+            f"{data.name} holds the variable {own.name!r}, but {against} has {expected.name!r}; "
+            "choose the same one with variable=, or rename it if both measure the same thing"
+        )
+    if own.units and expected.units and not same_unit(own.units, expected.units):
+        raise InputError(
+            f"{data.name} has the units {own.units!r}, but {against} has {expected.units!r}; "
+            "convert it, or correct its units attribute if both mean the same"
+        )
+
+
+def descriptive(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """``attrs`` without those of range and packing, or those that point to other variables."""
+    return {
+        str(key): value.decode(errors="replace") if isinstance(value, bytes) else value
+        for key, value in attrs.items()
+        if not _STORAGE_ATTRIBUTE.fullmatch(str(key))
+    }
+
+
+def plain_json(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """Attributes as JSON holds them."""
+    text = json.dumps(dict(attrs), default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
+    return dict(json.loads(text))
 
 
 @dataclass(frozen=True, eq=False)

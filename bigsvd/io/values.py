@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bigsvd.blocks.labels import plain_json as plain_json
 from bigsvd.blocks.source import Array
 
 if TYPE_CHECKING:
@@ -93,12 +93,6 @@ def decode_column(
         return text.astype(encoding["column"]).where(text.notna())
     except (TypeError, ValueError, NotImplementedError):  # a dtype that pandas cannot parse
         return text
-
-
-def plain_json(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """Attributes as JSON holds them."""
-    text = json.dumps(dict(attrs), default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
-    return dict(json.loads(text))
 
 
 def _cftimes(column: pd.Series[Any]) -> bool:
