@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Generator
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Generic, Protocol, TypeVar
+from threading import RLock
+from typing import Generic, Protocol, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -18,6 +19,8 @@ from bigsvd.execution.progress import Advance
 from bigsvd.execution.resources import Resources
 
 T = TypeVar("T")
+_limiting = RLock()
+"""The thread that is limiting BLAS holds this lock."""
 
 
 @dataclass(frozen=True)
@@ -66,12 +69,21 @@ def split_runs(edges: Array, count: int) -> list[Array]:
     return [edges[blocks * i // count : blocks * (i + 1) // count + 1] for i in range(count)]
 
 
-def blas_threads(count: int) -> AbstractContextManager[Any]:
-    """Limit BLAS in this process, so that tasks do not fight for cores."""
-    limit: AbstractContextManager[Any] = _controller("scipy.linalg" in sys.modules).limit(
-        limits=count, user_api="blas"
-    )
-    return limit
+@contextmanager
+def blas_threads(count: int) -> Iterator[None]:
+    """Limit BLAS in this process, so that tasks do not fight for cores.
+
+    Only one thread sets limits at a time. A second would take the first one's limit for the
+    user's own setting, and restore that at its end.
+    """
+    if not _limiting.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _controller("scipy.linalg" in sys.modules).limit(limits=count, user_api="blas"):
+            yield
+    finally:
+        _limiting.release()
 
 
 @cache

@@ -121,6 +121,10 @@ class Verb(Generic[R]):
     def __repr__(self) -> str:
         return f"<verb bigsvd.{self.name}>"
 
+    def __reduce__(self) -> str:
+        """Pickle the verb by its name in its module, as a function is pickled."""
+        return self.name
+
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Validate ``arguments`` without reading anything."""
         for name in arguments:
