@@ -11,8 +11,7 @@ import numpy as np
 
 from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.source import Array, Block, Source
-from bigsvd.io.bundle import read_arrays, write_contents
-from bigsvd.io.places import Place
+from bigsvd.io.bundle import read_arrays, store_at, write_contents
 from bigsvd.io.values import plain_json
 from bigsvd.io.zarrs.axes import StoredAxis, read_axis
 from bigsvd.io.zarrs.dense import read_dense, write_dense
@@ -57,7 +56,7 @@ def write_compressed(
         "mean": (["column"], np.broadcast_to(mean, columns.size)),
         "scale": (["column"], np.broadcast_to(scale, columns.size)),
     }
-    with drafting(Place.at(path, storage_options), "compressed", plain_json(attrs)) as draft:
+    with drafting(store_at(path, storage_options), "compressed", plain_json(attrs)) as draft:
         draft.taken.add("left")
         rows = write_contents(draft, arrays, {"row": left.rows, "column": columns})["row"]
         write_dense(draft, "left", left.source, [rows, StoredAxis(("component",), (rank,), [], {})])
