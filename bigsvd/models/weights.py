@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.labels import Labelled
+from bigsvd.blocks.labels import Coordinate, Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError, ParameterError
 
 LATITUDES = ("lat", "latitude", "nav_lat", "xlat")
+DEGREES_NORTH = re.compile(r"deg(ree)?s?[_ ]?n(orth)?")
+RADIANS = ("rad", "radian", "radians")
 
 
 def column_weights(data: Labelled, weights: Any) -> Array | None:
@@ -39,16 +42,38 @@ def _in_column_order(weights: dict[Any, float], data: Labelled) -> list[float]:
 
 
 def _latitudes(data: Labelled) -> Array:
+    """Return each column's latitude in degrees, shape (n,)."""
     grid = data.columns.grid
-    for name, coordinate in grid.coords.items() if grid else ():
-        if grid and (
-            name.lower() in LATITUDES or coordinate.attrs.get("standard_name") == "latitude"
-        ):
-            degrees = grid.flat(name, np.arange(data.columns.size)).astype(float)
-            if not (np.abs(degrees) <= 90.001).all():
-                raise InputError(f"{name} in {data.name} is not in degrees from -90 to 90")
-            return degrees
-    raise ParameterError(
-        f"weights='coslat' needs a coordinate named lat or latitude, and {data.name} has none",
-        "weights",
-    )
+    evidence = {name: _evidence(name, x) for name, x in grid.coords.items()} if grid else {}
+    if grid is None or not any(evidence.values()):
+        raise ParameterError(
+            "weights='coslat' needs a coordinate with units='degrees_north', with "
+            f"standard_name='latitude', or named lat or latitude, and {data.name} has none",
+            "weights",
+        )
+    name = max(evidence, key=evidence.__getitem__)
+    degrees = grid.flat(name, np.arange(data.columns.size)).astype(float)
+    if _units(grid.coords[name]) in RADIANS:
+        degrees = np.degrees(degrees)
+    if (outside := ~(np.abs(degrees) <= 90.001)).any():
+        column = int(outside.argmax())
+        raise InputError(
+            f"{name} in {data.name} is {degrees[column]:g} degrees at column {column}, and not "
+            "from -90 to 90; correct its units, or give weights as a list"
+        )
+    return degrees
+
+
+def _evidence(name: str, coordinate: Coordinate) -> int:
+    """Return how surely a coordinate is the true latitude, from 0 (it is not) to 4."""
+    standard_name = coordinate.attrs.get("standard_name")
+    named, north = name.lower() in LATITUDES, bool(DEGREES_NORTH.fullmatch(_units(coordinate)))
+    if standard_name == "latitude":
+        return 4
+    if standard_name == "grid_latitude":  # It is measured from a rotated pole.
+        return int(named or north)
+    return 3 if named else 2 * north
+
+
+def _units(coordinate: Coordinate) -> str:
+    return str(coordinate.attrs.get("units", "")).strip().lower()
