@@ -48,6 +48,10 @@ class CellError(InputError):
         return f"{place} is a gap (NaN); fill the gaps with impute first"
 
 
+class UnseenPeriodError(InputError):
+    """A row is in a month or on a day for which a model of anomalies has no normal."""
+
+
 class AccuracyError(BigSVDError):
     """No method that fits the budget reached the accuracy asked for."""
 

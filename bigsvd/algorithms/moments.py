@@ -73,6 +73,19 @@ class Moments:
             return replace(moved, scatter=self.scatter + np.outer(row, row), rounding=rounding)
         return moved if self.root is None else replace(moved, root=triangle(self.root, row))
 
+    def with_scatter_of(self, rows: Array) -> Moments:
+        """Add ``rows.T @ rows`` to AᵀA, and leave the means and the count of rows as they are."""
+        if not len(rows):
+            return self
+        squares = column_squares(rows)
+        grown = replace(self, squares=self.squares + squares)
+        if self.root is not None:
+            return replace(grown, root=np.vstack([self.root, rows], dtype=self.root.dtype))
+        scatter = rows.T @ rows
+        scatter += self.as_scatter()
+        rounding = self.rounding + np.finfo(float).eps * squares
+        return replace(grown, scatter=scatter, rounding=rounding)
+
     def faded(self, factor: float) -> Moments:
         """As if each row had the weight ``factor``."""
         if factor == 1:

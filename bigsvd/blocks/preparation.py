@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from bigsvd.blocks.arithmetic import dense, first_cell, mapped, row_sums, scaled_rows
-from bigsvd.blocks.source import Array, Block, Source
+from bigsvd.blocks.source import Array, Block, Source, length
 from bigsvd.blocks.views import View
 from bigsvd.errors import CellError, InputError
 
@@ -58,14 +58,46 @@ class Logged(View):
         return mapped(block, np.log1p)
 
 
-class Anomalies(View):
-    """Each row less the row of ``normals`` that its entry in ``groups`` names."""
-
-    def __init__(self, base: Source, normals: Array, groups: Array) -> None:
-        super().__init__(base)
-        self.layout = replace(base.layout, nnz=None)
-        self.normals, self.groups = normals, groups
+class Exponentiated(View):
+    """exp(x) - 1 of each cell, which undoes ``Logged``."""
 
     def read(self, rows: slice, columns: slice) -> Block:
-        normals = self.normals[self.groups[rows], columns].astype(self.layout.dtype, copy=False)
-        return np.subtract(dense(self.base.read(rows, columns)), normals, out=normals)
+        return mapped(self.base.read(rows, columns), np.expm1)
+
+
+class RescaledRows(View):
+    """Each row times its entry in ``factors``, shape (m,)."""
+
+    def __init__(self, base: Source, factors: Array) -> None:
+        super().__init__(base)
+        self.factors = factors
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        return scaled_rows(self.base.read(rows, columns), self.factors[rows])
+
+
+class Anomalies(View):
+    """Each row less the row of ``normals`` that its entry in ``groups`` names.
+
+    With ``operation=np.add``, anomalies get their normals back.
+    """
+
+    def __init__(
+        self, base: Source, normals: Array, groups: Array, operation: np.ufunc = np.subtract
+    ) -> None:
+        super().__init__(base)
+        self.layout = replace(base.layout, nnz=None)
+        self.normals, self.groups, self.operation = normals, groups, operation
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        groups, dtype = self.groups[rows], self.layout.dtype
+        if len(groups) < len(self.normals):  # Convert whichever has fewer rows.
+            result = self.normals[groups, columns].astype(dtype, copy=False)
+        else:
+            result = self.normals[:, columns].astype(dtype, copy=False)[groups]
+        self.operation(dense(self.base.read(rows, columns)), result, out=result)
+        return result
+
+    def footprint(self, rows: slice, columns: slice) -> int:
+        converted = min(length(rows), len(self.normals)) * length(columns) * 8
+        return super().footprint(rows, columns) + converted

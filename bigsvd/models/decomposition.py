@@ -14,7 +14,7 @@ import numpy as np
 from bigsvd.algorithms.moments import Moments, divisors
 from bigsvd.algorithms.target import remainders
 from bigsvd.blocks.align import aligned
-from bigsvd.blocks.labels import Axis, Labelled
+from bigsvd.blocks.labels import Axis, Labelled, naming_cells
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.products import Expanded, Projected, Projection
 from bigsvd.blocks.source import Array
@@ -113,18 +113,31 @@ class Decomposition:
 
     @cached_property
     def id(self) -> str:
-        return content_id(self.singular_values, self.components, self.mean, self.factors)
+        """A hash of everything that the model's results depend on."""
+        steps, normals = self.preparation, self.preparation.normals
+        return content_id(
+            self.columns,
+            *(self.singular_values, self.components, self.mean, self.factors, self.remainder),
+            *(self.centered, self.options.whiten, self._degrees, self.moments.squares),
+            *(steps.normalize, steps.norm, steps.log1p, normals and normals.means),
+        )
 
     def transform(self, x: Any) -> Matrix:
         """The scores of the rows of ``x``."""
-        return self._scores(x, self.projection(self._whitening))
+        with self.reading(x) as data:
+            return self._scores(data, self.projection(self._whitening))
 
     def left_vectors(self, x: Any) -> Matrix:
         """U, if ``x`` is the matrix that was fitted: scores over singular values."""
-        return self._scores(x, self.projection(self.singular_values))
+        with self.reading(x) as data:
+            return self._scores(data, self.projection(self.singular_values))
 
     def inverse_transform(self, scores: Any) -> Matrix:
-        """Rows from their scores. ``normalize``, ``log1p`` and ``anomaly`` are not undone."""
+        """Rebuild rows from their scores, shape (m, rank), undoing the preparation.
+
+        Scores do not hold the rows' totals, so ``normalize`` is not undone. If they have no dates,
+        the result of a model with ``anomaly`` is the anomalies.
+        """
         data = as_matrix(scores).data
         if (count := data.source.shape[1]) != self.rank:
             raise InputError(
@@ -133,23 +146,27 @@ class Decomposition:
         names = data.columns.names
         if names is not None and set(names) == set(self.component_names):
             data = aligned(data, self.component_axis, "the model")
-        return self._rows(data, self.projection(self._whitening))
+        with inheriting(self.run_options):
+            return self._rows(data, self.projection(self._whitening), None)
 
     def reconstruct(self, x: Any) -> Matrix:
-        """The rows of ``x`` as the components alone give them."""
+        """Rebuild the rows of ``x`` from the components alone, in the units of ``x``."""
         projection = self.projection(np.ones(self.rank))
-        scores = self._scores(x, projection)
-        data, m = scores.data, scores.shape[0]
-        if m < self.columns.size and m * self.rank * 8 < SMALL_SCORES:
-            # A wide result is read by blocks of columns, each of which needs all the scores.
-            data = replace(data, source=DenseSource(scores.to_numpy()))
-        return self._rows(data, projection)
+        with self._matching(x) as given, naming_cells(given):
+            powers = self.preparation.powers(given.source)
+            prepared = replace(given, source=self.preparation.apply(given, powers))
+            scores = self._scores(prepared, projection)
+            data, m = scores.data, scores.shape[0]
+            if m < self.columns.size and m * self.rank * 8 < SMALL_SCORES:
+                # A wide result is read by blocks of columns, each of which needs all the scores.
+                data = replace(data, source=DenseSource(scores.to_numpy()))
+            return self._rows(data, projection, powers)
 
     def update(self, new_rows: Any, forget: float = 1.0) -> Decomposition:
         """The model of the old rows, each weighted by ``forget``, and the new ones together."""
         from bigsvd.models.streaming import updated
 
-        with self.reading(new_rows) as data:
+        with self._matching(new_rows) as data:
             return updated(self, data, forget)
 
     def outliers(self, x: Any) -> Matrix:
@@ -203,10 +220,16 @@ class Decomposition:
     @contextmanager
     def reading(self, x: Any) -> Iterator[Labelled]:
         """``x`` in the model's columns, prepared as its rows were, under the model's budget."""
+        with self._matching(x) as data:
+            yield replace(data, source=self.preparation.apply(data))
+
+    @contextmanager
+    def _matching(self, x: Any) -> Iterator[Labelled]:
+        """Yield ``x`` in the model's columns, not yet prepared, under the model's budget."""
         with inheriting(self.run_options):
             data = aligned(as_matrix(x).data, self.columns, "the model")
             refuse_ratings(data)
-            yield replace(data, source=self.preparation.apply(data))
+            yield data
 
     def projection(self, spreads: Array) -> Projection:
         """The map from prepared rows to scores that are divided by ``spreads``."""
@@ -216,17 +239,15 @@ class Decomposition:
         spreads = np.where(spreads > 0, spreads, np.inf)
         return Projection(self.components, self.mean, self.factors, spreads, first)
 
-    def _scores(self, x: Any, projection: Projection) -> Matrix:
-        with self.reading(x) as data:
-            source = Projected(data.source, projection, data.source.layout.dtype, data.name)
-            name = f"scores of {data.name}"
-            return Matrix(Labelled(source, data.rows, self.component_axis, name, origin=data))
+    def _scores(self, prepared: Labelled, projection: Projection) -> Matrix:
+        dtype, name = prepared.source.layout.dtype, f"scores of {prepared.name}"
+        source = Projected(prepared.source, projection, dtype, prepared.name)
+        return Matrix(Labelled(source, prepared.rows, self.component_axis, name, origin=prepared))
 
-    def _rows(self, scores: Labelled, projection: Projection) -> Matrix:
-        with inheriting(self.run_options):
-            source = Expanded(scores.source, projection)
-            name, origin = "the reconstruction", scores.origin
-            return Matrix(Labelled(source, scores.rows, self.columns, name, origin=origin))
+    def _rows(self, scores: Labelled, projection: Projection, powers: Array | None) -> Matrix:
+        source, _ = self.preparation.undo(Expanded(scores.source, projection), scores, powers)
+        rows = Labelled(source, scores.rows, self.columns, "the reconstruction")
+        return Matrix(replace(rows, origin=scores.origin))
 
     def _masked(self, values: Array) -> Array:
         return np.where(self.moments.census.empty, np.nan, values)

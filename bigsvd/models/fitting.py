@@ -22,7 +22,7 @@ from bigsvd.execution.meter import Meter, metered
 from bigsvd.matrix import Matrix
 from bigsvd.models.decomposition import Decomposition, refuse_ratings
 from bigsvd.models.diagnostics import Diagnostics
-from bigsvd.models.preparation import PERIODS, Preparation, prepare
+from bigsvd.models.preparation import Preparation, held_bytes, prepare
 from bigsvd.models.weights import column_weights
 from bigsvd.options.fitting import FitOptions
 
@@ -37,7 +37,7 @@ def fit(matrix: Matrix, options: FitOptions, center: bool) -> Decomposition:
             plan_fit(matrix, options, center)  # refuse before they read anything
         preparation, source = prepare(data, options)
         problem = replace(problem, source=source)
-        with reserving(_held(data, options)), _asking_for_rank(options):
+        with reserving(held_bytes(data.source.shape, options)), _asking_for_rank(options):
             solution = decompose(problem, options.method, _job(data, center))
         _check_shape(problem.shape(solution.spectrum.moments), data.name, options, center)
         return assemble(problem, solution, data, options, preparation, meter)
@@ -46,7 +46,7 @@ def fit(matrix: Matrix, options: FitOptions, center: bool) -> Decomposition:
 def plan_fit(matrix: Matrix, options: FitOptions, center: bool) -> Plan:
     """How ``fit`` would begin. It reads no data."""
     problem = _problem(matrix.data, options, center)
-    with reserving(_held(matrix.data, options)), _asking_for_rank(options):
+    with reserving(held_bytes(matrix.shape, options)), _asking_for_rank(options):
         return choose(problem, options.method, current_resources(), _job(matrix.data, center))
 
 
@@ -141,13 +141,6 @@ def _check_shape(shape: tuple[int, int], name: str, options: FitOptions, center:
             f"use rank<={size} or variance=0.95",
             "rank",
         )
-
-
-def _held(data: Labelled, options: FitOptions) -> int:
-    """Bytes that the preparation keeps: a climatology, and a number or two for each row."""
-    m, n = data.source.shape
-    normals = PERIODS.get(options.anomaly or "", 0) * n * data.source.layout.dtype.itemsize
-    return normals + 2 * m * bool(options.anomaly) + 8 * m * bool(options.normalize)
 
 
 def _job(data: Labelled, center: bool) -> str:

@@ -22,7 +22,7 @@ from bigsvd.execution.staging import by_rows
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.models import ratings
 from bigsvd.models.diagnostics import GapDiagnostics
-from bigsvd.models.identity import content_id
+from bigsvd.models.identity import content_id, with_id
 from bigsvd.options.running import RunOptions
 
 
@@ -54,8 +54,14 @@ class Imputer:
 
     @cached_property
     def id(self) -> str:
-        filler = self.filler
-        return content_id(*arrays_of(filler.model).values(), self.mean, filler.low, filler.high)
+        """A hash of everything that the fills and their standard errors depend on."""
+        filler, units = self.filler, self.filler.units
+        return content_id(
+            self.columns,
+            *arrays_of(filler.model).values(),
+            *(self.mean, units.mean, units.unit, filler.low, filler.high),
+            *(filler.deviation, filler.stretch, filler.least),
+        )
 
     def fill(self, new_rows: Any) -> Matrix:
         """``new_rows`` with their gaps filled, lazily and with no refit."""
@@ -139,7 +145,8 @@ class Imputation:
     @property
     def scored(self) -> Imputer:
         """The model, with how it did on this matrix."""
-        return replace(self.model, diagnostics=self.diagnostics, trial=self.trial)
+        scored = replace(self.model, diagnostics=self.diagnostics, trial=self.trial)
+        return with_id(scored, self.model.id)
 
     def predict(self, pairs: Any) -> Matrix:
         return self.model.predict(self.input, pairs)

@@ -1,22 +1,29 @@
-"""The steps before a decomposition: fitted once, saved with the model, and replayed on new rows."""
+"""The steps before a decomposition: fitted once, saved with the model, replayed and undone."""
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import dense
-from bigsvd.blocks.labels import Axis, Labelled
-from bigsvd.blocks.preparation import Anomalies, Logged, Normalized, row_powers
-from bigsvd.blocks.source import Array, Block, Source, regular_cuts, spans
-from bigsvd.errors import InputError, ParameterError
+from bigsvd.blocks.labels import Labelled
+from bigsvd.blocks.preparation import (
+    Anomalies,
+    Exponentiated,
+    Logged,
+    Normalized,
+    RescaledRows,
+    row_powers,
+)
+from bigsvd.blocks.source import Array, Source
 from bigsvd.execution.planner import Cost
 from bigsvd.execution.sweep import stream_tiles
+from bigsvd.models.normals import PERIODS, Normals, fit_normals, required_groups, row_groups
 from bigsvd.options.fitting import FitOptions
 
+log = logging.getLogger("bigsvd")
 POWERS = {"total": 1, "l2": 2}
-PERIODS = {"month": 12, "dayofyear": 366}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,29 +33,54 @@ class Preparation:
     normalize: str | None = None
     norm: float = 1.0
     log1p: bool = False
-    anomaly: str | None = None
-    normals: Array | None = None
-    """The mean row of each month or day; NaN for one that the fit never saw."""
+    normals: Normals | None = None
+
+    def powers(self, source: Source) -> Array | None:
+        """Read each row's total or squared length, shape (m,), if the rows are normalised."""
+        return _row_powers(source, POWERS[self.normalize]) if self.normalize else None
 
     def apply(self, data: Labelled, powers: Array | None = None) -> Source:
         source, layout = data.source, data.source.layout
         if self.normalize:
-            power = POWERS[self.normalize]
             if powers is None and layout.row_cuts is not None and layout.cut_by_columns:
-                powers = _row_powers(source, power)
-            source = Normalized(source, power, self.norm, powers)
+                powers = self.powers(source)
+            source = Normalized(source, POWERS[self.normalize], self.norm, powers)
         if self.log1p:
             source = Logged(source)
-        if self.anomaly and self.normals is not None:
-            groups = _groups(data, self.anomaly)
-            if (unseen := np.isnan(self.normals[:, 0])[groups]).any():
-                row = int(unseen.argmax())
-                raise InputError(
-                    f"row {data.rows.describe(row)} of {data.name} is in {self.anomaly} "
-                    f"{groups[row] + 1}, of which the model saw no row"
-                )
-            source = Anomalies(source, self.normals, groups)
+        if self.normals:
+            source = Anomalies(source, self.normals.means, self.normals.groups_of(data))
         return source
+
+    def undo(self, source: Source, scores: Labelled, powers: Array | None) -> tuple[Source, bool]:
+        """Undo the steps on ``source``, the rows rebuilt from ``scores``, from the last step back.
+
+        It stops at anomalies if the scores have no dates, and at normalised rows if the original
+        rows' ``powers`` are unknown. The second result says whether every step was undone.
+        """
+        if self.normals:
+            if row_groups(scores.rows, self.normals.period) is None:
+                log.warning("%s has no dates, so the rebuilt rows stay anomalies", scores.name)
+                return source, False
+            source = Anomalies(source, self.normals.means, self.normals.groups_of(scores), np.add)
+        if self.log1p:
+            source = Exponentiated(source)
+        if self.normalize:
+            if powers is None:
+                return source, False
+            source = RescaledRows(source, powers ** (1 / POWERS[self.normalize]) / self.norm)
+        return source, True
+
+    def extended(self, data: Labelled, weight: float) -> tuple[Preparation, Source, Array]:
+        """Learn the normals again, from old rows of total ``weight`` and the new ``data``.
+
+        The other results are the prepared rows, and the rows of ``Normals.merge`` that make up
+        for the move of the normals.
+        """
+        if self.normals is None or self.normals.shares is None:
+            return self, self.apply(data), np.empty((0, data.source.shape[1]))
+        own, count, source = _anomalies(replace(self, normals=None), data, self.normals.period)
+        normals, links = self.normals.merge(weight, own, count)
+        return replace(self, normals=normals), source, links
 
 
 def prepare(data: Labelled, options: FitOptions) -> tuple[Preparation, Source]:
@@ -59,11 +91,27 @@ def prepare(data: Labelled, options: FitOptions) -> tuple[Preparation, Source]:
         powers = _row_powers(data.source, 1)
         median = np.median(powers[powers != 0]) if powers.any() else 1
         preparation = replace(preparation, norm=float(median))
-    if options.anomaly:
-        groups = _groups(data, options.anomaly)
-        normals = _normals(preparation.apply(data, powers), groups, PERIODS[options.anomaly])
-        preparation = replace(preparation, anomaly=options.anomaly, normals=normals)
-    return preparation, preparation.apply(data, powers)
+    if not options.anomaly:
+        return preparation, preparation.apply(data, powers)
+    normals, _, source = _anomalies(preparation, data, options.anomaly, powers)
+    return replace(preparation, normals=normals), source
+
+
+def held_bytes(shape: tuple[int, int], options: FitOptions) -> int:
+    """Return the bytes that a preparation keeps: its normals, and a number or two for each row."""
+    m, n = shape
+    normals = PERIODS.get(options.anomaly or "", 0) * n * 8
+    return normals + 2 * m * bool(options.anomaly) + 8 * m * bool(options.normalize)
+
+
+def _anomalies(
+    earlier: Preparation, data: Labelled, period: str, powers: Array | None = None
+) -> tuple[Normals, int, Source]:
+    """Return the normals of ``data`` after the ``earlier`` steps, its row count and anomalies."""
+    groups = required_groups(data, period)
+    source = earlier.apply(data, powers)
+    normals, count = fit_normals(source, groups, period)
+    return normals, count, Anomalies(source, normals.means, groups)
 
 
 def _row_powers(source: Source, power: int) -> Array:
@@ -80,51 +128,3 @@ def _row_powers(source: Source, power: int) -> Array:
         title="row totals",
     )
     return powers
-
-
-def _groups(data: Labelled, period: str) -> Array:
-    """Each row's month or day of the year, from 0."""
-    parts = [
-        _period(data.rows, rows, period) for rows in spans(regular_cuts(data.rows.size, 2**16))
-    ]
-    if any(part is None for part in parts):
-        message = f"anomaly={period!r} needs a date for every row, and {data.name} lacks them"
-        raise ParameterError(message, "anomaly")
-    return np.concatenate([part for part in parts if part is not None]).astype(np.int16) - 1
-
-
-def _period(rows: Axis, span: slice, period: str) -> Array | None:
-    for _, labels in rows.frame(span).items():
-        if labels.dtype.kind == "M" and not labels.isna().any():
-            return np.asarray(getattr(labels.dt, period))
-        if labels.dtype == object and all(hasattr(date, "timetuple") for date in labels):
-            field = "tm_mon" if period == "month" else "tm_yday"  # also for model calendars
-            return np.array([getattr(date.timetuple(), field) for date in labels])
-    return None
-
-
-def _normals(source: Source, groups: Array, count: int) -> Array:
-    """The mean of the rows of each group. Gaps are the decomposition's to refuse."""
-    n, dtype = source.shape[1], source.layout.dtype
-    present, groups = np.unique(groups, return_inverse=True)
-    held = count * n * dtype.itemsize + len(present) * n * 8
-    sums: Array = np.zeros((len(present), n))
-    observed = np.zeros(source.shape[0], bool)
-
-    def add_up(block: Block, rows: slice, columns: slice) -> tuple[Array, Array, Array]:
-        values = dense(block)
-        finite, here = np.isfinite(values), np.unique(groups[rows])
-        values = np.where(finite, values, 0)
-        totals = [values[groups[rows] == group].sum(axis=0, dtype=float) for group in here]
-        return here, np.array(totals), np.asarray(finite.any(axis=1))
-
-    def add(rows: slice, columns: slice, part: tuple[Array, Array, Array]) -> None:
-        sums[part[0], columns] += part[1]
-        observed[rows] |= part[2]
-
-    cost = Cost(shared=held, copies=8, row=n * 8 * source.layout.sparse)
-    stream_tiles(source, cost, add_up, add, title="climatology")
-    sums /= np.bincount(groups, observed).clip(1)[:, None]
-    normals = np.full((count, n), np.nan, dtype)
-    normals[present] = sums
-    return normals

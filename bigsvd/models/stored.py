@@ -22,7 +22,9 @@ from bigsvd.execution.context import current_options
 from bigsvd.io import bundle
 from bigsvd.models.decomposition import Decomposition
 from bigsvd.models.diagnostics import Diagnostics, GapDiagnostics
+from bigsvd.models.identity import with_id
 from bigsvd.models.imputer import HiddenCells, Imputer
+from bigsvd.models.normals import Normals
 from bigsvd.models.preparation import Preparation
 from bigsvd.options.fitting import FitOptions
 
@@ -34,6 +36,7 @@ def save(
     model: Decomposition, path: str | PathLike[str], storage_options: Mapping[str, Any] | None
 ) -> None:
     moments, census, preparation = model.moments, model.moments.census, model.preparation
+    normals = preparation.normals
     arrays = {
         "singular_values": (COMPONENT, model.singular_values),
         "explained_variance": (COMPONENT, model.explained_variance),
@@ -42,7 +45,8 @@ def save(
         "mean": (COLUMN, model.mean),
         "scale": (COLUMN, model.scale),
         "weights": (COLUMN, model.weights),
-        "normals": (("period", *COLUMN), preparation.normals),
+        "normals": (("period", *COLUMN), normals.means if normals else None),
+        "state_shares": (("period",), normals.shares if normals else None),
         "state_shift": (COLUMN, census.shift),
         "state_rest": (COLUMN, census.rest),
         "state_squares": (COLUMN, moments.squares),
@@ -107,7 +111,7 @@ def load(path: str | PathLike[str], storage_options: Mapping[str, Any] | None = 
         raise InputError(f"{path} holds a {stored.kind} matrix, not a model; open it with read")
     if (version := stored.attrs["model_version"]) > VERSION:
         raise InputError(f"{path} is a model of version {version}; upgrade bigsvd to open it")
-    return _LOADERS[stored.kind](stored)
+    return with_id(_LOADERS[stored.kind](stored), stored.attrs["id"])
 
 
 def _decomposition(stored: bundle.Bundle) -> Decomposition:
@@ -130,14 +134,16 @@ def _decomposition(stored: bundle.Bundle) -> Decomposition:
         arrays["state_rounding"],
         attrs["lost"],
     )
-    steps = (options.normalize, attrs["norm"], options.log1p, options.anomaly)
+    normals = None
+    if options.anomaly:
+        normals = Normals(options.anomaly, arrays["normals"], arrays.get("state_shares"))
     return Decomposition(
         arrays["singular_values"],
         arrays["components"],
         attrs["remainder"],
         moments,
         arrays.get("weights"),
-        Preparation(*steps, arrays.get("normals")),
+        Preparation(options.normalize, attrs["norm"], options.log1p, normals),
         stored.axes["column"],
         options,
         Diagnostics(**attrs["diagnostics"]),

@@ -25,6 +25,7 @@ from bigsvd.execution.context import current_resources, reserving
 from bigsvd.execution.meter import metered
 from bigsvd.models.decomposition import Decomposition
 from bigsvd.models.fitting import assemble
+from bigsvd.models.preparation import held_bytes
 
 LARGEST_SCATTER = 8192
 """With more columns, solving an n x n state at each update would take minutes."""
@@ -39,23 +40,29 @@ def updated(model: Decomposition, data: Labelled, forget: float) -> Decompositio
     if not data.source.shape[0]:
         return model
     keeps_all = (options.rank, options.variance, options.error) == (None, None, None)
-    problem = Problem(
-        data.source,
-        Target(None if keeps_all else model.rank),
-        model.centered,
-        options.scale,
-        model.weights,
-        options.tol,
-        seed=options.seed,
-        prior=prior,
-        eps=float(np.finfo(np.result_type(model.components)).eps),
-    )
-    job = f"updating the model with {data.name}"
+    job, held = f"updating the model with {data.name}", held_bytes(data.source.shape, options)
     with metered() as meter, naming_cells(data):
-        solution = _solved(problem, prior, model, job)
-        result = assemble(
-            problem, solution, data, replace(options, max_passes=None), model.preparation, meter
+        with reserving(held):
+            preparation, source, links = model.preparation.extended(data, prior.census.weight)
+        problem = Problem(
+            source,
+            Target(None if keeps_all else model.rank),
+            model.centered,
+            options.scale,
+            model.weights,
+            options.tol,
+            seed=options.seed,
+            prior=prior.with_scatter_of(links),
+            eps=float(np.finfo(np.result_type(model.components)).eps),
         )
+        if preparation is not model.preparation:
+            # These are the normals of the new rows and of all rows, and a copy of the state.
+            state = prior.as_scatter() if prior.root is None else prior.root
+            held = 2 * held + 2 * links.nbytes + state.nbytes
+        with reserving(held):
+            solution = _solved(problem, prior, model, job)
+        options = replace(options, max_passes=None)
+        result = assemble(problem, solution, data, options, preparation, meter)
     shared = min(model.rank, result.rank)
     overlap = np.nansum(model.components[:shared] * result.components[:shared], axis=1)
     result.components[:shared][overlap < 0] *= -1
@@ -95,18 +102,25 @@ def _state(model: Decomposition) -> Moments:
 
 
 def _stacked(problem: Problem, prior: Moments, rank: int, spare: int, job: str) -> Solution:
-    """Decompose the old state on top of the new rows (Ross et al., 2008), keeping spares."""
+    """Decompose the old state on top of the new rows (Ross et al., 2008), keeping spares.
+
+    ``problem.prior`` is ``prior`` with the rows that make up for the move of any normals.
+    """
+    linked = problem.prior
     assert prior.root is not None
+    assert linked is not None
     new = survey(problem.source, "means")
     require_same_columns(prior, new)
     census, link = prior.census.merge(new.census)
-    moments = Moments(census, prior.squares + new.squares + link**2, centered=prior.centered)
+    moments = Moments(census, linked.squares + new.squares + link**2, centered=prior.centered)
     # About this point, the new rows' squares also make up for the move of the mean.
     shift = (new.census.mean - link / np.sqrt(max(new.census.rows, 1))) * problem.center
-    old = prior.root.astype(problem.source.layout.dtype)
+    old = linked.as_root().astype(problem.source.layout.dtype)
     old[:, census.empty] = np.nan
     stack = Stacked([Shifted(problem.source, shift), DenseSource(old)])
-    kept = min(rank + spare, len(old) + new.census.rows, problem.shape(moments)[1])
+    # New anomalies lose a dimension for each row that links their normals to the old ones.
+    whole_rank = min(len(prior.root) + new.census.rows, problem.shape(moments)[1])
+    kept = min(rank + spare, whole_rank)
     factors = problem.factors(moments)
     inner = Problem(
         stack, Target(kept), weights=factors, tol=problem.tol, eps=problem.eps, updatable=False
@@ -122,7 +136,8 @@ def _stacked(problem: Problem, prior: Moments, rank: int, spare: int, job: str) 
     remainder = max(total - float(values[:rank] @ values[:rank]), 0)
     errors = whole.errors[:rank] + np.sqrt(values[:rank] ** 2 + lost) - values[:rank]
     root = _unscaled(vectors * values.astype(vectors.dtype)[:, None], factors)
-    moments = replace(moments, root=root, lost=lost + min(values[-1] ** 2, whole.remainder))
+    cut = min(values[-1] ** 2, whole.remainder) if kept < whole_rank else 0
+    moments = replace(moments, root=root, lost=lost + cut)
     spectrum = replace(
         whole, values=values[:rank], errors=errors, remainder=remainder, moments=moments
     )
