@@ -1,6 +1,6 @@
-"""Holds the reported error against the true one, on seeded spectra that are hard to judge.
+"""Holds the reported error against the true one, on seeded matrices that are hard to judge.
 
-python -m benchmarks.honesty [COUNT]
+python -m benchmarks.honesty [COUNT [FIRST_SEED]]
 """
 
 from __future__ import annotations
@@ -15,11 +15,11 @@ import bigsvd
 from benchmarks.contest import heading, row
 
 KINDS = ("power", "steep", "flat tail", "clusters", "flat", "one block")
-METHODS = ("krylov", "sparse krylov", "compressed", "gram")
+METHODS = ("krylov", "sparse krylov", "compressed", "gram", "sparse gram", "tsqr")
 
 
-def matrix(seed: int) -> tuple[Any, int]:
-    """A matrix and the rank to ask for. The larger ones get a warm start from a sample."""
+def hard_spectrum(seed: int) -> tuple[Any, int]:
+    """Return a matrix and the rank to ask for. The larger ones get a warm start from a sample."""
     random = np.random.default_rng(seed)
     m, n = random.choice([600, 4000]), random.choice([150, 400])
     rank, index = int(random.choice([1, 3, 10, 25])), np.arange(1, n + 1)
@@ -40,32 +40,78 @@ def matrix(seed: int) -> tuple[Any, int]:
     return (x + random.choice([0, 0.1])).astype(random.choice(["f4", "f8"])), rank
 
 
-def trial(seed: int, method: str) -> tuple[float, float, float]:
-    """The true error, the reported one, and ``tol``."""
-    x, rank = matrix(seed)
+def exact_ties(seed: int) -> tuple[Any, int]:
+    """Return a matrix with runs of equal singular values, and a rank near the end of one.
+
+    Most runs are longer than the 16 vectors of a sparse Krylov block.
+    """
+    random = np.random.default_rng(seed)
+    n = int(random.choice([300, 700]))
+    index = np.arange(1, n + 1)
+    values = (index ** -random.uniform(0.2, 1), np.linspace(1, 0, n), 0.97**index)[seed % 3]
+    stop = 0
+    for _ in range(random.integers(1, 3)):
+        start = stop + random.choice([0, 1, 5, 20])
+        stop = start + random.choice([2, 15, 16, 17, 20, 33, 60])
+        values[start:stop] = values[start]
+        values[stop:] *= values[start] / values[stop] * random.choice([0.5, 0.9, 0.98, 0.999])
+    rank = int(random.choice([(start + stop) // 2, stop - 1, stop, stop + 1, stop + 5]))
+    if random.random() < 0.5:  # Each row has its negative, so that the columns' means are zero.
+        half = np.diag(values)[:, random.permutation(n)]
+    else:
+        half = values[:, None] * np.linalg.qr(random.standard_normal((n, n)))[0]
+    return np.vstack([half, -half]).astype(random.choice(["f4", "f8"])), rank
+
+
+def wild_cells(seed: int) -> tuple[Any, int]:
+    """Return a matrix whose sums round badly, from outliers or one-hot columns, and a rank."""
+    random = np.random.default_rng(seed)
+    m, n = random.choice([4000, 8192, 12000]), random.choice([120, 200])
+    x = random.standard_normal((m, n)) * np.arange(1, n + 1) ** -random.uniform(0, 1)
+    if seed % 5 == 0:
+        x = np.eye(n)[random.zipf(random.uniform(1.1, 2), m) % n] * random.choice([1, 0.1])
+    count, size = int(random.choice([1, 2, 5])), 10 ** random.uniform(1.5, 6)
+    for wild in random.integers(random.choice([8, m]), size=count * (seed % 5 > 0)):
+        columns = random.permutation(n)[: random.choice([1, 3, n // 2, n])]
+        x[wild, columns] = size * random.choice([1, random.uniform(0.5, 2)])
+    x += random.choice([0, 0, 10])
+    return x.astype(random.choice(["f4", "f4", "f8"])), int(random.choice([1, count, 10]))
+
+
+FAMILIES = {"spectra": hard_spectrum, "ties": exact_ties, "outliers": wild_cells}
+
+
+def trial(seed: int, method: str, family: str = "spectra") -> tuple[float, float, float]:
+    """Return the true error, the reported one, and the error that ``tol`` allows."""
+    x, rank = FAMILIES[family](seed)
     tol = (1e-2, 1e-4, 1e-6)[seed // len(KINDS) % 3]
     exact = np.linalg.svd(x - x.mean(axis=0, dtype=float), compute_uv=False)[:rank]
     given = sparse.csr_array(x) if "sparse" in method else x
     model = bigsvd.pca(given, rank=rank, tol=tol, method=method.split()[-1])
-    # An absolute error of 10 eps times the first value is always allowed.
-    missed = np.abs(model.singular_values - exact)
-    missed[missed <= 10 * np.finfo(x.dtype).eps * exact[0]] = 0
-    return float((missed / exact).max()), model.diagnostics.error, tol
+    # The reference has rounding of its own, and values under the floor are returned as zero.
+    floor = 10 * np.finfo(x.dtype).eps * exact[0]
+    missed = np.abs(model.singular_values - exact) - 10 * np.finfo(float).eps * exact[0]
+    errors = missed.clip(0) / exact * (exact > floor)
+    worst = int(errors.argmax())
+    return float(errors[worst]), model.diagnostics.error, max(tol, floor / exact[worst])
 
 
 def main() -> None:
     count = int(sys.argv[1]) if len(sys.argv) > 1 else 200
-    heading(f"{count} spectra", "Method", "Worst true / reported", "Worst true / tol", "Refused")
-    for method in METHODS:
-        results = []
-        for seed in range(count):
-            try:
-                results.append(trial(seed, method))
-            except bigsvd.errors.AccuracyError:
-                continue
-        true, reported, tol = np.array(results).T
-        worst = (true / reported.clip(1e-300)).max()
-        row([method, f"{worst:.2f}", f"{(true / tol).max():.2f}", count - len(results)])
+    first = int(sys.argv[2]) if len(sys.argv) > 2 else 0
+    titles = ("Method", "Worst true / reported", "Worst true / tol", "Refused")
+    for family in FAMILIES:
+        heading(f"{family}, {count} seeds", *titles)
+        for method in METHODS:
+            results = []
+            for seed in range(first, first + count):
+                try:
+                    results.append(trial(seed, method, family))
+                except bigsvd.errors.AccuracyError:
+                    continue
+            true, reported, tol = np.array(results).T
+            worst = (true / reported.clip(1e-300)).max()
+            row([method, f"{worst:.2f}", f"{(true / tol).max():.2f}", count - len(results)])
 
 
 if __name__ == "__main__":

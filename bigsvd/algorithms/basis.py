@@ -130,9 +130,11 @@ def orthonormal(rows: Array, known: Array, random: np.random.Generator) -> Array
             continue
         rows /= norms[:, None]
         values, vectors = np.linalg.eigh((rows @ rows.T).astype(np.float64))
-        # Mixing back through the vectors moves each row least, so small ones stay small.
-        mixing = vectors / np.sqrt(values.clip(eps * values[-1])) @ vectors.T
-        rows = mixing.astype(rows.dtype) @ rows
+        # Mixing back through the vectors moves each row least, so small ones stay small. It is a
+        # product of its own, or the rounding of the weakest directions would blur the strongest.
+        whitening = vectors / np.sqrt(values.clip(eps * values[-1]))
+        rows = whitening.T.astype(rows.dtype) @ rows
+        rows = vectors.astype(rows.dtype) @ rows
         if attempt and values[0] > 0.5 and (norms > 0.5 * before).all():
             break
         if attempt >= 3:  # rounding alone is not bringing out new directions

@@ -13,6 +13,13 @@ from bigsvd.errors import InputError
 from bigsvd.execution.planner import Schedule
 from bigsvd.execution.sweep import sweep
 
+LONG_SUM = 256
+"""How far a long sum may be off, in units of eps times its result.
+
+BLAS adds up to about 512 terms in a row, and each addition can lose half an eps. The losses cancel
+on most data, but not after an outlier, or along a one-hot column, where they all have one sign.
+"""
+
 
 def strip_rows(n: int, itemsize: int) -> int:
     """Small enough to stay in cache, and tall enough to outweigh adding up the results."""
@@ -52,12 +59,14 @@ def conclude(problem: Problem, moments: Moments, values: Array, vectors: Array) 
     return Spectrum(kept, np.zeros(rank), vectors, remainder, moments, 1, reason)
 
 
-def rounding_of_squares(vectors: Array, rounding: Array) -> Array:
-    """How far rounding in a scatter matrix may move the eigenvalue of each of ``vectors``.
+def rounding_of_squares(vectors: Array, squares: Array, moments: Moments, factors: Array) -> Array:
+    """Return how far rounding in the scatter matrix may move each of its eigenvalues ``squares``.
 
-    The first term lets every entry err in the worst direction; the second allows for the larger,
-    independent errors of long sums, which matter when there are few columns. The factor is what
-    one-hot columns and wild outliers need, whose rounding errors do not cancel.
+    ``vectors`` holds their eigenvectors as rows, shape (k, n). Every entry may err a little in the
+    worst direction. The far larger errors of long sums may be independent from entry to entry, or
+    take the same share from all the entries.
     """
+    rounding, total = moments.rounding * factors**2, moments.sums_of_squares @ factors**2
     worst, independent = (np.abs(vectors) @ np.sqrt(rounding)) ** 2, vectors**2 @ rounding
-    return np.asarray(3 * (worst + 16 * independent))
+    alike = squares.clip(0) / (total or 1) * rounding.sum()
+    return np.asarray(3 * worst + LONG_SUM * np.maximum(independent, alike))

@@ -58,7 +58,7 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
     squares, vectors = eigenpairs(scatter, _partial_rank(problem))
     spectrum = conclude(problem, moments, np.sqrt(squares.clip(0)), vectors)
     k = len(spectrum.values)
-    noise = rounding_of_squares(spectrum.vectors[:k], moments.rounding * factors**2)
+    noise = rounding_of_squares(spectrum.vectors[:k], squares[:k], moments, factors)
     noise += (2 + np.sqrt(len(factors)) / 4) * np.finfo(float).eps * squares[0]
     # A share that is lost in the rounding cannot fix the rank.
     leave, resolution = problem.target.leave, 1000 * np.finfo(problem.dtype).eps
@@ -78,8 +78,9 @@ def too_rough(problem: Problem, sample: Array) -> bool:
     values = np.sqrt(squares[: rows.shape[1]].clip(1e-16 * squares[0] + np.finfo(float).tiny))
     choice = problem.target.choose(values, squares.sum(), rows.shape, problem.zero(values))
     k = choice.rank if choice else len(values)
-    rounding = np.finfo(np.float32).eps * moments.squares * factors**2
-    noise = rounding_of_squares(left[:k] @ rows / values[:k, None], rounding)
+    rounding = np.finfo(np.float32).eps * moments.squares
+    moments = replace(moments, rounding=rounding, centered=problem.center)
+    noise = rounding_of_squares(left[:k] @ rows / values[:k, None], squares[:k], moments, factors)
     return bool((value_errors(squares[:k], noise) > problem.allowed(values[:k])).any())
 
 

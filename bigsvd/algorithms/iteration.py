@@ -22,7 +22,10 @@ CLUSTER = 0.03
 class Convergence:
     """Follows the squared singular values from pass to pass."""
 
-    history: list[Array] = field(default_factory=list)
+    history: list[tuple[Array, Array]] = field(default_factory=list)
+    """The Nyström and the Ritz values of the last three passes."""
+    restarted: bool = False
+    """A restart sets Nyström values back, so after one only the Ritz values show the pace."""
     rate: Array = field(default_factory=lambda: np.zeros(0))
     """Each one's last rise, over the rise before."""
 
@@ -33,11 +36,12 @@ class Convergence:
         is slow; the extrapolated change flatters when it stalls. So the larger counts, or how far
         a value that is close behind may overtake.
         """
-        self.history = [*self.history[-2:], nystrom]
+        self.history = [*self.history[-2:], (nystrom, ritz)]
         errors = np.full(len(nystrom), np.inf)
         if len(self.history) == 3:
-            seen = min(map(len, self.history))
-            first, second, third = (values[:seen] for values in self.history)
+            rising = [pair[self.restarted] for pair in self.history]
+            seen = min(map(len, rising))
+            first, second, third = (values[:seen] for values in rising)
             earlier, change = second - first, (third - second - noise[:seen]).clip(0)
             rate = change / np.maximum(earlier, change / SLOWEST_RATE).clip(np.finfo(float).tiny)
             # A restart makes the pace uneven, so the slower of the last two counts.

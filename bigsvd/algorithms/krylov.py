@@ -12,6 +12,7 @@ import numpy as np
 
 from bigsvd.algorithms.basis import Basis, Extraction
 from bigsvd.algorithms.census import finite_rows
+from bigsvd.algorithms.direct import LONG_SUM
 from bigsvd.algorithms.iteration import Convergence, Verdict, judge, out_of_room, starting_rows
 from bigsvd.algorithms.operator import Operator
 from bigsvd.algorithms.problem import Estimate, Problem, Spectrum, flop_seconds
@@ -103,9 +104,10 @@ def _iterate(
         shortfall = convergence.errors(found.nystrom, found.ritz, found.noise)
         if basis.exhausted:
             shortfall[:] = 0
-        verdict = judge(
-            operator, found.nystrom, shortfall, np.maximum(noise[: basis.done], found.noise)
-        )
+        # The measured noise misses rounding that takes the same share from every product.
+        rounding = np.maximum(noise[: basis.done], found.noise)
+        rounding += LONG_SUM * float(np.finfo(problem.dtype).eps) * found.nystrom.clip(0)
+        verdict = judge(operator, found.nystrom, shortfall, rounding)
         if verdict.finished or basis.exhausted:
             doubt = _crowding(np.sqrt(verdict.squares), width)[: verdict.rank]
             spectrum = verdict.spectrum(operator, basis.vectors(found, verdict.rank))
@@ -113,6 +115,7 @@ def _iterate(
         if basis.full:
             keep = _restart(operator, basis, found, verdict)
             noise[:keep] = np.maximum(noise[:keep], found.noise[:keep])
+            convergence.restarted = True
         checkpoint.save({"rows": basis.rows[: basis.size], "coefficients": basis.coefficients})
 
 

@@ -20,6 +20,8 @@ EXACT_STATE = 2048
 """Up to this many columns, ``auto`` keeps to methods whose models update exactly."""
 TRIVIAL_FLOPS = 5e7
 """Work this small is done in float64 from the start."""
+FLOAT32_TOL = 2e-5
+"""Long sums in float32 cannot be trusted to meet a smaller ``tol``."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def _methods(problem: Problem, method: str, after: Route | None) -> list[tuple[s
     # float32 cannot reach the small end of most spectra, and gains little on few columns.
     whole = not problem.target.from_data and problem.target.expected(min(m, n), 0) == min(m, n)
     cheap = min(m, n) <= 32 or m * n * min(m, n) < TRIVIAL_FLOPS
-    if after or problem.prior or whole or cheap or problem.tol < 1e-6:
+    if after or problem.prior or whole or cheap or problem.tol < FLOAT32_TOL:
         dtype = FLOAT64
     if problem.prior is not None:
         names = ["tsqr"] if after or method == "tsqr" else ["gram"]

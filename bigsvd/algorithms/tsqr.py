@@ -41,7 +41,7 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
     spectrum = conclude(problem, moments, values, vectors)
     k = len(spectrum.values)
     # Only rows seen before, and kept as a scatter matrix, bring rounding of that kind.
-    inherited = rounding_of_squares(vectors[:k], moments.rounding * factors**2)
+    inherited = rounding_of_squares(vectors[:k], values[:k] ** 2, moments, factors)
     errors = value_errors(values[:k] ** 2, inherited) + 8 * np.finfo(float).eps * values[0]
     return replace(spectrum, errors=errors)
 
