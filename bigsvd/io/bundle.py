@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -14,7 +15,6 @@ from bigsvd.blocks.labels import Axis
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.io.faults import reading
-from bigsvd.io.formats import FORMATS, extension
 from bigsvd.io.inputs import resolve_latest
 from bigsvd.io.places import Place
 from bigsvd.io.values import decode_values, encode_values, plain_json
@@ -23,8 +23,8 @@ from bigsvd.io.zarrs.dense import CHUNK_BYTES, chunk_shape
 from bigsvd.io.zarrs.group import Draft, Written, drafting, find_node, written_by_bigsvd
 
 Arrays = Mapping[str, tuple[Sequence[str], Array]]
-OTHER_FORMATS = "pkl pickle joblib json yaml yml html pt pth onnx safetensors rds tar tgz"
-"""People save models with these extensions, though bigsvd reads none of them."""
+FILE_EXTENSION = re.compile(r".\.(?!zarr$|v?\d+$)[a-z\d]+$", re.IGNORECASE)
+"""Matches a name that has any extension but ``.zarr``. A version or a decimal is not one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +51,7 @@ def save(
 def store_at(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> Place:
     """Return the place for a zarr store, unless its name promises a file of another format."""
     place = Place.at(path, storage_options)
-    ending, compression = extension(place.name)
-    known = " ".join([OTHER_FORMATS, *(x.extensions for x in FORMATS)]).split()
-    if compression or (ending in known and ending != "zarr"):
+    if FILE_EXTENSION.search(place.basename):
         raise ParameterError(
             f"{place.name} names a file of another format, but a model or a compressed matrix is "
             "saved as a zarr folder; end the name in .zarr",

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.labels import Axis, Labelled
+from bigsvd.blocks.labels import Axis, Labelled, Quantity
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.io.bundle import read_arrays, store_at, write_contents
 from bigsvd.io.values import plain_json
@@ -45,6 +45,7 @@ def write_compressed(
     mean: Array,
     scale: Array,
     columns: Axis,
+    quantity: Quantity | None,
     attrs: Mapping[str, Any],
     storage_options: Mapping[str, Any] | None = None,
 ) -> None:
@@ -58,6 +59,7 @@ def write_compressed(
     }
     with drafting(store_at(path, storage_options), "compressed", plain_json(attrs)) as draft:
         draft.taken.add("left")
+        draft.mark["quantity"] = quantity and quantity.to_json()
         rows = write_contents(draft, arrays, {"row": left.rows, "column": columns})["row"]
         write_dense(draft, "left", left.source, [rows, StoredAxis(("component",), (rank,), [], {})])
 
@@ -67,4 +69,5 @@ def read_compressed(store: Written) -> Labelled:
     right = arrays["singular_values"][:, None] * arrays["components"] * arrays["scale"]
     source = Rebuilt(read_dense(store, "left", axes["row"]), right, arrays["mean"])
     rows, columns = read_axis(store, axes["row"]), read_axis(store, axes["column"])
-    return Labelled(source, rows, columns, store.place.name, store.mark["attrs"])
+    quantity = Quantity.from_json(store.mark.get("quantity"))
+    return Labelled(source, rows, columns, store.place.name, store.mark["attrs"], quantity=quantity)

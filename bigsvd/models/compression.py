@@ -40,6 +40,7 @@ class Compressed:
                 model.mean,
                 scale,
                 model.columns,
+                model.quantity,
                 {"model": model.id, "relative_error": float(model.relative_error[-1])},
                 storage_options,
             )

@@ -14,7 +14,7 @@ import numpy as np
 from bigsvd.algorithms.moments import Moments, divisors
 from bigsvd.algorithms.target import remainders
 from bigsvd.blocks.align import aligned
-from bigsvd.blocks.labels import Axis, Labelled, naming_cells
+from bigsvd.blocks.labels import Axis, Labelled, Quantity, naming_cells, require_same_quantity
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.products import Expanded, Projected, Projection
 from bigsvd.blocks.source import Array
@@ -55,6 +55,8 @@ class Decomposition:
     diagnostics: Diagnostics
     run_options: RunOptions = field(default_factory=RunOptions)
     """The budget of the fit, which holds for the model's methods too."""
+    quantity: Quantity | None = None
+    """The variable and the unit of the fitted data, if it stated them."""
 
     @property
     def rank(self) -> int:
@@ -147,7 +149,7 @@ class Decomposition:
         if names is not None and set(names) == set(self.component_names):
             data = aligned(data, self.component_axis, "the model")
         with inheriting(self.run_options):
-            return self._rows(data, self.projection(self._whitening), None)
+            return self._rows(data, self.projection(self._whitening), None, self.quantity)
 
     def reconstruct(self, x: Any) -> Matrix:
         """Rebuild the rows of ``x`` from the components alone, in the units of ``x``."""
@@ -160,7 +162,7 @@ class Decomposition:
             if m < self.columns.size and m * self.rank * 8 < SMALL_SCORES:
                 # A wide result is read by blocks of columns, each of which needs all the scores.
                 data = replace(data, source=DenseSource(scores.to_numpy()))
-            return self._rows(data, projection, powers)
+            return self._rows(data, projection, powers, given.quantity or self.quantity)
 
     def update(self, new_rows: Any, forget: float = 1.0) -> Decomposition:
         """The model of the old rows, each weighted by ``forget``, and the new ones together."""
@@ -227,7 +229,9 @@ class Decomposition:
     def _matching(self, x: Any) -> Iterator[Labelled]:
         """Yield ``x`` in the model's columns, not yet prepared, under the model's budget."""
         with inheriting(self.run_options):
-            data = aligned(as_matrix(x).data, self.columns, "the model")
+            data = as_matrix(x).data
+            require_same_quantity(data, self.quantity, "the model")
+            data = aligned(data, self.columns, "the model")
             refuse_ratings(data)
             yield data
 
@@ -244,10 +248,17 @@ class Decomposition:
         source = Projected(prepared.source, projection, dtype, prepared.name)
         return Matrix(Labelled(source, prepared.rows, self.component_axis, name, origin=prepared))
 
-    def _rows(self, scores: Labelled, projection: Projection, powers: Array | None) -> Matrix:
-        source, _ = self.preparation.undo(Expanded(scores.source, projection), scores, powers)
+    def _rows(
+        self,
+        scores: Labelled,
+        projection: Projection,
+        powers: Array | None,
+        quantity: Quantity | None,
+    ) -> Matrix:
+        """Return the rebuilt rows, which measure ``quantity`` only if every step was undone."""
+        source, undone = self.preparation.undo(Expanded(scores.source, projection), scores, powers)
         rows = Labelled(source, scores.rows, self.columns, "the reconstruction")
-        return Matrix(replace(rows, origin=scores.origin))
+        return Matrix(replace(rows, origin=scores.origin, quantity=quantity if undone else None))
 
     def _masked(self, values: Array) -> Array:
         return np.where(self.moments.census.empty, np.nan, values)

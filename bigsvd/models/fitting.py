@@ -103,6 +103,7 @@ def assemble(
         replace(options, weights=None),
         diagnostics,
         current_options(),
+        data.quantity,
     )
 
 

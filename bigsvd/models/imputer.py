@@ -15,7 +15,7 @@ from bigsvd.algorithms.gaps.filling import Filled, Filler, KnownRows
 from bigsvd.algorithms.gaps.method import arrays_of
 from bigsvd.algorithms.gaps.profile import Standardized, with_columns
 from bigsvd.blocks.align import aligned
-from bigsvd.blocks.labels import Axis, Labelled
+from bigsvd.blocks.labels import Axis, Labelled, Quantity, require_same_quantity
 from bigsvd.blocks.source import Array, Source
 from bigsvd.execution.context import inheriting
 from bigsvd.execution.staging import by_rows
@@ -47,6 +47,8 @@ class Imputer:
     trial: HiddenCells
     diagnostics: GapDiagnostics
     run_options: RunOptions = field(default_factory=RunOptions)
+    quantity: Quantity | None = None
+    """The variable and the unit of the fitted data, if it stated them."""
 
     @property
     def rank(self) -> int:
@@ -111,6 +113,7 @@ class Imputer:
         """``x`` in the model's columns, under the model's budget."""
         with inheriting(self.run_options):
             data = as_matrix(x).data
+            require_same_quantity(data, self.quantity, "the model")
             if data.source.layout.absent_missing:
                 data = ratings.in_known_columns(data, self.columns, drop_unknown)
             yield aligned(data, self.columns, "the model")
@@ -125,8 +128,17 @@ class Imputer:
         self, data: Labelled, kind: Literal["filled", "mask", "std"], known: KnownRows | None = None
     ) -> Matrix:
         source = Filled(data.source, self.filler, kind, data.name, known)
-        name = f"{data.name}, {kind}"
-        return Matrix(Labelled(source, data.rows, data.columns, name, origin=data))
+        name, own = f"{data.name}, {kind}", data.quantity or self.quantity
+        quantity = {"filled": own, "std": own and _standard_error(own), "mask": None}[kind]
+        return Matrix(
+            Labelled(source, data.rows, data.columns, name, origin=data, quantity=quantity)
+        )
+
+
+def _standard_error(quantity: Quantity) -> Quantity:
+    """Describe the standard error of ``quantity``, which shares its unit but not its meaning."""
+    attrs = {"units": quantity.units} if quantity.units else {}
+    return Quantity(quantity.name and f"{quantity.name}_std", attrs, quantity.file_attrs)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -110,7 +110,9 @@ def fit_imputer(matrix: Matrix, options: ImputeOptions) -> Imputation:
             stacklevel=4,
         )
     hidden = _hidden_cells(filler, score)
-    imputer = Imputer(filler, data.columns, mean, deviation, hidden, diagnostics, current_options())
+    imputer = Imputer(
+        filler, data.columns, mean, deviation, hidden, diagnostics, current_options(), data.quantity
+    )
     known = KnownRows(outcome.posterior, rows) if outcome.posterior else None
     result = _result(imputer, replace(data, source=source), diagnostics, known)
     if getattr(fit.model, "projects", False):  # only the first round's own fills are projections

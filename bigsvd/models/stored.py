@@ -16,6 +16,7 @@ from bigsvd.algorithms.gaps.lowrank import LowRank
 from bigsvd.algorithms.gaps.method import arrays_of
 from bigsvd.algorithms.gaps.profile import Units
 from bigsvd.algorithms.moments import Moments
+from bigsvd.blocks.labels import Quantity
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.execution.context import current_options
@@ -66,6 +67,7 @@ def save(
         "norm": preparation.norm,
         "options": asdict(model.options),
         "diagnostics": asdict(model.diagnostics),
+        "quantity": model.quantity and model.quantity.to_json(),
     }
     present = {
         name: (dims, values) for name, (dims, values) in arrays.items() if values is not None
@@ -100,6 +102,7 @@ def save_imputer(
         "stretch": filler.stretch,
         "least": filler.least,
         "diagnostics": imputer.summary()["diagnostics"],
+        "quantity": imputer.quantity and imputer.quantity.to_json(),
     }
     bundle.save(path, "imputer", attrs, arrays, {"column": imputer.columns}, storage_options)
 
@@ -148,6 +151,7 @@ def _decomposition(stored: bundle.Bundle) -> Decomposition:
         options,
         Diagnostics(**attrs["diagnostics"]),
         current_options(),
+        Quantity.from_json(attrs.get("quantity")),
     )
 
 
@@ -178,6 +182,7 @@ def _imputer(stored: bundle.Bundle) -> Imputer:
         HiddenCells(**prefixed("trial_")),
         GapDiagnostics(**figures),
         current_options(),
+        Quantity.from_json(attrs.get("quantity")),
     )
 
 

@@ -39,6 +39,7 @@ def updated(model: Decomposition, data: Labelled, forget: float) -> Decompositio
     prior, options = _state(model).faded(forget), model.options
     if not data.source.shape[0]:
         return model
+    data = replace(data, quantity=model.quantity or data.quantity)
     keeps_all = (options.rank, options.variance, options.error) == (None, None, None)
     job, held = f"updating the model with {data.name}", held_bytes(data.source.shape, options)
     with metered() as meter, naming_cells(data):
