@@ -20,7 +20,7 @@ from bigsvd.workflow.agenda import Agenda
 from bigsvd.workflow.output.draft import Product
 from bigsvd.workflow.records import Result
 from bigsvd.workflow.spec.stage import Stage
-from bigsvd.workflow.updating import absorb, judged, weighted_by_day
+from bigsvd.workflow.updating import absorb, drift_of, judged, weighted_by_day
 
 NAMES_KEPT = 100
 
@@ -94,9 +94,10 @@ class Producer:
         before = self._model(self.agenda.published[stage.name], stage.name)
         if stage.use == "impute":
             return self._product(stage, stage.function(input=rows, model=before))
-        drift, day = before.drift(rows), self.agenda.days[-1]
+        drift, day = drift_of(rows, before), self.agenda.days[-1]
         model = absorb(before, rows, (self.agenda.ledger.days[-1] - day).days, forget)
-        return judged(self._product(stage, model), before, rows, drift, day)
+        product = self._product(stage, model)
+        return judged(product, before, rows, drift, day) if drift else product
 
     def _model(self, result: Result, name: str) -> Any:
         key = result.files.get(f"{name}.model.zarr") or result.files.get(f"{name}.zarr")

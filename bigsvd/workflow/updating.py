@@ -6,6 +6,7 @@ import logging
 from dataclasses import asdict, replace
 from datetime import date
 
+from bigsvd.errors import UnseenPeriodError
 from bigsvd.matrix import Matrix
 from bigsvd.models.decomposition import Decomposition
 from bigsvd.models.drift import Drift
@@ -39,6 +40,15 @@ def weighted_by_day(fit: Decomposition, rows: Matrix, night: Night, forget: floa
     for day, span in night.spans.items():
         model, last = absorb(model, sliced(rows, *span), (last - day).days, forget), day
     return model
+
+
+def drift_of(rows: Matrix, before: Decomposition) -> Drift | None:
+    """Return the drift of ``rows``, or None if they open a month or day that has no normal yet."""
+    try:
+        return before.drift(rows)
+    except UnseenPeriodError:
+        log.warning("drift is not measured, since some rows are the first of their month or day")
+        return None
 
 
 def judged(
