@@ -10,13 +10,20 @@ import numpy as np
 from bigsvd.blocks.labels import Axis, Grid, Labelled
 from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array
+from bigsvd.blocks.units import full_circle
 from bigsvd.errors import InputError
+
+Circles = dict[str, float | None]
+"""The coordinates that two grids share, each with its period if it is a longitude."""
+_ROUNDING = 2e-7
+"""The relative error of a coordinate that was stored as float32."""
 
 
 def aligned(data: Labelled, columns: Axis, against: str) -> Labelled:
     """``data`` with exactly ``columns``, which belong to what ``against`` names.
 
     Columns match by name, or by coordinates; by position only where they have neither in common.
+    A grid's axes may run in either direction, and its longitudes may start anywhere.
     """
     own, order = data.columns, None
     if own is columns:
@@ -94,6 +101,7 @@ def _some(names: list[str]) -> str:
 
 
 def _by_coordinates(own: Grid, wanted: Grid, name: str, against: str) -> Array | None:
+    """For each cell of ``wanted``, the position of the cell of ``own`` at the same place."""
     sizes, needed = (dict(zip(x.dims, x.shape, strict=True)) for x in (own, wanted))
     if sizes != needed:
         if own.shape == wanted.shape and not (own.coords and wanted.coords):
@@ -101,24 +109,74 @@ def _by_coordinates(own: Grid, wanted: Grid, name: str, against: str) -> Array |
         raise InputError(f"{name} has the grid {sizes}, but {against} has {needed}")
     cells = np.arange(np.prod(own.shape)).reshape(own.shape)
     cells = cells.transpose([own.dims.index(dim) for dim in wanted.dims])
-    shared = [key for key in wanted.coords if key in own.coords]
+    circles = {
+        key: full_circle(key, x.attrs) or full_circle(key, own.coords[key].attrs)
+        for key, x in wanted.coords.items()
+        if key in own.coords
+    }
     for along, dim in enumerate(wanted.dims):
-        if dim in shared:
-            ranks = np.argsort(np.argsort(wanted.coords[dim].values, kind="stable"))
-            cells = cells.take(np.argsort(own.coords[dim].values, kind="stable")[ranks], along)
+        if dim in circles:
+            # The plain values break the tie between longitudes of 0 and 360.
+            values = (grid.coords[dim].values for grid in (own, wanted))
+            keys = ([_sort_key(x, None), _sort_key(x, circles[dim])] for x in values)
+            cells = cells.take(_pairing(*keys), along)
     order = cells.ravel()
-    for key in shared:
-        has, needs = own.flat(key, order), wanted.flat(key, np.arange(len(order)))
-        if len(odd := np.flatnonzero(~_same(has, needs))):
-            raise InputError(
-                f"{name} has {key}={has[odd[0]]} where {against} has {key}={needs[odd[0]]}; "
-                "put both on one grid"
-            )
+    fault = _first_difference(own, wanted, order, circles)
+    if fault and (scattered := _by_points(own, wanted, circles)) is not None:
+        order, fault = scattered, _first_difference(own, wanted, scattered, circles)
+    if fault:
+        raise InputError(
+            f"{name} has {fault[0]} where {against} has {fault[1]}; put both on one grid"
+        )
     return np.asarray(order)
 
 
-def _same(a: Array, b: Array) -> Array:
-    if a.dtype.kind == b.dtype.kind == "f":  # one may have been stored as float32
+def _by_points(own: Grid, wanted: Grid, circles: Circles) -> Array | None:
+    """Pairs the cells of a curvilinear grid or a list of points, if no two share a place."""
+    cells = np.arange(np.prod(own.shape))
+    spanned = {dim for key in circles for dim in wanted.coords[key].dims}
+
+    def keys(grid: Grid) -> list[Array]:
+        index = dict(zip(grid.dims, np.unravel_index(cells, grid.shape), strict=True))
+        places = [_sort_key(grid.flat(key, cells), circle) for key, circle in circles.items()]
+        return places + [index[dim] for dim in wanted.dims if dim not in spanned]
+
+    needs = keys(wanted)
+    in_order = np.lexsort(needs)
+    repeated = np.all([x[in_order[1:]] == x[in_order[:-1]] for x in needs], axis=0)
+    return None if repeated.any() else _pairing(keys(own), needs)
+
+
+def _pairing(has: list[Array], needs: list[Array]) -> Array:
+    """The order that sorts the keys ``has`` as ``needs`` are sorted. The last key leads."""
+    return np.asarray(np.lexsort(has)[np.argsort(np.lexsort(needs))])
+
+
+def _sort_key(values: Array, circle: float | None) -> Array:
+    if circle and values.dtype.kind in "iuf":  # a hair under 0 is rounding, and sorts as 0
+        return np.asarray((values.astype(float) + _ROUNDING * circle) % circle)
+    return values.astype(str) if values.dtype == object else values
+
+
+def _first_difference(
+    own: Grid, wanted: Grid, order: Array, circles: Circles
+) -> tuple[str, str] | None:
+    for key, circle in circles.items():
+        has, needs = own.flat(key, order), wanted.flat(key, np.arange(len(order)))
+        if len(odd := np.flatnonzero(~_same(has, needs, circle))):
+            return f"{key}={has[odd[0]]}", f"{key}={needs[odd[0]]}"
+    return None
+
+
+def _same(a: Array, b: Array, circle: float | None) -> Array:
+    if a.dtype.kind not in "iuf" or b.dtype.kind not in "iuf":
+        return np.asarray(a == b)
+    if a.dtype.kind == b.dtype.kind == "f":
         slack = 1e-9 * np.nanmax(np.abs(b))
-        return np.asarray(np.isclose(a, b, rtol=2e-7, atol=slack, equal_nan=True))
-    return np.asarray(a == b)
+        same = np.isclose(a, b, rtol=_ROUNDING, atol=slack, equal_nan=True)
+    else:
+        same = a == b
+    if circle:
+        turns = (a.astype(float) - b) / circle
+        same |= (np.abs(turns) > 0.5) & (np.abs(turns - turns.round()) <= _ROUNDING)
+    return np.asarray(same)

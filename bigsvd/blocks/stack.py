@@ -11,8 +11,9 @@ import numpy as np
 from bigsvd.blocks import buffers
 from bigsvd.blocks.align import aligned
 from bigsvd.blocks.arithmetic import dense
-from bigsvd.blocks.labels import Axis, Grid, Labelled
+from bigsvd.blocks.labels import Axis, Grid, Labelled, Quantity, require_same_quantity
 from bigsvd.blocks.source import Array, Block, Cuts, Layout, Source, length, regular_cuts
+from bigsvd.blocks.units import same_unit
 from bigsvd.errors import InputError
 
 if TYPE_CHECKING:
@@ -95,8 +96,38 @@ def stacked(parts: Sequence[Labelled], name: str) -> Labelled:
     first = parts[0]
     if len(parts) == 1:
         return first
+    quantity = _common_quantity(parts)
+    _require_same_label_units(parts)
     source = Stacked([aligned(part, first.columns, first.name).source for part in parts])
-    return Labelled(source, _joined_rows(parts, source.edges), first.columns, name)
+    rows = _joined_rows(parts, source.edges)
+    return Labelled(source, rows, first.columns, name, quantity=quantity)
+
+
+def _common_quantity(parts: Sequence[Labelled]) -> Quantity | None:
+    """That of the first part to state one. Parts that measure different things are refused."""
+    stated = [(part.quantity, part) for part in parts if part.quantity]
+    named = [x for x in stated if x[0].name][:1]
+    measured = [x for x in stated if x[0].units][:1]
+    for quantity, reference in named + measured:
+        for part in parts:
+            require_same_quantity(part, quantity, reference.name)
+    if not stated:
+        return None
+    return replace((measured or stated)[0][0], name=named[0][0].name if named else None)
+
+
+def _require_same_label_units(parts: Sequence[Labelled]) -> None:
+    """Depths in metres and in feet, or months since two dates, must not share one label."""
+    seen: dict[str, tuple[str, str]] = {}
+    for part in parts:
+        for key, coordinate in part.rows.grid.coords.items() if part.rows.grid else ():
+            if units := str(coordinate.attrs.get("units", "")):
+                expected, against = seen.setdefault(key, (units, part.name))
+                if not same_unit(units, expected):
+                    raise InputError(
+                        f"{part.name} has {key} in {units!r}, but {against} has it in "
+                        f"{expected!r}; convert one of them"
+                    )
 
 
 def _common_cuts(cuts: list[Cuts]) -> Cuts:

@@ -1,10 +1,11 @@
-"""Tells whether two spellings, such as ``m/s`` and ``m s-1``, name the same unit."""
+"""Tells whether two spellings name one unit, and whether a coordinate is a longitude."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from functools import cache
-from math import isclose
+from math import isclose, tau
 from typing import Any
 
 _DEGREE = r"(?:\bdeg(?:ree)?s?|[°º])[\s_.]*"
@@ -16,11 +17,23 @@ _REWRITES = {
     r"(?i)\b(?:[a-z]*(?:meter|metre|gram|second|pascal|bar)|watt|day|hour|percent)s?\b": (
         lambda word: word[0].lower()
     ),
+    r"(?i)^degrees?[ _]?(?:n|north|e|east)$": "degree",
     r"\bmb\b": "mbar",
     r"(?<=[A-Za-z\d])\.(?=[A-Za-z])": " ",
     r"(?<![\d.])([A-Za-z]+)([-+]?\d+)\b": r"\1**\2",
 }
 """From the spellings of the CF conventions and of common data sets to those that Pint reads."""
+_LONGITUDE = re.compile(r"(.*_)?(lons?|lng|longitude)|[xt]?long", re.IGNORECASE)
+
+
+def full_circle(name: str, attrs: Mapping[str, Any]) -> float | None:
+    """For a longitude, the period of its values: 360, or 2π in radians. Otherwise None."""
+    units = str(attrs.get("units") or "degrees").lower()
+    if re.fullmatch(r"degrees?[ _]?e(ast)?", units):
+        return 360
+    if _LONGITUDE.fullmatch(name) or _LONGITUDE.fullmatch(str(attrs.get("standard_name"))):
+        return tau if units.startswith("rad") else 360 if units.startswith(("deg", "°")) else None
+    return None
 
 
 @cache

@@ -13,7 +13,9 @@ import numpy as np
 from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Labelled
 from bigsvd.blocks.select import Positions, Selected, selected_axis
 from bigsvd.blocks.source import Array, regular_cuts, spans
+from bigsvd.blocks.units import full_circle
 from bigsvd.errors import ParameterError, nearest
+from bigsvd.io.ranges import in_range
 from bigsvd.options.reading import Choice, listed
 
 if TYPE_CHECKING:
@@ -92,31 +94,26 @@ def _matching(axis: Axis, conditions: list[str]) -> Array:
     for condition in conditions:
         label, equals, value = condition.partition("=")
         values.setdefault(label, []).extend([value] if equals else [])
+    coords = axis.grid.coords if axis.grid else {}
+    circles = {x: full_circle(x, coords[x].attrs if x in coords else {}) for x in values}
     found = [np.empty(0, int)]
     for span in spans(regular_cuts(axis.size, LABELS_AT_ONCE)):
         frame = axis.frame(span)
-        tests = [_test(frame[label], wanted) for label, wanted in values.items()]
+        tests = [_test(frame[x], wanted, circles[x]) for x, wanted in values.items()]
         found.append(span.start + np.flatnonzero(np.all(tests, axis=0)))
     return np.concatenate(found)
 
 
-def _test(column: pd.Series[Any], values: list[str]) -> Array:
-    """A value is exact, or LOW..HIGH with both ends included."""
+def _test(column: pd.Series[Any], values: list[str], circle: float | None) -> Array:
+    """Flags for the labels that match any of ``values``; with no values, for the true ones."""
     if not values:
         if column.dtype.kind != "b":
             raise LookupError(f"{column.name} is not true or false; write {column.name}=VALUE")
         return column.fillna(False).to_numpy(bool)
     kept = np.zeros(len(column), bool)
     for value in values:
-        low, dots, high = value.partition("..")
-        if column.dtype.kind not in "iufM":
-            kept |= (column.astype(str) == value).to_numpy()
-            continue
         try:
-            ends = [
-                x if column.dtype.kind == "M" else float(x) for x in (low, high if dots else low)
-            ]
-            kept |= column.between(*ends).fillna(False).to_numpy(bool)  # type: ignore[arg-type]
+            kept |= in_range(column, value, circle)
         except (TypeError, ValueError):
             raise LookupError(f"{value!r} is not a value of {column.name}") from None
     return kept

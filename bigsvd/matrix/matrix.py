@@ -77,7 +77,10 @@ class Matrix:
             return exports.to_dask(self.data.source)
 
     def to_xarray(self) -> Any:
-        """A DataArray with grids unfolded and labels as coordinates; lazy unless it is small."""
+        """A DataArray with grids unfolded and labels as coordinates; lazy unless it is small.
+
+        It has the name and attributes of the variable that the cells came from.
+        """
         with self._running():
             return exports.to_xarray(self.data)
 
@@ -108,13 +111,14 @@ class Matrix:
         """A lazy view through ``function``, which gets blocks of whole rows.
 
         It must treat each row on its own, and give one row for each. The columns keep their
-        labels if their number stays the same.
+        labels if their number stays the same. The variable's name and units are dropped, since
+        the function may change them.
         """
         source = Mapped(self.data.source, function)
         width = source.shape[1]
         columns = self.data.columns if width == self.shape[1] else Axis(width)
         with self._running():
-            return Matrix(replace(self.data, source=source, columns=columns))
+            return Matrix(replace(self.data, source=source, columns=columns, quantity=None))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.to_numpy(), dtype)
