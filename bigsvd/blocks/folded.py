@@ -153,3 +153,19 @@ def _folded_cuts(shape: Sequence[int], cuts: Sequence[Cuts]) -> Cuts:
             starts = np.add.outer(np.arange(prod(shape[:dim])) * shape[dim], own[:-1]) * inner
             return np.append(starts, prod(shape))
     return None
+
+
+def chunk_pieces(box: Box, chunks: Sequence[int]) -> Iterator[tuple[tuple[int, ...], Box, Box]]:
+    """Each chunk that ``box`` touches, the part of it that is wanted, and where that goes."""
+    dims = [list(_steps(span, size)) for span, size in zip(box, chunks, strict=True)]
+    for steps in product(*dims):
+        index, inside, place = zip(*steps, strict=True) if steps else ((), (), ())
+        yield index, inside, place
+
+
+def _steps(span: slice, size: int) -> Iterator[tuple[int, slice, slice]]:
+    """Along one dimension: each chunk's number, the part that is wanted, and where that goes."""
+    for number in range(span.start // size, -(-span.stop // size)) if length(span) else ():
+        edge = number * size
+        low, high = max(span.start, edge), min(span.stop, edge + size)
+        yield number, slice(low - edge, high - edge), slice(low - span.start, high - span.start)

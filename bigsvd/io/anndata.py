@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections import Counter
 from dataclasses import replace
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bigsvd.blocks.labels import UNNAMED, Axis, Held, Labelled
-from bigsvd.blocks.source import Source
+from bigsvd.blocks.select import Selected
+from bigsvd.blocks.source import Array, Source
 from bigsvd.errors import InputError
 from bigsvd.io.datasets import Dataset, candidates, no_such_variable, sparse_group
 from bigsvd.io.faults import library
+from bigsvd.io.hdf5 import Hdf5Dataset
 from bigsvd.io.objects import read_object
+from bigsvd.io.places import Place
 from bigsvd.io.variables import as_labelled
 from bigsvd.options.reading import ReadOptions
 
@@ -23,36 +27,79 @@ if TYPE_CHECKING:
 
 
 def read_anndata(adata: Any, options: ReadOptions) -> Labelled:
-    if adata.isbacked and not adata.is_view:
-        from bigsvd.io.hdf5 import read_hdf5
-        from bigsvd.io.places import Place
-
-        source = read_hdf5(Place.at(adata.filename), options)
-        return _labelled(source.source, options.variable or "X", _tables(adata), source.name)
-    matrices = {"X": adata.X, "raw/X": adata.raw.X if adata.raw is not None else None}
-    matrices |= {
-        f"{x}/{k}": v for x in ("layers", "obsm") for k, v in getattr(adata, x).items() if k
+    """Read what the object holds. Of a backed one, only ``X`` and ``raw.X`` are in its file."""
+    held = {
+        f"{x}/{k}": getattr(adata, x) for x in ("layers", "obsm") for k in getattr(adata, x) if k
     }
-    found = [path for path, matrix in matrices.items() if matrix is not None]
-    path = _choose(found, options, "the AnnData")
-    matrix = matrices[path].to_memory() if hasattr(matrices[path], "to_memory") else matrices[path]
-    return _labelled(read_object(matrix, options).source, path, _tables(adata), "the AnnData")
+    if adata.isbacked and not adata.file.is_open:
+        adata.file.open()
+    has_x = "X" in adata.file if adata.isbacked else adata.X is not None
+    found = ["X"] * has_x + ["raw/X"] * (adata.raw is not None) + list(held)
+    path, name = _choose(found, options, "the AnnData"), "the AnnData"
+    if path not in held and adata.isbacked and path in adata.file:
+        source, name = _backed(adata, path, options), str(adata.filename)
+    else:
+        owner = adata.raw if path == "raw/X" else adata
+        matrix = held[path][path.partition("/")[2]] if path in held else owner.X
+        matrix = matrix.to_memory() if hasattr(matrix, "to_memory") else matrix
+        source = read_object(matrix, options).source
+    var = adata.raw.var if path == "raw/X" else adata.var
+    return annotated(source, adata.obs, None if path.startswith("obsm/") else var, name)
 
 
 def read_stored_anndata(dataset: Dataset, options: ReadOptions) -> Labelled:
     found = [x for x in candidates(dataset) if x.startswith(("X", "raw/X", "layers/", "obsm/"))]
     path = _choose(found, options, dataset.name)
-    if (source := sparse_group(dataset, path, options)) is None:
-        variable = dataset.variable(path)
-        assert variable is not None
-        source = as_labelled(replace(variable, dims=None), options, dataset.name).source
-    read_element = library("anndata", "anndata").io.read_elem
+    source, read_element = (
+        _stored(dataset, path, options),
+        library("anndata", "anndata").io.read_elem,
+    )
     with warnings.catch_warnings(action="ignore"):  # one for each column of an older file
-        return _labelled(source, path, lambda key: read_element(dataset.element(key)), dataset.name)
+        obs, var = read_element(dataset.element("obs")), None
+        if not path.startswith("obsm/"):
+            var = read_element(dataset.element("raw/var" if path == "raw/X" else "var"))
+    return annotated(source, obs, var, dataset.name)
 
 
-def _tables(adata: Any) -> Callable[[str], pd.DataFrame]:
-    return lambda key: adata.raw.var if key == "raw/var" else getattr(adata, key)
+def annotated(source: Source, obs: pd.DataFrame, var: pd.DataFrame | None, name: str) -> Labelled:
+    """``source`` with its rows labelled by ``obs``, and its columns by ``var`` if there is one."""
+    rows, columns = Axis(len(obs), table=Held(_with_index(obs))), Axis(source.shape[1])
+    if var is not None:
+        columns = Axis(len(var), _numbered(list(var.index)), Held(_with_index(var)))
+    if (rows.size, columns.size) != source.shape:
+        raise InputError(f"{name} is damaged: obs and var do not fit its shape {source.shape}")
+    return Labelled(source, rows, columns, name)
+
+
+def _stored(dataset: Dataset, path: str, options: ReadOptions) -> Source:
+    if (source := sparse_group(dataset, path, options)) is not None:
+        return source
+    variable = dataset.variable(path)
+    assert variable is not None
+    return as_labelled(replace(variable, dims=None), options, dataset.name).source
+
+
+def _backed(adata: Any, path: str, options: ReadOptions) -> Source:
+    """A matrix in the object's file, read in place, less what a view leaves out."""
+    file = adata.file["/"].file
+    file.flush()
+    source = _stored(Hdf5Dataset(Place.at(adata.filename), file), path, options)
+    if not adata.is_view:
+        return source
+    rows, columns = (np.arange(size) for size in source.shape)
+    return Selected(source, rows[adata._oidx], columns[adata._vidx] if path == "X" else None)
+
+
+def _numbered(names: list[Any]) -> Array:
+    """Gene symbols often repeat. As in AnnData, the repeats get the suffixes -1, -2 and so on."""
+    taken, seen = set(names), Counter[Any]()
+    for place, name in enumerate(names):
+        if name in seen:
+            seen[name] = next(n for n in count(seen[name] + 1) if f"{name}-{n}" not in taken)
+            names[place] = f"{name}-{seen[name]}"
+            taken.add(names[place])
+        seen.setdefault(name, 0)
+    return np.array(names, object)
 
 
 def _choose(found: list[str], options: ReadOptions, name: str) -> str:
@@ -62,23 +109,6 @@ def _choose(found: list[str], options: ReadOptions, name: str) -> str:
         if path in found:
             return path
     raise no_such_variable(wanted, found, name)
-
-
-def _labelled(
-    source: Source, path: str, table: Callable[[str], pd.DataFrame], name: str
-) -> Labelled:
-    obs, columns = table("obs"), Axis(source.shape[1])
-    rows = Axis(len(obs), table=Held(_with_index(obs)))
-    if not path.startswith("obsm/"):
-        var = table("raw/var" if path == "raw/X" else "var")
-        # Gene symbols often repeat; AnnData's own remedy numbers the repeats.
-        names = library("anndata.utils", "anndata").make_index_unique(var.index)
-        columns = Axis(len(var), np.asarray(names, object), Held(_with_index(var)))
-    if (rows.size, columns.size) != source.shape:
-        raise InputError(
-            f"{name} is damaged: obs and var do not fit {path}, of shape {source.shape}"
-        )
-    return Labelled(source, rows, columns, name)
 
 
 def _with_index(table: pd.DataFrame) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from bigsvd.blocks.labels import Axis, Coordinate, Labelled
 from bigsvd.blocks.source import Source
@@ -17,6 +17,15 @@ from bigsvd.options.reading import ReadOptions
 
 _AUXILIARY = ("coordinates", "bounds", "climatology")
 """Attributes that name the variables which only describe another."""
+
+
+class Outline(NamedTuple):
+    """As much of an array as tells whether it could be the matrix."""
+
+    shape: tuple[int, ...]
+    kind: str
+    """NumPy's letter for the kind of its dtype."""
+    attrs: Mapping[str, Any]
 
 
 class Dataset(ABC):
@@ -31,6 +40,10 @@ class Dataset(ABC):
     @abstractmethod
     def variable(self, path: str, coordinate: bool = False) -> Variable | None:
         """None if no array is there."""
+
+    def outline(self, path: str) -> Outline | None:
+        found = self.variable(path)
+        return Outline(found.array.shape, found.array.dtype.kind, found.attrs) if found else None
 
     def group_attrs(self, path: str) -> Mapping[str, Any]:
         return {}
@@ -48,6 +61,10 @@ def read_dataset(dataset: Dataset, options: ReadOptions) -> Labelled:
     path = (options.variable or "").strip("/") or choose(candidates(dataset), dataset.name)
     if source := sparse_group(dataset, path, options):
         return Labelled(source, Axis(source.shape[0]), Axis(source.shape[1]), dataset.name)
+    if dataset.variable(f"{path}/barcodes") and dataset.variable(f"{path}/indptr"):
+        from bigsvd.io.tenx import read_tenx_group
+
+        return read_tenx_group(dataset, path, options)
     if (variable := dataset.variable(path)) is None:
         raise no_such_variable(path, candidates(dataset), dataset.name)
     variable = replace(variable, name=path.rpartition("/")[2], file_attrs=dataset.group_attrs(""))
@@ -73,7 +90,7 @@ def no_such_variable(variable: str, names: list[str], name: str) -> ParameterErr
 
 def candidates(dataset: Dataset) -> list[str]:
     paths = dataset.paths()
-    variables = {path: found for path in paths if (found := dataset.variable(path))}
+    variables = {path: found for path in paths if (found := dataset.outline(path))}
     auxiliary = {
         name
         for attrs in (dataset.group_attrs(""), *(x.attrs for x in variables.values()))
@@ -83,7 +100,7 @@ def candidates(dataset: Dataset) -> list[str]:
     dense = [
         path
         for path, x in variables.items()
-        if len(x.array.shape) > 1 and x.array.dtype.kind in "biufc"
+        if len(x.shape) > 1 and x.kind in "biufc"
         if path.rpartition("/")[2] not in auxiliary and not path.endswith(("_bnds", "_bounds"))
     ]
     return dense + [path.removesuffix("/indptr") for path in paths if path.endswith("/indptr")]

@@ -60,16 +60,22 @@ class Entries:
             return ranks[part][values].astype(np.int32) if ranks and part < 2 else values
 
         runs = spans(regular_cuts(given[0].shape[0], self._band)) or [slice(0, 0)]
-        if len(runs) == 1:
+        if len(runs) == 1 and m <= self._band:
             yield slice(0, m), [read(part, runs[0]) for part in range(3)]
             return
-        counts = sum(np.bincount(read(0, run), minlength=m) for run in runs)
-        starts = np.flatnonzero(np.diff(np.cumsum(counts) // self._band)) + 1
-        edges = np.unique([0, *starts, m])
+        # Entries are counted by groups of rows, so that any number of rows fits in memory.
+        shift = (m // (2 * self._band)).bit_length()
+        groups = ((m - 1) >> shift) + 1
+        counts = sum(np.bincount(read(0, run) >> shift, minlength=groups) for run in runs)
+        starts = np.flatnonzero(np.diff(np.cumsum(counts + (1 << shift)) // self._band)) + 1
+        firsts = np.unique([0, *starts, groups])
+        edges = np.minimum(firsts << shift, m)
         bands = [self._spills(0) for _ in edges[1:]]
-        band_of = np.arange(len(bands), dtype=np.min_scalar_type(len(bands))).repeat(np.diff(edges))
+        band_of = np.arange(len(bands), dtype=np.min_scalar_type(len(bands))).repeat(
+            np.diff(firsts)
+        )
         for run in runs:
-            homes = band_of[read(0, run)]
+            homes = band_of[read(0, run) >> shift]
             order = np.argsort(homes, kind="stable")
             ends = homes[order].searchsorted(np.arange(1, len(bands), dtype=homes.dtype))
             for part in range(3):

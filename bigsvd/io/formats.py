@@ -23,9 +23,10 @@ class Format:
 
 
 ZARR = Format("zarr", "zarrs.reader:read_zarr")
+TENX = Format("", "tenx:read_tenx_folder")
 FORMATS = (
     ZARR,
-    Format("zip", "zarrs.reader:read_zipped"),
+    Format("zip", "archives:read_zip", "archives:zip_cells"),
     Format("csv tsv tab txt dat data", "tables.text:read_text", "tables.text:text_cells", True),
     Format("parquet pq", "tables.parquet:read_parquet", "tables.parquet:parquet_cells"),
     Format("npy", "numpy_files:read_npy"),
@@ -59,11 +60,33 @@ def extension(path: str) -> tuple[str, str | None]:
 
 
 def format_of(place: Place) -> Format:
-    ending, compression = extension(place.name)
-    if place.is_folder() or ending == "zarr":
+    if extension(place.name)[0] == "zarr":
         return ZARR
-    for candidate in FORMATS:
-        if ending in candidate.extensions.split() and (candidate.compressible or not compression):
-            return candidate
+    if place.is_folder():
+        return TENX if tenx_samples(place.children()) else ZARR
+    if found := file_format(place.name):
+        return found
     known = ", ".join(f".{x.extensions.split()[0]}" for x in FORMATS)
     raise InputError(f"cannot tell the format of {place.name}; bigsvd reads {known} and their like")
+
+
+def file_format(name: str) -> Format | None:
+    """The format that a file's extension stands for, if any."""
+    ending, compression = extension(name)
+    possible = (x for x in FORMATS if x.compressible or not compression)
+    return next((x for x in possible if ending in x.extensions.split()), None)
+
+
+def tenx_samples(names: list[str]) -> dict[str, list[str]]:
+    """The 10x Genomics samples among a folder's files: each one's matrix, barcodes and features.
+
+    A sample is known by the prefix that its three files share, such as ``GSM123``.
+    """
+    files = {name.removesuffix(".gz"): name for name in sorted(names) if name[0] != "."}
+    samples = {}
+    for prefix in (x.removesuffix("matrix.mtx") for x in files if x.endswith("matrix.mtx")):
+        features = "features.tsv" if f"{prefix}features.tsv" in files else "genes.tsv"
+        parts = [prefix + part for part in ("matrix.mtx", "barcodes.tsv", features)]
+        if all(part in files for part in parts):
+            samples[prefix.rstrip("_-.") or "matrix"] = [files[part] for part in parts]
+    return samples

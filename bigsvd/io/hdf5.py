@@ -13,6 +13,7 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.io.datasets import Dataset, read_dataset
 from bigsvd.io.faults import library
+from bigsvd.io.limits import check_shape
 from bigsvd.io.places import Place
 from bigsvd.io.variables import Variable
 from bigsvd.io.witness import Witness
@@ -22,7 +23,10 @@ from bigsvd.options.reading import ReadOptions
 class Hdf5Array(Stored):
     def __init__(self, place: Place, node: Any) -> None:
         self.place, self.path, self.shape, self.dtype = place, node.name, node.shape, node.dtype
-        self.cuts, self.witness = hdf5_cuts(self.shape, node.chunks), Witness.of(place.name, place)
+        elsewhere = node.is_virtual or node.external  # its cells are in other files
+        stored = None if elsewhere else node.file.id.get_filesize()
+        self.cuts = hdf5_cuts(place.name, self.shape, node.chunks, stored)
+        self.witness = Witness.of(place.name, place)
         self.chunk_bytes = int(np.prod(node.chunks or 0) * self.dtype.itemsize)
 
     def read(self, box: Box) -> Array:
@@ -66,8 +70,17 @@ def read_hdf5(place: Place, options: ReadOptions) -> Labelled:
         return read_dataset(Hdf5Dataset(place, file), options)
 
 
-def hdf5_cuts(shape: tuple[int, ...], chunks: Any) -> tuple[Any, ...]:
-    """A contiguous array can be cut anywhere, except across rows too short to seek in."""
+def hdf5_cuts(
+    name: str, shape: tuple[int, ...], chunks: Any, stored: int | None
+) -> tuple[Any, ...]:
+    """A contiguous array can be cut anywhere, except across rows too short to seek in.
+
+    ``stored`` is the size of the file in bytes, against which the shape is checked first.
+    """
+    counts = [
+        -(-size // chunk) for size, chunk in zip(shape, chunks or (), strict=False) if chunk > 1
+    ]
+    check_shape(name, shape, stored, max(counts, default=0))
     short = len(shape) == 2 and shape[1] < 4096
     return chunk_cuts(shape, chunks or ([1, shape[1]] if short else [1] * len(shape)))
 

@@ -11,9 +11,17 @@ from typing import Any
 
 from bigsvd.errors import InputError
 from bigsvd.io.faults import reading
+from bigsvd.io.formats import tenx_samples
 from bigsvd.io.places import Place
 
 ZARR_MARKS = frozenset({"zarr.json", ".zarray", ".zgroup"})
+_TABLE_LOGS = (
+    ({"_delta_log"}, "a Delta"),
+    ({".hoodie"}, "a Hudi"),
+    ({".hoodie_partition_metadata"}, "part of a Hudi"),
+    ({"manifest", "schema", "snapshot"}, "a Paimon"),
+)
+"""The names that mark a folder as a table whose log decides which of its files count."""
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -83,10 +91,11 @@ class _Finder:
         yield from self._walk(pattern[:start], pattern[start:].rstrip("/").split("/"))
 
     def members(self, url: str) -> Iterator[str]:
-        """A file or a store stands for itself, and any other folder for what it holds."""
+        """A file, a store or a 10x folder stands for itself, and other folders for their files."""
         place = self.place(url)
         names = place.children() if place.is_folder() else None
-        if names is None or ZARR_MARKS.intersection(names) or place.path.lower().endswith(".zarr"):
+        store = ZARR_MARKS.intersection(names or ()) or place.path.lower().endswith(".zarr")
+        if names is None or store or tenx_samples(names):
             yield url
         else:
             for name in self._visible(url, names):
@@ -117,13 +126,14 @@ class _Finder:
     def _refuse_table_formats(self, folder: str, names: list[str]) -> None:
         """Their folders hold superseded files, whose rows would count twice."""
         parent, _, last = folder.rpartition("/")
-        if last == "data" or "=" in last:
+        if last == "data" or "=" in last or last.startswith("bucket-"):
             self._refuse_table_formats(parent, self.place(parent).children())
         logs = (self.place(folder) / "metadata").children() if "metadata" in names else []
         iceberg = any(name.endswith(".metadata.json") for name in logs)
-        if iceberg or "_delta_log" in names:
+        kinds = [kind for marks, kind in _TABLE_LOGS if marks.issubset(names)]
+        if iceberg or kinds:
             raise InputError(
-                f"{self.place(folder).name} is {'an Iceberg' if iceberg else 'a Delta'} table, "
+                f"{self.place(folder).name} is {'an Iceberg' if iceberg else kinds[0]} table, "
                 "whose folder also holds superseded files; export it to plain Parquet, or pass "
                 "the list of its current files"
             )

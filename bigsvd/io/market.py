@@ -15,6 +15,7 @@ from bigsvd.blocks.source import Source
 from bigsvd.errors import InputError
 from bigsvd.io.entries import Entries
 from bigsvd.io.formats import extension
+from bigsvd.io.limits import check_shape
 from bigsvd.io.objects import read_object
 from bigsvd.io.places import Place
 from bigsvd.io.raw import count_bytes
@@ -32,6 +33,7 @@ def read_market(place: Place, options: ReadOptions) -> Labelled:
         m, n, count, storage, field, _ = mminfo(io.BytesIO(banner + sizes))
         dtype = float_dtype(np.dtype(complex if field == "complex" else float), place.name)
         if storage == "coordinate":
+            check_shape(place.name, (m, n), place.size(), sparse=True)
             source = _entries(file, banner, (m, n), count, dtype, place.name, options)
         else:
             require_room(40 * m * n, place.name)

@@ -35,7 +35,7 @@ class NetcdfArray(Stored):
         self.witness = Witness.of(dataset.name, Place.at(dataset.path))
         self.shape, self.dtype = node.shape, np.dtype(object if node.dtype is str else node.dtype)
         chunks = node.chunking() if isinstance(node.chunking(), list) else None
-        self.cuts = hdf5_cuts(self.shape, chunks)
+        self.cuts = hdf5_cuts(dataset.name, self.shape, chunks, Place.at(dataset.path).size())
         self.chunk_bytes = int(np.prod(chunks or 0)) * self.dtype.itemsize
 
     def read(self, box: Box) -> Array:

@@ -19,6 +19,7 @@ from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError
 from bigsvd.io.datasets import choose, no_such_variable
 from bigsvd.io.grids import unfolded_shape
+from bigsvd.io.limits import check_shape
 from bigsvd.io.objects import sparse_source
 from bigsvd.io.output import densified, drain, in_rows, lies_in_columns
 from bigsvd.io.places import Place
@@ -38,6 +39,7 @@ def read_npy(place: Place, options: ReadOptions) -> Labelled:
             raise InputError(
                 f"{place.name} holds {dtype} of shape {shape}, not a matrix of numbers"
             )
+        check_shape(place.name, shape, place.size())
         array = RawArray(place, shape[::-1] if fortran else shape, dtype, file.tell())
     return as_labelled(Variable(Reversed(array) if fortran else array), options, place.name)
 
@@ -45,9 +47,14 @@ def read_npy(place: Place, options: ReadOptions) -> Labelled:
 def read_npz(place: Place, options: ReadOptions) -> Labelled:
     with place.open() as file, zipfile.ZipFile(file) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist()]
+        headers = {name: _header(archive.open(f"{name}.npy")) for name in names}
+        for name, (shape, _, dtype) in headers.items():
+            check_shape(place.name, shape, place.size())
+            size = archive.getinfo(f"{name}.npy").file_size
+            if size < prod(shape) * dtype.itemsize and not dtype.hasobject:
+                raise InputError(f"{place.name} is cut short: {name} is too small for its shape")
         if {"format", "shape", "data"} <= set(names):
             return Labelled.plain(_sparse(archive, place, options), place.name)
-        headers = {name: _header(archive.open(f"{name}.npy")) for name in names}
         found = [k for k, (shape, _, t) in headers.items() if len(shape) > 1 and t.kind in "biufc"]
         if (name := options.variable or choose(found, place.name)) not in found:
             raise no_such_variable(name, found, place.name)
@@ -96,6 +103,7 @@ def _unpacked(place: Place, member: str) -> Stored:
 
 def _sparse(archive: zipfile.ZipFile, place: Place, options: ReadOptions) -> Source:
     kind, shape = (npy.read_array(archive.open(f"{x}.npy")) for x in ("format", "shape"))
+    check_shape(place.name, shape, place.size(), sparse=True)
     if (layout := kind.astype(str).item()) in ("csr", "csc"):
         with ThreadPoolExecutor(min(local_resources().threads, len(PARTS))) as pool:
             jobs = [pool.submit(copy_context().run, _unpacked, place, part) for part in PARTS]
@@ -104,6 +112,7 @@ def _sparse(archive: zipfile.ZipFile, place: Place, options: ReadOptions) -> Sou
         return compressed_source(parts, shape.tolist(), place.name, layout == "csc", missing)
     from scipy.sparse import load_npz
 
-    require_room(3 * sum(member.file_size for member in archive.infolist()), place.name)
+    unpacked = sum(member.file_size for member in archive.infolist())
+    require_room(3 * unpacked + 8 * int(shape[0]), place.name)
     with place.open() as file:
         return sparse_source(load_npz(file), options)

@@ -11,6 +11,7 @@ from bigsvd.blocks.memory import as_floats, float_dtype
 from bigsvd.blocks.source import Array, Block, Layout, Source, length, regular_cuts, spans
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError
+from bigsvd.io.limits import check_shape
 
 PARTS = ("data", "indices", "indptr")
 _PIECE = 2**12
@@ -108,5 +109,6 @@ def compressed_source(
 ) -> Source:
     """``parts`` are data, indices and indptr. ``canonical``: known sorted, without repeats."""
     m, n = map(int, shape[::-1] if by_columns else shape)
+    check_shape(name, shape, sum(x.shape[0] * x.dtype.itemsize for x in parts), sparse=True)
     source = CompressedRows(parts, (m, n), name, absent_missing, canonical)
     return transposed(source) if by_columns else source

@@ -1,8 +1,9 @@
-"""Notices input that is replaced after it was opened, so that no result mixes two versions."""
+"""Notices input that changes after it was opened, so that no result mixes two versions."""
 
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,40 +12,75 @@ from bigsvd.errors import InputError
 from bigsvd.io import faults
 from bigsvd.io.places import Place
 
+ABSENT = 1
+"""The stamp of a file that is not there. Other stamps are larger, and fit in 32 bits."""
+_VERSION_KEYS = ("size", "ETag", "etag", "generation", "mtime", "created", "Last-Modified")
+"""The entries by which fsspec's file systems tell one version of a file from the next."""
+
 
 @dataclass(frozen=True)
 class Witness:
-    """A file on a disk as it was when ``name`` was opened. Others would cost a request a block."""
+    """The stamp that ``file`` had when the input ``name`` was opened."""
 
     name: str
-    path: str
-    stamp: tuple[int, int] | None
+    file: Place
+    stamp: int
 
     @classmethod
     def of(cls, name: str, *files: Place) -> Witness:
-        """The first of ``files`` that is there."""
-        found = (cls(name, file.path, _stamp(file.path)) for file in files if file.local)
-        return next((x for x in found if x.stamp), cls(name, "", None))
+        """Watch the first of ``files`` that exists, or the zip that they are in."""
+        if files[0].fs.protocol == "zip":
+            zipped = files[0].fs.storage_options
+            files = (Place.at(zipped["fo"], zipped.get("target_options")),)
+        found = (cls(name, file, stamp_of(file)) for file in files)
+        return next((x for x in found if x.stamp != ABSENT), cls(name, files[0], ABSENT))
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Looks after the read, which a change may have overtaken or made fail."""
+        """Check the stamp after a read, which a change may have overtaken or made fail."""
         try:
             with faults.reading(self.name):
                 yield
-        finally:
-            if self.stamp and (now := _stamp(self.path)) != self.stamp:
-                raise InputError(
-                    f"{self.name} has changed since it was opened; read it again"
-                    if now
-                    else f"{self.name} has lost a file since it was opened, or cannot be seen here"
-                )
+        except InputError:
+            self._check()
+            raise
+        self._check()
+
+    def _check(self) -> None:
+        with faults.reading(self.name):
+            if self.stamp != ABSENT and (now := stamp_of(self.file)) != self.stamp:
+                raise changed(self.name, now)
 
 
-def _stamp(path: str) -> tuple[int, int] | None:
-    """Not the inode, which the machines that share a disk may number differently."""
+def changed(name: str, stamp: int) -> InputError:
+    """The error for an input, one of whose files has the new ``stamp``."""
+    if stamp == ABSENT:
+        return InputError(f"{name} has lost a file since it was opened, or cannot be seen here")
+    return InputError(f"{name} has changed since it was opened; read it again")
+
+
+def stamp_of(file: Place) -> int:
+    """A number that changes when the file does. A remote file costs one request."""
+    if file.local:
+        return stamp_and_size(file.path)[0]
+    try:
+        info = file.attempt(file.fs.info, file.path)
+    except (FileNotFoundError, NotADirectoryError):
+        return ABSENT
+    return as_stamp(zlib.crc32(repr([info.get(key) for key in _VERSION_KEYS]).encode()))
+
+
+def stamp_and_size(path: str) -> tuple[int, int]:
+    """The stamp of a file on a disk, and its size in bytes.
+
+    The stamp leaves out the inode, which the machines that share a disk may number differently.
+    """
     try:
         status = os.stat(path)  # noqa: PTH116 (Path is slow for small blocks)
     except (FileNotFoundError, NotADirectoryError):
-        return None
-    return status.st_size, status.st_mtime_ns
+        return ABSENT, 0
+    return as_stamp(hash((status.st_size, status.st_mtime_ns))), status.st_size
+
+
+def as_stamp(digest: int) -> int:
+    return digest % (2**32 - 2) + 2

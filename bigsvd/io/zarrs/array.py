@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from functools import cache, lru_cache
 from itertools import product
 from math import prod
 from typing import Any, Literal, TypeAlias
 from weakref import WeakKeyDictionary
 
+import google_crc32c
 import numpy as np
 import zarr
 
 from bigsvd.blocks import buffers
-from bigsvd.blocks.folded import Box, Stored, chunk_cuts
+from bigsvd.blocks.folded import Box, Stored, chunk_cuts, chunk_pieces
 from bigsvd.blocks.source import Array, length
 from bigsvd.errors import BigSVDError, InputError
+from bigsvd.io.limits import chunk_counts
 from bigsvd.io.places import Place, one_line
-from bigsvd.io.witness import Witness
+from bigsvd.io.witness import ABSENT, Witness, as_stamp, stamp_and_size, stamp_of
 from bigsvd.io.zarrs.chunks import Plain
+from bigsvd.io.zarrs.stamps import ChunkStamps
 
 Index: TypeAlias = tuple[int, ...]
 Absence: TypeAlias = Literal["lost", "suspect", "fill"]
@@ -33,6 +36,7 @@ class ZarrArray(Stored):
     def __init__(self, array: zarr.Array[Any], place: Place, absence: Absence) -> None:
         self.array, self.place, self.absence = array, place, absence
         self.shape, self.dtype = array.shape, array.dtype
+        self.stamps = ChunkStamps(array, place)
         self.cuts = chunk_cuts(array.shape, array.chunks)
         self.chunks = array.shards or array.chunks
         """The shape of what one file holds."""
@@ -54,7 +58,7 @@ class ZarrArray(Stored):
         out = buffers.empty([length(span) for span in box], self.dtype)
         fetches = self._ahead.fetches(self, box) if self.place.remote else {}
         spare, held = _ENDS.chunks.pop(self, (None, None))
-        for index, inside, place in self._pieces(box):
+        for index, inside, place in chunk_pieces(box, self.chunks):
             part = out[place] if place else out
             direct = part.shape == self.chunks and part.flags.c_contiguous
             if not direct and spare is None:
@@ -62,7 +66,7 @@ class ZarrArray(Stored):
             chunk = part if direct or spare is None else spare
             ready = not direct and index == held
             if not ready and not self._load(plain, index, chunk, fetches.pop(index, None)):
-                self._judge_absent(index)
+                self._judge_absent(index, self._exists)
                 part[...] = self.array.fill_value or 0
             elif not direct:
                 part[...], held = chunk[inside], index
@@ -85,14 +89,7 @@ class ZarrArray(Stored):
         return self._file(index).read()
 
     def indices(self, box: Box) -> Iterator[Index]:
-        return (index for index, _, _ in self._pieces(box))
-
-    def _pieces(self, box: Box) -> Iterator[tuple[Index, Box, Box]]:
-        """Each chunk that ``box`` touches, the part of it that is wanted, and where that goes."""
-        dims = [list(_steps(span, size)) for span, size in zip(box, self.chunks, strict=True)]
-        for steps in product(*dims):
-            index, inside, place = zip(*steps, strict=True) if steps else ((), (), ())
-            yield index, inside, place
+        return (index for index, _, _ in chunk_pieces(box, self.chunks))
 
     def _contiguous(self, box: Box) -> bool:
         """Whether each chunk is one run of bytes in the result."""
@@ -100,16 +97,18 @@ class ZarrArray(Stored):
         return tuple(map(length, box[first + 1 :])) == self.chunks[first + 1 :]
 
     def _load(self, plain: Plain, index: Index, out: Array, fetch: Future[bytes] | None) -> bool:
-        """Whether the chunk is there."""
+        """Decode a chunk into ``out``, and return whether the chunk is there."""
         key = self.array.metadata.encode_chunk_key(index)
         try:
             if self.place.local:
-                plain.load(f"{self.place.path}/{key}", out)
+                plain.load(path := f"{self.place.path}/{key}", out)
+                stamp = stamp_and_size(path)[0]
             else:
                 content = fetch.result() if fetch else self.fetch(index)
                 plain.decode(np.frombuffer(content, np.uint8), out)
+                stamp = as_stamp(google_crc32c.value(content))
         except (FileNotFoundError, KeyError):
-            return False
+            stamp = ABSENT
         except (BigSVDError, MemoryError):
             raise
         except Exception as error:
@@ -117,15 +116,45 @@ class ZarrArray(Stored):
                 f"cannot read the chunk {key} ({self._band(0, index)}) of {self.place.name}: "
                 f"{one_line(error)}"
             ) from error
-        return True
+        self.stamps.check(index, stamp)
+        return stamp != ABSENT
 
     def _read_with_zarr(self, box: Box) -> Array:
+        values = np.asarray(self.array[box])
         for index in self.indices(box):
-            if not self._exists(index):
-                self._judge_absent(index)
-            elif self.array.shards and not self._file(index).size():  # zarr may see fill there
-                raise InputError(f"{self._file(index).name} is empty")
-        return np.asarray(self.array[box])
+            self.stamps.check(index, stamp := stamp_of(self._file(index)))
+            if stamp == ABSENT and not self.array.shards:
+                self._judge_absent(index, self._exists)
+        if self.array.shards:
+            self._judge_shards(box, values)
+        return values
+
+    def _judge_shards(self, box: Box, values: Array) -> None:
+        """Judge the absent chunks inside shards. Only one that starts with fill can be absent."""
+        fill, held = self.array.fill_value, lru_cache(16)(self._held_chunks)
+        counts = chunk_counts(self.chunks, self.array.chunks)
+
+        def exists(index: Index) -> bool:
+            shard, inner = zip(*map(divmod, index, counts), strict=True)
+            return bool(held(shard)[inner])
+
+        for index, _, place in chunk_pieces(box, self.array.chunks):
+            first = values[tuple(span.start for span in place)]
+            if (first == fill or first != first) and not exists(index):
+                self._judge_absent(index, exists)
+
+    def _held_chunks(self, shard: Index) -> Array:
+        """Which of its chunks a shard holds, as booleans, from the index at one of its ends."""
+        file, counts = self._file(shard), chunk_counts(self.chunks, self.array.chunks)
+        if not file.exists():
+            return np.zeros(counts, bool)
+        if not (size := file.size()):  # zarr may see fill there
+            raise InputError(f"{file.name} is empty")
+        codec: Any = self.array.metadata.codecs[0]  # type: ignore[union-attr]
+        nbytes, checksums = 16 * prod(counts), 4 * (len(codec.index_codecs) - 1)
+        start = 0 if codec.index_location.value == "start" else size - nbytes - checksums
+        offsets = np.frombuffer(file.read(start, start + nbytes), np.int64)[::2]
+        return np.reshape(offsets != -1, counts)
 
     def _file(self, index: Index) -> Place:
         return self.place / self.array.metadata.encode_chunk_key(index)
@@ -133,7 +162,8 @@ class ZarrArray(Stored):
     def _exists(self, index: Index) -> bool:
         return self._file(index).exists()
 
-    def _judge_absent(self, index: Index) -> None:
+    def _judge_absent(self, index: Index, exists: Callable[[Index], bool]) -> None:
+        """Raise an ``InputError`` unless this absent chunk may be taken for the fill value."""
         if self.absence == "lost":
             raise InputError(
                 f"{self.place.name} has lost a chunk of {self._band(0, index)}; write it again"
@@ -141,9 +171,9 @@ class ZarrArray(Stored):
         for dim, at in enumerate(index) if self.absence == "suspect" else ():
             if (dim, at) in self._bands_seen:
                 continue
-            band = [slice(0, size) for size in self.shape]
-            band[dim] = slice(at * self.chunks[dim], at * self.chunks[dim] + 1)
-            if not any(map(self._exists, self.indices(tuple(band)))):
+            band = [range(count) for count in chunk_counts(self.shape, self.array.chunks)]
+            band[dim] = range(at, at + 1)
+            if not any(map(exists, product(*band))):
                 raise InputError(
                     f"{self.place.name} has no chunks for {self._band(dim, index)}: either its "
                     f"write is unfinished or damaged, or all those cells are "
@@ -154,8 +184,8 @@ class ZarrArray(Stored):
     def _band(self, dim: int, index: Index) -> str:
         if not index:
             return "its one cell"
-        start = index[dim] * self.chunks[dim]
-        span = f"{start}-{min(start + self.chunks[dim], self.shape[dim]) - 1}"
+        start = index[dim] * self.array.chunks[dim]
+        span = f"{start}-{min(start + self.array.chunks[dim], self.shape[dim]) - 1}"
         if len(index) == 2 or (len(index) > 2 and dim == 0):
             return f"{('rows', 'columns')[dim]} {span}"
         return f"positions {span} of dimension {dim}"
@@ -203,11 +233,3 @@ class _ReadAhead(threading.local):
 @cache
 def _fetchers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(FETCHES, thread_name_prefix="bigsvd-fetch")
-
-
-def _steps(span: slice, size: int) -> Iterator[tuple[int, slice, slice]]:
-    """Along one dimension: each chunk's number, the part that is wanted, and where that goes."""
-    for number in range(span.start // size, -(-span.stop // size)) if length(span) else ():
-        edge = number * size
-        low, high = max(span.start, edge), min(span.stop, edge + size)
-        yield number, slice(low - edge, high - edge), slice(low - span.start, high - span.start)

@@ -1,8 +1,10 @@
-"""Opens any zarr store: an array, a group, a zip, or a result of bigsvd's."""
+"""Opens any zarr store: an array, a group, or a result of bigsvd's."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from math import prod
@@ -14,7 +16,7 @@ import zarr
 from bigsvd.blocks.labels import Labelled
 from bigsvd.errors import InputError
 from bigsvd.io.cf import gap_markers
-from bigsvd.io.datasets import Dataset, read_dataset
+from bigsvd.io.datasets import Dataset, Outline, read_dataset
 from bigsvd.io.inputs import ZARR_MARKS, natural_order
 from bigsvd.io.places import Place
 from bigsvd.io.target import SEAL
@@ -31,7 +33,17 @@ class ZarrDataset(Dataset):
         self.node = cache(lambda path: find_node(root / path))
 
     def paths(self) -> list[str]:
-        return list(self._arrays(""))
+        web = "http" in self.root.fs.protocol  # a web server need not list its folders
+        return (_consolidated(self.root) if web else []) or list(self._arrays(""))
+
+    def outline(self, path: str) -> Outline:
+        """From the metadata alone, so that an array that cannot be read stops only its reader."""
+        try:
+            array: Any = self.node(path)
+            return Outline(array.shape, array.dtype.kind, dict(array.attrs))
+        except InputError:  # it might hold numbers, so it stays a candidate
+            metadata = _metadata(self.root / path)
+            return Outline(tuple(metadata.get("shape", ())), "f", metadata.get("attributes", {}))
 
     def variable(self, path: str, coordinate: bool = False) -> Variable | None:
         if not isinstance(array := self.node(path), zarr.Array):
@@ -39,8 +51,11 @@ class ZarrDataset(Dataset):
         attrs, fill = dict(array.attrs), array.fill_value
         dims = getattr(array.metadata, "dimension_names", None)
         if "_ARRAY_DIMENSIONS" in attrs:
-            dims = attrs["_ARRAY_DIMENSIONS"]
-            if array.metadata.zarr_format == 2 and array.dtype.kind in "iuf" and fill:
+            dims = attrs.pop("_ARRAY_DIMENSIONS")
+            # xarray keeps the marker in fill_value. But 0 is also zarr's default, so it counts
+            # only in packed data.
+            marks = fill or (fill is not None and {"scale_factor", "add_offset"} & set(attrs))
+            if array.metadata.zarr_format == 2 and array.dtype.kind in "iuf" and marks:
                 attrs.setdefault("_FillValue", fill)
         absence = self.absence
         if absence == "suspect" and (coordinate or _is_gap(fill, attrs)):
@@ -49,13 +64,15 @@ class ZarrDataset(Dataset):
         return Variable(ZarrArray(array, self.root / path, absence), names, attrs)
 
     def group_attrs(self, path: str) -> Mapping[str, Any]:
-        return node.attrs if isinstance(node := self.node(path), zarr.Group) else {}
+        node = self.node(path)
+        attrs = node.attrs if isinstance(node, zarr.Group) else {}
+        return {key: value for key, value in attrs.items() if key != "bigsvd"}
 
     def element(self, path: str) -> Any:
         return self.node(path)
 
     def _arrays(self, path: str) -> Iterator[str]:
-        if isinstance(self.node(path), zarr.Array):
+        if "shape" in _metadata(self.root / path):
             yield path
             return
         for name in sorted((self.root / path).children(), key=natural_order):
@@ -87,32 +104,43 @@ def read_zarr(place: Place, options: ReadOptions) -> Labelled:
     return read_dataset(dataset, options)
 
 
-def read_zipped(place: Place, options: ReadOptions) -> Labelled:
-    """The store may be the whole zip, or the one folder in it."""
-    import fsspec
-
-    where = {} if place.local else {"target_options": place.fs.storage_options}
-    archive = fsspec.filesystem("zip", fo=place.fs.unstrip_protocol(place.path), **where)
-    root = Place(archive, "", place.name)
-    names = [name for name in root.children() if name[0] not in "_."]
-    if len(names) == 1 and not ZARR_MARKS.intersection(root.children()):
-        root = replace(root, path=names[0])
-    return read_zarr(root, options)
-
-
 def _read_array(dataset: ZarrDataset, options: ReadOptions) -> Labelled:
     """An array's coordinates lie beside it, if it is in a group."""
     place, variable = dataset.root, dataset.variable("")
     assert variable is not None
     parent, _, name = place.path.rpartition("/")
     above = Place(place.fs, parent, place.name.rstrip("/").rpartition("/")[0] or ".")
-    # Credentials for a remote array need not reach the folder above it.
-    if variable.dims and not place.remote and isinstance(find_node(above), zarr.Group):
+    if variable.dims and _is_group(above):
         absence: Absence = "lost" if (above / SEAL).exists() else dataset.absence
         return read_dataset(
             ZarrDataset(above, place.name, absence), replace(options, variable=name)
         )
     return as_labelled(variable, options, place.name)
+
+
+def _is_group(place: Place) -> bool:
+    try:
+        return isinstance(find_node(place), zarr.Group)
+    except InputError:
+        if place.remote:  # credentials for an array need not reach the folder above it
+            return False
+        raise
+
+
+def _metadata(place: Place, names: tuple[str, ...] = ("zarr.json", ".zarray")) -> dict[str, Any]:
+    """The content of the first of these JSON files that is in the folder ``place``."""
+    for name in names:
+        with suppress(FileNotFoundError, NotADirectoryError, KeyError):
+            return dict(json.loads((place / name).read()))
+    return {}
+
+
+def _consolidated(root: Place) -> list[str]:
+    """The paths of the arrays that a group's consolidated metadata lists."""
+    content = _metadata(root, ("zarr.json", ".zmetadata"))
+    nodes = (content.get("consolidated_metadata") or content).get("metadata", {})
+    arrays = (key for key, x in nodes.items() if "shape" in x and not key.endswith(".zattrs"))
+    return sorted((key.removesuffix("/.zarray") for key in arrays), key=natural_order)
 
 
 def _reworked(store: Written) -> bool:
