@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
+
 import numpy as np
 
-from bigsvd.blocks.labels import Axis, Coordinate, Grid, Labelled
+from bigsvd.blocks.labels import Axis, Coordinate, Grid, Labelled, descriptive
+
+UNNAMED_VARIABLE = "data"
 
 
-def unfolded(data: Labelled) -> Grid:
-    """Every label is read, and becomes a coordinate."""
-    rows, columns = _as_grid(data.rows, "row"), _as_grid(data.columns, "column")
-    taken = {*rows.dims, *rows.coords}
+def variable_name(data: Labelled) -> str:
+    """The name under which the cells are stored: their variable's, made safe as a file's name."""
+    name = re.sub(r"[^\w .+-]", "_", data.quantity.name or "" if data.quantity else "")
+    return name[:80].lstrip("_ .+-").rstrip(" .") or UNNAMED_VARIABLE
+
+
+def unfolded(data: Labelled, row_table: bool = True) -> Grid:
+    """Read every label into a coordinate; the rows' label columns only if ``row_table``."""
+    rows = _as_grid(data.rows if row_table else replace(data.rows, table=None), "row")
+    columns = _as_grid(data.columns, "column")
+    taken = {*rows.dims, *rows.coords, *(data.rows.titles if data.rows.table else ())}
     fresh = {x: f"{x}_2" if x in taken else x for x in (*columns.dims, *columns.coords)}
     coords = {
         fresh[name]: Coordinate(tuple(fresh[dim] for dim in x.dims), x.values, x.attrs)
@@ -26,7 +38,7 @@ def unfolded_shape(*axes: Axis) -> tuple[int, ...]:
 
 def _as_grid(axis: Axis, dim: str) -> Grid:
     grid = axis.grid or Grid((dim,), (axis.size,))
-    coords = dict(grid.coords)
+    coords = {key: replace(x, attrs=descriptive(x.attrs)) for key, x in grid.coords.items()}
     if axis.names is not None and len(grid.dims) == 1:
         coords.setdefault(grid.dims[0], Coordinate(grid.dims, axis.names))
     for name, column in axis.frame().items() if axis.table else ():

@@ -2,67 +2,141 @@
 
 from __future__ import annotations
 
+import json
+import logging
 import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bigsvd.blocks.folded import boxes
-from bigsvd.blocks.labels import Coordinate, Labelled
-from bigsvd.blocks.source import Array, length
-from bigsvd.io.grids import unfolded, unfolded_shape
+from bigsvd.blocks.labels import LABELS_AT_ONCE, Coordinate, Labelled, Quantity, plain_json
+from bigsvd.blocks.source import Array, length, regular_cuts, spans
+from bigsvd.io.grids import unfolded, unfolded_shape, variable_name
 from bigsvd.io.netcdf import opened
 from bigsvd.io.output import densified, drain, in_rows
 from bigsvd.io.values import encode_column, encode_values
 
+log = logging.getLogger("bigsvd")
+
 
 def write_netcdf(data: Labelled, path: Path) -> None:
-    grid, source = unfolded(data), densified(data.source)
-    names = _safe_names([*grid.dims, *grid.coords])
+    """The cells and the rows' label columns are streamed, so neither need fit in memory."""
+    grid, source = unfolded(data, row_table=False), densified(data.source)
+    quantity, name = data.quantity or Quantity(), variable_name(data)
+    titles = [x for x in data.rows.titles if x not in grid.coords] if data.rows.table else []
+    names = _safe_names([*grid.dims, *grid.coords, *titles], name)
+    dims, row_shape = [names[x] for x in grid.dims], unfolded_shape(data.rows)
     dtype = np.dtype(np.uint8) if source.layout.dtype == bool else source.layout.dtype
     dtype = dtype.newbyteorder("=")  # zarr spells its order out, which netCDF4 warns of
     with opened(str(path), "w") as file:
-        for dim, size in zip(grid.dims, grid.shape, strict=True):
-            file.createDimension(names[dim], size)
-        for name, coordinate in grid.coords.items():
-            _write_coordinate(file, names[name], [names[x] for x in coordinate.dims], coordinate)
+        _set_attributes(file, quantity.file_attrs)
+        for dim, size in zip(dims, grid.shape, strict=True):
+            file.createDimension(dim, size)
         fill = np.nan if dtype.kind == "f" else False
-        values = file.createVariable("data", dtype, [names[x] for x in grid.dims], fill_value=fill)
-        if others := [names[name] for name in grid.coords if name not in grid.dims]:
+        values = file.createVariable(name, dtype, dims, fill_value=fill)
+        _set_attributes(values, quantity.attrs)
+        if others := [names[x] for x in (*titles, *grid.coords) if x not in grid.dims]:
             values.coordinates = " ".join(others)
+
+    def table(span: slice) -> dict[str, Any]:
+        frame = data.rows.frame(span).rename(columns=str)
+        return {names[title]: frame[title] for title in titles}
+
+    if titles:
+        _write_labels(path, dims[: len(row_shape)], row_shape, table, {})
+    for key, x in grid.coords.items():
+        part = partial(_part_of_coordinate, names[key], x)
+        _write_labels(path, [names[dim] for dim in x.dims], x.values.shape, part, x.attrs)
 
     def store(rows: slice, block: Array) -> None:
         # Opened for each block, since the input may be waiting for the same library.
         with opened(str(path), "a") as file:
-            for box, place in boxes(unfolded_shape(data.rows), rows):
-                shape = (*map(length, box), *grid.shape[len(box) :])
-                file["data"][box] = block[place].astype(dtype, copy=False).reshape(shape)
+            _write_rows(file[name], row_shape, rows, block.astype(dtype, copy=False))
 
     drain(in_rows(source), store, f"writing {data.name}", copies=2)
 
 
-def _write_coordinate(file: Any, name: str, dims: list[str], coordinate: Coordinate) -> None:
-    values = coordinate.values
-    if values.dtype == object:
+def _write_rows(variable: Any, row_shape: Sequence[int], rows: slice, block: Array) -> None:
+    """Store a run of rows in a variable whose first dimensions, ``row_shape``, fold into rows."""
+    for box, place in boxes(row_shape, rows):
+        variable[box] = block[place].reshape(*map(length, box), *variable.shape[len(box) :])
+
+
+def _write_labels(
+    path: Path,
+    dims: Sequence[str],
+    shape: Sequence[int],
+    read: Callable[[slice], Mapping[str, Any]],
+    attrs: Mapping[str, Any],
+) -> None:
+    """Store a variable for each column of labels that ``read`` gives, one span at a time.
+
+    A first pass finds the types, since a late gap turns a column of integers into floats.
+    """
+    parts = list(spans(regular_cuts(prod(shape), LABELS_AT_ONCE))) or [slice(0, 0)]
+    dtypes: dict[str, np.dtype[Any]] = {}
+    time_attrs = {}
+    for span in parts:
+        for name, labels in read(span).items():
+            stored, time_attrs[name] = _encoded(labels)
+            dtypes[name] = np.result_type(stored.dtype, dtypes.get(name, stored.dtype))
+    with opened(str(path), "a") as file:
+        for name, dtype in dtypes.items():
+            variable = file.createVariable(name, str if dtype.kind == "O" else dtype, dims)
+            _set_attributes(variable, {**attrs, **time_attrs[name]})
+    for span in parts:
+        for name, labels in read(span).items():
+            stored = _encoded(labels)[0]
+            if dtypes[name].kind == "O" and stored.dtype.kind != "O":
+                stored = encode_column(labels.astype("string"))[0]
+            with opened(str(path), "a") as file:  # closing it empties the library's caches
+                _write_rows(file[name], shape, span, stored)
+
+
+def _part_of_coordinate(name: str, coordinate: Coordinate, span: slice) -> dict[str, Any]:
+    values = coordinate.values.flat[span]
+    if values.dtype.kind != "O":
+        return {name: values}
+    import pandas as pd
+
+    return {name: pd.Series(values)}
+
+
+def _encoded(labels: Any) -> tuple[Array, Mapping[str, str]]:
+    """An array or a Series as numbers or text, with the attributes that tell times for times."""
+    if isinstance(labels, np.ndarray):
+        stored, encoding = encode_values(labels)
+    else:
         import pandas as pd
 
-        stored, encoding = encode_column(pd.Series(values.ravel()).infer_objects())
-    else:
-        stored, encoding = encode_values(
-            values.astype(np.uint8) if values.dtype == bool else values
-        )
-    variable = file.createVariable(name, str if stored.dtype == object else stored.dtype, dims)
-    attrs = {**coordinate.attrs, **encoding.get("cf", {})}
-    variable.setncatts({k: v for k, v in attrs.items() if np.asarray(v).dtype.kind in "iufU"})
-    variable[...] = stored.reshape(values.shape)
+        if labels.dtype.name == "category" or labels.dtype.kind in "biuf":
+            labels = pd.Series(np.asarray(labels))
+        stored, encoding = encode_column(labels.infer_objects())
+    return stored.astype(np.uint8) if stored.dtype == bool else stored, encoding.get("cf", {})
 
 
-def _safe_names(names: list[str]) -> dict[str, str]:
+def _set_attributes(node: Any, attrs: Mapping[str, Any]) -> None:
+    """A value that NetCDF has no type for, such as a mapping or a boolean, becomes JSON text."""
+    for key, value in attrs.items():
+        try:
+            node.setncattr(key, value)
+        except (TypeError, ValueError):
+            plain = plain_json({key: value})[key]
+            _set_attributes(node, {key: plain if isinstance(plain, str) else json.dumps(plain)})
+        except AttributeError:
+            log.warning("NetCDF allows no attribute named %r, so it is left out", key)
+
+
+def _safe_names(names: Iterable[str], taken: str) -> dict[str, str]:
     safe: dict[str, str] = {}
     for name in dict.fromkeys(names):
         candidate = re.sub(r"\W", "_", name) or "label"
-        while candidate in ("data", *safe.values()):
+        while candidate in (taken, *safe.values()):
             candidate += "_"
         safe[name] = candidate
     return safe

@@ -28,6 +28,8 @@ def encode_values(values: Array) -> tuple[Array, dict[str, Any]]:
         cf: dict[str, Any] = {"units": _UNITS.get(unit, "nanoseconds")}
         if kind == "M":
             cf = {"units": f"{cf['units']} {_EPOCH}", "calendar": "proleptic_gregorian"}
+        else:  # xarray takes numbers for durations only if they say so
+            cf["dtype"] = f"timedelta64[{unit if unit != 'D' else 's'}]"
         return values.view(np.int64), {"dtype": values.dtype.str, "cf": cf}
     cells = values.ravel().tolist()
     if cells and hasattr(cells[0], "calendar"):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bigsvd.blocks.labels import UNNAMED, Axis, Labelled
+from bigsvd.blocks.labels import UNNAMED, Axis, Labelled, Quantity
 from bigsvd.blocks.source import Array, Block, Source, grouped_cuts
 from bigsvd.blocks.views import transposed
 from bigsvd.io.faults import library
@@ -56,7 +56,9 @@ def to_xarray(data: Labelled) -> Any:
     values = gathered(source, data.name) if small else to_dask(source)
     grid = unfolded(data)
     coords = {name: (x.dims, x.values, dict(x.attrs)) for name, x in grid.coords.items()}
-    return xarray.DataArray(values.reshape(grid.shape), coords, grid.dims)
+    quantity = data.quantity or Quantity()
+    array = xarray.DataArray(values.reshape(grid.shape), coords, grid.dims, attrs=quantity.attrs)
+    return array.rename(quantity.name)  # which also keeps out the name of a Dask array
 
 
 class _Sliceable:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Coordinate, Grid
+from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Coordinate, Grid, descriptive, plain_json
 from bigsvd.blocks.source import Array, regular_cuts, spans
-from bigsvd.io.values import decode_column, decode_values, encode_column, encode_values, plain_json
+from bigsvd.io.values import decode_column, decode_values, encode_column, encode_values
 from bigsvd.io.zarrs.group import Draft, Written
 
 if TYPE_CHECKING:
@@ -37,8 +37,9 @@ def write_axis(draft: Draft, axis: Axis, dim: str, folder: str = "") -> StoredAx
         renamed, coords = dict(zip(grid.dims, dims, strict=True)), {}
         for key, x in grid.coords.items():
             name = folder + (renamed.get(key) or draft.unused(key))
-            stored = _put(draft, name, [renamed[d] for d in x.dims], x.values, x.attrs)
-            coords[key] = {**stored, "dims": x.dims, "attrs": plain_json(x.attrs)}
+            attrs = plain_json(descriptive(x.attrs))
+            stored = _put(draft, name, [renamed[d] for d in x.dims], x.values, attrs)
+            coords[key] = {**stored, "dims": x.dims, "attrs": attrs}
             arrays.append(name)
         entry["grid"] = {"dims": grid.dims, "shape": grid.shape, "coords": coords}
     if axis.names is not None:
@@ -87,7 +88,7 @@ def _put(
 ) -> dict[str, Any]:
     stored, encoding = encode_values(values)
     chunks = [min(size, LABELS_AT_ONCE) for size in stored.shape]
-    attrs = _described(name, stored, {**plain_json(attrs), **encoding.get("cf", {})})
+    attrs = _described(name, stored, {**attrs, **encoding.get("cf", {})})
     draft.create(name, dims, stored.shape, chunks, stored.dtype, attrs, True)[...] = stored
     return {"array": name, **encoding}
 

@@ -75,6 +75,7 @@ def write_dense(
     source: Source,
     axes: Sequence[StoredAxis],
     chunks: Sequence[int] | None = None,
+    attrs: Mapping[str, Any] | None = None,
 ) -> None:
     """``chunks`` gives the rows, and perhaps the columns, of a chunk. Default: what reads well."""
     turned = lies_in_columns(source)
@@ -91,7 +92,7 @@ def write_dense(
             rows.shape + columns.shape,
             rows.chunks + columns.chunks,
             source.layout.dtype,
-            coordinates_attribute(axes),
+            {**(attrs or {}), **coordinates_attribute(axes)},
         )
         if prod(source.shape):
             kernel = _WriteChunks(draft.place / name, rows, columns, turned)

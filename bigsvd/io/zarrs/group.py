@@ -21,7 +21,8 @@ from bigsvd.io.target import replacing_store
 from bigsvd.io.zarrs.array import ZarrArray
 from bigsvd.io.zarrs.store import PlaceStore
 
-VERSION = 1
+VERSION = 2
+"""The highest version that is read. A store is marked 1 unless it uses something newer."""
 Node: TypeAlias = "zarr.Array[Any] | zarr.Group | None"
 
 
@@ -84,7 +85,7 @@ class Written:
 def drafting(target: Place, kind: str, attrs: Mapping[str, Any]) -> Iterator[Draft]:
     """Build a store, which appears at ``target`` only if all goes well."""
     with replacing_store(target) as place:
-        mark = {"kind": kind, "version": VERSION, "complete": False, "attrs": dict(attrs)}
+        mark = {"kind": kind, "version": 1, "complete": False, "attrs": dict(attrs)}
         store = PlaceStore(place, read_only=False)
         group = zarr.create_group(store, zarr_format=3, attributes={"bigsvd": mark})
         yield Draft(place, group, mark)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from bigsvd.blocks.labels import Labelled
+from bigsvd.blocks.labels import Labelled, Quantity, plain_json
 from bigsvd.errors import ParameterError
+from bigsvd.io.grids import UNNAMED_VARIABLE, variable_name
 from bigsvd.io.places import Place
-from bigsvd.io.values import plain_json
 from bigsvd.io.variables import numeric_markers
 from bigsvd.io.zarrs.axes import read_axis, write_axis
 from bigsvd.io.zarrs.dense import read_dense, write_dense
@@ -16,7 +16,10 @@ from bigsvd.io.zarrs.group import Written, drafting
 from bigsvd.io.zarrs.sparse import read_sparse, write_sparse
 from bigsvd.options.reading import ReadOptions
 
-VALUES = "data"
+
+def values_name(store: Written) -> str:
+    """The array that holds a dense matrix's cells."""
+    return str(store.mark.get("values", UNNAMED_VARIABLE))
 
 
 def write_matrix(
@@ -25,13 +28,19 @@ def write_matrix(
     if chunks and data.source.layout.sparse:
         raise ParameterError(f"chunks= is for dense data, and {data.name} is sparse", "chunks")
     with drafting(target, "matrix", plain_json(attrs)) as draft:
-        draft.taken.add(VALUES)
+        name, quantity = variable_name(data), (data.quantity or Quantity()).to_json()
+        draft.taken.add(name.lower())
+        if data.quantity:
+            draft.mark["quantity"] = quantity
+            draft.group.update_attributes(quantity["file_attrs"])
         if data.source.layout.sparse:
             write_sparse(draft, data)
             return
         axes = [write_axis(draft, data.rows, "row"), write_axis(draft, data.columns, "column")]
         draft.mark["axes"] = {"row": axes[0].entry, "column": axes[1].entry}
-        write_dense(draft, VALUES, data.source, axes, chunks)
+        if name != UNNAMED_VARIABLE:
+            draft.mark.update(version=2, values=name)
+        write_dense(draft, name, data.source, axes, chunks, quantity["attrs"])
 
 
 def read_matrix(store: Written, options: ReadOptions) -> Labelled:
@@ -39,6 +48,7 @@ def read_matrix(store: Written, options: ReadOptions) -> Labelled:
     if "sparse" in store.mark:
         source = read_sparse(store, options.absent)
     else:
-        source = read_dense(store, VALUES, rows, numeric_markers(options))
+        source = read_dense(store, values_name(store), rows, numeric_markers(options))
     axes = read_axis(store, rows), read_axis(store, columns)
-    return Labelled(source, *axes, store.place.name, store.mark["attrs"])
+    quantity = Quantity.from_json(store.mark.get("quantity"))
+    return Labelled(source, *axes, store.place.name, store.mark["attrs"], quantity=quantity)

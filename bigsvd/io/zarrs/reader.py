@@ -23,7 +23,7 @@ from bigsvd.io.target import SEAL
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.io.zarrs.array import Absence, ZarrArray
 from bigsvd.io.zarrs.group import Written, find_node, written_by_bigsvd
-from bigsvd.io.zarrs.matrix import VALUES, read_matrix
+from bigsvd.io.zarrs.matrix import read_matrix, values_name
 from bigsvd.options.reading import ReadOptions
 
 
@@ -90,7 +90,11 @@ def read_zarr(place: Place, options: ReadOptions) -> Labelled:
         raise InputError(f"{place.name} is not a zarr store: it holds no zarr.json or .zarray")
     if (store := written_by_bigsvd(place, node)) and not _reworked(store):
         dataset.absence, kind = "lost", store.mark["kind"]
-        if kind == "matrix" and options.variable in (None, VALUES, "X") and not options.rows:
+        if (
+            kind == "matrix"
+            and options.variable in (None, values_name(store), "X")
+            and not options.rows
+        ):
             return read_matrix(store, options)
         if kind == "compressed" and not options.variable:
             from bigsvd.io.compressed import read_compressed
@@ -148,7 +152,7 @@ def _reworked(store: Written) -> bool:
     if store.mark["kind"] != "matrix" or "sparse" in store.mark:
         return False
     cells = prod(axis["size"] for axis in store.mark["axes"].values())
-    return not (store.place / SEAL).exists() or prod(store.array(VALUES).shape) != cells
+    return not (store.place / SEAL).exists() or prod(store.array(values_name(store)).shape) != cells
 
 
 def _is_gap(fill: Any, attrs: Mapping[str, Any]) -> bool:
