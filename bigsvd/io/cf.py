@@ -1,89 +1,343 @@
-"""The CF conventions: gap markers, packed numbers, and times."""
+"""The CF conventions: gap markers, valid ranges, packed numbers, and times."""
 
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterable, Mapping
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import reduce
 from operator import ior
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from bigsvd.blocks.folded import Box, Stored
-from bigsvd.blocks.labels import Coordinate
+from bigsvd.blocks.labels import Coordinate, descriptive
 from bigsvd.blocks.memory import as_floats, float_dtype
+from bigsvd.blocks.sample import sample_cells
 from bigsvd.blocks.source import Array
+from bigsvd.errors import ParameterError
 
-_ENCODING = ("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned")
+log = logging.getLogger("bigsvd")
+
+Interval: TypeAlias = tuple[Any, Any]
+"""The lowest and the highest of a set of numbers, both included."""
+_RANGE = ("valid_range", "valid_min", "valid_max")
+_DEFAULT_FILLS = {
+    "i2": -32767,
+    "u2": 65535,
+    "i4": -2147483647,
+    "u4": 4294967295,
+    "i8": -9223372036854775806,
+    "u8": 18446744073709551614,
+    "f4": 9.969209968386869e36,
+    "f8": 9.969209968386869e36,
+}
+"""What NetCDF leaves in cells that were never written. In bytes, every value may be data."""
+
+
+class Packing:
+    """How stored numbers stand for real ones: ``real = stored * scale + offset``.
+
+    An array's cells are the stored numbers, unless xarray has unpacked them already. Then
+    ``encoding`` holds the attributes that it applied, and the stored ``dtype``.
+    """
+
+    def __init__(
+        self, cells: np.dtype[Any], attrs: Mapping[str, Any], encoding: Mapping[str, Any]
+    ) -> None:
+        self.unpacked = bool(encoding) and not {"scale_factor", "add_offset"} & set(attrs)
+        attrs = {**encoding, **attrs} if self.unpacked else attrs
+        self.declared = np.dtype(encoding.get("dtype", cells) if self.unpacked else cells)
+        self.stored = _with_sign(self.declared, attrs)
+        self.cells = _with_sign(cells, attrs)
+        factors = [_numbers(attrs.get(key))[:1] for key in ("scale_factor", "add_offset")]
+        self.scale, self.offset = [*factors[0], 1][0], [*factors[1], 0][0]
+        self.scaled = bool(self.scale != 1 or self.offset != 0)
+        self.factor_dtypes = [] if self.unpacked else [x.dtype for own in factors for x in own]
+
+    def as_stored(self, number: Any) -> Any:
+        """The stored number that ``number`` spells, or None if the stored type has no such one."""
+        if self.stored.kind == "f":
+            return _rounded(number, self.stored)
+        for dtype in (self.stored, self.declared):  # -1 and 255 are the same unsigned byte
+            low, high = _limits(dtype)
+            if low <= number <= high and number == int(number):
+                return np.array(int(number), dtype).view(self.stored).item()
+        return None
+
+    def from_stored(self, low: Any, high: Any) -> Interval:
+        """The cells whose stored numbers lie from ``low`` to ``high``."""
+        if not self.unpacked or not (self.scaled or self.cells.kind != self.stored.kind):
+            return self._as_cells(low, high)
+        ends = (low - self._slack(low), high + self._slack(high))
+        scale, offset = float(self.scale), float(self.offset)
+        return self._as_cells(*(x * scale + offset for x in (ends if scale > 0 else ends[::-1])))
+
+    def from_real(self, low: float, high: float) -> Interval:
+        """The cells that real numbers from ``low`` to ``high`` become when they are packed."""
+        ends = [(x - float(self.offset)) / float(self.scale or 1) for x in (low, high)]
+        low, high = ends if self.scale > 0 else ends[::-1]
+        if self.stored.kind == "f":
+            return self.from_stored(low - self._slack(low), high + self._slack(high))
+        return self.from_stored(float(np.rint(low)), float(np.rint(high)))
+
+    def _slack(self, stored: float) -> float:
+        """How far rounding may move a number that is packed or unpacked, in stored units."""
+        if self.stored.kind != "f":
+            return 0.5
+        return 2e-7 * (abs(stored) + abs(float(self.offset) / float(self.scale or 1)))
+
+    def _as_cells(self, low: Any, high: Any) -> Interval:
+        """The interval in the cells' own type, in which comparing is quickest."""
+        if self.cells.kind == "f":
+            with np.errstate(over="ignore"):
+                return self.cells.type(low), self.cells.type(high)
+        least, most = _limits(self.cells)
+        low, high = (min(max(x, least - 1), most + 1) for x in (low, high))
+        return -int(-low // 1), int(high // 1)
 
 
 class Decoded(Stored):
-    """Masks the gap markers first, and then unpacks."""
+    """Makes gaps of the cells in any of ``markers`` or outside ``valid``, and unpacks the rest."""
 
-    def __init__(self, stored: Stored, attrs: Mapping[str, Any], gaps: Array, name: str) -> None:
-        self.stored, self.gaps, self.name = stored, gaps, name
+    def __init__(
+        self,
+        stored: Stored,
+        packing: Packing,
+        markers: list[Interval],
+        valid: Interval | None,
+        name: str,
+    ) -> None:
+        self.stored, self.packing, self.name = stored, packing, name
+        self.markers, self.valid = markers, valid
         self.shape, self.cuts = stored.shape, stored.cuts
-        self.unsigned = stored.dtype.kind == "i" and str(attrs.get("_Unsigned")).lower() == "true"
-        self.scale, self.offset = (
-            np.ravel(attrs[key])[0] if key in attrs else None
-            for key in ("scale_factor", "add_offset")
-        )
-        factors = [x.dtype for x in (self.scale, self.offset) if x is not None]
-        self.dtype = np.result_type(float_dtype(stored.dtype, name), *factors)
+        self.dtype = np.result_type(float_dtype(stored.dtype, name), *packing.factor_dtypes)
 
     def read(self, box: Box) -> Array:
-        raw = self.stored.read(box)
-        gaps = reduce(ior, (raw == marker for marker in self.gaps)) if len(self.gaps) else np.False_
-        if self.unsigned:
-            raw = raw.view(raw.dtype.str.replace("i", "u"))
+        read, packing = self.stored.read(box), self.packing
+        raw = read if packing.cells == self.stored.dtype else read.view(packing.cells)
+        gaps = _marked(raw, self.markers, self.valid)
         if raw.dtype.kind in "iu" and raw.itemsize == 8:
             raw = np.where(gaps, 0, raw)  # a marker need not fit a float
         values = as_floats(raw, self.dtype, self.name)
-        if values is raw and (self.stored.resident or not raw.flags.writeable):
+        if values is read and (self.stored.resident or not read.flags.writeable):
             values = values.copy()
         if gaps.any():
             np.copyto(values, np.nan, where=gaps)
-        if self.scale is not None:
-            values *= self.scale
-        if self.offset is not None:
-            values += self.offset
+        if packing.scale != 1 and not packing.unpacked:
+            values *= packing.scale
+        if packing.offset != 0 and not packing.unpacked:
+            values += packing.offset
         return values
 
     def footprint(self, box: Box) -> int:
         copied = self.stored.resident or self.stored.dtype != self.dtype
         size = self.nbytes(box)
-        return self.stored.footprint(box) + copied * size + 2 * size // self.dtype.itemsize
+        return self.stored.footprint(box) + copied * size + 3 * size // self.dtype.itemsize
 
 
 def decoded(
-    stored: Stored, attrs: Mapping[str, Any], name: str, more: Iterable[Any] = ()
+    stored: Stored,
+    attrs: Mapping[str, Any],
+    name: str,
+    more: Iterable[Any] = (),
+    valid_range: bool | None = None,
+    encoding: Mapping[str, Any] | None = None,
 ) -> Stored:
-    """``stored`` as its attributes say to read it. ``more`` are further gap markers."""
+    """``stored`` as its attributes say to read it: in real units, with NaN in its gaps.
+
+    ``more`` are the user's own markers, and ``valid_range`` is the option of that name.
+    ``encoding`` is what xarray has decoded already. A sample of the cells is read only where a
+    valid range, or a user's marker for packed data, has to be judged.
+    """
     float_dtype(stored.dtype, name)
-    gaps = _as_stored([*gap_markers(attrs), *more], stored.dtype)
-    if len(gaps) or any(key in attrs for key in _ENCODING[2:]):
-        return Decoded(stored, attrs, gaps, name)
+    packing, markers = Packing(stored.dtype, attrs, encoding or {}), []
+    for marker in gap_markers(attrs):
+        markers += _stored_marker(marker, packing) or _real_marker(marker, packing)
+    markers += _users_markers(list(more), stored, packing, markers)
+    valid = _valid_cells(stored, attrs, packing, markers, valid_range, name)
+    if markers or valid or packing.factor_dtypes or packing.cells != stored.dtype:
+        return Decoded(stored, packing, list(dict.fromkeys(markers)), valid, name)
     return stored
 
 
 def gap_markers(attrs: Mapping[str, Any]) -> list[Any]:
-    values = [x for key in _ENCODING[:2] for x in np.ravel(attrs.get(key, [])).tolist()]
-    return [_from_text(x) if isinstance(x, str | bytes) else x for x in values if x is not None]
+    """The numbers in ``_FillValue`` and ``missing_value``."""
+    return [x.item() for key in ("_FillValue", "missing_value") for x in _numbers(attrs.get(key))]
+
+
+def with_default_fill(attrs: Mapping[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
+    """A NetCDF variable's attributes, with its type's default if it states no ``_FillValue``."""
+    default = _DEFAULT_FILLS.get(dtype.str[1:])
+    return dict(attrs) if default is None else {"_FillValue": default, **attrs}
 
 
 def coordinate(dims: tuple[str, ...], stored: Stored, attrs: Mapping[str, Any]) -> Coordinate:
     """Read a coordinate variable whole, with its times as dates."""
-    packed = stored.dtype.kind == "f" or "scale_factor" in attrs
-    values = (decoded(stored, attrs, "a coordinate") if packed else stored).whole()
-    kept = {k: v for k, v in attrs.items() if k not in _ENCODING and not k.startswith("_")}
-    kept.pop("bounds", None)
+    if stored.dtype.kind == "f" or {"scale_factor", "add_offset"} & set(attrs):
+        stored = decoded(stored, attrs, "a coordinate", valid_range=False)
+    values, kept = stored.whole(), descriptive(attrs)
     if values.dtype.kind in "ST":
         values = values.astype(str if values.dtype.kind == "S" else object)
     elif " since " in str(attrs.get("units")) and (dates := _dates(values, attrs)) is not None:
         values = dates
-        kept = {k: v for k, v in kept.items() if k in ("long_name", "standard_name", "axis")}
+        kept = {k: v for k, v in kept.items() if k not in ("units", "calendar")}
     return Coordinate(dims, values.astype(values.dtype.newbyteorder("="), copy=False), kept)
+
+
+def _stored_marker(marker: Any, packing: Packing) -> list[Interval]:
+    """The cells that ``marker`` means in stored units; none if no stored number equals it."""
+    spellings = [marker]
+    # -999.9 or 1e20 may have passed through float32, in the cells or in the attribute.
+    inexact = packing.stored.kind == "f" and (marker % 1 or abs(marker) > 2**53)
+    if inexact and (single := _rounded(marker, np.dtype(np.float32))):
+        spellings.append(float(str(np.float32(single))) if single == marker else single)
+    numbers = (packing.as_stored(x) for x in spellings)
+    return [packing.from_stored(x, x) for x in numbers if x is not None]
+
+
+def _real_marker(marker: Any, packing: Packing) -> list[Interval]:
+    """The cells of packed data that ``marker`` means in real units."""
+    return [packing.from_real(marker, marker)] if packing.scaled and np.isfinite(marker) else []
+
+
+def _users_markers(
+    markers: list[Any], stored: Stored, packing: Packing, declared: list[Interval]
+) -> list[Interval]:
+    """The cells that ``missing=`` means, which for packed data may be in either kind of units.
+
+    Real units always count. Stored units count too, unless the real value occurs, or the stored
+    one lies amid the data: -99 must not take the anomalies of -0.99 that are stored as -99.
+    """
+    as_given = Packing(packing.cells, {}, {})
+    if not packing.scaled:
+        own = as_given if packing.unpacked else packing
+        return [x for marker in markers for x in _stored_marker(marker, own)]
+    found = [x for marker in markers for x in _real_marker(marker, packing)]
+    if packing.unpacked:
+        found += [x for marker in markers for x in _stored_marker(marker, as_given)]
+    if possible := [(marker, x) for marker in markers for x in _stored_marker(marker, packing)]:
+        cells = np.unique(_observed(stored, packing, declared, 8))
+        data = cells[~_marked(cells, [*found, *(x for _, x in possible)])]
+        for marker, (low, high) in possible:
+            amid = min(np.count_nonzero(data < low), np.count_nonzero(data > high)) > 1
+            if not amid and not _marked(cells, _real_marker(marker, packing)).any():
+                found.append((low, high))
+    return found
+
+
+def _valid_cells(
+    stored: Stored,
+    attrs: Mapping[str, Any],
+    packing: Packing,
+    markers: list[Interval],
+    apply: bool | None,
+    name: str,
+) -> Interval | None:
+    """The valid range as an interval of cells, once a sample shows that it fits the data."""
+    readings = [] if apply is False else list(_range_readings(attrs, packing))
+    if not readings or (apply and len(readings) == 1):
+        return readings[0] if readings else None
+    for boxes in (8, 64):  # the larger sample only if the small one leaves a doubt
+        cells = _observed(stored, packing, markers, boxes)
+        shares = [np.count_nonzero(_marked(cells, [], x)) / max(cells.size, 1) for x in readings]
+        if cells.size and min(shares) < 0.02 and not 0.2 < shares[0] < 0.8:
+            break
+    share, valid = next(
+        (pair for pair in zip(shares, readings, strict=True) if pair[0] <= 0.5),
+        (shares[0], readings[0]),
+    )
+    stated = ", ".join(f"{key}={np.asarray(attrs[key])}" for key in _RANGE if key in attrs)
+    finding = f"about {share:.0%} of the values of {name} lie outside its {stated}"
+    if share > 0.5 and not apply:
+        raise ParameterError(
+            f"{finding}, which may be stale or in other units; pass valid_range=False to keep "
+            "those values, or valid_range=True to make them gaps",
+            "valid_range",
+        )
+    if share > 0.1 and not apply:
+        log.warning("%s, and are gaps; valid_range=False keeps them", finding)
+    return valid
+
+
+def _range_readings(attrs: Mapping[str, Any], packing: Packing) -> Iterator[Interval]:
+    """The cells that the valid range may mean: first in stored units, then in real ones.
+
+    CF asks for stored units, but many packed files give a range of floats in real units. As in
+    netCDF4, a limit that is text, or an integer that the stored type lacks, is ignored.
+    """
+    pair, least, most = (_numbers(attrs.get(key), text=False) for key in _RANGE)
+    limits = [pair[:1], pair[1:]] if len(pair) == 2 else [least[:1], most[:1]]
+    given = {side: x[0].item() for side, x in enumerate(limits) if x and np.isfinite(x[0])}
+    fitting = {k: y for k, x in given.items() if (y := packing.as_stored(x)) is not None}
+    floats = any(isinstance(x, float) for x in given.values())
+    if not floats or (packing.scaled and fitting.keys() == given.keys()):
+        in_stored_units = fitting
+    else:
+        in_stored_units = {} if packing.scaled else given | fitting
+    if in_stored_units:
+        yield packing.from_stored(in_stored_units.get(0, -1e308), in_stored_units.get(1, 1e308))
+    if floats and packing.scaled:
+        yield packing.from_real(given.get(0, -1e200), given.get(1, 1e200))
+
+
+def _observed(stored: Stored, packing: Packing, markers: list[Interval], boxes: int) -> Array:
+    """A sample of the cells that are neither NaN nor marked, shape (n,)."""
+    cells = sample_cells(stored, boxes)
+    cells = cells if packing.cells == stored.dtype else cells.astype(packing.cells)
+    return np.asarray(cells[~(_marked(cells, markers) | np.isnan(cells))])
+
+
+def _marked(cells: Array, markers: list[Interval], valid: Interval | None = None) -> Array:
+    """Whether each cell lies in one of ``markers``, or outside ``valid``."""
+
+    def tests() -> Iterator[Array]:
+        for low, high in markers:
+            yield cells == low if low == high else (cells >= low) & (cells <= high)
+        if valid:
+            yield cells < valid[0]
+            yield cells > valid[1]
+
+    return reduce(ior, tests()) if markers or valid else np.zeros(cells.shape, bool)
+
+
+def _numbers(attribute: Any, text: bool = True) -> list[Any]:
+    """The numbers in an attribute, as NumPy scalars; with ``text``, spelt-out ones too."""
+    numbers = []
+    for value in np.ravel([] if attribute is None else attribute):
+        if np.asarray(value).dtype.kind in "biuf":
+            numbers.append(np.asarray(value)[()])
+        elif text and isinstance(value, str | bytes):
+            with suppress(ValueError):
+                numbers.append(np.float64(_from_text(value)))
+    return numbers
+
+
+def _from_text(text: str | bytes) -> float:
+    try:
+        return float(text)
+    except ValueError:  # xarray writes a float's bytes, in zarr format 3
+        (number,) = np.frombuffer(base64.b64decode(text, validate=True), "<f8")
+        return float(number)
+
+
+def _rounded(number: Any, dtype: np.dtype[Any]) -> float | None:
+    """The nearest float of ``dtype``; None for NaN, or for a number too large or small for it."""
+    with np.errstate(over="ignore"):
+        nearest = float(dtype.type(number))
+    return nearest if nearest == number or (nearest and np.isfinite(nearest)) else None
+
+
+def _with_sign(dtype: np.dtype[Any], attrs: Mapping[str, Any]) -> np.dtype[Any]:
+    """The integer type that ``_Unsigned`` asks for, where the format has only the other kind."""
+    kind = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower())
+    return np.dtype(dtype.str.replace(dtype.kind, kind)) if kind and dtype.kind in "iu" else dtype
+
+
+def _limits(dtype: np.dtype[Any]) -> Interval:
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def _dates(values: Array, attrs: Mapping[str, Any]) -> Array | None:
@@ -108,19 +362,3 @@ def _dates(values: Array, attrs: Mapping[str, Any]) -> Array | None:
 
 def _real(calendar: str) -> bool:
     return calendar.lower() in ("standard", "gregorian", "proleptic_gregorian")
-
-
-def _from_text(text: str | bytes) -> float:
-    try:
-        return float(text)
-    except ValueError:  # xarray writes a float's bytes, in format 3
-        return float(np.frombuffer(base64.b64decode(text), "<f8")[0])
-
-
-def _as_stored(markers: list[Any], dtype: np.dtype[Any]) -> Array:
-    """The markers that a cell of ``dtype`` could equal."""
-    if dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            return np.array([x for x in markers if not np.isnan(x)], np.float64).astype(dtype)
-    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return np.array([int(x) for x in markers if low <= x <= high and x == int(x)], dtype)

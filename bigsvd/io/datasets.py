@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from bigsvd.blocks.labels import Axis, Coordinate, Labelled
 from bigsvd.blocks.source import Source
 from bigsvd.errors import InputError, ParameterError, nearest
 from bigsvd.io.cf import coordinate
+from bigsvd.io.maps import as_matrix_or_map
 from bigsvd.io.sparse import PARTS, compressed_source
-from bigsvd.io.variables import Variable, as_labelled
+from bigsvd.io.variables import Variable
 from bigsvd.options.reading import ReadOptions
 
 _AUXILIARY = ("coordinates", "bounds", "climatology")
@@ -53,12 +55,21 @@ class Dataset(ABC):
         raise NotImplementedError
 
 
-def read_dataset(dataset: Dataset, options: ReadOptions) -> Labelled:
-    if dataset.group_attrs("var").get("encoding-type") == "dataframe":
+def read_dataset(dataset: Dataset, options: ReadOptions, group: str = "") -> Labelled:
+    """Read the array that ``variable=`` names within ``group``, or else the only matrix there."""
+    folder = f"{group.strip('/')}/".lstrip("/")
+    annotated = dataset.group_attrs("var").get("encoding-type") == "dataframe"
+    if annotated and folder:
+        options = replace(options, variable=f"{folder}{options.variable or ''}".strip("/"))
+    if annotated:
         from bigsvd.io.anndata import read_stored_anndata
 
         return read_stored_anndata(dataset, options)
-    path = (options.variable or "").strip("/") or choose(candidates(dataset), dataset.name)
+    if wanted := (options.variable or "").strip("/"):
+        path = folder + wanted
+    else:
+        inside = [x for x in candidates(dataset) if f"{x}/".startswith(folder)]
+        path = choose(inside, dataset.name)
     if source := sparse_group(dataset, path, options):
         return Labelled(source, Axis(source.shape[0]), Axis(source.shape[1]), dataset.name)
     if dataset.variable(f"{path}/barcodes") and dataset.variable(f"{path}/indptr"):
@@ -68,7 +79,7 @@ def read_dataset(dataset: Dataset, options: ReadOptions) -> Labelled:
     if (variable := dataset.variable(path)) is None:
         raise no_such_variable(path, candidates(dataset), dataset.name)
     variable = replace(variable, name=path.rpartition("/")[2], file_attrs=dataset.group_attrs(""))
-    return as_labelled(variable, options, dataset.name, _coordinates(dataset, path, variable))
+    return as_matrix_or_map(variable, options, dataset.name, *_coordinates(dataset, path, variable))
 
 
 def choose(names: list[str], name: str) -> str:
@@ -119,22 +130,32 @@ def sparse_group(dataset: Dataset, path: str, options: ReadOptions) -> Source | 
     return compressed_source(parts, attrs["shape"], dataset.name, by_columns, missing)
 
 
-def _coordinates(dataset: Dataset, path: str, variable: Variable) -> dict[str, Coordinate]:
+def _coordinates(
+    dataset: Dataset, path: str, variable: Variable
+) -> tuple[dict[str, Coordinate], dict[str, Callable[[], Coordinate]]]:
+    """The coordinates of a matrix's axes, and readers of those that only a whole map can use."""
     if variable.dims is None:
-        return {}
+        return {}, {}
     folder = path[: path.rfind("/") + 1]
     sizes = dict(zip(variable.dims, variable.array.shape, strict=True))
-    coords = {}
-    for key in (*variable.dims, *str(variable.attrs.get("coordinates", "")).split()):
+    named = str(variable.attrs.get("coordinates", "")).split()
+    coords, further = {}, dict[str, Callable[[], Coordinate]]()
+    for key in dict.fromkeys([*variable.dims, *named, "time"]):
         found = dataset.variable(folder + key, True) or dataset.variable(key, True)
-        if found is None or not found.dims or folder + key == path:
+        if found is None or folder + key == path:
             continue
-        if not set(found.dims) <= set(sizes) or len(found.dims) == len(sizes):
+        dims, shape = found.dims or (), found.array.shape
+        if shape in ((), (1,)) and not set(dims) & set(sizes) and found.array.dtype.kind != "S":
+            further[key] = partial(coordinate, (), found.array, found.attrs)
+        if not dims or not set(dims) <= set(sizes) or key not in (*sizes, *named):
             continue
-        if found.array.shape != tuple(sizes[dim] for dim in found.dims):
+        if shape != tuple(sizes[dim] for dim in dims):
             raise InputError(
-                f"{dataset.name} has {found.array.shape} values of {key} for {path}, of shape "
+                f"{dataset.name} has {shape} values of {key} for {path}, of shape "
                 f"{variable.array.shape}; an append to it may be unfinished"
             )
-        coords[key] = coordinate(found.dims, found.array, found.attrs)
-    return coords
+        if len(dims) == len(sizes) > 1:
+            further[key] = partial(coordinate, dims, found.array, found.attrs)
+        else:
+            coords[key] = coordinate(dims, found.array, found.attrs)
+    return coords, further

@@ -4,55 +4,71 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from threading import RLock
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.folded import Box, Stored
+from bigsvd.blocks.folded import Box
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
+from bigsvd.io.cf import with_default_fill
 from bigsvd.io.datasets import Dataset, read_dataset
 from bigsvd.io.faults import library
-from bigsvd.io.hdf5 import hdf5_cuts
+from bigsvd.io.handles import FileArray, exclusive
 from bigsvd.io.places import Place
 from bigsvd.io.scratch import ScratchFile
 from bigsvd.io.variables import Variable
-from bigsvd.io.witness import Witness
 from bigsvd.options.reading import ReadOptions
 
-_LOCK = RLock()
-"""The C library is not safe for threads."""
 _open: dict[str, Any] = {}
-_UNWRITTEN = 9.969209968386869e36
-"""What the library leaves in float cells that were never written."""
 
 
-class NetcdfArray(Stored):
+class NetcdfArray(FileArray):
     def __init__(self, dataset: NetcdfDataset, path: str, node: Any) -> None:
-        self.file, self.copy, self.path = dataset.path, dataset.copy, path
-        self.witness = Witness.of(dataset.name, Place.at(dataset.path))
-        self.shape, self.dtype = node.shape, np.dtype(object if node.dtype is str else node.dtype)
+        dtype = np.dtype(object if node.dtype is str else node.dtype)
         chunks = node.chunking() if isinstance(node.chunking(), list) else None
-        self.cuts = hdf5_cuts(dataset.name, self.shape, chunks, Place.at(dataset.path).size())
-        self.chunk_bytes = int(np.prod(chunks or 0)) * self.dtype.itemsize
+        size = None if dataset.place is None or dataset.users else dataset.place.size()
+        super().__init__(dataset.name, dataset.place, path, node.shape, dtype, chunks, size)
+        self.copy, self.node = dataset.copy, node if dataset.users else None
 
-    def read(self, box: Box) -> Array:
-        with self.witness.reading(), opened(self.file) as file:
+    def is_open(self) -> bool:
+        return bool(_root(self.node.group()).isopen())
+
+    def read_node(self, node: Any, box: Box) -> Array:
+        mask, scale = node.mask, node.scale
+        node.set_auto_maskandscale(False)
+        try:
+            return np.asarray(node[box])
+        finally:
+            node.set_auto_mask(mask)
+            node.set_auto_scale(scale)
+
+    def read_file(self, place: Place, box: Box) -> Array:
+        with opened(place.path) as file:
             node = file[self.path]
-            node.set_auto_maskandscale(False)
             if self.chunk_bytes:
                 node.set_var_chunk_cache(self.chunk_bytes)
-            return np.asarray(node[box])
+            return self.read_node(node, box)
 
     def footprint(self, box: Box) -> int:
         return 2 * self.nbytes(box) + 3 * self.chunk_bytes
 
 
 class NetcdfDataset(Dataset):
-    def __init__(self, name: str, path: str, copy: ScratchFile | None, file: Any) -> None:
-        self.name, self.path, self.copy, self.file = name, path, copy, file
+    """The variables of an open ``file``. It is the ``users`` own, or lies at ``place``, or both."""
+
+    def __init__(
+        self,
+        name: str,
+        place: Place | None,
+        file: Any,
+        copy: ScratchFile | None = None,
+        users: bool = False,
+    ) -> None:
+        self.name, self.place, self.file, self.copy, self.users = name, place, file, copy, users
         self.nodes = dict(_variables(file))
 
     def paths(self) -> list[str]:
@@ -61,10 +77,8 @@ class NetcdfDataset(Dataset):
     def variable(self, path: str, coordinate: bool = False) -> Variable | None:
         if (node := self.nodes.get(path)) is None:
             return None
-        array, attrs = NetcdfArray(self, path, node), dict(vars(node))
-        if array.dtype.kind == "f":
-            attrs.setdefault("_FillValue", _UNWRITTEN)
-        return Variable(array, node.dimensions, attrs)
+        array = NetcdfArray(self, path, node)
+        return Variable(array, node.dimensions, with_default_fill(vars(node), array.dtype))
 
     def group_attrs(self, path: str) -> Mapping[str, Any]:
         return {} if path else dict(vars(self.file))
@@ -76,24 +90,43 @@ def read_netcdf(place: Place, options: ReadOptions) -> Labelled:
     if copy:  # the library reads only from a disk
         place.attempt(place.fs.get_file, place.path, path)
     with opened(path) as file:
-        dataset = NetcdfDataset(place.name, path, copy, file)
+        dataset = NetcdfDataset(place.name, Place.at(path), file, copy)
         if file.data_model.startswith("NETCDF3"):
-            _check_length(dataset)
+            _check_length(dataset, path)
         return read_dataset(dataset, options)
+
+
+def read_netcdf_object(value: Any, options: ReadOptions) -> Labelled:
+    """Read a user's open netCDF4 Dataset, Group or Variable."""
+    with exclusive():
+        single = isinstance(value, library("netCDF4", "netcdf").Variable)
+        group = value.group() if single else value
+        if not (file := _root(group)).isopen():
+            raise InputError("the netCDF4 Dataset is closed; open it again, or pass its path")
+        name = file.filepath()
+        place = Place.at(name) if Path(name).is_file() else None
+        dataset = NetcdfDataset(name, place, file, users=True)
+        options = replace(options, variable=value.name) if single else options
+        return read_dataset(dataset, options, group.path)
 
 
 @contextmanager
 def opened(path: str, mode: str = "r") -> Iterator[Any]:
     """A file that is open already is not opened again: closing one of two handles can crash."""
-    with _LOCK:
+    netcdf4 = library("netCDF4", "netcdf")
+    with exclusive():
         if path in _open:
             yield _open[path]
             return
-        with library("netCDF4", "netcdf").Dataset(path, mode) as _open[path]:
+        with netcdf4.Dataset(path, mode) as _open[path]:
             try:
                 yield _open[path]
             finally:
                 del _open[path]
+
+
+def _root(group: Any) -> Any:
+    return group if group.parent is None else _root(group.parent)
 
 
 def _variables(group: Any, folder: str = "") -> Iterator[tuple[str, Any]]:
@@ -102,15 +135,15 @@ def _variables(group: Any, folder: str = "") -> Iterator[tuple[str, Any]]:
         yield from _variables(inner, f"{folder}{name}/")
 
 
-def _check_length(dataset: NetcdfDataset) -> None:
+def _check_length(dataset: NetcdfDataset, path: str) -> None:
     """The library reads zeros past the end of a classic file. SciPy's reader notices the end."""
     from scipy.io import netcdf_file
 
     needed = sum(node.size * node.dtype.itemsize for node in dataset.nodes.values())
-    whole = Place.at(dataset.path).size() >= needed
+    whole = Place.at(path).size() >= needed
     if whole and dataset.file.data_model != "NETCDF3_64BIT_DATA":
         try:
-            netcdf_file(dataset.path, mmap=True).close()
+            netcdf_file(path, mmap=True).close()
         except ValueError:
             whole = False
     if not whole:

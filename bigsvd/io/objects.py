@@ -1,30 +1,48 @@
-"""Matrices that are Python objects: NumPy, pandas, SciPy, Dask, xarray, zarr, AnnData and Arrow."""
+"""Matrices that are Python objects: arrays, tables, and the datasets of the formats' libraries."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bigsvd.blocks.folded import Box, InMemory, Stored, chunk_cuts
-from bigsvd.blocks.labels import Coordinate, Labelled
-from bigsvd.blocks.memory import SparseSource
+from bigsvd.blocks.labels import Coordinate, Labelled, descriptive
+from bigsvd.blocks.memory import SparseSource, as_floats, float_dtype
 from bigsvd.blocks.source import Array, Cuts, Source
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError
+from bigsvd.io import faults
+from bigsvd.io.cf import with_default_fill
 from bigsvd.io.datasets import choose, no_such_variable
+from bigsvd.io.formats import imported
+from bigsvd.io.maps import as_matrix_or_map
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
 
+_CONTAINERS = {
+    ("xarray", "Dataset"),
+    ("xarray", "DataTree"),
+    ("h5py", "Group"),
+    ("netCDF4", "Dataset"),
+    ("zarr", "Group"),
+}
+"""The classes, by package and name, whose objects hold several arrays."""
+
 
 class Lazy(Stored):
-    """Another library's lazy array, which gives a part of itself when sliced."""
+    """Another library's array, which gives a part of itself when sliced.
 
-    def __init__(self, array: Any, chunks: Sequence[Any] | None) -> None:
+    A part may be lazy, sparse or masked. Masked cells are read as NaN.
+    """
+
+    def __init__(self, array: Any, chunks: Sequence[Any] | None, resident: bool = False) -> None:
         self.array, self.shape, self.dtype = array, tuple(array.shape), np.dtype(array.dtype)
+        self.resident = resident
         self.cuts: tuple[Cuts, ...] = chunk_cuts(self.shape, [1] * len(self.shape))
         if chunks and isinstance(chunks[0], tuple):
             self.cuts = tuple(np.unique(np.cumsum([0, *sizes])) for sizes in chunks)
@@ -35,14 +53,18 @@ class Lazy(Stored):
         part = self.array[box]
         if hasattr(part, "dask"):  # this is already one task among others
             part = part.compute(scheduler=None if _on_workers(part) else "synchronous")
-        return _with_gaps(part.toarray() if hasattr(part, "toarray") else np.asanyarray(part))
+        values = _with_gaps(np.asanyarray(part.todense() if hasattr(part, "todense") else part))
+        values = values.view()
+        values.flags.writeable = False  # it may be the user's own memory
+        return values
 
     def footprint(self, box: Box) -> int:
         return self.nbytes(box) + 2 * self.covered(box)
 
 
 def read_object(value: Any, options: ReadOptions) -> Labelled:
-    kinds = {(x.__module__.partition(".")[0], x.__name__) for x in type(value).__mro__}
+    kinds = _kinds(value)
+    packages = {package for package, _ in kinds}
     if ("pandas", "Series") in kinds:
         return read_object(value.to_frame().T.infer_objects().reset_index(drop=True), options)
     if ("pandas", "DataFrame") in kinds:
@@ -53,13 +75,18 @@ def read_object(value: Any, options: ReadOptions) -> Labelled:
         from bigsvd.io.anndata import read_anndata
 
         return read_anndata(value, options)
-    if kinds & {("xarray", "DataArray"), ("xarray", "Dataset")}:
+    if "xarray" in packages:
         return _read_xarray(value, options)
-    if kinds & {("zarr", "Array"), ("zarr", "Group")} and (url := _zarr_path(value)):
-        from bigsvd.io.places import Place
-        from bigsvd.io.zarrs.reader import read_zarr
-
-        return read_zarr(Place.at(url), options)
+    for package, classes, reader in (
+        ("zarr", ("Array", "Group"), "zarrs.objects:read_zarr_object"),
+        ("h5py", ("Dataset", "Group"), "hdf5:read_hdf5_object"),
+        ("netCDF4", ("Variable", "Dataset"), "netcdf:read_netcdf_object"),
+    ):
+        if kinds & {(package, name) for name in classes}:
+            with faults.reading(f"the {package} object"):
+                return imported(reader)(value, options)
+    if ("sparse", "SparseArray") in kinds:
+        return _read_pydata_sparse(value, options)
     if hasattr(value, "tocsr"):
         return Labelled.plain(sparse_source(value, options), "the sparse matrix")
     if hasattr(value, "to_pandas"):
@@ -67,6 +94,11 @@ def read_object(value: Any, options: ReadOptions) -> Labelled:
 
         return read_foreign_table(value, options)
     return as_labelled(Variable(stored(value)), options, "the array")
+
+
+def holds_arrays(value: Any) -> bool:
+    """Whether ``value`` is a dataset, file or group of xarray, h5py, netCDF4 or zarr."""
+    return bool(_kinds(value) & _CONTAINERS)
 
 
 def sparse_source(matrix: Any, options: ReadOptions) -> Source:
@@ -81,59 +113,125 @@ def sparse_source(matrix: Any, options: ReadOptions) -> Source:
 
 def stored(value: Any) -> Stored:
     """Any array. One that has a single dimension is taken for a row."""
-    if hasattr(value, "chunks") and hasattr(value, "dtype"):
-        if any(np.isnan(size) for size in value.shape):
-            raise InputError("the Dask array's size is unknown; call compute_chunk_sizes() first")
-        return Lazy(value, value.chunks)
+    if hasattr(value, "compute_chunk_sizes"):
+        value = _with_known_size(value)
+        return Lazy(row := value[None] if value.ndim == 1 else value, row.chunks)
+    # Slicing keeps a mask that converting would lose, and reads no more than is needed.
+    sliceable = isinstance(getattr(value, "dtype", None), np.dtype) and hasattr(
+        value, "__getitem__"
+    )
+    if sliceable and len(getattr(value, "shape", ())) > 1 and not isinstance(value, np.ndarray):
+        return Lazy(value, getattr(value, "chunks", None))
     try:
-        values = _with_gaps(np.asanyarray(value))
+        masked = isinstance(value, list | tuple) and any(map(np.ma.isMaskedArray, value))
+        values = np.ma.array(value) if masked else np.asanyarray(value)
         if values.dtype == object and values.ndim:  # lists with None for their gaps
             values = values.astype(float)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"the input is not an array of numbers: {error}") from None
     if values.ndim == 0:
         raise InputError(f"cannot read a matrix from an object of type {type(value).__name__}")
-    return InMemory(np.atleast_2d(values))
+    if values.dtype.kind in "biuf" and np.ma.is_masked(values):
+        return Lazy(np.atleast_2d(values), None, resident=True)
+    return InMemory(np.atleast_2d(np.asarray(values)))
+
+
+def _kinds(value: Any) -> set[tuple[str, str]]:
+    """The package and name of each class of ``value``, which spares importing the package."""
+    return {(x.__module__.partition(".")[0], x.__name__) for x in type(value).__mro__}
 
 
 def _with_gaps(values: Array) -> Array:
-    if isinstance(values, np.ma.MaskedArray) and values.mask.any():
-        return np.asarray(np.where(values.mask, np.float32(np.nan), values.data))
-    return np.asarray(values)
+    """``values`` as a plain array, with NaN where they are masked."""
+    if not np.ma.is_masked(values):
+        return np.asarray(values)
+    floats = as_floats(np.ma.filled(values, 0), float_dtype(values.dtype))
+    return np.asarray(np.where(np.ma.getmask(values), np.nan, floats))
+
+
+def _with_known_size(array: Any) -> Any:
+    """A Dask array whose chunks' sizes are known. After a filter, that takes a pass over it."""
+    import dask
+
+    if not np.isnan(array.size):
+        return array
+    with dask.config.set({} if _on_workers(array) else {"scheduler": "synchronous"}):
+        return array.copy().compute_chunk_sizes()
+
+
+def _read_pydata_sparse(array: Any, options: ReadOptions) -> Labelled:
+    """An array of the ``sparse`` package. It stays sparse if its absent cells are 0 or NaN."""
+    from scipy.sparse import coo_array
+
+    array, name = array.asformat("coo"), "the sparse array"
+    array = array[None] if array.ndim == 1 else array
+    gaps = bool(np.isnan(array.fill_value))
+    if array.ndim != 2 or not (gaps or array.fill_value == 0):
+        return as_labelled(Variable(Lazy(array, None, resident=True)), options, name)
+    entries = coo_array((array.data, tuple(array.coords)), array.shape)
+    options = replace(options, absent=options.absent or ("missing" if gaps else "zero"))
+    return Labelled.plain(sparse_source(entries, options), name)
 
 
 def _read_xarray(value: Any, options: ReadOptions) -> Labelled:
-    file_attrs = value.attrs if hasattr(value, "data_vars") else {}
-    if hasattr(value, "data_vars"):
-        bounds = {x.attrs.get("bounds") or x.encoding.get("bounds") for x in value.coords.values()}
-        names = [k for k, x in value.data_vars.items() if x.ndim > 1 and k not in bounds]
-        if options.variable and options.variable not in value.data_vars:
-            raise no_such_variable(options.variable, names, "the Dataset")
-        value = value[options.variable or choose(names, "the Dataset")]
-    variable = value.variable
+    import xarray
+
+    file_attrs = value.attrs if holds_arrays(value) else {}
+    value = _data_variable(value, options) if holds_arrays(value) else value
+    value = value if isinstance(value, xarray.DataArray) else xarray.DataArray(value)
     if value.chunks:
         array: Stored = Lazy(value.data, value.chunks)
-    elif variable._in_memory:
-        array = InMemory(variable.values)
-    else:
+    elif not value.variable._in_memory:
         preferred = value.encoding.get("preferred_chunks", {})
-        array = Lazy(variable, [preferred.get(dim, 1) for dim in value.dims])
-    coords = {
-        str(key): Coordinate(tuple(map(str, x.dims)), x.values, x.attrs)
-        for key, x in value.coords.items()
-        if 0 < x.ndim < value.ndim
-        and not (key in value.indexes and value.indexes[key].nlevels > 1 and key in value.dims)
-    }
+        array = Lazy(value.variable, [preferred.get(dim, 1) for dim in value.dims])
+    elif hasattr(value.data, "todense"):
+        array = Lazy(value.data, None, resident=True)
+    else:
+        array = InMemory(value.values)
+    attrs, encoding = value.attrs, value.encoding
+    if "original_shape" in encoding and "_FillValue" not in encoding:  # read from NetCDF
+        attrs = with_default_fill(attrs, np.dtype(encoding.get("dtype", value.dtype)))
+    coords, further = {}, {}
+    for key, x in value.coords.items():
+        if key in value.indexes and value.indexes[key].nlevels > 1 and key in value.dims:
+            continue
+        if x.ndim == 1 or 0 < x.ndim < value.ndim:
+            coords[str(key)] = _coordinate(x)
+        else:
+            further[str(key)] = partial(_coordinate, x)
     name = f"the DataArray {value.name!r}" if value.name else "the DataArray"
     dims = tuple(map(str, value.dims))
     own_name = None if value.name is None else str(value.name)
-    described = Variable(array, dims, value.attrs, own_name, file_attrs)
-    return as_labelled(described, options, name, coords)
+    described = Variable(array, dims, attrs, own_name, file_attrs, encoding)
+    return as_matrix_or_map(described, options, name, coords, further)
 
 
-def _zarr_path(node: Any) -> Path | None:
-    root = getattr(node.store, "root", None)
-    return root / node.path if isinstance(root, Path) else None
+def _data_variable(dataset: Any, options: ReadOptions) -> Any:
+    """The DataArray that ``variable=`` names in a Dataset or DataTree, or else its only matrix."""
+    nodes = {x.relative_to(dataset): x for x in getattr(dataset, "subtree", ())} or {".": dataset}
+    arrays = {
+        f"{path}/{key}".removeprefix("./"): x
+        for path, node in nodes.items()
+        for key, x in node.data_vars.items()
+    }
+    described = [x for node in nodes.values() for x in node.variables.values()]
+    bounds = {
+        {**x.encoding, **x.attrs}.get(key) for x in described for key in ("bounds", "climatology")
+    }
+    names = [
+        path
+        for path, x in arrays.items()
+        if x.ndim > 1 and x.dtype.kind in "biufc"
+        if x.name not in bounds and not path.endswith(("_bnds", "_bounds"))
+    ]
+    wanted = (options.variable or "").strip("/") or choose(names, "the Dataset")
+    if wanted not in arrays:
+        raise no_such_variable(wanted, names, "the Dataset")
+    return arrays[wanted]
+
+
+def _coordinate(array: Any) -> Coordinate:
+    return Coordinate(tuple(map(str, array.dims)), array.values, descriptive(array.attrs))
 
 
 def _on_workers(array: Any) -> bool:

@@ -17,14 +17,16 @@ from bigsvd.io import faults
 from bigsvd.io.choosing import with_columns, with_rows
 from bigsvd.io.formats import ZARR, Format, format_of, imported
 from bigsvd.io.inputs import expand
-from bigsvd.io.objects import read_object
+from bigsvd.io.maps import one_row_each
+from bigsvd.io.objects import holds_arrays, read_object
 from bigsvd.io.places import Place
 from bigsvd.options.reading import ReadOptions
 
 
 def read(value: Any, options: ReadOptions) -> Labelled:
     """Columns are chosen in each part, so that parts may differ in the others; then rows."""
-    parts = [with_columns(part, options.columns) for part in _parts(value, options)]
+    parts = one_row_each(list(_parts(value, options)))
+    parts = [with_columns(part, options.columns) for part in parts]
     more = f"{parts[0].name} and {len(parts) - 1} more"
     data = with_rows(stacked(parts, more), options.where)
     if options.absent == "missing" and not data.source.layout.absent_missing:
@@ -70,7 +72,7 @@ def _parts(value: Any, options: ReadOptions) -> Iterator[Labelled]:
 
 def _refuse_rereading(data: Labelled, options: ReadOptions) -> None:
     text = ("header", "delimiter", "decimal", "encoding")
-    keys = ("variable", "rows", "labels", "missing", "long", *text)
+    keys = ("variable", "rows", "labels", "missing", "valid_range", "long", *text)
     late = [key for key in keys if getattr(options, key) is not None]
     if options.absent and (options.absent == "missing") != data.source.layout.absent_missing:
         late.append("absent")
@@ -114,4 +116,5 @@ def _is_path(value: Any) -> bool:
 
 
 def _is_matrix(value: Any) -> bool:
-    return _is_path(value) or isinstance(value, Labelled) or getattr(value, "ndim", 0) > 1
+    whole = _is_path(value) or isinstance(value, Labelled) or holds_arrays(value)
+    return whole or getattr(value, "ndim", 0) > 1

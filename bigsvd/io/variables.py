@@ -23,6 +23,8 @@ class Variable:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     name: str | None = None
     file_attrs: Mapping[str, Any] = field(default_factory=dict)
+    encoding: Mapping[str, Any] = field(default_factory=dict)
+    """The stored dtype and packing attributes, if xarray has decoded the array already."""
 
 
 def as_labelled(
@@ -37,7 +39,7 @@ def as_labelled(
     dims = variable.dims or tuple(f"dim_{number}" for number in range(len(shape)))
     rows = _row_dims(dims, options, name)
     columns = [dim for dim in range(len(dims)) if dim not in rows]
-    array = decoded(variable.array, variable.attrs, name, numeric_markers(options))
+    array = cells_of(variable, options, name)
     source: Source = Folded(array, rows, name)
     if isinstance(array, InMemory) and rows == [0] and len(shape) == 2:
         source = DenseSource(array.values)
@@ -45,9 +47,18 @@ def as_labelled(
         _axis(tuple(dims[d] for d in side), tuple(shape[d] for d in side), coords or {})
         for side in (rows, columns)
     )
-    described = variable.name or variable.attrs
-    quantity = Quantity(variable.name, variable.attrs, variable.file_attrs) if described else None
-    return Labelled(source, down, across, name, quantity=quantity)
+    return Labelled(source, down, across, name, quantity=quantity_of(variable))
+
+
+def cells_of(variable: Variable, options: ReadOptions, name: str) -> Stored:
+    """The variable's array in real units, with NaN in its gaps."""
+    markers, ranged = numeric_markers(options), options.valid_range
+    return decoded(variable.array, variable.attrs, name, markers, ranged, variable.encoding)
+
+
+def quantity_of(variable: Variable) -> Quantity | None:
+    described = variable.name or variable.attrs or variable.file_attrs
+    return Quantity(variable.name, variable.attrs, variable.file_attrs) if described else None
 
 
 def numeric_markers(options: ReadOptions) -> list[float]:

@@ -48,19 +48,10 @@ class ZarrDataset(Dataset):
     def variable(self, path: str, coordinate: bool = False) -> Variable | None:
         if not isinstance(array := self.node(path), zarr.Array):
             return None
-        attrs, fill = dict(array.attrs), array.fill_value
-        dims = getattr(array.metadata, "dimension_names", None)
-        if "_ARRAY_DIMENSIONS" in attrs:
-            dims = attrs.pop("_ARRAY_DIMENSIONS")
-            # xarray keeps the marker in fill_value. But 0 is also zarr's default, so it counts
-            # only in packed data.
-            marks = fill or (fill is not None and {"scale_factor", "add_offset"} & set(attrs))
-            if array.metadata.zarr_format == 2 and array.dtype.kind in "iuf" and marks:
-                attrs.setdefault("_FillValue", fill)
+        names, attrs = dims_and_attrs(array)
         absence = self.absence
-        if absence == "suspect" and (coordinate or _is_gap(fill, attrs)):
+        if absence == "suspect" and (coordinate or _is_gap(array.fill_value, attrs)):
             absence = "fill"
-        names = tuple(map(str, dims)) if isinstance(dims, list | tuple) and all(dims) else None
         return Variable(ZarrArray(array, self.root / path, absence), names, attrs)
 
     def group_attrs(self, path: str) -> Mapping[str, Any]:
@@ -78,6 +69,21 @@ class ZarrDataset(Dataset):
         for name in sorted((self.root / path).children(), key=natural_order):
             if name not in ZARR_MARKS and name[0] != ".":
                 yield from self._arrays(f"{path}/{name}".lstrip("/"))
+
+
+def dims_and_attrs(array: zarr.Array[Any]) -> tuple[tuple[str, ...] | None, dict[str, Any]]:
+    """The names of an array's dimensions, if it has any, and its attributes as CF states them."""
+    attrs, fill = dict(array.attrs), array.fill_value
+    dims = getattr(array.metadata, "dimension_names", None)
+    if "_ARRAY_DIMENSIONS" in attrs:
+        dims = attrs.pop("_ARRAY_DIMENSIONS")
+        # xarray keeps the marker in fill_value. But 0 is also zarr's default, so it counts
+        # only in packed data.
+        marks = fill or (fill is not None and {"scale_factor", "add_offset"} & set(attrs))
+        if array.metadata.zarr_format == 2 and array.dtype.kind in "iuf" and marks:
+            attrs.setdefault("_FillValue", fill)
+    names = tuple(map(str, dims)) if isinstance(dims, list | tuple) and all(dims) else None
+    return names, attrs
 
 
 def read_zarr(place: Place, options: ReadOptions) -> Labelled:

@@ -1,0 +1,159 @@
+"""Files that hold one map each, which become one row each when they are read together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from bigsvd.blocks.folded import Folded
+from bigsvd.blocks.labels import Axis, Coordinate, Grid, Labelled
+from bigsvd.io.variables import Variable, as_labelled, cells_of, quantity_of
+from bigsvd.options.reading import ReadOptions, listed
+
+FILE = "file"
+"""The rows' dimension, for maps that state no time."""
+_GEOGRAPHIC = ("lat", "latitude", "lon", "longitude", "rlat", "rlon")
+
+
+@dataclass(frozen=True, eq=False)
+class Map:
+    """A variable with no time dimension, which may be one of a series."""
+
+    variable: Variable
+    name: str
+    coords: Mapping[str, Coordinate]
+    further: Mapping[str, Callable[[], Coordinate]]
+    """Readers of the coordinates that a row alone can use: scalars, and those as large as it."""
+
+    @cached_property
+    def grid(self) -> Grid:
+        """The map's dimensions, with every coordinate along them."""
+        along = {key: x for key, x in self._loaded.items() if x.dims}
+        return Grid(self.variable.dims or (), self.variable.array.shape, {**self.coords, **along})
+
+    @cached_property
+    def scalars(self) -> dict[str, Coordinate]:
+        return {key: x for key, x in self._loaded.items() if not x.dims}
+
+    @cached_property
+    def _loaded(self) -> dict[str, Coordinate]:
+        return {key: read() for key, read in self.further.items()}
+
+    def as_row(self, cells: Folded, dim: str, labels: Sequence[str]) -> Labelled:
+        """A matrix of one row along ``dim``, labelled by the scalar coordinates in ``labels``."""
+        scalars = {key: self.scalars[key] for key in labels}
+        if dim not in scalars:
+            scalars = {dim: Coordinate((), np.array(self.name, object)), **scalars}
+        coords = {k: Coordinate((dim,), x.values.reshape(1), x.attrs) for k, x in scalars.items()}
+        rows = Axis(1, grid=Grid((dim,), (1,), coords))
+        columns = Axis(prod(self.grid.shape), grid=self.grid)
+        return Labelled(cells, rows, columns, self.name, quantity=quantity_of(self.variable))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Undecided(Labelled):
+    """A map as a matrix of its own, until ``one_row_each`` has seen what it is read with."""
+
+    map: Map
+
+
+def as_matrix_or_map(
+    variable: Variable,
+    options: ReadOptions,
+    name: str,
+    coords: Mapping[str, Coordinate],
+    further: Mapping[str, Callable[[], Coordinate]],
+) -> Labelled:
+    """``as_labelled`` for a variable that may be a map. ``further`` is as in ``Map``.
+
+    It is one row at once if ``rows=`` names one of its scalar coordinates, or is ``"file"``.
+    """
+    dims, wanted = variable.dims or (), listed(options.rows)
+    own = Map(variable, name, coords, further)
+    timeless = dims and not any(_is_time(dim, coords.get(dim)) for dim in dims)
+    if len(dims) == 1 and timeless and not wanted:
+        wanted = [key for key, x in own.scalars.items() if _is_time(key, x)][:1]
+    if dims and len(wanted) == 1 and wanted[0] not in dims and wanted[0] in (FILE, *own.scalars):
+        cells = Folded(cells_of(variable, options, name), (), name)
+        return own.as_row(cells, wanted[0], list(own.scalars))
+    data = as_labelled(variable, options, name, coords)
+    return _Undecided(**vars(data), map=own) if timeless and not wanted else data
+
+
+def one_row_each(parts: Sequence[Labelled]) -> list[Labelled]:
+    """The parts as they are, or as one row each if they are a series of maps."""
+    maps = [part.map for part in parts if isinstance(part, _Undecided)]
+    if len(maps) == len(parts) > 1:
+        shared = [key for key in maps[0].scalars if all(key in x.scalars for x in maps)]
+        labels = [key for key in shared if len({str(x.scalars[key].values) for x in maps}) > 1]
+        times = sorted((x for x in labels if _is_time(x, maps[0].scalars[x])), key="time".__ne__)
+        if _form_a_series(maps, bool(times)):
+            return [
+                own.as_row(_flattened(part, own), [*times, FILE][0], labels)
+                for part, own in zip(parts, maps, strict=True)
+            ]
+    return [Labelled(**{k: v for k, v in vars(x).items() if k != "map"}) for x in parts]
+
+
+def _flattened(part: Labelled, own: Map) -> Folded:
+    """The cells of ``part``, which are decoded already, in one row."""
+    array = part.source.array if isinstance(part.source, Folded) else own.variable.array
+    return Folded(array, (), part.name)
+
+
+def _form_a_series(maps: Sequence[Map], timed: bool) -> bool:
+    """Whether the parts are states of one field, rather than batches of rows or bands of one map.
+
+    ``timed`` says that they have different times.
+    """
+    first = maps[0].grid
+    down = first.coords.get(first.dims[0])
+    geographic = any(
+        _is_geographic(key, x) and first.dims[0] in x.dims and (x is down or len(x.dims) > 1)
+        for key, x in first.coords.items()
+    )
+    geographic |= first.dims[0].lower() in _GEOGRAPHIC or first.dims[-1].lower() in _GEOGRAPHIC
+    geographic |= first.dims[-2:] == ("y", "x") and (timed or down is not None)
+    if geographic and timed:
+        return True
+    repeated = all(_same_rows(first, x.grid) for x in maps)
+    return repeated and (geographic or (timed and down is not None))
+
+
+def _same_rows(first: Grid, other: Grid) -> bool:
+    """Whether two grids have the same places along their first dimension, in any order."""
+    keys = [key for key, x in first.coords.items() if first.dims[0] in x.dims]
+    return first.shape[0] == other.shape[0] and all(
+        _same_values(first.coords[key], other.coords[key]) for key in keys if key in other.coords
+    )
+
+
+def _same_values(first: Coordinate, other: Coordinate) -> bool:
+    a, b = (np.sort(x.values, axis=None) for x in (first, other))
+    floats = a.dtype.kind == b.dtype.kind == "f" and a.shape == b.shape
+    return bool(np.allclose(a, b, rtol=2e-7, equal_nan=True) if floats else np.array_equal(a, b))
+
+
+def _is_time(key: str, coordinate: Coordinate | None) -> bool:
+    if "time" in key.lower() or key.lower() in ("t", "date", "day", "month", "year"):
+        return True
+    return coordinate is not None and (
+        coordinate.values.dtype.kind == "M"
+        or any(hasattr(x, "calendar") for x in coordinate.values.flat[:1])
+        or " since " in str(coordinate.attrs.get("units"))
+        or coordinate.attrs.get("axis") == "T"
+    )
+
+
+def _is_geographic(key: str, coordinate: Coordinate) -> bool:
+    attrs = coordinate.attrs
+    return (
+        key.lower() in _GEOGRAPHIC
+        or str(attrs.get("units")).lower().startswith(("degrees_", "degree_n", "degree_e"))
+        or str(attrs.get("standard_name")).endswith(("latitude", "longitude", "_coordinate"))
+        or attrs.get("axis") in ("X", "Y", "Z")
+    )
