@@ -34,7 +34,9 @@ FORMATS = (
     Format("nc nc4 cdf netcdf", "netcdf:read_netcdf"),
     Format("h5 hdf5 he5 h5ad", "hdf5:read_hdf5"),
     Format("mtx mm", "market:read_market", compressible=True),
-    Format("png jpg jpeg tif tiff bmp gif webp pgm ppm", "pictures:read_picture"),
+    Format("png jpg jpeg bmp gif webp pgm ppm", "pictures:read_picture"),
+    Format("tif tiff", "tiff:read_tiff"),
+    Format("mat", "matlab:read_matlab"),
 )
 WRITERS = {
     "csv": "tables.writers:write_csv",

@@ -121,7 +121,10 @@ class _Finder:
 
     def _visible(self, folder: str, names: list[str]) -> list[str]:
         self._refuse_table_formats(folder.rstrip("/"), names)
-        return sorted((name for name in names if name[0] not in "_."), key=natural_order)
+        shown = (
+            x for x in names if x[0] not in "_." and not x.endswith(".aux.xml")
+        )  # GDAL's notes
+        return sorted(shown, key=natural_order)
 
     def _refuse_table_formats(self, folder: str, names: list[str]) -> None:
         """Their folders hold superseded files, whose rows would count twice."""

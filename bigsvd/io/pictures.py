@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
@@ -21,6 +23,9 @@ from bigsvd.options.reading import ReadOptions
 
 _KEPT_MODES = ("L", "LA", "RGB", "RGBA", "I", "I;16", "I;16B", "F")
 _BRIGHTEST = 255
+_ORIENTATION = 274
+_FLIPS = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
+"""The axes that each EXIF orientation reverses, after those from 5 on have swapped the two."""
 
 
 def read_picture(place: Place, options: ReadOptions) -> Labelled:
@@ -31,19 +36,56 @@ def read_picture(place: Place, options: ReadOptions) -> Labelled:
                 f"{place.name} holds {frames} pictures; save each as a file of its own"
             )
         require_room(picture.width * picture.height * 12, place.name)
-        upright = library("PIL.ImageOps", "pictures").exif_transpose(picture)
-        if upright.mode not in _KEPT_MODES:
-            colour = "RGBA" if upright.has_transparency_data else "RGB"
-            upright = upright.convert("L" if upright.mode == "1" else colour)
-        cells, bands = np.asarray(upright), upright.getbands()
-    coords = {"channel": Coordinate(("channel",), np.array(bands))} if cells.ndim == 3 else {}
+        cells, bands = _deep_pixels(picture, file, place.name) or _pixels(picture)
     variable = Variable(InMemory(cells), ("y", "x", "channel")[: cells.ndim])
-    data = as_labelled(variable, options, place.name, coords)
+    return labelled_picture(variable, bands, options, place.name)
+
+
+def labelled_picture(
+    variable: Variable, bands: Sequence[Any], options: ReadOptions, name: str
+) -> Labelled:
+    """A picture as a matrix whose axes keep their grids. ``bands`` names its channels."""
+    dims, shape = variable.dims or (), variable.array.shape
+    coords = {"channel": Coordinate(("channel",), np.array(bands))} if "channel" in dims else {}
+    data = as_labelled(variable, options, name, coords)
     if options.rows:
         return data
-    rows = Axis(len(cells), grid=Grid(("y",), cells.shape[:1]))
-    columns = data.columns if coords else Axis(cells.shape[1], grid=Grid(("x",), cells.shape[1:]))
+    rows = Axis(shape[0], grid=Grid(dims[:1], shape[:1]))
+    columns = data.columns if dims[2:] else Axis(shape[1], grid=Grid(dims[1:], shape[1:]))
     return replace(data, rows=rows, columns=columns)
+
+
+def _pixels(picture: Any) -> tuple[Array, Sequence[str]]:
+    """The pixels as they are shown, and the names of their channels."""
+    upright = library("PIL.ImageOps", "pictures").exif_transpose(picture)
+    if upright.mode not in _KEPT_MODES:
+        colour = "RGBA" if upright.has_transparency_data else "RGB"
+        upright = upright.convert("L" if upright.mode == "1" else colour)
+    return np.asarray(upright), upright.getbands()
+
+
+def _deep_pixels(picture: Any, file: IO[bytes], name: str) -> tuple[Array, Sequence[str]] | None:
+    """The same for a picture of more than 8 bits, which Pillow would narrow or rescale."""
+    codec, _, offset, details = picture.tile[0] if picture.tile else (None,) * 4
+    shape = (picture.height, picture.width, len(picture.getbands()))
+    if picture.format == "PNG" and details in ("RGB;16B", "RGBA;16B", "LA;16B"):
+        bands = details.partition(";")[0]
+        require_room(24 * picture.width * picture.height, name)
+        file.seek(0)
+        cells = library("imagecodecs", "pictures").png_decode(file.read())[..., : len(bands)]
+        turn = picture.getexif().get(_ORIENTATION, 1)
+        cells = cells.swapaxes(0, 1) if turn > 4 else cells
+        return np.flip(cells, _FLIPS.get(turn, ())), list(bands)
+    if codec in ("ppm", "ppm_plain") and isinstance(details, tuple) and details[-1] > _BRIGHTEST:
+        file.seek(offset)
+        content = file.read()
+        cells = (
+            np.frombuffer(content, ">u2")
+            if codec == "ppm"
+            else np.fromstring(content, "u2", sep=" ")
+        )
+        return cells.reshape(shape if shape[2] > 1 else shape[:2]), picture.getbands()
+    return None
 
 
 def write_png(data: Labelled, path: Path) -> None:

@@ -89,3 +89,42 @@ def _h5ad(path):
 @saver("grey.png")
 def _picture(path):
     pytest.importorskip("PIL.Image").fromarray(CELLS.astype(np.uint8)).save(path)
+
+
+@saver("tiled.tif")
+def _tiff(path):
+    pytest.importorskip("tifffile").imwrite(path, CELLS, tile=(16, 16), compression="zlib")
+
+
+def save_matlab_73(path, variables):
+    """As MATLAB does: HDF5 after a header of 512 bytes, with every array stored by columns."""
+
+    def store(group, name, value):
+        if isinstance(value, dict):
+            node, kind = group.create_group(name), "struct"
+            for key, field in value.items():
+                store(node, key, field)
+        elif sp.issparse(value):
+            node, kind = group.create_group(name), "double"
+            node.update(
+                data=value.data, ir=value.indices.astype("u8"), jc=value.indptr.astype("u8")
+            )
+            node.attrs["MATLAB_sparse"] = np.uint64(value.shape[0])
+        elif isinstance(value, str):
+            node, kind = group.create_dataset(name, data=[[ord(x)] * 2 for x in value]), "char"
+        else:
+            node = group.create_dataset(name, data=value.T)
+            kind = "single" if value.dtype == "f4" else "double"
+        node.attrs["MATLAB_class"] = np.bytes_(kind)
+
+    with pytest.importorskip("h5py").File(path, "w", userblock_size=512) as file:
+        for name, value in variables.items():
+            store(file, name, value)
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
+
+
+SAVERS["old.mat"] = lambda path: scipy.io.savemat(path, {"x": CELLS})
+SAVERS["new.mat"] = lambda path: save_matlab_73(path, {"x": CELLS})
+SAVERS["sparse.mat"] = lambda path: save_matlab_73(path, {"x": sp.csc_array(CELLS)})
+SAVERS["table.csv.zip"] = lambda path: TABLE.to_csv(path, index=False)
