@@ -14,14 +14,17 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks.folded import boxes
-from bigsvd.blocks.labels import LABELS_AT_ONCE, Coordinate, Labelled, Quantity, plain_json
+from bigsvd.blocks.labels import Coordinate, Labelled, Quantity, plain_json
 from bigsvd.blocks.source import Array, length, regular_cuts, spans
+from bigsvd.execution.resources import release_memory
 from bigsvd.io.grids import unfolded, unfolded_shape, variable_name
 from bigsvd.io.netcdf import opened
 from bigsvd.io.output import densified, drain, in_rows
 from bigsvd.io.values import encode_column, encode_values
 
 log = logging.getLogger("bigsvd")
+_LABELS_AT_ONCE = 16_384
+"""Few, since the library makes several copies of each text."""
 
 
 def write_netcdf(data: Labelled, path: Path) -> None:
@@ -43,22 +46,24 @@ def write_netcdf(data: Labelled, path: Path) -> None:
         if others := [names[x] for x in (*titles, *grid.coords) if x not in grid.dims]:
             values.coordinates = " ".join(others)
 
-    def table(span: slice) -> dict[str, Any]:
-        frame = data.rows.frame(span).rename(columns=str)
-        return {names[title]: frame[title] for title in titles}
-
-    if titles:
-        _write_labels(path, dims[: len(row_shape)], row_shape, table, {})
-    for key, x in grid.coords.items():
-        part = partial(_part_of_coordinate, names[key], x)
-        _write_labels(path, [names[dim] for dim in x.dims], x.values.shape, part, x.attrs)
-
     def store(rows: slice, block: Array) -> None:
         # Opened for each block, since the input may be waiting for the same library.
         with opened(str(path), "a") as file:
             _write_rows(file[name], row_shape, rows, block.astype(dtype, copy=False))
 
     drain(in_rows(source), store, f"writing {data.name}", copies=2)
+
+    def table(span: slice) -> dict[str, Any]:
+        frame = data.rows.frame(span).rename(columns=str)
+        return {names[title]: frame[title] for title in titles}
+
+    # The labels come last, to reuse the memory that the cells' sweep was planned with.
+    release_memory()
+    if titles:
+        _write_labels(path, dims[: len(row_shape)], row_shape, table, {})
+    for key, x in grid.coords.items():
+        part = partial(_part_of_coordinate, names[key], x)
+        _write_labels(path, [names[dim] for dim in x.dims], x.values.shape, part, x.attrs)
 
 
 def _write_rows(variable: Any, row_shape: Sequence[int], rows: slice, block: Array) -> None:
@@ -78,7 +83,7 @@ def _write_labels(
 
     A first pass finds the types, since a late gap turns a column of integers into floats.
     """
-    parts = list(spans(regular_cuts(prod(shape), LABELS_AT_ONCE))) or [slice(0, 0)]
+    parts = list(spans(regular_cuts(prod(shape), _LABELS_AT_ONCE))) or [slice(0, 0)]
     dtypes: dict[str, np.dtype[Any]] = {}
     time_attrs = {}
     for span in parts:

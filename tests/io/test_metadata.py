@@ -104,3 +104,12 @@ def test_labels_longer_than_one_span_keep_a_late_gap(ending, tmp_path):
     result = opened(bigsvd.read(tmp_path / "a.parquet", labels=["id"]), tmp_path / f"a.{ending}")
     assert result["name"].values.tolist() == names
     assert pd.to_numeric(pd.Series(result["id"].values)).equals(pd.Series(ids, dtype=float))
+
+
+def test_labels_are_read_from_part_of_a_parquet_row_group(tmp_path, monkeypatch):
+    monkeypatch.setattr("bigsvd.io.tables.parquet.BATCH_BYTES", 1000)
+    frame = pd.DataFrame({"name": [f"customer-{i}" for i in range(50_000)], "cell": 1.5})
+    frame.to_parquet(tmp_path / "a.parquet", row_group_size=30_000)
+    rows = bigsvd.read(tmp_path / "a.parquet").data.rows
+    for span in (slice(9000, 9010), slice(8000, 17_000), slice(29_990, 50_000), slice(0, 1)):
+        assert rows.frame(span)["name"].tolist() == frame["name"][span].tolist()

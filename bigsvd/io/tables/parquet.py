@@ -38,6 +38,7 @@ BATCH_BYTES = 4_000_000
 _PAGE_BYTES = 1_500_000
 """What Arrow holds for each column that it reads in batches: a page, packed and unpacked."""
 _COLUMNS_AT_ONCE = 16
+_LABEL_BATCH = 8192
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,8 @@ def read_parquet(place: Place, options: ReadOptions) -> Labelled:
     )
     names = np.array([name for field in fields for name in field.names], object)
     heaviest = np.diff(array.groups).max(initial=0) * array.shape[1] * array.dtype.itemsize
-    variable = Variable(array if heaviest < current_resources().memory // 4 else _copied(array))
+    room = current_resources().memory // (12 if labels else 4)  # labels bring pandas with them
+    variable = Variable(array if heaviest < room else _copied(array))
     source = as_labelled(variable, options, place.name).source
     columns = Axis(len(names), names if noted.get("named", True) else None)
     return Labelled(source, rows, columns, place.name)
@@ -192,19 +194,21 @@ def _label_reader(
     array: ParquetArray, labels: list[str], counted: dict[str, range]
 ) -> Callable[[slice], pd.DataFrame]:
     shown = [UNNAMED if name == "__index_level_0__" else name for name in labels]
-    last: dict[int, pa.Table] = {}
+    last: dict[int, tuple[int, pa.Table]] = {}
 
-    def group(number: int) -> pa.Table:
-        if (table := last.get(number)) is None:
-            with array.witness.reading(), opened(array.place, array.metadata) as file:
-                whole = file.read_row_groups([number] if number >= 0 else [], labels)
+    def part(number: int, rows: slice) -> pa.Table:
+        top, table = last.get(number, (0, None))
+        if table is None or not top <= rows.start <= rows.stop <= top + len(table):
             last.clear()
-            table = last[number] = whole.select(labels).rename_columns(shown)
-        return table
+            del table
+            pa.default_memory_pool().release_unused()
+            top, table = last[number] = _label_window(array, labels, number, rows)
+        return table[rows.start - top : rows.stop - top]
 
     def read(span: slice) -> pd.DataFrame:
-        parts = [group(number)[rows] for number, rows in overlaps(array.groups, span)]
-        frame = as_frame(pa.concat_tables(parts or [group(-1)]))
+        parts = [part(number, rows) for number, rows in overlaps(array.groups, span) if labels]
+        table = pa.concat_tables(parts or [array.metadata.schema.to_arrow_schema().empty_table()])
+        frame = as_frame(table.select(labels).rename_columns(shown))
         for name, counter in counted.items():
             frame = frame.reindex(range(length(span)))
             frame.insert(0, name, np.array(counter[span], np.int64))
@@ -214,6 +218,25 @@ def _label_reader(
         return frame
 
     return read
+
+
+def _label_window(
+    array: ParquetArray, labels: list[str], group: int, rows: slice
+) -> tuple[int, pa.Table]:
+    """The labels of ``rows`` in a row group and of some rows after them, with their first row.
+
+    A whole row group's labels may not fit in memory.
+    """
+    batches, top, size = [], 0, 0
+    with array.witness.reading(), opened(array.place, array.metadata) as file:
+        for batch in file.iter_batches(_LABEL_BATCH, [group], labels, use_threads=False):
+            if (top := top + len(batch)) > rows.start:
+                batches.append(batch)
+                size += batch.nbytes
+            if top >= rows.stop and size > 2 * BATCH_BYTES:
+                break
+    table = pa.Table.from_batches(batches)
+    return top - len(table), table
 
 
 def _field(file: Any, field: pa.Field, place: Place) -> Field:

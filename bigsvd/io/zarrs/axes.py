@@ -100,8 +100,10 @@ def _get(store: Written, entry: Mapping[str, Any]) -> Array:
 def _put_table(draft: Draft, axis: Axis, dim: str, folder: str) -> list[dict[str, Any]]:
     """Write the label columns one span at a time."""
     entries, arrays = [], []
-    for span in spans(regular_cuts(axis.size, LABELS_AT_ONCE)):
-        for number, (key, column) in enumerate(axis.frame(span).items()):
+    parts = list(spans(regular_cuts(axis.size, LABELS_AT_ONCE)))
+    wider = _wider_types(axis, parts)
+    for span in parts:
+        for number, (key, column) in enumerate(axis.frame(span).astype(wider).items()):
             stored, encoding = encode_column(column)
             if span.start == 0:
                 name = folder + draft.unused(str(key))
@@ -116,6 +118,24 @@ def _put_table(draft: Draft, axis: Axis, dim: str, folder: str) -> list[dict[str
                     )
             arrays[number][span] = stored
     return entries
+
+
+def _wider_types(axis: Axis, parts: Sequence[slice]) -> dict[Any, Any]:
+    """A type for each label column whose own changes from span to span.
+
+    A late gap turns integers into floats, and a late category is not among the first ones.
+    """
+    first = axis.frame(parts[0]).dtypes if len(parts) > 1 else {}
+    seen = {key: {x} for key, x in first.items() if x.kind in "iubf" or x.name == "category"}
+    for span in parts[1:] if seen else ():
+        dtypes = axis.frame(span).dtypes
+        for key, types in seen.items():
+            types.add(dtypes[key])
+    return {
+        key: float if all(x.kind in "iuf" for x in types) else object
+        for key, types in seen.items()
+        if len(types) > 1
+    }
 
 
 def _described(name: str, stored: Array, attrs: Mapping[str, Any]) -> dict[str, Any]:
