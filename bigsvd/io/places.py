@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import time
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Container, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Lock
@@ -32,10 +34,14 @@ _LASTING_FAULTS = (
 _ZIP_LOCK = Lock()
 """Threads that read one zip at once can lose their places in it."""
 _EXTRAS = {"s3": "s3", "s3a": "s3"}
+_OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs")
+"""Their listing cache is turned off. Others, such as FTP's, need theirs, so it is emptied."""
 
 
 @dataclass(frozen=True)
 class Place:
+    """A path is always literal here, whereas fsspec's rm, cat, get and put expand wildcards."""
+
     fs: Any = field(repr=False)
     path: str = field(repr=False)
     name: str
@@ -48,8 +54,8 @@ class Place:
         url = os.fspath(url)
         if "://" not in url:
             return cls(fsspec.filesystem("file"), str(Path(url).expanduser().absolute()), url)
-        name, protocol = re.sub(r"(?<=://)[^/]*@|\?.*=.*", "", url), url.partition("://")[0]
-        fresh = {"use_listings_cache": False} if protocol in _EXTRAS else {}
+        name, protocol = re.sub(r"(?<=://)[^/]*@|\?[^/]*=.*", "", url), url.partition("://")[0]
+        fresh = {"use_listings_cache": False} if protocol in _OBJECT_STORES else {}
         try:
             fs, path = fsspec.url_to_fs(url, **{**fresh, **(options or {})})
         except (ImportError, ValueError) as error:
@@ -95,6 +101,11 @@ class Place:
         paths = [path.rstrip("/") for path in paths]
         return [path.rpartition("/")[2] for path in paths if path != self.path]
 
+    def files(self) -> list[str]:
+        """The paths, relative to this folder, of the files at any depth below it."""
+        paths = self.attempt(self.fs.find, self.path)
+        return [path.removeprefix(self.path).lstrip("/") for path in paths if path[-1] != "/"]
+
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
         with _ZIP_LOCK if self.fs.protocol == "zip" else nullcontext():
             return cast(bytes, self.attempt(self.fs.cat_file, self.path, start=start, end=stop))
@@ -111,16 +122,34 @@ class Place:
         with Path(self.path).open("wb") as file:
             file.writelines(parts)
 
-    def remove(self) -> None:
-        if self.exists():
-            self.attempt(self.fs.rm, self.path, recursive=True)
+    def remove(self, keep: Container[str] = ()) -> None:
+        """Remove this file, link or folder. In an object store, the files in ``keep`` stay."""
+        if self.local:
+            path = Path(self.path)
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            path.unlink(missing_ok=True)
+            return
+
+        def remove_one(path: str) -> None:
+            with suppress(FileNotFoundError):
+                self.attempt(self.fs.rm_file, path)
+
+        found = self.attempt(self.fs.find, self.path, withdirs=True, detail=True)
+        going = {path for path in found if path.removeprefix(f"{self.path}/") not in keep}
+        folders = {path for path in going if found[path]["type"] == "directory"}
+        # Only fsspec's asynchronous file systems may be shared between threads.
+        with ThreadPoolExecutor(32 if self.fs.async_impl else 1) as pool:
+            list(pool.map(remove_one, going - folders))
+        for folder in sorted(folders - {self.path} if keep else folders, reverse=True):
+            remove_one(folder)
 
     def attempt(self, operation: Callable[..., T], *args: Any, **kwargs: Any) -> T:
         """Call ``operation``, again and again while a remote store has a passing fault."""
         pause, deadline = 0.1, None
         while True:
             try:
-                return operation(*args, **kwargs)
+                return self._call(operation, *args, **kwargs)
             except _LASTING_FAULTS:
                 raise
             except Exception as error:
@@ -135,6 +164,26 @@ class Place:
                     ) from error
             time.sleep(pause)
             pause = min(2 * pause, 2.0)
+
+    def _call(self, operation: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        """Call ``operation`` once, with no cached listing. Over HTTP, only a 404 means absent."""
+        if self.remote:
+            self.fs.invalidate_cache()
+        try:
+            return operation(*args, **kwargs)
+        except Exception as error:
+            if "http" not in self.fs.protocol:
+                raise
+            # fsspec's info() and open() wrap every failure in a FileNotFoundError.
+            cause = (isinstance(error, FileNotFoundError) and error.__cause__) or error
+            status = getattr(cause, "status", 0)
+            if status == 404:
+                raise
+            if 400 <= status < 500 and status not in (408, 429):  # asking again would not help
+                raise PermissionError(f"the server answers {status} for {self.name}") from None
+            if status:  # the library's own message would show a signed URL's secret
+                raise ConnectionError(f"the server answers {status}") from None
+            raise cause from None
 
     def _kind(self) -> str | None:
         # fsspec's own exists() takes a fault for absence.

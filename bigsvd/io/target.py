@@ -2,43 +2,56 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
+import posixpath
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from bigsvd.errors import InputError
+from bigsvd.errors import BigSVDError, InputError
 from bigsvd.io.faults import writing
 from bigsvd.io.places import Place
 from bigsvd.io.scratch import scratch_place, temporary_beside
 
 SEAL = ".bigsvd"
 """A file in each of our stores. Unlike an attribute, it does not pass to what is made from one."""
+ROOT = "zarr.json"
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 @contextmanager
 def replacing_store(target: Place) -> Iterator[Place]:
     """An empty place in which to build the zarr store that then becomes ``target``."""
     with writing(target.name):
-        existed = _check_store(target)
         if target.local:
             target = Place(target.fs, str(Path(target.path).resolve()), target.name)
+            _restore(target)
+        existed = _check_store(target)
         # An object store has no rename; there, the completion mark hides a new store.
         draft = temporary_beside(target) if target.local or existed else target
         try:
             (draft / SEAL).write(b"{}")
             yield draft
+            if not (draft / SEAL).exists() or _json(draft / SEAL):
+                raise BigSVDError(f"another process has disturbed {target.name}; write it again")
             (draft / SEAL).write(json.dumps({"members": sorted(draft.children())}).encode())
             if draft is not target:
                 _check_store(target)
         except BaseException:
-            draft.remove()
+            # Another process may have put a whole store in the place of an unfinished one.
+            stamp = _json(draft / SEAL).get("stamp")
+            if stamp is None or stamp != _stamp(draft):
+                draft.remove()
             raise
-        if draft is not target:
-            (_rename if target.local else _copy)(draft, target)
+        if target.local:
+            move_over(draft, target)
+        elif draft is not target:
+            copy_store(draft, target)
+            draft.remove()
 
 
 @contextmanager
@@ -150,24 +163,67 @@ def _checksum(place: Place) -> int:
     return checksum
 
 
-def _rename(draft: Place, target: Place) -> None:
-    old = temporary_beside(target)
-    if target.exists():
-        Path(target.path).rename(old.path)
-    Path(draft.path).rename(target.path)
-    old.remove()
+def move_over(draft: Place, target: Place) -> None:
+    """Rename ``draft`` to ``target`` on a disk, and remove what was there.
 
-
-def _copy(draft: Place, target: Place) -> None:
-    """Replace an object store's keys, with the store marked unfinished meanwhile."""
-    fs, root = target.fs, target / "zarr.json"
-    unfinished = {"zarr_format": 3, "node_type": "group", "attributes": {"bigsvd": {}}}
-    root.write(json.dumps(unfinished).encode())
-    kept = (root.path, (target / SEAL).path)
-    if old := [path for path in target.attempt(fs.find, target.path) if path not in kept]:
-        target.attempt(fs.rm, old)
-    keys = [path[len(draft.path) + 1 :] for path in draft.attempt(fs.find, draft.path)]
-    keys.remove("zarr.json")
-    target.attempt(fs.copy, [(draft / x).path for x in keys], [(target / x).path for x in keys])
-    root.write((draft / "zarr.json").read())
+    Linux swaps two folders in one step. Where that is not possible, as on NFS, the old folder
+    steps aside first, under a name that is never cleared away and that the next write restores.
+    """
+    _restore(target)
+    new, path, aside = Path(draft.path), Path(target.path), Path(_aside(target).path)
+    if not path.is_dir():
+        new.replace(path)
+    elif not _exchange(new, path):
+        _aside(target).remove()
+        try:
+            path.rename(aside)
+            new.rename(path)
+        finally:
+            _restore(target)
+        aside.rename(new)  # so that a half-removed store is never restored
     draft.remove()
+
+
+def copy_store(source: Place, target: Place) -> None:
+    """Replace a store in a bucket, key by key. Meanwhile its readers are sent to ``source``."""
+    seal = _json(source / SEAL)
+    redirect(target, source)
+    target.remove(keep=(ROOT, SEAL))
+    (target / SEAL).write(json.dumps(seal).encode())
+    keys = [key for key in source.files() if key not in (ROOT, SEAL)]
+    paths = ([(store / key).path for key in keys] for store in (source, target))
+    target.attempt(target.fs.copy, *paths)
+    (target / ROOT).write((source / ROOT).read())
+    (target / SEAL).write(json.dumps({**seal, "stamp": _stamp(target)}).encode())
+
+
+def redirect(store: Place, whole: Place) -> None:
+    """Mark a store in a bucket as unfinished, and send its readers to a ``whole`` copy."""
+    mark = {"copy": posixpath.relpath(whole.path, store.path)}
+    root = {"zarr_format": 3, "node_type": "group", "attributes": {"bigsvd": mark}}
+    (store / ROOT).write(json.dumps(root).encode())
+
+
+def _stamp(store: Place) -> int:
+    """A checksum of a bucket's listing, which changes when any key but the seal is written."""
+    found = store.attempt(store.fs.find, store.path, detail=True)
+    found.pop((store / SEAL).path, None)
+    tags = [(path, x.get("ETag") or x.get("etag"), x["size"]) for path, x in sorted(found.items())]
+    return zlib.crc32(repr(tags).encode())
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two paths in one step, and return whether the system was able to."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    arguments = (_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE)
+    return rename is not None and rename(*arguments) == 0
+
+
+def _aside(target: Place) -> Place:
+    return target.sibling(f".{Path(target.path).name}.previous")
+
+
+def _restore(target: Place) -> None:
+    """Put back the store that a write had moved aside when it was stopped."""
+    if _aside(target).exists() and not target.exists():
+        Path(_aside(target).path).rename(target.path)

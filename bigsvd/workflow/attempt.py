@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from bigsvd.errors import CheckError, DeadlineError
+from bigsvd.errors import BigSVDError, CheckError, DeadlineError
 from bigsvd.execution.checkpoint import checkpointing
 from bigsvd.execution.context import remeasuring, scratch_folder, using
 from bigsvd.execution.meter import metered
@@ -217,6 +217,11 @@ class Attempt:
             new = not published or published.made_by != generation.results[name].made_by
             if stage.settings.partition and new and self.request.publish:
                 draft.partition(name, agenda.days[-1], later_batch)
+        if self.request.publish:
+            self.output.require_latest()
+        for name, result in generation.results.items():
+            if stored_signature(self.output.store, result.files) != result.stored:
+                raise BigSVDError(f"the result of {name} was changed during the run; run again")
         generation.complete = True
         draft.save()
 

@@ -1,12 +1,19 @@
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from fsspec.implementations.memory import MemoryFileSystem
 
 import bigsvd
 from bigsvd.errors import BigSVDError, InputError
 from bigsvd.io.places import Place
 from tests.io.samples import CELLS, saved
+from tests.io.test_target import fail_to_write
 
 FRAME = pd.DataFrame(CELLS, pd.RangeIndex(100, 160, name="id")).add_prefix("c")
 
@@ -71,3 +78,77 @@ def test_a_password_in_a_url_stays_out_of_messages():
     with pytest.raises(InputError) as caught:
         bigsvd.read("memory://me:hunter2@host/x.csv")
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.fixture(params=["disk", "file", "memory", "s3"])
+def folder(request, tmp_path):
+    if request.param == "s3":
+        return request.getfixturevalue("s3").url()
+    return str(tmp_path) if request.param == "disk" else f"{request.param}://{tmp_path}"
+
+
+@pytest.mark.parametrize("name", ["run[1].zarr", "run*.zarr", "run?/a=b/x.zarr", "run[1].csv"])
+def test_wildcards_in_the_name_of_a_result_are_plain_letters(name, folder):
+    neighbour = f"{folder}/" + name.translate(str.maketrans("*?", "11", "[]"))
+    bigsvd.read(FRAME).write(neighbour)
+    fail_to_write(f"{folder}/{name}")
+    for factor in (2, 3):
+        bigsvd.read(factor * FRAME).write(f"{folder}/{name}")
+    np.testing.assert_array_equal(bigsvd.read(f"{folder}/{name}").to_numpy(), 3 * CELLS)
+    np.testing.assert_array_equal(bigsvd.read(neighbour).to_numpy(), CELLS)
+    fs, path = fsspec.url_to_fs(folder)
+    fs.invalidate_cache()
+    assert not [x for x in fs.find(path, withdirs=True) if ".partial" in x]
+
+
+def test_a_store_that_caches_its_listings_shows_new_files():
+    class Caching(MemoryFileSystem):
+        protocol = "caching"
+
+        def ls(self, path, detail=True, **options):
+            if path not in self.dircache:
+                self.dircache[path] = super().ls(path, detail=False)
+            return self.dircache[path]
+
+        def invalidate_cache(self, path=None):
+            self.dircache.clear()
+
+    fsspec.register_implementation("caching", Caching, clobber=True)
+    place = Place.at("caching://nights")
+    for names in (["a"], ["a", "b"]):
+        (Place.at(f"memory://{place.path}") / names[-1]).write(b"1")
+        assert place.children() == names
+
+
+@pytest.fixture
+def web(tmp_path, monkeypatch):
+    """The URL of ``tmp_path``, and for each path a list of statuses to answer with first."""
+    faults = {}
+
+    class Handler(SimpleHTTPRequestHandler):
+        def send_head(self):
+            if statuses := faults.get(self.path):
+                return self.send_error(statuses.pop())
+            return super().send_head()
+
+    monkeypatch.setattr("bigsvd.io.places.PATIENCE", 0.25)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        yield f"http://127.0.0.1:{server.server_port}", faults
+        server.shutdown()
+
+
+@pytest.mark.parametrize("status", [401, 403, 429, 500, 503])
+@pytest.mark.parametrize("path", ["time/.zarray", "time/0", "v/.zattrs", "v/0.0"])
+def test_over_http_only_a_404_means_absent(path, status, web, tmp_path):
+    xr, (url, faults) = pytest.importorskip("xarray"), web
+    field = xr.DataArray(CELLS, {"time": np.arange(100, 160)}, ("time", "x"), name="v")
+    field.to_zarr(tmp_path / "x.zarr", zarr_format=2)
+    faults[f"/x.zarr/{path}"] = [status] * 1000
+    with pytest.raises(BigSVDError, match=f"answers {status}"):
+        bigsvd.read(f"{url}/x.zarr", variable="v").to_pandas()
+    if status > 403:  # a passing fault is waited out
+        faults[f"/x.zarr/{path}"] = [status] * 2
+        frame = bigsvd.read(f"{url}/x.zarr", variable="v").to_pandas()
+        np.testing.assert_array_equal(frame.index, field.time)
+        np.testing.assert_array_equal(frame, CELLS)

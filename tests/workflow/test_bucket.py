@@ -2,13 +2,14 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from threading import Barrier
+from threading import Barrier, Lock
 
 import numpy as np
 import pytest
 
 import bigsvd
 from bigsvd.errors import LockedError
+from bigsvd.io.places import Place
 from bigsvd.workflow.output.folder import open_store
 from bigsvd.workflow.output.store import LOCK
 from tests.servers import SECRET, eventually
@@ -118,3 +119,32 @@ def test_a_run_outlasts_ten_seconds_without_the_server(s3, url, gated):
         assert running.result().status == "published"
     model = bigsvd.load(f"{url}/latest/model.zarr")
     np.testing.assert_allclose(model.singular_values, singular_values(rows(0), 2))
+
+
+@pytest.mark.parametrize("change", ["new day", "same day"])
+def test_the_scores_can_be_read_between_any_two_requests_of_a_rollback(
+    s3, url, nightly, change, monkeypatch
+):
+    nightly.edit("output: out", f'output: "{url}/out[1]"')
+    for number in range(2):
+        nightly.arrive(number)
+        nightly.run()
+    if change == "same day":
+        nightly.run(date=day(1), force="scores")
+    attempt, looking, seen = Place.attempt, Lock(), []
+
+    def look(place, operation, *args, **kwargs):
+        result = attempt(place, operation, *args, **kwargs)
+        reads = getattr(operation, "__name__", "").lstrip("_") in ("info", "ls", "find", "cat_file")
+        if "scores/" in f"{place.path}{kwargs}" and not reads and looking.acquire(blocking=False):
+            seen.append(bigsvd.read(f"{url}/out[1]/scores").to_numpy())
+            looking.release()
+        return result
+
+    before = bigsvd.read(f"{url}/out[1]/scores").to_numpy()
+    monkeypatch.setattr(Place, "attempt", look)
+    assert nightly.cli("rollback").exit_code == 0
+    assert len(seen) > 2
+    assert len(seen[-1]) == (80 if change == "same day" else 40)
+    for scores in seen:
+        np.testing.assert_array_equal(scores, before[: len(scores)])

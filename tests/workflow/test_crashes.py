@@ -3,6 +3,7 @@
 import errno
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 import zarr
 
 from bigsvd.errors import BigSVDError
+from tests.kills import kills
 from tests.servers import eventually
 from tests.workflow.project import day, ran, rows, singular_values
 
@@ -152,3 +154,27 @@ def test_a_file_that_cannot_be_written_gives_a_clear_error_and_loses_nothing(pro
     assert project.read("latest/scores.zarr").shape == (40, 2)
     assert ran(project.run()) == ["scores"]
     np.testing.assert_allclose(project.model().singular_values, singular_values(x, 2))
+
+
+@pytest.mark.parametrize("change", ["new day", "same day"])
+def test_a_kill_at_any_step_of_a_rollback_leaves_the_scores_readable(nightly, change):
+    for number in range(2):
+        nightly.arrive(number)
+        nightly.run()
+    if change == "same day":
+        nightly.run(date=day(1), force="scores")
+    saved = shutil.copytree(nightly.out, nightly.folder / "saved", symlinks=True)
+    before, target = nightly.read("scores"), nightly.generations()[-2]
+    after = before if change == "same day" else before[:40]
+    setup = (
+        "from bigsvd.workflow.output.folder import Output\n"
+        "from bigsvd.workflow.spec.pipeline import load_pipeline\n"
+        f"output = Output(load_pipeline({str(nightly.path)!r}))"
+    )
+    for _ in kills(setup, "with output.locked(): output.rollback(None)"):
+        assert any(np.array_equal(nightly.read("scores"), x) for x in (before, after))
+        assert nightly.json("rollback", "--to", target)["latest"] == target
+        np.testing.assert_array_equal(nightly.read("scores"), after)
+        assert len(nightly.partitions()) == len(after) // 40
+        shutil.rmtree(nightly.out)
+        shutil.copytree(saved, nightly.out, symlinks=True)

@@ -11,7 +11,6 @@ from pkgutil import resolve_name
 from typing import Any
 
 import dask
-from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security, SpecCluster
 from distributed.utils import silence_logging_cmgr
 from distributed.versions import VersionMismatchWarning
@@ -19,6 +18,7 @@ from distributed.versions import VersionMismatchWarning
 from bigsvd.errors import ClusterError, ParameterError
 from bigsvd.execution.cluster import worker
 from bigsvd.execution.cluster.roster import Roster, require_same_versions
+from bigsvd.execution.resources import core_count, memory_limit
 from bigsvd.options.cluster import TLS_FILES, ComputeConfig
 
 CONNECT = 30.0
@@ -109,10 +109,13 @@ def cluster_arguments(kind: type, config: ComputeConfig) -> dict[str, Any]:
     given = config.arguments or {}
     if issubclass(kind, LocalCluster):
         threads = given.get("threads_per_worker", 1)
+        workers = given.get("n_workers") or config.workers or max(core_count() // threads, 1)
         return {
             "host": None if "interface" in given else "127.0.0.1",
             "protocol": "tls://" if given.get("security") else "tcp://",
-            "n_workers": config.workers or max(CPU_COUNT // threads, 1),
+            "n_workers": workers,
+            # Dask's own default misses the limits of Slurm and of a parent control group.
+            "memory_limit": memory_limit() // workers,
             "threads_per_worker": threads,
             "silence_logs": logging.CRITICAL,  # a task's error is reported by its caller
             **_DASHBOARD,

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+import posixpath
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import zarr
@@ -120,6 +121,10 @@ def written_by_bigsvd(place: Place, node: Node) -> Written | None:
             f"{place.name} is in version {version} of bigsvd's format, and this bigsvd reads up "
             f"to version {VERSION}; upgrade bigsvd"
         )
+    if "copy" in mark:  # it is being replaced in a bucket, and the copy is whole
+        copy = Place(place.fs, posixpath.normpath(f"{place.path}/{mark['copy']}"), place.name)
+        if isinstance(group := find_node(copy), zarr.Group):
+            place, mark = copy, cast(dict[str, Any], group.attrs.get("bigsvd", {}))
     if not mark.get("complete"):
         raise InputError(f"{place.name} is unfinished: its write was stopped, or is still going")
     return Written(place, mark)

@@ -57,8 +57,8 @@ class PlaceStore(Store):
 
     async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
         folder = self.place / prefix.rstrip("/")
-        for path in await asyncio.to_thread(folder.attempt, folder.fs.find, folder.path):
-            yield path.removeprefix(self.place.path).lstrip("/")
+        for name in await asyncio.to_thread(folder.files):
+            yield (folder / name).path.removeprefix(self.place.path).lstrip("/")
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
         for name in await asyncio.to_thread((self.place / prefix.rstrip("/")).children):

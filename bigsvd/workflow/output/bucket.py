@@ -16,6 +16,7 @@ from typing import Any
 
 from bigsvd.errors import BigSVDError, LockedError
 from bigsvd.io.faults import reading, writing
+from bigsvd.io.target import ROOT, SEAL, copy_store, redirect
 from bigsvd.workflow.output.store import LOCK, POINTER, Store, this_process
 
 log = logging.getLogger("bigsvd")
@@ -52,14 +53,19 @@ class Bucket(Store):
 
     def duplicate(self, key: str, target: str) -> None:
         source, place = self.place / key, self.place / target
-        # A zarr store is complete once its root is there, so that goes first and comes last.
-        (place / "zarr.json").remove()
-        place.remove()
-        files = [path.removeprefix(source.path) for path in self._files(key)]
-        for batch in ([x for x in files if x != "/zarr.json"], {"/zarr.json"}.intersection(files)):
-            if batch:
-                paths = ([root.path + x for x in batch] for root in (source, place))
-                place.attempt(place.fs.copy, *paths)
+        with writing(place.name):
+            if (source / ROOT).exists():
+                copy_store(source, place)
+            else:
+                place.attempt(place.fs.cp_file, source.path, place.path)
+
+    def withdraw(self, key: str, copy: str | None, ours: Callable[[str], bool]) -> None:
+        if copy and self.exists(f"{key}/{ROOT}"):
+            redirect(self.place / key, self.place / copy)
+            self.remove(key, lambda path: ours(path) and path not in (ROOT, SEAL))
+        # The root goes in one request with the folders that this empties.
+        folder, _, name = key.rpartition("/")
+        self.remove(folder, lambda x: x.partition("/")[0] == name and ours(x.partition("/")[2]))
 
     def remove(self, key: str, ours: Callable[[str], bool]) -> None:
         top = (self.place / key).path

@@ -13,6 +13,9 @@ from typing import IO
 
 from bigsvd.errors import BigSVDError
 from bigsvd.io.faults import writing
+from bigsvd.io.places import Place
+from bigsvd.io.scratch import temporary_beside
+from bigsvd.io.target import move_over
 from bigsvd.workflow.output.store import LOCK, POINTER, Store, this_process
 
 
@@ -42,19 +45,31 @@ class Disk(Store):
         return wanted
 
     def duplicate(self, key: str, target: str) -> None:
-        source, path = self.root / key, self.root / target
-        draft, old = _draft(path), _draft(path.with_name(f"{path.name}.old"))
+        source, place = self.root / key, self.place / target
+        with writing(place.name):
+            Path(place.path).parent.mkdir(parents=True, exist_ok=True)
+            draft = temporary_beside(place)
+            try:
+                if source.is_dir():
+                    shutil.copytree(source, draft.path, symlinks=True, copy_function=_link)
+                else:
+                    _link(str(source), draft.path)
+                move_over(draft, place)
+            finally:
+                draft.remove()
+
+    def withdraw(self, key: str, copy: str | None, ours: Callable[[str], bool]) -> None:
+        path = self.root / key
+        hidden = path.with_name(f".{path.name}.withdrawn")
         with writing(str(path)):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            _discard(draft, old)
-            if source.is_dir():
-                shutil.copytree(source, draft, symlinks=True, copy_function=_link)
-            else:
-                _link(str(source), str(draft))
-            if path.is_dir():
-                path.rename(old)
-            draft.replace(path)
-            _discard(draft, old)
+            if path.is_dir() and not path.is_symlink():
+                (self.place / key).sibling(hidden.name).remove()
+                path.rename(hidden)
+            self.remove(str(hidden.relative_to(self.root)), ours)
+            self.remove(key, ours)
+            if hidden.exists():  # it holds something of the user's
+                hidden.rename(path)
+            self.remove(key.rpartition("/")[0], lambda path: False)  # the folder, if empty
 
     def remove(self, key: str, ours: Callable[[str], bool]) -> None:
         top = self.root / key
@@ -77,10 +92,9 @@ class Disk(Store):
                 for path in (Path(folder, name) for name in (*names, "")):
                     if path.is_dir() or path.lstat().st_nlink == 1:  # else it was shared
                         _sync(path)
-            draft.unlink(missing_ok=True)
-            draft.symlink_to(new)
             if self.latest() != old:
                 raise self.overtaken()
+            draft.symlink_to(new)
             draft.replace(link)
             with suppress(FileExistsError):  # where letter case is ignored, the link is enough
                 (self.root / POINTER).symlink_to(self.pointer)
@@ -126,14 +140,8 @@ def _link(source: str, target: str) -> None:
 
 
 def _draft(path: Path) -> Path:
-    return path.with_name(f".{path.name}.partial")
-
-
-def _discard(*paths: Path) -> None:
-    for path in paths:
-        if path.is_dir():
-            shutil.rmtree(path)
-        path.unlink(missing_ok=True)
+    """A hidden name beside ``path`` that no other run uses, even one on another node."""
+    return Path(temporary_beside(Place.at(path)).path)
 
 
 def _sync(path: Path) -> None:

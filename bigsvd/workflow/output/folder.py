@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -95,11 +95,14 @@ class Output:
     def run_ids(self) -> list[str]:
         return self._ids("runs", ".json")
 
+    def run(self, run_id: str) -> Run | None:
+        """The record of one run, if it is still kept."""
+        content = self.store.read(key := f"runs/{run_id}.json")
+        return Run.decode(content, self.store.url_of(key)) if content else None
+
     def runs(self, count: int) -> list[Run]:
         """The newest records, oldest first."""
-        keys = [f"runs/{run}.json" for run in self.run_ids()[-count:]]
-        contents = ((self.store.read(key), self.store.url_of(key)) for key in keys)
-        return [Run.decode(content, name) for content, name in contents if content]
+        return list(filter(None, map(self.run, self.run_ids()[-count:])))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -114,7 +117,18 @@ class Output:
             self._settle()
             yield
 
+    def reload(self) -> None:
+        """Forget what was read. A run on another node may have published in spite of the lock."""
+        for name in ("state", "generations", "current"):
+            vars(self).pop(name, None)
+
+    def require_latest(self) -> None:
+        """Raise ``LockedError`` if another run has published since the folder was read."""
+        if (self.current and folder_of(self.current.id)) != self.store.latest():
+            raise self.store.overtaken()
+
     def save_state(self) -> None:
+        self.require_latest()
         self.store.write(STATE, self.state.encode())
 
     def save(self, generation: Generation) -> None:
@@ -173,11 +187,9 @@ class Output:
         shared = {x.id for x in before} & {x.id for x in after}
         undone = [x for x in before if shared and x.id not in shared]
         for generation in undone:
-            for key, (replaced, _) in generation.partitions.items():
-                self._show(key, replaced)
+            self._show({key: (b, a) for key, (a, b) in generation.partitions.items()})
         for generation in reversed([x for x in after if x.id not in shared]):
-            for key, (_, written) in generation.partitions.items():
-                self._show(key, written)
+            self._show(generation.partitions)
         state.held = _outside([*state.held, *(undone[0].ledger.parts if undone else [])], new)
         state.held_inputs = undone[0].inputs if undone and undone[0].inputs != new.inputs else {}
         state.waiting = _outside(state.waiting, new)
@@ -186,12 +198,15 @@ class Output:
         state.served[new.id], state.settled = (now(), None), new.id
         self.save_state()
 
-    def _show(self, key: str, source: str | None) -> None:
-        if source is not None:
-            self.store.duplicate(source, key)
-            return
-        self.store.remove(key, in_result)
-        self.store.remove(key.rpartition("/")[0], lambda path: False)  # the folder, if empty
+    def _show(self, changes: Mapping[str, tuple[str | None, str | None]]) -> None:
+        """Change each partition's key from a copy of one result to a copy of another, or none."""
+        # A table's receipt names its label columns, so it comes before the table and goes after.
+        for key in sorted(changes, key=lambda x: x.endswith(SEAL) == (changes[x][1] is None)):
+            before, after = changes[key]
+            if after is not None:
+                self.store.duplicate(after, key)
+            else:
+                self.store.withdraw(key, before, in_result)
 
 
 def _outside(parts: list[Part], generation: Generation) -> list[Part]:

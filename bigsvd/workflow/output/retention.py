@@ -19,7 +19,11 @@ RECORDS = 100
 
 def prune(output: Output, keep: int, grace: timedelta, briefly: timedelta) -> list[str]:
     """Keep the newest ``keep`` good generations. Returns the IDs of those that went."""
+    output.reload()
+    if output.state.settled != output.current_id:  # a run is publishing, or was stopped at that
+        return []
     kept = _kept(output, keep, grace, briefly)
+    output.require_latest()
     results = (result for x in kept for result in x.results.values())
     needed = {key for result in results for key in result.files.values()}
     gone = []
@@ -28,8 +32,9 @@ def prune(output: Output, keep: int, grace: timedelta, briefly: timedelta) -> li
             gone += [] if generation.expired else [generation.id]
             _remove(output, generation, needed)
     for name in output.store.names("generations"):  # killed before its first write had finished
-        if RUN_ID.fullmatch(name) and name not in output.generations:
-            output.store.remove(folder_of(name), lambda path: path == f".{MANIFEST}.partial")
+        overtaken = name < (output.current_id or "")
+        if RUN_ID.fullmatch(name) and overtaken and name not in output.generations:
+            output.store.remove(folder_of(name), lambda path: path.startswith(f".{MANIFEST}."))
     if gone:
         served = output.state.served.items()
         output.state.served = {x: span for x, span in served if x not in gone}
@@ -48,10 +53,16 @@ def _kept(output: Output, keep: int, grace: timedelta, briefly: timedelta) -> li
         start, end = served[generation.id]
         return end is None or (now() - end < grace and end - start >= briefly)
 
+    def may_be_published(generation: Generation) -> bool:
+        """A run that recorded no end may be alive, on a node that our lock does not reach."""
+        run = output.run(generation.id) if generation.parent == output.current_id else None
+        return run is not None and run.finished is None and now() - run.started < grace
+
     return [
         *output.lineage(output.current)[:2],
         *good[-keep:],
         *filter(may_be_read, good),
+        *filter(may_be_published, unpublished),
         *[x for x in unpublished if not x.complete][:1],
         *[x for x in unpublished if x.complete][:1],
     ]

@@ -59,6 +59,14 @@ class Store(ABC):
         """Make ``target`` the same as the result ``key``, and able to outlive it."""
 
     @abstractmethod
+    def withdraw(self, key: str, copy: str | None, ours: Callable[[str], bool]) -> None:
+        """Remove the result ``key``, and its folder if that is then empty.
+
+        Readers never see half of it. ``copy`` is the key of another result with the same contents,
+        and ``ours`` is as for ``remove``.
+        """
+
+    @abstractmethod
     def remove(self, key: str, ours: Callable[[str], bool]) -> None:
         """Remove the files at and below ``key`` whose path from there is ``ours``."""
 
