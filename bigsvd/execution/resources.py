@@ -60,15 +60,21 @@ def release_memory() -> None:
 
 @cache
 def memory_limit() -> int:
-    """The least of the machine's memory and any limit from a container or a batch system."""
+    """The most memory that this process may use, in bytes."""
+    limits = [shared_memory_limit()]
+    if psutil.LINUX:
+        limits += [psutil.Process().rlimit(k)[0] for k in (psutil.RLIMIT_AS, psutil.RLIMIT_RSS)]
+    return int(min(limit for limit in limits if limit > 0))
+
+
+def shared_memory_limit() -> int:
+    """The bytes that this process shares with its children: a machine's, a cgroup's or a job's."""
     files = ("memory.max", "memory.high", "memory/memory.limit_in_bytes")
     limits = [psutil.virtual_memory().total, *(x[0] for x in cgroup_settings(*files))]
     if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):
         limits.append(megabytes * 2**20)
     if megabytes := int(os.environ.get("SLURM_MEM_PER_CPU", 0)):
         limits.append(megabytes * int(os.environ.get("SLURM_CPUS_ON_NODE", 1)) * 2**20)
-    if psutil.LINUX:
-        limits += [psutil.Process().rlimit(k)[0] for k in (psutil.RLIMIT_AS, psutil.RLIMIT_RSS)]
     return int(min(limit for limit in limits if limit > 0))
 
 

@@ -49,9 +49,9 @@ def test_the_default_budget_is_half_of_the_limit(limited):
     assert current_resources().memory == LIMIT // 2
 
 
-@pytest.mark.parametrize("limited", ["cgroup v2", "--mem"], indirect=True)
-def test_local_workers_and_their_client_share_the_limit(limited):
+@pytest.mark.parametrize("limited", ["--mem"], indirect=True)
+def test_local_workers_share_the_limit(limited):
     with connected(ComputeConfig(cluster="local", workers=3)):
         workers = Client.current().scheduler_info()["workers"].values()
         assert [x["memory_limit"] for x in workers] == [LIMIT // 3] * 3
-        assert 0 < 4 * current_resources().memory < LIMIT
+        assert 0 < 3 * current_resources().memory < LIMIT

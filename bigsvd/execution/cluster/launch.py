@@ -18,7 +18,7 @@ from distributed.versions import VersionMismatchWarning
 from bigsvd.errors import ClusterError, ParameterError
 from bigsvd.execution.cluster import worker
 from bigsvd.execution.cluster.roster import Roster, require_same_versions
-from bigsvd.execution.resources import core_count, memory_limit
+from bigsvd.execution.resources import core_count, memory_limit, shared_memory_limit
 from bigsvd.options.cluster import TLS_FILES, ComputeConfig
 
 CONNECT = 30.0
@@ -115,7 +115,7 @@ def cluster_arguments(kind: type, config: ComputeConfig) -> dict[str, Any]:
             "protocol": "tls://" if given.get("security") else "tcp://",
             "n_workers": workers,
             # Dask's own default misses the limits of Slurm and of a parent control group.
-            "memory_limit": memory_limit() // workers,
+            "memory_limit": min(shared_memory_limit() // workers, memory_limit()),
             "threads_per_worker": threads,
             "silence_logs": logging.CRITICAL,  # a task's error is reported by its caller
             **_DASHBOARD,
