@@ -193,8 +193,13 @@ def descriptive(attrs: Mapping[str, Any]) -> dict[str, Any]:
 
 def plain_json(attrs: Mapping[str, Any]) -> dict[str, Any]:
     """Attributes as JSON holds them."""
-    text = json.dumps(dict(attrs), default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
-    return dict(json.loads(text))
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        return value.tolist() if hasattr(value, "tolist") else str(value)
+
+    return dict(json.loads(json.dumps(dict(attrs), default=plain)))
 
 
 @dataclass(frozen=True, eq=False)

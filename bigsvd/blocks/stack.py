@@ -117,17 +117,24 @@ def _common_quantity(parts: Sequence[Labelled]) -> Quantity | None:
 
 
 def _require_same_label_units(parts: Sequence[Labelled]) -> None:
-    """Depths in metres and in feet, or months since two dates, must not share one label."""
+    """Depths in metres and in feet, or dates of two calendars, must not share one label."""
     seen: dict[str, tuple[str, str]] = {}
     for part in parts:
         for key, coordinate in part.rows.grid.coords.items() if part.rows.grid else ():
-            if units := str(coordinate.attrs.get("units", "")):
+            if units := _calendar(coordinate.values) or str(coordinate.attrs.get("units", "")):
                 expected, against = seen.setdefault(key, (units, part.name))
                 if not same_unit(units, expected):
                     raise InputError(
                         f"{part.name} has {key} in {units!r}, but {against} has it in "
                         f"{expected!r}; convert one of them"
                     )
+
+
+def _calendar(dates: Array) -> str:
+    """The calendar of NumPy's or cftime's dates; empty for other values."""
+    default = "standard" if dates.dtype.kind == "M" else ""
+    name = getattr(next(dates.flat, None), "calendar", default)
+    return name and f"the {name.replace('proleptic_gregorian', 'standard')} calendar"
 
 
 def _common_cuts(cuts: list[Cuts]) -> Cuts:

@@ -132,7 +132,8 @@ def _set_attributes(node: Any, attrs: Mapping[str, Any]) -> None:
             node.setncattr(key, value)
         except (TypeError, ValueError):
             plain = plain_json({key: value})[key]
-            _set_attributes(node, {key: plain if isinstance(plain, str) else json.dumps(plain)})
+            text = plain if isinstance(plain, str) else json.dumps(plain)
+            _set_attributes(node, {key: text.encode(errors="replace")})
         except AttributeError:
             log.warning("NetCDF allows no attribute named %r, so it is left out", key)
 

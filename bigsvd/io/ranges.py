@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from typing import TYPE_CHECKING, Any
 
@@ -90,7 +91,7 @@ def _in_periods(times: pd.Series[Any], ends: list[str]) -> Array:
     """
     import pandas as pd
 
-    def periods(end: str) -> tuple[pd.Series[Any], pd.Period]:
+    def periods(end: str) -> tuple[Any, pd.Period]:
         period, zone = pd.Period(end), pd.Timestamp(end).tz
         local = times.dt.tz_convert(zone) if zone else times
         return local.dt.tz_localize(None).dt.to_period(period.freq), period
@@ -100,7 +101,7 @@ def _in_periods(times: pd.Series[Any], ends: list[str]) -> Array:
         if first.asfreq("s", "start") > last.asfreq("s", "end") and not pd.Timestamp(ends[0]).tz:
             ends = ends[::-1]
     kept = _flags(times.notna())
-    for end, compare in zip(ends, (pd.Series.ge, pd.Series.le), strict=True):
+    for end, compare in zip(ends, (operator.ge, operator.le), strict=True):
         if end:
             kept = kept & _flags(compare(*periods(end)))
     return kept

@@ -157,6 +157,11 @@ def test_files_stack_only_if_they_measure_the_same_thing():
         bigsvd.read([unstated, field(), field(name="air")])
 
 
+def test_dates_of_two_calendars_are_refused():
+    with pytest.raises(InputError, match="has time in 'the 360_day calendar'"):
+        bigsvd.read([field(), field(xr.date_range("2020", periods=3, calendar="360_day"))])
+
+
 def test_row_labels_in_other_units_are_refused():
     first, second = field(np.arange(3.0)), field(np.arange(3.0))
     first.time.attrs["units"], second.time.attrs["units"] = "months since 1960", "months since 1970"

@@ -125,7 +125,7 @@ def _wider_types(axis: Axis, parts: Sequence[slice]) -> dict[Any, Any]:
 
     A late gap turns integers into floats, and a late category is not among the first ones.
     """
-    first = axis.frame(parts[0]).dtypes if len(parts) > 1 else {}
+    first: dict[Any, Any] = axis.frame(parts[0]).dtypes.to_dict() if len(parts) > 1 else {}
     seen = {key: {x} for key, x in first.items() if x.kind in "iubf" or x.name == "category"}
     for span in parts[1:] if seen else ():
         dtypes = axis.frame(span).dtypes
