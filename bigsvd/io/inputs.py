@@ -57,7 +57,11 @@ def resolve_latest(url: str, storage_options: Mapping[str, Any] | None = None) -
     for step in reversed(list(re.finditer(r"(?:^|(?<=/))latest(?=/|$)", url))):
         output, rest = url[: step.start()], url[step.end() :]
         pointer = Place.at(f"{output}LATEST", storage_options)
-        if pointer.exists() and not pointer.is_folder():
+        try:
+            points = pointer.exists() and not pointer.is_folder()
+        except PermissionError:  # some servers say this of any file that they lack
+            continue
+        if points:
             generation, *lines = pointer.read().decode().splitlines()
             # A result that a run skipped stays in the generation that made it.
             earlier = dict(line.split("\t", 1) for line in lines if "\t" in line)

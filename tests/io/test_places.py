@@ -12,7 +12,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 import bigsvd
 from bigsvd.errors import BigSVDError, InputError
 from bigsvd.io.places import Place
-from tests.io.samples import CELLS, saved
+from tests.io.samples import CELLS, SAVERS, saved
 from tests.io.test_target import fail_to_write
 
 FRAME = pd.DataFrame(CELLS, pd.RangeIndex(100, 160, name="id")).add_prefix("c")
@@ -152,3 +152,22 @@ def test_over_http_only_a_404_means_absent(path, status, web, tmp_path):
         frame = bigsvd.read(f"{url}/x.zarr", variable="v").to_pandas()
         np.testing.assert_array_equal(frame.index, field.time)
         np.testing.assert_array_equal(frame, CELLS)
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_an_input_whose_name_has_wildcards_is_the_one_that_is_read(name, tmp_path):
+    for folder in ("a!", "a1", "a*", "a[1]"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / name).write_text("a decoy")
+    for folder in (tmp_path / "a*", tmp_path / "a[1]"):
+        (folder / name).unlink()
+        np.testing.assert_array_equal(bigsvd.read(saved(name, folder)).to_numpy(), CELLS)
+
+
+def test_a_server_may_forbid_the_files_that_only_bigsvd_looks_for(web, tmp_path):
+    """A bucket that cannot be listed answers 403 for whatever it lacks."""
+    url, faults = web
+    (tmp_path / "latest").mkdir()
+    saved("table.csv", tmp_path / "latest")
+    faults |= {path: [403] * 100 for path in ("/LATEST", "/latest/.table.csv.bigsvd")}
+    np.testing.assert_array_equal(bigsvd.read(f"{url}/latest/table.csv").to_numpy(), CELLS)
