@@ -16,6 +16,7 @@ from bigsvd.blocks.source import Array, Source
 from bigsvd.errors import InputError
 from bigsvd.io.datasets import Dataset, candidates, no_such_variable, sparse_group
 from bigsvd.io.faults import library
+from bigsvd.io.handles import exclusive
 from bigsvd.io.hdf5 import Hdf5Dataset
 from bigsvd.io.objects import read_object
 from bigsvd.io.places import Place
@@ -81,9 +82,10 @@ def _stored(dataset: Dataset, path: str, options: ReadOptions) -> Source:
 
 def _backed(adata: Any, path: str, options: ReadOptions) -> Source:
     """A matrix in the object's file, read in place, less what a view leaves out."""
-    file = adata.file["/"].file
-    file.flush()
-    source = _stored(Hdf5Dataset(Place.at(adata.filename), file), path, options)
+    with exclusive():
+        file = adata.file["/"].file
+        file.flush()
+        source = _stored(Hdf5Dataset(Place.at(adata.filename), file), path, options)
     if not adata.is_view:
         return source
     rows, columns = (np.arange(size) for size in source.shape)

@@ -18,7 +18,8 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.errors import InputError
 from bigsvd.io.datasets import choose, no_such_variable
 from bigsvd.io.faults import library
-from bigsvd.io.hdf5 import Hdf5Array
+from bigsvd.io.handles import exclusive
+from bigsvd.io.hdf5 import Hdf5Array, Hdf5Dataset
 from bigsvd.io.limits import check_shape
 from bigsvd.io.objects import sparse_source
 from bigsvd.io.places import Place
@@ -39,7 +40,7 @@ def read_matlab(place: Place, options: ReadOptions) -> Labelled:
         if version < 2:
             sizes = list(_unpacked_sizes(file)) if version else None
             return _read_whole(file, sizes, place, options)
-        with library("h5py", "hdf5").File(file, "r") as hdf5:
+        with exclusive(), library("h5py", "hdf5").File(file, "r") as hdf5:
             return _read_in_place(hdf5, place, options)
 
 
@@ -71,14 +72,14 @@ def _read_whole(
 
 def _read_in_place(file: Any, place: Place, options: ReadOptions) -> Labelled:
     """MATLAB stores by columns, so HDF5 shows each array with its dimensions reversed."""
-    shapes = dict(_hdf5_shapes(file))
+    shapes, dataset = dict(_hdf5_shapes(file)), Hdf5Dataset(place, file)
     node = file[path := _choose(shapes, options, place.name)]
     if "MATLAB_sparse" not in node.attrs:
         if node.dtype.names:
             raise InputError(f"{place.name} holds complex numbers in {path}; save their real parts")
-        return as_labelled(Variable(Reversed(Hdf5Array(place, node))), options, place.name)
+        return as_labelled(Variable(Reversed(Hdf5Array(dataset, node))), options, place.name)
     nothing = InMemory(np.zeros(0, int))  # a matrix of zeros has only its column pointers
-    parts = [Hdf5Array(place, node[x]) if x in node else nothing for x in ("data", "ir", "jc")]
+    parts = [Hdf5Array(dataset, node[x]) if x in node else nothing for x in ("data", "ir", "jc")]
     source = compressed_source(parts, shapes[path], place.name, True, options.absent == "missing")
     return Labelled.plain(source, place.name)
 

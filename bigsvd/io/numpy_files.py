@@ -103,7 +103,7 @@ def _unpacked(place: Place, member: str) -> Stored:
 
 def _sparse(archive: zipfile.ZipFile, place: Place, options: ReadOptions) -> Source:
     kind, shape = (npy.read_array(archive.open(f"{x}.npy")) for x in ("format", "shape"))
-    check_shape(place.name, shape, place.size(), sparse=True)
+    check_shape(place.name, shape.tolist(), place.size(), sparse=True)
     if (layout := kind.astype(str).item()) in ("csr", "csc"):
         with ThreadPoolExecutor(min(local_resources().threads, len(PARTS))) as pool:
             jobs = [pool.submit(copy_context().run, _unpacked, place, part) for part in PARTS]

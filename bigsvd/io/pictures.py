@@ -66,7 +66,7 @@ def _pixels(picture: Any) -> tuple[Array, Sequence[str]]:
 
 def _deep_pixels(picture: Any, file: IO[bytes], name: str) -> tuple[Array, Sequence[str]] | None:
     """The same for a picture of more than 8 bits, which Pillow would narrow or rescale."""
-    codec, _, offset, details = picture.tile[0] if picture.tile else (None,) * 4
+    codec, _, offset, details = picture.tile[0] if picture.tile else ("", (), 0, "")
     shape = (picture.height, picture.width, len(picture.getbands()))
     if picture.format == "PNG" and details in ("RGB;16B", "RGBA;16B", "LA;16B"):
         bands = details.partition(";")[0]

@@ -20,7 +20,7 @@ from bigsvd.io.formats import extension, tenx_samples
 from bigsvd.io.market import read_market
 from bigsvd.io.places import Place
 from bigsvd.io.sparse import PARTS, compressed_source
-from bigsvd.io.witness import Witness
+from bigsvd.io.witness import unchanged
 from bigsvd.options.reading import ReadOptions, listed
 
 log = logging.getLogger("bigsvd")
@@ -57,8 +57,7 @@ def read_tenx_folder(place: Place, options: ReadOptions) -> Labelled:
     if (sample := options.variable or choose(list(samples), place.name)) not in samples:
         raise no_such_variable(sample, list(samples), place.name)
     matrix, barcodes, features = (place / name for name in samples[sample])
-    first, second, third = (Witness.of(x.name, x) for x in (matrix, barcodes, features))
-    with first.reading(), second.reading(), third.reading():
+    with unchanged([matrix, barcodes, features]):
         source = transposed(read_market(matrix, options).source)
         table, cells = _tsv(features), list(_tsv(barcodes)[0])
     genes = pd.DataFrame({"name": table.get(1, table[0]), "gene_ids": table[0]})
@@ -88,7 +87,7 @@ def _counts(
         "left out the %d features of %s that are %s; columns='feature_types=%s' reads them",
         *((~is_gene).sum(), name, " or ".join(others), others[0]),
     )
-    return with_columns(data, is_gene.tolist())
+    return with_columns(data, [bool(flag) for flag in is_gene])
 
 
 def _tsv(place: Place) -> pd.DataFrame:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from bigsvd.errors import InputError
 from bigsvd.io import faults
@@ -23,17 +24,18 @@ class Witness:
     """The stamp that ``file`` had when the input ``name`` was opened."""
 
     name: str
-    file: Place
+    file: Place | None
     stamp: int
 
     @classmethod
     def of(cls, name: str, *files: Place) -> Witness:
         """Watch the first of ``files`` that exists, or the zip that they are in."""
-        if files[0].fs.protocol == "zip":
+        if files and files[0].fs.protocol == "zip":
             zipped = files[0].fs.storage_options
             files = (Place.at(zipped["fo"], zipped.get("target_options")),)
         found = (cls(name, file, stamp_of(file)) for file in files)
-        return next((x for x in found if x.stamp != ABSENT), cls(name, files[0], ABSENT))
+        with faults.reading(name):
+            return next((x for x in found if x.stamp != ABSENT), cls(name, None, ABSENT))
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -42,14 +44,23 @@ class Witness:
             with faults.reading(self.name):
                 yield
         except InputError:
-            self._check()
+            self.check()
             raise
-        self._check()
+        self.check()
 
-    def _check(self) -> None:
+    def check(self) -> None:
         with faults.reading(self.name):
-            if self.stamp != ABSENT and (now := stamp_of(self.file)) != self.stamp:
+            if self.file and (now := stamp_of(self.file)) != self.stamp:
                 raise changed(self.name, now)
+
+
+@contextmanager
+def unchanged(files: list[Place]) -> Iterator[None]:
+    """Raise an ``InputError`` at the end if any of ``files`` has changed meanwhile."""
+    witnesses = [Witness.of(file.name, file) for file in files]
+    yield
+    for witness in witnesses:
+        witness.check()
 
 
 def changed(name: str, stamp: int) -> InputError:
@@ -64,9 +75,13 @@ def stamp_of(file: Place) -> int:
     if file.local:
         return stamp_and_size(file.path)[0]
     try:
-        info = file.attempt(file.fs.info, file.path)
+        return stamp_from(file.attempt(file.fs.info, file.path))
     except (FileNotFoundError, NotADirectoryError):
         return ABSENT
+
+
+def stamp_from(info: Mapping[str, Any]) -> int:
+    """The stamp of a file that fsspec describes with ``info``."""
     return as_stamp(zlib.crc32(repr([info.get(key) for key in _VERSION_KEYS]).encode()))
 
 

@@ -26,6 +26,7 @@ from bigsvd.io.zarrs.chunks import Plain
 from bigsvd.io.zarrs.stamps import ChunkStamps
 
 Index: TypeAlias = tuple[int, ...]
+Fetched: TypeAlias = tuple[bytes, int]
 Absence: TypeAlias = Literal["lost", "suspect", "fill"]
 """An absent chunk is an error; an error only with its whole band; or the fill value."""
 FETCHES = 16
@@ -85,8 +86,12 @@ class ZarrArray(Stored):
             encoded += 2 * self.covered(box) + chunk if self.place.remote else 2 * chunk
         return size + encoded + chunk * (not direct)
 
-    def fetch(self, index: Index) -> bytes:
-        return self._file(index).read()
+    def fetch(self, index: Index) -> Fetched:
+        """A chunk's bytes, and their stamp."""
+        file = self._file(index)
+        if self.stamps.listed:  # a range spares the request that s3fs would make for the size
+            return file.read(0), stamp_of(file)
+        return (content := file.read()), as_stamp(google_crc32c.value(content))
 
     def indices(self, box: Box) -> Iterator[Index]:
         return (index for index, _, _ in chunk_pieces(box, self.chunks))
@@ -96,7 +101,7 @@ class ZarrArray(Stored):
         first = next((dim for dim, size in enumerate(self.chunks) if size > 1), len(box))
         return tuple(map(length, box[first + 1 :])) == self.chunks[first + 1 :]
 
-    def _load(self, plain: Plain, index: Index, out: Array, fetch: Future[bytes] | None) -> bool:
+    def _load(self, plain: Plain, index: Index, out: Array, fetch: Future[Fetched] | None) -> bool:
         """Decode a chunk into ``out``, and return whether the chunk is there."""
         key = self.array.metadata.encode_chunk_key(index)
         try:
@@ -104,9 +109,8 @@ class ZarrArray(Stored):
                 plain.load(path := f"{self.place.path}/{key}", out)
                 stamp = stamp_and_size(path)[0]
             else:
-                content = fetch.result() if fetch else self.fetch(index)
+                content, stamp = fetch.result() if fetch else self.fetch(index)
                 plain.decode(np.frombuffer(content, np.uint8), out)
-                stamp = as_stamp(google_crc32c.value(content))
         except (FileNotFoundError, KeyError):
             stamp = ABSENT
         except (BigSVDError, MemoryError):
@@ -211,13 +215,13 @@ class _ReadAhead(threading.local):
 
     def __init__(self) -> None:
         self.last: Box = ()
-        self.started: dict[Index, Future[bytes]] = {}
+        self.started: dict[Index, Future[Fetched]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _ReadAhead, ()
 
-    def fetches(self, array: ZarrArray, box: Box) -> dict[Index, Future[bytes]]:
-        def start(wanted: Box, known: dict[Index, Future[bytes]]) -> dict[Index, Future[bytes]]:
+    def fetches(self, array: ZarrArray, box: Box) -> dict[Index, Future[Fetched]]:
+        def start(wanted: Box, known: dict[Index, Future[Fetched]]) -> dict[Index, Future[Fetched]]:
             indices = array.indices(wanted)
             return {x: known.get(x) or _fetchers().submit(array.fetch, x) for x in indices}
 

@@ -11,10 +11,13 @@ from typing import Any
 import numpy as np
 import zarr
 
+from bigsvd.errors import InputError
 from bigsvd.io.limits import check_shape, chunk_counts
 from bigsvd.io.places import Place
-from bigsvd.io.witness import ABSENT, changed, stamp_and_size
+from bigsvd.io.witness import ABSENT, changed, stamp_and_size, stamp_from
 
+MOST_LISTED = 20_000
+"""The most chunks of an array on S3 that are listed, a thousand for each request."""
 _CHUNK_KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)")
 _UNSEEN = 0
 
@@ -22,8 +25,8 @@ _UNSEEN = 0
 class ChunkStamps:
     """Four bytes for each chunk file, which must be the same whenever the chunk is read.
 
-    On a disk the stamps are taken when the array is opened. In a remote store that would take a
-    request for each chunk, so a chunk's stamp is that of its first read.
+    If the files are ``listed``, the stamps are taken when the array is opened. Otherwise a chunk's
+    stamp is that of its first read: a web server has no listings, and long ones on S3 are slow.
     """
 
     def __init__(self, array: zarr.Array[Any], place: Place) -> None:
@@ -31,15 +34,20 @@ class ChunkStamps:
         grid = chunk_counts(array.shape, self.chunks)
         inner = chunk_counts(array.shape, array.chunks)
         check_shape(self.name, array.shape, chunks=max([prod(grid), *inner]))
-        self.stamps = np.full(grid, ABSENT if place.local and grid else _UNSEEN, np.uint32)
-        if not place.local:
+        self.stamps, stored = np.full(grid, _UNSEEN, np.uint32), 0
+        self.listed = place.local or ("s3" in place.fs.protocol and prod(grid) <= MOST_LISTED)
+        if not self.listed or not grid:
             return
-        stored = 0
-        for index, path in _chunk_files(place.path):
-            if len(index) == len(grid) and all(map(int.__lt__, index, grid)):
-                self.stamps[index], size = stamp_and_size(path)
-                stored += size
-        check_shape(self.name, array.shape, stored)
+        try:
+            self.stamps[...] = ABSENT
+            for name, stamp, size in _files(place):
+                key = _CHUNK_KEY.fullmatch(name)
+                index = tuple(map(int, key[1].replace(".", "/").split("/"))) if key else ()
+                if len(index) == len(grid) and all(map(int.__lt__, index, grid)):
+                    self.stamps[index], stored = stamp, stored + size
+        except PermissionError:  # one may be allowed to read files, and not to list them
+            self.stamps[...], self.listed = _UNSEEN, False
+        check_shape(self.name, array.shape, stored if self.listed else None)
 
     def check(self, index: tuple[int, ...], stamp: int) -> None:
         """Raise an ``InputError`` if the chunk had another stamp before."""
@@ -58,9 +66,20 @@ class ChunkStamps:
         return any(now[dim] > shape[dim] for dim in open_ends)
 
 
-def _chunk_files(root: str) -> Iterator[tuple[tuple[int, ...], str]]:
-    """The index and the path of each chunk file under the folder ``root``."""
-    for folder, _, names in os.walk(root, followlinks=True):
-        for name in names:
-            if key := _CHUNK_KEY.fullmatch(path := f"{folder}/{name}", len(root) + 1):
-                yield tuple(map(int, key[1].replace(".", "/").split("/"))), path
+def _files(root: Place) -> Iterator[tuple[str, int, int]]:
+    """The relative path, the stamp and the size of each file under the folder ``root``."""
+    start = len(root.path) + 1
+    if not root.local:
+        for path, info in root.attempt(root.fs.find, root.path, detail=True).items():
+            if not info["size"] and _CHUNK_KEY.fullmatch(path, start):
+                raise InputError(f"the chunk {path[start:]} of {root.name} is empty")
+            yield path[start:], stamp_from(info), info["size"]
+        return
+    folders = [root.path]
+    while folders:
+        with os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                if entry.is_dir():
+                    folders.append(entry.path)
+                else:
+                    yield entry.path[start:], *stamp_and_size(entry.path)
