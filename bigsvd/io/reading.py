@@ -15,11 +15,12 @@ from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.io import faults
 from bigsvd.io.choosing import with_columns, with_rows
-from bigsvd.io.formats import ZARR, Format, format_of, imported
+from bigsvd.io.formats import ZARR, Format, file_format, format_of, imported
 from bigsvd.io.inputs import expand
 from bigsvd.io.maps import one_row_each
 from bigsvd.io.objects import holds_arrays, read_object
 from bigsvd.io.places import Place
+from bigsvd.io.witness import unchanged
 from bigsvd.options.reading import ReadOptions
 
 
@@ -60,7 +61,8 @@ def _parts(value: Any, options: ReadOptions) -> Iterator[Labelled]:
         places = [
             Place.at(x, options.storage_options) for x in expand(value, options.storage_options)
         ]
-        yield from _files(places, options)
+        with unchanged([x for x in places if file_format(x.name) not in (None, ZARR)]):
+            yield from _files(places, options)
     elif several:
         for item in value:
             yield from _parts(item, options)
