@@ -305,7 +305,7 @@ def _marked(cells: Array, markers: list[Interval], valid: Interval | None = None
 
 def _numbers(attribute: Any, text: bool = True) -> list[Any]:
     """The numbers in an attribute, as NumPy scalars; with ``text``, spelt-out ones too."""
-    numbers = []
+    numbers: list[Any] = []
     for value in np.ravel([] if attribute is None else attribute):
         if np.asarray(value).dtype.kind in "biuf":
             numbers.append(np.asarray(value)[()])

@@ -108,13 +108,17 @@ def candidates(dataset: Dataset) -> list[str]:
         for key in _AUXILIARY
         for name in str(attrs.get(key, "")).split()
     }
-    dense = [
-        path
+    numeric = {
+        path: x
         for path, x in variables.items()
-        if len(x.shape) > 1 and x.kind in "biufc"
+        if x.kind in "biufc"
         if path.rpartition("/")[2] not in auxiliary and not path.endswith(("_bnds", "_bounds"))
-    ]
-    return dense + [path.removesuffix("/indptr") for path in paths if path.endswith("/indptr")]
+    }
+    dense = [path for path, x in numeric.items() if len(x.shape) > 1]
+    sparse = [path.removesuffix("/indptr") for path in paths if path.endswith("/indptr")]
+    # A map on an unstructured grid has one dimension, and names its time as a coordinate.
+    maps = [path for path, x in numeric.items() if "time" in str(x.attrs.get("coordinates"))]
+    return dense + sparse or maps
 
 
 def sparse_group(dataset: Dataset, path: str, options: ReadOptions) -> Source | None:

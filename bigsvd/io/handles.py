@@ -62,7 +62,7 @@ class FileArray(Stored):
         counts = [-(-size // x) for size, x in zip(shape, chunks or (), strict=False) if x > 1]
         check_shape(name, shape, file_bytes, max(counts, default=0))
         self.name, self.place, self.path, self.shape, self.dtype = name, place, path, shape, dtype
-        self.witness = Witness.of(name, *[place] if place else [])
+        self.witness = Witness.of(name, place) if place else None
         self.chunk_bytes = prod(chunks or [0]) * dtype.itemsize
         # A contiguous array can be cut anywhere, except across rows too short to seek in.
         short = len(shape) == 2 and shape[1] < 4096
@@ -73,7 +73,7 @@ class FileArray(Stored):
             if self.node is not None and self.is_open():
                 with reading(self.name):
                     return self.read_node(self.node, box)
-            if self.place is None:
+            if self.place is None or self.witness is None:
                 raise InputError(f"{self.name} is closed; keep it open while its matrix is in use")
             with self.witness.reading():
                 return self.read_file(self.place, box)

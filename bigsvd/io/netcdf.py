@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import mmap
+import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -112,17 +114,42 @@ def read_netcdf_object(value: Any, options: ReadOptions) -> Labelled:
 
 @contextmanager
 def opened(path: str, mode: str = "r") -> Iterator[Any]:
-    """A file that is open already is not opened again: closing one of two handles can crash."""
+    """The file as a netCDF4 Dataset, under the lock. Nested calls share one handle."""
     netcdf4 = library("netCDF4", "netcdf")
     with exclusive():
         if path in _open:
             yield _open[path]
             return
-        with netcdf4.Dataset(path, mode) as _open[path]:
+        with (
+            _private_image(path) if mode == "r" else nullcontext() as image,
+            netcdf4.Dataset(path, mode, memory=image) as _open[path],
+        ):
             try:
                 yield _open[path]
             finally:
                 del _open[path]
+
+
+@contextmanager
+def _private_image(path: str) -> Iterator[mmap.mmap | None]:
+    """A memory map of an HDF5-based file that this process is reading already; otherwise None.
+
+    Two handles on one file share HDF5's state. If the file holds strings, closing ours makes the
+    user's, or our next, crash. A handle on a map shares nothing.
+    """
+    status, shared = Path(path).stat(), False
+    for descriptor in (int(x.name) for x in Path("/dev/fd").glob("*")):
+        with suppress(OSError):  # it has been closed since the listing
+            if os.path.samestat(os.fstat(descriptor), status):
+                import fcntl
+
+                shared |= fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
+    with Path(path).open("rb") as file:
+        if not shared or file.read(4) != b"\x89HDF":
+            yield None
+            return
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
+            yield image
 
 
 def _root(group: Any) -> Any:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,8 +22,11 @@ from bigsvd.io import faults
 from bigsvd.io.cf import with_default_fill
 from bigsvd.io.datasets import choose, no_such_variable
 from bigsvd.io.formats import imported
+from bigsvd.io.limits import check_shape, chunk_counts
 from bigsvd.io.maps import as_matrix_or_map
+from bigsvd.io.places import Place
 from bigsvd.io.variables import Variable, as_labelled
+from bigsvd.io.witness import Witness
 from bigsvd.options.reading import ReadOptions
 
 _CONTAINERS = {
@@ -37,24 +42,32 @@ _CONTAINERS = {
 class Lazy(Stored):
     """Another library's array, which gives a part of itself when sliced.
 
-    A part may be lazy, sparse or masked. Masked cells are read as NaN.
+    A part may be lazy, sparse or masked. Masked cells are read as NaN. If the array is read from
+    a ``file`` on a disk, that must not change.
     """
 
-    def __init__(self, array: Any, chunks: Sequence[Any] | None, resident: bool = False) -> None:
+    def __init__(
+        self, array: Any, chunks: Sequence[Any] | None, resident: bool = False, file: str = ""
+    ) -> None:
         self.array, self.shape, self.dtype = array, tuple(array.shape), np.dtype(array.dtype)
         self.resident = resident
+        self.witness = Witness.of(file, Place.at(file)) if Path(file).is_file() else None
         self.cuts: tuple[Cuts, ...] = chunk_cuts(self.shape, [1] * len(self.shape))
         if chunks and isinstance(chunks[0], tuple):
             self.cuts = tuple(np.unique(np.cumsum([0, *sizes])) for sizes in chunks)
         elif chunks:
+            counts = chunk_counts(self.shape, chunks)
+            most = max((n for n, size in zip(counts, chunks, strict=True) if size > 1), default=0)
+            check_shape(file or "the array", self.shape, chunks=most)
             self.cuts = chunk_cuts(self.shape, chunks)
 
     def read(self, box: Box) -> Array:
-        part = self.array[box]
-        if hasattr(part, "dask"):  # this is already one task among others
-            part = part.compute(scheduler=None if _on_workers(part) else "synchronous")
-        values = _with_gaps(np.asanyarray(part.todense() if hasattr(part, "todense") else part))
-        values = values.view()
+        with self.witness.reading() if self.witness else nullcontext():
+            part = self.array[box]
+            if hasattr(part, "dask"):  # this is already one task among others
+                part = part.compute(scheduler=None if _on_workers(part) else "synchronous")
+            part = np.asanyarray(part.todense() if hasattr(part, "todense") else part)
+        values = _with_gaps(part).view()
         values.flags.writeable = False  # it may be the user's own memory
         return values
 
@@ -84,7 +97,7 @@ def read_object(value: Any, options: ReadOptions) -> Labelled:
     ):
         if kinds & {(package, name) for name in classes}:
             with faults.reading(f"the {package} object"):
-                return imported(reader)(value, options)
+                return cast(Labelled, imported(reader)(value, options))
     if ("sparse", "SparseArray") in kinds:
         return _read_pydata_sparse(value, options)
     if hasattr(value, "tocsr"):
@@ -179,11 +192,12 @@ def _read_xarray(value: Any, options: ReadOptions) -> Labelled:
     file_attrs = value.attrs if holds_arrays(value) else {}
     value = _data_variable(value, options) if holds_arrays(value) else value
     value = value if isinstance(value, xarray.DataArray) else xarray.DataArray(value)
+    file = str(value.encoding.get("source", ""))
     if value.chunks:
-        array: Stored = Lazy(value.data, value.chunks)
+        array: Stored = Lazy(value.data, value.chunks, file="" if _on_workers(value) else file)
     elif not value.variable._in_memory:
         preferred = value.encoding.get("preferred_chunks", {})
-        array = Lazy(value.variable, [preferred.get(dim, 1) for dim in value.dims])
+        array = Lazy(value.variable, [preferred.get(dim, 1) for dim in value.dims], file=file)
     elif hasattr(value.data, "todense"):
         array = Lazy(value.data, None, resident=True)
     else:
@@ -224,6 +238,7 @@ def _data_variable(dataset: Any, options: ReadOptions) -> Any:
         if x.ndim > 1 and x.dtype.kind in "biufc"
         if x.name not in bounds and not path.endswith(("_bnds", "_bounds"))
     ]
+    names = names or [path for path, x in arrays.items() if x.ndim == 1 and "time" in x.coords]
     wanted = (options.variable or "").strip("/") or choose(names, "the Dataset")
     if wanted not in arrays:
         raise no_such_variable(wanted, names, "the Dataset")

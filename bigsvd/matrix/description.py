@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from html import escape
 from typing import Any
 
 import numpy as np
 
 from bigsvd.blocks.labels import Axis, Labelled
-from bigsvd.blocks.source import Block, Cuts
+from bigsvd.blocks.source import Array, Block, Cuts
 from bigsvd.blocks.views import transposed
 from bigsvd.execution.context import computing, current_resources
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.resources import format_bytes
 from bigsvd.execution.sweep import sweep
 from bigsvd.io.output import lies_in_columns
+from bigsvd.matrix import suspects
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,6 +40,8 @@ class Info:
     """None until counted."""
     infinities: int | None = None
     attrs: dict[str, Any] = field(default_factory=dict)
+    suspected_markers: dict[float, int] = field(default_factory=dict)
+    """Values that look like gap markers but are read as data, each with its number of cells."""
 
     def summary(self) -> dict[str, Any]:
         return asdict(self)
@@ -71,6 +75,13 @@ class Info:
             share = self.gaps / max(self.shape[0] * self.shape[1], 1)
             facts["gaps"] = f"{self.gaps:,} ({share:.2%})" if self.gaps else "none"
         facts |= {"infinities": f"{self.infinities:,}"} if self.infinities else {}
+        if self.suspected_markers:
+            found = {str(x).removesuffix(".0"): n for x, n in self.suspected_markers.items()}
+            listing = ", ".join(f"{x} ({n:,} cell{'s' * (n > 1)})" for x, n in found.items())
+            facts["suspect"] = (
+                f"{listing}: far from the other values, as a gap marker is; if it is one, pass "
+                f"missing={next(iter(found))}"
+            )
         for key, value in self.attrs.items():
             facts[key] = _abridged(
                 [f"{x:.6g}" if isinstance(x, float) else str(x) for x in np.ravel(value)]
@@ -96,26 +107,42 @@ def describe(data: Labelled) -> Info:
     )
 
 
-def surveyed(data: Labelled) -> Info:
-    """``describe``, and one sweep that counts the gaps."""
+def surveyed(data: Labelled, markers: bool = True) -> Info:
+    """``describe``, and one sweep that counts the gaps and looks for undeclared ``markers``."""
     source, cells = data.source, data.source.shape[0] * data.source.shape[1]
     stored = gaps = infinities = 0
+    likely: dict[float, int] = {}
     if cells:
-        source = transposed(source) if lies_in_columns(source) else source
+        turned, width = lies_in_columns(source), source.shape[1]
+        pooled = turned or source.layout.sparse or width > suspects.MOST_COLUMNS
+        source = transposed(source) if turned else source
         with computing(local=source.layout.resident):
-            schedule = plan_sweep(source, Cost(copies=0.25), current_resources(), "counting gaps")
-            stored, gaps, infinities = sweep(
-                source, schedule, _count, title="counting gaps"
-            ).tolist()
+            cost = Cost(copies=0.25, task=suspects.TASK_BYTES * markers)
+            schedule = plan_sweep(source, cost, current_resources(), "counting gaps")
+            kernel = partial(_survey, markers, pooled)
+            counts, ends = sweep(source, schedule, kernel, _merged, title="counting gaps")
+        stored, gaps, infinities = counts.tolist()
+        likely = suspects.suspects(ends, source.layout.dtype)
     gaps += cells - stored if source.layout.absent_missing else 0
     entries = stored if source.layout.sparse else None
-    return replace(describe(data), stored_entries=entries, gaps=gaps, infinities=infinities)
+    return replace(
+        describe(data),
+        stored_entries=entries,
+        gaps=gaps,
+        infinities=infinities,
+        suspected_markers=likely,
+    )
 
 
-def _count(block: Block, first_row: int) -> Any:
-    values = block if isinstance(block, np.ndarray) else block.data
-    gaps = np.count_nonzero(np.isnan(values))
-    return np.array([values.size, gaps, np.count_nonzero(np.isinf(values))])
+def _survey(markers: bool, pooled: bool, block: Block, first_row: int) -> tuple[Array, Array]:
+    """The counts of a block's stored cells, gaps and infinities, and its extreme values."""
+    values = block if isinstance(block, np.ndarray) else block.data[:, None]
+    counts = [values.size, np.count_nonzero(np.isnan(values)), np.count_nonzero(np.isinf(values))]
+    return np.array(counts), suspects.extremes(values if markers else values[:0], pooled)
+
+
+def _merged(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
+    return first[0] + second[0], suspects.merged(first[1], second[1])
 
 
 def _largest(cuts: Cuts) -> int | None:
