@@ -1,5 +1,8 @@
 """What written results keep of their input's variable, as xarray sees it."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +10,7 @@ import zarr
 
 import bigsvd
 from bigsvd.errors import InputError
+from tests.known import ROOT
 
 xr = pytest.importorskip("xarray")
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::FutureWarning")
@@ -113,3 +117,18 @@ def test_labels_are_read_from_part_of_a_parquet_row_group(tmp_path, monkeypatch)
     rows = bigsvd.read(tmp_path / "a.parquet").data.rows
     for span in (slice(9000, 9010), slice(8000, 17_000), slice(29_990, 50_000), slice(0, 1)):
         assert rows.frame(span)["name"].tolist() == frame["name"][span].tolist()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_a_netcdf_files_labels_are_written_within_the_budget(tmp_path):
+    names = [f"customer-{i:070}" for i in range(1_000_000)]
+    pd.DataFrame({"name": names, "cell": 1.5}).to_parquet(tmp_path / "a.parquet")
+    code = (
+        "import atexit, bigsvd.cli; "
+        "atexit.register(lambda: print(open('/proc/self/status').read())); bigsvd.cli.main()"
+    )
+    command = ["convert", tmp_path / "a.parquet", tmp_path / "a.nc", "--memory", "330MB"]
+    status = subprocess.check_output([sys.executable, "-c", code, *command], cwd=ROOT, text=True)
+    assert int(status.split("VmHWM:")[1].split()[0]) * 1024 <= 330e6
+    with pytest.importorskip("netCDF4").Dataset(tmp_path / "a.nc") as file:
+        assert file["name"][-20_000:].tolist() == names[-20_000:]

@@ -228,7 +228,8 @@ def test_a_compressed_matrix_rebuilds_any_rows_with_their_labels(tmp_path):
     mean, scale = CELLS.mean(0), CELLS.std(0)
     u, s, vt = np.linalg.svd((CELLS - mean) / scale, full_matrices=False)
     left = bigsvd.read(pd.DataFrame(u, pd.RangeIndex(100, 160, name="id"))).data
-    write_compressed(path := tmp_path / "c.zarr", left, s, vt, mean, scale, Axis(12, grid=MAP), {})
+    path = tmp_path / "c.zarr"
+    write_compressed(path, left, s, vt, mean, scale, Axis(12, grid=MAP), None, {})
     some = bigsvd.read(path, where="id=110..114")
     np.testing.assert_allclose(some.to_numpy(), CELLS[10:15], atol=1e-10)
     assert list(some.labels["id"]) == [110, 111, 112, 113, 114]
