@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.labels import Axis
+from bigsvd.blocks.labels import Axis, plain_json
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.io.faults import reading
 from bigsvd.io.inputs import resolve_latest
 from bigsvd.io.places import Place
-from bigsvd.io.values import decode_values, encode_values, plain_json
+from bigsvd.io.values import decode_values, encode_values
 from bigsvd.io.zarrs.axes import StoredAxis, coordinates_attribute, read_axis, write_axis
 from bigsvd.io.zarrs.dense import CHUNK_BYTES, chunk_shape
 from bigsvd.io.zarrs.group import Draft, Written, drafting, find_node, written_by_bigsvd

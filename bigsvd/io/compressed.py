@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.labels import Axis, Labelled, Quantity
+from bigsvd.blocks.labels import Axis, Labelled, Quantity, plain_json
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.io.bundle import read_arrays, store_at, write_contents
-from bigsvd.io.values import plain_json
 from bigsvd.io.zarrs.axes import StoredAxis, read_axis
 from bigsvd.io.zarrs.dense import read_dense, write_dense
 from bigsvd.io.zarrs.group import Written, drafting

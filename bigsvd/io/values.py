@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bigsvd.blocks.labels import plain_json as plain_json
 from bigsvd.blocks.source import Array
 
 if TYPE_CHECKING:

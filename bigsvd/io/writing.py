@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.labels import Labelled
+from bigsvd.blocks.labels import Labelled, plain_json
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.context import current_options, using
@@ -17,7 +17,6 @@ from bigsvd.execution.resources import memory_limit
 from bigsvd.io.formats import WRITERS, extension, imported
 from bigsvd.io.places import Place
 from bigsvd.io.target import replacing_file
-from bigsvd.io.values import plain_json
 from bigsvd.options.running import RunOptions
 
 
