@@ -9,8 +9,9 @@ from math import prod
 
 import numpy as np
 
-from bigsvd.blocks.folded import Folded
+from bigsvd.blocks.folded import Folded, Stored
 from bigsvd.blocks.labels import Axis, Coordinate, Grid, Labelled
+from bigsvd.blocks.source import Source
 from bigsvd.io.variables import Variable, as_labelled, cells_of, quantity_of
 from bigsvd.options.reading import ReadOptions, listed
 
@@ -24,6 +25,8 @@ class Map:
     """A variable with no time dimension, which may be one of a series."""
 
     variable: Variable
+    cells: Stored
+    """The variable's array, decoded."""
     name: str
     coords: Mapping[str, Coordinate]
     further: Mapping[str, Callable[[], Coordinate]]
@@ -39,11 +42,16 @@ class Map:
     def scalars(self) -> dict[str, Coordinate]:
         return {key: x for key, x in self._loaded.items() if not x.dims}
 
+    @property
+    def times(self) -> list[str]:
+        """The names of the scalar coordinates that are times, with ``time`` itself first."""
+        return sorted((k for k, x in self.scalars.items() if _is_time(k, x)), key="time".__ne__)
+
     @cached_property
     def _loaded(self) -> dict[str, Coordinate]:
         return {key: read() for key, read in self.further.items()}
 
-    def as_row(self, cells: Folded, dim: str, labels: Sequence[str]) -> Labelled:
+    def as_row(self, dim: str, labels: Sequence[str]) -> Labelled:
         """A matrix of one row along ``dim``, labelled by the scalar coordinates in ``labels``."""
         scalars = {key: self.scalars[key] for key in labels}
         if dim not in scalars:
@@ -51,14 +59,17 @@ class Map:
         coords = {k: Coordinate((dim,), x.values.reshape(1), x.attrs) for k, x in scalars.items()}
         rows = Axis(1, grid=Grid((dim,), (1,), coords))
         columns = Axis(prod(self.grid.shape), grid=self.grid)
-        return Labelled(cells, rows, columns, self.name, quantity=quantity_of(self.variable))
+        source = Folded(self.cells, (), self.name)
+        return Labelled(source, rows, columns, self.name, quantity=quantity_of(self.variable))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Undecided(Labelled):
-    """A map as a matrix of its own, until ``one_row_each`` has seen what it is read with."""
+    """A map as a matrix of its own, which becomes one row beside other maps or a model of them."""
 
     map: Map
+    whole: Source
+    """The source as it was read. A copy with another source is no longer the map."""
 
 
 def as_matrix_or_map(
@@ -73,36 +84,44 @@ def as_matrix_or_map(
     It is one row at once if ``rows=`` names one of its scalar coordinates, or is ``"file"``.
     """
     dims, wanted = variable.dims or (), listed(options.rows)
-    own = Map(variable, name, coords, further)
+    own = Map(variable, cells_of(variable, options, name), name, coords, further)
     timeless = dims and not any(_is_time(dim, coords.get(dim)) for dim in dims)
     if len(dims) == 1 and timeless and not wanted:
-        wanted = [key for key, x in own.scalars.items() if _is_time(key, x)][:1]
+        wanted = own.times[:1]
     if dims and len(wanted) == 1 and wanted[0] not in dims and wanted[0] in (FILE, *own.scalars):
-        cells = Folded(cells_of(variable, options, name), (), name)
-        return own.as_row(cells, wanted[0], list(own.scalars))
-    data = as_labelled(variable, options, name, coords)
-    return _Undecided(**vars(data), map=own) if timeless and not wanted else data
+        return own.as_row(wanted[0], list(own.scalars))
+    data = as_labelled(variable, options, name, coords, own.cells)
+    if timeless and not wanted:
+        return _Undecided(**vars(data), map=own, whole=data.source)
+    return data
 
 
 def one_row_each(parts: Sequence[Labelled]) -> list[Labelled]:
-    """The parts as they are, or as one row each if they are a series of maps."""
-    maps = [part.map for part in parts if isinstance(part, _Undecided)]
-    if len(maps) == len(parts) > 1:
+    """The parts as they are, except that maps become one row each if they belong to a series."""
+    maps = [own for part in parts if (own := _map_of(part))]
+    if len(maps) < len(parts):
+        series = next(part for part in parts if not _map_of(part))
+        return [as_row_of(part, series.columns) for part in parts]
+    if len(maps) > 1:
         shared = [key for key in maps[0].scalars if all(key in x.scalars for x in maps)]
         labels = [key for key in shared if len({str(x.scalars[key].values) for x in maps}) > 1]
-        times = sorted((x for x in labels if _is_time(x, maps[0].scalars[x])), key="time".__ne__)
-        if _form_a_series(maps, bool(times)):
-            return [
-                own.as_row(_flattened(part, own), [*times, FILE][0], labels)
-                for part, own in zip(parts, maps, strict=True)
-            ]
-    return [Labelled(**{k: v for k, v in vars(x).items() if k != "map"}) for x in parts]
+        if _form_a_series(maps, any(key in labels for key in maps[0].times)):
+            dim = next((key for key in maps[0].times if key in labels), FILE)
+            return [own.as_row(dim, labels) for own in maps]
+    return list(parts)
 
 
-def _flattened(part: Labelled, own: Map) -> Folded:
-    """The cells of ``part``, which are decoded already, in one row."""
-    array = part.source.array if isinstance(part.source, Folded) else own.variable.array
-    return Folded(array, (), part.name)
+def as_row_of(data: Labelled, columns: Axis) -> Labelled:
+    """``data`` as one row if it is a single map with the dimensions of ``columns``."""
+    own = _map_of(data)
+    if own and columns.grid and set(own.variable.dims or ()) == set(columns.grid.dims):
+        return own.as_row([*own.times, FILE][0], own.times[:1])
+    return data
+
+
+def _map_of(data: Labelled) -> Map | None:
+    """None unless ``data`` is a whole map, just as it was read."""
+    return data.map if isinstance(data, _Undecided) and data.source is data.whole else None
 
 
 def _form_a_series(maps: Sequence[Map], timed: bool) -> bool:

@@ -32,14 +32,16 @@ def as_labelled(
     options: ReadOptions,
     name: str,
     coords: Mapping[str, Coordinate] | None = None,
+    cells: Stored | None = None,
 ) -> Labelled:
+    """The variable as a matrix. ``cells`` is its ``cells_of``, if the caller has that already."""
     shape = variable.array.shape
     if len(shape) < 2:
         raise InputError(f"{name} has the shape {shape}, but a matrix needs two dimensions or more")
     dims = variable.dims or tuple(f"dim_{number}" for number in range(len(shape)))
     rows = _row_dims(dims, options, name)
     columns = [dim for dim in range(len(dims)) if dim not in rows]
-    array = cells_of(variable, options, name)
+    array = cells or cells_of(variable, options, name)
     source: Source = Folded(array, rows, name)
     if isinstance(array, InMemory) and rows == [0] and len(shape) == 2:
         source = DenseSource(array.values)

@@ -20,6 +20,7 @@ from bigsvd.blocks.products import Expanded, Projected, Projection
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.execution.context import inheriting
+from bigsvd.io.maps import as_row_of
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.models.diagnostics import Diagnostics
 from bigsvd.models.identity import content_id
@@ -229,7 +230,7 @@ class Decomposition:
     def _matching(self, x: Any) -> Iterator[Labelled]:
         """Yield ``x`` in the model's columns, not yet prepared, under the model's budget."""
         with inheriting(self.run_options):
-            data = as_matrix(x).data
+            data = as_row_of(as_matrix(x).data, self.columns)
             require_same_quantity(data, self.quantity, "the model")
             data = aligned(data, self.columns, "the model")
             refuse_ratings(data)

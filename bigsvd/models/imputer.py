@@ -19,6 +19,7 @@ from bigsvd.blocks.labels import Axis, Labelled, Quantity, require_same_quantity
 from bigsvd.blocks.source import Array, Source
 from bigsvd.execution.context import inheriting
 from bigsvd.execution.staging import by_rows
+from bigsvd.io.maps import as_row_of
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.models import ratings
 from bigsvd.models.diagnostics import GapDiagnostics
@@ -112,7 +113,7 @@ class Imputer:
     def reading(self, x: Any, drop_unknown: bool = False) -> Iterator[Labelled]:
         """``x`` in the model's columns, under the model's budget."""
         with inheriting(self.run_options):
-            data = as_matrix(x).data
+            data = as_row_of(as_matrix(x).data, self.columns)
             require_same_quantity(data, self.quantity, "the model")
             if data.source.layout.absent_missing:
                 data = ratings.in_known_columns(data, self.columns, drop_unknown)

@@ -80,7 +80,7 @@ class Producer:
         return self._opened[name]
 
     def share_of_gaps(self, name: str) -> float:
-        info = surveyed(self.matrix_of(name).data)
+        info = surveyed(self.matrix_of(name).data, markers=False)
         return (info.gaps or 0) / max(info.shape[0] * info.shape[1], 1)
 
     def _updated(self, stage: Stage, rows: Matrix) -> Product:

@@ -62,6 +62,15 @@ def test_rows_decides_for_one_file_or_many(tmp_path):
     assert_array_equal(bigsvd.read(files, rows="lat").to_numpy(), ROWS.reshape(12, 2))
 
 
+def test_one_map_joins_a_series_and_suits_its_model(tmp_path):
+    matrix = bigsvd.read(saved([FIELD[:3], FIELD[3]], tmp_path))
+    assert_array_equal(matrix.to_numpy(), ROWS)
+    assert_array_equal(matrix.labels["time"], FIELD.time)
+    model, last = bigsvd.pca(matrix, rank=2), tmp_path / "m1.nc"
+    assert_allclose(model.transform(last).to_numpy(), model.transform(FIELD).to_numpy()[3:])
+    assert len(bigsvd.read([bigsvd.read(last, where=[0, 1])] * 2)) == 4
+
+
 @pytest.mark.parametrize(
     "parts",
     [

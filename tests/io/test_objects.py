@@ -74,8 +74,8 @@ import bigsvd, numpy as np, xarray as xr
 cells = np.random.default_rng(0).random((400, 500))
 array = xr.DataArray(cells, {"site": [f"s{i}" for i in range(500)]}, ("time", "site"), "v")
 for name in ("a.nc", "b.nc"):
-    array.to_netcdf(name, encoding={"v": {"chunksizes": (4, 50), "zlib": True}})
-theirs = xr.open_dataarray("a.nc", chunks={"time": 4})
+    array.to_netcdf(name, encoding={"v": {"chunksizes": (20, 250), "zlib": True}})
+theirs = xr.open_dataarray("a.nc", chunks={"time": 20})
 with ThreadPoolExecutor(1) as pool:
     sums = pool.map(lambda _: float(theirs.sum()), range(6))
     for name in ("a.nc", "b.nc") * 2:
