@@ -156,4 +156,6 @@ def relative_error(problem: Problem, spectrum: Spectrum) -> float:
     values, zero = spectrum.values, problem.zero(spectrum.values)
     counted = (values > zero) | (spectrum.errors > zero)
     errors = spectrum.errors[counted] / np.maximum(values, spectrum.errors)[counted]
-    return float(errors.max(initial=0))
+    # LAPACK's rotations cost every value a share that grows with their number, by any method.
+    rotations = 4 * np.sqrt(min(problem.shape(spectrum.moments))) * np.finfo(float).eps
+    return float(errors.max(initial=0) + rotations)

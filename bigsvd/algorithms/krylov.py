@@ -81,7 +81,7 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
     while True:
         spectrum, doubt = _iterate(operator, width, capacity, guess)
         k, allowed = len(spectrum.values), problem.allowed(spectrum.values)
-        wider = min(max(k + OVERSAMPLING, 2 * width), (capacity - k) // 2)
+        wider = min(max(k + OVERSAMPLING, 2 * width), (capacity - k - OVERSAMPLING) // 2)
         if (doubt <= allowed).all() or wider <= width or problem.max_passes:
             return replace(spectrum, errors=np.maximum(spectrum.errors, doubt))
         width, guess = wider, None
