@@ -21,7 +21,9 @@ def column_weights(data: Labelled, weights: Any) -> Array | None:
         return None
     n = data.source.shape[1]
     if isinstance(weights, str):
-        return np.asarray(np.sqrt(np.cos(np.radians(_latitudes(data))).clip(0)))
+        # Rebuilding divides by the weights, so at a pole a smaller one would blow up rounding.
+        least = np.finfo(data.source.layout.dtype).eps
+        return np.asarray(np.sqrt(np.cos(np.radians(_latitudes(data))).clip(least)))
     if isinstance(weights, dict):
         weights = _in_column_order(weights, data)
     values = np.array(weights, float)
