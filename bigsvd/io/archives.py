@@ -11,9 +11,17 @@ import fsspec
 
 from bigsvd.blocks.labels import Labelled
 from bigsvd.errors import InputError, ParameterError
-from bigsvd.io.formats import TENX, ZARR, Format, file_format, format_of, imported, tenx_samples
-from bigsvd.io.inputs import ZARR_MARKS, natural_order
-from bigsvd.io.limits import check_shape
+from bigsvd.io.formats import (
+    TENX,
+    ZARR,
+    ZARR_MARKS,
+    Format,
+    file_format,
+    format_of,
+    imported,
+    tenx_samples,
+)
+from bigsvd.io.inputs import natural_order
 from bigsvd.io.places import Place
 from bigsvd.io.scratch import ScratchFile
 from bigsvd.options.reading import ReadOptions
@@ -31,8 +39,6 @@ class _Unpacked(Place):
 def read_zip(place: Place, options: ReadOptions) -> Labelled:
     member, kind, options = _content(place, options)
     data: Labelled = imported(kind.reader)(member, options)
-    if kind is ZARR and not data.source.layout.sparse:
-        check_shape(place.name, data.source.shape, place.size())
     return data
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from bigsvd.errors import InputError
 from bigsvd.io.places import Place
 
+ZARR_MARKS = frozenset({"zarr.json", ".zarray", ".zgroup"})
 COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "xz"}
 
 
@@ -63,6 +64,10 @@ def extension(path: str) -> tuple[str, str | None]:
 
 def format_of(place: Place) -> Format:
     if extension(place.name)[0] == "zarr":
+        return ZARR
+    # A web server does not tell a folder from a file.
+    web = "http" in place.fs.protocol and not file_format(place.name)
+    if web and any((place / name).exists() for name in sorted(ZARR_MARKS)):
         return ZARR
     if place.is_folder():
         return TENX if tenx_samples(place.children()) else ZARR

@@ -11,14 +11,14 @@ from typing import Any
 
 from bigsvd.errors import InputError
 from bigsvd.io.faults import reading
-from bigsvd.io.formats import tenx_samples
+from bigsvd.io.formats import ZARR_MARKS, tenx_samples
 from bigsvd.io.places import Place
 
-ZARR_MARKS = frozenset({"zarr.json", ".zarray", ".zgroup"})
 _TABLE_LOGS = (
     ({"_delta_log"}, "a Delta"),
     ({".hoodie"}, "a Hudi"),
     ({".hoodie_partition_metadata"}, "part of a Hudi"),
+    ({".hoodie_partition_metadata.parquet"}, "part of a Hudi"),
     ({"manifest", "schema", "snapshot"}, "a Paimon"),
 )
 """The names that mark a folder as a table whose log decides which of its files count."""

@@ -17,7 +17,8 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.errors import InputError
 from bigsvd.io.cf import gap_markers
 from bigsvd.io.datasets import Dataset, Outline, read_dataset
-from bigsvd.io.inputs import ZARR_MARKS, natural_order
+from bigsvd.io.formats import ZARR_MARKS
+from bigsvd.io.inputs import natural_order
 from bigsvd.io.places import Place
 from bigsvd.io.target import SEAL
 from bigsvd.io.variables import Variable, as_labelled
@@ -33,8 +34,15 @@ class ZarrDataset(Dataset):
         self.node = cache(lambda path: find_node(root / path))
 
     def paths(self) -> list[str]:
-        web = "http" in self.root.fs.protocol  # a web server need not list its folders
-        return (_consolidated(self.root) if web else []) or list(self._arrays(""))
+        if "http" not in self.root.fs.protocol:
+            return list(self._arrays(""))
+        with suppress(PermissionError):  # a web server need not list its folders
+            if paths := _consolidated(self.root) or list(self._arrays("")):
+                return paths
+        raise InputError(
+            f"{self.name} has neither consolidated metadata nor a listing; check the URL, or name "
+            "an array in it with variable="
+        )
 
     def outline(self, path: str) -> Outline:
         """From the metadata alone, so that an array that cannot be read stops only its reader."""

@@ -35,7 +35,8 @@ class ChunkStamps:
         inner = chunk_counts(array.shape, array.chunks)
         check_shape(self.name, array.shape, chunks=max([prod(grid), *inner]))
         self.stamps, stored = np.full(grid, _UNSEEN, np.uint32), 0
-        self.listed = place.local or ("s3" in place.fs.protocol and prod(grid) <= MOST_LISTED)
+        self.listed = place.local or place.fs.protocol == "zip"
+        self.listed |= "s3" in place.fs.protocol and prod(grid) <= MOST_LISTED
         if not self.listed or not grid:
             return
         try:
