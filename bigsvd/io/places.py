@@ -171,6 +171,10 @@ class Place:
             self.fs.invalidate_cache()
         try:
             return operation(*args, **kwargs)
+        except KeyError as error:
+            if self.fs.protocol == "zip":  # how zipfile says that a member is absent
+                raise FileNotFoundError(self.name) from error
+            raise
         except Exception as error:
             if "http" not in self.fs.protocol:
                 raise

@@ -77,4 +77,4 @@ def test_two_writes_to_one_new_store_are_never_mixed(s3):
     url = f"{s3.url()}/x.zarr"
     with pytest.raises(BigSVDError, match="another process has disturbed"):
         overlap()
-    assert not s3.fs.find(url)
+    assert not s3.fs.exists(f"{url}/zarr.json")

@@ -32,7 +32,7 @@ class PlaceStore(Store):
     ) -> Buffer | None:
         try:
             content = await asyncio.to_thread((self.place / key).read, *_bounds(byte_range))
-        except (FileNotFoundError, IsADirectoryError, NotADirectoryError, KeyError):
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             return None
         return prototype.buffer.from_bytes(content)
 
