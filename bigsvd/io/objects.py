@@ -37,6 +37,8 @@ _CONTAINERS = {
     ("zarr", "Group"),
 }
 """The classes, by package and name, whose objects hold several arrays."""
+_CLASSIC_ENCODING = {"dtype", "scale_factor", "add_offset", "missing_value", "coordinates"}
+"""All that xarray notes of a NetCDF variable that it reads through SciPy."""
 
 
 class Lazy(Stored):
@@ -203,7 +205,8 @@ def _read_xarray(value: Any, options: ReadOptions) -> Labelled:
     else:
         array = InMemory(value.values)
     attrs, encoding = value.attrs, value.encoding
-    if "original_shape" in encoding and "_FillValue" not in encoding:  # read from NetCDF
+    classic = "dtype" in encoding and encoding.keys() <= _CLASSIC_ENCODING
+    if (classic or "original_shape" in encoding) and "_FillValue" not in encoding:  # from NetCDF
         attrs = with_default_fill(attrs, np.dtype(encoding.get("dtype", value.dtype)))
     coords, further = {}, {}
     for key, x in value.coords.items():

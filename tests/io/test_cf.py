@@ -104,6 +104,16 @@ def test_the_same_attributes_hold_in_hdf5_and_zarr(kind, tmp_path):
             equal(bigsvd.read(value), expected)
 
 
+def test_the_default_fill_is_a_gap_in_classic_files_and_data_elsewhere(tmp_path):
+    array = xr.DataArray(raw := cells("i2", -32767), name="v")
+    array.to_netcdf(path := tmp_path / "a.nc", engine="scipy")
+    for value in (path, xr.load_dataset(path, engine="scipy")):
+        equal(bigsvd.read(value), cells("f8", np.nan))
+    array.to_zarr(path := tmp_path / "a.zarr")
+    for value in (array, path, xr.open_zarr(path)):
+        equal(bigsvd.read(value), raw)
+
+
 @pytest.mark.parametrize("limits", [[185.16, 331.16], [150.0, 350.0]])
 def test_a_range_of_floats_may_be_in_real_units(limits, tmp_path):
     raw = cells("i2", 9000, -20000)
