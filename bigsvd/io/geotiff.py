@@ -40,10 +40,10 @@ class Bands(Stored):
             with np.errstate(over="ignore"):
                 self.nodata = self.nodata.astype(stored.dtype)
         has_alpha = bool(page.extrasamples) and page.extrasamples[-1] in _ALPHAS
-        self.transparent = has_alpha and is_geotiff(page)
-        self.needed = bool(
-            mask or self.scaled or self.transparent or not np.isnan(self.nodata).all()
-        )
+        # As in GDAL, opacity is the mask only where nothing else marks the gaps.
+        marked = bool(mask or not np.isnan(self.nodata).all())
+        self.transparent = has_alpha and is_geotiff(page) and self.count in (2, 4) and not marked
+        self.needed = marked or self.scaled or self.transparent
         """Whether the values differ from the stored ones at all."""
         letters = ("RGB" if page.photometric in _COLOURED else "L") + "A" * has_alpha
         self.names: list[Any] = [band.get("description") for band in notes]
@@ -55,8 +55,8 @@ class Bands(Stored):
         raw = self.stored.read(box)
         gaps = raw == self.nodata[bands]
         if self.mask:
-            hidden = self.mask.read(pixels) == 0
-            gaps |= hidden[..., None] if self.count > 1 else hidden
+            hidden = self.mask.read(box[: len(self.mask.shape)]) == 0
+            gaps |= hidden[..., None] if hidden.ndim < gaps.ndim else hidden
         if self.transparent:
             hidden = self.stored.read((*pixels, slice(self.count - 1, self.count))) == 0
             gaps |= hidden & (np.arange(self.count)[bands] < self.count - 1)
@@ -69,7 +69,7 @@ class Bands(Stored):
         return values
 
     def footprint(self, box: Box) -> int:
-        masking = self.mask.footprint(box[:2]) if self.mask else 0
+        masking = self.mask.footprint(box[: len(self.mask.shape)]) if self.mask else 0
         return self.stored.footprint(box) + 2 * self.nbytes(box) + masking
 
 

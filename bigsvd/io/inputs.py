@@ -22,6 +22,7 @@ _TABLE_LOGS = (
     ({"manifest", "schema", "snapshot"}, "a Paimon"),
 )
 """The names that mark a folder as a table whose log decides which of its files count."""
+_GDAL_SIDECARS = (".aux.xml", ".msk", ".ovr", ".tfw")
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -125,9 +126,7 @@ class _Finder:
 
     def _visible(self, folder: str, names: list[str]) -> list[str]:
         self._refuse_table_formats(folder.rstrip("/"), names)
-        shown = (
-            x for x in names if x[0] not in "_." and not x.endswith(".aux.xml")
-        )  # GDAL's notes
+        shown = (x for x in names if x[0] not in "_." and not x.endswith(_GDAL_SIDECARS))
         return sorted(shown, key=natural_order)
 
     def _refuse_table_formats(self, folder: str, names: list[str]) -> None:

@@ -6,6 +6,7 @@ The dimensions are any pages, then ``y`` and ``x``, then ``channel`` if there ar
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 from math import prod
 from operator import mul
@@ -32,7 +33,7 @@ _STRIP_BYTES = 1_000_000
 _PAGE_BYTES = 3_000
 """The memory that tifffile takes to describe one page."""
 _GREY, _RGB = 1, 2
-_ORIENTATION = 274
+_LERC, _ORIENTATION = 34887, 274
 
 
 class TiffArray(Stored):
@@ -103,6 +104,11 @@ class TiffArray(Stored):
             position = np.ravel_multi_index((plane, down, across), self.segments.shape[-4:-1])
             tables = self.jpeg_tables[np.ravel_multi_index(number, self.pages) if number else 0]
             pixels = page.decode(content, int(position), jpegtables=tables)[0][0]
+            if page.compression == _LERC and self.dtype.kind == "f":
+                # LERC keeps its NaNs in a mask of its own, which tifffile leaves out.
+                valid = library("imagecodecs", "pictures").lerc_decode(content, masks=True)[1]
+                if valid is not None:
+                    pixels = np.where(valid.reshape(*pixels.shape[:2], -1), pixels, np.nan)
         return pixels if self.banded else pixels[..., 0]
 
 
@@ -115,13 +121,23 @@ def read_tiff(place: Place, options: ReadOptions) -> Labelled:
         if len(tiff.pages) == 1 and _needs_rendering(page):
             return read_picture(place, options)
         array = TiffArray(place, series)
-        masks = [x for x in tiff.series if x.keyframe.is_mask and x.shape == page.shaped[2:4]]
-        mask = TiffArray(place, masks[:1]) if masks and not array.pages else None
-        bands = Bands(array, page, place, mask)
+        bands = Bands(array, page, place, None if array.pages else _mask(tiff, array))
     dims = [f"page_{n}" for n in range(len(array.pages))] if array.pages[1:] else ["page"]
     dims = [*dims[: len(array.pages)], "y", "x", *["channel"] * array.banded]
     variable = Variable(bands if bands.needed else array, tuple(dims))
     return labelled_picture(variable, bands.names, options, place.name)
+
+
+def _mask(tiff: Any, array: TiffArray) -> TiffArray | None:
+    """The image that is zero where ``array`` has gaps, from the same file or a ``.msk`` file."""
+    place = array.place
+    if masks := [x for x in tiff.series if x.keyframe.is_mask and x.shape == array.shape[:2]]:
+        return TiffArray(place, masks[:1])
+    beside = replace(place, path=f"{place.path}.msk", name=f"{place.name}.msk")
+    if not place.local or not beside.exists():
+        return None
+    with library("tifffile", "pictures").TiffFile(beside.path) as other:
+        return TiffArray(beside, other.series[:1])
 
 
 def _chosen(tiff: Any, variable: str | None, name: str) -> list[Any]:

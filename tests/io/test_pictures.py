@@ -191,3 +191,17 @@ def test_a_netpbm_picture_keeps_its_values(kind, tmp_path):
     body = cells.astype(">u2").tobytes() if kind > "P4" else " ".join(map(str, cells.flat)).encode()
     (tmp_path / "a.ppm").write_bytes(f"{kind}\n45 37\n4095\n".encode() + body)
     assert_reads(tmp_path / "a.ppm", cells)
+
+
+def test_a_mask_may_lie_beside_the_file(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", BANDS[..., :3])
+    tifffile.imwrite(tmp_path / "a.tif.msk", shown := (BANDS[..., 4] > 900) * np.uint8(255))
+    assert_reads(tmp_path, np.where(shown[..., None], BANDS[..., :3], np.nan))
+
+
+def test_the_gaps_that_lerc_masks_are_gaps(tmp_path):
+    cells, shown = BANDS[..., 0].astype("f4"), BANDS[..., 4] > 900
+    strips = iter([imagecodecs.lerc_encode(cells, masks=shown)])
+    how = {"shape": cells.shape, "dtype": "f4", "compression": "lerc"}
+    tifffile.imwrite(tmp_path / "a.tif", strips, **how)
+    assert_reads(tmp_path / "a.tif", np.where(shown, cells, np.nan))

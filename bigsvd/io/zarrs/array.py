@@ -154,9 +154,10 @@ class ZarrArray(Stored):
             return np.zeros(counts, bool)
         if not (size := file.size()):  # zarr may see fill there
             raise InputError(f"{file.name} is empty")
-        codec: Any = self.array.metadata.codecs[0]  # type: ignore[union-attr]
-        nbytes, checksums = 16 * prod(counts), 4 * (len(codec.index_codecs) - 1)
-        start = 0 if codec.index_location.value == "start" else size - nbytes - checksums
+        metadata: Any = self.array.metadata.to_dict()
+        sharding = metadata["codecs"][0]["configuration"]
+        nbytes, checksums = 16 * prod(counts), 4 * (len(sharding["index_codecs"]) - 1)
+        start = 0 if sharding["index_location"] == "start" else size - nbytes - checksums
         offsets = np.frombuffer(file.read(start, start + nbytes), np.int64)[::2]
         return np.reshape(offsets != -1, counts)
 
