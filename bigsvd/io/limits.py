@@ -11,7 +11,8 @@ from math import prod
 
 from bigsvd.errors import InputError
 
-MOST_CHUNKS = 10**7
+CHUNK_LIMITS = (10**5, 10**7)
+"""Chunks may outnumber the stored bytes up to the first number, and never pass the second."""
 DENSE_LIMITS = (10**9, 100_000)
 """An array of more cells than the first number may have at most the second for each stored byte."""
 SPARSE_LIMITS = (10**7, 1_000)
@@ -38,10 +39,11 @@ def check_shape(
             f"{'rows and columns' if sparse else 'cells'} the limit is {per_byte:,} for each byte. "
             "If the file is whole, save it again without its empty part"
         )
-    if chunks > MOST_CHUNKS:
+    low, high = CHUNK_LIMITS
+    if chunks > (most := high if stored is None else min(max(low, stored), high)):
         raise InputError(
-            f"{name} declares the shape {shape} in {chunks:,} chunks, and the limit is "
-            f"{MOST_CHUNKS:,}; store it in larger chunks, or split it into several inputs"
+            f"{name} declares the shape {shape} in {chunks:,} chunks, and the limit for its size "
+            f"is {most:,}; store it in larger chunks, or split it into several inputs"
         )
 
 

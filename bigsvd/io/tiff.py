@@ -61,7 +61,7 @@ class TiffArray(Stored):
             segment = (min(max(_STRIP_BYTES // row_bytes, 1), height), width)
         self.chunks = (*[1] * len(self.pages), *segment, *[samples] * self.banded)
         counts = chunk_counts((height, width), segment)
-        check_shape(place.name, self.shape, chunks=prod(self.pages) * planes * prod(counts))
+        check_shape(place.name, self.shape, place.size(), prod((*self.pages, planes, *counts)))
         self.cuts = chunk_cuts(self.shape, self.chunks)
         if self.raw:
             tops = np.arange(0, height, segment[0])

@@ -40,6 +40,7 @@ WRITERS |= {
     "many.zarr": lambda path: _zarr(path, (10**12, 100)),
     "shards.zarr": lambda path: _zarr(path, (10**12, 100), shards=(10**9, 100)),
     "tiny_chunks.zarr": lambda path: _zarr(path, (10**8, 2), (2, 2)),
+    "empty_chunks.zarr": lambda path: _zarr(path, (10**7, 2), (2, 2)),
     "tall.npy": lambda path: path.write_bytes(_npy_header()),
     "no_columns.npy": lambda path: path.write_bytes(_npy_header((10**12, 0))),
     "tall.mtx": _mtx("coordinate", "2000000000 5 1\n1 1 1"),

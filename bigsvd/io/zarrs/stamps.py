@@ -32,8 +32,8 @@ class ChunkStamps:
     def __init__(self, array: zarr.Array[Any], place: Place) -> None:
         self.array, self.name, self.chunks = array, place.name, array.shards or array.chunks
         grid = chunk_counts(array.shape, self.chunks)
-        inner = chunk_counts(array.shape, array.chunks)
-        check_shape(self.name, array.shape, chunks=max([prod(grid), *inner]))
+        count = max([prod(grid), *chunk_counts(array.shape, array.chunks)])
+        check_shape(self.name, array.shape, chunks=count)
         self.stamps, stored = np.full(grid, _UNSEEN, np.uint32), 0
         self.listed = place.local or place.fs.protocol == "zip"
         self.listed |= "s3" in place.fs.protocol and prod(grid) <= MOST_LISTED
@@ -48,7 +48,7 @@ class ChunkStamps:
                     self.stamps[index], stored = stamp, stored + size
         except PermissionError:  # one may be allowed to read files, and not to list them
             self.stamps[...], self.listed = _UNSEEN, False
-        check_shape(self.name, array.shape, stored if self.listed else None)
+        check_shape(self.name, array.shape, stored if self.listed else None, count)
 
     def check(self, index: tuple[int, ...], stamp: int) -> None:
         """Raise an ``InputError`` if the chunk had another stamp before."""
