@@ -58,12 +58,14 @@ class Normals:
         assert new.shares is not None
         before, added = self.shares * weight, new.shares * count
         total, means = before + added, self.means.copy()
-        first, both = (before == 0) & (added > 0), (before > 0) & (added > 0)
-        means[first] = new.means[first]
-        steps, pull = new.means[both] - means[both], added[both] / total[both]
-        means[both] += steps * pull[:, None]
-        steps *= np.sqrt(before[both] * pull)[:, None]
-        return Normals(self.period, means, total / (total.sum() or 1)), steps
+        np.copyto(means, new.means, where=((before == 0) & (added > 0))[:, None])
+        both = np.flatnonzero((before > 0) & (added > 0))
+        links = np.empty((len(both), means.shape[1]))
+        for link, period in zip(links, both, strict=True):  # Whole arrays would need more copies.
+            step, pull = new.means[period] - means[period], added[period] / total[period]
+            means[period] += step * pull
+            link[:] = step * np.sqrt(before[period] * pull)
+        return Normals(self.period, means, total / (total.sum() or 1)), links
 
 
 def fit_normals(source: Source, groups: Array, period: str) -> tuple[Normals, int]:

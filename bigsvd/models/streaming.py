@@ -43,7 +43,7 @@ def updated(model: Decomposition, data: Labelled, forget: float) -> Decompositio
     keeps_all = (options.rank, options.variance, options.error) == (None, None, None)
     job, held = f"updating the model with {data.name}", held_bytes(data.source.shape, options)
     with metered() as meter, naming_cells(data):
-        with reserving(held):
+        with reserving(4 * held):  # The old and merged normals, their links and a copy of those.
             preparation, source, links = model.preparation.extended(data, prior.census.weight)
         problem = Problem(
             source,
@@ -60,6 +60,7 @@ def updated(model: Decomposition, data: Labelled, forget: float) -> Decompositio
             # These are the normals of the new rows and of all rows, and a copy of the state.
             state = prior.as_scatter() if prior.root is None else prior.root
             held = 2 * held + 2 * links.nbytes + state.nbytes
+        del links
         with reserving(held):
             solution = _solved(problem, prior, model, job)
         options = replace(options, max_passes=None)
