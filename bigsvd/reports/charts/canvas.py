@@ -14,7 +14,6 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import Formatter, FuncFormatter
-from matplotlib.typing import RcKeyType
 
 from bigsvd.reports.wording import label
 
@@ -26,7 +25,7 @@ PALETTE_REST = "#a3acb5"
 WIDTH = 4.5
 """Inches. Text at this width reads well both on a phone and in half of a desktop page."""
 
-_STYLE: dict[RcKeyType, Any] = {
+_STYLE: dict[Any, Any] = {
     "font.size": 10,
     "text.color": INK,
     "text.usetex": False,
@@ -49,7 +48,7 @@ _STYLE: dict[RcKeyType, Any] = {
     "legend.frameon": False,
     "date.converter": "concise",
 }
-_IN_PAGE: dict[RcKeyType, Any] = {
+_IN_PAGE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "bigsvd",
     "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
