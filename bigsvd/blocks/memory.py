@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -23,14 +24,17 @@ def as_floats(values: Array, dtype: np.dtype[Any], name: str = "the input") -> A
     """``values`` as ``dtype``, refusing integers that it would round."""
     floats = values.astype(dtype, copy=False)
     if values.dtype.kind in "iu" and values.dtype.itemsize == 8 and values.size:
-        large = np.abs(floats) >= 2**53
-        for value in values[large].tolist():
-            if float(value) != value:
-                raise InputError(
-                    f"{name} holds {value}, which no float holds exactly; if such numbers are "
-                    "keys, name their column in labels=, or else convert them to floats"
-                )
+        require_exact(values[np.abs(floats) >= 2**53].tolist(), name)
     return floats
+
+
+def require_exact(integers: Iterable[int], name: str) -> None:
+    for value in integers:
+        if float(value) != value:
+            raise InputError(
+                f"{name} holds {value}, which no float holds exactly; if such numbers are "
+                "keys, name their column in labels=, or else convert them to floats"
+            )
 
 
 class DenseSource(Source):

@@ -82,3 +82,19 @@ class Relocated(View):
 
     def footprint(self, rows: slice, columns: slice) -> int:
         return self.base.footprint(rows, self.base.all_columns) + 6 * self.nbytes(rows, columns)
+
+
+class WithGaps(View):
+    """A dense source in which the ``markers`` listed for each column's position are gaps."""
+
+    def __init__(self, base: Source, markers: dict[int, list[float]]) -> None:
+        super().__init__(base)
+        self.layout, self.markers = replace(base.layout, resident=False), markers
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        block = np.array(self.base.read(rows, columns))
+        for column, markers in self.markers.items():
+            if columns.start <= column < columns.stop:
+                cells = block[:, column - columns.start]
+                cells[np.isin(cells, np.array(markers, block.dtype))] = np.nan
+        return block

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import count, takewhile
 from typing import TYPE_CHECKING, Any
@@ -36,6 +36,18 @@ def with_rows(data: Labelled, choice: Choice | None) -> Labelled:
         return data
     source = Selected(data.source, kept, None)
     return replace(data, source=source, rows=selected_axis(data.rows, kept), attrs={})
+
+
+def positions_named(
+    wanted: Sequence[str], names: Sequence[str], option: str, name: str
+) -> dict[str, int]:
+    """Return the position among ``names`` of each column that ``option`` asks for."""
+    places = {key: place for place, key in enumerate(names)}
+    for key in wanted:
+        if key not in places:
+            hint = nearest(key, names)
+            raise ParameterError(f"{option}= names {key!r}, not a column of {name}; {hint}", option)
+    return {key: places[key] for key in wanted}
 
 
 def _chosen(axis: Axis, choice: Choice | None, option: str, name: str) -> Positions | None:

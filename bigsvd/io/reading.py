@@ -5,29 +5,31 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.stack import stacked
-from bigsvd.blocks.views import transposed
+from bigsvd.blocks.views import WithGaps, transposed
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.io import faults
-from bigsvd.io.choosing import with_columns, with_rows
+from bigsvd.io.choosing import positions_named, with_columns, with_rows
 from bigsvd.io.formats import ZARR, Format, file_format, format_of, imported
 from bigsvd.io.inputs import expand
 from bigsvd.io.maps import one_row_each
 from bigsvd.io.objects import holds_arrays, read_object
 from bigsvd.io.places import Place
+from bigsvd.io.tables.partitions import keyed_cells, partition_keys, with_partitions
 from bigsvd.io.witness import unchanged
-from bigsvd.options.reading import ReadOptions
+from bigsvd.options.reading import ReadOptions, listed
 
 
 def read(value: Any, options: ReadOptions) -> Labelled:
     """Columns are chosen in each part, so that parts may differ in the others; then rows."""
     parts = one_row_each(list(_parts(value, options)))
-    parts = [with_columns(part, options.columns) for part in parts]
+    parts = [with_columns(_marked(part, options), options.columns) for part in parts]
     more = f"{parts[0].name} and {len(parts) - 1} more"
     data = with_rows(stacked(parts, more), options.where)
     if options.absent == "missing" and not data.source.layout.absent_missing:
@@ -42,6 +44,18 @@ def read(value: Any, options: ReadOptions) -> Labelled:
         columns = _named(data.rows)
         return replace(data, source=transposed(data.source), rows=data.columns, columns=columns)
     return data
+
+
+def _marked(data: Labelled, options: ReadOptions) -> Labelled:
+    """Make gaps of the markers that ``missing`` gives for single columns."""
+    if not isinstance(options.missing, dict):
+        return data
+    known = options.long or data.columns.headings()
+    places = positions_named(list(options.missing), known, "missing", data.name)
+    if data.source.layout.sparse:
+        return data
+    markers = {place: options.numeric_markers(name) for name, place in places.items()}
+    return replace(data, source=WithGaps(data.source, markers))
 
 
 def _named(rows: Axis) -> Axis:
@@ -61,8 +75,10 @@ def _parts(value: Any, options: ReadOptions) -> Iterator[Labelled]:
         places = [
             Place.at(x, options.storage_options) for x in expand(value, options.storage_options)
         ]
+        alone = _is_path(value) and places[0].path == Place.at(value, options.storage_options).path
+        keys = [{} if alone else partition_keys(place) for place in places]
         with unchanged([x for x in places if file_format(x.name) not in (None, ZARR)]):
-            yield from _files(places, options)
+            yield from _files(places, keys, options)
     elif several:
         for item in value:
             yield from _parts(item, options)
@@ -73,7 +89,7 @@ def _parts(value: Any, options: ReadOptions) -> Iterator[Labelled]:
 
 
 def _refuse_rereading(data: Labelled, options: ReadOptions) -> None:
-    text = ("header", "delimiter", "decimal", "encoding")
+    text = ("header", "delimiter", "decimal", "encoding", "skip_rows", "quote")
     keys = ("variable", "rows", "labels", "missing", "valid_range", "long", *text)
     late = [key for key in keys if getattr(options, key) is not None]
     if options.absent and (options.absent == "missing") != data.source.layout.absent_missing:
@@ -85,18 +101,25 @@ def _refuse_rereading(data: Labelled, options: ReadOptions) -> None:
         )
 
 
-def _files(places: list[Place], options: ReadOptions) -> Iterator[Labelled]:
+def _files(places: list[Place], keys: list[dict[str, str]], options: ReadOptions) -> list[Labelled]:
+    """Read each file. ``keys`` has the partition keys of each."""
     if options.long:
         from bigsvd.io.tables.long import read_long
 
         name = places[0].name + f" and {len(places) - 1} more" * (len(places) > 1)
+        files = zip(places, keys, strict=True)
+        cells = (
+            x for place, own in files for x in keyed_cells(partial(_cells, place), own, options)
+        )
         with faults.reading(name):
-            yield read_long((x for place in places for x in _cells(place, options)), options, name)
-        return
+            return [read_long(cells, options, name)]
+    if any(keys) and options.labels is not None:
+        options = replace(options, labels=[x for x in listed(options.labels) if x not in keys[0]])
+    parts = []
     for place in places:
         with faults.reading(place.name):
-            data = imported(_format(place).reader)(place, options)
-        yield data
+            parts.append(imported(_format(place).reader)(place, options))
+    return with_partitions(parts, keys) if any(keys) else parts
 
 
 def _cells(place: Place, options: ReadOptions) -> Iterator[Any]:

@@ -54,23 +54,13 @@ def as_labelled(
 
 def cells_of(variable: Variable, options: ReadOptions, name: str) -> Stored:
     """The variable's array in real units, with NaN in its gaps."""
-    markers, ranged = numeric_markers(options), options.valid_range
+    markers, ranged = options.numeric_markers(), options.valid_range
     return decoded(variable.array, variable.attrs, name, markers, ranged, variable.encoding)
 
 
 def quantity_of(variable: Variable) -> Quantity | None:
     described = variable.name or variable.attrs or variable.file_attrs
     return Quantity(variable.name, variable.attrs, variable.file_attrs) if described else None
-
-
-def numeric_markers(options: ReadOptions) -> list[float]:
-    markers = []
-    for marker in listed(options.missing):
-        try:
-            markers.append(float(marker))
-        except ValueError:  # a word, which only text can hold
-            continue
-    return markers
 
 
 def _row_dims(dims: tuple[str, ...], options: ReadOptions, name: str) -> list[int]:

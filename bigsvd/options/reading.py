@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from annotated_types import Len
+from annotated_types import Ge, Len, MaxLen, MinLen
 
 from bigsvd.errors import ParameterError
 
+Markers = float | str | list[float | str]
 Choice = str | list[int | str | bool]
 
 
@@ -31,7 +32,8 @@ class ReadOptions:
     ] = None
     transpose: Annotated[bool, "Swap rows and columns, after choosing them."] = False
     missing: Annotated[
-        float | str | list[float | str] | None, "More values that mark a gap, such as -999."
+        Markers | dict[str, Markers] | None,
+        "More values that mark a gap, such as -999, or a mapping of them by column.",
     ] = None
     valid_range: Annotated[
         bool | None,
@@ -55,13 +57,22 @@ class ReadOptions:
         bool | None, "Whether a text table names its columns. Default: judged from the file."
     ] = None
     delimiter: Annotated[
-        str | None, "What separates a text table's cells. Default: judged from the file."
+        Annotated[str, MinLen(1)] | None,
+        "What separates a text table's cells. Default: judged from the file.",
     ] = None
     decimal: Annotated[
         Literal[".", ","] | None, "A text table's decimal mark. Default: judged from the file."
     ] = None
     encoding: Annotated[
         str | None, "A text table's encoding. Default: UTF-8, UTF-16 or Windows-1252."
+    ] = None
+    skip_rows: Annotated[
+        Annotated[int, Ge(0)] | None,
+        "How many lines lie above a text table or a sheet's. Default: judged from the file.",
+    ] = None
+    quote: Annotated[
+        Annotated[str, MaxLen(1)] | None,
+        "The letter around a text table's quoted cells, or '' for none. Default: a double quote.",
     ] = None
     storage_options: Annotated[
         dict[str, Any] | None, "Settings for fsspec, such as an S3 endpoint_url."
@@ -76,6 +87,24 @@ class ReadOptions:
             )
         if self.duplicates and not self.long:
             raise ParameterError("duplicates= applies only with long=", "duplicates")
+
+    def numeric_markers(self, column: str = "") -> list[float]:
+        """Return the numbers that mark a gap in every column, or those given for ``column``."""
+        given = self.missing.get(column) if isinstance(self.missing, dict) else self.missing
+        return [float(x) for x in listed(given) if _is_number(x)]
+
+    def gap_words(self) -> list[str]:
+        """Return the markers that are words, which only text can hold."""
+        given = self.missing.values() if isinstance(self.missing, dict) else [self.missing]
+        return [x for markers in given for x in listed(markers) if not _is_number(x)]
+
+
+def _is_number(marker: float | str) -> bool:
+    try:
+        float(marker)
+    except ValueError:
+        return False
+    return True
 
 
 def listed(value: Any) -> list[Any]:

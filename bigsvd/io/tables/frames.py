@@ -13,7 +13,9 @@ from bigsvd.blocks.labels import UNNAMED, Axis, Held, Labelled
 from bigsvd.blocks.memory import SparseSource, as_floats, float_dtype
 from bigsvd.blocks.source import Array, Source, regular_cuts, spans
 from bigsvd.errors import InputError
-from bigsvd.io.tables.roles import JUDGED_ROWS, assign_roles, positions_named
+from bigsvd.io import faults
+from bigsvd.io.choosing import positions_named
+from bigsvd.io.tables.roles import JUDGED_ROWS, assign_roles
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
 
@@ -48,6 +50,9 @@ def read_frame(frame: pd.DataFrame, options: ReadOptions) -> Labelled:
         from bigsvd.io.tables.long import read_long
 
         return read_long(_cells(frame, options.long), options, NAME)
+    objects = (i for i, x in enumerate(frame.dtypes) if x.kind == "O" and x.name != "category")
+    if nested := [i for i in objects if _is_nested(frame.iloc[:, i])]:
+        return _read_nested(frame, nested, options)
     frame = _with_numbers_typed(frame)
     names = [str(x) for x in frame.columns]
     numeric = [x.kind in "biufc" for x in frame.dtypes]
@@ -69,7 +74,41 @@ def read_frame(frame: pd.DataFrame, options: ReadOptions) -> Labelled:
 
 def read_foreign_table(table: Any, options: ReadOptions) -> Labelled:
     """Read another library's table, such as Arrow's or polars's."""
-    return read_frame(pd.DataFrame(table.to_pandas()), options)
+    import pyarrow as pa
+
+    from bigsvd.io.tables.arrow import long_cells, read_batches
+    from bigsvd.io.tables.long import read_long
+
+    table, name = table.to_arrow() if hasattr(table, "to_arrow") else table, "the table"
+    if not isinstance(table, pa.Table | pa.RecordBatch):
+        return read_frame(pd.DataFrame(table.to_pandas()), options)
+    reader = pa.table(table).to_reader()
+    if options.long:
+        return read_long(long_cells(reader.schema, reader, options.long, name), options, name)
+    return read_batches(reader, options, name)
+
+
+def _is_nested(column: pd.Series[Any]) -> bool:
+    """Tell whether a column holds lists, arrays or mappings, as one of embeddings does."""
+    present = column.iloc[:JUDGED_ROWS].dropna()
+    first = next(iter(present if len(present) else column.dropna()), None)
+    return isinstance(first, list | tuple | dict) or np.ndim(first) > 0
+
+
+def _read_nested(frame: pd.DataFrame, nested: list[int], options: ReadOptions) -> Labelled:
+    """Let Arrow take nested columns apart, as it does those of a Parquet file."""
+    import pyarrow as pa
+
+    from bigsvd.io.tables.arrow import read_batches
+
+    frame = frame.copy(deep=False)
+    for place in nested:  # Arrow takes arrays of one dimension only.
+        if frame.dtypes.iloc[place] == np.dtype(object):
+            flat = frame.iloc[:, place].map(lambda x: np.ravel(x) if hasattr(x, "ndim") else x)
+            frame.isetitem(place, flat.array)
+    with faults.reading(NAME):
+        table = pa.Table.from_pandas(frame.rename(columns=str))
+    return read_batches(table.to_reader(), options, NAME)
 
 
 def _source(values: pd.DataFrame, options: ReadOptions) -> Source:

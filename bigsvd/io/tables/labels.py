@@ -1,11 +1,11 @@
-"""The label columns of a text table: kept out of memory, and typed once all have been seen."""
+"""The label columns of a table: keeps them out of memory, and gives a type to those of text."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,37 +18,45 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class TextLabels:
-    """Collects batches of label columns as text. Once finished, it is an axis's ``table``."""
+class SpilledTables:
+    """Tables of labels, one after another, kept in scratch space once they are large."""
 
-    def __init__(self, name: str, titles: list[str]) -> None:
-        self.titles, self._spill = titles, Spill(name, np.uint8)
-        self._rows, self._offsets = [0], [0]
+    def __init__(self, name: str) -> None:
+        self._spill, self._offsets, self.edges = Spill(name, np.uint8), [0], [0]
 
-    def append(self, columns: list[pa.Array]) -> None:
-        batch = pa.RecordBatch.from_arrays(columns, self.titles)
-        self._spill.append(np.frombuffer(batch.serialize(), np.uint8))
-        self._rows.append(self._rows[-1] + batch.num_rows)
+    def append(self, table: pa.Table, rows: int) -> None:
+        with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as stream:
+            stream.write_table(table)
+        self._spill.append(np.frombuffer(sink.getvalue(), np.uint8))
         self._offsets.append(self._spill.size)
+        self.edges.append(self.edges[-1] + rows)
 
-    def finish(self) -> TextLabels:
+    def finish(self) -> Self:
         self._stored = self._spill.finish()
         return self
 
+    def table(self, number: int) -> pa.Table:
+        content = self._stored.read((slice(*self._offsets[number : number + 2]),))
+        return pa.ipc.open_stream(pa.py_buffer(content)).read_all()
+
+
+class TextLabels(SpilledTables):
+    """An axis's ``table``, for label columns of text. They are typed once all have been seen."""
+
+    def __init__(self, name: str, titles: list[str]) -> None:
+        super().__init__(name)
+        self.titles = titles
+
     def __call__(self, span: slice) -> pd.DataFrame:
-        parts = [self._batch(at)[rows] for at, rows in overlaps(np.array(self._rows), span)]
-        return as_frame(self._types.apply(pa.Table.from_batches(parts or [self._batch(0)[:0]])))
+        parts = [self.table(at)[rows] for at, rows in overlaps(np.array(self.edges), span)]
+        return as_frame(self._types.apply(pa.concat_tables(parts or [self.table(0)[:0]])))
 
     @cached_property
     def _types(self) -> TextTypes:
         types = TextTypes(len(self.titles))
-        for number in range(len(self._rows) - 1):
-            types.observe(self._batch(number).columns)
+        for number in range(len(self.edges) - 1):
+            types.observe(self.table(number).columns)
         return types
-
-    def _batch(self, number: int) -> pa.RecordBatch:
-        content = pa.py_buffer(self._stored.read((slice(*self._offsets[number : number + 2]),)))
-        return pa.ipc.read_record_batch(content, pa.schema((x, pa.string()) for x in self.titles))
 
 
 @dataclass(frozen=True)
@@ -66,16 +74,23 @@ class _Reading:
     def fits(self, cells: pa.Array) -> bool:
         try:
             alike = pc.all(pc.match_substring_regex(cells, f"^(?:{self.pattern})$")).as_py()
-            return alike is not False and self(cells) is not None
+            if alike is False:
+                return False
+            typed = self(cells)
+            # Decimals of 17 digits or more may differ as text and yet be one float.
+            return self.type != pa.float64() or len(pc.unique(typed)) == len(pc.unique(cells))
         except pa.ArrowInvalid:
             return False
 
 
 _TIME = pa.timestamp("us")
+_NUMBERS = (pa.int64(), pa.float64())
 _INTEGERS = _Reading(r"0|-?[1-9]\d*", pa.int64())
+_DECIMALS = (r"(\.\d*[1-9])?", r"\.(0|\d*[1-9])", *(rf"\.\d{{{n}}}" for n in range(2, 10)))
+"""The ways to end a float. A column keeps to one, so that 1.1 beside 1.10 stays text."""
 _READINGS = (
     _INTEGERS,
-    _Reading(r"-?(0|[1-9]\d{0,14})(\.\d+)?", pa.float64()),
+    *(_Reading(r"-?(0|[1-9]\d{0,14})" + ending, pa.float64()) for ending in _DECIMALS),
     _Reading(r"\d{4}-.*", _TIME),
     _Reading(r"\d{4}-.*", pa.timestamp("us", "UTC")),
     _Reading(r"\d{4}/.*", _TIME, "%Y/%m/%d"),
@@ -101,7 +116,7 @@ class TextTypes:
         """Dates that read both day first and month first stay text."""
         columns = []
         for possible, column in zip(self._possible, map(_cleaned, table.columns), strict=True):
-            settled = len(possible) == 1 or _INTEGERS in possible
+            settled = len(possible) == 1 or any(x.type in _NUMBERS for x in possible)
             columns.append(possible[0](column) if settled else column)
         return pa.table(columns, table.column_names)
 
@@ -125,3 +140,10 @@ def _cleaned(column: pa.Array) -> pa.Array:
     """Without blanks around a cell, or the quote that kept it from running as a formula."""
     cells = pc.replace_substring_regex(pc.utf8_trim_whitespace(column), r"^'([=+@-])", r"\1")
     return pc.if_else(pc.equal(cells, ""), None, cells)
+
+
+def typed(table: pa.Table) -> pd.DataFrame:
+    """Return a whole table of text, with each column in the type that all its cells fit."""
+    types = TextTypes(table.num_columns)
+    types.observe(table.columns)
+    return as_frame(types.apply(table))

@@ -1,73 +1,68 @@
-"""A text table's bytes as lines, and its lines as rows of cells."""
+"""Reads a text file in runs of whole lines, as UTF-8."""
 
 from __future__ import annotations
 
 import codecs
-import csv
 import io
-import math
-from collections import deque
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any, TextIO
+from typing import Any
 
+from bs4 import UnicodeDammit
+
+from bigsvd.errors import InputError
 from bigsvd.io.formats import extension
 from bigsvd.io.places import Place
 from bigsvd.io.raw import count_bytes
-from bigsvd.io.tables.cells import Row
+from bigsvd.io.scratch import local_resources
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-"""In order of preference. The library's own ranking takes a short UTF-8 file for cp1252."""
 _JUDGED_BYTES = 1_000_000
-_LONGEST_CELL = 1000
-"""Lines in a quoted cell. Past this, the quote was a stray one."""
 
 
-@dataclass(frozen=True)
-class Dialect:
-    encoding: str
-    delimiter: str
-    """A space stands for any run of blanks."""
-    old_line_ends: bool = False
-    """Whether lines end in a carriage return alone."""
-
-    def rows(self, lines: Any) -> Iterator[tuple[int, Row]]:
-        """Each row, with the number of its last line from 1. A comment is an empty row."""
-        if self.delimiter == " ":
-            lines = (line.replace("\t", " ").strip() for line in lines)
-        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
-        return ((reader.line_num, row) for row in reader)
-
-
-def encoding_of(place: Place) -> str:
-    from charset_normalizer import from_bytes
-
-    with place.open(extension(place.name)[1]) as file:
+def runs(
+    place: Place, encoding: str | None, skip: int, size: int, quote: str = '"'
+) -> Iterator[tuple[int, bytes]]:
+    """Yield about ``size`` bytes at a time after line ``skip``, each with the lines before it."""
+    with place.open(compression := extension(place.name)[1]) as file:
         start = file.read(_JUDGED_BYTES)
     if len(start) == _JUDGED_BYTES and b"\0" not in start:
-        start = start[: start.rfind(b"\n") + 1]  # not in the middle of a letter
-    fits = from_bytes(start, cp_isolation=_ENCODINGS, threshold=math.inf)
-    possible = [name for fit in fits for name in fit.could_be_from_charset]
-    return min(possible, key=_ENCODINGS.index, default="utf_8")
+        start = start[: start.rfind(b"\n") + 1]  # The cut may have split a letter.
+    found = encoding or UnicodeDammit(start, user_encodings=["utf-8", "cp1252"]).original_encoding
+    ready = codecs.lookup(found or "utf-8").name == "utf-8" and not re.search(rb"\r[^\n]", start)
+    encoded: Any = bytes if ready else str.encode
+    memory = max(local_resources().memory, 8_000_000)
+    most_bytes, most_cells = min(64_000_000, memory // 8), memory // 300
 
+    def line() -> bytes:
+        text: bytes = encoded(lines.readline(most_bytes + 1))
+        if len(text) > most_bytes or max(map(text.count, b",;\t| ")) > most_cells:
+            raise InputError(
+                f"{place.name} has a line of over {most_bytes:,} bytes or {most_cells:,} cells; "
+                "a larger memory= allows more, up to 64MB a line"
+            )
+        return text
 
-def open_text(place: Place, encoding: str) -> TextIO:
-    return io.TextIOWrapper(place.open(extension(place.name)[1]), encoding)
-
-
-def runs(place: Place, dialect: Dialect, line: int, size: int) -> Iterator[tuple[int, bytes]]:
-    """Whole rows from ``line`` on, in UTF-8, each run with the number of lines before it."""
-    ready = codecs.lookup(dialect.encoding).name == "utf-8" and not dialect.old_line_ends
-    with open_text(place, dialect.encoding) as text:
-        file: Any = text.buffer if ready else text
-        encoded: Any = bytes if ready else str.encode
-        deque(islice(file, line), 0)
-        while run := encoded(file.read(size) + file.readline()):
-            unclosed = b'"' in run and count_bytes(run, '"') % 2
-            for more in map(encoded, islice(file, _LONGEST_CELL)) if unclosed else ():
+    with place.open(compression) as file:
+        lines = file if ready else io.TextIOWrapper(file, found)
+        before = sum(1 for _ in islice(iter(line, b""), skip))
+        while run := encoded(lines.read(size)) + line():
+            unclosed = quote and quote.encode() in run and count_bytes(run, quote) % 2
+            for more in islice(iter(line, b""), 1000 if unclosed else 0):  # Finish the cell.
                 run += more
-                if more.count(b'"') % 2:
+                if more.count(quote.encode()) % 2 or len(run) > size + most_bytes:
                     break
-            yield line, run if line else run.removeprefix(codecs.BOM_UTF8)
-            line += count_bytes(run, "\n")
+            yield before, run if before else run.removeprefix(codecs.BOM_UTF8)
+            before += count_bytes(run, "\n")
+
+
+def first_lines(place: Place, encoding: str | None, skip: int) -> bytes:
+    """Return 20 lines or more that are not comments, or as few as two of a very wide table."""
+    text, room = b"", local_resources().memory // 64
+    for count, (_, run) in enumerate(runs(place, encoding, skip, 100_000)):
+        text += run
+        if text.count(b"\n") - text.count(b"\n#") > 20 or (count and len(text) > room):
+            break
+    if b"\0" in text:
+        raise InputError(f"{place.name} is not a text table: it holds binary data")
+    return text

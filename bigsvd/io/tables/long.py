@@ -14,8 +14,7 @@ from bigsvd.blocks.labels import Axis, Held, Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.io.entries import Entries
-from bigsvd.io.tables.labels import TextTypes, as_frame
-from bigsvd.io.variables import numeric_markers
+from bigsvd.io.tables.labels import as_frame, typed
 from bigsvd.options.reading import ReadOptions
 
 
@@ -39,6 +38,7 @@ class _Keys:
         if ids.null_count:
             raise self._blank()
         ids = ids.dictionary_decode() if pa.types.is_dictionary(ids.type) else ids
+        ids = ids.cast(pa.string()) if ids.type == pa.string_view() else ids
         seen = ids[:0] if self.seen is None else self.seen
         # Arrow numbers values in order of appearance, so those seen before keep their numbers.
         encoded = pa.concat_arrays([seen, ids.cast(seen.type)]).dictionary_encode()
@@ -48,11 +48,7 @@ class _Keys:
     def finish(self) -> tuple[Axis, Array]:
         """The axis, in order of ID, and the place in it of each number."""
         table = pa.table({"id": self.seen})
-        if self.textual:
-            types = TextTypes(1)
-            types.observe(table.columns)
-            table = types.apply(table)
-        ids = as_frame(table)["id"]
+        ids = (typed if self.textual else as_frame)(table)["id"]
         if ids.isna().any():
             raise self._blank()
         ranks, names = pd.factorize(ids, sort=True)
@@ -75,7 +71,7 @@ def read_long(
         entries = entries or Entries(name, values.dtype)
         if not np.can_cast(values.dtype, entries.dtype):
             raise InputError(f"{name} mixes {entries.dtype} and {values.dtype} values; use one")
-        markers = np.array(numeric_markers(options), values.dtype)
+        markers = np.array(options.numeric_markers(options.long[2]), values.dtype)
         values = np.where(np.isin(values, markers), np.nan, values)
         kept = ~np.isnan(values) if missing else slice(None)
         entries.add(down.numbers(row_ids)[kept], across.numbers(column_ids)[kept], values[kept])

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from bigsvd.blocks.align import require_unique
 from bigsvd.blocks.labels import UNNAMED
-from bigsvd.errors import InputError, ParameterError, nearest
-from bigsvd.io.tables.cells import Numbers
+from bigsvd.errors import InputError, ParameterError
+from bigsvd.io.choosing import positions_named
+from bigsvd.io.tables.numbers import GAPS, is_figure
 from bigsvd.options.reading import ReadOptions, listed
 
 log = logging.getLogger("bigsvd")
@@ -26,6 +27,8 @@ class Roles:
 
     data: list[int]
     labels: list[int]
+    judged: list[int]
+    """Those labels that nothing but their cells made labels."""
 
 
 def assign_roles(
@@ -57,16 +60,17 @@ def assign_roles(
         }
     labels = [i for i, x in enumerate(names) if (x in keys or not numeric[i]) and x not in wanted]
     data = sorted(set(range(len(names))) - set(labels))
+    judged = [i for i in labels if names[i] not in keys and not wanted]
     if wanted:
         data = list(positions_named(wanted, names, "columns", name).values())
-    elif text is not None:
-        for place in (i for i in labels if names[i] not in keys):
+    if text is not None:
+        for place in judged:
             _refuse_numbers(text(place), names[place], name)
     if not data:
         shown = ", ".join(names[:6]) + ", ..." * (len(names) > 6)
         raise InputError(f"{name} has no numeric data: its columns ({shown}) are all labels")
     log.debug("%s: %d columns of data; labels: %s", name, len(data), [names[i] for i in labels])
-    return Roles(data, labels)
+    return Roles(data, labels, judged)
 
 
 def _refuse_numbers(cells: list[str], column: str, name: str) -> None:
@@ -74,24 +78,12 @@ def _refuse_numbers(cells: list[str], column: str, name: str) -> None:
 
     Digits alone are codes: they would have been read as numbers, had nobody asked for text.
     """
-    numbers = Numbers()
-    filled = [x for x in cells if x.strip().lower() not in numbers.gaps]
-    figures = [x for x in filled if any(map(str.isdigit, x)) and numbers.parse(x) is not None]
+    filled = [x for x in cells if x.strip().lower() not in GAPS]
+    figures = [x for x in filled if is_figure(x)]
     if 2 * len(figures) > len(filled) and not all(x.isdigit() for x in cells if x):
-        word = next((x for x in cells if x and not numbers.among([x])), None)
+        word = next((x for x in cells if x and not is_figure(x)), None)
         raise InputError(
             f"the column {column!r} of {name} holds numbers as text, such as {figures[0]!r:.40}"
             + (f", beside {word!r:.40}" if word else "")
             + "; convert it to numbers, or name it in labels="
         )
-
-
-def positions_named(
-    wanted: Sequence[str], names: Sequence[str], option: str, name: str
-) -> dict[str, int]:
-    places = {key: place for place, key in enumerate(names)}
-    for key in wanted:
-        if key not in places:
-            hint = nearest(key, names)
-            raise ParameterError(f"{option}= names {key!r}, not a column of {name}; {hint}", option)
-    return {key: places[key] for key in wanted}

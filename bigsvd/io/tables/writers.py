@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array, Block
 from bigsvd.io.output import densified, drain, in_rows, unchanged
+from bigsvd.io.tables.arrow import NOTE
 from bigsvd.io.tables.labels import as_arrow
-from bigsvd.io.tables.parquet import NOTE
 
 _FORMULA = r"^([-=+@\t\r])"
 """A spreadsheet runs text that starts like this."""

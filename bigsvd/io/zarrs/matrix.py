@@ -9,7 +9,6 @@ from bigsvd.blocks.labels import Labelled, Quantity, plain_json
 from bigsvd.errors import ParameterError
 from bigsvd.io.grids import UNNAMED_VARIABLE, variable_name
 from bigsvd.io.places import Place
-from bigsvd.io.variables import numeric_markers
 from bigsvd.io.zarrs.axes import read_axis, write_axis
 from bigsvd.io.zarrs.dense import read_dense, write_dense
 from bigsvd.io.zarrs.group import Written, drafting
@@ -48,7 +47,7 @@ def read_matrix(store: Written, options: ReadOptions) -> Labelled:
     if "sparse" in store.mark:
         source = read_sparse(store, options.absent)
     else:
-        source = read_dense(store, values_name(store), rows, numeric_markers(options))
+        source = read_dense(store, values_name(store), rows, options.numeric_markers())
     axes = read_axis(store, rows), read_axis(store, columns)
     quantity = Quantity.from_json(store.mark.get("quantity"))
     return Labelled(source, *axes, store.place.name, store.mark["attrs"], quantity=quantity)

@@ -1,0 +1,285 @@
+"""The data and labels of a typed table. Parquet, Feather and Arrow's objects all come here."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bigsvd.blocks.folded import Stored
+from bigsvd.blocks.labels import UNNAMED, Axis, Labelled
+from bigsvd.blocks.memory import as_floats, float_dtype
+from bigsvd.blocks.source import Array, length
+from bigsvd.blocks.stack import overlaps
+from bigsvd.errors import InputError
+from bigsvd.io.choosing import positions_named
+from bigsvd.io.scratch import Spill
+from bigsvd.io.tables.labels import SpilledTables, as_frame
+from bigsvd.io.tables.roles import JUDGED_ROWS, assign_roles
+from bigsvd.io.variables import Variable, as_labelled
+from bigsvd.options.reading import ReadOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+NOTE = b"bigsvd"
+"""The key in a table's metadata under which bigsvd lists the label columns that it wrote."""
+BATCH_BYTES = 4_000_000
+Batches = Callable[[str], Iterator[pa.Array]]
+"""Yields the cells of the named column, a few at a time from the top."""
+Window = Callable[[int, slice], tuple[int, pa.Table]]
+"""Reads the labels of at least these rows of a group, and says at which of its rows they start."""
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column of a table, or a member of a column of structs, such as ``("wind", "speed")``."""
+
+    path: tuple[str, ...]
+    type: pa.DataType
+    shape: tuple[int, ...] = ()
+    """The lengths of its lists, outermost first, if it holds lists."""
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{self.name}_{i}" for i in range(self.size)] if self.shape else [self.name]
+
+    def within(self, column: pa.Array) -> pa.Array:
+        """Return this field's cells from those of the table's column."""
+        for member in self.path[1:]:
+            column = pc.struct_field(_storage(column), [member])
+        return _storage(column)
+
+
+class Columns:
+    """Sorts a schema's columns into the ``fields`` of data and the ``labels``."""
+
+    def __init__(
+        self,
+        schema: pa.Schema,
+        batches: Batches,
+        options: ReadOptions,
+        name: str,
+        categories: Iterable[str] = (),
+    ) -> None:
+        self.name = name
+        self.note = json.loads((schema.metadata or {}).get(NOTE, "{}"))
+        described = schema.pandas_metadata or {}
+        self.index = described.get("index_columns", [])
+        fixed = {*categories, *(x for x in self.index if isinstance(x, str))} | {
+            x.get("field_name")
+            for x in described.get("columns", [])
+            if x["pandas_type"] == "categorical"
+            or x["numpy_type"].startswith(("period", "interval"))
+        }
+        fields = [
+            member
+            for x in schema
+            for member in (
+                [Field((x.name,), x.type)] if x.name in fixed else _members((x.name,), x.type)
+            )
+        ]
+        numeric = [x.name not in fixed and _holds_numbers(x.type) for x in fields]
+
+        def text(at: int) -> list[str]:
+            if fields[at].name in fixed or "string" not in str(fields[at].type).partition("<")[0]:
+                return []
+            return list(_first(fields[at], batches)[:JUDGED_ROWS].to_pylist())
+
+        names = [x.name for x in fields]
+        roles = assign_roles(names, numeric, options, name, self.note.get("labels"), text)
+        self.fields = [self._measured(fields[i], batches) for i in roles.data]
+        self.labels = [fields[i] for i in roles.labels if not pa.types.is_nested(fields[i].type)]
+        tops = {x.path[0] for x in self.labels}
+        self.no_labels = self.label_table(
+            pa.schema(x for x in schema if x.name in tops).empty_table()
+        )
+        self.dtype = np.result_type(*{_float_type(_cell_type(x.type)) for x in self.fields})
+
+    def cells(self, batch: pa.RecordBatch, fields: list[Field]) -> Array:
+        """Return these fields of ``batch`` side by side, shape (rows, columns)."""
+        parts = [self._flat(x.within(batch[x.path[0]]), x.shape, x.name) for x in fields]
+        return parts[0] if len(parts) == 1 else np.vstack([x.T for x in parts]).T
+
+    def label_table(self, batch: pa.RecordBatch | pa.Table) -> pa.Table:
+        names = [UNNAMED if x.name == "__index_level_0__" else x.name for x in self.labels]
+        cells = [x.within(batch[x.path[0]]) if x.path[1:] else batch[x.name] for x in self.labels]
+        return pa.table(cells, names)
+
+    def labelled(
+        self, array: Stored, options: ReadOptions, edges: Array, window: Window
+    ) -> Labelled:
+        """Give ``array`` its labels, whose groups of rows lie between ``edges``."""
+        # pandas notes an index that counts in even steps, and stores no column for it.
+        counted = {
+            x["name"] or UNNAMED: range(x["start"], x["stop"], x["step"])
+            for x in self.index
+            if isinstance(x, dict) and (x["name"], x["start"], x["step"]) != (None, 0, 1)
+            if len(range(x["start"], x["stop"], x["step"])) == array.shape[0]
+        }
+        table = _GroupedLabels(edges, window, self.no_labels, counted)
+        names = np.array([name for field in self.fields for name in field.names], object)
+        columns = Axis(len(names), names if self.note.get("named", True) else None)
+        source = as_labelled(Variable(array), options, self.name).source
+        rows = Axis(array.shape[0], table=table if self.labels or counted else None)
+        return Labelled(source, rows, columns, self.name)
+
+    def _measured(self, field: Field, batches: Batches) -> Field:
+        """Return a field of data with the shape of its first list, which all must have."""
+        if not _is_number(_cell_type(field.type)):
+            remedy = "; leave it out with columns= or labels=" * _holds_numbers(field.type)
+            raise InputError(
+                f"the column {field.name!r} of {self.name} holds {field.type}, not numbers{remedy}"
+            )
+        if _is_number(field.type):
+            return field
+        shape, cells = list[int](), _first(field, batches)
+        while _is_list(cells.type) and len(cells):
+            cells = _storage(cells.drop_null()[:1].flatten())
+            shape.append(len(cells))
+        if not shape:
+            raise InputError(f"the column {field.name!r} of {self.name} holds no lists at all")
+        return Field(field.path, field.type, tuple(shape))
+
+    def _flat(self, column: pa.Array, shape: tuple[int, ...], name: str) -> Array:
+        """Return a column of numbers or lists, shape (rows, size). A null list is all gaps."""
+        if not shape:
+            return _floats(column, self.dtype, self.name)[:, None]
+        present, sizes = np.asarray(column.is_valid()), pc.list_value_length(column).drop_null()
+        if odd := set(sizes.unique().to_pylist()) - {shape[0]}:
+            raise InputError(
+                f"the column {name!r} of {self.name} has lists of {shape[0]} and of {odd.pop()} "
+                "numbers; they must all be one length, or be left out with columns= or labels="
+            )
+        values = self._flat(column.flatten(), shape[1:], name).reshape(len(sizes), prod(shape))
+        if present.all():
+            return values
+        cells = np.full((len(column), prod(shape)), np.nan, self.dtype)
+        cells[present] = values
+        return cells
+
+
+@dataclass(eq=False)
+class _GroupedLabels:
+    """An axis's ``table``, for labels that are stored in groups of rows."""
+
+    edges: Array
+    window: Window
+    empty: pa.Table
+    counted: dict[str, range]
+    _last: tuple[int, int, Any] = (-1, 0, ())
+
+    def __call__(self, span: slice) -> pd.DataFrame:
+        groups = overlaps(self.edges, span) if self.empty.num_columns else ()
+        frame = as_frame(pa.concat_tables([self._part(*x) for x in groups] or [self.empty]))
+        for name, counter in self.counted.items():
+            frame = frame.reindex(range(length(span)))
+            frame.insert(0, name, np.array(counter[span], np.int64))
+        if len(self.edges) > 2:  # Each group has categories of its own.
+            kinds = {k: x.categories.dtype for k, x in frame.dtypes.items() if x.name == "category"}
+            return frame.astype(kinds)
+        return frame
+
+    def _part(self, group: int, rows: slice) -> pa.Table:
+        last, top, table = self._last
+        if last != group or not top <= rows.start <= rows.stop <= top + len(table):
+            _, _, table = self._last = (-1, 0, ())
+            pa.default_memory_pool().release_unused()
+            _, top, table = self._last = group, *self.window(group, rows)
+        return table[rows.start - top : rows.stop - top]
+
+
+def read_batches(reader: Any, options: ReadOptions, name: str) -> Labelled:
+    """Read Arrow's record batches once, into a copy that sweeps can read quickly."""
+    batches = (batch for batch in reader if len(batch))
+    first = next(batches, pa.RecordBatch.from_pylist([], reader.schema))
+    columns = Columns(reader.schema, lambda key: iter([first[key]]), options, name)
+    width = sum(field.size for field in columns.fields)
+    values, labels = Spill(name, columns.dtype, (width,)), SpilledTables(name)
+    height = max(BATCH_BYTES // (8 * width + 8), 256)
+    for batch in chain([first], batches):
+        for top in range(0, len(batch), height):
+            values.append(columns.cells(batch.slice(top, height), columns.fields))
+        for part in (batch[top : top + 2**16] for top in range(0, len(batch), 2**16)):
+            labels.append(columns.label_table(part), len(part))
+    edges, stored = np.array(labels.edges), labels.finish()
+    return columns.labelled(values.finish(), options, edges, lambda at, _: (0, stored.table(at)))
+
+
+def long_cells(
+    schema: pa.Schema, batches: Iterable[Any], keys: list[str], name: str
+) -> Iterator[tuple[Any, Any, Array]]:
+    """Yield the rows, columns and values of a long table, whose columns ``keys`` names."""
+    positions_named(keys, schema.names, "long", name)
+    if not _is_number(kind := schema.field(keys[2]).type):
+        raise InputError(f"the column {keys[2]!r} of {name} holds {kind}, not numbers")
+    for batch in batches:
+        yield batch[keys[0]], batch[keys[1]], _floats(batch[keys[2]], _float_type(kind), name)
+
+
+def _first(field: Field, batches: Batches) -> pa.Array:
+    """Return the first of a field's cells that are not null."""
+    present = (field.within(cells).drop_null() for cells in batches(field.path[0]))
+    return next(filter(len, present), pa.array([]))
+
+
+def _members(path: tuple[str, ...], kind: pa.DataType) -> list[Field]:
+    """Return a column as one field or, if it holds structs, those of its members with numbers."""
+    kind = getattr(kind, "storage_type", kind) if _holds_numbers(kind) else kind
+    if not pa.types.is_struct(kind):
+        return [Field(path, kind)]
+    numeric = (member for member in kind if _holds_numbers(member.type))
+    return [field for member in numeric for field in _members((*path, member.name), member.type)]
+
+
+def _storage(column: pa.Array) -> pa.Array:
+    return getattr(column, "storage", column)
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return "list" in str(kind).partition("<")[0]
+
+
+def _cell_type(kind: pa.DataType) -> pa.DataType:
+    return _cell_type(kind.value_type) if _is_list(kind) else kind
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    tests = ("is_integer", "is_floating", "is_boolean", "is_decimal", "is_null")
+    return any(getattr(pa.types, test)(kind) for test in tests)
+
+
+def _holds_numbers(kind: pa.DataType) -> bool:
+    """Tell whether there are numbers at any depth of lists, structs and maps."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return not kind.extension_name.startswith("pandas") and _holds_numbers(kind.storage_type)
+    inner = (kind.field(i).type for i in range(kind.num_fields))
+    return _is_number(kind) or any(not pa.types.is_null(x) and _holds_numbers(x) for x in inner)
+
+
+def _float_type(kind: pa.DataType) -> np.dtype[Any]:
+    if pa.types.is_decimal(kind) or pa.types.is_null(kind):
+        return np.dtype(np.float64)
+    return float_dtype(np.dtype(kind.to_pandas_dtype()))
+
+
+def _floats(column: pa.Array, dtype: np.dtype[Any], name: str) -> Array:
+    if pa.types.is_integer(column.type) and column.type.bit_width == 64:
+        as_floats(np.asarray(column.drop_null()), dtype, name)
+    cast = column.cast(pa.from_numpy_dtype(dtype), safe=False)
+    return np.asarray(cast.to_numpy(zero_copy_only=False))

@@ -1,0 +1,60 @@
+"""A sheet of a workbook, which is saved as CSV and then read like any text table."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from bigsvd.blocks.labels import Labelled
+from bigsvd.blocks.source import Array
+from bigsvd.errors import InputError, ParameterError, nearest
+from bigsvd.io import faults
+from bigsvd.io.places import Place
+from bigsvd.io.scratch import ScratchFile, require_room
+from bigsvd.io.tables.text import read_text, text_cells
+from bigsvd.options.reading import ReadOptions
+
+_SWELLING = 16
+"""How many times the size of its file a workbook may take in memory."""
+
+
+def read_excel(place: Place, options: ReadOptions) -> Labelled:
+    copy = _as_csv(place, options.variable)
+    return read_text(replace(copy.place, name=place.name), _as_saved(options))
+
+
+def excel_cells(place: Place, options: ReadOptions) -> Iterator[tuple[Any, Any, Array]]:
+    """Yield the rows, columns and values of a long table."""
+    copy = _as_csv(place, options.variable)
+    yield from text_cells(replace(copy.place, name=place.name), _as_saved(options))
+
+
+def _as_saved(options: ReadOptions) -> ReadOptions:
+    return replace(options, delimiter=",", quote='"', encoding="utf-8", decimal=None)
+
+
+def _as_csv(place: Place, wanted: str | None) -> ScratchFile:
+    """Save the sheet ``wanted``, or the only one with any cells. Its rows keep their numbers."""
+    require_room(_SWELLING * place.size(), place.name)
+    with place.open() as file:
+        book = faults.library("python_calamine", "excel").load_workbook(file)
+    if wanted is not None and wanted not in book.sheet_names:
+        hint = nearest(wanted, book.sheet_names)
+        raise ParameterError(f"{place.name} has no sheet {wanted!r}; {hint}", "variable")
+    names = [wanted] if wanted else [x for x in book.sheet_names if book.get_sheet_by_name(x).end]
+    if len(names) > 1:
+        message = f"{place.name} has the sheets {', '.join(names)}; choose one with variable="
+        raise ParameterError(message, "variable")
+    if not names or not (sheet := book.get_sheet_by_name(names[0])).end:
+        raise InputError(f"{place.name} has no rows")
+    copy = ScratchFile(place.name)
+    with copy.path.open("w", encoding="utf-8", newline="") as text:
+        csv.writer(text).writerows(_shown(row) for row in sheet.iter_rows())
+    return copy
+
+
+def _shown(row: list[Any]) -> list[Any]:
+    """Write whole numbers as a sheet shows them, so that years and IDs have no decimals."""
+    return [int(x) if isinstance(x, float) and x.is_integer() and abs(x) < 1e15 else x for x in row]

@@ -1,0 +1,74 @@
+"""Makes labels of the keys in a table's path, as in ``sales/year=2024/shop=11/part.parquet``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
+
+from bigsvd.blocks.labels import Axis, Labelled
+from bigsvd.io.formats import file_format
+from bigsvd.io.places import Place
+from bigsvd.options.reading import ReadOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def partition_keys(place: Place) -> dict[str, str]:
+    """Return the keys and values in the names of the folders just above a table.
+
+    A pipeline's days give none, as their rows keep the labels that they were published with.
+    """
+    *above, _ = place.path.split("/")
+    folders = list(takewhile(lambda name: "=" in name[1:], reversed(above)))[::-1]
+    keys = dict(map(unquote, name.split("=", 1)) for name in folders)
+    if not keys or not (kind := file_format(place.path)) or not kind.cells:
+        return {}
+    output = replace(place, path="/".join(above[: -len(folders) - 1]))
+    if list(keys) == ["date"] and (output / "generations").exists():
+        return {}
+    return {key: value.replace(_NULL, "") for key, value in keys.items()}
+
+
+def with_partitions(parts: list[Labelled], keys: list[dict[str, str]]) -> list[Labelled]:
+    """Give each part its ``keys`` as labels, but for those that it has as columns already."""
+    import pyarrow as pa
+
+    from bigsvd.io.tables.labels import typed
+
+    names = dict.fromkeys(name for own in keys for name in own)
+    values = typed(pa.table({name: [own.get(name, "") for own in keys] for name in names}))
+
+    def keyed(number: int, part: Labelled) -> Labelled:
+        taken = {*part.rows.titles, *part.columns.headings()}
+        own = values.loc[[number], [name for name in names if name not in taken]]
+        table: Callable[[slice], pd.DataFrame] = partial(_labels, part.rows, own)
+        return replace(part, rows=replace(part.rows, table=table)) if own.size else part
+
+    return [keyed(number, part) for number, part in enumerate(parts)]
+
+
+def keyed_cells(
+    cells: Callable[[ReadOptions], Iterator[Any]], keys: dict[str, str], options: ReadOptions
+) -> Iterator[Any]:
+    """Yield the ``cells`` of a long table's file, whose row or column may be among ``keys``."""
+    import pyarrow as pa
+
+    from bigsvd.io.tables.long import Text
+
+    *ids, value = options.long or []
+    stored = [name for name in ids if name not in keys] or ids
+    for *read, values in cells(replace(options, long=[stored[0], stored[-1], value])):
+        named = zip(ids, read, strict=True)
+        yield *(Text(pa.repeat(keys[x], len(values))) if x in keys else y for x, y in named), values
+
+
+def _labels(rows: Axis, keys: pd.DataFrame, span: slice) -> pd.DataFrame:
+    frame = rows.frame(span)
+    return frame.join(keys.iloc[[0] * len(frame)].reset_index(drop=True))
