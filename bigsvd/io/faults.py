@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
-from bigsvd.errors import BigSVDError, InputError
+from bigsvd.errors import BigSVDError, InputError, ParameterError
 from bigsvd.io.places import one_line
 
 
@@ -20,6 +20,11 @@ def reading(name: str) -> Iterator[None]:
         raise
     except FileNotFoundError as error:
         raise InputError(f"{name} does not exist, or has lost a file: {one_line(error)}") from error
+    except UnicodeDecodeError as error:
+        remedy = "if it is a table, name its encoding, as in encoding='cp1252'"
+        raise ParameterError(
+            f"{name} is not all {error.encoding} text; {remedy}", "encoding"
+        ) from None
     except Exception as error:
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             raise BigSVDError(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import os
+import pickle
 import re
 import socket
 import tempfile
@@ -27,6 +29,8 @@ from bigsvd.io.raw import RawArray
 MOST_HELD = 64_000_000
 _held: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 """The parsed arrays that are in memory. They share one allowance, however many files there are."""
+_files: weakref.WeakValueDictionary[str, ScratchFile] = weakref.WeakValueDictionary()
+"""The scratch files of this process, by path."""
 
 
 class ScratchFile:
@@ -39,6 +43,7 @@ class ScratchFile:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.touch(0o600, exist_ok=False)
         weakref.finalize(self, _remove, self.path, os.getpid())
+        _files[self.place.path] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (self.path,)
@@ -81,6 +86,43 @@ class Spill:
         with self._file.path.open("ab") as file:
             file.writelines(piece.reshape(-1).view(np.uint8).data for piece in self._pieces)
         self._pieces.clear()
+
+
+def pickled_with_files(value: Any) -> tuple[bytes, dict[str, tuple[bytes, int]]]:
+    """Pickle ``value`` together with the content and time of each scratch file that it reads.
+
+    A plain pickle holds only their paths, which suits a cluster's tasks but dies with ``value``.
+    """
+    import cloudpickle
+
+    files, output = dict[str, tuple[bytes, int]](), io.BytesIO()
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, item: Any) -> tuple[str, bool] | None:
+            path = item.place.path if isinstance(item, ScratchFile) else item
+            if not isinstance(path, str) or path not in _files:
+                return None
+            if path not in files:
+                files[path] = Path(path).read_bytes(), Path(path).stat().st_mtime_ns
+            return path, isinstance(item, ScratchFile)
+
+    Pickler(output).dump(value)
+    return output.getvalue(), files
+
+
+def unpickled_with_files(content: bytes, files: dict[str, tuple[bytes, int]]) -> Any:
+    """Undo ``pickled_with_files``. The value gets scratch files of its own."""
+    copies = {path: ScratchFile("a pickled matrix") for path in files}
+    for path, (cells, time) in files.items():
+        copies[path].path.write_bytes(cells)
+        os.utime(copies[path].path, ns=(time, time))
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, reference: tuple[str, bool]) -> Any:
+            path, is_owner = reference
+            return copies[path] if is_owner else copies[path].place.path
+
+    return Unpickler(io.BytesIO(content)).load()
 
 
 def local_resources() -> Resources:

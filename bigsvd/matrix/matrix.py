@@ -15,7 +15,7 @@ from bigsvd.blocks.mapped import Mapped
 from bigsvd.blocks.source import Array
 from bigsvd.errors import ParameterError
 from bigsvd.execution.context import current_options, inheriting, using
-from bigsvd.io import output, reading, writing
+from bigsvd.io import output, reading, scratch, writing
 from bigsvd.io.places import Place
 from bigsvd.matrix import exports
 from bigsvd.matrix.description import describe
@@ -37,6 +37,13 @@ class Matrix:
         self.attrs = dict(attrs or {})
         """Notes that are stored with it in zarr, such as the spectrum of a generated matrix."""
         self._options = current_options()
+
+    def __getstate__(self) -> Any:
+        """A pickle holds any parsed copy of the input, so that it outlives this matrix."""
+        return scratch.pickled_with_files(vars(self))
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(scratch.unpickled_with_files(*state))
 
     @property
     def shape(self) -> tuple[int, int]:

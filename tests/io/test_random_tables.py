@@ -79,7 +79,7 @@ def with_numpy(random, cells, path):
     header, comments = pick(
         random,
         ("", "# "),
-        ("Drawn on the day, in 2024", "# "),
+        ("Drawn on the day" * (len(names) > 1), "# "),
         (delimiter.join(names), "# "),
         (delimiter.join(names), ""),
         ("A run\n" + delimiter.join(names), "# "),

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from bigsvd.blocks.source import Array
+from bigsvd.io.tables.lines import count_quotes
 from bigsvd.io.tables.numbers import is_figure
 
 
@@ -25,8 +26,7 @@ class Dialect:
 
     def parse(self, text: bytes, width: int, block: int, **convert: Any) -> pa.Table:
         """Parse ``width`` columns, named by position, with Arrow's options for converting them."""
-        names = [str(j) for j in range(width)]
-        quoted = bool(self.quote) and self.quote.encode() in text
+        names, quoted = [str(j) for j in range(width)], count_quotes(text, self.quote) > 0
         form = csv.ParseOptions(delimiter=self.delimiter, quote_char=self.quote or False)
         form.newlines_in_values, form.ignore_empty_lines = quoted, self.delimiter != "\x1f"
         reading = csv.ReadOptions(column_names=names, use_threads=False, block_size=block)

@@ -92,7 +92,7 @@ def _is_nested(column: pd.Series[Any]) -> bool:
     """Tell whether a column holds lists, arrays or mappings, as one of embeddings does."""
     present = column.iloc[:JUDGED_ROWS].dropna()
     first = next(iter(present if len(present) else column.dropna()), None)
-    return isinstance(first, list | tuple | dict) or np.ndim(first) > 0
+    return isinstance(first, list | tuple | dict) or getattr(first, "ndim", 0) > 0
 
 
 def _read_nested(frame: pd.DataFrame, nested: list[int], options: ReadOptions) -> Labelled:

@@ -25,9 +25,9 @@ class Heading:
         self.rows, self.plain, self.numbers = rows, plain, numbers
         self.width = usual_width([len(rows[i]) for i in plain])
         self.body = [rows[i] for i in plain if len(rows[i]) == self.width]
-        self.lower = self.body[1:100] or self.body
-        self.extent = max(max(j for j, x in enumerate(row, 1) if x) for row in self.lower)
-        columns = enumerate(zip(*(row[:100] for row in self.lower), strict=True))
+        lower = self.body[1:100] or self.body
+        self.extent = max(max(j for j, x in enumerate(row, 1) if x) for row in lower)
+        columns = enumerate(zip(*(row[:100] for row in lower), strict=True))
         self.numeric = [j for j, cells in columns if numbers.is_numeric(cells[len(cells) // 4 :])]
 
     def find(self, named: bool | None, titles: bool, name: str) -> tuple[int, list[str] | None]:
@@ -59,15 +59,17 @@ class Heading:
     def _may_name(self, i: int) -> bool:
         """Tell whether a line of the wrong width may be a header all the same."""
         several = sum(map(bool, self.rows[i])) > 1 and not any(map(is_figure, self.rows[i]))
-        return several or (self.width == 2 and all(row[1].isdigit() for row in self.body))
+        halves = all("".join(row).strip("-").isdigit() for row in self.body)  # as of 17,38
+        return several or (self.width == 2 and halves)
 
     def _fits(self, header: list[str]) -> bool:
         """Tell whether there is a name for each column. R gives none for its row names."""
-        if len(header) + 1 == self.width == self.extent:
-            keys = [row[0] for row in self.body]
-            counted = all(map(str.isdigit, keys)) and (header[1:] or keys[-1] == str(int(keys[0]) + len(keys) - 1))
-            return len(set(keys)) == len(keys) and all(header) and bool(counted or not all(map(is_figure, keys)))
-        return len(header) >= self.extent and not any(header[self.width :])
+        if not len(header) + 1 == self.width == self.extent:
+            return len(header) >= self.extent and not any(header[self.width :])
+        keys = [row[0] for row in self.body]
+        counted = keys[1:2] in (["1"], ["2"]) or len(header) > 1
+        named = not all(map(is_figure, keys)) or (counted and all(map(str.isdigit, keys)))
+        return named and len(set(keys)) == len(keys) and all(header)
 
     def _below_titles(self) -> int:
         """Return the first row that is about as full as those of the table."""
@@ -75,9 +77,7 @@ class Heading:
         for i, after in zip_longest(self.plain, self.plain[1:], fillvalue=self.plain[-1]):
             row, filled = self.rows[i], sum(map(bool, self.rows[i]))
             names_follow = all(self.rows[after]) and not any(map(is_figure, self.rows[after]))
-            sparse = filled < most - 1 or (
-                row[0] and filled < most and (filled == 1 or names_follow)
-            )
+            sparse = filled < (most if row[0] and (filled == 1 or names_follow) else most - 1)
             if not sparse and row[0] != "TOA5" and (len(row) == self.width or self._fits(row)):
                 return i
         return self.rows.index(self.body[0])
@@ -97,8 +97,8 @@ class Heading:
         table = np.array([*map(self._values, below)], float)[:, figures]
         whole = all(row[j].isdigit() for j in np.array(self.numeric)[figures])
         labelled = words > 0 or len(self.numeric) < min(self.width, 100)
-        cornered = not row[0] and all(x[0] for x in below)
-        verdict = figures.any() and _are_names(values[figures], table, whole, labelled, cornered)
+        corner = not row[0] and all(x[0] for x in below)
+        verdict = figures.any() and _are_names(values[figures], table, whole, labelled, corner)
         return None if words and not verdict else verdict
 
     def _could_be_data(self, i: int) -> bool:
@@ -113,16 +113,15 @@ class Heading:
         """Take the ``#`` off a header that NumPy or another has written as a comment."""
         bare = [row[0].lstrip("# ") or row[0], *row[1:]]
         bare = row[1:] if row[0] == "#" and len(row) != self.width else bare
-        return [] if is_comment(row) and _PROSE.intersection(" ".join(row).split()) else bare
+        return [] if is_comment(row) and _PROSE.intersection(row) else bare
 
     def _below_units(self, header: int) -> int:
         """Return the first row after the header and any rows of units, such as ``(mm)``."""
         for i in [i for i in self.plain[:-1] if i > header][:3]:
-            row, values = self.rows[i], self._values(self.rows[i])
-            rare = not row[0] or sum(x[0] == row[0] for x in self.body) < 2
-            if not (_UNIT.fullmatch(row[0]) and rare and None in values) or any(
-                map(is_figure, row)
-            ):
+            row = self.rows[i]
+            wordy = None in self._values(row) and not any(map(is_figure, row))
+            recurs = row[0] and sum(x[0] == row[0] for x in self.body) > 1
+            if recurs or not wordy or not _UNIT.fullmatch(row[0]):
                 break
             header = i
         return header + 1
@@ -138,13 +137,11 @@ class Heading:
         return names
 
 
-def _are_names(
-    top: Array, below: Array, whole: bool, labelled: bool, cornered: bool
-) -> bool | None:
+def _are_names(top: Array, below: Array, whole: bool, labelled: bool, corner: bool) -> bool | None:
     """Tell whether the numbers ``top``, shape (n,), name the columns ``below``, shape (m, n).
 
     They do if chance could hardly have made them, as with years or 0, 1, 2. The answer is None if
-    they are only unusual. ``whole`` says that they are spelt with digits alone, and ``cornered``
+    they are only unusual. ``whole`` says that they are spelt with digits alone, and ``corner``
     that the cell to their left is the only blank one in its column.
     """
     cells, n, steps = below[np.isfinite(below)], len(top), np.diff(top)
@@ -159,7 +156,7 @@ def _are_names(
     counting = whole and np.array_equal(top, np.arange(n) + (n > 2 and top[0] == 1))
     years = whole and 1800 <= top.min() <= top.max() <= 2200 and not 1500 <= low <= 2500 - span
     if (
-        (cornered and (labelled or (whole and ordered and (n > 1 or years or counting))))
+        (corner and (labelled or (whole and ordered and (n > 1 or years or counting))))
         or (years and ordered and (even or far))
         or (counting and n > 1 and (rounder or far or (alone and n * np.log10(span + 1) >= 4)))
         or (n > 2 and sum([rounder, far, labelled and ordered]) > 1)
@@ -168,4 +165,4 @@ def _are_names(
         return True
     continued = len(below) > 1 and span and not np.diff(np.vstack([top, below]), 2, axis=0).any()
     counting = counting and not continued and (alone or top[0] == 0)
-    return None if cornered or far or rounder or years or counting or (alone and n > 5) else False
+    return None if corner or far or rounder or years or counting or (alone and n > 5) else False

@@ -47,10 +47,9 @@ def runs(
         lines = file if ready else io.TextIOWrapper(file, found)
         before = sum(1 for _ in islice(iter(line, b""), skip))
         while run := encoded(lines.read(size)) + line():
-            unclosed = quote and quote.encode() in run and count_bytes(run, quote) % 2
-            for more in islice(iter(line, b""), 1000 if unclosed else 0):  # Finish the cell.
-                run += more
-                if more.count(quote.encode()) % 2 or len(run) > size + most_bytes:
+            for more in islice(iter(line, b""), 1000 * (count_quotes(run, quote) % 2)):
+                run += more  # A quoted cell has line ends in it.
+                if count_quotes(more, quote) % 2 or len(run) > size + most_bytes:
                     break
             yield before, run if before else run.removeprefix(codecs.BOM_UTF8)
             before += count_bytes(run, "\n")
@@ -66,3 +65,7 @@ def first_lines(place: Place, encoding: str | None, skip: int) -> bytes:
     if b"\0" in text:
         raise InputError(f"{place.name} is not a text table: it holds binary data")
     return text
+
+
+def count_quotes(text: bytes, quote: str) -> int:
+    return count_bytes(text, quote) if quote and quote.encode() in text else 0

@@ -25,13 +25,11 @@ GAPS = frozenset(
 _SLIP = re.compile(r"\W*\d[\W\d]*(?: \w{1,3})?")
 """Meant as a number: <0.5, 1.2.3 or 12 kg."""
 _TRUTHS = {"true": 1.0, "false": 0.0}
-_CURRENCY = "$€£¥"
-_SPACES = " '’"
+_DRESSED = re.compile(r"(\()?(-)?[$€£¥]? *(.*?) *[$€£¥]?(%)?(?(1)\)|(-)?)$", re.DOTALL)
+"""A number as a spreadsheet shows it: ``$1,200.50``, ``12%``, ``(3.5)``, ``7-``."""
 _GROUPED = {
-    ".": re.compile(
-        rf"[+-]?[1-9]\d{{0,2}}(?:(?:[,{_SPACES}]\d{{3}})+|(?:,\d\d)+,\d{{3}})(?:\.\d*)?"
-    ),
-    ",": re.compile(rf"[+-]?[1-9]\d{{0,2}}(?:[.{_SPACES}]\d{{3}})+(?:,\d*)?"),
+    ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:(?:[, '’]\d{3})+|(?:,\d\d)+,\d{3})(?:\.\d*)?"),
+    ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:[. '’]\d{3})+(?:,\d*)?"),
 }
 """By decimal mark: a number with separators between its thousands."""
 _EVIDENT = re.compile(r"(?:(?:-?(?:0|[1-9]\d*)(?:[.,]\d+)?(?:e[-+]\d+)?)?\0)+")
@@ -46,14 +44,19 @@ class Numbers:
 
     def parse(self, cell: str) -> float | None:
         """Return the cell's number: NaN for a gap, and None for a word."""
-        text = cell.strip().lower()
-        if text in self.gaps:
-            return math.nan
-        if (plain := self._plain(text)) is not None:
-            return plain
+        text = unicodedata.normalize("NFKC", cell.strip().lower()).replace("−", "-")
+        if text in self.gaps or text in _TRUTHS:
+            return _TRUTHS.get(text, math.nan)
         if self.decimal is None and "," in text and Numbers(",").parse(text) is not None:
             return None
-        return _TRUTHS[text] if text in _TRUTHS else self._dressed(text)
+        bracket, minus, digits, percent, after = _DRESSED.split(text, 1)[1:6]
+        if _GROUPED[mark := self.decimal or "."].fullmatch(digits):
+            digits = re.sub(rf"[^\d+{mark}-]", "", digits)
+        sign = -1 if bracket or minus or after else 1
+        if "_" not in digits and (mark == "." or "." not in digits):
+            with suppress(ValueError):
+                return sign * float(digits.replace(mark, ".")) / (100 if percent else 1)
+        return None
 
     def parse_all(self, cells: pa.Array) -> tuple[Array, Array]:
         """Return each cell's number, or NaN, and whether the cell is a word. Both are (n,)."""
@@ -89,38 +92,10 @@ class Numbers:
 
     def complaint(self, cell: str, column: str) -> str:
         """Say why a cell is no number, and what to do about it."""
+        remedy = "correct it, pass it as missing= if it marks a gap, or name the column in labels="
         if self.decimal is None and is_figure(cell):
             remedy = "say what its comma marks, with decimal=',' or decimal='.'"
-        else:
-            remedy = (
-                "correct it, pass it as missing= if it marks a gap, or name the column in labels="
-            )
         return f"{cell!r:.40} in the numeric column {column!r}; {remedy}"
-
-    def _plain(self, text: str) -> float | None:
-        if "_" in text or (self.decimal == "," and "." in text):
-            return None
-        try:
-            return float(text.replace(",", ".") if self.decimal == "," else text)
-        except ValueError:
-            return None
-
-    def _dressed(self, text: str) -> float | None:
-        """As a spreadsheet shows it: ``$1,200.50``, ``12%``, ``(3.5)``."""
-        sign, divisor, text = 1, 1, unicodedata.normalize("NFKC", text).replace("−", "-")
-        if text.startswith("(") and text.endswith(")"):
-            sign, text = -1, text[1:-1]
-        elif text.startswith("-") and text[1:2] in _CURRENCY:
-            sign, text = -1, text[1:]
-        elif text.endswith("-") and text[0] != "-":
-            sign, text = -1, text[:-1]
-        if text.endswith("%"):
-            divisor, text = 100, text[:-1]
-        text = text.strip(_CURRENCY).strip()
-        if _GROUPED[mark := self.decimal or "."].fullmatch(text):
-            text = re.sub(rf"[^\d+{mark}-]", "", text)
-        value = self._plain(text)
-        return None if value is None else sign * value / divisor
 
 
 def is_figure(cell: str) -> bool:

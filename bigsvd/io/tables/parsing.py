@@ -22,7 +22,7 @@ from bigsvd.io.raw import count_bytes
 from bigsvd.io.scratch import local_resources
 from bigsvd.io.tables.dialect import Dialect, Rows, find_delimiter
 from bigsvd.io.tables.heading import Heading
-from bigsvd.io.tables.lines import first_lines, runs
+from bigsvd.io.tables.lines import count_quotes, first_lines, runs
 from bigsvd.io.tables.numbers import GAPS, Numbers, find_decimal, is_comment
 from bigsvd.options.reading import ReadOptions
 
@@ -105,8 +105,7 @@ class TextTable:
         texts = [table[str(j)].combine_chunks() for j in textual]
         labels = texts[0] if texts else pa.array([], pa.string())
         empty = np.flatnonzero(np.isnan(values[: len(labels), :1]).all(1))
-        quote = self.dialect.quote
-        quotes = quote and quote.encode() in text and count_bytes(text, quote)
+        quotes = count_quotes(text, self.dialect.quote)
         doubtful = (
             (quotes and (quotes % 2 or len(table) <= count_bytes(text.rstrip(), "\n")))
             or ((abs(values) >= 2**53).any() and _holds(text, r"(^|[^\d.])\d{16}"))
@@ -122,9 +121,8 @@ class TextTable:
         """Read numbers in any spelling, leave out what is not data, and name any line at fault."""
         rows, named = Rows(text, self.dialect), [j for j, name in enumerate(self.names) if name]
         lines = before + 1 + np.cumsum([0, *rows.heights])
-        if not rows.closed or (
-            not self.options.quote and self.dialect.has_stray_quotes(text, rows)
-        ):
+        stray = not self.options.quote and self.dialect.has_stray_quotes(text, rows)
+        if stray or not rows.closed:
             line = lines[np.argmax([*(rows.heights > 1), True])]
             raise self._fault(line, "a quote that is not closed; if it is a letter, pass quote=''")
         kept = np.flatnonzero((rows.filled > 0) | ((rows.widths > named[-1]) & (not textual)))
@@ -138,10 +136,8 @@ class TextTable:
             row, line = rows[kept[i]], lines[kept[i]]
             data[i] = not self._is_aside(row, rows.filled[: kept[i]], valid[i])
             if data[i] and not fits[i]:
-                shown = f"{self.dialect.delimiter.join(row[:60])!r:.60}"
-                raise self._fault(
-                    line, f"{len(row)} cells where the table has {len(named)}: {shown}"
-                )
+                count = f"{len(row)} cells where the table has {len(named)}"
+                raise self._fault(line, f"{count}: {', '.join(row[:60])!r:.60}")
             if data[i] and not valid[i]:
                 j = numeric[words[i].argmax()]
                 raise self._fault(line, self.numbers.complaint(row[j], self.names[j]))

@@ -27,7 +27,7 @@ def partition_keys(place: Place) -> dict[str, str]:
     """
     *above, _ = place.path.split("/")
     folders = list(takewhile(lambda name: "=" in name[1:], reversed(above)))[::-1]
-    keys = dict(map(unquote, name.split("=", 1)) for name in folders)
+    keys = {unquote(key): unquote(value) for key, value in (x.split("=", 1) for x in folders)}
     if not keys or not (kind := file_format(place.path)) or not kind.cells:
         return {}
     output = replace(place, path="/".join(above[: -len(folders) - 1]))

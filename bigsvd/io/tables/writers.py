@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from functools import partial
+from math import isqrt
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,15 @@ import pyarrow.compute as pc
 
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array, Block
+from bigsvd.execution.context import reserving
 from bigsvd.io.output import densified, drain, in_rows, unchanged
 from bigsvd.io.tables.arrow import NOTE
 from bigsvd.io.tables.labels import as_arrow
 
 _FORMULA = r"^([-=+@\t\r])"
 """A spreadsheet runs text that starts like this."""
+_COLUMN_BYTES, _CHUNK_BYTES = 6000, 1300
+"""What Arrow's Parquet writer holds for each column, and for each column of each row group."""
 
 
 def write_parquet(data: Labelled, path: Path) -> None:
@@ -27,7 +31,12 @@ def write_parquet(data: Labelled, path: Path) -> None:
 
     names, labels = column_names(data)
     note = json.dumps({"version": 1, "labels": labels, "named": data.columns.labelled})
+    # The writer holds a description of every row group to the end. Groups of this size make
+    # those descriptions, and the group that is being gathered, smallest together.
+    size = data.source.shape[0] * len(names) * data.source.layout.dtype.itemsize
+    group_bytes = isqrt(size * len(names) * _CHUNK_BYTES)
     writers: list[Any] = []
+    group: list[pa.Table] = []
 
     def append(keys: list[pa.Array], block: Array) -> None:
         cells = [pa.array(column, from_pandas=True) for column in np.asfortranarray(block).T]
@@ -35,10 +44,19 @@ def write_parquet(data: Labelled, path: Path) -> None:
         if not writers:
             settings = {"use_dictionary": labels, "write_page_checksum": True}
             writers.append(pq.ParquetWriter(path, table.schema, **settings))
-        writers[0].write_table(table.cast(writers[0].schema))
+        group.append(table.cast(writers[0].schema))
+        if sum(map(len, group)) * len(names) * block.itemsize >= group_bytes:
+            flush()
+
+    def flush() -> None:
+        if group:
+            writers[0].write_table(pa.concat_tables(group))
+        group.clear()
 
     try:
-        _drain(data, append, unchanged, copies=3)
+        with reserving(len(names) * _COLUMN_BYTES + 3 * group_bytes):
+            _drain(data, append, unchanged, copies=3)
+        flush()
     finally:
         for writer in writers:
             writer.close()
