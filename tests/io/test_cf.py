@@ -77,6 +77,8 @@ OPENERS = {
 def test_a_path_and_every_librarys_object_give_what_netcdf4_gives(kind, tmp_path):
     raw, attrs = VARIABLES[kind]
     expected = by_netcdf4(path := save(tmp_path / "a.nc", raw, **attrs))
+    if kind == "default of bytes":  # netCDF4 masked these until version 1.7.6
+        expected = raw
     equal(bigsvd.read(path), expected)
     (tmp_path / "a.h5").write_bytes(path.read_bytes())
     equal(bigsvd.read(tmp_path / "a.h5"), expected)

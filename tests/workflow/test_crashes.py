@@ -156,8 +156,10 @@ def test_a_file_that_cannot_be_written_gives_a_clear_error_and_loses_nothing(pro
     np.testing.assert_allclose(project.model().singular_values, singular_values(x, 2))
 
 
-@pytest.mark.parametrize("change", ["new day", "same day"])
+@pytest.mark.parametrize("change", ["new day", "same day", "new table"])
 def test_a_kill_at_any_step_of_a_rollback_leaves_the_scores_readable(nightly, change):
+    if change == "new table":
+        nightly.edit("partition: date", "partition: date, format: csv")
     for number in range(2):
         nightly.arrive(number)
         nightly.run()
