@@ -14,11 +14,10 @@ from bigsvd.io.places import Place
 from bigsvd.io.target import check_output
 from bigsvd.io.writing import check_format
 from bigsvd.matrix import Matrix, as_matrix
-from bigsvd.matrix.description import Info, describe
+from bigsvd.matrix.description import Info, columns_used, describe
 from bigsvd.options.reading import ReadOptions
 from bigsvd.stages.verb import Verb
 
-NAMES_SHOWN = 12
 _PREVIEW = ReadOptions(where="0:10", columns="0:8")
 _SUFFIXES = {"Decomposition": ".zarr", "Imputer": ".zarr", "Compressed": ".zarr", "Report": ".html"}
 
@@ -85,11 +84,13 @@ def show(result: Any, matrix: Matrix | None, destinations: Destinations, as_json
         used = read and {"shape": read.shape, "columns": read.columns, "labels": read.labels}
         say_json({**_summary(result), "input": used, "saved": saved})
         return
-    if read and read.columns:
-        say(f"columns used ({len(read.columns):,}): {_abridged(read.columns)}")
-    if read and read.labels:
-        say(f"labels: {_abridged(read.labels)}")
-    say(repr(result))
+    text = repr(result)
+    for line in (
+        columns_used(matrix.data.columns, read.labels) if read and matrix is not None else ()
+    ):
+        if line not in text:  # A model says this itself.
+            say(line)
+    say(text)
     if isinstance(result, Matrix) and not saved and all(result.shape):
         say(as_matrix(result, _PREVIEW).to_pandas().to_string())
     for name in saved:
@@ -102,8 +103,3 @@ def _summary(result: Any) -> dict[str, Any]:
     if isinstance(result, Matrix):
         return {"shape": result.shape, "dtype": str(result.dtype), **result.attrs}
     return dict(result.summary())
-
-
-def _abridged(names: list[str]) -> str:
-    shown = names if len(names) <= NAMES_SHOWN else [*names[:4], "...", *names[-3:]]
-    return ", ".join(shown)

@@ -98,13 +98,13 @@ def pickled_with_files(value: Any) -> tuple[bytes, dict[str, tuple[bytes, int]]]
     files, output = dict[str, tuple[bytes, int]](), io.BytesIO()
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def persistent_id(self, item: Any) -> tuple[str, bool] | None:
+        def persistent_id(self, item: Any) -> tuple[bytes, bool] | None:
             path = item.place.path if isinstance(item, ScratchFile) else item
             if not isinstance(path, str) or path not in _files:
                 return None
             if path not in files:
                 files[path] = Path(path).read_bytes(), Path(path).stat().st_mtime_ns
-            return path, isinstance(item, ScratchFile)
+            return os.fsencode(path), isinstance(item, ScratchFile)
 
     Pickler(output).dump(value)
     return output.getvalue(), files
@@ -118,9 +118,9 @@ def unpickled_with_files(content: bytes, files: dict[str, tuple[bytes, int]]) ->
         os.utime(copies[path].path, ns=(time, time))
 
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, reference: tuple[str, bool]) -> Any:
-            path, is_owner = reference
-            return copies[path] if is_owner else copies[path].place.path
+        def persistent_load(self, reference: tuple[bytes, bool]) -> Any:
+            copy, is_owner = copies[os.fsdecode(reference[0])], reference[1]
+            return copy if is_owner else copy.place.path
 
     return Unpickler(io.BytesIO(content)).load()
 

@@ -153,8 +153,15 @@ def _sizes(axis: Axis) -> dict[str, int] | None:
     return dict(zip(axis.grid.dims, axis.grid.shape, strict=True)) if axis.grid else None
 
 
+def columns_used(columns: Axis, labels: list[str]) -> list[str]:
+    """Return the lines that tell which columns of a table were data, and which were labels."""
+    names = [] if columns.names is None else columns.headings()
+    facts = {f"columns used ({len(names):,})": names, "labels": labels}
+    return [f"{key}: {_printable(_abridged(x))}" for key, x in facts.items() if x]
+
+
 def _abridged(names: list[str]) -> str:
-    return ", ".join(names if len(names) <= 8 else [*names[:5], "...", *names[-2:]])
+    return ", ".join(names if len(names) <= 12 else [*names[:5], "...", *names[-3:]])
 
 
 def _printable(text: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Diagnostics:
     """These had no observed cell, were left out, and are NaN in results."""
     rank_reason: str = ""
     """Why the rank is what it is, if the data decided."""
+    labels: list[str] = field(default_factory=list)
+    """The columns of the input table that were taken for labels, and so not fitted."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from bigsvd.execution.resources import format_bytes
+from bigsvd.matrix.description import columns_used
 from bigsvd.models.diagnostics import Diagnostics, GapDiagnostics
 
 if TYPE_CHECKING:
@@ -69,7 +70,11 @@ def _decomposition(model: Decomposition) -> tuple[str, list[list[str]], list[str
             rows.append(["...", "", "", "", ""])
     notes = [diagnostics.rank_reason] if diagnostics.rank_reason else []
     notes.append(f"singular values are within {diagnostics.error:.1e}, relative (estimated)")
-    return heading, rows, notes + effort(diagnostics)
+    return (
+        heading,
+        rows,
+        notes + effort(diagnostics) + columns_used(model.columns, diagnostics.labels),
+    )
 
 
 def imputer_lines(imputer: Imputer, diagnostics: GapDiagnostics | None = None) -> list[str]:
@@ -89,7 +94,7 @@ def imputer_lines(imputer: Imputer, diagnostics: GapDiagnostics | None = None) -
     if found.empty_columns and imputer.columns.grid is None:
         more = ", ..." if found.empty_columns > SHOWN else ""
         lines.append(f"columns left out: {', '.join(imputer.left_out(SHOWN))}{more}")
-    return lines
+    return lines + columns_used(imputer.columns, found.labels)
 
 
 def imputation_text(result: Imputation) -> str:

@@ -84,6 +84,7 @@ def assemble(
         census.empty_rows,
         int(census.empty.sum()),
         spectrum.reason,
+        data.rows.titles if data.rows.table else [],
     )
     if not solution.converged and options.max_passes:
         warnings.warn(

@@ -94,7 +94,7 @@ def fit_imputer(matrix: Matrix, options: ImputeOptions) -> Imputation:
         deviation = mean.copy()
         mean[live], deviation[live] = seen_live.mean, seen_live.deviation
         diagnostics = replace(
-            _diagnostics(filler, mean, score, seen_live, rows, meter),
+            _diagnostics(filler, mean, score, seen_live, rows, meter, data.rows),
             method=outcome.method.name,
             passes=outcome.passes,
             converged=fit.converged,
@@ -134,7 +134,7 @@ def apply_imputer(matrix: Matrix, imputer: Imputer, seed: int) -> Imputation:
             sample, _ = take_sample(imputer.standardized(source, rows), False, seed)
             folds = trials.folds_of(sample, seed, choosing=False)
             score = trials.score([filler.model] * len(folds), folds, _limits(filler))
-        diagnostics = _diagnostics(filler, imputer.mean, score, seen, rows, meter)
+        diagnostics = _diagnostics(filler, imputer.mean, score, seen, rows, meter, data.rows)
         diagnostics = replace(diagnostics, method=imputer.diagnostics.method)
         result = _result(imputer, replace(data, source=source), diagnostics, None)
         return replace(result, trial=_hidden_cells(filler, score))
@@ -230,7 +230,7 @@ def _bounds(bounds: Any, columns: Axis, name: str) -> tuple[Array, Array]:
 
 
 def _diagnostics(
-    filler: Filler, mean: Array, score: Score, seen: Profile, rows: Array, meter: Meter
+    filler: Filler, mean: Array, score: Score, seen: Profile, rows: Array, meter: Meter, axis: Axis
 ) -> GapDiagnostics:
     units = filler.units
     means = ((mean[units.live] - units.mean) / units.unit)[score.columns]
@@ -248,6 +248,7 @@ def _diagnostics(
         peak_memory=meter.peak_memory,
         empty_rows=int((~rows).sum()),
         empty_columns=len(mean) - len(units.live),
+        labels=axis.titles if axis.table else [],
         baseline_error=errors[1],
         hidden_cells=len(score.truth),
         rank=filler.model.rank,

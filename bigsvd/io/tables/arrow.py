@@ -106,9 +106,7 @@ class Columns:
         self.fields = [self._measured(fields[i], batches) for i in roles.data]
         self.labels = [fields[i] for i in roles.labels if not pa.types.is_nested(fields[i].type)]
         tops = {x.path[0] for x in self.labels}
-        self.no_labels = self.label_table(
-            pa.schema(x for x in schema if x.name in tops).empty_table()
-        )
+        self.no_labels = self.label_table(_no_rows([x for x in schema if x.name in tops]))
         self.dtype = np.result_type(*{_float_type(_cell_type(x.type)) for x in self.fields})
 
     def cells(self, batch: pa.RecordBatch, fields: list[Field]) -> Array:
@@ -184,6 +182,10 @@ class _GroupedLabels:
     counted: dict[str, range]
     _last: tuple[int, int, Any] = (-1, 0, ())
 
+    @property
+    def titles(self) -> list[str]:
+        return [*self.counted, *self.empty.column_names]
+
     def __call__(self, span: slice) -> pd.DataFrame:
         groups = overlaps(self.edges, span) if self.empty.num_columns else ()
         frame = as_frame(pa.concat_tables([self._part(*x) for x in groups] or [self.empty]))
@@ -207,7 +209,7 @@ class _GroupedLabels:
 def read_batches(reader: Any, options: ReadOptions, name: str) -> Labelled:
     """Read Arrow's record batches once, into a copy that sweeps can read quickly."""
     batches = (batch for batch in reader if len(batch))
-    first = next(batches, pa.RecordBatch.from_pylist([], reader.schema))
+    first = next(batches, _no_rows(reader.schema))
     columns = Columns(reader.schema, lambda key: iter([first[key]]), options, name)
     width = sum(field.size for field in columns.fields)
     values, labels = Spill(name, columns.dtype, (width,)), SpilledTables(name)
@@ -245,6 +247,10 @@ def _members(path: tuple[str, ...], kind: pa.DataType) -> list[Field]:
         return [Field(path, kind)]
     numeric = (member for member in kind if _holds_numbers(member.type))
     return [field for member in numeric for field in _members((*path, member.name), member.type)]
+
+
+def _no_rows(columns: Iterable[pa.Field]) -> pa.RecordBatch:
+    return pa.record_batch({x.name: pa.nulls(0, x.type) for x in columns})
 
 
 def _storage(column: pa.Array) -> pa.Array:
