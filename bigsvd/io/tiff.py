@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import accumulate
 from math import prod
 from operator import mul
@@ -76,12 +77,23 @@ class TiffArray(Stored):
         self.segments = np.stack([offsets, sizes], -1).reshape(*self.pages, planes, *counts, 2)
         self.jpeg_tables = [] if self.raw else [x.jpegtables for s in series for x in s]
 
-    def read(self, box: Box) -> Array:
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_page"}
+
+    @cached_property
+    def _page(self) -> Any:
+        """The page that decodes segments. It is parsed once, since it lists every segment."""
         tifffile = library("tifffile", "pictures")
-        out = np.empty([length(span) for span in box], self.dtype)
-        with self.witness.reading(), self.place.open() as file, tifffile.TiffFile(file) as tiff:
+        with self.place.open() as file, tifffile.TiffFile(file) as tiff:
             tiff.filehandle.seek(self.page_offset)
             page = tifffile.TiffPage(tiff, 0)
+            _ = page.decode  # tifffile builds this on first use, and may need the file for that
+        return page
+
+    def read(self, box: Box) -> Array:
+        out = np.empty([length(span) for span in box], self.dtype)
+        with self.witness.reading(), self.place.open() as file:
+            page = self._page
             for index, inside, place in chunk_pieces(box, self.chunks):
                 pixels = self._segment(file, page, index if self.banded else (*index, 0))
                 out[place] = page.nodata if pixels is None else pixels[inside[len(self.pages) :]]

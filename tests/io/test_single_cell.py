@@ -105,13 +105,13 @@ def test_a_backed_anndata_gives_what_it_holds(layout, tmp_path):
     held.write_h5ad(tmp_path / "a.h5ad")
     backed = anndata.read_h5ad(tmp_path / "a.h5ad", backed="r+")
     backed.layers["old"], backed.obsm["new"] = CELLS + 1, CELLS[:, :2]
-    backed.X = held.X = layout(2 * CELLS)
-    rows, columns = [40, 3, 3, 17], np.arange(12) % 3 == 0
-    for view in (np.s_[:, :], np.s_[rows, columns], np.s_[50:10:-2, 4]):
-        assert_same(bigsvd.read(backed[view]), held[view])
     for variable, cells in {"old": CELLS + 1, "new": CELLS[:, :2], "raw": CELLS}.items():
         np.testing.assert_array_equal(bigsvd.read(backed, variable=variable).to_numpy(), cells)
         some = bigsvd.read(backed[5:9], variable=variable)
         np.testing.assert_array_equal(some.to_numpy(), cells[5:9])
+    backed.X = held.X = layout(2 * CELLS)  # from anndata 0.14 on, this detaches raw
+    rows, columns = [40, 3, 3, 17], np.arange(12) % 3 == 0
+    for view in (np.s_[:, :], np.s_[rows, columns], np.s_[50:10:-2, 4]):
+        assert_same(bigsvd.read(backed[view]), held[view])
     assert_same(bigsvd.read(backed), held)
     backed.file.close()
