@@ -6,7 +6,7 @@ from typing import Any
 from bigsvd.errors import BigSVDError
 from bigsvd.stages import VERBS, find_verb
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that importing bigsvd costs nothing.
 _HOMES = {

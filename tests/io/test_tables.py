@@ -142,16 +142,17 @@ def test_a_workbook_is_read_as_its_sheet_shows(tmp_path):
     for row in [*rows, ["Lima", date(2024, 1, 2), "n/a", 7], ["Total", None, 1.5, 37]]:
         book.active.append(row)
     book.create_sheet("empty")
+    book.create_sheet("notes", 0).append(["Made in", 2024])
     book.save(tmp_path / "t.xlsx")
     matrix = bigsvd.read(tmp_path / "t.xlsx")
     assert matrix.columns == ["2019", "2020"]
     np.testing.assert_array_equal(matrix.to_numpy(), [[1.5, 30], [np.nan, 7]])
     assert list(matrix.labels["day"].dt.month) == [2, 1]
-    book["empty"]["C3"], book["empty"]["C4"] = "a", 1e-20
+    book["empty"]["C3"], book["empty"]["C4"], book["empty"]["C5"] = "a", 1e-20, 2
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(InputError, match="sheets Sheet, empty; choose one with variable="):
         bigsvd.read(tmp_path / "t.xlsx")
-    assert bigsvd.read(tmp_path / "t.xlsx", variable="empty").to_numpy().tolist() == [[1e-20]]
+    assert bigsvd.read(tmp_path / "t.xlsx", variable="empty").to_numpy().tolist() == [[1e-20], [2]]
 
 
 def test_a_printed_model_tells_the_columns_from_the_labels():

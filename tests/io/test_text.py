@@ -42,6 +42,7 @@ SPELLINGS = {
     "logger": '"TOA5","a","b"\n' + CLEAN.replace("Gabès", '"TS","mm","h"\n"","Tot","Avg"\nGabès'),
     "doubled line ends": CLEAN.replace("\n", "\r\r\n"),
     "all quoted": "".join('"' + x.replace(",", '","') + '"\n' for x in CLEAN.splitlines()),
+    "dashes for units": CLEAN.replace("Gabès", "-,-,-\nGabès"),
     "header repeated": CLEAN.replace("Lima", "town,rain,sun\nLima"),
 }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from bigsvd.blocks.labels import Labelled
@@ -36,7 +37,7 @@ def _as_saved(options: ReadOptions) -> ReadOptions:
 
 
 def _as_csv(place: Place, wanted: str | None) -> ScratchFile:
-    """Save the sheet ``wanted``, or the only one with any cells. Its rows keep their numbers."""
+    """Save the sheet ``wanted``, or the only one with numbers. Its rows keep their numbers."""
     require_room(_SWELLING * place.size(), place.name)
     with place.open() as file:
         book = faults.library("python_calamine", "excel").load_workbook(file)
@@ -44,6 +45,8 @@ def _as_csv(place: Place, wanted: str | None) -> ScratchFile:
         hint = nearest(wanted, book.sheet_names)
         raise ParameterError(f"{place.name} has no sheet {wanted!r}; {hint}", "variable")
     names = [wanted] if wanted else [x for x in book.sheet_names if book.get_sheet_by_name(x).end]
+    if len(names) > 1:
+        names = [x for x in names if _has_numbers(book.get_sheet_by_name(x))] or names
     if len(names) > 1:
         message = f"{place.name} has the sheets {', '.join(names)}; choose one with variable="
         raise ParameterError(message, "variable")
@@ -53,6 +56,12 @@ def _as_csv(place: Place, wanted: str | None) -> ScratchFile:
     with copy.path.open("w", encoding="utf-8", newline="") as text:
         csv.writer(text).writerows(_shown(row) for row in sheet.iter_rows())
     return copy
+
+
+def _has_numbers(sheet: Any) -> bool:
+    """Tell a sheet of data from one of notes, which has numbers in one row at most."""
+    numeric = (row for row in sheet.iter_rows() if any(type(x) in (int, float) for x in row))
+    return len(list(islice(numeric, 2))) == 2
 
 
 def _shown(row: list[Any]) -> list[Any]:

@@ -119,7 +119,8 @@ class Heading:
         """Return the first row after the header and any rows of units, such as ``(mm)``."""
         for i in [i for i in self.plain[:-1] if i > header][:3]:
             row = self.rows[i]
-            wordy = None in self._values(row) and not any(map(is_figure, row))
+            dashes = "-" in row and 0 not in self.numeric  # With no label, these are no gaps.
+            wordy = (dashes or None in self._values(row)) and not any(map(is_figure, row))
             recurs = row[0] and sum(x[0] == row[0] for x in self.body) > 1
             if recurs or not wordy or not _UNIT.fullmatch(row[0]):
                 break
