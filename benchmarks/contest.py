@@ -72,8 +72,8 @@ def row(cells: Iterable[object]) -> None:
 
 
 BIGSVD = (
-    "bigsvd.models.fitting",
-    "bigsvd.models.imputing",
+    "bigsvd.decompose.fitting",
+    "bigsvd.imputation.fitting",
     "bigsvd.io.zarrs.reader",
     "dask.threaded",
     "pydantic.type_adapter",

@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import Any
 
 from bigsvd.errors import BigSVDError
-from bigsvd.stages import VERBS, find_verb
+from bigsvd.verbs import VERBS, find_verb
 
 __version__ = "0.3.0"
 
 # Names load on first use, so that importing bigsvd costs nothing.
 _HOMES = {
     "Matrix": "matrix",
-    "load": "models.stored",
+    "load": "verbs.loading",
     "run": "workflow.runner",
 }
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from bigsvd.decompose.model import Decomposition
 from bigsvd.errors import ParameterError
+from bigsvd.imputation.imputer import Imputation, Imputer
 from bigsvd.matrix import as_matrix
-from bigsvd.models.decomposition import Decomposition
-from bigsvd.models.imputer import Imputation, Imputer
 from bigsvd.reports.charts import filling, pictures
 from bigsvd.reports.charts import loadings as loading_charts
 from bigsvd.reports.charts.drift import drift

@@ -16,10 +16,10 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from bigsvd.blocks.source import Array
 from bigsvd.matrix import Matrix, as_matrix
-from bigsvd.stages import find_verb
+from bigsvd.verbs import find_verb
 
 if TYPE_CHECKING:
-    from bigsvd.models.decomposition import Decomposition
+    from bigsvd.decompose.model import Decomposition
 
 __all__ = ["PCA", "Imputer", "TruncatedSVD"]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks import buffers
-from bigsvd.blocks.source import Array, Block, grouped_cuts, spans
+from bigsvd.blocks.source import Array, Block, grouped_edges, spans
 
 
 def dense(block: Block, absent_missing: bool = False) -> Array:
@@ -30,7 +30,7 @@ def strips(block: Block, height: int) -> Iterator[tuple[int, Block]]:
         return
     if not isinstance(block, np.ndarray):
         block = block.tocsr()
-    for rows in spans(grouped_cuts(None, block.shape[0], height)):
+    for rows in spans(grouped_edges(None, block.shape[0], height)):
         yield rows.start, block[rows]
 
 

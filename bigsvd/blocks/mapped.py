@@ -27,7 +27,7 @@ class Mapped(Source):
             base.layout,
             shape=(base.shape[0], first.shape[1]),
             dtype=float_dtype(first.dtype, "the result of map_blocks"),
-            column_cuts=np.array([0, first.shape[1]]),
+            column_edges=np.array([0, first.shape[1]]),
             nnz=(base.layout.nnz or base.shape[0] * first.shape[1]) if sparse else None,
             absent_missing=sparse and base.layout.absent_missing,
             resident=False,

@@ -64,7 +64,7 @@ class SparseSource(Source):
         self.layout = Layout(
             (m, n),
             self.matrix.dtype,
-            column_cuts=np.array([0, n]),
+            column_edges=np.array([0, n]),
             nnz=int(self.matrix.nnz),
             absent_missing=absent_missing,
             resident=True,

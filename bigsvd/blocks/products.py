@@ -41,7 +41,7 @@ class Projected(Source):
         self.layout = Layout(
             (base.shape[0], k),
             dtype,
-            base.layout.row_cuts,
+            base.layout.row_edges,
             np.array([0, k]),
             effort=base.nbytes(base.all_rows, base.all_columns),
         )
@@ -97,10 +97,10 @@ class Projected(Source):
     def _tiles(self, rows: slice) -> tuple[list[slice], list[slice]]:
         base, layout = self.base, self.base.layout
         row_bytes = max(base.nbytes(rows, base.all_columns) // max(length(rows), 1), 1)
-        bands = pieces(layout.row_cuts, rows, max(TILE_BYTES // row_bytes, 256))
+        bands = pieces(layout.row_edges, rows, max(TILE_BYTES // row_bytes, 256))
         count = -(-base.nbytes(bands[0], base.all_columns) // TILE_BYTES)
         return bands, pieces(
-            layout.column_cuts, base.all_columns, -(-base.shape[1] // max(count, 1))
+            layout.column_edges, base.all_columns, -(-base.shape[1] // max(count, 1))
         )
 
 
@@ -146,7 +146,7 @@ class Expanded(Source):
     def __init__(self, base: Source, projection: Projection) -> None:
         self.base, self.projection = base, projection
         shape = (base.shape[0], projection.components.shape[1])
-        self.layout = replace(base.layout, shape=shape, column_cuts=None, nnz=None, resident=False)
+        self.layout = replace(base.layout, shape=shape, column_edges=None, nnz=None, resident=False)
 
     def read(self, rows: slice, columns: slice) -> Block:
         projection, dtype = self.projection, self.layout.dtype

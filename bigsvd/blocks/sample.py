@@ -8,7 +8,7 @@ from math import prod
 
 import numpy as np
 
-from bigsvd.blocks.folded import Stored
+from bigsvd.blocks.flattened import Stored
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 
@@ -40,9 +40,9 @@ def sample_cells(array: Stored, boxes: int) -> Array:
 def _box_around(array: Stored, cell: tuple[int, ...]) -> tuple[tuple[int, int], ...]:
     """The start and stop, along each dimension, of a small box that holds ``cell``."""
     edges, cells = {}, 1
-    for dim in sorted(range(len(cell)), key=lambda dim: (array.cuts[dim] is None, -dim)):
+    for dim in sorted(range(len(cell)), key=lambda dim: (array.chunk_edges[dim] is None, -dim)):
         start, stop, most = 0, array.shape[dim], _BOX_CELLS
-        if (cuts := array.cuts[dim]) is not None:
+        if (cuts := array.chunk_edges[dim]) is not None:
             after = int(np.searchsorted(cuts, cell[dim], "right"))
             start, stop, most = int(cuts[after - 1]), int(cuts[after]), _CHUNK_CELLS
         step = max(most // cells, 1)

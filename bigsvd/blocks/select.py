@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Coordinate, Grid
-from bigsvd.blocks.source import Array, Block, Cuts, Source, grouped_cuts, length
+from bigsvd.blocks.source import Array, Block, Edges, Source, grouped_edges, length
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,8 +47,8 @@ class Selected(Source):
         self.layout = replace(
             layout,
             shape=shape,
-            row_cuts=_cuts_among(layout.row_cuts, self.rows),
-            column_cuts=_cuts_among(layout.column_cuts, self.columns),
+            row_edges=_cuts_among(layout.row_edges, self.rows),
+            column_edges=_cuts_among(layout.column_edges, self.columns),
             nnz=layout.nnz and layout.nnz * shape[0] * shape[1] // (m * n),
         )
 
@@ -88,7 +88,7 @@ class Selected(Source):
         base, index = self.base, np.asarray(self.rows[rows])
         size = base.nbytes(base.all_rows, _Run.covering(self.columns[columns]).span)
         step = base.shape[0] * _PIECE_BYTES // (size + 1)
-        edges = grouped_cuts(base.layout.row_cuts, base.shape[0], step)
+        edges = grouped_edges(base.layout.row_edges, base.shape[0], step)
         order = _grouped(np.searchsorted(edges, index, side="right"))
         return [_Run.covering(index[places]) for places in order], order
 
@@ -136,7 +136,7 @@ def _ascending(index: Array) -> bool:
     return bool((index[1:] > index[:-1]).all())
 
 
-def _cuts_among(cuts: Cuts, positions: Positions) -> Cuts:
+def _cuts_among(cuts: Edges, positions: Positions) -> Edges:
     if cuts is None:
         return None
     if isinstance(positions, range) and positions.step == 1:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Array: TypeAlias = NDArray[Any]
 Block: TypeAlias = "Array | csr_array | csc_array"
-Cuts: TypeAlias = Array | None
+Edges: TypeAlias = Array | None
 """Where an axis can be cut without decoding anything twice: sorted positions from 0 to its
 length, or None for anywhere."""
 
@@ -26,8 +26,8 @@ class Layout:
 
     shape: tuple[int, int]
     dtype: np.dtype[Any]
-    row_cuts: Cuts = None
-    column_cuts: Cuts = None
+    row_edges: Edges = None
+    column_edges: Edges = None
     nnz: int | None = None
     """Stored entries (an estimate will do) if blocks are sparse, else None."""
     absent_missing: bool = False
@@ -46,13 +46,13 @@ class Layout:
         """Whether its chunks part it into more bands of columns than of rows."""
         rows, columns = (
             size if cuts is None else len(cuts) - 1
-            for size, cuts in zip(self.shape, (self.row_cuts, self.column_cuts), strict=True)
+            for size, cuts in zip(self.shape, (self.row_edges, self.column_edges), strict=True)
         )
         return columns > rows
 
     def transposed(self) -> Layout:
         m, n = self.shape
-        return replace(self, shape=(n, m), row_cuts=self.column_cuts, column_cuts=self.row_cuts)
+        return replace(self, shape=(n, m), row_edges=self.column_edges, column_edges=self.row_edges)
 
 
 class Source(ABC):
@@ -98,12 +98,12 @@ def length(span: slice) -> int:
     return int(span.stop - span.start)
 
 
-def regular_cuts(size: int, step: int) -> Array:
+def regular_edges(size: int, step: int) -> Array:
     """The edges of chunks of ``step`` along an axis of ``size``."""
     return np.append(np.arange(0, size, max(step, 1)), size)
 
 
-def grouped_cuts(cuts: Cuts, size: int, step: int) -> Array:
+def grouped_edges(cuts: Edges, size: int, step: int) -> Array:
     """The edges of blocks of about ``step`` that keep whole the pieces between ``cuts``."""
     if cuts is None:
         count = -(-size // max(step, 1))
@@ -123,9 +123,9 @@ def spans(edges: Array) -> list[slice]:
     return [slice(int(a), int(b)) for a, b in pairwise(edges)]
 
 
-def pieces(cuts: Cuts, span: slice, step: int) -> list[slice]:
+def pieces(cuts: Edges, span: slice, step: int) -> list[slice]:
     """``span`` in pieces of about ``step``, parted only at ``cuts``."""
     if cuts is not None:
         first, last = np.searchsorted(cuts, [span.start + 1, span.stop])
         cuts = np.concatenate([[span.start], cuts[first:last], [span.stop]]) - span.start
-    return spans(grouped_cuts(cuts, length(span), step) + span.start)
+    return spans(grouped_edges(cuts, length(span), step) + span.start)

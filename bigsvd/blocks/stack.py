@@ -12,7 +12,7 @@ from bigsvd.blocks import buffers
 from bigsvd.blocks.align import aligned
 from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.labels import Axis, Grid, Labelled, Quantity, require_same_quantity
-from bigsvd.blocks.source import Array, Block, Cuts, Layout, Source, length, regular_cuts
+from bigsvd.blocks.source import Array, Block, Edges, Layout, Source, length, regular_edges
 from bigsvd.blocks.units import same_unit
 from bigsvd.errors import InputError
 
@@ -43,8 +43,8 @@ class Stacked(Source):
         self.layout = Layout(
             (int(self.edges[-1]), layouts[0].shape[1]),
             np.result_type(*{layout.dtype for layout in layouts}),
-            self._row_cuts(),
-            _common_cuts([layout.column_cuts for layout in layouts]),
+            self._row_edges(),
+            _common_edges([layout.column_edges for layout in layouts]),
             nnz=sum(layout.nnz or 0 for layout in layouts) if sparse else None,
             absent_missing=sparse and layouts[0].absent_missing,
             resident=all(layout.resident for layout in layouts),
@@ -79,14 +79,14 @@ class Stacked(Source):
     def _parts(self, rows: slice) -> list[tuple[Source, slice]]:
         return [(self.sources[index], span) for index, span in overlaps(self.edges, rows)]
 
-    def _row_cuts(self) -> Cuts:
-        if all(source.layout.row_cuts is None for source in self.sources):
+    def _row_edges(self) -> Edges:
+        if all(source.layout.row_edges is None for source in self.sources):
             return None
         cuts = []
         for top, source in zip(self.edges, self.sources, strict=False):
-            own, size = source.layout.row_cuts, source.nbytes(source.all_rows, source.all_columns)
+            own, size = source.layout.row_edges, source.nbytes(source.all_rows, source.all_columns)
             if own is None:
-                own = regular_cuts(source.shape[0], source.shape[0] * _PIECE_BYTES // (size + 1))
+                own = regular_edges(source.shape[0], source.shape[0] * _PIECE_BYTES // (size + 1))
             cuts.append(top + own)
         return np.unique(np.concatenate(cuts))
 
@@ -137,7 +137,7 @@ def _calendar(dates: Array) -> str:
     return name and f"the {name.replace('proleptic_gregorian', 'standard')} calendar"
 
 
-def _common_cuts(cuts: list[Cuts]) -> Cuts:
+def _common_edges(cuts: list[Edges]) -> Edges:
     common = None
     for own in cuts:
         if own is not None:

@@ -66,7 +66,7 @@ class Relocated(View):
     def __init__(self, base: Source, places: Array, width: int) -> None:
         super().__init__(base)
         self.places, shape = places, (base.shape[0], width)
-        self.layout = replace(base.layout, shape=shape, column_cuts=np.array([0, width]))
+        self.layout = replace(base.layout, shape=shape, column_edges=np.array([0, width]))
 
     def read(self, rows: slice, columns: slice) -> Block:
         from scipy.sparse import csr_array

@@ -20,7 +20,7 @@ from bigsvd.cli.terminal import logged, progress_reporter, say
 from bigsvd.cli.verbs import verb_command
 from bigsvd.errors import BigSVDError, nearest
 from bigsvd.options.running import RunOptions
-from bigsvd.stages import VERBS, find_verb
+from bigsvd.verbs import VERBS, find_verb
 from bigsvd.workflow.stopping import unwinding
 
 SMALL_JOB_SECONDS = 1.5

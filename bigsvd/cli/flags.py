@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import click
 
-from bigsvd.stages.verb import REQUIRED, Parameter
+from bigsvd.verbs.verb import REQUIRED, Parameter
 
 _METAVARS = {int: "N", float: "X", Path: "PATH", dict: "JSON", list: "A,B,...", tuple: "A,B"}
 

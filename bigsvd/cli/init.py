@@ -13,8 +13,8 @@ from bigsvd.cli.terminal import say
 from bigsvd.cli.verbs import VerbCommand
 from bigsvd.errors import InputError
 from bigsvd.options.reading import ReadOptions
-from bigsvd.stages import find_verb
-from bigsvd.stages.verb import parameters_of
+from bigsvd.verbs import find_verb
+from bigsvd.verbs.verb import parameters_of
 
 _SHAPING = {"long", "absent", "columns", "labels", "where", "transpose"}
 """With any of these flags, the user has said what the matrix is."""

@@ -10,13 +10,13 @@ from typing import Any
 from bigsvd.cli.terminal import say, say_json
 from bigsvd.errors import InputError
 from bigsvd.io.inputs import expand
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.target import check_output
 from bigsvd.io.writing import check_format
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import Info, columns_used, describe
 from bigsvd.options.reading import ReadOptions
-from bigsvd.stages.verb import Verb
+from bigsvd.verbs.verb import Verb
 
 _PREVIEW = ReadOptions(where="0:10", columns="0:8")
 _SUFFIXES = {"Decomposition": ".zarr", "Imputer": ".zarr", "Compressed": ".zarr", "Report": ".html"}
@@ -67,19 +67,20 @@ class Destinations:
         elif not place.basename.lower().endswith(suffix := _SUFFIXES[kind]):
             raise InputError(f"the {kind.lower()} is saved as {suffix}; end {place.name} in that")
 
-    def _place(self, path: str) -> Place:
-        return Place.at(path, self.storage_options)
+    def _place(self, path: str) -> DataPath:
+        return DataPath.at(path, self.storage_options)
 
     def _overlap(self, *paths: str) -> bool:
         a, b = (
-            Path(x.path).resolve() if x.local else Path(x.path) for x in map(self._place, paths)
+            Path(x.fs_path).resolve() if x.local else Path(x.fs_path)
+            for x in map(self._place, paths)
         )
         return a.is_relative_to(b) or b.is_relative_to(a)
 
 
 def show(result: Any, matrix: Matrix | None, destinations: Destinations, as_json: bool) -> None:
     read = None if matrix is None or isinstance(result, Info) else describe(matrix.data)
-    saved = [Place.at(path, destinations.storage_options).name for path in destinations.paths]
+    saved = [DataPath.at(path, destinations.storage_options).name for path in destinations.paths]
     if as_json:
         used = read and {"shape": read.shape, "columns": read.columns, "labels": read.labels}
         say_json({**_summary(result), "input": used, "saved": saved})

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from bigsvd.cli.sniffing import gaps_and_units
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.matrix import Matrix
-from bigsvd.models.weights import LATITUDES
+from bigsvd.prepare.weights import LATITUDES
 
 CONFIG = """\
 # Where to compute: threads on this machine.
@@ -74,12 +74,12 @@ def _stages(x: Matrix) -> Iterator[str]:
 
 
 def _located(path: str, folder: Path, storage_options: Mapping[str, Any] | None) -> str:
-    place = Place.at(path, storage_options)
+    place = DataPath.at(path, storage_options)
     if not place.local:
         return place.name  # which leaves out any password
-    if Path(place.path).is_relative_to(folder.absolute().parent):
-        return os.path.relpath(place.path, folder)
-    return place.path
+    if Path(place.fs_path).is_relative_to(folder.absolute().parent):
+        return os.path.relpath(place.fs_path, folder)
+    return place.fs_path
 
 
 def _spelled(value: Any) -> str:

@@ -12,7 +12,7 @@ import click
 from bigsvd.cli.flags import Flag
 from bigsvd.options.reading import ReadOptions
 from bigsvd.options.running import RunOptions
-from bigsvd.stages.verb import REQUIRED, Verb
+from bigsvd.verbs.verb import REQUIRED, Verb
 
 if TYPE_CHECKING:
     from bigsvd.cli.results import Destinations

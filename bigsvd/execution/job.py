@@ -14,9 +14,9 @@ from threadpoolctl import ThreadpoolController
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Array, Block, Source, length, spans
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import Schedule
 from bigsvd.execution.progress import Advance
-from bigsvd.execution.resources import Resources
 
 T = TypeVar("T")
 _limiting = RLock()
@@ -48,7 +48,7 @@ class Backend(Protocol):
     """Threads, or a cluster."""
 
     @property
-    def resources(self) -> Resources: ...
+    def budget(self) -> Budget: ...
 
     def fold(
         self, job: Job[T], merge: Callable[[T, T], T], schedule: Schedule, advance: Advance

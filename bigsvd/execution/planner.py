@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigsvd.blocks.source import Array, Source, grouped_cuts, regular_cuts, spans
+from bigsvd.blocks.source import Array, Source, grouped_edges, regular_edges, spans
 from bigsvd.errors import BudgetError
-from bigsvd.execution.resources import Resources, format_bytes
+from bigsvd.execution.budget import Budget
+from bigsvd.execution.resources import format_bytes
 
 BLOCK_BYTES = 16_000_000
 """Blocks this large make a task's fixed costs vanish, and larger ones only take memory."""
@@ -55,6 +56,8 @@ class Schedule:
     """Bytes of blocks that each process keeps decoded between sweeps."""
     memory: int
     """The predicted peak, in the terms of the user's budget."""
+    budget: Budget
+    """What it was planned for, and so where it runs."""
     waiting: int = 0
     """Finished accumulators that a cluster's worker may hold, beside its running tasks'."""
 
@@ -62,7 +65,7 @@ class Schedule:
 def plan_sweep(
     source: Source,
     cost: Cost,
-    resources: Resources,
+    budget: Budget,
     what: str = "this job",
     block_rows: int | None = None,
 ) -> Schedule:
@@ -70,36 +73,38 @@ def plan_sweep(
 
     ``block_rows`` fixes the blocks, for a writer whose tasks must each fill whole chunks.
     """
-    m, usable = source.shape[0], resources.memory * (1 - SLACK)
+    m, usable = source.shape[0], budget.memory * (1 - SLACK)
     least = None
-    candidates = list(_candidates(source, cost, resources))
+    candidates = list(_candidates(source, cost, budget))
     if max(cost.shared + cost.task, cost.driver) > usable:  # no blocks are small enough
         candidates = candidates[-1:]
     for rows, threads in candidates:
         if block_rows:
-            edges = regular_cuts(m, block_rows)
+            edges = regular_edges(m, block_rows)
         else:
-            edges = grouped_cuts(source.layout.row_cuts, m, rows)
+            edges = grouped_edges(source.layout.row_edges, m, rows)
         threads, strip = max(min(threads, len(edges) - 1), 1), min(cost.strip or m, rows)
         sweeping = cost.shared + threads * _task_bytes(source, cost, edges, strip)
         sweeping += (threads - 1) * THREAD_BYTES
         peak = max(sweeping, cost.driver)
         if peak <= usable:
             each = max(cost.task // 2, 1)
-            waiting = min(2 * threads, int(usable - sweeping) // each) if resources.processes else 0
+            waiting = min(2 * threads, int(usable - sweeping) // each) if budget.processes else 0
             peak = max(peak, sweeping + waiting * each)
-            keep = _keepable(source, cost, resources, int(usable - peak))
-            return Schedule(edges, threads, strip, keep, resources.taken + peak + keep, waiting)
+            keep = _keepable(source, cost, budget, int(usable - peak))
+            return Schedule(
+                edges, threads, strip, keep, budget.taken + peak + keep, budget, waiting
+            )
         least = peak if least is None else min(least, peak)
-    raise refusal(what, least or 0, resources, _chunk_remedy(source, usable))
+    raise refusal(what, least or 0, budget, _chunk_remedy(source, usable))
 
 
-def refusal(what: str, peak: int, resources: Resources, remedy: str = "") -> BudgetError:
+def refusal(what: str, peak: int, budget: Budget, remedy: str = "") -> BudgetError:
     """The error for a job whose ``peak`` is over the budget."""
     # What a process holds at its start differs a little from run to run.
-    needed = int(resources.taken * 1.03 + peak / (1 - SLACK)) + 2  # parsing may round down
-    given = format_bytes(resources.memory + resources.taken)
-    if resources.processes:
+    needed = int(budget.taken * 1.03 + peak / (1 - SLACK)) + 2  # parsing may round down
+    given = format_bytes(budget.memory + budget.taken)
+    if budget.processes:
         remedy = f", on workers with 1.5 times that{remedy}"
     return BudgetError(
         f"{what} does not fit in memory={given}; use memory={format_bytes(needed)} or more{remedy}",
@@ -107,7 +112,7 @@ def refusal(what: str, peak: int, resources: Resources, remedy: str = "") -> Bud
     )
 
 
-def _candidates(source: Source, cost: Cost, resources: Resources) -> Iterator[tuple[int, int]]:
+def _candidates(source: Source, cost: Cost, budget: Budget) -> Iterator[tuple[int, int]]:
     """Rows for a block, and threads, best first: small blocks cost less time than idle cores."""
     m = source.shape[0]
     size = source.nbytes(source.all_rows, source.all_columns)
@@ -118,8 +123,8 @@ def _candidates(source: Source, cost: Cost, resources: Resources) -> Iterator[tu
     worthwhile = int(m * SMALLEST_SHARE / max(size, source.layout.effort, 1))
     # With millions of blocks, the schedule itself would fill the budget.
     fewest = max(m // 10**6, 1)
-    for threads in range(max(min(resources.threads, m // cost.share), 1), 0, -1):
-        lanes = threads * max(resources.processes, 1)
+    for threads in range(max(min(budget.threads, m // cost.share), 1), 0, -1):
+        lanes = threads * max(budget.processes, 1)
         share = max(-(-m // lanes), worthwhile, 1)
         rows = min(best, share)
         if m > rows * lanes:  # the same number of blocks for each lane
@@ -147,16 +152,16 @@ def _task_bytes(source: Source, cost: Cost, edges: Array, strip: int) -> int:
     return cost.task + working + max(sizes, default=0)
 
 
-def _keepable(source: Source, cost: Cost, resources: Resources, spare: int) -> int:
-    size = source.nbytes(source.all_rows, source.all_columns) // max(resources.processes, 1)
+def _keepable(source: Source, cost: Cost, budget: Budget, spare: int) -> int:
+    size = source.nbytes(source.all_rows, source.all_columns) // max(budget.processes, 1)
     if cost.passes < 2 or source.layout.resident or spare < size / 10:
         return 0
     # A worker that finishes early takes blocks from the others' shares.
-    return min(spare, int(size * (1.5 if resources.processes > 1 else 1.02)))
+    return min(spare, int(size * (1.5 if budget.processes > 1 else 1.02)))
 
 
 def _chunk_remedy(source: Source, usable: float) -> str:
-    cuts = source.layout.row_cuts
+    cuts = source.layout.row_edges
     if cuts is None or len(cuts) < 2:
         return ""
     band = source.footprint(slice(0, int(cuts[1])), source.all_columns)

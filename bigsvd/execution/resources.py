@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import math
 import os
-from dataclasses import dataclass
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -13,18 +12,6 @@ from pathlib import Path
 import psutil
 
 from bigsvd.errors import ParameterError
-
-
-@dataclass(frozen=True)
-class Resources:
-    memory: int
-    """Bytes that the job may add: to this process, and on a cluster to each worker."""
-    threads: int
-    """Tasks that can run at once in one process."""
-    processes: int = 0
-    """Workers in the cluster; 0 when tasks run in this process."""
-    taken: int = 0
-    """The part of the user's budget that a process holds before the job starts."""
 
 
 def parse_memory(memory: int | str) -> int:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from bigsvd.blocks.arithmetic import stack
-from bigsvd.blocks.source import Array, Block, Source, grouped_cuts, length
+from bigsvd.blocks.source import Array, Block, Source, grouped_edges, length
 from bigsvd.execution.planner import BLOCK_BYTES, Schedule
 from bigsvd.execution.sweep import stream
 
@@ -35,7 +35,7 @@ def _positions(source: Source, count: int, seed: int, spread: int) -> Array:
     """From evenly spaced bands. No schedule has a say, so threads and clusters pick alike."""
     m, size = source.shape[0], source.nbytes(source.all_rows, source.all_columns)
     height = min(m * BLOCK_BYTES // max(size, 1), count * spread // 8)
-    edges = grouped_cuts(source.layout.row_cuts, m, max(height, 1))
+    edges = grouped_edges(source.layout.row_edges, m, max(height, 1))
     bands = len(edges) - 1
     wanted = min(max(round(spread * count * bands / m), 2), bands)
     picked = (2 * np.arange(wanted) + 1) * bands // (2 * wanted)
@@ -56,7 +56,7 @@ class _Thinned(Source):
     def read(self, rows: slice, columns: slice) -> Block:
         chosen = self.positions[rows]
         span = slice(int(chosen[0]), int(chosen[-1]) + 1)
-        cuts = self.base.layout.row_cuts
+        cuts = self.base.layout.row_edges
         if cuts is not None:  # whole chunks are decoded anyway, and may be kept for later sweeps
             first, last = np.searchsorted(cuts, [span.start + 1, span.stop])
             span = slice(int(cuts[first - 1]), int(cuts[last]))

@@ -20,9 +20,9 @@ from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.source import Block, Layout, Source, length
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import BigSVDError, ClusterError
-from bigsvd.execution.context import current_resources, scratch_folder
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import Cost, Schedule, plan_sweep
-from bigsvd.execution.resources import Resources, format_bytes
+from bigsvd.execution.resources import format_bytes
 from bigsvd.execution.sweep import sweep
 
 log = logging.getLogger("bigsvd")
@@ -80,38 +80,38 @@ class Staged(Source):
             ) from None
 
 
-def plan_staging(source: Source, resources: Resources, what: str) -> Schedule:
+def plan_staging(source: Source, budget: Budget, what: str) -> Schedule:
     layout = source.layout
     row = layout.shape[0] * layout.dtype.itemsize if layout.sparse else 0
-    return plan_sweep(transposed(source), Cost(copies=1, row=row), resources, what)
+    return plan_sweep(transposed(source), Cost(copies=1, row=row), budget, what)
 
 
 def staging_bytes(source: Source) -> int:
     return source.shape[0] * source.shape[1] * source.layout.dtype.itemsize
 
 
-def needs_staging(source: Source) -> bool:
+def needs_staging(source: Source, budget: Budget) -> bool:
     """Whether its bands of rows are too large for the budget to sweep well, and columns are not."""
-    cuts = source.layout.row_cuts
+    cuts = source.layout.row_edges
     if cuts is None or source.layout.sparse or len(cuts) < 2:
         return False
     band = source.footprint(slice(0, int(cuts[1])), source.all_columns)
-    across = source.layout.column_cuts
+    across = source.layout.column_edges
     strip = source.footprint(source.all_rows, slice(0, 1 if across is None else int(across[1])))
-    return band > max(min(current_resources().memory / 10, LARGEST_BAND), 2 * strip)
+    return band > max(min(budget.memory / 10, LARGEST_BAND), 2 * strip)
 
 
-def by_rows(source: Source) -> Source:
+def by_rows(source: Source, budget: Budget) -> Source:
     """``source``, or a staged copy if it needs one."""
-    return staged(source) if needs_staging(source) else source
+    return staged(source, budget) if needs_staging(source, budget) else source
 
 
-def staged(source: Source) -> Staged:
+def staged(source: Source, budget: Budget) -> Staged:
     """Read ``source`` once by blocks of columns, into a copy that can be cut anywhere.
 
     The copy lasts until it is closed, or until nothing uses it.
     """
-    folder, size = Path(scratch_folder() or tempfile.gettempdir()), staging_bytes(source)
+    folder, size = budget.scratch, staging_bytes(source)
     folder.mkdir(parents=True, exist_ok=True)
     if (free := shutil.disk_usage(folder).free) < size:
         raise BigSVDError(
@@ -120,16 +120,14 @@ def staged(source: Source) -> Staged:
         )
     log.info("staging a rechunked copy of %s in %s", format_bytes(size), folder)
     descriptor, name = tempfile.mkstemp(prefix="bigsvd-", dir=folder)
-    path, resources = Path(name), current_resources()
-    copy = Staged(source.layout, name if resources.processes else descriptor)
+    path = Path(name)
+    copy = Staged(source.layout, name if budget.processes else descriptor)
     _REMOVERS[copy] = weakref.finalize(copy, _remove, descriptor, path)
-    if not resources.processes:
+    if not budget.processes:
         path.unlink()  # a file with no name is gone even if the process is killed
     kernel = partial(copy.store, absent_missing=source.layout.absent_missing)
     try:
-        sweep(
-            transposed(source), plan_staging(source, resources, "staging"), kernel, title="staging"
-        )
+        sweep(transposed(source), plan_staging(source, budget, "staging"), kernel, title="staging")
     except BaseException:
         copy.close()
         raise

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import closing
 from operator import add
+from typing import cast
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Block, Source, length, spans
 from bigsvd.blocks.views import transposed
-from bigsvd.execution.context import computing, current_resources
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.job import Job, T
 from bigsvd.execution.planner import Cost, Schedule, plan_sweep
 from bigsvd.execution.progress import track
+from bigsvd.execution.threads import Threads
 
 
 def sweep(
@@ -28,8 +30,9 @@ def sweep(
     For blocks of columns, sweep ``transposed(source)``. A task may run twice if its worker dies,
     so a kernel that writes must write the same thing again, and ``merge`` must return a new value.
     """
-    with computing() as backend, track(title, source.shape[0]) as advance, buffers.reusing():
-        return backend.fold(Job(source, kernel), merge, schedule, advance)
+    backend = schedule.budget.cluster or Threads(schedule.budget)
+    with track(title, source.shape[0]) as advance, buffers.reusing():
+        return cast(T, backend.fold(Job(source, kernel), merge, schedule, advance))
 
 
 def stream(
@@ -44,8 +47,8 @@ def stream(
 
     One result more than the schedule's threads may be waiting, so count it in the cost.
     """
+    backend = schedule.budget.cluster or Threads(schedule.budget)
     with (
-        computing() as backend,
         track(title, source.shape[0]) as advance,
         buffers.reusing(),
         closing(backend.stream(Job(source, kernel), schedule)) as results,
@@ -58,6 +61,7 @@ def stream(
 def stream_tiles(
     source: Source,
     cost: Cost,
+    budget: Budget,
     kernel: Callable[[Block, slice, slice], T],
     consume: Callable[[slice, slice, T], None],
     *,
@@ -75,4 +79,4 @@ def stream_tiles(
     def place(span: slice, result: T) -> None:
         consume(whole, span, result) if turned else consume(span, whole, result)
 
-    stream(swept, plan_sweep(swept, cost, current_resources(), title), tile, place, title=title)
+    stream(swept, plan_sweep(swept, cost, budget, title), tile, place, title=title)

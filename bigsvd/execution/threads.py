@@ -11,15 +11,15 @@ from threading import Event
 from typing import Any, cast
 
 from bigsvd.blocks.source import spans
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.job import Job, T, blas_threads, split_runs
 from bigsvd.execution.planner import Schedule
 from bigsvd.execution.progress import Advance
-from bigsvd.execution.resources import Resources
 
 
 @dataclass(frozen=True)
 class Threads:
-    resources: Resources
+    budget: Budget
 
     def fold(
         self, job: Job[T], merge: Callable[[T, T], T], schedule: Schedule, advance: Advance
@@ -40,7 +40,7 @@ class Threads:
         graph: dict[Any, Any] = {
             f"run-{i}": (partial(job.fold, run, merge, step),) for i, run in enumerate(runs)
         }
-        share = max(self.resources.threads // len(runs), 1)
+        share = max(self.budget.threads // len(runs), 1)
         with blas_threads(share), ThreadPoolExecutor(len(runs)) as pool:
             try:
                 parts = deque(get(graph, list(graph), pool=pool))

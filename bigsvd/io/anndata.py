@@ -19,7 +19,7 @@ from bigsvd.io.faults import library
 from bigsvd.io.handles import exclusive
 from bigsvd.io.hdf5 import Hdf5Dataset
 from bigsvd.io.objects import read_object
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.variables import as_labelled
 from bigsvd.options.reading import ReadOptions
 
@@ -85,7 +85,7 @@ def _backed(adata: Any, path: str, options: ReadOptions) -> Source:
     with exclusive():
         file = adata.file["/"].file
         file.flush()
-        source = _stored(Hdf5Dataset(Place.at(adata.filename), file), path, options)
+        source = _stored(Hdf5Dataset(DataPath.at(adata.filename), file), path, options)
     if not adata.is_view:
         return source
     rows, columns = (np.arange(size) for size in source.shape)

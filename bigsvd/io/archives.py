@@ -22,7 +22,7 @@ from bigsvd.io.formats import (
     tenx_samples,
 )
 from bigsvd.io.inputs import natural_order
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import ScratchFile
 from bigsvd.options.reading import ReadOptions
 
@@ -30,30 +30,30 @@ _NOT_DATA = re.compile(r"(^|/)(\.|__MACOSX/|(readme|licen[cs]e)[^/]*$)", re.IGNO
 
 
 @dataclass(frozen=True)
-class _Unpacked(Place):
+class _Unpacked(DataPath):
     """A member's copy on a disk, which lasts for as long as a reader holds this."""
 
     copy: ScratchFile
 
 
-def read_zip(place: Place, options: ReadOptions) -> Labelled:
+def read_zip(place: DataPath, options: ReadOptions) -> Labelled:
     member, kind, options = _content(place, options)
     data: Labelled = imported(kind.reader)(member, options)
     return data
 
 
-def zip_cells(place: Place, options: ReadOptions) -> Iterator[Any]:
+def zip_cells(place: DataPath, options: ReadOptions) -> Iterator[Any]:
     member, kind, options = _content(place, options)
     if kind.cells is None:
         raise ParameterError(f"long= is for tables, and {member.name} is not one", "long")
     yield from imported(kind.cells)(member, options)
 
 
-def _content(place: Place, options: ReadOptions) -> tuple[Place, Format, ReadOptions]:
+def _content(place: DataPath, options: ReadOptions) -> tuple[DataPath, Format, ReadOptions]:
     """What to read in the zip, its format, and the options that are left for its reader."""
     where = {} if place.local else {"target_options": place.fs.storage_options}
-    archive = fsspec.filesystem("zip", fo=place.fs.unstrip_protocol(place.path), **where)
-    root = folder = Place(archive, "", place.name)
+    archive = fsspec.filesystem("zip", fo=place.fs.unstrip_protocol(place.fs_path), **where)
+    root = folder = DataPath(archive, "", place.name)
     while not ZARR_MARKS.intersection(names := folder.children()):
         inner = [folder / name for name in names if not _NOT_DATA.search(f"{name}/")]
         if len(inner) != 1 or not inner[0].is_folder():
@@ -71,8 +71,8 @@ def _content(place: Place, options: ReadOptions) -> tuple[Place, Format, ReadOpt
     # Text is read from start to end, and NetCDF makes its own copy. The others need to seek.
     if not kind.compressible and "nc" not in kind.extensions.split():
         copy = ScratchFile(member.name)
-        archive.get_file(member.path, copy.place.path)
-        member = _Unpacked(copy.place.fs, copy.place.path, member.name, copy)
+        archive.get_file(member.fs_path, copy.place.fs_path)
+        member = _Unpacked(copy.place.fs, copy.place.fs_path, member.name, copy)
     return member, kind, replace(options, variable=None) if named else options
 
 

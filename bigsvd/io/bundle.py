@@ -16,7 +16,7 @@ from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.io.faults import reading
 from bigsvd.io.inputs import resolve_latest
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.values import decode_values, encode_values
 from bigsvd.io.zarrs.axes import StoredAxis, coordinates_attribute, read_axis, write_axis
 from bigsvd.io.zarrs.dense import CHUNK_BYTES, chunk_shape
@@ -48,9 +48,9 @@ def save(
         write_contents(draft, arrays, axes)
 
 
-def store_at(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> Place:
+def store_at(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> DataPath:
     """Return the place for a zarr store, unless its name promises a file of another format."""
-    place = Place.at(path, storage_options)
+    place = DataPath.at(path, storage_options)
     if FILE_EXTENSION.search(place.basename):
         raise ParameterError(
             f"{place.name} names a file of another format, but a model or a compressed matrix is "
@@ -61,8 +61,8 @@ def store_at(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | 
 
 
 def load(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Bundle:
-    with reading(Place.at(path, storage_options).name):
-        place = Place.at(resolve_latest(os.fspath(path), storage_options), storage_options)
+    with reading(DataPath.at(path, storage_options).name):
+        place = DataPath.at(resolve_latest(os.fspath(path), storage_options), storage_options)
         if not place.exists():
             raise InputError(f"{place.name} does not exist")
         store = written_by_bigsvd(place, find_node(place))

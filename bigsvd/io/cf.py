@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from bigsvd.blocks.folded import Box, Stored
+from bigsvd.blocks.flattened import Box, Stored
 from bigsvd.blocks.labels import Coordinate, descriptive
 from bigsvd.blocks.memory import as_floats, float_dtype
 from bigsvd.blocks.sample import sample_cells
@@ -112,7 +112,7 @@ class Decoded(Stored):
     ) -> None:
         self.stored, self.packing, self.name = stored, packing, name
         self.markers, self.valid = markers, valid
-        self.shape, self.cuts = stored.shape, stored.cuts
+        self.shape, self.chunk_edges = stored.shape, stored.chunk_edges
         self.dtype = np.result_type(float_dtype(stored.dtype, name), *packing.factor_dtypes)
 
     def read(self, box: Box) -> Array:

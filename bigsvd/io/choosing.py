@@ -12,7 +12,7 @@ import numpy as np
 
 from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Labelled
 from bigsvd.blocks.select import Positions, Selected, selected_axis
-from bigsvd.blocks.source import Array, regular_cuts, spans
+from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.blocks.units import full_circle
 from bigsvd.errors import ParameterError, nearest
 from bigsvd.io.ranges import in_range
@@ -109,7 +109,7 @@ def _matching(axis: Axis, conditions: list[str]) -> Array:
     coords = axis.grid.coords if axis.grid else {}
     circles = {x: full_circle(x, coords[x].attrs if x in coords else {}) for x in values}
     found = [np.empty(0, int)]
-    for span in spans(regular_cuts(axis.size, LABELS_AT_ONCE)):
+    for span in spans(regular_edges(axis.size, LABELS_AT_ONCE)):
         frame = axis.frame(span)
         tests = [_test(frame[x], wanted, circles[x]) for x, wanted in values.items()]
         found.append(span.start + np.flatnonzero(np.all(tests, axis=0)))

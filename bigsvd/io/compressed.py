@@ -25,7 +25,7 @@ class Rebuilt(Source):
         self.left, self.right, self.mean = left, right.astype(dtype), mean.astype(dtype)
         shape = (left.shape[0], right.shape[1])
         # A chunk of ``left`` is far smaller than the rows that it rebuilds, so any cut will do.
-        self.layout = replace(left.layout, shape=shape, row_cuts=None, column_cuts=None)
+        self.layout = replace(left.layout, shape=shape, row_edges=None, column_edges=None)
 
     def read(self, rows: slice, columns: slice) -> Block:
         block = self.left.read(rows, self.left.all_columns) @ self.right[:, columns]

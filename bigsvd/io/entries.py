@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from bigsvd.blocks.source import Array, Source, length, regular_cuts, spans
+from bigsvd.blocks.source import Array, Source, length, regular_edges, spans
 from bigsvd.errors import InputError
-from bigsvd.io.scratch import Spill, local_resources
+from bigsvd.io.scratch import Spill, local_budget
 from bigsvd.io.sparse import compressed_source
 
 _BYTES_TO_SORT = 100
@@ -24,7 +24,7 @@ Duplicates: TypeAlias = str | Callable[[int, int], Exception]
 class Entries:
     def __init__(self, name: str, dtype: Any) -> None:
         self.name, self.dtype = name, np.dtype(dtype)
-        self._band = int(np.clip(local_resources().memory // _BYTES_TO_SORT, 2**12, 2**23))
+        self._band = int(np.clip(local_budget().memory // _BYTES_TO_SORT, 2**12, 2**23))
         self._given = self._spills(self._band)
 
     def add(self, rows: Array, columns: Array, values: Array) -> None:
@@ -59,7 +59,7 @@ class Entries:
             values = given[part].read((span,))
             return ranks[part][values].astype(np.int32) if ranks and part < 2 else values
 
-        runs = spans(regular_cuts(given[0].shape[0], self._band)) or [slice(0, 0)]
+        runs = spans(regular_edges(given[0].shape[0], self._band)) or [slice(0, 0)]
         if len(runs) == 1 and m <= self._band:
             yield slice(0, m), [read(part, runs[0]) for part in range(3)]
             return

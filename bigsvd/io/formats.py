@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from bigsvd.errors import InputError
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 
 ZARR_MARKS = frozenset({"zarr.json", ".zarray", ".zgroup"})
 COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "xz"}
@@ -64,7 +64,7 @@ def extension(path: str) -> tuple[str, str | None]:
     return last if rest else "", None
 
 
-def format_of(place: Place) -> Format:
+def format_of(place: DataPath) -> Format:
     if extension(place.name)[0] == "zarr":
         return ZARR
     # A web server does not tell a folder from a file.

@@ -7,10 +7,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from bigsvd.blocks.folded import Box, Stored
+from bigsvd.blocks.flattened import Box, Stored
 from bigsvd.blocks.memory import as_floats, float_dtype
 from bigsvd.blocks.source import Array
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 
 _GEO_KEYS, _METADATA, _NODATA = 34735, 42112, 42113
 _COLOURED, _ALPHAS = (2, 6), (1, 2)
@@ -20,10 +20,14 @@ _COLOURED, _ALPHAS = (2, 6), (1, 2)
 class Bands(Stored):
     """The values of a TIFF's bands. Gaps are masked first, and the rest is then scaled."""
 
-    def __init__(self, stored: Stored, page: Any, place: Place, mask: Stored | None) -> None:
+    def __init__(self, stored: Stored, page: Any, place: DataPath, mask: Stored | None) -> None:
         """``stored`` has the bands along its last dimension, unless ``page`` has only one."""
         self.stored, self.mask, self.name = stored, mask, place.name
-        self.shape, self.cuts, self.count = stored.shape, stored.cuts, page.samplesperpixel
+        self.shape, self.chunk_edges, self.count = (
+            stored.shape,
+            stored.chunk_edges,
+            page.samplesperpixel,
+        )
         notes = _notes(page, place)
 
         def numbers(key: str, default: float) -> Array:
@@ -77,13 +81,13 @@ def is_geotiff(page: Any) -> bool:
     return any(code in page.tags for code in (_GEO_KEYS, _METADATA, _NODATA))
 
 
-def _notes(page: Any, place: Place) -> list[dict[str, str]]:
+def _notes(page: Any, place: DataPath) -> list[dict[str, str]]:
     """Each band's notes, from GDAL's tag and from the ``.aux.xml`` file that overrules it."""
     notes: list[dict[str, str]] = [{} for _ in range(page.samplesperpixel)]
     for item in ElementTree.fromstring(page.tags.valueof(_METADATA) or "<none/>"):
         if {"sample", "role"} <= set(item.attrib) and item.text:
             notes[int(item.attrib["sample"])][item.attrib["role"]] = item.text
-    beside = place.sibling(f"{place.path.rpartition('/')[2]}.aux.xml")
+    beside = place.sibling(f"{place.fs_path.rpartition('/')[2]}.aux.xml")
     if place.local and beside.exists():
         for band in ElementTree.fromstring(beside.read()).iter("PAMRasterBand"):
             notes[int(band.attrib["band"]) - 1] |= {x.tag.lower(): x.text for x in band if x.text}

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.folded import Box, Stored, chunk_cuts
+from bigsvd.blocks.flattened import Box, Stored, edges_of_chunks
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.io.faults import reading
 from bigsvd.io.limits import check_shape
-from bigsvd.io.places import Place
-from bigsvd.io.witness import Witness
+from bigsvd.io.paths import DataPath
+from bigsvd.io.stamps import FileStamp
 
 _LOCK, _THREAD = Lock(), local()
 
@@ -52,7 +52,7 @@ class FileArray(Stored):
     def __init__(
         self,
         name: str,
-        place: Place | None,
+        place: DataPath | None,
         path: str,
         shape: tuple[int, ...],
         dtype: np.dtype[Any],
@@ -62,20 +62,22 @@ class FileArray(Stored):
         counts = [-(-size // x) for size, x in zip(shape, chunks or (), strict=False) if x > 1]
         check_shape(name, shape, file_bytes, max(counts, default=0))
         self.name, self.place, self.path, self.shape, self.dtype = name, place, path, shape, dtype
-        self.witness = Witness.of(name, place) if place else None
+        self.file_stamp = FileStamp.of(name, place) if place else None
         self.chunk_bytes = prod(chunks or [0]) * dtype.itemsize
         # A contiguous array can be cut anywhere, except across rows too short to seek in.
         short = len(shape) == 2 and shape[1] < 4096
-        self.cuts = chunk_cuts(shape, chunks or ([1, shape[1]] if short else [1] * len(shape)))
+        self.chunk_edges = edges_of_chunks(
+            shape, chunks or ([1, shape[1]] if short else [1] * len(shape))
+        )
 
     def read(self, box: Box) -> Array:
         with exclusive():
             if self.node is not None and self.is_open():
                 with reading(self.name):
                     return self.read_node(self.node, box)
-            if self.place is None or self.witness is None:
+            if self.place is None or self.file_stamp is None:
                 raise InputError(f"{self.name} is closed; keep it open while its matrix is in use")
-            with self.witness.reading():
+            with self.file_stamp.reading():
                 return self.read_file(self.place, box)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -93,5 +95,5 @@ class FileArray(Stored):
         """The stored numbers in ``box``, neither masked nor unpacked."""
 
     @abstractmethod
-    def read_file(self, place: Place, box: Box) -> Array:
+    def read_file(self, place: DataPath, box: Box) -> Array:
         """The same numbers, from a handle that is opened for this read."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.folded import Box
+from bigsvd.blocks.flattened import Box
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
@@ -18,7 +18,7 @@ from bigsvd.io.cf import with_default_fill
 from bigsvd.io.datasets import Dataset, read_dataset
 from bigsvd.io.faults import library
 from bigsvd.io.handles import FileArray, exclusive
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.variables import Variable
 from bigsvd.options.reading import ReadOptions
 
@@ -40,7 +40,7 @@ class Hdf5Array(FileArray):
     def read_node(self, node: Any, box: Box) -> Array:
         return np.asarray((node.asstr() if self.dtype == object else node)[box])
 
-    def read_file(self, place: Place, box: Box) -> Array:
+    def read_file(self, place: DataPath, box: Box) -> Array:
         with _opened(place) as file:
             return self.read_node(file[self.path], box)
 
@@ -51,7 +51,7 @@ class Hdf5Array(FileArray):
 class Hdf5Dataset(Dataset):
     """The arrays of an open ``file``. It is the ``users`` own, or lies at ``place``, or both."""
 
-    def __init__(self, place: Place | None, file: Any, users: bool = False) -> None:
+    def __init__(self, place: DataPath | None, file: Any, users: bool = False) -> None:
         self.place, self.file, self.users = place, file, users
         self.name = place.name if place else "the HDF5 file"
 
@@ -80,7 +80,7 @@ class Hdf5Dataset(Dataset):
         return self.file[path]
 
 
-def read_hdf5(place: Place, options: ReadOptions) -> Labelled:
+def read_hdf5(place: DataPath, options: ReadOptions) -> Labelled:
     with _opened(place) as file:
         return read_dataset(Hdf5Dataset(place, file), options)
 
@@ -94,15 +94,15 @@ def read_hdf5_object(node: Any, options: ReadOptions) -> Labelled:
         if hasattr(node, "shape"):
             folder, _, name = folder.rpartition("/")
             options = replace(options, variable=name)
-        place = Place.at(file.filename) if Path(file.filename).is_file() else None
+        place = DataPath.at(file.filename) if Path(file.filename).is_file() else None
         return read_dataset(Hdf5Dataset(place, file, users=True), options, folder)
 
 
 @contextmanager
-def _opened(place: Place) -> Iterator[Any]:
+def _opened(place: DataPath) -> Iterator[Any]:
     h5py = library("h5py", "hdf5")
     if place.local:
-        with exclusive(), h5py.File(place.path, "r") as file:
+        with exclusive(), h5py.File(place.fs_path, "r") as file:
             yield file
     else:
         with place.open() as remote, exclusive(), h5py.File(remote, "r") as file:

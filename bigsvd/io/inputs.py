@@ -12,7 +12,7 @@ from typing import Any
 from bigsvd.errors import InputError
 from bigsvd.io.faults import reading
 from bigsvd.io.formats import ZARR_MARKS, tenx_samples
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 
 _TABLE_LOGS = (
     ({"_delta_log"}, "a Delta"),
@@ -57,7 +57,7 @@ def resolve_latest(url: str, storage_options: Mapping[str, Any] | None = None) -
     """``url`` with a ``latest`` in it replaced by the generation that it stands for just now."""
     for step in reversed(list(re.finditer(r"(?:^|(?<=/))latest(?=/|$)", url))):
         output, rest = url[: step.start()], url[step.end() :]
-        pointer = Place.at(f"{output}LATEST", storage_options)
+        pointer = DataPath.at(f"{output}LATEST", storage_options)
         try:
             points = pointer.exists() and not pointer.is_folder()
         except PermissionError:  # some servers say this of any file that they lack
@@ -84,8 +84,8 @@ class _Finder:
     def __init__(self, storage_options: Mapping[str, Any] | None) -> None:
         self.storage_options = storage_options
 
-    def place(self, url: str) -> Place:
-        return Place.at(url or ".", self.storage_options)
+    def place(self, url: str) -> DataPath:
+        return DataPath.at(url or ".", self.storage_options)
 
     def matches(self, pattern: str) -> Iterator[str]:
         wildcard = _WILDCARD.search(pattern)
@@ -99,7 +99,7 @@ class _Finder:
         """A file, a store or a 10x folder stands for itself, and other folders for their files."""
         place = self.place(url)
         names = place.children() if place.is_folder() else None
-        store = ZARR_MARKS.intersection(names or ()) or place.path.lower().endswith(".zarr")
+        store = ZARR_MARKS.intersection(names or ()) or place.fs_path.lower().endswith(".zarr")
         if names is None or store or tenx_samples(names):
             yield url
         else:

@@ -9,7 +9,7 @@ from math import prod
 
 import numpy as np
 
-from bigsvd.blocks.folded import Folded, Stored
+from bigsvd.blocks.flattened import Flattened, Stored
 from bigsvd.blocks.labels import Axis, Coordinate, Grid, Labelled
 from bigsvd.blocks.source import Source
 from bigsvd.io.variables import Variable, as_labelled, cells_of, quantity_of
@@ -59,7 +59,7 @@ class Map:
         coords = {k: Coordinate((dim,), x.values.reshape(1), x.attrs) for k, x in scalars.items()}
         rows = Axis(1, grid=Grid((dim,), (1,), coords))
         columns = Axis(prod(self.grid.shape), grid=self.grid)
-        source = Folded(self.cells, (), self.name)
+        source = Flattened(self.cells, (), self.name)
         return Labelled(source, rows, columns, self.name, quantity=quantity_of(self.variable))
 
 

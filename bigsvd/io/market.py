@@ -17,16 +17,16 @@ from bigsvd.io.entries import Entries
 from bigsvd.io.formats import extension
 from bigsvd.io.limits import check_shape
 from bigsvd.io.objects import read_object
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import count_bytes
-from bigsvd.io.scratch import local_resources, require_room
+from bigsvd.io.scratch import local_budget, require_room
 from bigsvd.options.reading import ReadOptions
 
 PIECE_BYTES = 16_000_000
 """SciPy shares a piece among its threads, 2 MB at a time."""
 
 
-def read_market(place: Place, options: ReadOptions) -> Labelled:
+def read_market(place: DataPath, options: ReadOptions) -> Labelled:
     with place.open(extension(place.name)[1]) as file:
         banner = file.readline().removeprefix(b"\xef\xbb\xbf")
         sizes = next((line for line in file if line.strip()[:1] not in b"%"), b"")
@@ -51,7 +51,7 @@ def _entries(
     options: ReadOptions,
 ) -> Source:
     entries, found = Entries(name, dtype), 0
-    size = min(local_resources().memory // 64 + 1, PIECE_BYTES)
+    size = min(local_budget().memory // 64 + 1, PIECE_BYTES)
     while text := file.read(size):
         rest = file.readline()
         parts = [text, rest] if rest.endswith(b"\n") else [(text + rest).rstrip(), b"\n"]

@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 from scipy.io.matlab import loadmat, matfile_version, whosmat
 
-from bigsvd.blocks.folded import InMemory, Reversed
+from bigsvd.blocks.flattened import InMemory, Reversed
 from bigsvd.blocks.labels import Labelled
 from bigsvd.errors import InputError
 from bigsvd.io.datasets import choose, no_such_variable
@@ -22,7 +22,7 @@ from bigsvd.io.handles import exclusive
 from bigsvd.io.hdf5 import Hdf5Array, Hdf5Dataset
 from bigsvd.io.limits import check_shape
 from bigsvd.io.objects import sparse_source
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import require_room
 from bigsvd.io.sparse import compressed_source
 from bigsvd.io.variables import Variable, as_labelled
@@ -34,7 +34,7 @@ _NUMERIC = {"double", "single", "logical", "sparse"} | {
 _HEADER_BYTES, _COMPRESSED = 128, 15
 
 
-def read_matlab(place: Place, options: ReadOptions) -> Labelled:
+def read_matlab(place: DataPath, options: ReadOptions) -> Labelled:
     with place.open() as file:
         version = matfile_version(file)[0]
         if version < 2:
@@ -45,7 +45,7 @@ def read_matlab(place: Place, options: ReadOptions) -> Labelled:
 
 
 def _read_whole(
-    file: IO[bytes], sizes: list[int] | None, place: Place, options: ReadOptions
+    file: IO[bytes], sizes: list[int] | None, place: DataPath, options: ReadOptions
 ) -> Labelled:
     """``sizes`` are the bytes of each variable. A struct must be loaded to see what it holds."""
     listing, wanted = whosmat(file), (options.variable or "").replace(".", "/").partition("/")[0]
@@ -70,7 +70,7 @@ def _read_whole(
     return as_labelled(Variable(InMemory(value)), options, place.name)
 
 
-def _read_in_place(file: Any, place: Place, options: ReadOptions) -> Labelled:
+def _read_in_place(file: Any, place: DataPath, options: ReadOptions) -> Labelled:
     """MATLAB stores by columns, so HDF5 shows each array with its dimensions reversed."""
     shapes, dataset = dict(_hdf5_shapes(file)), Hdf5Dataset(place, file)
     node = file[path := _choose(shapes, options, place.name)]

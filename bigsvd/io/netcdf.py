@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.folded import Box
+from bigsvd.blocks.flattened import Box
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
@@ -20,7 +20,7 @@ from bigsvd.io.cf import with_default_fill
 from bigsvd.io.datasets import Dataset, read_dataset
 from bigsvd.io.faults import library
 from bigsvd.io.handles import FileArray, exclusive
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import ScratchFile
 from bigsvd.io.variables import Variable
 from bigsvd.options.reading import ReadOptions
@@ -48,8 +48,8 @@ class NetcdfArray(FileArray):
             node.set_auto_mask(mask)
             node.set_auto_scale(scale)
 
-    def read_file(self, place: Place, box: Box) -> Array:
-        with opened(place.path) as file:
+    def read_file(self, place: DataPath, box: Box) -> Array:
+        with opened(place.fs_path) as file:
             node = file[self.path]
             if self.chunk_bytes:
                 node.set_var_chunk_cache(self.chunk_bytes)
@@ -65,7 +65,7 @@ class NetcdfDataset(Dataset):
     def __init__(
         self,
         name: str,
-        place: Place | None,
+        place: DataPath | None,
         file: Any,
         copy: ScratchFile | None = None,
         users: bool = False,
@@ -86,13 +86,13 @@ class NetcdfDataset(Dataset):
         return {} if path else dict(vars(self.file))
 
 
-def read_netcdf(place: Place, options: ReadOptions) -> Labelled:
+def read_netcdf(place: DataPath, options: ReadOptions) -> Labelled:
     copy = None if place.local else ScratchFile(place.name)
-    path = str(copy.path) if copy else place.path
+    path = str(copy.path) if copy else place.fs_path
     if copy:  # the library reads only from a disk
-        place.attempt(place.fs.get_file, place.path, path)
+        place.attempt(place.fs.get_file, place.fs_path, path)
     with opened(path) as file:
-        dataset = NetcdfDataset(place.name, Place.at(path), file, copy)
+        dataset = NetcdfDataset(place.name, DataPath.at(path), file, copy)
         if file.data_model.startswith("NETCDF3"):
             _check_length(dataset, path)
         return read_dataset(dataset, options)
@@ -106,7 +106,7 @@ def read_netcdf_object(value: Any, options: ReadOptions) -> Labelled:
         if not (file := _root(group)).isopen():
             raise InputError("the netCDF4 Dataset is closed; open it again, or pass its path")
         name = file.filepath()
-        place = Place.at(name) if Path(name).is_file() else None
+        place = DataPath.at(name) if Path(name).is_file() else None
         dataset = NetcdfDataset(name, place, file, users=True)
         options = replace(options, variable=value.name) if single else options
         return read_dataset(dataset, options, group.path)
@@ -167,7 +167,7 @@ def _check_length(dataset: NetcdfDataset, path: str) -> None:
     from scipy.io import netcdf_file
 
     needed = sum(node.size * node.dtype.itemsize for node in dataset.nodes.values())
-    whole = Place.at(path).size() >= needed
+    whole = DataPath.at(path).size() >= needed
     if whole and dataset.file.data_model != "NETCDF3_64BIT_DATA":
         try:
             netcdf_file(path, mmap=True).close()

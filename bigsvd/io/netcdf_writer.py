@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.folded import boxes
+from bigsvd.blocks.flattened import boxes
 from bigsvd.blocks.labels import Coordinate, Labelled, Quantity, plain_json
-from bigsvd.blocks.source import Array, length, regular_cuts, spans
+from bigsvd.blocks.source import Array, length, regular_edges, spans
 from bigsvd.execution.resources import release_memory
 from bigsvd.io.grids import unfolded, unfolded_shape, variable_name
 from bigsvd.io.netcdf import opened
@@ -83,7 +83,7 @@ def _write_labels(
 
     A first pass finds the types, since a late gap turns a column of integers into floats.
     """
-    parts = list(spans(regular_cuts(prod(shape), _LABELS_AT_ONCE))) or [slice(0, 0)]
+    parts = list(spans(regular_edges(prod(shape), _LABELS_AT_ONCE))) or [slice(0, 0)]
     dtypes: dict[str, np.dtype[Any]] = {}
     time_attrs = {}
     for span in parts:

@@ -12,9 +12,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from bigsvd.blocks.folded import Reversed, Stored
+from bigsvd.blocks.flattened import Reversed, Stored
 from bigsvd.blocks.labels import Labelled
-from bigsvd.blocks.source import Array, Source, regular_cuts, spans
+from bigsvd.blocks.source import Array, Source, regular_edges, spans
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError
 from bigsvd.io.datasets import choose, no_such_variable
@@ -22,9 +22,9 @@ from bigsvd.io.grids import unfolded_shape
 from bigsvd.io.limits import check_shape
 from bigsvd.io.objects import sparse_source
 from bigsvd.io.output import densified, drain, in_rows, lies_in_columns
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import RawArray, read_into
-from bigsvd.io.scratch import Spill, local_resources, require_room
+from bigsvd.io.scratch import Spill, local_budget, require_room
 from bigsvd.io.sparse import PARTS, compressed_source
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
@@ -32,7 +32,7 @@ from bigsvd.options.reading import ReadOptions
 PIECE_BYTES = 1_000_000
 
 
-def read_npy(place: Place, options: ReadOptions) -> Labelled:
+def read_npy(place: DataPath, options: ReadOptions) -> Labelled:
     with place.open() as file:
         shape, fortran, dtype = _header(file)
         if len(shape) < 2 or dtype.kind not in "biufc":
@@ -44,7 +44,7 @@ def read_npy(place: Place, options: ReadOptions) -> Labelled:
     return as_labelled(Variable(Reversed(array) if fortran else array), options, place.name)
 
 
-def read_npz(place: Place, options: ReadOptions) -> Labelled:
+def read_npz(place: DataPath, options: ReadOptions) -> Labelled:
     with place.open() as file, zipfile.ZipFile(file) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist()]
         headers = {name: _header(archive.open(f"{name}.npy")) for name in names}
@@ -83,7 +83,7 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     return (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
 
 
-def _unpacked(place: Place, member: str) -> Stored:
+def _unpacked(place: DataPath, member: str) -> Stored:
     """A member of a zip can only be read from its start, so it is copied out once.
 
     The zip is opened anew, since threads that share a ``ZipFile`` can lose their place in it.
@@ -94,18 +94,18 @@ def _unpacked(place: Place, member: str) -> Stored:
             raise InputError(f"{place.name} holds pickles, which can run code when read")
         count, *row = shape[::-1] if fortran else shape
         spill = Spill(place.name, dtype, tuple(row))
-        for span in spans(regular_cuts(count, PIECE_BYTES // max(prod(row) * dtype.itemsize, 1))):
+        for span in spans(regular_edges(count, PIECE_BYTES // max(prod(row) * dtype.itemsize, 1))):
             piece = np.empty((span.stop - span.start, *row), dtype)
             read_into(file, piece, file.tell())
             spill.append(piece)
     return Reversed(spill.finish()) if fortran else spill.finish()
 
 
-def _sparse(archive: zipfile.ZipFile, place: Place, options: ReadOptions) -> Source:
+def _sparse(archive: zipfile.ZipFile, place: DataPath, options: ReadOptions) -> Source:
     kind, shape = (npy.read_array(archive.open(f"{x}.npy")) for x in ("format", "shape"))
     check_shape(place.name, shape.tolist(), place.size(), sparse=True)
     if (layout := kind.astype(str).item()) in ("csr", "csc"):
-        with ThreadPoolExecutor(min(local_resources().threads, len(PARTS))) as pool:
+        with ThreadPoolExecutor(min(local_budget().threads, len(PARTS))) as pool:
             jobs = [pool.submit(copy_context().run, _unpacked, place, part) for part in PARTS]
         parts = [job.result() for job in jobs]
         missing = options.absent == "missing"

@@ -12,10 +12,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from bigsvd.blocks.folded import Box, InMemory, Stored, chunk_cuts
+from bigsvd.blocks.flattened import Box, InMemory, Stored, edges_of_chunks
 from bigsvd.blocks.labels import Coordinate, Labelled, descriptive
 from bigsvd.blocks.memory import SparseSource, as_floats, float_dtype
-from bigsvd.blocks.source import Array, Cuts, Source
+from bigsvd.blocks.source import Array, Edges, Source
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError
 from bigsvd.io import faults
@@ -24,9 +24,9 @@ from bigsvd.io.datasets import choose, no_such_variable
 from bigsvd.io.formats import imported
 from bigsvd.io.limits import check_shape, chunk_counts
 from bigsvd.io.maps import as_matrix_or_map
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
+from bigsvd.io.stamps import FileStamp
 from bigsvd.io.variables import Variable, as_labelled
-from bigsvd.io.witness import Witness
 from bigsvd.options.reading import ReadOptions
 
 _CONTAINERS = {
@@ -53,18 +53,18 @@ class Lazy(Stored):
     ) -> None:
         self.array, self.shape, self.dtype = array, tuple(array.shape), np.dtype(array.dtype)
         self.resident = resident
-        self.witness = Witness.of(file, Place.at(file)) if Path(file).is_file() else None
-        self.cuts: tuple[Cuts, ...] = chunk_cuts(self.shape, [1] * len(self.shape))
+        self.file_stamp = FileStamp.of(file, DataPath.at(file)) if Path(file).is_file() else None
+        self.chunk_edges: tuple[Edges, ...] = edges_of_chunks(self.shape, [1] * len(self.shape))
         if chunks and isinstance(chunks[0], tuple):
-            self.cuts = tuple(np.unique(np.cumsum([0, *sizes])) for sizes in chunks)
+            self.chunk_edges = tuple(np.unique(np.cumsum([0, *sizes])) for sizes in chunks)
         elif chunks:
             counts = chunk_counts(self.shape, chunks)
             most = max((n for n, size in zip(counts, chunks, strict=True) if size > 1), default=0)
             check_shape(file or "the array", self.shape, chunks=most)
-            self.cuts = chunk_cuts(self.shape, chunks)
+            self.chunk_edges = edges_of_chunks(self.shape, chunks)
 
     def read(self, box: Box) -> Array:
-        with self.witness.reading() if self.witness else nullcontext():
+        with self.file_stamp.reading() if self.file_stamp else nullcontext():
             part = self.array[box]
             if hasattr(part, "dask"):  # this is already one task among others
                 part = part.compute(scheduler=None if _on_workers(part) else "synchronous")

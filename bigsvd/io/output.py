@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks.arithmetic import dense
-from bigsvd.blocks.folded import Folded
+from bigsvd.blocks.flattened import Flattened
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.views import View, transposed
 from bigsvd.errors import BudgetError
-from bigsvd.execution.context import computing, current_resources
+from bigsvd.execution.context import computing, current_budget
 from bigsvd.execution.planner import BLOCK_BYTES, SLACK, Cost, plan_sweep
 from bigsvd.execution.resources import format_bytes, memory_limit
 from bigsvd.execution.staging import staged
 from bigsvd.execution.sweep import stream
-from bigsvd.io.scratch import local_resources
+from bigsvd.io.scratch import local_budget
 
 
 class Dense(View):
@@ -39,13 +39,13 @@ def densified(source: Source) -> Source:
 def lies_in_columns(source: Source) -> bool:
     """Whether blocks of columns are much lighter to read than blocks of rows."""
     across, down = _band(source), _band(transposed(source))
-    return across > min(4 * BLOCK_BYTES, current_resources().memory // 8) and down < across / 2
+    return across > min(4 * BLOCK_BYTES, current_budget().memory // 8) and down < across / 2
 
 
 def in_rows(source: Source) -> Source:
     """``source``, or a copy in scratch space if its rows cannot be read a few at a time."""
-    heavy = lies_in_columns(source) and _band(source) > current_resources().memory // 32
-    return staged(source) if heavy else source
+    heavy = lies_in_columns(source) and _band(source) > current_budget().memory // 32
+    return staged(source, current_budget()) if heavy else source
 
 
 def unchanged(block: Block, first_row: int) -> Block:
@@ -65,7 +65,7 @@ def drain(
     """
     with computing(local=source.layout.resident):
         # One more block waits for the consumer, and another is in its hands.
-        schedule = plan_sweep(source, Cost(copies=copies + 2), current_resources(), title)
+        schedule = plan_sweep(source, Cost(copies=copies + 2), current_budget(), title)
         stream(source, schedule, kernel, consume, title=title)
 
 
@@ -92,15 +92,15 @@ def gathered(source: Source, name: str) -> Array:
 def _is_one_read(source: Source) -> bool:
     """Whether it is stored, has no chunks for threads to share, and fits the budget whole."""
     layout = source.layout
-    if not isinstance(source, Folded) or layout.resident or layout.row_cuts is not None:
+    if not isinstance(source, Flattened) or layout.resident or layout.row_edges is not None:
         return False
-    room = local_resources().memory * (1 - SLACK)
+    room = local_budget().memory * (1 - SLACK)
     return source.footprint(source.all_rows, source.all_columns) <= room
 
 
 def _band(source: Source) -> int:
     """The memory for the fewest rows that can be read without waste."""
-    cuts = source.layout.row_cuts
+    cuts = source.layout.row_edges
     height = min(source.shape[0], 1 if cuts is None or len(cuts) < 2 else int(cuts[1]))
     band = slice(0, height), source.all_columns
     return max(source.footprint(*band), source.nbytes(*band))

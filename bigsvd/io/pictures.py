@@ -9,14 +9,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from bigsvd.blocks.folded import InMemory
+from bigsvd.blocks.flattened import InMemory
 from bigsvd.blocks.labels import Axis, Coordinate, Grid, Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.io.faults import library
 from bigsvd.io.grids import unfolded_shape
 from bigsvd.io.output import densified, drain, in_rows
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import require_room
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
@@ -28,7 +28,7 @@ _FLIPS = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
 """The axes that each EXIF orientation reverses, after those from 5 on have swapped the two."""
 
 
-def read_picture(place: Place, options: ReadOptions) -> Labelled:
+def read_picture(place: DataPath, options: ReadOptions) -> Labelled:
     pillow = library("PIL.Image", "pictures")
     with place.open() as file, pillow.open(file) as picture:
         if (frames := getattr(picture, "n_frames", 1)) > 1 and picture.format != "MPO":

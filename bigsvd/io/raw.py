@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks import buffers
-from bigsvd.blocks.folded import Box, Stored, chunk_cuts
+from bigsvd.blocks.flattened import Box, Stored, edges_of_chunks
 from bigsvd.blocks.source import Array, length
 from bigsvd.errors import InputError
-from bigsvd.io.places import Place
-from bigsvd.io.witness import Witness
+from bigsvd.io.paths import DataPath
+from bigsvd.io.stamps import FileStamp
 
 _SHORTEST_READ = 32_000
 """Fewer bytes than this are not worth a seek: their neighbours are read too."""
@@ -23,7 +23,7 @@ _SHORTEST_READ = 32_000
 class RawArray(Stored):
     def __init__(
         self,
-        place: Place,
+        place: DataPath,
         shape: Sequence[int],
         dtype: np.dtype[Any],
         offset: int = 0,
@@ -31,12 +31,16 @@ class RawArray(Stored):
     ) -> None:
         """``owner`` is kept alive, for a file that goes when its owner does."""
         self.place, self.offset, self.owner = place, offset, owner
-        self.shape, self.dtype, self.witness = tuple(shape), dtype, Witness.of(place.name, place)
+        self.shape, self.dtype, self.file_stamp = (
+            tuple(shape),
+            dtype,
+            FileStamp.of(place.name, place),
+        )
         self.strides = [prod(shape[dim + 1 :]) * dtype.itemsize for dim in range(len(shape))]
         shortest = _SHORTEST_READ * (1000 if place.remote else 1)
         self.seekable = next(dim for dim, x in enumerate(self.strides) if x <= shortest) + 1
         """How many leading dimensions can be read in part."""
-        self.cuts = chunk_cuts(shape, [*[1] * self.seekable, *shape[self.seekable :]])
+        self.chunk_edges = edges_of_chunks(shape, [*[1] * self.seekable, *shape[self.seekable :]])
         if place.size() < offset + prod(shape) * dtype.itemsize:
             raise InputError(f"{place.name} is cut short: it is too small for its shape {shape}")
 
@@ -45,7 +49,7 @@ class RawArray(Stored):
         out = buffers.empty([length(span) for span in covering], self.dtype)
         last = max((d for d, x in enumerate(out.shape) if x != self.shape[d]), default=0)
         corner = self.offset + sum(x.start * s for x, s in zip(covering, self.strides, strict=True))
-        with self.witness.reading(), self.place.open() as file:
+        with self.file_stamp.reading(), self.place.open() as file:
             for index in product(*map(range, out.shape[:last])):
                 start = corner + sum(i * s for i, s in zip(index, self.strides, strict=False))
                 self.place.attempt(read_into, file, out[index], start)

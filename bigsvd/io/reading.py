@@ -20,9 +20,9 @@ from bigsvd.io.formats import ZARR, Format, file_format, format_of, imported
 from bigsvd.io.inputs import expand
 from bigsvd.io.maps import one_row_each
 from bigsvd.io.objects import holds_arrays, read_object
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
+from bigsvd.io.stamps import unchanged
 from bigsvd.io.tables.partitions import keyed_cells, partition_keys, with_partitions
-from bigsvd.io.witness import unchanged
 from bigsvd.options.reading import ReadOptions, listed
 
 
@@ -73,9 +73,12 @@ def _parts(value: Any, options: ReadOptions) -> Iterator[Labelled]:
         yield value
     elif _is_path(value) or (several and all(map(_is_path, value))):
         places = [
-            Place.at(x, options.storage_options) for x in expand(value, options.storage_options)
+            DataPath.at(x, options.storage_options) for x in expand(value, options.storage_options)
         ]
-        alone = _is_path(value) and places[0].path == Place.at(value, options.storage_options).path
+        alone = (
+            _is_path(value)
+            and places[0].fs_path == DataPath.at(value, options.storage_options).fs_path
+        )
         keys = [{} if alone else partition_keys(place) for place in places]
         with unchanged([x for x in places if file_format(x.name) not in (None, ZARR)]):
             yield from _files(places, keys, options)
@@ -101,7 +104,9 @@ def _refuse_rereading(data: Labelled, options: ReadOptions) -> None:
         )
 
 
-def _files(places: list[Place], keys: list[dict[str, str]], options: ReadOptions) -> list[Labelled]:
+def _files(
+    places: list[DataPath], keys: list[dict[str, str]], options: ReadOptions
+) -> list[Labelled]:
     """Read each file. ``keys`` has the partition keys of each."""
     if options.long:
         from bigsvd.io.tables.long import read_long
@@ -122,14 +127,14 @@ def _files(places: list[Place], keys: list[dict[str, str]], options: ReadOptions
     return with_partitions(parts, keys) if any(keys) else parts
 
 
-def _cells(place: Place, options: ReadOptions) -> Iterator[Any]:
+def _cells(place: DataPath, options: ReadOptions) -> Iterator[Any]:
     with faults.reading(place.name):
         if (cells := _format(place).cells) is None:
             raise ParameterError(f"long= is for tables, and {place.name} is not one", "long")
         yield from imported(cells)(place, options)
 
 
-def _format(place: Place) -> Format:
+def _format(place: DataPath) -> Format:
     kind = format_of(place)
     if kind is not ZARR and place.size() == 0:
         raise InputError(f"{place.name} is empty")

@@ -18,12 +18,12 @@ from typing import Any
 import numpy as np
 import psutil
 
-from bigsvd.blocks.folded import InMemory, Stored
+from bigsvd.blocks.flattened import InMemory, Stored
 from bigsvd.blocks.source import Array
-from bigsvd.execution.context import computing, current_resources, scratch_folder
+from bigsvd.execution.budget import Budget
+from bigsvd.execution.context import computing, current_budget, scratch_folder
 from bigsvd.execution.planner import SLACK, refusal
-from bigsvd.execution.resources import Resources
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import RawArray
 
 MOST_HELD = 64_000_000
@@ -38,12 +38,14 @@ class ScratchFile:
 
     def __init__(self, name: str) -> None:
         folder = scratch_place()
-        self.path = Path(temporary_beside(folder).path)
-        self.place = Place(folder.fs, str(self.path), f"the copy of {name} in {self.path.parent}")
+        self.path = Path(temporary_beside(folder).fs_path)
+        self.place = DataPath(
+            folder.fs, str(self.path), f"the copy of {name} in {self.path.parent}"
+        )
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.touch(0o600, exist_ok=False)
         weakref.finalize(self, _remove, self.path, os.getpid())
-        _files[self.place.path] = self
+        _files[self.place.fs_path] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (self.path,)
@@ -99,7 +101,7 @@ def pickled_with_files(value: Any) -> tuple[bytes, dict[str, tuple[bytes, int]]]
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, item: Any) -> tuple[bytes, bool] | None:
-            path = item.place.path if isinstance(item, ScratchFile) else item
+            path = item.place.fs_path if isinstance(item, ScratchFile) else item
             if not isinstance(path, str) or path not in _files:
                 return None
             if path not in files:
@@ -120,47 +122,47 @@ def unpickled_with_files(content: bytes, files: dict[str, tuple[bytes, int]]) ->
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, reference: tuple[bytes, bool]) -> Any:
             copy, is_owner = copies[os.fsdecode(reference[0])], reference[1]
-            return copy if is_owner else copy.place.path
+            return copy if is_owner else copy.place.fs_path
 
     return Unpickler(io.BytesIO(content)).load()
 
 
-def local_resources() -> Resources:
+def local_budget() -> Budget:
     """What this process may use for parsing, even where sweeps run on a cluster."""
     with computing(local=True):
-        return current_resources()
+        return current_budget()
 
 
 def require_room(size: int, name: str) -> None:
     """Refuse a file that its library can only handle whole, if that is over the budget."""
-    if size > (resources := local_resources()).memory * (1 - SLACK):
-        raise refusal(f"{name}, which cannot be streamed,", size, resources)
+    if size > (budget := local_budget()).memory * (1 - SLACK):
+        raise refusal(f"{name}, which cannot be streamed,", size, budget)
 
 
-def scratch_place() -> Place:
-    return Place.at(Path(scratch_folder() or tempfile.gettempdir(), "bigsvd"))
+def scratch_place() -> DataPath:
+    return DataPath.at(Path(scratch_folder() or tempfile.gettempdir(), "bigsvd"))
 
 
-def temporary_beside(place: Place) -> Place:
+def temporary_beside(place: DataPath) -> DataPath:
     """A new hidden name beside ``place``. Any that killed processes left here are removed."""
-    prefix = f".{Path(place.path).name}.{socket.gethostname()}."
+    prefix = f".{Path(place.fs_path).name}.{socket.gethostname()}."
     if place.local:
-        _clear_leftovers(place.sibling("").path, prefix)
+        _clear_leftovers(place.sibling("").fs_path, prefix)
     return place.sibling(f"{prefix}{os.getpid()}.{token_hex(6)}.partial")
 
 
 def _spare_room() -> int:
     """How many more bytes of parsed input may stay in memory."""
-    allowance = min(local_resources().memory // 32, MOST_HELD)
+    allowance = min(local_budget().memory // 32, MOST_HELD)
     return allowance - sum(values.nbytes for values in list(_held.values()))
 
 
 @cache
 def _clear_leftovers(folder: str, prefix: str) -> None:
-    for name in Place.at(folder).children():
+    for name in DataPath.at(folder).children():
         left = re.fullmatch(rf"{re.escape(prefix)}(\d+)\.\w+\.partial", name)
         if left and not psutil.pid_exists(int(left[1])) and os.access(folder + name, os.W_OK):
-            Place.at(folder + name).remove()
+            DataPath.at(folder + name).remove()
 
 
 def _remove(path: Path, owner: int) -> None:

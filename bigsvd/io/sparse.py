@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bigsvd.blocks.folded import Stored
+from bigsvd.blocks.flattened import Stored
 from bigsvd.blocks.memory import as_floats, float_dtype
-from bigsvd.blocks.source import Array, Block, Layout, Source, length, regular_cuts, spans
+from bigsvd.blocks.source import Array, Block, Layout, Source, length, regular_edges, spans
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError
 from bigsvd.io.limits import check_shape
@@ -34,12 +34,12 @@ class CompressedRows(Source):
         self._require(
             self.indptr.shape == (shape[0] + 1,) and self.data.shape == self.indices.shape
         )
-        self.cuts, self.before = self._survey(shape[0])
-        self._curve = self.cuts.astype(float), self.before.astype(float)
+        self.chunk_edges, self.before = self._survey(shape[0])
+        self._curve = self.chunk_edges.astype(float), self.before.astype(float)
         self.layout = Layout(
             shape,
             float_dtype(self.data.dtype, name),
-            self.cuts,
+            self.chunk_edges,
             np.array([0, shape[1]]),
             nnz=int(self.before[-1]),
             absent_missing=absent_missing,
@@ -82,10 +82,10 @@ class CompressedRows(Source):
 
     def _survey(self, m: int) -> tuple[Array, Array]:
         """Cut at the first row to start in each chunk of entries."""
-        chunks, total = self.data.cuts[0], self.data.shape[0]
+        chunks, total = self.data.chunk_edges[0], self.data.shape[0]
         step = max(total // _PIECE if chunks is None or len(chunks) < 2 else chunks[1], _PIECE)
         cuts, before = [0], [0]
-        for rows in spans(regular_cuts(m, 2**18)):
+        for rows in spans(regular_edges(m, 2**18)):
             starts = self.indptr.read((slice(rows.start, rows.stop + 1),)).astype(np.int64)
             self._require(starts[0] == before[-1] and (np.diff(starts) >= 0).all())
             chosen = np.union1d(np.flatnonzero(np.diff(starts // step)) + 1, [length(rows)])

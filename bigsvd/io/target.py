@@ -14,7 +14,7 @@ from typing import Any
 
 from bigsvd.errors import BigSVDError, InputError
 from bigsvd.io.faults import writing
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import scratch_place, temporary_beside
 
 SEAL = ".bigsvd"
@@ -24,11 +24,11 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 @contextmanager
-def replacing_store(target: Place) -> Iterator[Place]:
+def replacing_store(target: DataPath) -> Iterator[DataPath]:
     """An empty place in which to build the zarr store that then becomes ``target``."""
     with writing(target.name):
         if target.local:
-            target = Place(target.fs, str(Path(target.path).resolve()), target.name)
+            target = DataPath(target.fs, str(Path(target.fs_path).resolve()), target.name)
             _restore(target)
         existed = _check_store(target)
         # An object store has no rename; there, the completion mark hides a new store.
@@ -55,7 +55,7 @@ def replacing_store(target: Place) -> Iterator[Place]:
 
 
 @contextmanager
-def replacing_file(target: Place, overwrite: bool, note: dict[str, Any]) -> Iterator[Path]:
+def replacing_file(target: DataPath, overwrite: bool, note: dict[str, Any]) -> Iterator[Path]:
     """A local path at which to build the file that then becomes ``target``.
 
     These formats have no room for a mark, so a hidden file beside it keeps its checksum and
@@ -63,16 +63,16 @@ def replacing_file(target: Place, overwrite: bool, note: dict[str, Any]) -> Iter
     """
     with writing(target.name):
         _check_file(target, overwrite)
-        draft = Path(temporary_beside(target if target.local else scratch_place()).path)
+        draft = Path(temporary_beside(target if target.local else scratch_place()).fs_path)
         draft.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield draft
-            built = Place.at(draft)
+            built = DataPath.at(draft)
             receipt = {"version": 1, "crc32": _checksum(built), "head": _head(built), **note}
             if target.local:
-                draft.replace(target.path)
+                draft.replace(target.fs_path)
             else:
-                target.attempt(target.fs.put_file, str(draft), target.path)
+                target.attempt(target.fs.put_file, str(draft), target.fs_path)
             _receipt(target).write(json.dumps(receipt).encode())
         finally:
             draft.unlink(missing_ok=True)
@@ -84,7 +84,7 @@ def check_output(
     storage_options: Mapping[str, Any] | None = None,
 ) -> None:
     """Raise what writing a store (.zarr) or a file to ``path`` would, and touch nothing."""
-    target = Place.at(path, storage_options)
+    target = DataPath.at(path, storage_options)
     with writing(target.name):
         if target.basename.lower().endswith(".zarr"):
             _check_store(target)
@@ -92,13 +92,13 @@ def check_output(
             _check_file(target, overwrite)
 
 
-def note_on(place: Place) -> dict[str, Any]:
+def note_on(place: DataPath) -> dict[str, Any]:
     """What bigsvd noted when it wrote this file; nothing if its first line is another now."""
     note = _json(_receipt(place))
     return note if note and note.get("head") == _head(place) else {}
 
 
-def _check_store(target: Place) -> bool:
+def _check_store(target: DataPath) -> bool:
     """Whether there is a store of ours to replace."""
     _check_folder(target)
     if not target.exists() or (target.is_folder() and not target.children()):
@@ -116,7 +116,7 @@ def _check_store(target: Place) -> bool:
     return True
 
 
-def _check_file(target: Place, overwrite: bool) -> None:
+def _check_file(target: DataPath, overwrite: bool) -> None:
     _check_folder(target)
     if target.is_folder():
         raise InputError(f"{target.name} is a folder; choose another path")
@@ -129,33 +129,33 @@ def _check_file(target: Place, overwrite: bool) -> None:
         )
 
 
-def _check_folder(target: Place) -> None:
+def _check_folder(target: DataPath) -> None:
     if not target.local:
         return
-    folder = next(parent for parent in Path(target.path).parents if parent.exists())
+    folder = next(parent for parent in Path(target.fs_path).parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
         raise InputError(
             f"cannot write {target.name}: {folder} is not a folder that you may write to"
         )
 
 
-def _json(place: Place) -> dict[str, Any]:
+def _json(place: DataPath) -> dict[str, Any]:
     try:
         return dict(json.loads(place.read()))
     except (OSError, ValueError, TypeError):
         return {}
 
 
-def _receipt(place: Place) -> Place:
+def _receipt(place: DataPath) -> DataPath:
     return place.sibling(f".{place.basename}.bigsvd")
 
 
-def _head(place: Place) -> int:
+def _head(place: DataPath) -> int:
     with place.open() as file:
         return zlib.crc32(file.read(1 << 16).partition(b"\n")[0].rstrip())
 
 
-def _checksum(place: Place) -> int:
+def _checksum(place: DataPath) -> int:
     checksum = 0
     with place.open() as file:
         while piece := file.read(1 << 22):
@@ -163,14 +163,14 @@ def _checksum(place: Place) -> int:
     return checksum
 
 
-def move_over(draft: Place, target: Place) -> None:
+def move_over(draft: DataPath, target: DataPath) -> None:
     """Rename ``draft`` to ``target`` on a disk, and remove what was there.
 
     Linux swaps two folders in one step. Where that is not possible, as on NFS, the old folder
     steps aside first, under a name that is never cleared away and that the next write restores.
     """
     _restore(target)
-    new, path, aside = Path(draft.path), Path(target.path), Path(_aside(target).path)
+    new, path, aside = Path(draft.fs_path), Path(target.fs_path), Path(_aside(target).fs_path)
     if not path.is_dir():
         new.replace(path)
     elif not _exchange(new, path):
@@ -184,30 +184,30 @@ def move_over(draft: Place, target: Place) -> None:
     draft.remove()
 
 
-def copy_store(source: Place, target: Place) -> None:
+def copy_store(source: DataPath, target: DataPath) -> None:
     """Replace a store in a bucket, key by key. Meanwhile its readers are sent to ``source``."""
     seal = _json(source / SEAL)
     redirect(target, source)
     target.remove(keep=(ROOT, SEAL))
     (target / SEAL).write(json.dumps(seal).encode())
     keys = [key for key in source.files() if key not in (ROOT, SEAL)]
-    paths = ([(store / key).path for key in keys] for store in (source, target))
+    paths = ([(store / key).fs_path for key in keys] for store in (source, target))
     target.attempt(target.fs.copy, *paths)
     (target / ROOT).write((source / ROOT).read())
     (target / SEAL).write(json.dumps({**seal, "stamp": _stamp(target)}).encode())
 
 
-def redirect(store: Place, whole: Place) -> None:
+def redirect(store: DataPath, whole: DataPath) -> None:
     """Mark a store in a bucket as unfinished, and send its readers to a ``whole`` copy."""
-    mark = {"copy": posixpath.relpath(whole.path, store.path)}
+    mark = {"copy": posixpath.relpath(whole.fs_path, store.fs_path)}
     root = {"zarr_format": 3, "node_type": "group", "attributes": {"bigsvd": mark}}
     (store / ROOT).write(json.dumps(root).encode())
 
 
-def _stamp(store: Place) -> int:
+def _stamp(store: DataPath) -> int:
     """A checksum of a bucket's listing, which changes when any key but the seal is written."""
-    found = store.attempt(store.fs.find, store.path, detail=True)
-    found.pop((store / SEAL).path, None)
+    found = store.attempt(store.fs.find, store.fs_path, detail=True)
+    found.pop((store / SEAL).fs_path, None)
     tags = [(path, x.get("ETag") or x.get("etag"), x["size"]) for path, x in sorted(found.items())]
     return zlib.crc32(repr(tags).encode())
 
@@ -219,11 +219,11 @@ def _exchange(first: Path, second: Path) -> bool:
     return rename is not None and rename(*arguments) == 0
 
 
-def _aside(target: Place) -> Place:
-    return target.sibling(f".{Path(target.path).name}.previous")
+def _aside(target: DataPath) -> DataPath:
+    return target.sibling(f".{Path(target.fs_path).name}.previous")
 
 
-def _restore(target: Place) -> None:
+def _restore(target: DataPath) -> None:
     """Put back the store that a write had moved aside when it was stopped."""
     if _aside(target).exists() and not target.exists():
-        Path(_aside(target).path).rename(target.path)
+        Path(_aside(target).fs_path).rename(target.fs_path)

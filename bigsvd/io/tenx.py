@@ -18,9 +18,9 @@ from bigsvd.io.choosing import with_columns
 from bigsvd.io.datasets import Dataset, choose, no_such_variable
 from bigsvd.io.formats import extension, tenx_samples
 from bigsvd.io.market import read_market
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.sparse import PARTS, compressed_source
-from bigsvd.io.witness import unchanged
+from bigsvd.io.stamps import unchanged
 from bigsvd.options.reading import ReadOptions, listed
 
 log = logging.getLogger("bigsvd")
@@ -51,7 +51,7 @@ def read_tenx_group(dataset: Dataset, path: str, options: ReadOptions) -> Labell
     return _counts(source, barcodes, pd.DataFrame(table), dataset.name, options)
 
 
-def read_tenx_folder(place: Place, options: ReadOptions) -> Labelled:
+def read_tenx_folder(place: DataPath, options: ReadOptions) -> Labelled:
     """Read ``matrix.mtx`` with its barcodes and features. ``variable`` picks one of many."""
     samples = tenx_samples(place.children())
     if (sample := options.variable or choose(list(samples), place.name)) not in samples:
@@ -90,7 +90,7 @@ def _counts(
     return with_columns(data, [bool(flag) for flag in is_gene])
 
 
-def _tsv(place: Place) -> pd.DataFrame:
+def _tsv(place: DataPath) -> pd.DataFrame:
     with place.open(extension(place.name)[1]) as file:
         return pd.read_csv(file, sep="\t", header=None, dtype=str, na_filter=False)
 

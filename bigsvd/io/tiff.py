@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.folded import Box, Stored, chunk_cuts, chunk_pieces
+from bigsvd.blocks.flattened import Box, Stored, chunk_pieces, edges_of_chunks
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array, length
 from bigsvd.errors import InputError
@@ -23,11 +23,11 @@ from bigsvd.io.datasets import choose, no_such_variable
 from bigsvd.io.faults import library
 from bigsvd.io.geotiff import Bands, is_geotiff
 from bigsvd.io.limits import check_shape, chunk_counts
+from bigsvd.io.paths import DataPath
 from bigsvd.io.pictures import labelled_picture, read_picture
-from bigsvd.io.places import Place
 from bigsvd.io.scratch import require_room
+from bigsvd.io.stamps import FileStamp
 from bigsvd.io.variables import Variable
-from bigsvd.io.witness import Witness
 from bigsvd.options.reading import ReadOptions
 
 _STRIP_BYTES = 1_000_000
@@ -40,9 +40,9 @@ _LERC, _ORIENTATION = 34887, 274
 class TiffArray(Stored):
     """The images of ``series``, which have one shape. A segment is a strip or a tile."""
 
-    def __init__(self, place: Place, series: Sequence[Any]) -> None:
+    def __init__(self, place: DataPath, series: Sequence[Any]) -> None:
         page, self.place = series[0].keyframe, place
-        self.witness, self.page_offset = Witness.of(place.name, place), page.offset
+        self.file_stamp, self.page_offset = FileStamp.of(place.name, place), page.offset
         planes, depth, height, width, samples = page.shaped
         self.pages, self.dtype = _page_shape(series), page.dtype
         self.banded = planes * samples > 1
@@ -63,7 +63,7 @@ class TiffArray(Stored):
         self.chunks = (*[1] * len(self.pages), *segment, *[samples] * self.banded)
         counts = chunk_counts((height, width), segment)
         check_shape(place.name, self.shape, place.size(), prod((*self.pages, planes, *counts)))
-        self.cuts = chunk_cuts(self.shape, self.chunks)
+        self.chunk_edges = edges_of_chunks(self.shape, self.chunks)
         if self.raw:
             tops = np.arange(0, height, segment[0])
             rows = np.add.outer(np.arange(prod(self.pages) * planes) * height, tops).ravel()
@@ -92,7 +92,7 @@ class TiffArray(Stored):
 
     def read(self, box: Box) -> Array:
         out = np.empty([length(span) for span in box], self.dtype)
-        with self.witness.reading(), self.place.open() as file:
+        with self.file_stamp.reading(), self.place.open() as file:
             page = self._page
             for index, inside, place in chunk_pieces(box, self.chunks):
                 pixels = self._segment(file, page, index if self.banded else (*index, 0))
@@ -124,7 +124,7 @@ class TiffArray(Stored):
         return pixels if self.banded else pixels[..., 0]
 
 
-def read_tiff(place: Place, options: ReadOptions) -> Labelled:
+def read_tiff(place: DataPath, options: ReadOptions) -> Labelled:
     with place.open() as file, library("tifffile", "pictures").TiffFile(file) as tiff:
         require_room(len(tiff.pages) * _PAGE_BYTES, f"the list of pages of {place.name}")
         _check_whole(tiff, place.name)
@@ -145,10 +145,10 @@ def _mask(tiff: Any, array: TiffArray) -> TiffArray | None:
     place = array.place
     if masks := [x for x in tiff.series if x.keyframe.is_mask and x.shape == array.shape[:2]]:
         return TiffArray(place, masks[:1])
-    beside = replace(place, path=f"{place.path}.msk", name=f"{place.name}.msk")
+    beside = replace(place, fs_path=f"{place.fs_path}.msk", name=f"{place.name}.msk")
     if not place.local or not beside.exists():
         return None
-    with library("tifffile", "pictures").TiffFile(beside.path) as other:
+    with library("tifffile", "pictures").TiffFile(beside.fs_path) as other:
         return TiffArray(beside, other.series[:1])
 
 

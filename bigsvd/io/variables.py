@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
-from bigsvd.blocks.folded import Folded, InMemory, Stored
+from bigsvd.blocks.flattened import Flattened, InMemory, Stored
 from bigsvd.blocks.labels import Axis, Coordinate, Grid, Labelled, Quantity
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.source import Array, Source
@@ -42,7 +42,7 @@ def as_labelled(
     rows = _row_dims(dims, options, name)
     columns = [dim for dim in range(len(dims)) if dim not in rows]
     array = cells or cells_of(variable, options, name)
-    source: Source = Folded(array, rows, name)
+    source: Source = Flattened(array, rows, name)
     if isinstance(array, InMemory) and rows == [0] and len(shape) == 2:
         source = DenseSource(array.values)
     down, across = (

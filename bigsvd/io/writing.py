@@ -15,14 +15,14 @@ from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.context import current_options, using
 from bigsvd.execution.resources import memory_limit
 from bigsvd.io.formats import WRITERS, extension, imported
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.target import replacing_file
 from bigsvd.options.running import RunOptions
 
 
 def write(
     data: Labelled,
-    target: Place,
+    target: DataPath,
     chunks: Sequence[int] | None,
     overwrite: bool,
     attrs: Mapping[str, Any],
@@ -51,7 +51,7 @@ def load_writer(ending: str) -> None:
     if ending in WRITERS and current_options().memory:
         with TemporaryDirectory() as folder, using(RunOptions(memory=memory_limit())):
             cell = Labelled.plain(DenseSource(np.zeros((1, 1))))
-            write(cell, Place.at(f"{folder}/cell.{ending}"), None, False, {})
+            write(cell, DataPath.at(f"{folder}/cell.{ending}"), None, False, {})
 
 
 def check_format(path: str | os.PathLike[str]) -> str:

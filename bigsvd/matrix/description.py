@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks.labels import Axis, Labelled
-from bigsvd.blocks.source import Array, Block, Cuts
+from bigsvd.blocks.source import Array, Block, Edges
 from bigsvd.blocks.views import transposed
-from bigsvd.execution.context import computing, current_resources
+from bigsvd.execution.context import computing, current_budget
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.resources import format_bytes
 from bigsvd.execution.sweep import sweep
@@ -96,7 +96,7 @@ def describe(data: Labelled) -> Info:
         data.name,
         source.shape,
         str(layout.dtype),
-        (_largest(layout.row_cuts), _largest(layout.column_cuts)),
+        (_largest(layout.row_edges), _largest(layout.column_edges)),
         int(source.nbytes(source.all_rows, source.all_columns)),
         layout.nnz,
         ("missing" if layout.absent_missing else "zero") if layout.sparse else None,
@@ -118,7 +118,7 @@ def surveyed(data: Labelled, markers: bool = True) -> Info:
         source = transposed(source) if turned else source
         with computing(local=source.layout.resident):
             cost = Cost(copies=0.25, task=suspects.TASK_BYTES * markers)
-            schedule = plan_sweep(source, cost, current_resources(), "counting gaps")
+            schedule = plan_sweep(source, cost, current_budget(), "counting gaps")
             kernel = partial(_survey, markers, pooled)
             counts, ends = sweep(source, schedule, kernel, _merged, title="counting gaps")
         stored, gaps, infinities = counts.tolist()
@@ -145,7 +145,7 @@ def _merged(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Ar
     return first[0] + second[0], suspects.merged(first[1], second[1])
 
 
-def _largest(cuts: Cuts) -> int | None:
+def _largest(cuts: Edges) -> int | None:
     return None if cuts is None else int(np.diff(cuts).max(initial=0))
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bigsvd.blocks.labels import UNNAMED, Axis, Labelled, Quantity
-from bigsvd.blocks.source import Array, Block, Source, grouped_cuts
+from bigsvd.blocks.source import Array, Block, Source, grouped_edges
 from bigsvd.blocks.views import transposed
 from bigsvd.io.faults import library
 from bigsvd.io.grids import unfolded
@@ -45,7 +45,7 @@ def to_dask(source: Source) -> Any:
         return to_dask(transposed(source)).T
     (m, n), dtype = source.shape, source.layout.dtype
     step = DASK_CHUNK_BYTES // max(n * dtype.itemsize, 1)
-    heights = np.diff(grouped_cuts(source.layout.row_cuts, m, step)).tolist() or [0]
+    heights = np.diff(grouped_edges(source.layout.row_edges, m, step)).tolist() or [0]
     chunks, meta = (tuple(heights), (n,)), np.empty((0, 0), dtype)
     return da.from_array(_Sliceable(source), chunks, name=False, fancy=False, meta=meta)
 

@@ -16,7 +16,7 @@ from bigsvd.blocks.source import Array
 from bigsvd.errors import ParameterError
 from bigsvd.execution.context import current_options, inheriting, using
 from bigsvd.io import output, reading, scratch, writing
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.matrix import exports
 from bigsvd.matrix.description import describe
 from bigsvd.options.reading import ReadOptions, listed
@@ -110,7 +110,7 @@ class Matrix:
         sizes = listed(chunks)
         if len(sizes) > 2 or not all(isinstance(x, int | np.integer) and x > 0 for x in sizes):
             raise ParameterError(f"chunks={chunks!r} should be one or two counts", "chunks")
-        target, notes = Place.at(path, storage_options), {**self.attrs, **(attrs or {})}
+        target, notes = DataPath.at(path, storage_options), {**self.attrs, **(attrs or {})}
         with self._running(), using(RunOptions(memory=memory)):
             writing.write(self.data, target, [int(x) for x in sizes], overwrite, notes)
 

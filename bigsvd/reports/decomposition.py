@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bigsvd.decompose.model import Decomposition
 from bigsvd.matrix import Matrix
-from bigsvd.models.decomposition import Decomposition
 from bigsvd.reports import headline
 from bigsvd.reports.charts import loadings, pictures, ranks, scores
 from bigsvd.reports.charts.canvas import WIDTH, embedded

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigsvd.blocks.labels import Labelled
-from bigsvd.blocks.source import Array, Block, grouped_cuts
+from bigsvd.blocks.source import Array, Block, grouped_edges
 from bigsvd.errors import InputError
-from bigsvd.execution.context import computing
+from bigsvd.execution.context import computing, current_budget
 from bigsvd.execution.planner import Cost
 from bigsvd.execution.sweep import stream_tiles
 
@@ -38,7 +38,7 @@ def survey_gaps(data: Labelled) -> Gaps:
     (m, n), absent_missing = data.source.shape, data.source.layout.absent_missing
     if not (m and n):
         raise InputError(f"{data.name} has no cells")
-    down, across = (grouped_cuts(None, size, -(-size // BINS)) for size in (m, n))
+    down, across = (grouped_edges(None, size, -(-size // BINS)) for size in (m, n))
     areas = np.outer(np.diff(down), np.diff(across))
     patches, by_column = np.zeros(areas.shape), np.zeros(n, np.int64)
 
@@ -62,7 +62,7 @@ def survey_gaps(data: Labelled) -> Gaps:
 
     cost = Cost(shared=by_column.nbytes, copies=8 if data.source.layout.sparse else 1.5)
     with computing(local=data.source.layout.resident):
-        stream_tiles(data.source, cost, count, add, title="finding gaps")
+        stream_tiles(data.source, cost, current_budget(), count, add, title="finding gaps")
     if absent_missing:
         return Gaps(data, 1 - patches / areas, m - by_column)
     return Gaps(data, patches / areas, by_column)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from bigsvd.decompose.model import Decomposition
 from bigsvd.matrix import Matrix
-from bigsvd.models.decomposition import Decomposition
 from bigsvd.models.diagnostics import Diagnostics
 from bigsvd.reports.page import Fact
 from bigsvd.reports.wording import count, percent

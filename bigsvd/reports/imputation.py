@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from bigsvd.imputation.imputer import Imputer
 from bigsvd.matrix import Matrix
-from bigsvd.models.imputer import Imputer
 from bigsvd.reports.charts import filling
 from bigsvd.reports.charts.canvas import embedded
 from bigsvd.reports.charts.loadings import column_names, heaviest

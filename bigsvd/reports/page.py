@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bigsvd.errors import ParameterError
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.target import replacing_file
 
 
@@ -87,7 +87,7 @@ class Report:
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         """An earlier report is replaced; any other file, only with ``overwrite``."""
-        target = Place.at(path, storage_options)
+        target = DataPath.at(path, storage_options)
         if not target.basename.lower().endswith((".html", ".htm")):
             raise ParameterError(f"a report is a web page; end {target.name} in .html", "output")
         with replacing_file(target, overwrite, {}) as draft:

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from bigsvd.decompose.model import Decomposition
 from bigsvd.execution.resources import format_bytes
+from bigsvd.imputation.imputer import Imputer
 from bigsvd.matrix import Matrix
-from bigsvd.models.decomposition import Decomposition
-from bigsvd.models.imputer import Imputer
 from bigsvd.reports.charts.canvas import embedded
 from bigsvd.reports.charts.drift import History, drift
 from bigsvd.reports.coloring import with_labels

@@ -13,10 +13,10 @@ from bigsvd.blocks.labels import Axis, naming_cells
 from bigsvd.blocks.products import Projected
 from bigsvd.blocks.select import selected_axis
 from bigsvd.blocks.source import Array, Block
+from bigsvd.decompose.model import Decomposition
 from bigsvd.errors import InputError
 from bigsvd.execution.context import reserving
 from bigsvd.io.output import drain
-from bigsvd.models.decomposition import Decomposition
 
 SAMPLE = 100_000
 ODDEST = 6

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from bigsvd.errors import BigSVDError, CheckError, DeadlineError
 from bigsvd.execution.checkpoint import checkpointing
-from bigsvd.execution.context import remeasuring, scratch_folder, using
+from bigsvd.execution.context import current_budget, remeasuring, scratch_folder, using
 from bigsvd.execution.meter import metered
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.writing import load_writer
 from bigsvd.workflow.agenda import Agenda, Step
 from bigsvd.workflow.inputs.listing import digest_of
@@ -77,7 +77,7 @@ class Attempt:
         if self.pipeline.day in (*done, *self.output.state.excluded, *self.request.exclude):
             return  # its marker may have expired, or may never come
         until = time.monotonic() + parse_seconds(settings.wait, "wait")
-        for marker in (Place.at(x, settings.storage_options) for x in self.pipeline.markers):
+        for marker in (DataPath.at(x, settings.storage_options) for x in self.pipeline.markers):
             if not marker.exists():
                 self.journal.say(f"Waiting for {marker.name}")
                 self.journal.save()
@@ -131,7 +131,11 @@ class Attempt:
         self.journal.say(f"Running {stage.name}: {step.reason}")
         self.journal.save()
         days = night.spans if night and stage.settings.partition else {}
-        with using(stage.run_options), checkpointing(self._checkpoints(step)), metered() as meter:
+        with (
+            using(stage.run_options),
+            checkpointing(self._checkpoints(step)),
+            metered(current_budget()) as meter,
+        ):
             with remeasuring():
                 if stage.gives == "Imputation":  # to refuse it before a long fit, and not after
                     load_writer(stage.settings.format or "zarr")
@@ -155,7 +159,7 @@ class Attempt:
         """A folder for this job alone. What another job of the same stage left is removed."""
         store, origin = self.output.store, self.output.current_id
         if store.place.local:
-            work = Path(store.place.path, "work")
+            work = Path(store.place.fs_path, "work")
         else:
             cache = (
                 scratch_folder() or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()

@@ -9,15 +9,15 @@ import numpy as np
 
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.memory import DenseSource
+from bigsvd.decompose.fitting import plan_fit
 from bigsvd.execution.connect import supposed
-from bigsvd.execution.context import current_resources, using
+from bigsvd.execution.context import current_budget, using
 from bigsvd.execution.planner import Cost, plan_sweep
+from bigsvd.imputation.fitting import plan_impute
 from bigsvd.matrix import Matrix
-from bigsvd.models.fitting import plan_fit
-from bigsvd.models.imputing import plan_impute
 from bigsvd.options.fitting import FitOptions
 from bigsvd.options.imputing import ImputeOptions
-from bigsvd.stages.verb import Verb
+from bigsvd.verbs.verb import Verb
 from bigsvd.workflow.agenda import Agenda, Step
 from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.products import Producer
@@ -98,7 +98,7 @@ class _Planner:
             self.coming[stage.name] = _like(m, n, rows.dtype)
         elif stage.use in ("transform", "left_vectors") and rank:
             self.coming[stage.name] = _like(m, rank, rows.dtype)
-        schedule = plan_sweep(rows.data.source, Cost(copies=2), current_resources(), stage.name)
+        schedule = plan_sweep(rows.data.source, Cost(copies=2), current_budget(), stage.name)
         result = self.coming.get(stage.name)
         size = None if result is None else result.shape[0] * result.shape[1] * cell
         return {"method": "sweep", "passes": 1, "memory": schedule.memory, "disk": size}

@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from bigsvd.decompose.compression import Compressed
+from bigsvd.decompose.model import Decomposition
 from bigsvd.errors import InputError
+from bigsvd.imputation.imputer import Imputation, Imputer
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import describe, surveyed
-from bigsvd.models.compression import Compressed
-from bigsvd.models.decomposition import Decomposition
-from bigsvd.models.imputer import Imputation, Imputer
-from bigsvd.models.stored import load
 from bigsvd.options.reading import ReadOptions
-from bigsvd.stages.verb import Verb
+from bigsvd.verbs.loading import load
+from bigsvd.verbs.verb import Verb
 from bigsvd.workflow.agenda import Agenda
 from bigsvd.workflow.output.draft import Product
 from bigsvd.workflow.records import Result

@@ -6,10 +6,10 @@ import logging
 from dataclasses import asdict, replace
 from datetime import date
 
+from bigsvd.decompose.drift import Drift
+from bigsvd.decompose.model import Decomposition
 from bigsvd.errors import UnseenPeriodError
 from bigsvd.matrix import Matrix
-from bigsvd.models.decomposition import Decomposition
-from bigsvd.models.drift import Drift
 from bigsvd.workflow.inputs.intake import Night
 from bigsvd.workflow.inputs.rows import sliced
 from bigsvd.workflow.output.draft import Product

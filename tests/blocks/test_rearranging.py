@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from bigsvd.blocks.arithmetic import dense
-from bigsvd.blocks.folded import Folded, InMemory, chunk_cuts
+from bigsvd.blocks.flattened import Flattened, InMemory, edges_of_chunks
 from bigsvd.blocks.memory import DenseSource, SparseSource
 from bigsvd.blocks.select import Selected
 from bigsvd.blocks.stack import Stacked
@@ -23,15 +23,15 @@ def test_any_dimensions_fold_into_rows(seed):
     rng = np.random.default_rng(seed)
     cube = rng.random(rng.integers(1, 6, rng.integers(2, 5)))
     order, count = rng.permutation(cube.ndim).tolist(), rng.integers(1, cube.ndim)
-    source = Folded(InMemory(cube), order[:count])
+    source = Flattened(InMemory(cube), order[:count])
     expected = cube.transpose(order[:count] + sorted(order[count:])).reshape(source.shape)
     assert_reads_as(source, expected, rng)
 
 
 def test_cuts_of_a_folded_axis_split_no_chunk():
     array = InMemory(np.zeros((2, 2, 5, 3)))
-    array.cuts = chunk_cuts(array.shape, (1, 1, 2, 2))
-    assert Folded(array).layout.column_cuts.tolist() == [0, 6, 12, 15, 21, 27, 30]
+    array.cuts = edges_of_chunks(array.shape, (1, 1, 2, 2))
+    assert Flattened(array).layout.column_edges.tolist() == [0, 6, 12, 15, 21, 27, 30]
 
 
 @pytest.mark.parametrize("sparse", [False, True])

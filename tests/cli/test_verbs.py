@@ -7,7 +7,7 @@ import pytest
 
 import bigsvd
 from bigsvd.cli.commands import MATRIX_COMMANDS
-from bigsvd.stages import find_verb
+from bigsvd.verbs import find_verb
 from tests.known import data_file
 
 pytestmark = pytest.mark.usefixtures("table")

@@ -9,12 +9,12 @@ from pydantic import TypeAdapter
 from ruamel.yaml import YAML
 
 import bigsvd
+from bigsvd.decompose.fitting import plan_fit
 from bigsvd.errors import ClusterError, ParameterError
 from bigsvd.execution.cluster.launch import cluster_arguments
 from bigsvd.execution.cluster.tree import count_runs
 from bigsvd.execution.connect import connected, supposed
-from bigsvd.execution.context import current_resources
-from bigsvd.models.fitting import plan_fit
+from bigsvd.execution.context import current_budget
 from bigsvd.options.cluster import ComputeConfig
 from bigsvd.options.fitting import FitOptions
 from tests.known import ROOT
@@ -57,7 +57,7 @@ def test_a_missing_extra_gives_its_install_command(monkeypatch):
 
 def test_the_default_is_threads():
     with connected(ComputeConfig(memory="1GB", workers=3)):
-        resources = current_resources()
+        resources = current_budget()
     assert (resources.memory, resources.threads, resources.processes) == (10**9, 3, 0)
 
 
@@ -66,7 +66,7 @@ def test_a_billion_rows_are_planned_for_a_cluster_that_is_not_running():
         cluster="dask_jobqueue.SLURMCluster", workers=200, memory="8GB", arguments={"cores": 4}
     )
     with supposed(config):
-        resources = current_resources()
+        resources = current_budget()
         plan = plan_fit(bigsvd.generate(10**9, 1000), FitOptions(rank=20), center=True)
     assert (resources.processes, plan.schedule.threads) == (200, 4)
     assert plan.schedule.memory <= 8e9
@@ -88,7 +88,7 @@ def test_a_job_that_the_batch_system_refuses_fails_at_once(tmp_path, monkeypatch
 def test_a_local_cluster_listens_on_loopback_only_and_is_gone_afterwards():
     this = psutil.Process()
     with connected(ComputeConfig(cluster="local", workers=1, memory="500MB")):
-        resources = current_resources()
+        resources = current_budget()
         worker = psutil.Process(*Client.current().run(os.getpid).values())
         sockets = [x for p in (this, worker) for x in p.net_connections() if x.status == "LISTEN"]
     assert (resources.memory, resources.processes) == (500e6, 1)
@@ -125,7 +125,7 @@ def test_the_wait_for_workers_has_a_limit(local_cluster):
 def test_places_that_workers_share_pass_and_are_left_as_they_were(local_cluster, tmp_path):
     config = ComputeConfig(scheduler=local_cluster.scheduler_address, workers=2)
     with connected(config, reads=[tmp_path / "*.zarr"], writes=[tmp_path / "new" / "output"]):
-        assert current_resources().processes == 2
+        assert current_budget().processes == 2
     assert not list(tmp_path.iterdir())
 
 

@@ -10,8 +10,8 @@ import zarr
 from scipy import sparse
 
 import bigsvd
+from bigsvd.decompose.fitting import plan_fit
 from bigsvd.execution.context import using
-from bigsvd.models.fitting import plan_fit
 from bigsvd.options.fitting import FitOptions
 from bigsvd.options.running import RunOptions
 from tests.known import ROOT, hilbert

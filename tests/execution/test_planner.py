@@ -6,15 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bigsvd.blocks import buffers
-from bigsvd.blocks.source import Layout, Source, regular_cuts
+from bigsvd.blocks.source import Layout, Source, regular_edges
 from bigsvd.errors import BudgetError
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import Cost, plan_sweep
-from bigsvd.execution.resources import Resources, cgroup_settings, format_bytes, parse_memory
+from bigsvd.execution.resources import cgroup_settings, format_bytes, parse_memory
 
 
 class Unreadable(Source):
     def __init__(self, m, n, chunk):
-        self.layout = Layout((m, n), np.dtype("f4"), chunk and regular_cuts(m, chunk))
+        self.layout = Layout((m, n), np.dtype("f4"), chunk and regular_edges(m, chunk))
 
     def read(self, rows, columns):
         raise AssertionError("planning read data")
@@ -36,13 +37,13 @@ def test_a_plan_fits_and_keeps_chunks_whole_or_its_refusal_names_enough(
 ):
     source = Unreadable(m, n, chunk)
     try:
-        schedule = plan_sweep(source, cost, Resources(memory, threads))
+        schedule = plan_sweep(source, cost, Budget(memory, threads))
     except BudgetError as refusal:
         needed = refusal.needed
         with pytest.raises(BudgetError):
-            plan_sweep(source, cost, Resources(int(needed * 0.98) - 2, threads))
+            plan_sweep(source, cost, Budget(int(needed * 0.98) - 2, threads))
         memory = parse_memory(format_bytes(needed))
-        schedule = plan_sweep(source, cost, Resources(memory, threads))
+        schedule = plan_sweep(source, cost, Budget(memory, threads))
     edges, tallest = schedule.edges, np.diff(schedule.edges).max()
     assert (edges[0], edges[-1]) == (0, m)
     assert not chunk or not (edges[:-1] % chunk).any()
@@ -53,7 +54,7 @@ def test_a_plan_fits_and_keeps_chunks_whole_or_its_refusal_names_enough(
 
 def test_a_chunk_too_large_for_the_budget_is_refused_with_the_remedy():
     with pytest.raises(BudgetError, match=r"memory=\S+ or more.*smaller chunks"):
-        plan_sweep(Unreadable(10**6, 500, 10**6), Cost(), Resources(10**9, 2))
+        plan_sweep(Unreadable(10**6, 500, 10**6), Cost(), Budget(10**9, 2))
 
 
 def test_limits_come_from_the_control_group_and_its_ancestors(tmp_path):

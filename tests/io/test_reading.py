@@ -60,7 +60,7 @@ def test_the_layout_is_sound(matrix):
     source, layout = matrix.data.source, matrix.data.source.layout
     assert matrix.shape == (matrix.data.rows.size, matrix.data.columns.size) == CELLS.shape
     assert matrix.dtype in (np.float32, np.float64)
-    for cuts, size in zip((layout.row_cuts, layout.column_cuts), layout.shape, strict=True):
+    for cuts, size in zip((layout.row_edges, layout.column_edges), layout.shape, strict=True):
         assert cuts is None or (cuts[0] == 0 and cuts[-1] == size and (np.diff(cuts) > 0).all())
     whole = source.all_rows, source.all_columns
     assert layout.resident or source.footprint(*whole) >= 0.95 * source.nbytes(*whole) > 0

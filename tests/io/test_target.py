@@ -9,7 +9,7 @@ import zarr
 
 import bigsvd
 from bigsvd.errors import BigSVDError
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.target import replacing_store
 from tests.kills import kills
 
@@ -17,7 +17,7 @@ OLD, NEW = np.eye(3), 2 * np.eye(3)
 
 
 def fail_to_write(path):
-    with suppress(ZeroDivisionError), replacing_store(Place.at(path)):
+    with suppress(ZeroDivisionError), replacing_store(DataPath.at(path)):
         raise ZeroDivisionError
 
 
@@ -36,17 +36,17 @@ def test_a_kill_at_any_step_leaves_the_old_store_or_the_new(swaps, tmp_path):
         seen.add(cells[0, 0])
         np.testing.assert_array_equal(cells, cells[0, 0] * OLD)
         for leftover in tmp_path.glob(".*.partial"):
-            Place.at(leftover).remove()
+            DataPath.at(leftover).remove()
         bigsvd.read(OLD).write(path)
     assert seen == {1, 2}
     assert sorted(x.name for x in tmp_path.iterdir()) == ["warm.zarr", "x.zarr"]
 
 
 def test_a_replacement_in_a_bucket_can_be_read_wherever_it_stops(s3, monkeypatch):
-    write, url, seen = Place.write, f"{s3.url()}/x.zarr", set()
+    write, url, seen = DataPath.write, f"{s3.url()}/x.zarr", set()
 
     def failing(place, *parts):
-        if "/x.zarr/" in place.path and next(writes) == step:
+        if "/x.zarr/" in place.fs_path and next(writes) == step:
             raise KeyboardInterrupt
         write(place, *parts)
 
@@ -54,7 +54,7 @@ def test_a_replacement_in_a_bucket_can_be_read_wherever_it_stops(s3, monkeypatch
         bigsvd.read(OLD).write(url)
         writes = count()
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-            patch.setattr(Place, "write", failing)
+            patch.setattr(DataPath, "write", failing)
             bigsvd.read(NEW).write(url)
         seen.add(bigsvd.read(url).to_numpy().sum())
     assert seen == {OLD.sum(), NEW.sum()}
@@ -62,7 +62,7 @@ def test_a_replacement_in_a_bucket_can_be_read_wherever_it_stops(s3, monkeypatch
 
 def test_a_failed_write_spares_the_store_that_another_finished_meanwhile(s3):
     url = f"{s3.url()}/x.zarr"
-    with suppress(ZeroDivisionError), replacing_store(Place.at(url)):
+    with suppress(ZeroDivisionError), replacing_store(DataPath.at(url)):
         bigsvd.read(NEW).write(url)
         raise ZeroDivisionError
     np.testing.assert_array_equal(bigsvd.read(url).to_numpy(), NEW)
@@ -70,7 +70,7 @@ def test_a_failed_write_spares_the_store_that_another_finished_meanwhile(s3):
 
 def test_two_writes_to_one_new_store_are_never_mixed(s3):
     def overlap():
-        with replacing_store(Place.at(url)) as draft:
+        with replacing_store(DataPath.at(url)) as draft:
             bigsvd.read(NEW).write(url)
             (draft / "data/c/0/0").write(b"the first writer's chunk")
 

@@ -9,7 +9,7 @@ import pytest
 
 import bigsvd
 from bigsvd.errors import LockedError
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.workflow.output.folder import open_store
 from bigsvd.workflow.output.store import LOCK
 from tests.servers import SECRET, eventually
@@ -131,18 +131,22 @@ def test_the_scores_can_be_read_between_any_two_requests_of_a_rollback(
         nightly.run()
     if change == "same day":
         nightly.run(date=day(1), force="scores")
-    attempt, looking, seen = Place.attempt, Lock(), []
+    attempt, looking, seen = DataPath.attempt, Lock(), []
 
     def look(place, operation, *args, **kwargs):
         result = attempt(place, operation, *args, **kwargs)
         reads = getattr(operation, "__name__", "").lstrip("_") in ("info", "ls", "find", "cat_file")
-        if "scores/" in f"{place.path}{kwargs}" and not reads and looking.acquire(blocking=False):
+        if (
+            "scores/" in f"{place.fs_path}{kwargs}"
+            and not reads
+            and looking.acquire(blocking=False)
+        ):
             seen.append(bigsvd.read(f"{url}/out[1]/scores").to_numpy())
             looking.release()
         return result
 
     before = bigsvd.read(f"{url}/out[1]/scores").to_numpy()
-    monkeypatch.setattr(Place, "attempt", look)
+    monkeypatch.setattr(DataPath, "attempt", look)
     assert nightly.cli("rollback").exit_code == 0
     assert len(seen) > 2
     assert len(seen[-1]) == (80 if change == "same day" else 40)

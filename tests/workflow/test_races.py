@@ -11,7 +11,7 @@ import pytest
 
 import bigsvd
 from bigsvd.errors import BigSVDError, LockedError
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.workflow.output.bucket import Bucket
 from bigsvd.workflow.output.disk import Disk
 from tests.workflow.project import rows, singular_values
@@ -86,7 +86,7 @@ def test_a_failed_run_leaves_what_the_other_is_still_making(race):
 
 def test_a_run_that_has_lost_a_result_does_not_publish(race):
     race.start("A")
-    generations = Place.at(race.url) / "generations"
+    generations = DataPath.at(race.url) / "generations"
     (generations / max(generations.children()) / "model.zarr").remove()
     assert "model was changed during the run" in str(race.end("A"))
     assert race.published_rank() == 2

@@ -38,8 +38,8 @@ class Cluster:
         self._roster = Roster(client)
         memory = parse_memory(options.memory) if options.memory else None
         self._whole_process = bounds_whole_process()
-        self.resources = self._roster.resources(memory, self._whole_process)
-        self._here = Threads(replace(self.resources, threads=CPU_COUNT, processes=0))
+        self.budget = self._roster.budget(memory, self._whole_process)
+        self._here = Threads(replace(self.budget, threads=CPU_COUNT, processes=0))
         self._sent: Sent = {}
         self._told = False
 
@@ -89,9 +89,9 @@ class Cluster:
 
     def _stays_here(self, job: Job[T], schedule: Schedule) -> bool:
         """Whether the input is an array in this process, too large to copy to every worker."""
-        size, resources = held_bytes(job.source), self.resources
-        spare = resources.memory * (1 - SLACK) + resources.taken - schedule.memory
-        if 3 * size <= max(spare, SLACK * resources.memory):  # it is copied on its way, too
+        size, budget = held_bytes(job.source), self.budget
+        spare = budget.memory * (1 - SLACK) + budget.taken - schedule.memory
+        if 3 * size <= max(spare, SLACK * budget.memory):  # it is copied on its way, too
             return False
         if not self._told:
             log.warning(

@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from bigsvd.blocks.folded import Stored
+from bigsvd.blocks.flattened import Stored
 from bigsvd.blocks.memory import DenseSource, SparseSource
 from bigsvd.errors import ClusterError
 

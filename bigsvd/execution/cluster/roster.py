@@ -12,9 +12,9 @@ import dask
 from distributed import Client
 
 from bigsvd.errors import ClusterError
+from bigsvd.execution.budget import Budget, late_imports
 from bigsvd.execution.cluster import worker
-from bigsvd.execution.context import late_imports
-from bigsvd.execution.resources import Resources, format_bytes, memory_limit, resident_memory
+from bigsvd.execution.resources import format_bytes, memory_limit, resident_memory
 from bigsvd.options.cluster import WAIT
 
 REFRESH = 0.25
@@ -64,7 +64,7 @@ class Roster:
         answers = self.client.run(function, *args, workers=asked, on_error="return")
         return {address: x for address, x in answers.items() if not isinstance(x, OSError)}
 
-    def resources(self, memory: int | None, whole_process: bool) -> Resources:
+    def budget(self, memory: int | None, whole_process: bool) -> Budget:
         """What the weakest worker can give, and at most ``memory``."""
         workers, neighbours = self.present.values(), Counter(self._hosts.values())
         limits = [
@@ -83,7 +83,7 @@ class Roster:
             taken = max(resident_memory(), *(x.resident for x in workers)) + late_imports()
         # The driver, which runs here, plans within the same figure.
         budget = min(spare, (memory or memory_limit() // 2) - taken)
-        return Resources(budget, min(x.threads for x in workers), len(workers), taken)
+        return Budget(budget, min(x.threads for x in workers), len(workers), taken)
 
     def _look(self) -> int:
         if self.client.status != "running":

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigsvd.blocks.folded import Stored
+from bigsvd.blocks.flattened import Stored
 from bigsvd.blocks.labels import UNNAMED, Axis, Labelled
 from bigsvd.blocks.memory import as_floats, float_dtype
 from bigsvd.blocks.source import Array, length

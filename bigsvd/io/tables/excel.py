@@ -12,7 +12,7 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError, ParameterError, nearest
 from bigsvd.io import faults
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import ScratchFile, require_room
 from bigsvd.io.tables.text import read_text, text_cells
 from bigsvd.options.reading import ReadOptions
@@ -21,12 +21,12 @@ _SWELLING = 16
 """How many times the size of its file a workbook may take in memory."""
 
 
-def read_excel(place: Place, options: ReadOptions) -> Labelled:
+def read_excel(place: DataPath, options: ReadOptions) -> Labelled:
     copy = _as_csv(place, options.variable)
     return read_text(replace(copy.place, name=place.name), _as_saved(options))
 
 
-def excel_cells(place: Place, options: ReadOptions) -> Iterator[tuple[Any, Any, Array]]:
+def excel_cells(place: DataPath, options: ReadOptions) -> Iterator[tuple[Any, Any, Array]]:
     """Yield the rows, columns and values of a long table."""
     copy = _as_csv(place, options.variable)
     yield from text_cells(replace(copy.place, name=place.name), _as_saved(options))
@@ -36,7 +36,7 @@ def _as_saved(options: ReadOptions) -> ReadOptions:
     return replace(options, delimiter=",", quote='"', encoding="utf-8", decimal=None)
 
 
-def _as_csv(place: Place, wanted: str | None) -> ScratchFile:
+def _as_csv(place: DataPath, wanted: str | None) -> ScratchFile:
     """Save the sheet ``wanted``, or the only one with numbers. Its rows keep their numbers."""
     require_room(_SWELLING * place.size(), place.name)
     with place.open() as file:

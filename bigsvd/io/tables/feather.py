@@ -10,25 +10,25 @@ import pyarrow as pa
 
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import require_room
 from bigsvd.io.tables.arrow import long_cells, read_batches
 from bigsvd.options.reading import ReadOptions
 
 
-def read_feather(place: Place, options: ReadOptions) -> Labelled:
+def read_feather(place: DataPath, options: ReadOptions) -> Labelled:
     with _opened(place) as reader:
         return read_batches(reader, options, place.name)
 
 
-def feather_cells(place: Place, options: ReadOptions) -> Iterator[tuple[Any, Any, Array]]:
+def feather_cells(place: DataPath, options: ReadOptions) -> Iterator[tuple[Any, Any, Array]]:
     """Yield the rows, columns and values of a long table."""
     with _opened(place) as reader:
         yield from long_cells(reader.schema, reader, options.long or [], place.name)
 
 
 @contextmanager
-def _opened(place: Place) -> Iterator[pa.RecordBatchReader]:
+def _opened(place: DataPath) -> Iterator[pa.RecordBatchReader]:
     """Open either of Arrow's layouts: Feather's, or the stream that Hugging Face datasets use."""
     with place.open() as file:
         if place.read(0, 6) != b"ARROW1":

@@ -8,10 +8,10 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from bigsvd.blocks.folded import Box, Stored
+from bigsvd.blocks.flattened import Box, Stored
 from bigsvd.blocks.labels import UNNAMED, Axis, Held, Labelled
 from bigsvd.blocks.memory import SparseSource, as_floats, float_dtype
-from bigsvd.blocks.source import Array, Source, regular_cuts, spans
+from bigsvd.blocks.source import Array, Source, regular_edges, spans
 from bigsvd.errors import InputError
 from bigsvd.io import faults
 from bigsvd.io.choosing import positions_named
@@ -26,7 +26,7 @@ class _FrameArray(Stored):
     resident = True
 
     def __init__(self, frame: pd.DataFrame) -> None:
-        self.frame, self.shape, self.cuts = frame, frame.shape, (None, None)
+        self.frame, self.shape, self.chunk_edges = frame, frame.shape, (None, None)
         kinds = {getattr(x, "numpy_dtype", x) for x in set(frame.dtypes)}
         self.dtype = np.result_type(*(float_dtype(np.dtype(x), NAME) for x in kinds))
         self._nullable = not all(isinstance(x, np.dtype) for x in set(frame.dtypes))
@@ -188,6 +188,6 @@ def _cells(frame: pd.DataFrame, long: list[str]) -> Iterator[tuple[Any, Any, Arr
     if values.dtype.kind not in "biuf":
         raise _not_numbers(values)
     dtype = _FrameArray(values.to_frame()).dtype
-    for span in spans(regular_cuts(len(frame), 2**20)):
+    for span in spans(regular_edges(len(frame), 2**20)):
         ids = (as_arrow(keys.iloc[span]) for keys in (rows, columns))
         yield next(ids), next(ids), values.iloc[span].to_numpy(dtype, na_value=np.nan)

@@ -13,15 +13,15 @@ from bs4 import UnicodeDammit
 
 from bigsvd.errors import InputError
 from bigsvd.io.formats import extension
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import count_bytes
-from bigsvd.io.scratch import local_resources
+from bigsvd.io.scratch import local_budget
 
 _JUDGED_BYTES = 1_000_000
 
 
 def runs(
-    place: Place, encoding: str | None, skip: int, size: int, quote: str = '"'
+    place: DataPath, encoding: str | None, skip: int, size: int, quote: str = '"'
 ) -> Iterator[tuple[int, bytes]]:
     """Yield about ``size`` bytes at a time after line ``skip``, each with the lines before it."""
     with place.open(compression := extension(place.name)[1]) as file:
@@ -31,7 +31,7 @@ def runs(
     found = encoding or UnicodeDammit(start, user_encodings=["utf-8", "cp1252"]).original_encoding
     ready = codecs.lookup(found or "utf-8").name == "utf-8" and not re.search(rb"\r[^\n]", start)
     encoded: Any = bytes if ready else str.encode
-    memory = max(local_resources().memory, 8_000_000)
+    memory = max(local_budget().memory, 8_000_000)
     most_bytes, most_cells = min(64_000_000, memory // 8), memory // 300
 
     def line() -> bytes:
@@ -55,9 +55,9 @@ def runs(
             before += count_bytes(run, "\n")
 
 
-def first_lines(place: Place, encoding: str | None, skip: int) -> bytes:
+def first_lines(place: DataPath, encoding: str | None, skip: int) -> bytes:
     """Return 20 lines or more that are not comments, or as few as two of a very wide table."""
-    text, room = b"", local_resources().memory // 64
+    text, room = b"", local_budget().memory // 64
     for count, (_, run) in enumerate(runs(place, encoding, skip, 100_000)):
         text += run
         if text.count(b"\n") - text.count(b"\n#") > 20 or (count and len(text) > room):

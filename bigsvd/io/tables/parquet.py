@@ -11,16 +11,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bigsvd.blocks.folded import Box, Reversed, Stored
+from bigsvd.blocks.flattened import Box, Reversed, Stored
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array, length, spans
 from bigsvd.blocks.stack import overlaps
-from bigsvd.execution.context import current_resources
-from bigsvd.io.places import Place
+from bigsvd.execution.context import current_budget
+from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import Spill
+from bigsvd.io.stamps import FileStamp
 from bigsvd.io.tables.arrow import BATCH_BYTES, Columns, Field, long_cells
 from bigsvd.io.tables.roles import JUDGED_ROWS
-from bigsvd.io.witness import Witness
 from bigsvd.options.reading import ReadOptions
 
 _PAGE_BYTES = 1_500_000
@@ -30,24 +30,24 @@ _LABEL_BATCH = 8192
 
 
 class ParquetArray(Stored):
-    def __init__(self, place: Place, file: Any, columns: Columns) -> None:
-        self.place, self.metadata, self.witness = (
+    def __init__(self, place: DataPath, file: Any, columns: Columns) -> None:
+        self.place, self.metadata, self.file_stamp = (
             place,
             file.metadata,
-            Witness.of(place.name, place),
+            FileStamp.of(place.name, place),
         )
         self.columns, self.fields, self.dtype = columns, columns.fields, columns.dtype
         groups = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
         self.groups = np.cumsum([0, *groups])
         self.edges = np.cumsum([0, *(field.size for field in self.fields)])
         self.shape = (int(self.groups[-1]), int(self.edges[-1]))
-        self.cuts = (np.unique(self.groups), self.edges)
+        self.chunk_edges = (np.unique(self.groups), self.edges)
 
     def read(self, box: Box) -> Array:
         listed = any(field.shape for field in self.fields)
         out = np.empty([length(span) for span in box], self.dtype, "C" if listed else "F")
         wanted, left = list(overlaps(self.edges, box[1])), 0
-        with self.witness.reading(), opened(self.place, self.metadata) as file:
+        with self.file_stamp.reading(), opened(self.place, self.metadata) as file:
             for start in range(0, len(wanted), _COLUMNS_AT_ONCE):
                 some = wanted[start : start + _COLUMNS_AT_ONCE]
                 width, top = sum(length(span) for _, span in some), 0
@@ -79,7 +79,7 @@ class ParquetArray(Stored):
         A whole row group's labels may not fit in memory.
         """
         batches, top, size, names = [], 0, 0, _columns_of(self.columns.labels)
-        with self.witness.reading(), opened(self.place, self.metadata) as file:
+        with self.file_stamp.reading(), opened(self.place, self.metadata) as file:
             for batch in file.iter_batches(_LABEL_BATCH, [group], names, use_threads=False):
                 if (top := top + len(batch)) > rows.start:
                     batches.append(batch)
@@ -90,7 +90,7 @@ class ParquetArray(Stored):
         return top - len(table), table
 
 
-def read_parquet(place: Place, options: ReadOptions) -> Labelled:
+def read_parquet(place: DataPath, options: ReadOptions) -> Labelled:
     with opened(place) as file:
 
         def batches(name: str) -> Iterator[pa.Array]:
@@ -103,12 +103,12 @@ def read_parquet(place: Place, options: ReadOptions) -> Labelled:
         columns = Columns(file.schema_arrow, batches, options, place.name, categories)
         array = ParquetArray(place, file, columns)
     heaviest = np.diff(array.groups).max(initial=0) * array.shape[1] * array.dtype.itemsize
-    room = current_resources().memory // (12 if columns.labels else 4)  # Labels bring in pandas.
+    room = current_budget().memory // (12 if columns.labels else 4)  # Labels bring in pandas.
     stored = array if heaviest < room else _copied(array)
     return columns.labelled(stored, options, array.groups, array.labels)
 
 
-def parquet_cells(place: Place, options: ReadOptions) -> Iterator[tuple[Any, Any, Array]]:
+def parquet_cells(place: DataPath, options: ReadOptions) -> Iterator[tuple[Any, Any, Array]]:
     """Yield the rows, columns and values of a long table."""
     with opened(place) as file:
         keys = options.long or []
@@ -117,9 +117,9 @@ def parquet_cells(place: Place, options: ReadOptions) -> Iterator[tuple[Any, Any
 
 
 @contextmanager
-def opened(place: Place, metadata: Any = None) -> Iterator[Any]:
+def opened(place: DataPath, metadata: Any = None) -> Iterator[Any]:
     settings = {"buffer_size": 2**18, "pre_buffer": False, "page_checksum_verification": True}
-    with pa.OSFile(place.path) if place.local else place.open() as source:
+    with pa.OSFile(place.fs_path) if place.local else place.open() as source:
         yield pq.ParquetFile(source, metadata=metadata, **settings)
 
 

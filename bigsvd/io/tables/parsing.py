@@ -17,9 +17,9 @@ from bigsvd.blocks.memory import require_exact
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.execution.progress import track
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import count_bytes
-from bigsvd.io.scratch import local_resources
+from bigsvd.io.scratch import local_budget
 from bigsvd.io.tables.dialect import Dialect, Rows, find_delimiter
 from bigsvd.io.tables.heading import Heading
 from bigsvd.io.tables.lines import count_quotes, first_lines, runs
@@ -36,7 +36,7 @@ _NOTE = r"(?is)(# |\*|notes?\b|sources?\b|.*: |(\S+ ){3}).*"
 class TextTable:
     """A text file, with the dialect, the ``names`` and the ``sample`` that its start shows."""
 
-    def __init__(self, place: Place, options: ReadOptions, named: bool | None = None) -> None:
+    def __init__(self, place: DataPath, options: ReadOptions, named: bool | None = None) -> None:
         self.place, self.options, skip = place, options, options.skip_rows or 0
         text = first_lines(place, options.encoding, skip)
         given = {"\\t": "\t", "tab": "\t"}.get(options.delimiter or "", options.delimiter)
@@ -66,8 +66,8 @@ class TextTable:
 
     def pieces(self, numeric: list[int], textual: list[int], codes: list[int]) -> Iterator[Piece]:
         """Yield these columns. Those in ``codes`` may not hold a number with a leading zero."""
-        threads = max(min(local_resources().threads, 8), 1)
-        size = min(4_000_000, max(local_resources().memory // (24 * threads), 2**16))
+        threads = max(min(local_budget().threads, 8), 1)
+        size = min(4_000_000, max(local_budget().memory // (24 * threads), 2**16))
         narrow = len(self.names) * _COLUMN_BYTES <= size and len(self.dialect.delimiter) == 1
 
         def parse(before: int, text: bytes) -> Piece:

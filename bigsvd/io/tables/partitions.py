@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.io.formats import file_format
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.options.reading import ReadOptions
 
 if TYPE_CHECKING:
@@ -20,17 +20,17 @@ if TYPE_CHECKING:
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def partition_keys(place: Place) -> dict[str, str]:
+def partition_keys(place: DataPath) -> dict[str, str]:
     """Return the keys and values in the names of the folders just above a table.
 
     A pipeline's days give none, as their rows keep the labels that they were published with.
     """
-    *above, _ = place.path.split("/")
+    *above, _ = place.fs_path.split("/")
     folders = list(takewhile(lambda name: "=" in name[1:], reversed(above)))[::-1]
     keys = {unquote(key): unquote(value) for key, value in (x.split("=", 1) for x in folders)}
-    if not keys or not (kind := file_format(place.path)) or not kind.cells:
+    if not keys or not (kind := file_format(place.fs_path)) or not kind.cells:
         return {}
-    output = replace(place, path="/".join(above[: -len(folders) - 1]))
+    output = replace(place, fs_path="/".join(above[: -len(folders) - 1]))
     if list(keys) == ["date"] and (output / "generations").exists():
         return {}
     return {key: value.replace(_NULL, "") for key, value in keys.items()}

@@ -16,7 +16,7 @@ from bigsvd.blocks.source import Array, Source
 from bigsvd.errors import InputError
 from bigsvd.io.choosing import positions_named, with_rows
 from bigsvd.io.output import drain
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import Spill
 from bigsvd.io.tables.labels import TextLabels
 from bigsvd.io.tables.parsing import TextTable
@@ -33,7 +33,7 @@ _CODES = re.compile("|".join(rf"(\d{{{n}}},)*\d{{{n}}}" for n in range(3, 16)))
 """Cells of digits, all of one length, as postcodes are."""
 
 
-def read_text(place: Place, options: ReadOptions) -> Labelled:
+def read_text(place: DataPath, options: ReadOptions) -> Labelled:
     note = note_on(place)
     table = TextTable(place, options, True if "labels" in note else None)
     places = [j for j, name in enumerate(table.names) if name]
@@ -70,7 +70,7 @@ def read_text(place: Place, options: ReadOptions) -> Labelled:
     return result
 
 
-def text_cells(place: Place, options: ReadOptions) -> Iterator[tuple[Any, Any, Array]]:
+def text_cells(place: DataPath, options: ReadOptions) -> Iterator[tuple[Any, Any, Array]]:
     """Yield the rows, columns and values of a long table. Its IDs are still text."""
     from bigsvd.io.tables.long import Text
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from bigsvd.io import faults
 from bigsvd.io.formats import extension
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.tables.labels import typed
 from bigsvd.io.tables.parsing import TextTable
 from bigsvd.options.reading import ReadOptions
@@ -17,7 +17,7 @@ from bigsvd.options.reading import ReadOptions
 
 def read_labels(path: str | os.PathLike[str], header: bool | None = None) -> pd.DataFrame:
     """Parquet, or text in any form that ``read`` takes. A code such as 007 stays text."""
-    place = Place.at(path, None)
+    place = DataPath.at(path, None)
     with faults.reading(place.name):
         if extension(place.name)[0] == "parquet":
             with place.open() as file:
@@ -25,7 +25,7 @@ def read_labels(path: str | os.PathLike[str], header: bool | None = None) -> pd.
         return typed(_text(place, header))
 
 
-def _text(place: Place, header: bool | None) -> pa.Table:
+def _text(place: DataPath, header: bool | None) -> pa.Table:
     table = TextTable(place, ReadOptions(), header)
     if table.dialect.delimiter == " " and extension(place.name)[0] == "csv":
         table = TextTable(place, ReadOptions(delimiter=","), header)  # one column, of several words

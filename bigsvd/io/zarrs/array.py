@@ -16,12 +16,12 @@ import numpy as np
 import zarr
 
 from bigsvd.blocks import buffers
-from bigsvd.blocks.folded import Box, Stored, chunk_cuts, chunk_pieces
+from bigsvd.blocks.flattened import Box, Stored, chunk_pieces, edges_of_chunks
 from bigsvd.blocks.source import Array, length
 from bigsvd.errors import BigSVDError, InputError
 from bigsvd.io.limits import chunk_counts
-from bigsvd.io.places import Place, one_line
-from bigsvd.io.witness import ABSENT, Witness, as_stamp, stamp_and_size, stamp_of
+from bigsvd.io.paths import DataPath, one_line
+from bigsvd.io.stamps import ABSENT, FileStamp, as_stamp, stamp_and_size, stamp_of
 from bigsvd.io.zarrs.chunks import Plain
 from bigsvd.io.zarrs.stamps import ChunkStamps
 
@@ -34,11 +34,11 @@ FETCHES = 16
 
 
 class ZarrArray(Stored):
-    def __init__(self, array: zarr.Array[Any], place: Place, absence: Absence) -> None:
+    def __init__(self, array: zarr.Array[Any], place: DataPath, absence: Absence) -> None:
         self.array, self.place, self.absence = array, place, absence
         self.shape, self.dtype = array.shape, array.dtype
         self.stamps = ChunkStamps(array, place)
-        self.cuts = chunk_cuts(array.shape, array.chunks)
+        self.chunk_edges = edges_of_chunks(array.shape, array.chunks)
         self.chunks = array.shards or array.chunks
         """The shape of what one file holds."""
         metadata = array.metadata.to_dict()
@@ -49,10 +49,10 @@ class ZarrArray(Stored):
         self._ahead = _ReadAhead()
         # Appending rows, or editing attributes, changes the metadata but not the first chunk.
         first = self._file((0,) * array.ndim)
-        self.witness = Witness.of(place.name, first, place / "zarr.json", place / ".zarray")
+        self.file_stamp = FileStamp.of(place.name, first, place / "zarr.json", place / ".zarray")
 
     def read(self, box: Box) -> Array:
-        with self.witness.reading():
+        with self.file_stamp.reading():
             return self._read_plain(self.plain, box) if self.plain else self._read_with_zarr(box)
 
     def _read_plain(self, plain: Plain, box: Box) -> Array:
@@ -106,7 +106,7 @@ class ZarrArray(Stored):
         key = self.array.metadata.encode_chunk_key(index)
         try:
             if self.place.local:
-                plain.load(path := f"{self.place.path}/{key}", out)
+                plain.load(path := f"{self.place.fs_path}/{key}", out)
                 stamp = stamp_and_size(path)[0]
             else:
                 content, stamp = fetch.result() if fetch else self.fetch(index)
@@ -161,7 +161,7 @@ class ZarrArray(Stored):
         offsets = np.frombuffer(file.read(start, start + nbytes), np.int64)[::2]
         return np.reshape(offsets != -1, counts)
 
-    def _file(self, index: Index) -> Place:
+    def _file(self, index: Index) -> DataPath:
         return self.place / self.array.metadata.encode_chunk_key(index)
 
     def _exists(self, index: Index) -> bool:

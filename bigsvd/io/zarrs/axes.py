@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Coordinate, Grid, descriptive, plain_json
-from bigsvd.blocks.source import Array, regular_cuts, spans
+from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.io.values import decode_column, decode_values, encode_column, encode_values
 from bigsvd.io.zarrs.group import Draft, Written
 
@@ -100,7 +100,7 @@ def _get(store: Written, entry: Mapping[str, Any]) -> Array:
 def _put_table(draft: Draft, axis: Axis, dim: str, folder: str) -> list[dict[str, Any]]:
     """Write the label columns one span at a time."""
     entries, arrays = [], []
-    parts = list(spans(regular_cuts(axis.size, LABELS_AT_ONCE)))
+    parts = list(spans(regular_edges(axis.size, LABELS_AT_ONCE)))
     wider = _wider_types(axis, parts)
     for span in parts:
         for number, (key, column) in enumerate(axis.frame(span).astype(wider).items()):

@@ -13,7 +13,7 @@ import numpy as np
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Array
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import read_into
 
 _COMPRESSORS = ("zstd", "blosc", "gzip", "zlib", "lz4")
@@ -80,7 +80,7 @@ class Plain:
         target[:] = content
 
 
-def store_chunk(place: Place, values: Array, shape: tuple[int, ...]) -> None:
+def store_chunk(place: DataPath, values: Array, shape: tuple[int, ...]) -> None:
     """Write ``values``, padded to ``shape``, as raw bytes with a checksum."""
     if values.shape != shape:
         room = [(0, full - size) for size, full in zip(values.shape, shape, strict=True)]

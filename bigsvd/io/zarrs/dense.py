@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.folded import Folded
+from bigsvd.blocks.flattened import Flattened
 from bigsvd.blocks.source import Block, Source
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import ClusterError
-from bigsvd.execution.context import computing, current_resources
+from bigsvd.execution.budget import Budget
+from bigsvd.execution.context import computing, current_budget
 from bigsvd.execution.planner import Cost, Schedule, plan_sweep
-from bigsvd.execution.resources import Resources
 from bigsvd.execution.sweep import sweep
 from bigsvd.io.cf import decoded
 from bigsvd.io.output import lies_in_columns
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.zarrs.axes import StoredAxis, coordinates_attribute
 from bigsvd.io.zarrs.chunks import store_chunk
 from bigsvd.io.zarrs.group import Draft, Written
@@ -49,7 +49,7 @@ class _Folding:
 
 @dataclass(frozen=True)
 class _WriteChunks:
-    place: Place
+    place: DataPath
     rows: _Folding
     columns: _Folding
     turned: bool
@@ -84,7 +84,7 @@ def write_dense(
     title = f"writing {draft.place.name}"
     with computing(local=source.layout.resident):
         shapes = [axis.shape for axis in axes[::order]]
-        schedule, *foldings = _plan(swept, shapes, wanted, current_resources(), title)
+        schedule, *foldings = _plan(swept, shapes, wanted, current_budget(), title)
         rows, columns = foldings[::order]
         draft.create(
             name,
@@ -104,7 +104,7 @@ def read_dense(
 ) -> Source:
     """``rows`` is the entry of the rows' axis."""
     count = len(rows["grid"]["dims"]) if "grid" in rows else 1
-    return Folded(decoded(store.array(name), {}, name, gaps), range(count), store.place.name)
+    return Flattened(decoded(store.array(name), {}, name, gaps), range(count), store.place.name)
 
 
 def chunk_shape(shape: Sequence[int], cells: int) -> tuple[int, ...]:
@@ -123,7 +123,7 @@ def _plan(
     source: Source,
     shapes: Sequence[tuple[int, ...]],
     wanted: Sequence[int] | None,
-    resources: Resources,
+    budget: Budget,
     title: str,
 ) -> tuple[Schedule, _Folding, _Folding]:
     """Blocks that hold whole chunks of the result and, if they can, whole chunks of the source."""
@@ -133,7 +133,7 @@ def _plan(
     # A chunk may be copied twice: to pad it, and to send it.
     strip = _TILE_ROWS if wide else cells // width
     cost = Cost(row=2 * width * itemsize, strip=strip, task=2 * _SMALLEST_TILE * wide)
-    free = plan_sweep(source, cost, resources, title)
+    free = plan_sweep(source, cost, budget, title)
     block = int(np.diff(free.edges).max(initial=1))
     if wide:
         width = max(width, _SMALLEST_TILE // (free.strip * itemsize))
@@ -144,7 +144,7 @@ def _plan(
     )
     cost = Cost(task=2 * rows.step * columns.step * itemsize)
     block_rows = max(block // rows.step, 1) * rows.step
-    return plan_sweep(source, cost, resources, title, block_rows), rows, columns
+    return plan_sweep(source, cost, budget, title, block_rows), rows, columns
 
 
 def _even(size: int, most: int) -> int:
@@ -155,6 +155,6 @@ def _even(size: int, most: int) -> int:
 def _part_of(block: int, most: int, source: Source) -> int:
     """The rows of a chunk: at most ``most``, and a divisor of ``block`` if one is near."""
     least = -(-block // max(most, 1))
-    if source.layout.row_cuts is None:
+    if source.layout.row_edges is None:
         return _even(source.shape[0], block // least)
     return block // next((x for x in range(least, 4 * least + 1) if block % x == 0), least)

@@ -17,7 +17,7 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from bigsvd.errors import InputError
 from bigsvd.io.faults import reading
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.target import replacing_store
 from bigsvd.io.zarrs.array import ZarrArray
 from bigsvd.io.zarrs.store import PlaceStore
@@ -31,7 +31,7 @@ Node: TypeAlias = "zarr.Array[Any] | zarr.Group | None"
 class Draft:
     """A store that is being written."""
 
-    place: Place
+    place: DataPath
     group: zarr.Group
     mark: dict[str, Any]
     """Goes into the group's ``bigsvd`` attribute when the store is complete."""
@@ -73,7 +73,7 @@ class Draft:
 class Written:
     """A complete store of a version that this bigsvd can read."""
 
-    place: Place
+    place: DataPath
     mark: Mapping[str, Any]
 
     def array(self, name: str) -> ZarrArray:
@@ -83,7 +83,7 @@ class Written:
 
 
 @contextmanager
-def drafting(target: Place, kind: str, attrs: Mapping[str, Any]) -> Iterator[Draft]:
+def drafting(target: DataPath, kind: str, attrs: Mapping[str, Any]) -> Iterator[Draft]:
     """Build a store, which appears at ``target`` only if all goes well."""
     with replacing_store(target) as place:
         mark = {"kind": kind, "version": 1, "complete": False, "attrs": dict(attrs)}
@@ -96,7 +96,7 @@ def drafting(target: Place, kind: str, attrs: Mapping[str, Any]) -> Iterator[Dra
         group.update_attributes({**shown, "bigsvd": {**mark, "complete": True}})
 
 
-def find_node(place: Place) -> Node:
+def find_node(place: DataPath) -> Node:
     """The array or group at ``place``, if there is one."""
     with reading(place.name):
         content = _content(place / "zarr.json")
@@ -113,7 +113,7 @@ def find_node(place: Place) -> Node:
         return zarr.open_group(PlaceStore(place), use_consolidated=False, **how)
 
 
-def written_by_bigsvd(place: Place, node: Node) -> Written | None:
+def written_by_bigsvd(place: DataPath, node: Node) -> Written | None:
     if not isinstance(node, zarr.Group) or not isinstance(mark := node.attrs.get("bigsvd"), dict):
         return None
     if (version := mark.get("version", VERSION)) > VERSION:
@@ -122,7 +122,7 @@ def written_by_bigsvd(place: Place, node: Node) -> Written | None:
             f"to version {VERSION}; upgrade bigsvd"
         )
     if "copy" in mark:  # it is being replaced in a bucket, and the copy is whole
-        copy = Place(place.fs, posixpath.normpath(f"{place.path}/{mark['copy']}"), place.name)
+        copy = DataPath(place.fs, posixpath.normpath(f"{place.fs_path}/{mark['copy']}"), place.name)
         if isinstance(group := find_node(copy), zarr.Group):
             place, mark = copy, cast(dict[str, Any], group.attrs.get("bigsvd", {}))
     if not mark.get("complete"):
@@ -130,7 +130,7 @@ def written_by_bigsvd(place: Place, node: Node) -> Written | None:
     return Written(place, mark)
 
 
-def _content(place: Place) -> bytes | None:
+def _content(place: DataPath) -> bytes | None:
     try:
         return place.read()
     except (FileNotFoundError, NotADirectoryError, KeyError):

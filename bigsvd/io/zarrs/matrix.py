@@ -8,7 +8,7 @@ from typing import Any
 from bigsvd.blocks.labels import Labelled, Quantity, plain_json
 from bigsvd.errors import ParameterError
 from bigsvd.io.grids import UNNAMED_VARIABLE, variable_name
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.zarrs.axes import read_axis, write_axis
 from bigsvd.io.zarrs.dense import read_dense, write_dense
 from bigsvd.io.zarrs.group import Written, drafting
@@ -22,7 +22,7 @@ def values_name(store: Written) -> str:
 
 
 def write_matrix(
-    data: Labelled, target: Place, chunks: Sequence[int] | None, attrs: Mapping[str, Any]
+    data: Labelled, target: DataPath, chunks: Sequence[int] | None, attrs: Mapping[str, Any]
 ) -> None:
     if chunks and data.source.layout.sparse:
         raise ParameterError(f"chunks= is for dense data, and {data.name} is sparse", "chunks")

@@ -19,7 +19,7 @@ from bigsvd.io.cf import gap_markers
 from bigsvd.io.datasets import Dataset, Outline, read_dataset
 from bigsvd.io.formats import ZARR_MARKS
 from bigsvd.io.inputs import natural_order
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.target import SEAL
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.io.zarrs.array import Absence, ZarrArray
@@ -29,7 +29,7 @@ from bigsvd.options.reading import ReadOptions
 
 
 class ZarrDataset(Dataset):
-    def __init__(self, root: Place, name: str, absence: Absence) -> None:
+    def __init__(self, root: DataPath, name: str, absence: Absence) -> None:
         self.root, self.name, self.absence = root, name, absence
         self.node = cache(lambda path: find_node(root / path))
 
@@ -94,7 +94,7 @@ def dims_and_attrs(array: zarr.Array[Any]) -> tuple[tuple[str, ...] | None, dict
     return names, attrs
 
 
-def read_zarr(place: Place, options: ReadOptions) -> Labelled:
+def read_zarr(place: DataPath, options: ReadOptions) -> Labelled:
     absence: Absence = "fill" if options.absent_chunks == "fill" else "suspect"
     dataset = ZarrDataset(place, place.name, absence)
     node = dataset.node("")
@@ -126,8 +126,8 @@ def _read_array(dataset: ZarrDataset, options: ReadOptions) -> Labelled:
     """An array's coordinates lie beside it, if it is in a group."""
     place, variable = dataset.root, dataset.variable("")
     assert variable is not None
-    parent, _, name = place.path.rpartition("/")
-    above = Place(place.fs, parent, place.name.rstrip("/").rpartition("/")[0] or ".")
+    parent, _, name = place.fs_path.rpartition("/")
+    above = DataPath(place.fs, parent, place.name.rstrip("/").rpartition("/")[0] or ".")
     if variable.dims and _is_group(above):
         absence: Absence = "lost" if (above / SEAL).exists() else dataset.absence
         return read_dataset(
@@ -136,7 +136,7 @@ def _read_array(dataset: ZarrDataset, options: ReadOptions) -> Labelled:
     return as_labelled(variable, options, place.name)
 
 
-def _is_group(place: Place) -> bool:
+def _is_group(place: DataPath) -> bool:
     try:
         return isinstance(find_node(place), zarr.Group)
     except InputError:
@@ -145,7 +145,7 @@ def _is_group(place: Place) -> bool:
         raise
 
 
-def _metadata(place: Place, names: tuple[str, ...] = ("zarr.json", ".zarray")) -> dict[str, Any]:
+def _metadata(place: DataPath, names: tuple[str, ...] = ("zarr.json", ".zarray")) -> dict[str, Any]:
     """The content of the first of these JSON files that is in the folder ``place``."""
     for name in names:
         with suppress(FileNotFoundError, NotADirectoryError, KeyError):
@@ -153,7 +153,7 @@ def _metadata(place: Place, names: tuple[str, ...] = ("zarr.json", ".zarray")) -
     return {}
 
 
-def _consolidated(root: Place) -> list[str]:
+def _consolidated(root: DataPath) -> list[str]:
     """The paths of the arrays that a group's consolidated metadata lists."""
     content = _metadata(root, ("zarr.json", ".zmetadata"))
     nodes = (content.get("consolidated_metadata") or content).get("metadata", {})

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks.labels import UNNAMED, Axis, Labelled
-from bigsvd.blocks.source import Array, Block, Source, regular_cuts, spans
+from bigsvd.blocks.source import Array, Block, Source, regular_edges, spans
 from bigsvd.blocks.views import transposed
 from bigsvd.io.output import drain, lies_in_columns
 from bigsvd.io.sparse import PARTS, compressed_source
@@ -104,7 +104,7 @@ def _write_index(draft: Draft, name: str, axis: Axis) -> None:
     """AnnData insists on an index of text: the names as text, or else the positions."""
     step, attrs = min(axis.size, CHUNK_ENTRIES), _encoded("string-array", "0.2.0")
     array = draft.create(name, ["position"], [axis.size], [step], np.dtype(object), attrs, True)
-    for span in spans(regular_cuts(axis.size, step)):
+    for span in spans(regular_edges(axis.size, step)):
         keys = np.arange(span.start, span.stop) if axis.names is None else axis.names[span]
         array[span] = keys.astype(str).astype("T")
 

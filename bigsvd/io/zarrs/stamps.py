@@ -13,8 +13,8 @@ import zarr
 
 from bigsvd.errors import InputError
 from bigsvd.io.limits import check_shape, chunk_counts
-from bigsvd.io.places import Place
-from bigsvd.io.witness import ABSENT, changed, stamp_and_size, stamp_from
+from bigsvd.io.paths import DataPath
+from bigsvd.io.stamps import ABSENT, changed, stamp_and_size, stamp_from
 
 MOST_LISTED = 20_000
 """The most chunks of an array on S3 that are listed, a thousand for each request."""
@@ -29,7 +29,7 @@ class ChunkStamps:
     stamp is that of its first read: a web server has no listings, and long ones on S3 are slow.
     """
 
-    def __init__(self, array: zarr.Array[Any], place: Place) -> None:
+    def __init__(self, array: zarr.Array[Any], place: DataPath) -> None:
         self.array, self.name, self.chunks = array, place.name, array.shards or array.chunks
         grid = chunk_counts(array.shape, self.chunks)
         count = max([prod(grid), *chunk_counts(array.shape, array.chunks)])
@@ -67,16 +67,16 @@ class ChunkStamps:
         return any(now[dim] > shape[dim] for dim in open_ends)
 
 
-def _files(root: Place) -> Iterator[tuple[str, int, int]]:
+def _files(root: DataPath) -> Iterator[tuple[str, int, int]]:
     """The relative path, the stamp and the size of each file under the folder ``root``."""
-    start = len(root.path) + 1
+    start = len(root.fs_path) + 1
     if not root.local:
-        for path, info in root.attempt(root.fs.find, root.path, detail=True).items():
+        for path, info in root.attempt(root.fs.find, root.fs_path, detail=True).items():
             if not info["size"] and _CHUNK_KEY.fullmatch(path, start):
                 raise InputError(f"the chunk {path[start:]} of {root.name} is empty")
             yield path[start:], stamp_from(info), info["size"]
         return
-    folders = [root.path]
+    folders = [root.fs_path]
     while folders:
         with os.scandir(folders.pop()) as entries:
             for entry in entries:

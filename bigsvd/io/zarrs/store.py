@@ -1,4 +1,4 @@
-"""Lets zarr-python work on a ``Place``, with its retries."""
+"""Lets zarr-python work on a ``DataPath``, with its retries."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from collections.abc import AsyncIterator, Iterable
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
 from zarr.core.buffer import Buffer, BufferPrototype
 
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 
 
 class PlaceStore(Store):
     supports_writes = supports_deletes = supports_listing = True
 
-    def __init__(self, place: Place, read_only: bool = True) -> None:
+    def __init__(self, place: DataPath, read_only: bool = True) -> None:
         super().__init__(read_only=read_only)
         self.place = place
 
@@ -58,7 +58,7 @@ class PlaceStore(Store):
     async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
         folder = self.place / prefix.rstrip("/")
         for name in await asyncio.to_thread(folder.files):
-            yield (folder / name).path.removeprefix(self.place.path).lstrip("/")
+            yield (folder / name).fs_path.removeprefix(self.place.fs_path).lstrip("/")
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
         for name in await asyncio.to_thread((self.place / prefix.rstrip("/")).children):

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from bigsvd.blocks.labels import UNNAMED, Axis
 from bigsvd.errors import InputError
-from bigsvd.models.imputer import Imputer
+from bigsvd.imputation.imputer import Imputer
 from bigsvd.reports.charts.canvas import BLUE, MUTED, ORANGE, canvas, literal, percent_ticks, styled
 from bigsvd.reports.gaps import Gaps
 

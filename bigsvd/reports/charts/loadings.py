@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from bigsvd.blocks.labels import Axis, Grid
 from bigsvd.blocks.source import Array
-from bigsvd.models.decomposition import Decomposition
+from bigsvd.decompose.model import Decomposition
 from bigsvd.reports.charts.canvas import BLUE, LAND, MUTED, ORANGE, WIDTH, canvas, literal, styled
 from bigsvd.reports.rows import labels_at
 from bigsvd.reports.wording import label

@@ -11,10 +11,10 @@ from matplotlib.image import imsave
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array
+from bigsvd.decompose.model import Decomposition
 from bigsvd.errors import InputError
 from bigsvd.io.output import gathered
 from bigsvd.matrix import Matrix
-from bigsvd.models.decomposition import Decomposition
 from bigsvd.reports.charts.canvas import blank, data_url, styled
 
 SIDE = 1024

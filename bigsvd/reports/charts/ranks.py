@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from bigsvd.blocks.source import Array
-from bigsvd.models.decomposition import Decomposition
+from bigsvd.decompose.model import Decomposition
 from bigsvd.reports.charts.canvas import BLUE, ORANGE, canvas, percent_ticks, styled
 from bigsvd.reports.headline import variance_word
 from bigsvd.reports.wording import percent

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from bigsvd.blocks.source import Array
-from bigsvd.models.decomposition import Decomposition
+from bigsvd.decompose.model import Decomposition
 from bigsvd.reports.charts.canvas import (
     BLUE,
     INK,

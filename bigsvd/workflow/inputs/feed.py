@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import date
 
 from bigsvd.errors import InputError
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.workflow.inputs.files import File, list_files
 from bigsvd.workflow.inputs.rows import Rows, sliced
@@ -72,7 +72,7 @@ class Feed:
 
     def _holds_many(self, source: Input) -> bool:
         """Old files may expire from a folder, but a feed's one file or store may not vanish."""
-        place = Place.at(source.pattern, self.stage.storage_options)
+        place = DataPath.at(source.pattern, self.stage.storage_options)
         return source.dated or bool(re.search(r"[*?\[]", source.pattern)) or place.exists()
 
 

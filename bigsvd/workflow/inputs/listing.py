@@ -13,7 +13,7 @@ from secrets import token_hex
 from typing import Any
 
 from bigsvd.io.faults import reading
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 
 _CHUNK = re.compile(r"(.*?)(?:(?:^|(?<=/))c[./]|^|(?<=/))(\d+)(?:[./]\d+)*")
 _PUBLISHED = re.compile(r"/generations/\d{8}T|/date=\d{4}-\d\d-\d\d/.*\.zarr$")
@@ -57,9 +57,9 @@ class Listing:
 
 def listing_of(url: str, storage_options: Mapping[str, Any] | None) -> Listing:
     """Empty if nothing is there."""
-    place = Place.at(url, storage_options)
+    place = DataPath.at(url, storage_options)
     with reading(place.name):
-        return Listing(dict(_local(place.path) if place.local else _remote(place)))
+        return Listing(dict(_local(place.fs_path) if place.local else _remote(place)))
 
 
 def digest_of(value: Any) -> str:
@@ -83,15 +83,17 @@ def _local(path: str) -> Iterator[tuple[str, tuple[int, str]]]:
                 yield file[len(path) + 1 :], entry(os.stat(file))  # noqa: PTH116 (3x as fast)
 
 
-def _remote(place: Place) -> Iterator[tuple[str, tuple[int, str]]]:
+def _remote(place: DataPath) -> Iterator[tuple[str, tuple[int, str]]]:
     if place.is_folder():
-        found = place.attempt(place.fs.find, place.path, detail=True)
+        found = place.attempt(place.fs.find, place.fs_path, detail=True)
     else:
-        found = {place.path: place.attempt(place.fs.info, place.path)} if place.exists() else {}
+        found = (
+            {place.fs_path: place.attempt(place.fs.info, place.fs_path)} if place.exists() else {}
+        )
     for path, info in found.items():
         # A server that says nothing of its file's version gets no benefit of the doubt.
         stamp = next((str(info[key]) for key in _STAMPS if info.get(key)), _UNKNOWN)
-        yield path.removeprefix(place.path).lstrip("/"), (int(info.get("size") or 0), stamp)
+        yield path.removeprefix(place.fs_path).lstrip("/"), (int(info.get("size") or 0), stamp)
 
 
 _UNKNOWN = token_hex(8)

@@ -10,11 +10,11 @@ import numpy as np
 from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.select import Selected, selected_axis
 from bigsvd.blocks.source import Array, Block
-from bigsvd.execution.context import computing, current_resources
+from bigsvd.execution.context import computing, current_budget
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.staging import by_rows
 from bigsvd.execution.sweep import sweep
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.workflow.inputs.files import File
 from bigsvd.workflow.records import Part, Tail
@@ -37,13 +37,13 @@ class Rows:
 
     def digest(self, start: int, stop: int) -> str:
         """A hash of these rows, whatever their order and however they are stored."""
-        source = by_rows(sliced(self.matrix, start, stop).data.source)
+        source = by_rows(sliced(self.matrix, start, stop).data.source, current_budget())
         if not source.shape[0]:
             return "empty"
         title = f"recognising the rows of {self.file.label}"
         with computing(local=source.layout.resident):
             cost = Cost(shared=8 * source.shape[1], copies=4)
-            schedule = plan_sweep(source, cost, current_resources(), title)
+            schedule = plan_sweep(source, cost, current_budget(), title)
             kernel = partial(_hash, _mixed(np.arange(1, source.shape[1] + 1, dtype=np.uint64)) | 1)
             return f"{sweep(source, schedule, kernel, title=title) % 2**64:016x}"
 
@@ -58,7 +58,7 @@ class Rows:
         return self._only_grew(tail) or all(self.digest(x.start, x.stop) == x.digest for x in stale)
 
     def tail(self) -> Tail:
-        cuts, stop = self.matrix.data.source.layout.row_cuts, len(self.matrix)
+        cuts, stop = self.matrix.data.source.layout.row_edges, len(self.matrix)
         start = 0 if cuts is None else int(cuts[cuts < stop].max(initial=0))
         last = self.file.listing.last_chunks()
         settled, digest = self.file.listing.before(last).signature, self.digest(start, stop)
@@ -72,7 +72,7 @@ class Rows:
 
         from bigsvd.io.zarrs.group import find_node
 
-        node = find_node(Place.at(self.file.url, self.file.stage.storage_options))
+        node = find_node(DataPath.at(self.file.url, self.file.stage.storage_options))
         if node is None or "bigsvd" in node.attrs:  # it marks its own stores as finished
             return False
         arrays = [node] if isinstance(node, zarr.Array) else [x for _, x in node.arrays()]

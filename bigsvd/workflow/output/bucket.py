@@ -57,7 +57,7 @@ class Bucket(Store):
             if (source / ROOT).exists():
                 copy_store(source, place)
             else:
-                place.attempt(place.fs.cp_file, source.path, place.path)
+                place.attempt(place.fs.cp_file, source.fs_path, place.fs_path)
 
     def withdraw(self, key: str, copy: str | None, ours: Callable[[str], bool]) -> None:
         if copy and self.exists(f"{key}/{ROOT}"):
@@ -68,7 +68,7 @@ class Bucket(Store):
         self.remove(folder, lambda x: x.partition("/")[0] == name and ours(x.partition("/")[2]))
 
     def remove(self, key: str, ours: Callable[[str], bool]) -> None:
-        top = (self.place / key).path
+        top = (self.place / key).fs_path
         files = self._files(key)
         going = [x for x in files if ours(x.removeprefix(top).lstrip("/"))]
         # Some servers go on listing a folder after its last object has gone.
@@ -178,11 +178,11 @@ class Bucket(Store):
             return self.place.attempt(put)
 
     def _request(self, method: str, key: str, **arguments: Any) -> Any:
-        bucket, path, _ = self.place.fs.split_path((self.place / key).path)
+        bucket, path, _ = self.place.fs.split_path((self.place / key).fs_path)
         return self.place.fs.call_s3(method, Bucket=bucket, Key=path, **arguments)
 
     def _files(self, key: str) -> list[str]:
-        return list(self.place.attempt(self.place.fs.find, (self.place / key).path))
+        return list(self.place.attempt(self.place.fs.find, (self.place / key).fs_path))
 
 
 def _folders(paths: Iterable[str], top: str) -> set[str]:

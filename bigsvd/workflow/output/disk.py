@@ -13,7 +13,7 @@ from typing import IO
 
 from bigsvd.errors import BigSVDError
 from bigsvd.io.faults import writing
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import temporary_beside
 from bigsvd.io.target import move_over
 from bigsvd.workflow.output.store import LOCK, POINTER, Store, this_process
@@ -26,7 +26,7 @@ class Disk(Store):
 
     def __init__(self, folder: str) -> None:
         super().__init__(folder, None)
-        self.root = Path(self.place.path)
+        self.root = Path(self.place.fs_path)
 
     def write(self, key: str, content: bytes) -> None:
         path = self.root / key
@@ -47,13 +47,13 @@ class Disk(Store):
     def duplicate(self, key: str, target: str) -> None:
         source, place = self.root / key, self.place / target
         with writing(place.name):
-            Path(place.path).parent.mkdir(parents=True, exist_ok=True)
+            Path(place.fs_path).parent.mkdir(parents=True, exist_ok=True)
             draft = temporary_beside(place)
             try:
                 if source.is_dir():
-                    shutil.copytree(source, draft.path, symlinks=True, copy_function=_link)
+                    shutil.copytree(source, draft.fs_path, symlinks=True, copy_function=_link)
                 else:
-                    _link(str(source), draft.path)
+                    _link(str(source), draft.fs_path)
                 move_over(draft, place)
             finally:
                 draft.remove()
@@ -141,7 +141,7 @@ def _link(source: str, target: str) -> None:
 
 def _draft(path: Path) -> Path:
     """A hidden name beside ``path`` that no other run uses, even one on another node."""
-    return Path(temporary_beside(Place.at(path)).path)
+    return Path(temporary_beside(DataPath.at(path)).fs_path)
 
 
 def _sync(path: Path) -> None:

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from bigsvd.errors import LockedError
-from bigsvd.io.places import Place
+from bigsvd.io.paths import DataPath
 
 LOCK = ".lock"
 POINTER = "LATEST"
@@ -24,7 +24,7 @@ class Store(ABC):
 
     def __init__(self, url: str, options: dict[str, Any] | None) -> None:
         self.url, self.options = url.rstrip("/"), options
-        self.place = Place.at(self.url, options)
+        self.place = DataPath.at(self.url, options)
 
     def url_of(self, key: str) -> str:
         return f"{self.url}/{key}"

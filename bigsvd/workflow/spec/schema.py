@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from bigsvd.options.running import RunOptions
-from bigsvd.stages import find_verb
-from bigsvd.stages.verb import REQUIRED, Parameter
+from bigsvd.verbs import find_verb
+from bigsvd.verbs.verb import REQUIRED, Parameter
 from bigsvd.workflow.spec.settings import Settings, StageSettings, by_name
 from bigsvd.workflow.spec.stage import STAGE_VERBS
 

@@ -8,7 +8,7 @@ from annotated_types import Ge, Gt, Le, MinLen
 
 from bigsvd.errors import ParameterError, nearest
 from bigsvd.options.running import RunOptions
-from bigsvd.stages.verb import Parameter, parameters_of
+from bigsvd.verbs.verb import Parameter, parameters_of
 
 G = TypeVar("G")
 Command = Annotated[list[str], MinLen(1)]

@@ -13,8 +13,8 @@ from bigsvd.errors import ParameterError, nearest
 from bigsvd.execution.resources import parse_memory
 from bigsvd.options.reading import ReadOptions, listed
 from bigsvd.options.running import RunOptions
-from bigsvd.stages import VERBS, find_verb
-from bigsvd.stages.verb import REQUIRED, Verb
+from bigsvd.verbs import VERBS, find_verb
+from bigsvd.verbs.verb import REQUIRED, Verb
 from bigsvd.workflow.spec.checks import DRIFT, MEASURES, Limits, parse_limits
 from bigsvd.workflow.spec.document import Keys
 from bigsvd.workflow.spec.functions import UserFunction, load_function

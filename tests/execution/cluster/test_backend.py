@@ -19,7 +19,7 @@ from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.source import Layout, Source
 from bigsvd.errors import BudgetError, CellError, ClusterError, ParameterError
 from bigsvd.execution import kept
-from bigsvd.execution.context import computing, current_resources, using
+from bigsvd.execution.context import budget_for, computing, current_budget, using
 from bigsvd.execution.planner import Schedule
 from bigsvd.execution.progress import reporting
 from bigsvd.execution.sweep import stream, sweep
@@ -31,7 +31,7 @@ ROWS = DenseSource(np.arange(64.0)[:, None])
 
 
 def blocks(threads=2, keep=0, rows=64):
-    return Schedule(np.arange(0, rows + 1, rows // 32), threads, rows, keep, 0, 2 * threads)
+    return Schedule(np.arange(0, rows + 1, rows // 32), threads, rows, keep, 0, budget_for(), 2 * threads)
 
 
 def run(kernel, merge=add, source=ROWS, schedule=None):
@@ -133,7 +133,7 @@ class TestEveryBackend:
 
             yield advance
 
-        schedule = Schedule(np.arange(2001), 2, 1, 0, 0)
+        schedule = Schedule(np.arange(2001), 2, 1, 0, 0, budget_for())
         with reporting(interrupting), pytest.raises(KeyboardInterrupt):
             run(kernel, source=DenseSource(np.zeros((2000, 1))), schedule=schedule)
         done = len(journal.notes())
@@ -198,7 +198,7 @@ def test_workers_keep_their_blocks_between_sweeps_and_then_free_them(client, jou
     def shelved():
         return sum(len(shelf.blocks) for shelf in kept._shelves.values())
 
-    schedule = Schedule(np.arange(0, 65, 2), 1, 64, 10_000, 0)
+    schedule = Schedule(np.arange(0, 65, 2), 1, 64, 10_000, 0, budget_for())
     with computing(), kept.keeping(Noting(journal), schedule) as source:
         totals = [run(lambda x, _: x.sum(), source=source, schedule=schedule) for _ in range(3)]
         assert list(client.run(shelved).values()) == [16, 16]
@@ -238,11 +238,11 @@ def test_tasks_that_wait_for_a_slot_leave_threads_for_a_persisted_array(client):
 
 
 def test_the_budget_comes_from_the_workers_limits(client):
-    default = current_resources()
+    default = current_budget()
     assert (default.processes, default.threads) == (2, 2)
     assert 0.5e9 < default.memory < 1.4e9  # of 2 GB, of which Dask spills past 70%
     with using(RunOptions(memory="300MB")):
-        assert current_resources().memory == 300e6
+        assert current_budget().memory == 300e6
     with pytest.raises(BudgetError, match="workers"):
         bigsvd.pca(bigsvd.generate(100_000, 20_000, 1), rank=2, method="gram", memory="100GB")
 

@@ -13,7 +13,7 @@ def play(seats, blocks, threads, waiting, pick, present=None):
 
     Returns the merged runs, who folded each, and the most accumulators that a worker had.
     """
-    schedule = Schedule(np.arange(blocks + 1), threads, 1, 0, 0, waiting)
+    schedule = Schedule(np.arange(blocks + 1), threads, 1, 0, 0, None, waiting)
     tree = Tree(count_runs(schedule, len(seats)), seats, threads, waiting)
     started, values, homes, folders, most = [], {}, {}, {}, 0
     while tree.root not in values:
@@ -62,6 +62,6 @@ def test_a_newcomer_takes_runs_from_the_others():
 
 def test_the_number_of_tasks_does_not_grow_with_the_rows():
     def runs(blocks):
-        return count_runs(Schedule(np.arange(blocks + 1), 4, 1, 0, 0, 8), 200)
+        return count_runs(Schedule(np.arange(blocks + 1), 4, 1, 0, 0, None, 8), 200)
 
     assert runs(100_000) == runs(1_000_000) == 3200

@@ -1,1 +1,0 @@
-"""Kernels, and the drivers that sweep them over a source."""

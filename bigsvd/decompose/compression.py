@@ -1,0 +1,57 @@
+"""A matrix stored as its factors, from which ``read`` rebuilds any rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bigsvd.decompose.model import Decomposition
+from bigsvd.execution.context import inheriting
+from bigsvd.io.compressed import write_compressed
+from bigsvd.matrix import Matrix
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Compressed:
+    model: Decomposition
+    input: Matrix
+    suffix: ClassVar[str] = ".zarr"
+
+    @property
+    def numbers(self) -> int:
+        """In the left vectors, times their singular values, and the components."""
+        return sum(self.input.shape) * self.model.rank
+
+    def save(
+        self, path: str | PathLike[str], storage_options: Mapping[str, Any] | None = None
+    ) -> None:
+        model = self.model
+        scale = 1 / np.where(model.factors, model.factors, np.inf)
+        with inheriting(model.run_options):
+            write_compressed(
+                path,
+                model.left_vectors(self.input).data,
+                model.singular_values,
+                model.components,
+                model.mean,
+                scale,
+                model.columns,
+                model.quantity,
+                {"model": model.id, "relative_error": float(model.relative_error[-1])},
+                storage_options,
+            )
+
+    def summary(self) -> dict[str, Any]:
+        m, n = self.input.shape
+        return {**self.model.summary(), "numbers_kept": self.numbers, "numbers": m * n}
+
+    def __repr__(self) -> str:
+        (m, n), model = self.input.shape, self.model
+        return (
+            f"{model!r}\nrank {model.rank} keeps {self.numbers:,} of {m * n:,} numbers "
+            f"({self.numbers / (m * n):.1%}), at a relative error of {model.relative_error[-1]:.6g}"
+        )

@@ -1,0 +1,127 @@
+"""Judges new rows against a model that has not seen them."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bigsvd.blocks.arithmetic import dense
+from bigsvd.blocks.labels import Axis, Labelled, naming_cells
+from bigsvd.blocks.products import Projected
+from bigsvd.blocks.source import Block, Source
+from bigsvd.decompose.model import Decomposition
+from bigsvd.decompose.problem import FLOAT64
+from bigsvd.errors import InputError
+from bigsvd.matrix import Matrix
+from bigsvd.statistics.survey import survey
+
+NEGLIGIBLE = 1e-6
+"""A residual under this share of the variance is rounding, and not worth a ratio."""
+
+
+@dataclass(frozen=True)
+class Drift:
+    """Each ratio is near 1 for rows like those that were fitted."""
+
+    rows: int
+    mean_shift: float
+    """The furthest that a column's mean has moved, in that column's deviations."""
+    shifted_column: str
+    variance_ratio: float
+    """The rows' variance about their own mean, over the model's."""
+    residual_ratio: float
+    """Their mean squared distance from the components, over that of the fitted rows."""
+    t2_ratio: float
+    """Their mean Hotelling's T², over that of the fitted rows."""
+    angle: float
+    """Degrees between the rows and the components' span, by root mean square."""
+
+    def summary(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Change:
+    """Components count from 1."""
+
+    component: int
+    angle: float
+    """Degrees from its predecessor."""
+    nearest: int
+    """The earlier component that it is closest to: another, if they have swapped."""
+
+
+class _Distances(Source):
+    """From whitened scores and rows' squares, to each row's residual and T²."""
+
+    def __init__(self, model: Decomposition, source: Source, name: str) -> None:
+        self.variance = model.explained_variance
+        projection = replace(model.projection(np.sqrt(self.variance)), with_squares=True)
+        self.base = Projected(source, projection, FLOAT64, name)
+        shape = (source.shape[0], 2)
+        self.layout = replace(self.base.layout, shape=shape, column_edges=np.array([0, 2]))
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        block = dense(self.base.read(rows, self.base.all_columns))
+        squares = block[:, :-1] ** 2
+        residual = np.sqrt((block[:, -1] - squares @ self.variance).clip(0))
+        return np.column_stack([residual, squares.sum(axis=1)])[:, columns]
+
+    def footprint(self, rows: slice, columns: slice) -> int:
+        everything = self.base.all_columns
+        return self.base.footprint(rows, everything) + self.base.nbytes(rows, everything)
+
+
+def outliers(model: Decomposition, x: Any) -> Matrix:
+    with model.reading(x) as data:
+        columns = Axis(2, np.array(["residual", "t2"]))
+        source = _Distances(model, data.source, data.name)
+        return Matrix(Labelled(source, data.rows, columns, f"outliers of {data.name}", origin=data))
+
+
+def drift(model: Decomposition, x: Any) -> Drift:
+    with model.reading(x) as data, naming_cells(data):
+        new = survey(data.source, "drift") if data.source.shape[0] else None
+        if new is None or not new.census.rows:
+            raise InputError(f"{data.name} has no observed cell")
+        distances = survey(_Distances(model, data.source, data.name), "residuals")
+    old, count = model.moments, new.census.rows
+    weights, degrees = np.nan_to_num(model.factors) ** 2, max(old.census.weight - 1, 1)
+    variance = float(old.deviations**2 @ weights) or 1.0
+    # A column that never varied is measured against a typical one.
+    spread = old.deviations
+    spread = np.where(spread > 0, spread, np.median(spread[spread > 0]) if spread.any() else 1)
+    shifts = np.abs(new.census.mean - old.census.mean) / spread * ~old.census.empty
+    residual = float(distances.about_origin().sums_of_squares[0]) / count
+    offsets = np.nan_to_num(new.census.mean - model.mean)
+    whole = float((new.squares / count + offsets**2) @ weights)
+    floor, column = NEGLIGIBLE * variance, int(shifts.argmax())
+    return Drift(
+        count,
+        float(shifts[column]),
+        model.columns.describe(column),
+        float(new.deviations**2 @ weights) / variance if count > 1 else 1.0,
+        (residual + floor) / (model.remainder / degrees + floor),
+        float(distances.census.mean[1]) / max(int(np.count_nonzero(model.singular_values)), 1),
+        float(np.degrees(np.arcsin(min(np.sqrt(residual / (whole or 1)), 1)))),
+    )
+
+
+def changes(previous: Decomposition, model: Decomposition) -> list[Change]:
+    if previous.columns.size != model.columns.size:
+        sizes = f"{previous.columns.size} and {model.columns.size}"
+        raise InputError(f"the models have different numbers of columns: {sizes}")
+    old, new = np.nan_to_num(previous.components), np.nan_to_num(model.components)
+    nearest = np.abs(new @ old.T).argmax(axis=1)
+    return [
+        Change(i + 1, _degrees_between(a, b), int(nearest[i]) + 1)
+        for i, (a, b) in enumerate(zip(old, new, strict=False))
+    ]
+
+
+def _degrees_between(a: Any, b: Any) -> float:
+    # From the chord, since the cosine of a small angle rounds to 1.
+    chord = min(np.linalg.norm(a - b), np.linalg.norm(a + b))
+    return float(np.degrees(2 * np.arcsin(chord / 2)))

@@ -1,0 +1,124 @@
+"""What the two iterative methods share: where to start, and when to stop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bigsvd.blocks.source import Array
+from bigsvd.decompose.operator import Operator
+from bigsvd.decompose.problem import Problem, Spectrum, value_errors
+from bigsvd.decompose.target import Choice
+from bigsvd.errors import AccuracyError
+
+MOST_PASSES = 1000
+SLOWEST_RATE = 0.99
+CLUSTER = 0.03
+"""Squares within this share of each other can seem to stand still before they are told apart."""
+
+
+@dataclass
+class Convergence:
+    """Follows the squared singular values from pass to pass."""
+
+    history: list[tuple[Array, Array]] = field(default_factory=list)
+    """The Nyström and the Ritz values of the last three passes."""
+    restarted: bool = False
+    """A restart sets Nyström values back, so after one only the Ritz values show the pace."""
+    rate: Array = field(default_factory=lambda: np.zeros(0))
+    """Each one's last rise, over the rise before."""
+
+    def errors(self, nystrom: Array, ritz: Array, noise: Array) -> Array:
+        """How far each of ``nystrom`` may still rise. Unknown until it has been seen three times.
+
+        The distance from the Ritz value, which is half a pass behind, flatters when convergence
+        is slow; the extrapolated change flatters when it stalls. So the larger counts, or how far
+        a value that is close behind may overtake.
+        """
+        self.history = [*self.history[-2:], (nystrom, ritz)]
+        errors = np.full(len(nystrom), np.inf)
+        if len(self.history) == 3:
+            rising = [pair[self.restarted] for pair in self.history]
+            seen = min(map(len, rising))
+            first, second, third = (values[:seen] for values in rising)
+            earlier, change = second - first, (third - second - noise[:seen]).clip(0)
+            rate = change / np.maximum(earlier, change / SLOWEST_RATE).clip(np.finfo(float).tiny)
+            # A restart makes the pace uneven, so the slower of the last two counts.
+            before, self.rate = np.pad(self.rate, (0, seen))[:seen], rate
+            rate = np.maximum(rate, before)
+            errors[:seen] = np.maximum((nystrom - ritz)[:seen], 3 * change * rate / (1 - rate))
+        reach = np.minimum(nystrom + 2 * errors, (1 + CLUSTER) * nystrom)
+        overtaking = np.maximum.accumulate(reach[:0:-1])[::-1] - nystrom[:-1]
+        return np.asarray(np.maximum(errors, np.append(overtaking, 0)))
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """Where an iteration stands."""
+
+    squares: Array
+    choice: Choice | None
+    errors: Array
+    """Of the singular values that would be returned."""
+    finished: bool
+
+    @property
+    def rank(self) -> int:
+        return len(self.errors)
+
+    def spectrum(self, operator: Operator, vectors: Array) -> Spectrum:
+        squares, choice = self.squares[: self.rank], self.choice
+        return Spectrum(
+            np.sqrt(squares),
+            self.errors,
+            vectors,
+            max(operator.total - float(squares.sum()), 0),
+            operator.moments,
+            operator.passes,
+            choice.reason if choice else "",
+            settled=choice is not None,
+        )
+
+
+def judge(operator: Operator, squares: Array, shortfall: Array, noise: Array) -> Verdict:
+    """Finished when ``tol`` is met, when rounding forbids that, or when the passes are used up."""
+    problem = operator.problem
+    squares = squares.clip(0)
+    values = np.sqrt(squares)
+    shape = problem.shape(operator.moments)
+    choice = problem.target.choose(values, operator.total, shape, problem.zero(values))
+    k = choice.rank if choice else len(values)
+    # No square can rise by more than what all of them together leave of the total.
+    spare = (
+        abs(operator.total - squares.sum())
+        + 16 * float(np.finfo(problem.dtype).eps) * operator.total
+    )
+    shortfall = np.minimum(shortfall, spare)
+    errors = value_errors(squares[:k], (shortfall + noise)[:k])
+    allowed = problem.allowed(values)[:k]
+    rounding = value_errors(squares[:k], noise[:k])
+    hopeless = (rounding > 0.7 * allowed) & (shortfall[:k] < 1e3 * noise[:k] + 0.1 * squares[:k])
+    finished = choice is not None and bool((errors <= allowed).all() or hopeless.any())
+    capped = operator.passes >= (problem.max_passes or MOST_PASSES)
+    return Verdict(squares, choice, errors, finished or capped)
+
+
+def out_of_room(operator: Operator, squares: Array) -> AccuracyError:
+    return AccuracyError(
+        f"the {len(squares)} components that fit in memory explain "
+        f"{squares.sum() / operator.total:.2%} of the variance, and more are needed; "
+        "ask for less, or raise memory"
+    )
+
+
+def starting_rows(
+    problem: Problem, width: int, random: np.random.Generator, guess: Array | None
+) -> Array:
+    """The rows of ``guess``, and then random ones, which find what it missed."""
+    rows = random.standard_normal((width, problem.source.shape[1]), problem.dtype)
+    if guess is not None:
+        count = min(len(guess), width - max(width // 8, 1))
+        rows[:count] = guess[:count]
+        rows[count:] -= rows[count:] @ rows[:count].T @ rows[:count]
+    return rows

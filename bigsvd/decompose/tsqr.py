@@ -1,0 +1,54 @@
+"""The SVD from the R of a tall-skinny QR factorisation (Demmel et al., 2012).
+
+One pass, in float64, and a few n x n matrices of memory. As accurate as LAPACK's SVD.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from bigsvd.blocks.source import Block
+from bigsvd.decompose.direct import all_moments, conclude, rounding_of_squares
+from bigsvd.decompose.problem import FLOAT64, Estimate, Problem, Spectrum, value_errors
+from bigsvd.execution.planner import Cost, Schedule
+from bigsvd.statistics.census import centred_strips
+from bigsvd.statistics.moments import Moments, column_squares, triangle
+
+
+def estimate(problem: Problem, room: int) -> Estimate:
+    layout = problem.source.layout
+    m, n = layout.shape
+    side = n if problem.prior else min(m + 1, n)
+    cost = Cost(
+        task=side * n * 8 * 8,
+        row=n * (8 * 4 + layout.sparse * layout.dtype.itemsize),
+        strip=max(4 * n, 500_000 // (n * 8), 2048),
+        copies=layout.sparse,
+        driver=side * n * 8 * 10,
+    )
+    return Estimate(cost, m * n * (side * 7e-11 + 1e-8), side**2 * n * 3e-10)
+
+
+def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
+    moments = all_moments(problem, schedule, partial(root_of, height=schedule.strip), "tsqr")
+    if not np.isfinite(moments.sums_of_squares).all():
+        raise OverflowError
+    factors = problem.factors(moments)
+    _, values, vectors = np.linalg.svd(moments.as_root() * factors, full_matrices=False)
+    spectrum = conclude(problem, moments, values, vectors)
+    k = len(spectrum.values)
+    # Only rows seen before, and kept as a scatter matrix, bring rounding of that kind.
+    inherited = rounding_of_squares(vectors[:k], values[:k] ** 2, moments, factors)
+    errors = value_errors(values[:k] ** 2, inherited) + 8 * np.finfo(float).eps * values[0]
+    return replace(spectrum, errors=errors)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def root_of(block: Block, start: int, *, height: int) -> Moments:
+    root = np.empty((0, block.shape[1]))
+    for census, strip in centred_strips(block, start, height, FLOAT64):  # noqa: B007
+        root = triangle(root, strip)
+    return Moments(census, column_squares(root), root=root)

@@ -1,0 +1,67 @@
+"""The memory, cores and scratch space of one call, as a value that the verb passes down."""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+from collections.abc import Container
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from bigsvd.execution.resources import core_count, memory_limit, release_memory, resident_memory
+from bigsvd.options.running import RunOptions
+
+LATE_IMPORTS = {"zarr": 25_000_000, "scipy.linalg": 25_000_000, "dask": 10_000_000}
+"""Bytes to leave for each library that a job may load after it has been planned."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    memory: int
+    """The bytes that the job may add to this process, and on a cluster to each worker."""
+    threads: int
+    """The number of tasks that can run at once in one process."""
+    processes: int = 0
+    """The number of workers in the cluster, or 0 when tasks run in this process."""
+    taken: int = 0
+    """The part of the user's ``memory`` that is in use before the job starts."""
+    options: RunOptions = field(default_factory=RunOptions)
+    """The settings that it was made from, which a lazy result remembers."""
+    whole_process: bool = False
+    """Whether ``memory`` bounds the process, as on the command line, or only what a call adds."""
+    cluster: Any = None
+    """The backend that runs sweeps on Dask's workers, or None to run them on threads."""
+    reserved: int = 0
+    """The part of ``taken`` that callers have set aside with ``less``."""
+
+    @classmethod
+    def on_threads(cls, options: RunOptions, whole_process: bool = False) -> Budget:
+        """Return the budget for work in this process, given what the process holds now."""
+        memory, taken = int(options.memory or memory_limit() // 2), 0
+        if whole_process and options.memory:
+            release_memory()
+            taken = resident_memory() + late_imports(sys.modules)
+        threads = options.workers or core_count()
+        return cls(memory - taken, threads, 0, taken, options, whole_process)
+
+    @property
+    def scratch(self) -> Path:
+        """The folder for temporary copies."""
+        return Path(self.options.scratch or tempfile.gettempdir())
+
+    def less(self, size: int) -> Budget:
+        """Return what is left while the caller holds ``size`` bytes."""
+        taken, reserved = self.taken + size, self.reserved + size
+        return replace(self, memory=self.memory - size, taken=taken, reserved=reserved)
+
+    def local(self) -> Budget:
+        """Return the budget for work on data that only this process has, such as parsing."""
+        if self.cluster is None:
+            return self
+        return Budget.on_threads(self.options, self.whole_process).less(self.reserved)
+
+
+def late_imports(loaded: Container[str] = ()) -> int:
+    """Return the bytes to leave for those of ``LATE_IMPORTS`` that are not yet ``loaded``."""
+    return sum(size for name, size in LATE_IMPORTS.items() if name not in loaded)

@@ -1,0 +1,205 @@
+"""A file or folder, on a disk or behind an fsspec URL."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable, Container, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Lock
+from typing import IO, Any, TypeVar, cast
+
+from bigsvd.errors import BigSVDError, InputError
+
+T = TypeVar("T")
+PATIENCE = 45.0
+"""Seconds for which a remote store may keep failing before the job does."""
+_LASTING_FAULTS = (
+    FileNotFoundError,
+    FileExistsError,
+    IsADirectoryError,
+    NotADirectoryError,
+    PermissionError,
+    NotImplementedError,
+    LookupError,
+    TypeError,
+    ValueError,
+    MemoryError,
+)
+_ZIP_LOCK = Lock()
+"""Threads that read one zip at once can lose their places in it."""
+_EXTRAS = {"s3": "s3", "s3a": "s3"}
+_OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs")
+"""Their listing cache is turned off. Others, such as FTP's, need theirs, so it is emptied."""
+
+
+@dataclass(frozen=True)
+class DataPath:
+    """A path is always literal here, whereas fsspec's rm, cat, get and put expand wildcards."""
+
+    fs: Any = field(repr=False)
+    fs_path: str = field(repr=False)
+    """The path as the file system ``fs`` spells it."""
+    name: str
+    """What messages call it: as the user wrote it, less any password."""
+
+    @classmethod
+    def at(cls, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> DataPath:
+        import fsspec
+
+        url = os.fspath(url)
+        if "://" not in url:
+            return cls(fsspec.filesystem("file"), str(Path(url).expanduser().absolute()), url)
+        name, protocol = re.sub(r"(?<=://)[^/]*@|\?[^/]*=.*", "", url), url.partition("://")[0]
+        fresh = {"use_listings_cache": False} if protocol in _OBJECT_STORES else {}
+        try:
+            fs, path = fsspec.url_to_fs(url, **{**fresh, **(options or {})})
+        except (ImportError, ValueError) as error:
+            remedy = f'pip install ".[{_EXTRAS[protocol]}]"' if protocol in _EXTRAS else error
+            raise InputError(f"cannot open {name}: {remedy}") from error
+        return cls(fs, path.rstrip("/"), name.rstrip("/"))
+
+    def __truediv__(self, key: str) -> DataPath:
+        if not key:
+            return self
+        return DataPath(
+            self.fs, f"{self.fs_path}/{key}" if self.fs_path else key, f"{self.name}/{key}"
+        )
+
+    @property
+    def local(self) -> bool:
+        return "local" in self.fs.protocol
+
+    @property
+    def remote(self) -> bool:
+        return not self.local and self.fs.protocol not in ("zip", "memory")
+
+    @property
+    def basename(self) -> str:
+        return self.name.rstrip("/").rpartition("/")[2]
+
+    def sibling(self, basename: str) -> DataPath:
+        return DataPath(self.fs, f"{self.fs_path.rpartition('/')[0]}/{basename}", self.name)
+
+    def exists(self) -> bool:
+        return self._kind() is not None
+
+    def is_folder(self) -> bool:
+        return self._kind() == "directory"
+
+    def size(self) -> int:
+        return int(self.attempt(self.fs.size, self.fs_path))
+
+    def children(self) -> list[str]:
+        """The names in this folder; none if it is absent, or is a file."""
+        try:
+            paths = self.attempt(self.fs.ls, self.fs_path, detail=False)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        paths = [path.rstrip("/") for path in paths]
+        return [path.rpartition("/")[2] for path in paths if path != self.fs_path]
+
+    def files(self) -> list[str]:
+        """The paths, relative to this folder, of the files at any depth below it."""
+        paths = self.attempt(self.fs.find, self.fs_path)
+        return [path.removeprefix(self.fs_path).lstrip("/") for path in paths if path[-1] != "/"]
+
+    def read(self, start: int | None = None, stop: int | None = None) -> bytes:
+        with _ZIP_LOCK if self.fs.protocol == "zip" else nullcontext():
+            return cast(bytes, self.attempt(self.fs.cat_file, self.fs_path, start=start, end=stop))
+
+    def open(self, compression: str | None = None) -> IO[bytes]:
+        return cast(IO[bytes], self.attempt(self.fs.open, self.fs_path, compression=compression))
+
+    def write(self, *parts: Any) -> None:
+        """Store these buffers, end to end, as the file."""
+        if not self.local:
+            self.attempt(self.fs.pipe_file, self.fs_path, b"".join(parts))
+            return
+        Path(self.fs_path).parent.mkdir(parents=True, exist_ok=True)
+        with Path(self.fs_path).open("wb") as file:
+            file.writelines(parts)
+
+    def remove(self, keep: Container[str] = ()) -> None:
+        """Remove this file, link or folder. In an object store, the files in ``keep`` stay."""
+        if self.local:
+            path = Path(self.fs_path)
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            path.unlink(missing_ok=True)
+            return
+
+        def remove_one(path: str) -> None:
+            with suppress(FileNotFoundError):
+                self.attempt(self.fs.rm_file, path)
+
+        found = self.attempt(self.fs.find, self.fs_path, withdirs=True, detail=True)
+        going = {path for path in found if path.removeprefix(f"{self.fs_path}/") not in keep}
+        folders = {path for path in going if found[path]["type"] == "directory"}
+        # Only fsspec's asynchronous file systems may be shared between threads.
+        with ThreadPoolExecutor(32 if self.fs.async_impl else 1) as pool:
+            list(pool.map(remove_one, going - folders))
+        for folder in sorted(folders - {self.fs_path} if keep else folders, reverse=True):
+            remove_one(folder)
+
+    def attempt(self, operation: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        """Call ``operation``, again and again while a remote store has a passing fault."""
+        pause, deadline = 0.1, None
+        while True:
+            try:
+                return self._call(operation, *args, **kwargs)
+            except _LASTING_FAULTS:
+                raise
+            except Exception as error:
+                if not self.remote:
+                    raise
+                if "Credentials" in type(error).__name__:
+                    raise InputError(f"cannot reach {self.name}: {one_line(error)}") from error
+                deadline = deadline or time.monotonic() + PATIENCE
+                if time.monotonic() > deadline:
+                    raise BigSVDError(
+                        f"{self.name} kept failing for {PATIENCE:g} s: {one_line(error)}"
+                    ) from error
+            time.sleep(pause)
+            pause = min(2 * pause, 2.0)
+
+    def _call(self, operation: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        """Call ``operation`` once, with no cached listing. Over HTTP, only a 404 means absent."""
+        if self.remote:
+            self.fs.invalidate_cache()
+        try:
+            return operation(*args, **kwargs)
+        except KeyError as error:
+            if self.fs.protocol == "zip":  # how zipfile says that a member is absent
+                raise FileNotFoundError(self.name) from error
+            raise
+        except Exception as error:
+            if "http" not in self.fs.protocol:
+                raise
+            # fsspec's info() and open() wrap every failure in a FileNotFoundError.
+            cause = (isinstance(error, FileNotFoundError) and error.__cause__) or error
+            status = getattr(cause, "status", 0)
+            if status == 404:
+                raise
+            if 400 <= status < 500 and status not in (408, 429):  # asking again would not help
+                raise PermissionError(f"the server answers {status} for {self.name}") from None
+            if status:  # the library's own message would show a signed URL's secret
+                raise ConnectionError(f"the server answers {status}") from None
+            raise cause from None
+
+    def _kind(self) -> str | None:
+        # fsspec's own exists() takes a fault for absence.
+        try:
+            info = self.attempt(self.fs.info, self.fs_path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return str(info["type"])
+
+
+def one_line(error: BaseException) -> str:
+    return " ".join(str(error).split())[:300] or type(error).__name__

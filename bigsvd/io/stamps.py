@@ -1,0 +1,101 @@
+"""Notices input that changes after it was opened, so that no result mixes two versions."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from bigsvd.errors import InputError
+from bigsvd.io import faults
+from bigsvd.io.paths import DataPath
+
+ABSENT = 1
+"""The stamp of a file that is not there. Other stamps are larger, and fit in 32 bits."""
+_VERSION_KEYS = ("size", "ETag", "etag", "generation", "mtime", "created", "Last-Modified")
+"""The entries by which fsspec's file systems tell one version of a file from the next."""
+
+
+@dataclass(frozen=True)
+class FileStamp:
+    """The stamp that ``file`` had when the input ``name`` was opened."""
+
+    name: str
+    file: DataPath | None
+    stamp: int
+
+    @classmethod
+    def of(cls, name: str, *files: DataPath) -> FileStamp:
+        """Watch the first of ``files`` that exists, or the zip that they are in."""
+        if files and files[0].fs.protocol == "zip":
+            zipped = files[0].fs.storage_options
+            files = (DataPath.at(zipped["fo"], zipped.get("target_options")),)
+        found = (cls(name, file, stamp_of(file)) for file in files)
+        with faults.reading(name):
+            return next((x for x in found if x.stamp != ABSENT), cls(name, None, ABSENT))
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Check the stamp after a read, which a change may have overtaken or made fail."""
+        try:
+            with faults.reading(self.name):
+                yield
+        except InputError:
+            self.check()
+            raise
+        self.check()
+
+    def check(self) -> None:
+        with faults.reading(self.name):
+            if self.file and (now := stamp_of(self.file)) != self.stamp:
+                raise changed(self.name, now)
+
+
+@contextmanager
+def unchanged(files: list[DataPath]) -> Iterator[None]:
+    """Raise an ``InputError`` at the end if any of ``files`` has changed meanwhile."""
+    witnesses = [FileStamp.of(file.name, file) for file in files]
+    yield
+    for witness in witnesses:
+        witness.check()
+
+
+def changed(name: str, stamp: int) -> InputError:
+    """The error for an input, one of whose files has the new ``stamp``."""
+    if stamp == ABSENT:
+        return InputError(f"{name} has lost a file since it was opened, or cannot be seen here")
+    return InputError(f"{name} has changed since it was opened; read it again")
+
+
+def stamp_of(file: DataPath) -> int:
+    """A number that changes when the file does. A remote file costs one request."""
+    if file.local:
+        return stamp_and_size(file.fs_path)[0]
+    try:
+        return stamp_from(file.attempt(file.fs.info, file.fs_path))
+    except (FileNotFoundError, NotADirectoryError):
+        return ABSENT
+
+
+def stamp_from(info: Mapping[str, Any]) -> int:
+    """The stamp of a file that fsspec describes with ``info``."""
+    return as_stamp(zlib.crc32(repr([info.get(key) for key in _VERSION_KEYS]).encode()))
+
+
+def stamp_and_size(path: str) -> tuple[int, int]:
+    """The stamp of a file on a disk, and its size in bytes.
+
+    The stamp leaves out the inode, which the machines that share a disk may number differently.
+    """
+    try:
+        status = os.stat(path)  # noqa: PTH116 (Path is slow for small blocks)
+    except (FileNotFoundError, NotADirectoryError):
+        return ABSENT, 0
+    return as_stamp(hash((status.st_size, status.st_mtime_ns))), status.st_size
+
+
+def as_stamp(digest: int) -> int:
+    return digest % (2**32 - 2) + 2

@@ -1,0 +1,1 @@
+"""The steps that prepare a matrix for a decomposition."""

@@ -1,0 +1,1 @@
+"""Predictions and rankings from a matrix of ratings."""

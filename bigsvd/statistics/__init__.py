@@ -1,0 +1,1 @@
+"""The means and second moments of a matrix's columns."""

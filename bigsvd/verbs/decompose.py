@@ -1,0 +1,85 @@
+"""The verbs that fit a decomposition, and those that apply one."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from annotated_types import Gt, Le
+
+from bigsvd.errors import ParameterError
+from bigsvd.options.fitting import FitOptions
+from bigsvd.verbs.verb import Data, Fitted, Verb
+
+if TYPE_CHECKING:
+    from bigsvd.decompose.compression import Compressed
+    from bigsvd.decompose.model import Decomposition
+    from bigsvd.matrix import Matrix
+
+
+@Verb
+def svd(input: Data, options: FitOptions) -> "Decomposition":
+    """Find the largest singular values of a matrix, and their vectors."""
+    from bigsvd.decompose.fitting import fit
+
+    return fit(input, options, center=False)
+
+
+@Verb
+def pca(input: Data, options: FitOptions) -> "Decomposition":
+    """Find the principal components: the SVD of the centred matrix."""
+    from bigsvd.decompose.fitting import fit
+
+    return fit(input, options, center=True)
+
+
+@Verb
+def compress(input: Data, options: FitOptions) -> "Compressed":
+    """Keep a matrix as its leading factors, which read opens as a lazy matrix."""
+    from bigsvd.decompose.compression import Compressed
+    from bigsvd.decompose.fitting import fit
+
+    for name in ("normalize", "log1p", "anomaly"):
+        if getattr(options, name):
+            raise ParameterError(f"compress cannot undo {name}, so it does not take it", name)
+    return Compressed(fit(input, options, center=False), input)
+
+
+@Verb
+def update(
+    input: Data,
+    model: Fitted,
+    forget: Annotated[float, Gt(0), Le(1), "The weight of the rows seen so far."] = 1.0,
+) -> "Decomposition":
+    """Add new rows to a model, without reading the old ones."""
+    return _decomposition(model).update(input, forget)
+
+
+@Verb
+def transform(input: Data, model: Fitted) -> "Matrix":
+    """Project rows onto a model's components, giving their scores."""
+    return _decomposition(model).transform(input)
+
+
+@Verb
+def inverse_transform(input: Data, model: Fitted) -> "Matrix":
+    """Turn scores back into rows."""
+    return _decomposition(model).inverse_transform(input)
+
+
+@Verb
+def reconstruct(input: Data, model: Fitted) -> "Matrix":
+    """Rebuild rows from a model's components alone."""
+    return _decomposition(model).reconstruct(input)
+
+
+@Verb
+def left_vectors(input: Data, model: Fitted) -> "Matrix":
+    """Give the left singular vectors: scores divided by the singular values."""
+    return _decomposition(model).left_vectors(input)
+
+
+def _decomposition(model: Any) -> "Decomposition":
+    from bigsvd.decompose.model import Decomposition
+
+    if not isinstance(model, Decomposition):
+        kind = type(model).__name__
+        raise ParameterError(f"model should come from svd or pca, but is of type {kind}", "model")
+    return model

@@ -1,0 +1,28 @@
+"""Opens a saved model of any kind."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from os import PathLike
+from pkgutil import resolve_name
+from typing import Any
+
+from bigsvd.errors import InputError
+from bigsvd.io import bundle
+from bigsvd.models.identity import with_id
+from bigsvd.models.stored import VERSION
+
+_LOADERS = {
+    "decomposition": "bigsvd.decompose.stored:restore",
+    "imputer": "bigsvd.imputation.stored:restore",
+}
+
+
+def load(path: str | PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Any:
+    """Open a saved decomposition or imputer."""
+    stored = bundle.load(path, storage_options)
+    if stored.kind not in _LOADERS:
+        raise InputError(f"{path} holds a {stored.kind} matrix, not a model; open it with read")
+    if (version := stored.attrs["model_version"]) > VERSION:
+        raise InputError(f"{path} is a model of version {version}; upgrade bigsvd to open it")
+    return with_id(resolve_name(_LOADERS[stored.kind])(stored), stored.attrs["id"])

@@ -1,0 +1,172 @@
+"""Turns an annotated function into a verb, with one list of parameters for every interface.
+
+A verb's function takes its own parameters, and any of these:
+
+- ``input: Data`` arrives as a Matrix; the verb also takes every option of ``read``;
+- ``model: Fitted`` arrives as a model, though the caller may give its path;
+- a dataclass from ``bigsvd.options``, whose fields the caller gives as keywords.
+
+Every verb also takes ``RunOptions``. A verb's module imports heavy libraries only inside functions.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cached_property, update_wrapper
+from os import PathLike
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar, get_args
+
+from bigsvd.errors import ParameterError, nearest
+from bigsvd.options.reading import ReadOptions
+from bigsvd.options.running import RunOptions
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+    from bigsvd.matrix import Matrix as Data
+else:
+    Data = Annotated[Any, "The matrix: a path, a URL, or anything else that read takes."]
+
+Fitted = Annotated[Any, "A fitted model, or the path of a saved one."]
+REQUIRED = inspect.Parameter.empty
+R = TypeVar("R")
+_MISSHAPEN = ("missing", "too_short", "too_long", "tuple_type")
+"""Faults in a nested value, which a parameter's own description explains better than pydantic."""
+
+__all__ = ["REQUIRED", "Data", "Fitted", "Parameter", "Verb"]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    annotation: Any
+    default: Any
+    group: type | None = None
+    """The options dataclass that it is a field of."""
+
+    @property
+    def help(self) -> str:
+        return next((x for x in get_args(self.annotation)[1:] if isinstance(x, str)), "")
+
+    @property
+    def role(self) -> Literal["data", "model", "value"]:
+        kinds = get_args(self.annotation)
+        if self.annotation == Data:
+            return "data"
+        return "model" if kinds[:1] == (Any,) and self.name in ("model", "imputer") else "value"
+
+    @cached_property
+    def adapter(self) -> TypeAdapter[Any]:
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(self.annotation)
+
+    def check(self, value: Any) -> Any:
+        """``value`` as the annotation's type, or a ``ParameterError`` that says what is allowed."""
+        if self.role != "value" or value is self.default:
+            return value
+        from pydantic import ValidationError
+
+        if hasattr(value, "__array__") and get_args(self.annotation)[0] is not Any:
+            if hasattr(value, "keys") and value.ndim == 1:
+                with suppress(ValidationError):  # a Series goes by its index, where names may
+                    return self.adapter.validate_python(dict(value.items()))
+            value = value.__array__().tolist()
+        try:
+            checked = self.adapter.validate_python(value)
+        except ValidationError as error:
+            if self.help and any(e["type"] in _MISSHAPEN for e in error.errors()):
+                message = f"{self.name}={value!r:.80} has the wrong form. {self.help}"
+                raise ParameterError(message, self.name) from None
+            wanted = dict.fromkeys(
+                e["msg"].removeprefix("Input should be ") for e in error.errors()
+            )
+            raise self._error(value, " or ".join(wanted)) from None
+        if isinstance(value, bool) and not isinstance(checked, bool):
+            raise self._error(value, "a number, not true or false")
+        return checked
+
+    def _error(self, value: Any, wanted: str) -> ParameterError:
+        return ParameterError(f"{self.name}={value!r:.80} should be {wanted}", self.name)
+
+
+class Verb(Generic[R]):
+    """Used as a decorator."""
+
+    def __init__(self, function: Callable[..., R]) -> None:
+        update_wrapper(self, function)
+        self.function, self.name = function, function.__name__
+        self.summary = (inspect.getdoc(function) or "").partition("\n")[0]
+        signature = inspect.signature(function)
+        self.gives = str(signature.return_annotation)
+        """The name of its result's type."""
+        self._declared = [
+            Parameter(p.name, p.annotation, p.default) for p in signature.parameters.values()
+        ]
+        groups = [p.annotation for p in self._declared if is_dataclass(p.annotation)]
+        if any(p.role == "data" for p in self._declared):
+            groups.append(ReadOptions)
+        own = [p for p in self._declared if not is_dataclass(p.annotation)]
+        shared = [p for group in (*groups, RunOptions) for p in parameters_of(group)]
+        self.parameters = {p.name: p for p in (*shared, *own)}
+        self.parameters = {p.name: self.parameters[p.name] for p in (*own, *shared)}
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        self.__signature__ = inspect.Signature(
+            [inspect.Parameter(p.name, kind, default=p.default) for p in self.parameters.values()]
+        )
+
+    def __repr__(self) -> str:
+        return f"<verb bigsvd.{self.name}>"
+
+    def __reduce__(self) -> str:
+        """Pickle the verb by its name in its module, as a function is pickled."""
+        return self.name
+
+    def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Validate ``arguments`` without reading anything."""
+        for name in arguments:
+            if name not in self.parameters:
+                hint = nearest(name, self.parameters)
+                raise ParameterError(f"{self.name} has no parameter {name!r}; {hint}", name)
+        for parameter in self.parameters.values():
+            if parameter.default is REQUIRED and parameter.name not in arguments:
+                raise ParameterError(f"{self.name} needs {parameter.name!r}", parameter.name)
+        checked = {name: self.parameters[name].check(value) for name, value in arguments.items()}
+        for group in {p.group for p in self.parameters.values() if p.group}:
+            self.options(group, checked)  # a group checks its fields against each other
+        return checked
+
+    def options(self, group: type[Any], checked: Mapping[str, Any]) -> Any:
+        """The dataclass ``group``, from the checked arguments that are its fields."""
+        return group(**{k: v for k, v in checked.items() if self.parameters[k].group is group})
+
+    def __call__(self, *args: Any, **kwargs: Any) -> R:
+        from bigsvd.execution.context import using
+
+        positional = self.__signature__.bind_partial(*args).arguments
+        if name := next((x for x in positional if x in kwargs), None):
+            raise ParameterError(f"{self.name} got {name!r} both by position and by name", name)
+        checked = self.check(positional | kwargs)
+        with using(self.options(RunOptions, checked)):
+            return self.function(**{p.name: self._argument(p, checked) for p in self._declared})
+
+    def _argument(self, parameter: Parameter, checked: Mapping[str, Any]) -> Any:
+        if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
+            return self.options(parameter.annotation, checked)
+        value = checked.get(parameter.name, parameter.default)
+        if parameter.role == "data" and value is not None:
+            from bigsvd.matrix import as_matrix
+
+            return as_matrix(value, self.options(ReadOptions, checked))
+        if parameter.role == "model" and isinstance(value, str | PathLike):
+            from bigsvd.verbs.loading import load
+
+            return load(value, checked.get("storage_options"))
+        return value
+
+
+def parameters_of(group: Any) -> list[Parameter]:
+    return [Parameter(f.name, f.type, f.default, group) for f in fields(group)]
