@@ -4,7 +4,8 @@ A verb's function takes its own parameters, and any of these:
 
 - ``input: Data`` arrives as a Matrix; the verb also takes every option of ``read``;
 - ``model: Fitted`` arrives as a model, though the caller may give its path;
-- a dataclass from ``bigsvd.options``, whose fields the caller gives as keywords.
+- a dataclass from ``bigsvd.options``, whose fields the caller gives as keywords;
+- ``budget: "Budget"``, which is made after the input is opened, and which the caller never gives.
 
 Every verb also takes ``RunOptions``. A verb's module imports heavy libraries only inside functions.
 """
@@ -103,8 +104,11 @@ class Verb(Generic[R]):
         signature = inspect.signature(function)
         self.gives = str(signature.return_annotation)
         """The name of its result's type."""
+        self._takes_budget = "budget" in signature.parameters
         self._declared = [
-            Parameter(p.name, p.annotation, p.default) for p in signature.parameters.values()
+            Parameter(p.name, p.annotation, p.default)
+            for p in signature.parameters.values()
+            if p.name != "budget"
         ]
         groups = [p.annotation for p in self._declared if is_dataclass(p.annotation)]
         if any(p.role == "data" for p in self._declared):
@@ -144,14 +148,17 @@ class Verb(Generic[R]):
         return group(**{k: v for k, v in checked.items() if self.parameters[k].group is group})
 
     def __call__(self, *args: Any, **kwargs: Any) -> R:
-        from bigsvd.execution.context import using
+        from bigsvd.execution.context import budget_for, using
 
         positional = self.__signature__.bind_partial(*args).arguments
         if name := next((x for x in positional if x in kwargs), None):
             raise ParameterError(f"{self.name} got {name!r} both by position and by name", name)
         checked = self.check(positional | kwargs)
         with using(self.options(RunOptions, checked)):
-            return self.function(**{p.name: self._argument(p, checked) for p in self._declared})
+            arguments = {p.name: self._argument(p, checked) for p in self._declared}
+            if self._takes_budget:
+                arguments["budget"] = budget_for()
+            return self.function(**arguments)
 
     def _argument(self, parameter: Parameter, checked: Mapping[str, Any]) -> Any:
         if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
