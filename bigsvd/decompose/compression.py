@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bigsvd.decompose.model import Decomposition
-from bigsvd.execution.context import inheriting
+from bigsvd.execution.context import budget_for, using
 from bigsvd.io.compressed import write_compressed
 from bigsvd.matrix import Matrix
 
@@ -31,7 +31,7 @@ class Compressed:
     ) -> None:
         model = self.model
         scale = 1 / np.where(model.factors, model.factors, np.inf)
-        with inheriting(model.run_options):
+        with using(budget_for(model.run_options).options):
             write_compressed(
                 path,
                 model.left_vectors(self.input).data,

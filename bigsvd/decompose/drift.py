@@ -14,6 +14,7 @@ from bigsvd.blocks.source import Block, Source
 from bigsvd.decompose.model import Decomposition
 from bigsvd.decompose.problem import FLOAT64
 from bigsvd.errors import InputError
+from bigsvd.execution.context import budget_for
 from bigsvd.matrix import Matrix
 from bigsvd.statistics.survey import survey
 
@@ -83,10 +84,11 @@ def outliers(model: Decomposition, x: Any) -> Matrix:
 
 def drift(model: Decomposition, x: Any) -> Drift:
     with model.reading(x) as data, naming_cells(data):
-        new = survey(data.source, "drift") if data.source.shape[0] else None
+        budget = budget_for()
+        new = survey(data.source, budget, "drift") if data.source.shape[0] else None
         if new is None or not new.census.rows:
             raise InputError(f"{data.name} has no observed cell")
-        distances = survey(_Distances(model, data.source, data.name), "residuals")
+        distances = survey(_Distances(model, data.source, data.name), budget, "residuals")
     old, count = model.moments, new.census.rows
     weights, degrees = np.nan_to_num(model.factors) ** 2, max(old.census.weight - 1, 1)
     variance = float(old.deviations**2 @ weights) or 1.0

@@ -18,7 +18,7 @@ from bigsvd.decompose.problem import Problem
 from bigsvd.decompose.solving import Solution, decompose, relative_error
 from bigsvd.decompose.target import Target
 from bigsvd.errors import AccuracyWarning, BudgetError, InputError, ParameterError
-from bigsvd.execution.context import computing, current_budget, current_options, reserving
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.meter import Meter, metered
 from bigsvd.matrix import Matrix
 from bigsvd.models.diagnostics import Diagnostics
@@ -29,25 +29,27 @@ from bigsvd.prepare.weights import column_weights
 log = logging.getLogger("bigsvd")
 
 
-def fit(matrix: Matrix, options: FitOptions, center: bool) -> Decomposition:
+def fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> Decomposition:
     data = matrix.data
-    with computing(), metered(current_budget()) as meter, naming_cells(data):
+    with metered(budget) as meter, naming_cells(data):
         problem = _problem(data, options, center)
         if options.normalize or options.anomaly:
-            plan_fit(matrix, options, center)  # refuse before they read anything
-        preparation, source = prepare(data, options)
+            plan_fit(matrix, options, center, budget)  # refuse before they read anything
+        preparation, source = prepare(data, options, budget)
         problem = replace(problem, source=source)
-        with reserving(held_bytes(data.source.shape, options)), _asking_for_rank(options):
-            solution = decompose(problem, options.method, _job(data, center))
+        budget = budget.less(held_bytes(data.source.shape, options))
+        with _asking_for_rank(options):
+            solution = decompose(problem, options.method, budget, _job(data, center))
         _check_shape(problem.shape(solution.spectrum.moments), data.name, options, center)
         return assemble(problem, solution, data, options, preparation, meter)
 
 
-def plan_fit(matrix: Matrix, options: FitOptions, center: bool) -> Plan:
+def plan_fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> Plan:
     """How ``fit`` would begin. It reads no data."""
     problem = _problem(matrix.data, options, center)
-    with reserving(held_bytes(matrix.shape, options)), _asking_for_rank(options):
-        return choose(problem, options.method, current_budget(), _job(matrix.data, center))
+    budget = budget.less(held_bytes(matrix.shape, options))
+    with _asking_for_rank(options):
+        return choose(problem, options.method, budget, _job(matrix.data, center))
 
 
 def assemble(
@@ -103,7 +105,7 @@ def assemble(
         data.columns,
         replace(options, weights=None),
         diagnostics,
-        current_options(),
+        solution.plan.schedule.budget.options,
         data.quantity,
     )
 

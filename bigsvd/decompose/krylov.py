@@ -20,7 +20,6 @@ from bigsvd.decompose.operator import Operator
 from bigsvd.decompose.problem import Estimate, Problem, Spectrum, flop_seconds
 from bigsvd.decompose.target import Target
 from bigsvd.execution.checkpoint import Checkpoint, checkpointing
-from bigsvd.execution.context import computing
 from bigsvd.execution.planner import Cost, Schedule
 from bigsvd.execution.progress import reporting
 from bigsvd.execution.sampling import sample_rows
@@ -162,6 +161,6 @@ def _warm_start(problem: Problem, schedule: Schedule, capacity: int) -> Array | 
         return None
     small = replace(problem, source=DenseSource(sample), target=Target(width), max_passes=3)
     edges = grouped_edges(None, len(sample), -(-len(sample) // schedule.threads))
-    with computing(local=True), checkpointing(None), reporting():
-        operator = Operator(small, replace(schedule, edges=edges), "sample")
+    with checkpointing(None), reporting():
+        operator = Operator(small, replace(schedule, edges=edges, budget=schedule.budget.local()), "sample")
         return _iterate(operator, width, 4 * width, None)[0].vectors

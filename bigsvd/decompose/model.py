@@ -18,7 +18,7 @@ from bigsvd.blocks.products import Expanded, Projected, Projection
 from bigsvd.blocks.source import Array
 from bigsvd.decompose.target import remainders
 from bigsvd.errors import InputError
-from bigsvd.execution.context import inheriting
+from bigsvd.execution.context import budget_for, using
 from bigsvd.io.maps import as_row_of
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.models.diagnostics import Diagnostics
@@ -149,15 +149,15 @@ class Decomposition:
         names = data.columns.names
         if names is not None and set(names) == set(self.component_names):
             data = aligned(data, self.component_axis, "the model")
-        with inheriting(self.run_options):
+        with using(budget_for(self.run_options).options):
             return self._rows(data, self.projection(self._whitening), None, self.quantity)
 
     def reconstruct(self, x: Any) -> Matrix:
         """Rebuild the rows of ``x`` from the components alone, in the units of ``x``."""
         projection = self.projection(np.ones(self.rank))
         with self._matching(x) as given, naming_cells(given):
-            powers = self.preparation.powers(given.source)
-            prepared = replace(given, source=self.preparation.apply(given, powers))
+            powers = self.preparation.powers(given.source, budget_for())
+            prepared = replace(given, source=self.preparation.apply(given, budget_for(), powers))
             scores = self._scores(prepared, projection)
             data, m = scores.data, scores.shape[0]
             if m < self.columns.size and m * self.rank * 8 < SMALL_SCORES:
@@ -170,7 +170,7 @@ class Decomposition:
         from bigsvd.decompose.update import updated
 
         with self._matching(new_rows) as data:
-            return updated(self, data, forget)
+            return updated(self, data, forget, budget_for())
 
     def outliers(self, x: Any) -> Matrix:
         """Each row's distance from the components (residual), and along them (Hotelling's T²)."""
@@ -224,12 +224,12 @@ class Decomposition:
     def reading(self, x: Any) -> Iterator[Labelled]:
         """``x`` in the model's columns, prepared as its rows were, under the model's budget."""
         with self._matching(x) as data:
-            yield replace(data, source=self.preparation.apply(data))
+            yield replace(data, source=self.preparation.apply(data, budget_for()))
 
     @contextmanager
     def _matching(self, x: Any) -> Iterator[Labelled]:
         """Yield ``x`` in the model's columns, not yet prepared, under the model's budget."""
-        with inheriting(self.run_options):
+        with using(budget_for(self.run_options).options):
             data = as_row_of(as_matrix(x).data, self.columns)
             require_same_quantity(data, self.quantity, "the model")
             data = aligned(data, self.columns, "the model")
@@ -257,7 +257,7 @@ class Decomposition:
         quantity: Quantity | None,
     ) -> Matrix:
         """Return the rebuilt rows, which measure ``quantity`` only if every step was undone."""
-        source, undone = self.preparation.undo(Expanded(scores.source, projection), scores, powers)
+        source, undone = self.preparation.undo(Expanded(scores.source, projection), scores, powers, budget_for())
         rows = Labelled(source, scores.rows, self.columns, "the reconstruction")
         return Matrix(replace(rows, origin=scores.origin, quantity=quantity if undone else None))
 

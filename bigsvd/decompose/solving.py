@@ -15,7 +15,7 @@ from bigsvd.decompose.krylov import GUESSED_RANK
 from bigsvd.decompose.pricing import METHODS, Plan, choose
 from bigsvd.decompose.problem import Problem, Spectrum
 from bigsvd.errors import AccuracyError, BudgetError, CellError, InputError
-from bigsvd.execution.context import current_budget
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.job import blas_threads
 from bigsvd.execution.kept import keeping
 from bigsvd.execution.planner import Cost, Schedule, plan_sweep
@@ -38,9 +38,8 @@ class Solution:
     converged: bool
 
 
-def decompose(problem: Problem, method: str, what: str) -> Solution:
+def decompose(problem: Problem, method: str, budget: Budget, what: str) -> Solution:
     """Not converged only if ``max_passes``, or rounding in the rows seen before, is the cause."""
-    budget = current_budget()
     plan, passes = choose(problem, method, budget, what), 0
     if _sample_fails(problem, plan):
         with suppress(BudgetError):
@@ -94,7 +93,7 @@ def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
             stack.enter_context(blas_threads(1))
         swept = route.oriented(problem.source)
         if route.staged:
-            swept = stack.enter_context(closing(staged(swept, current_budget())))
+            swept = stack.enter_context(closing(staged(swept, schedule.budget)))
         posed = route.posed(problem, kept.enter_context(keeping(swept, schedule)))
         try:
             spectrum: Spectrum = METHODS[route.method].solve(posed, schedule, plan.capacity)
@@ -114,12 +113,12 @@ def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
         kept.close()  # the data asks for more components than were planned for
         release_memory()
         posed = route.posed(problem, swept)
-        return wide.components(spectrum, posed, _room_for(spectrum, posed), count)
+        return wide.components(spectrum, posed, _room_for(spectrum, posed, schedule.budget), count)
 
 
-def _room_for(spectrum: Spectrum, turned: Problem) -> Schedule:
+def _room_for(spectrum: Spectrum, turned: Problem, budget: Budget) -> Schedule:
     """A schedule for reading all the components of a wide matrix."""
-    budget, shape = current_budget(), turned.source.shape[::-1]
+    shape = turned.source.shape[::-1]
     squares, needed = spectrum.values**2, 0
     for count in range(len(squares), 0, -max(len(squares) // 50, 1)):
         cost = wide.with_components(Cost(), shape, count, turned.dtype.itemsize)

@@ -11,7 +11,7 @@ import numpy as np
 
 from bigsvd.blocks.labels import Quantity
 from bigsvd.decompose.model import Decomposition
-from bigsvd.execution.context import current_options
+from bigsvd.execution.context import budget_for
 from bigsvd.io import bundle
 from bigsvd.models.diagnostics import Diagnostics
 from bigsvd.models.stored import COLUMN, VERSION
@@ -100,6 +100,6 @@ def restore(stored: bundle.Bundle) -> Decomposition:
         stored.axes["column"],
         options,
         Diagnostics(**attrs["diagnostics"]),
-        current_options(),
+        budget_for().options,
         Quantity.from_json(attrs.get("quantity")),
     )

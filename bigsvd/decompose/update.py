@@ -21,7 +21,7 @@ from bigsvd.decompose.routes import EXACT_STATE, small_state
 from bigsvd.decompose.solving import Solution, decompose
 from bigsvd.decompose.target import Target
 from bigsvd.errors import AccuracyWarning, ParameterError
-from bigsvd.execution.context import computing, current_budget, reserving
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.meter import metered
 from bigsvd.prepare.preparation import held_bytes
 from bigsvd.statistics.moments import Moments
@@ -33,7 +33,7 @@ SPARE_COMPONENTS = 16
 """A truncated state holds at least this many more than the model shows, to lose less each time."""
 
 
-def updated(model: Decomposition, data: Labelled, forget: float) -> Decomposition:
+def updated(model: Decomposition, data: Labelled, forget: float, budget: Budget) -> Decomposition:
     if not (isinstance(forget, Real) and 0 < float(forget) <= 1):
         raise ParameterError(f"forget={forget} should be above 0 and at most 1", "forget")
     prior, options = _state(model).faded(forget), model.options
@@ -42,9 +42,9 @@ def updated(model: Decomposition, data: Labelled, forget: float) -> Decompositio
     data = replace(data, quantity=model.quantity or data.quantity)
     keeps_all = (options.rank, options.variance, options.error) == (None, None, None)
     job, held = f"updating the model with {data.name}", held_bytes(data.source.shape, options)
-    with computing(), metered(current_budget()) as meter, naming_cells(data):
-        with reserving(4 * held):  # The old and merged normals, their links and a copy of those.
-            preparation, source, links = model.preparation.extended(data, prior.census.weight)
+    with metered(budget) as meter, naming_cells(data):
+        # The old and merged normals, their links and a copy of those.
+        preparation, source, links = model.preparation.extended(data, prior.census.weight, budget.less(4 * held))
         problem = Problem(
             source,
             Target(None if keeps_all else model.rank),
@@ -61,8 +61,7 @@ def updated(model: Decomposition, data: Labelled, forget: float) -> Decompositio
             state = prior.as_scatter() if prior.root is None else prior.root
             held = 2 * held + 2 * links.nbytes + state.nbytes
         del links
-        with reserving(held):
-            solution = _solved(problem, prior, model, job)
+        solution = _solved(problem, prior, model, budget.less(held), job)
         options = replace(options, max_passes=None)
         result = assemble(problem, solution, data, options, preparation, meter)
     shared = min(model.rank, result.rank)
@@ -80,16 +79,16 @@ def updated(model: Decomposition, data: Labelled, forget: float) -> Decompositio
     return replace(result, components=components, columns=model.columns)
 
 
-def _solved(problem: Problem, prior: Moments, model: Decomposition, job: str) -> Solution:
+def _solved(problem: Problem, prior: Moments, model: Decomposition, budget: Budget, job: str) -> Solution:
     m, n = problem.source.shape
     if prior.root is not None and n > max(EXACT_STATE, len(prior.root)):
         if not prior.lost and small_state(len(prior.root) + m, n):
-            return _stacked(problem, prior, model.rank, n, job)
-        if prior.lost or n > LARGEST_SCATTER or 100 * n * n > current_budget().memory:
-            return _stacked(problem, prior, model.rank, max(model.rank, SPARE_COMPONENTS), job)
+            return _stacked(problem, prior, model.rank, n, budget, job)
+        if prior.lost or n > LARGEST_SCATTER or 100 * n * n > budget.memory:
+            return _stacked(problem, prior, model.rank, max(model.rank, SPARE_COMPONENTS), budget, job)
     elif prior.lost:
-        return _stacked(problem, prior, model.rank, n, job)
-    return decompose(problem, "tsqr" if model.options.method == "tsqr" else "gram", job)
+        return _stacked(problem, prior, model.rank, n, budget, job)
+    return decompose(problem, "tsqr" if model.options.method == "tsqr" else "gram", budget, job)
 
 
 def _state(model: Decomposition) -> Moments:
@@ -103,7 +102,7 @@ def _state(model: Decomposition) -> Moments:
     return replace(moments, root=_unscaled(root, model.factors), lost=float(lost))
 
 
-def _stacked(problem: Problem, prior: Moments, rank: int, spare: int, job: str) -> Solution:
+def _stacked(problem: Problem, prior: Moments, rank: int, spare: int, budget: Budget, job: str) -> Solution:
     """Decompose the old state on top of the new rows (Ross et al., 2008), keeping spares.
 
     ``problem.prior`` is ``prior`` with the rows that make up for the move of any normals.
@@ -111,7 +110,7 @@ def _stacked(problem: Problem, prior: Moments, rank: int, spare: int, job: str) 
     linked = problem.prior
     assert prior.root is not None
     assert linked is not None
-    new = survey(problem.source, "means")
+    new = survey(problem.source, budget, "means")
     require_same_columns(prior, new)
     census, link = prior.census.merge(new.census)
     moments = Moments(census, linked.squares + new.squares + link**2, centered=prior.centered)
@@ -127,8 +126,7 @@ def _stacked(problem: Problem, prior: Moments, rank: int, spare: int, job: str) 
     inner = Problem(
         stack, Target(kept), weights=factors, tol=problem.tol, eps=problem.eps, updatable=False
     )
-    with reserving(3 * old.nbytes):
-        solution = decompose(inner, "auto", job)
+    solution = decompose(inner, "auto", budget.less(3 * old.nbytes), job)
     whole = solution.spectrum
     values, vectors = whole.values, whole.vectors[:kept]
     rank = problem.target.rank or kept

@@ -12,7 +12,7 @@ from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array, Block, Source, regular_edges, spans
 from bigsvd.errors import ParameterError, UnseenPeriodError
-from bigsvd.execution.context import current_budget
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import Cost
 from bigsvd.execution.sweep import stream_tiles
 
@@ -35,11 +35,11 @@ class Normals:
     before have none.
     """
 
-    def groups_of(self, data: Labelled) -> Array:
+    def groups_of(self, data: Labelled, budget: Budget) -> Array:
         """Return each row's period, and refuse an observed row whose period has no normal."""
         groups = required_groups(data, self.period)
         rows = np.flatnonzero(np.isnan(self.means[:, 0])[groups])
-        if len(rows) and (observed := _observed(Selected(data.source, rows, None))).any():
+        if len(rows) and (observed := _observed(Selected(data.source, rows, None), budget)).any():
             row = int(rows[observed.argmax()])
             raise UnseenPeriodError(
                 f"row {data.rows.describe(row)} of {data.name} is in {self.period} "
@@ -69,7 +69,7 @@ class Normals:
         return Normals(self.period, means, total / (total.sum() or 1)), links
 
 
-def fit_normals(source: Source, groups: Array, period: str) -> tuple[Normals, int]:
+def fit_normals(source: Source, groups: Array, period: str, budget: Budget) -> tuple[Normals, int]:
     """Return the normals of ``source``, in one pass, and the number of its observed rows.
 
     Single gaps count as zeros here, since the decomposition goes on to refuse them.
@@ -90,7 +90,7 @@ def fit_normals(source: Source, groups: Array, period: str) -> tuple[Normals, in
     stream_tiles(
         source,
         cost,
-        current_budget(),
+        budget,
         lambda block, rows, _: _means(block, groups[rows]),
         add,
         title="climatology",
@@ -143,7 +143,7 @@ def _means(block: Block, groups: Array) -> tuple[Array, Array, Array]:
     return present, counts, means
 
 
-def _observed(source: Source) -> Array:
+def _observed(source: Source, budget: Budget) -> Array:
     """Return whether each row has any cell that is not a gap, shape (m,)."""
     observed = np.zeros(source.shape[0], bool)
 
@@ -154,5 +154,5 @@ def _observed(source: Source) -> Array:
         return np.asarray(~np.isnan(dense(block)).all(axis=1))
 
     cost = Cost(copies=1, row=source.shape[1] * 9 * source.layout.sparse)
-    stream_tiles(source, cost, current_budget(), kernel, add, title="rows with no normal")
+    stream_tiles(source, cost, budget, kernel, add, title="rows with no normal")
     return observed

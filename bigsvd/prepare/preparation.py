@@ -9,7 +9,7 @@ import numpy as np
 
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array, Source
-from bigsvd.execution.context import current_budget
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import Cost
 from bigsvd.execution.sweep import stream_tiles
 from bigsvd.options.fitting import FitOptions
@@ -36,23 +36,23 @@ class Preparation:
     log1p: bool = False
     normals: Normals | None = None
 
-    def powers(self, source: Source) -> Array | None:
+    def powers(self, source: Source, budget: Budget) -> Array | None:
         """Read each row's total or squared length, shape (m,), if the rows are normalised."""
-        return _row_powers(source, POWERS[self.normalize]) if self.normalize else None
+        return _row_powers(source, POWERS[self.normalize], budget) if self.normalize else None
 
-    def apply(self, data: Labelled, powers: Array | None = None) -> Source:
+    def apply(self, data: Labelled, budget: Budget, powers: Array | None = None) -> Source:
         source, layout = data.source, data.source.layout
         if self.normalize:
             if powers is None and layout.row_edges is not None and layout.cut_by_columns:
-                powers = self.powers(source)
+                powers = self.powers(source, budget)
             source = Normalized(source, POWERS[self.normalize], self.norm, powers)
         if self.log1p:
             source = Logged(source)
         if self.normals:
-            source = Anomalies(source, self.normals.means, self.normals.groups_of(data))
+            source = Anomalies(source, self.normals.means, self.normals.groups_of(data, budget))
         return source
 
-    def undo(self, source: Source, scores: Labelled, powers: Array | None) -> tuple[Source, bool]:
+    def undo(self, source: Source, scores: Labelled, powers: Array | None, budget: Budget) -> tuple[Source, bool]:
         """Undo the steps on ``source``, the rows rebuilt from ``scores``, from the last step back.
 
         It stops at anomalies if the scores have no dates, and at normalised rows if the original
@@ -62,7 +62,7 @@ class Preparation:
             if row_groups(scores.rows, self.normals.period) is None:
                 log.warning("%s has no dates, so the rebuilt rows stay anomalies", scores.name)
                 return source, False
-            source = Anomalies(source, self.normals.means, self.normals.groups_of(scores), np.add)
+            source = Anomalies(source, self.normals.means, self.normals.groups_of(scores, budget), np.add)
         if self.log1p:
             source = Exponentiated(source)
         if self.normalize:
@@ -71,30 +71,30 @@ class Preparation:
             source = RescaledRows(source, powers ** (1 / POWERS[self.normalize]) / self.norm)
         return source, True
 
-    def extended(self, data: Labelled, weight: float) -> tuple[Preparation, Source, Array]:
+    def extended(self, data: Labelled, weight: float, budget: Budget) -> tuple[Preparation, Source, Array]:
         """Learn the normals again, from old rows of total ``weight`` and the new ``data``.
 
         The other results are the prepared rows, and the rows of ``Normals.merge`` that make up
         for the move of the normals.
         """
         if self.normals is None or self.normals.shares is None:
-            return self, self.apply(data), np.empty((0, data.source.shape[1]))
-        own, count, source = _anomalies(replace(self, normals=None), data, self.normals.period)
+            return self, self.apply(data, budget), np.empty((0, data.source.shape[1]))
+        own, count, source = _anomalies(replace(self, normals=None), data, self.normals.period, budget)
         normals, links = self.normals.merge(weight, own, count)
         return replace(self, normals=normals), source, links
 
 
-def prepare(data: Labelled, options: FitOptions) -> tuple[Preparation, Source]:
+def prepare(data: Labelled, options: FitOptions, budget: Budget) -> tuple[Preparation, Source]:
     """Fit the steps that ``options`` ask for. Gives the prepared source too."""
     preparation = Preparation(options.normalize, options.normalize_to or 1.0, options.log1p)
     powers = None
     if options.normalize == "total" and options.normalize_to is None:
-        powers = _row_powers(data.source, 1)
+        powers = _row_powers(data.source, 1, budget)
         median = np.median(powers[powers != 0]) if powers.any() else 1
         preparation = replace(preparation, norm=float(median))
     if not options.anomaly:
-        return preparation, preparation.apply(data, powers)
-    normals, _, source = _anomalies(preparation, data, options.anomaly, powers)
+        return preparation, preparation.apply(data, budget, powers)
+    normals, _, source = _anomalies(preparation, data, options.anomaly, budget, powers)
     return replace(preparation, normals=normals), source
 
 
@@ -106,16 +106,16 @@ def held_bytes(shape: tuple[int, int], options: FitOptions) -> int:
 
 
 def _anomalies(
-    earlier: Preparation, data: Labelled, period: str, powers: Array | None = None
+    earlier: Preparation, data: Labelled, period: str, budget: Budget, powers: Array | None = None
 ) -> tuple[Normals, int, Source]:
     """Return the normals of ``data`` after the ``earlier`` steps, its row count and anomalies."""
     groups = required_groups(data, period)
-    source = earlier.apply(data, powers)
-    normals, count = fit_normals(source, groups, period)
+    source = earlier.apply(data, budget, powers)
+    normals, count = fit_normals(source, groups, period, budget)
     return normals, count, Anomalies(source, normals.means, groups)
 
 
-def _row_powers(source: Source, power: int) -> Array:
+def _row_powers(source: Source, power: int, budget: Budget) -> Array:
     powers = np.zeros(source.shape[0])
 
     def add(rows: slice, columns: slice, sums: Array) -> None:
@@ -124,7 +124,7 @@ def _row_powers(source: Source, power: int) -> Array:
     stream_tiles(
         source,
         Cost(shared=2 * powers.nbytes, copies=1 + 2 * power),
-        current_budget(),
+        budget,
         lambda block, rows, columns: row_powers(block, power, rows, columns),
         add,
         title="row totals",

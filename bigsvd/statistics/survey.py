@@ -8,14 +8,14 @@ import numpy as np
 
 from bigsvd.blocks.source import Block, Source
 from bigsvd.errors import CellError
-from bigsvd.execution.context import current_budget
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import Cost
 from bigsvd.execution.sweep import stream_tiles
 from bigsvd.statistics.census import Census
 from bigsvd.statistics.moments import Moments, column_moments
 
 
-def survey(source: Source, title: str) -> Moments:
+def survey(source: Source, budget: Budget, title: str) -> Moments:
     n = source.shape[1]
     parts: dict[int, Moments] = {}
 
@@ -28,7 +28,7 @@ def survey(source: Source, title: str) -> Moments:
     def add(rows: slice, columns: slice, part: Moments) -> None:
         parts[columns.start] = parts[columns.start] + part if columns.start in parts else part
 
-    stream_tiles(source, Cost(shared=128 * n, copies=4), current_budget(), kernel, add, title=title)
+    stream_tiles(source, Cost(shared=128 * n, copies=4), budget, kernel, add, title=title)
     censuses = [part.census for part in parts.values()]
     fullest = max(censuses, key=lambda census: census.rows)
     shift, rest, empty = (
