@@ -162,5 +162,7 @@ def _warm_start(problem: Problem, schedule: Schedule, capacity: int) -> Array | 
     small = replace(problem, source=DenseSource(sample), target=Target(width), max_passes=3)
     edges = grouped_edges(None, len(sample), -(-len(sample) // schedule.threads))
     with checkpointing(None), reporting():
-        operator = Operator(small, replace(schedule, edges=edges, budget=schedule.budget.local()), "sample")
+        operator = Operator(
+            small, replace(schedule, edges=edges, budget=schedule.budget.local()), "sample"
+        )
         return _iterate(operator, width, 4 * width, None)[0].vectors

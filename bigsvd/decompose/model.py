@@ -257,7 +257,9 @@ class Decomposition:
         quantity: Quantity | None,
     ) -> Matrix:
         """Return the rebuilt rows, which measure ``quantity`` only if every step was undone."""
-        source, undone = self.preparation.undo(Expanded(scores.source, projection), scores, powers, budget_for())
+        source, undone = self.preparation.undo(
+            Expanded(scores.source, projection), scores, powers, budget_for()
+        )
         rows = Labelled(source, scores.rows, self.columns, "the reconstruction")
         return Matrix(replace(rows, origin=scores.origin, quantity=quantity if undone else None))
 

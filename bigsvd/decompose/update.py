@@ -44,7 +44,9 @@ def updated(model: Decomposition, data: Labelled, forget: float, budget: Budget)
     job, held = f"updating the model with {data.name}", held_bytes(data.source.shape, options)
     with metered(budget) as meter, naming_cells(data):
         # The old and merged normals, their links and a copy of those.
-        preparation, source, links = model.preparation.extended(data, prior.census.weight, budget.less(4 * held))
+        preparation, source, links = model.preparation.extended(
+            data, prior.census.weight, budget.less(4 * held)
+        )
         problem = Problem(
             source,
             Target(None if keeps_all else model.rank),
@@ -79,13 +81,17 @@ def updated(model: Decomposition, data: Labelled, forget: float, budget: Budget)
     return replace(result, components=components, columns=model.columns)
 
 
-def _solved(problem: Problem, prior: Moments, model: Decomposition, budget: Budget, job: str) -> Solution:
+def _solved(
+    problem: Problem, prior: Moments, model: Decomposition, budget: Budget, job: str
+) -> Solution:
     m, n = problem.source.shape
     if prior.root is not None and n > max(EXACT_STATE, len(prior.root)):
         if not prior.lost and small_state(len(prior.root) + m, n):
             return _stacked(problem, prior, model.rank, n, budget, job)
         if prior.lost or n > LARGEST_SCATTER or 100 * n * n > budget.memory:
-            return _stacked(problem, prior, model.rank, max(model.rank, SPARE_COMPONENTS), budget, job)
+            return _stacked(
+                problem, prior, model.rank, max(model.rank, SPARE_COMPONENTS), budget, job
+            )
     elif prior.lost:
         return _stacked(problem, prior, model.rank, n, budget, job)
     return decompose(problem, "tsqr" if model.options.method == "tsqr" else "gram", budget, job)
@@ -102,7 +108,9 @@ def _state(model: Decomposition) -> Moments:
     return replace(moments, root=_unscaled(root, model.factors), lost=float(lost))
 
 
-def _stacked(problem: Problem, prior: Moments, rank: int, spare: int, budget: Budget, job: str) -> Solution:
+def _stacked(
+    problem: Problem, prior: Moments, rank: int, spare: int, budget: Budget, job: str
+) -> Solution:
     """Decompose the old state on top of the new rows (Ross et al., 2008), keeping spares.
 
     ``problem.prior`` is ``prior`` with the rows that make up for the move of any normals.

@@ -52,7 +52,9 @@ class Preparation:
             source = Anomalies(source, self.normals.means, self.normals.groups_of(data, budget))
         return source
 
-    def undo(self, source: Source, scores: Labelled, powers: Array | None, budget: Budget) -> tuple[Source, bool]:
+    def undo(
+        self, source: Source, scores: Labelled, powers: Array | None, budget: Budget
+    ) -> tuple[Source, bool]:
         """Undo the steps on ``source``, the rows rebuilt from ``scores``, from the last step back.
 
         It stops at anomalies if the scores have no dates, and at normalised rows if the original
@@ -62,7 +64,9 @@ class Preparation:
             if row_groups(scores.rows, self.normals.period) is None:
                 log.warning("%s has no dates, so the rebuilt rows stay anomalies", scores.name)
                 return source, False
-            source = Anomalies(source, self.normals.means, self.normals.groups_of(scores, budget), np.add)
+            source = Anomalies(
+                source, self.normals.means, self.normals.groups_of(scores, budget), np.add
+            )
         if self.log1p:
             source = Exponentiated(source)
         if self.normalize:
@@ -71,7 +75,9 @@ class Preparation:
             source = RescaledRows(source, powers ** (1 / POWERS[self.normalize]) / self.norm)
         return source, True
 
-    def extended(self, data: Labelled, weight: float, budget: Budget) -> tuple[Preparation, Source, Array]:
+    def extended(
+        self, data: Labelled, weight: float, budget: Budget
+    ) -> tuple[Preparation, Source, Array]:
         """Learn the normals again, from old rows of total ``weight`` and the new ``data``.
 
         The other results are the prepared rows, and the rows of ``Normals.merge`` that make up
@@ -79,7 +85,9 @@ class Preparation:
         """
         if self.normals is None or self.normals.shares is None:
             return self, self.apply(data, budget), np.empty((0, data.source.shape[1]))
-        own, count, source = _anomalies(replace(self, normals=None), data, self.normals.period, budget)
+        own, count, source = _anomalies(
+            replace(self, normals=None), data, self.normals.period, budget
+        )
         normals, links = self.normals.merge(weight, own, count)
         return replace(self, normals=normals), source, links
 

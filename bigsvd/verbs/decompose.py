@@ -11,27 +11,28 @@ from bigsvd.verbs.verb import Data, Fitted, Verb
 if TYPE_CHECKING:
     from bigsvd.decompose.compression import Compressed
     from bigsvd.decompose.model import Decomposition
+    from bigsvd.execution.budget import Budget
     from bigsvd.matrix import Matrix
 
 
 @Verb
-def svd(input: Data, options: FitOptions) -> "Decomposition":
+def svd(input: Data, options: FitOptions, budget: "Budget") -> "Decomposition":
     """Find the largest singular values of a matrix, and their vectors."""
     from bigsvd.decompose.fitting import fit
 
-    return fit(input, options, center=False)
+    return fit(input, options, center=False, budget=budget)
 
 
 @Verb
-def pca(input: Data, options: FitOptions) -> "Decomposition":
+def pca(input: Data, options: FitOptions, budget: "Budget") -> "Decomposition":
     """Find the principal components: the SVD of the centred matrix."""
     from bigsvd.decompose.fitting import fit
 
-    return fit(input, options, center=True)
+    return fit(input, options, center=True, budget=budget)
 
 
 @Verb
-def compress(input: Data, options: FitOptions) -> "Compressed":
+def compress(input: Data, options: FitOptions, budget: "Budget") -> "Compressed":
     """Keep a matrix as its leading factors, which read opens as a lazy matrix."""
     from bigsvd.decompose.compression import Compressed
     from bigsvd.decompose.fitting import fit
@@ -39,7 +40,7 @@ def compress(input: Data, options: FitOptions) -> "Compressed":
     for name in ("normalize", "log1p", "anomaly"):
         if getattr(options, name):
             raise ParameterError(f"compress cannot undo {name}, so it does not take it", name)
-    return Compressed(fit(input, options, center=False), input)
+    return Compressed(fit(input, options, center=False, budget=budget), input)
 
 
 @Verb

@@ -83,7 +83,7 @@ class _Planner:
             return {"passes": int(stored), "disk": m * n * cell * stored}
         if stage.use in ("pca", "svd", "compress"):
             options = verb.options(FitOptions, stage.arguments)
-            fit = plan_fit(rows, options, center=stage.use == "pca")
+            fit = plan_fit(rows, options, stage.use == "pca", current_budget())
             disk = (
                 fit.disk
                 + (rank or min(fit.capacity, m, n)) * (n + m * (stage.use == "compress")) * cell

@@ -14,7 +14,7 @@ from bigsvd.errors import ClusterError, ParameterError
 from bigsvd.execution.cluster.launch import cluster_arguments
 from bigsvd.execution.cluster.tree import count_runs
 from bigsvd.execution.connect import connected, supposed
-from bigsvd.execution.context import current_budget
+from bigsvd.execution.context import budget_for, current_budget
 from bigsvd.options.cluster import ComputeConfig
 from bigsvd.options.fitting import FitOptions
 from tests.known import ROOT
@@ -67,7 +67,9 @@ def test_a_billion_rows_are_planned_for_a_cluster_that_is_not_running():
     )
     with supposed(config):
         resources = current_budget()
-        plan = plan_fit(bigsvd.generate(10**9, 1000), FitOptions(rank=20), center=True)
+        plan = plan_fit(
+            bigsvd.generate(10**9, 1000), FitOptions(rank=20), center=True, budget=budget_for()
+        )
     assert (resources.processes, plan.schedule.threads) == (200, 4)
     assert plan.schedule.memory <= 8e9
     assert count_runs(plan.schedule, 200) == 3200

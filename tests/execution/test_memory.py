@@ -11,7 +11,7 @@ from scipy import sparse
 
 import bigsvd
 from bigsvd.decompose.fitting import plan_fit
-from bigsvd.execution.context import using
+from bigsvd.execution.context import budget_for, using
 from bigsvd.options.fitting import FitOptions
 from bigsvd.options.running import RunOptions
 from tests.known import ROOT, hilbert
@@ -52,7 +52,9 @@ def test_a_large_sparse_fit_has_room_for_its_compiler(tmp_path):
     bigsvd.read(sparse.csr_array(parts, (rows, n))).write(store := tmp_path / "x.zarr")
     options = {"rank": 20, "memory": "450MB", "workers": 2}
     with using(RunOptions(memory="450MB", workers=2)):
-        assert plan_fit(bigsvd.read(store), FitOptions(rank=20), center=False).route.compiled
+        assert plan_fit(
+            bigsvd.read(store), FitOptions(rank=20), center=False, budget=budget_for()
+        ).route.compiled
     real, predicted = measure("svd", store, **options)
     assert real <= predicted <= 450e6
     # The rows are 50 patterns with no column in common, each repeated 5,000 times.

@@ -31,7 +31,9 @@ ROWS = DenseSource(np.arange(64.0)[:, None])
 
 
 def blocks(threads=2, keep=0, rows=64):
-    return Schedule(np.arange(0, rows + 1, rows // 32), threads, rows, keep, 0, budget_for(), 2 * threads)
+    return Schedule(
+        np.arange(0, rows + 1, rows // 32), threads, rows, keep, 0, budget_for(), 2 * threads
+    )
 
 
 def run(kernel, merge=add, source=ROWS, schedule=None):
