@@ -94,6 +94,20 @@ class Source(ABC):
         return slice(0, self.shape[1])
 
 
+def band_count(source: Source) -> int:
+    """Return the most blocks of rows that can be read without decoding a chunk twice."""
+    edges = source.layout.row_edges
+    return source.shape[0] if edges is None else len(edges) - 1
+
+
+def band_bytes(source: Source) -> int:
+    """Return the memory to read the first band of rows: one row, or one row of chunks."""
+    edges = source.layout.row_edges
+    height = min(source.shape[0], 1 if edges is None or len(edges) < 2 else int(edges[1]))
+    band = slice(0, height), source.all_columns
+    return max(source.footprint(*band), source.nbytes(*band))
+
+
 def length(span: slice) -> int:
     return int(span.stop - span.start)
 

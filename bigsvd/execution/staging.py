@@ -101,11 +101,6 @@ def needs_staging(source: Source, budget: Budget) -> bool:
     return band > max(min(budget.memory / 10, LARGEST_BAND), 2 * strip)
 
 
-def by_rows(source: Source, budget: Budget) -> Source:
-    """``source``, or a staged copy if it needs one."""
-    return staged(source, budget) if needs_staging(source, budget) else source
-
-
 def staged(source: Source, budget: Budget) -> Staged:
     """Read ``source`` once by blocks of columns, into a copy that can be cut anywhere.
 

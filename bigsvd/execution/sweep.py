@@ -9,10 +9,8 @@ from typing import cast
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Block, Source, length, spans
-from bigsvd.blocks.views import transposed
-from bigsvd.execution.budget import Budget
 from bigsvd.execution.job import Job, T
-from bigsvd.execution.planner import Cost, Schedule, plan_sweep
+from bigsvd.execution.planner import Schedule
 from bigsvd.execution.progress import track
 from bigsvd.execution.threads import Threads
 
@@ -56,27 +54,3 @@ def stream(
         for rows in spans(schedule.edges):
             consume(rows, next(results))
             advance(length(rows))
-
-
-def stream_tiles(
-    source: Source,
-    cost: Cost,
-    budget: Budget,
-    kernel: Callable[[Block, slice, slice], T],
-    consume: Callable[[slice, slice, T], None],
-    *,
-    title: str,
-) -> None:
-    """``stream`` for a kernel that takes any rows and columns, along the chunks' better axis."""
-    turned = source.layout.cut_by_columns
-    swept = transposed(source) if turned else source
-    whole = swept.all_columns
-
-    def tile(block: Block, start: int) -> T:
-        span = slice(start, start + block.shape[0])
-        return kernel(block.T, whole, span) if turned else kernel(block, span, whole)
-
-    def place(span: slice, result: T) -> None:
-        consume(whole, span, result) if turned else consume(span, whole, result)
-
-    stream(swept, plan_sweep(swept, cost, budget, title), tile, place, title=title)

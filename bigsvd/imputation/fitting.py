@@ -15,7 +15,8 @@ from bigsvd.blocks.views import transposed
 from bigsvd.errors import AccuracyWarning, InputError, ParameterError, nearest
 from bigsvd.execution.context import computing, current_budget, current_options, reserving
 from bigsvd.execution.meter import Meter, metered
-from bigsvd.execution.staging import Staged, by_rows, needs_staging, staging_bytes
+from bigsvd.execution.orientation import by_rows
+from bigsvd.execution.staging import Staged, needs_staging, staging_bytes
 from bigsvd.imputation import trials
 from bigsvd.imputation.filling import Filler, KnownRows
 from bigsvd.imputation.imputer import HiddenCells, Imputation, Imputer

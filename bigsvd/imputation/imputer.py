@@ -15,7 +15,7 @@ from bigsvd.blocks.align import aligned
 from bigsvd.blocks.labels import Axis, Labelled, Quantity, require_same_quantity
 from bigsvd.blocks.source import Array, Source
 from bigsvd.execution.context import current_budget, inheriting
-from bigsvd.execution.staging import by_rows
+from bigsvd.execution.orientation import by_rows
 from bigsvd.imputation.filling import Filled, Filler, KnownRows
 from bigsvd.imputation.method import arrays_of
 from bigsvd.imputation.profile import Standardized, with_columns

@@ -14,8 +14,8 @@ from bigsvd.blocks.source import Array, Block, Source, length
 from bigsvd.blocks.views import View
 from bigsvd.errors import CellError
 from bigsvd.execution.context import current_budget
+from bigsvd.execution.orientation import stream_tiles
 from bigsvd.execution.planner import Cost
-from bigsvd.execution.sweep import stream_tiles
 
 _UNSEEN = np.full(2, np.nan)
 

@@ -13,8 +13,8 @@ from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array, Block, Source, regular_edges, spans
 from bigsvd.errors import ParameterError, UnseenPeriodError
 from bigsvd.execution.budget import Budget
+from bigsvd.execution.orientation import stream_tiles
 from bigsvd.execution.planner import Cost
-from bigsvd.execution.sweep import stream_tiles
 
 PERIODS = {"month": 12, "dayofyear": 366}
 

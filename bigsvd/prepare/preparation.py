@@ -10,8 +10,8 @@ import numpy as np
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array, Source
 from bigsvd.execution.budget import Budget
+from bigsvd.execution.orientation import stream_tiles
 from bigsvd.execution.planner import Cost
-from bigsvd.execution.sweep import stream_tiles
 from bigsvd.options.fitting import FitOptions
 from bigsvd.prepare.normals import PERIODS, Normals, fit_normals, required_groups, row_groups
 from bigsvd.prepare.views import (

@@ -14,8 +14,8 @@ from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.views import Relocated
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.context import current_budget
+from bigsvd.execution.orientation import by_rows
 from bigsvd.execution.planner import Cost, plan_sweep
-from bigsvd.execution.staging import by_rows
 from bigsvd.execution.sweep import stream
 from bigsvd.imputation.filling import Filler
 from bigsvd.imputation.lowrank import LowRank

@@ -10,8 +10,8 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array, Block, grouped_edges
 from bigsvd.errors import InputError
 from bigsvd.execution.context import computing, current_budget
+from bigsvd.execution.orientation import stream_tiles
 from bigsvd.execution.planner import Cost
-from bigsvd.execution.sweep import stream_tiles
 
 BINS = 250
 

@@ -9,8 +9,8 @@ import numpy as np
 from bigsvd.blocks.source import Block, Source
 from bigsvd.errors import CellError
 from bigsvd.execution.budget import Budget
+from bigsvd.execution.orientation import stream_tiles
 from bigsvd.execution.planner import Cost
-from bigsvd.execution.sweep import stream_tiles
 from bigsvd.statistics.census import Census
 from bigsvd.statistics.moments import Moments, column_moments
 

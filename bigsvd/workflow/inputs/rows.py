@@ -11,8 +11,8 @@ from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.select import Selected, selected_axis
 from bigsvd.blocks.source import Array, Block
 from bigsvd.execution.context import computing, current_budget
+from bigsvd.execution.orientation import by_rows
 from bigsvd.execution.planner import Cost, plan_sweep
-from bigsvd.execution.staging import by_rows
 from bigsvd.execution.sweep import sweep
 from bigsvd.io.paths import DataPath
 from bigsvd.matrix import Matrix, as_matrix
