@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bigsvd.decompose.model import Decomposition
-from bigsvd.execution.context import budget_for, using
+from bigsvd.execution.context import budget_for, current_budget, using
 from bigsvd.io.compressed import write_compressed
 from bigsvd.matrix import Matrix
 
@@ -42,6 +42,7 @@ class Compressed:
                 model.columns,
                 model.quantity,
                 {"model": model.id, "relative_error": float(model.relative_error[-1])},
+                current_budget(),
                 storage_options,
             )
 

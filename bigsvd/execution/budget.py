@@ -57,8 +57,10 @@ class Budget:
 
     def local(self) -> Budget:
         """Return the budget for work on data that only this process has, such as parsing."""
-        if self.cluster is None:
-            return self
+        return self if self.cluster is None else self.remeasured()
+
+    def remeasured(self) -> Budget:
+        """Return the budget for work in this process, counting what it has loaded meanwhile."""
         return Budget.on_threads(self.options, self.whole_process).less(self.reserved)
 
 

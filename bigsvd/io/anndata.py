@@ -20,6 +20,7 @@ from bigsvd.io.handles import exclusive
 from bigsvd.io.hdf5 import Hdf5Dataset
 from bigsvd.io.objects import read_object
 from bigsvd.io.paths import DataPath
+from bigsvd.io.scratch import local_budget
 from bigsvd.io.variables import as_labelled
 from bigsvd.options.reading import ReadOptions
 
@@ -43,7 +44,7 @@ def read_anndata(adata: Any, options: ReadOptions) -> Labelled:
         owner = adata.raw if path == "raw/X" else adata
         matrix = held[path][path.partition("/")[2]] if path in held else owner.X
         matrix = matrix.to_memory() if hasattr(matrix, "to_memory") else matrix
-        source = read_object(matrix, options).source
+        source = read_object(matrix, options, local_budget()).source
     var = adata.raw.var if path == "raw/X" else adata.var
     return annotated(source, adata.obs, None if path.startswith("obsm/") else var, name)
 

@@ -11,6 +11,7 @@ import fsspec
 
 from bigsvd.blocks.labels import Labelled
 from bigsvd.errors import InputError, ParameterError
+from bigsvd.execution.budget import Budget
 from bigsvd.io.formats import (
     TENX,
     ZARR,
@@ -36,20 +37,22 @@ class _Unpacked(DataPath):
     copy: ScratchFile
 
 
-def read_zip(place: DataPath, options: ReadOptions) -> Labelled:
-    member, kind, options = _content(place, options)
-    data: Labelled = imported(kind.reader)(member, options)
+def read_zip(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
+    member, kind, options = _content(place, options, budget)
+    data: Labelled = imported(kind.reader)(member, options, budget)
     return data
 
 
-def zip_cells(place: DataPath, options: ReadOptions) -> Iterator[Any]:
-    member, kind, options = _content(place, options)
+def zip_cells(place: DataPath, options: ReadOptions, budget: Budget) -> Iterator[Any]:
+    member, kind, options = _content(place, options, budget)
     if kind.cells is None:
         raise ParameterError(f"long= is for tables, and {member.name} is not one", "long")
-    yield from imported(kind.cells)(member, options)
+    yield from imported(kind.cells)(member, options, budget)
 
 
-def _content(place: DataPath, options: ReadOptions) -> tuple[DataPath, Format, ReadOptions]:
+def _content(
+    place: DataPath, options: ReadOptions, budget: Budget
+) -> tuple[DataPath, Format, ReadOptions]:
     """What to read in the zip, its format, and the options that are left for its reader."""
     where = {} if place.local else {"target_options": place.fs.storage_options}
     archive = fsspec.filesystem("zip", fo=place.fs.unstrip_protocol(place.fs_path), **where)
@@ -70,7 +73,7 @@ def _content(place: DataPath, options: ReadOptions) -> tuple[DataPath, Format, R
     kind = format_of(member)
     # Text is read from start to end, and NetCDF makes its own copy. The others need to seek.
     if not kind.compressible and "nc" not in kind.extensions.split():
-        copy = ScratchFile(member.name)
+        copy = ScratchFile(member.name, budget)
         archive.get_file(member.fs_path, copy.place.fs_path)
         member = _Unpacked(copy.place.fs, copy.place.fs_path, member.name, copy)
     return member, kind, replace(options, variable=None) if named else options

@@ -11,6 +11,7 @@ import numpy as np
 
 from bigsvd.blocks.labels import Axis, Labelled, Quantity, plain_json
 from bigsvd.blocks.source import Array, Block, Source
+from bigsvd.execution.budget import Budget
 from bigsvd.io.bundle import read_arrays, store_at, write_contents
 from bigsvd.io.zarrs.axes import StoredAxis, read_axis
 from bigsvd.io.zarrs.dense import read_dense, write_dense
@@ -46,6 +47,7 @@ def write_compressed(
     columns: Axis,
     quantity: Quantity | None,
     attrs: Mapping[str, Any],
+    budget: Budget,
     storage_options: Mapping[str, Any] | None = None,
 ) -> None:
     """``left`` is streamed. The other factors are stored in its dtype."""
@@ -60,7 +62,9 @@ def write_compressed(
         draft.taken.add("left")
         draft.mark["quantity"] = quantity and quantity.to_json()
         rows = write_contents(draft, arrays, {"row": left.rows, "column": columns})["row"]
-        write_dense(draft, "left", left.source, [rows, StoredAxis(("component",), (rank,), [], {})])
+        write_dense(
+            draft, "left", left.source, [rows, StoredAxis(("component",), (rank,), [], {})], budget
+        )
 
 
 def read_compressed(store: Written) -> Labelled:

@@ -41,7 +41,9 @@ class Entries:
         ranks: tuple[Array, Array] | None = None,
     ) -> Source:
         """``ranks`` gives the final number of each row and column that ``add`` was told."""
-        data, indices, indptr = (Spill(self.name, x) for x in (self.dtype, np.int32, np.int64))
+        data, indices, indptr = (
+            Spill(self.name, x, local_budget()) for x in (self.dtype, np.int32, np.int64)
+        )
         indptr.append(np.zeros(1))
         for rows, triplets in self._bands(shape[0], ranks):
             band = _compressed(triplets, rows, shape[1], duplicates)
@@ -88,7 +90,7 @@ class Entries:
     def _spills(self, held: int) -> list[Spill]:
         """Room for triplets, with at most ``held`` of them in memory."""
         dtypes = map(np.dtype, (np.int32, np.int32, self.dtype))
-        return [Spill(self.name, x, room=held * x.itemsize) for x in dtypes]
+        return [Spill(self.name, x, local_budget(), room=held * x.itemsize) for x in dtypes]
 
 
 def _compressed(triplets: Triplets, rows: slice, width: int, duplicates: Duplicates) -> Any:

@@ -17,9 +17,9 @@ COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "xz"}
 class Format:
     extensions: str
     reader: str
-    """``reader(place, options) -> Labelled``"""
+    """``reader(path, options, budget) -> Labelled``"""
     cells: str | None = None
-    """``cells(place, options)`` gives the batches of a long table."""
+    """``cells(path, options, budget)`` gives the batches of a long table."""
     compressible: bool = False
 
 
@@ -49,7 +49,7 @@ WRITERS = {
     "nc": "netcdf_writer:write_netcdf",
     "png": "pictures:write_png",
 }
-"""Each is ``write(data, local_path)``."""
+"""Each is ``write(data, local_path, budget)``."""
 
 
 def imported(function: str) -> Any:

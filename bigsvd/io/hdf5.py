@@ -14,6 +14,7 @@ from bigsvd.blocks.flattened import Box
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
+from bigsvd.execution.budget import Budget
 from bigsvd.io.cf import with_default_fill
 from bigsvd.io.datasets import Dataset, read_dataset
 from bigsvd.io.faults import library
@@ -80,7 +81,7 @@ class Hdf5Dataset(Dataset):
         return self.file[path]
 
 
-def read_hdf5(place: DataPath, options: ReadOptions) -> Labelled:
+def read_hdf5(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     with _opened(place) as file:
         return read_dataset(Hdf5Dataset(place, file), options)
 

@@ -13,6 +13,7 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.memory import as_floats, float_dtype
 from bigsvd.blocks.source import Source
 from bigsvd.errors import InputError
+from bigsvd.execution.budget import Budget
 from bigsvd.io.entries import Entries
 from bigsvd.io.formats import extension
 from bigsvd.io.limits import check_shape
@@ -26,7 +27,7 @@ PIECE_BYTES = 16_000_000
 """SciPy shares a piece among its threads, 2 MB at a time."""
 
 
-def read_market(place: DataPath, options: ReadOptions) -> Labelled:
+def read_market(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     with place.open(extension(place.name)[1]) as file:
         banner = file.readline().removeprefix(b"\xef\xbb\xbf")
         sizes = next((line for line in file if line.strip()[:1] not in b"%"), b"")
@@ -36,8 +37,10 @@ def read_market(place: DataPath, options: ReadOptions) -> Labelled:
             check_shape(place.name, (m, n), place.size(), sparse=True)
             source = _entries(file, banner, (m, n), count, dtype, place.name, options)
         else:
-            require_room(40 * m * n, place.name)
-            source = read_object(mmread(io.BytesIO(banner + sizes + file.read())), options).source
+            require_room(40 * m * n, place.name, budget)
+            source = read_object(
+                mmread(io.BytesIO(banner + sizes + file.read())), options, budget
+            ).source
     return Labelled.plain(source, place.name)
 
 

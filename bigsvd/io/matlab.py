@@ -16,6 +16,7 @@ from scipy.io.matlab import loadmat, matfile_version, whosmat
 from bigsvd.blocks.flattened import InMemory, Reversed
 from bigsvd.blocks.labels import Labelled
 from bigsvd.errors import InputError
+from bigsvd.execution.budget import Budget
 from bigsvd.io.datasets import choose, no_such_variable
 from bigsvd.io.faults import library
 from bigsvd.io.handles import exclusive
@@ -23,7 +24,7 @@ from bigsvd.io.hdf5 import Hdf5Array, Hdf5Dataset
 from bigsvd.io.limits import check_shape
 from bigsvd.io.objects import sparse_source
 from bigsvd.io.paths import DataPath
-from bigsvd.io.scratch import require_room
+from bigsvd.io.scratch import local_budget, require_room
 from bigsvd.io.sparse import compressed_source
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
@@ -34,7 +35,7 @@ _NUMERIC = {"double", "single", "logical", "sparse"} | {
 _HEADER_BYTES, _COMPRESSED = 128, 15
 
 
-def read_matlab(place: DataPath, options: ReadOptions) -> Labelled:
+def read_matlab(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     with place.open() as file:
         version = matfile_version(file)[0]
         if version < 2:
@@ -53,16 +54,16 @@ def _read_whole(
     shapes = {name: shape for name, shape, kind in listing if kind in _NUMERIC}
     kinds = {name: kind for name, _, kind in listing}
     structs = [x for x, kind in kinds.items() if kind == "struct" and wanted in ("", x)]
-    require_room(3 * sum(size_of[name] for name in structs), place.name)
+    require_room(3 * sum(size_of[name] for name in structs), place.name, local_budget())
     loaded = loadmat(file, variable_names=structs, spmatrix=False)
     fields = {path: x for name in structs for path, x in _fields(name, loaded[name])}
     path = _choose(shapes | {path: x.shape for path, x in fields.items()}, options, place.name)
     if (value := fields.get(path)) is None:
-        require_room(3 * size_of[path], place.name)
+        require_room(3 * size_of[path], place.name, local_budget())
         value = loadmat(file, variable_names=[path], spmatrix=False)[path]
     if kinds.get(path, "double") in ("double", "sparse") and value.dtype.char in "bBhH":
         # MATLAB stores doubles that are whole numbers in the narrowest type that holds them.
-        require_room(12 * value.size, place.name)
+        require_room(12 * value.size, place.name, local_budget())
         value = value.astype(np.float64)
     if not isinstance(value, np.ndarray):
         check_shape(place.name, value.shape, place.size(), sparse=True)

@@ -16,6 +16,7 @@ from bigsvd.blocks.flattened import Box
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
+from bigsvd.execution.budget import Budget
 from bigsvd.io.cf import with_default_fill
 from bigsvd.io.datasets import Dataset, read_dataset
 from bigsvd.io.faults import library
@@ -86,8 +87,8 @@ class NetcdfDataset(Dataset):
         return {} if path else dict(vars(self.file))
 
 
-def read_netcdf(place: DataPath, options: ReadOptions) -> Labelled:
-    copy = None if place.local else ScratchFile(place.name)
+def read_netcdf(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
+    copy = None if place.local else ScratchFile(place.name, budget)
     path = str(copy.path) if copy else place.fs_path
     if copy:  # the library reads only from a disk
         place.attempt(place.fs.get_file, place.fs_path, path)

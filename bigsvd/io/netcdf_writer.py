@@ -16,6 +16,7 @@ import numpy as np
 from bigsvd.blocks.flattened import boxes
 from bigsvd.blocks.labels import Coordinate, Labelled, Quantity, plain_json
 from bigsvd.blocks.source import Array, length, regular_edges, spans
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.resources import release_memory
 from bigsvd.io.grids import unfolded, unfolded_shape, variable_name
 from bigsvd.io.netcdf import opened
@@ -27,7 +28,7 @@ _LABELS_AT_ONCE = 16_384
 """Few, since the library makes several copies of each text."""
 
 
-def write_netcdf(data: Labelled, path: Path) -> None:
+def write_netcdf(data: Labelled, path: Path, budget: Budget) -> None:
     """The cells and the rows' label columns are streamed, so neither need fit in memory."""
     grid, source = unfolded(data, row_table=False), densified(data.source)
     quantity, name = data.quantity or Quantity(), variable_name(data)
@@ -51,7 +52,7 @@ def write_netcdf(data: Labelled, path: Path) -> None:
         with opened(str(path), "a") as file:
             _write_rows(file[name], row_shape, rows, block.astype(dtype, copy=False))
 
-    drain(in_rows(source), store, f"writing {data.name}", copies=2)
+    drain(in_rows(source, budget), store, budget, f"writing {data.name}", copies=2)
 
     def table(span: slice) -> dict[str, Any]:
         frame = data.rows.frame(span).rename(columns=str)

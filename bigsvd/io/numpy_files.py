@@ -17,6 +17,7 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array, Source, regular_edges, spans
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError
+from bigsvd.execution.budget import Budget
 from bigsvd.io.datasets import choose, no_such_variable
 from bigsvd.io.grids import unfolded_shape
 from bigsvd.io.limits import check_shape
@@ -32,7 +33,7 @@ from bigsvd.options.reading import ReadOptions
 PIECE_BYTES = 1_000_000
 
 
-def read_npy(place: DataPath, options: ReadOptions) -> Labelled:
+def read_npy(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     with place.open() as file:
         shape, fortran, dtype = _header(file)
         if len(shape) < 2 or dtype.kind not in "biufc":
@@ -44,7 +45,7 @@ def read_npy(place: DataPath, options: ReadOptions) -> Labelled:
     return as_labelled(Variable(Reversed(array) if fortran else array), options, place.name)
 
 
-def read_npz(place: DataPath, options: ReadOptions) -> Labelled:
+def read_npz(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     with place.open() as file, zipfile.ZipFile(file) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist()]
         headers = {name: _header(archive.open(f"{name}.npy")) for name in names}
@@ -62,11 +63,11 @@ def read_npz(place: DataPath, options: ReadOptions) -> Labelled:
     return as_labelled(Variable(array), options, place.name)
 
 
-def write_npy(data: Labelled, path: Path) -> None:
+def write_npy(data: Labelled, path: Path, budget: Budget) -> None:
     """Grids are unfolded. The format has no place for labels."""
     source, shape = densified(data.source), unfolded_shape(data.rows, data.columns)
     descr = npy.dtype_to_descr(source.layout.dtype)
-    turned = len(shape) == 2 and lies_in_columns(source)
+    turned = len(shape) == 2 and lies_in_columns(source, budget)
     with path.open("wb") as file:
         header = {"descr": descr, "fortran_order": turned, "shape": shape}
         npy.write_array_header_1_0(file, header)
@@ -74,8 +75,8 @@ def write_npy(data: Labelled, path: Path) -> None:
         def append(rows: slice, block: Array) -> None:
             file.write(np.ascontiguousarray(block).data)
 
-        swept = transposed(source) if turned else in_rows(source)
-        drain(swept, append, f"writing {data.name}", copies=1)
+        swept = transposed(source) if turned else in_rows(source, budget)
+        drain(swept, append, budget, f"writing {data.name}", copies=1)
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -93,7 +94,7 @@ def _unpacked(place: DataPath, member: str) -> Stored:
         if dtype.hasobject:
             raise InputError(f"{place.name} holds pickles, which can run code when read")
         count, *row = shape[::-1] if fortran else shape
-        spill = Spill(place.name, dtype, tuple(row))
+        spill = Spill(place.name, dtype, local_budget(), tuple(row))
         for span in spans(regular_edges(count, PIECE_BYTES // max(prod(row) * dtype.itemsize, 1))):
             piece = np.empty((span.stop - span.start, *row), dtype)
             read_into(file, piece, file.tell())
@@ -113,6 +114,6 @@ def _sparse(archive: zipfile.ZipFile, place: DataPath, options: ReadOptions) -> 
     from scipy.sparse import load_npz
 
     unpacked = sum(member.file_size for member in archive.infolist())
-    require_room(3 * unpacked + 8 * int(shape[0]), place.name)
+    require_room(3 * unpacked + 8 * int(shape[0]), place.name, local_budget())
     with place.open() as file:
         return sparse_source(load_npz(file), options)

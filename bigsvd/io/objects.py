@@ -18,6 +18,7 @@ from bigsvd.blocks.memory import SparseSource, as_floats, float_dtype
 from bigsvd.blocks.source import Array, Edges, Source
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError
+from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
 from bigsvd.io.cf import with_default_fill
 from bigsvd.io.datasets import choose, no_such_variable
@@ -77,11 +78,13 @@ class Lazy(Stored):
         return self.nbytes(box) + 2 * self.covered(box)
 
 
-def read_object(value: Any, options: ReadOptions) -> Labelled:
+def read_object(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
     kinds = _kinds(value)
     packages = {package for package, _ in kinds}
     if ("pandas", "Series") in kinds:
-        return read_object(value.to_frame().T.infer_objects().reset_index(drop=True), options)
+        return read_object(
+            value.to_frame().T.infer_objects().reset_index(drop=True), options, budget
+        )
     if ("pandas", "DataFrame") in kinds:
         from bigsvd.io.tables.frames import read_frame
 

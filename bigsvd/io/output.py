@@ -13,12 +13,11 @@ from bigsvd.blocks.flattened import Flattened
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.views import View, transposed
 from bigsvd.errors import BudgetError
-from bigsvd.execution.context import computing, current_budget
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import BLOCK_BYTES, SLACK, Cost, plan_sweep
 from bigsvd.execution.resources import format_bytes, memory_limit
 from bigsvd.execution.staging import staged
 from bigsvd.execution.sweep import stream
-from bigsvd.io.scratch import local_budget
 
 
 class Dense(View):
@@ -36,16 +35,16 @@ def densified(source: Source) -> Source:
     return Dense(source) if source.layout.sparse else source
 
 
-def lies_in_columns(source: Source) -> bool:
+def lies_in_columns(source: Source, budget: Budget) -> bool:
     """Whether blocks of columns are much lighter to read than blocks of rows."""
     across, down = _band(source), _band(transposed(source))
-    return across > min(4 * BLOCK_BYTES, current_budget().memory // 8) and down < across / 2
+    return across > min(4 * BLOCK_BYTES, budget.memory // 8) and down < across / 2
 
 
-def in_rows(source: Source) -> Source:
+def in_rows(source: Source, budget: Budget) -> Source:
     """``source``, or a copy in scratch space if its rows cannot be read a few at a time."""
-    heavy = lies_in_columns(source) and _band(source) > current_budget().memory // 32
-    return staged(source, current_budget()) if heavy else source
+    heavy = lies_in_columns(source, budget) and _band(source) > budget.memory // 32
+    return staged(source, budget) if heavy else source
 
 
 def unchanged(block: Block, first_row: int) -> Block:
@@ -55,6 +54,7 @@ def unchanged(block: Block, first_row: int) -> Block:
 def drain(
     source: Source,
     consume: Callable[[slice, Any], None],
+    budget: Budget,
     title: str,
     kernel: Callable[[Block, int], Any] = unchanged,
     copies: float = 0,
@@ -63,13 +63,13 @@ def drain(
 
     ``copies`` is the working space of both, as a multiple of a block.
     """
-    with computing(local=source.layout.resident):
-        # One more block waits for the consumer, and another is in its hands.
-        schedule = plan_sweep(source, Cost(copies=copies + 2), current_budget(), title)
-        stream(source, schedule, kernel, consume, title=title)
+    budget = budget.local() if source.layout.resident else budget
+    # One more block waits for the consumer, and another is in its hands.
+    schedule = plan_sweep(source, Cost(copies=copies + 2), budget, title)
+    stream(source, schedule, kernel, consume, title=title)
 
 
-def gathered(source: Source, name: str) -> Array:
+def gathered(source: Source, name: str, budget: Budget) -> Array:
     """The whole matrix as one array. The budget covers the reading, but not the result."""
     source = densified(source)
     size = source.nbytes(source.all_rows, source.all_columns)
@@ -79,22 +79,22 @@ def gathered(source: Source, name: str) -> Array:
             f"{format_bytes(memory_limit())}; use write() or to_dask()",
             size,
         )
-    if size and _is_one_read(source):
+    if size and _is_one_read(source, budget):
         return np.ascontiguousarray(source.read(source.all_rows, source.all_columns))
     values = np.empty(source.shape, source.layout.dtype)
-    if values.size and lies_in_columns(source):
-        drain(transposed(source), values.T.__setitem__, f"reading {name}")
+    if values.size and lies_in_columns(source, budget):
+        drain(transposed(source), values.T.__setitem__, budget, f"reading {name}")
     elif values.size:
-        drain(source, values.__setitem__, f"reading {name}")
+        drain(source, values.__setitem__, budget, f"reading {name}")
     return values
 
 
-def _is_one_read(source: Source) -> bool:
+def _is_one_read(source: Source, budget: Budget) -> bool:
     """Whether it is stored, has no chunks for threads to share, and fits the budget whole."""
     layout = source.layout
     if not isinstance(source, Flattened) or layout.resident or layout.row_edges is not None:
         return False
-    room = local_budget().memory * (1 - SLACK)
+    room = budget.local().memory * (1 - SLACK)
     return source.footprint(source.all_rows, source.all_columns) <= room
 
 

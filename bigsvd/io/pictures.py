@@ -13,11 +13,12 @@ from bigsvd.blocks.flattened import InMemory
 from bigsvd.blocks.labels import Axis, Coordinate, Grid, Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
+from bigsvd.execution.budget import Budget
 from bigsvd.io.faults import library
 from bigsvd.io.grids import unfolded_shape
 from bigsvd.io.output import densified, drain, in_rows
 from bigsvd.io.paths import DataPath
-from bigsvd.io.scratch import require_room
+from bigsvd.io.scratch import local_budget, require_room
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
 
@@ -28,14 +29,14 @@ _FLIPS = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
 """The axes that each EXIF orientation reverses, after those from 5 on have swapped the two."""
 
 
-def read_picture(place: DataPath, options: ReadOptions) -> Labelled:
+def read_picture(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     pillow = library("PIL.Image", "pictures")
     with place.open() as file, pillow.open(file) as picture:
         if (frames := getattr(picture, "n_frames", 1)) > 1 and picture.format != "MPO":
             raise InputError(
                 f"{place.name} holds {frames} pictures; save each as a file of its own"
             )
-        require_room(picture.width * picture.height * 12, place.name)
+        require_room(picture.width * picture.height * 12, place.name, budget)
         cells, bands = _deep_pixels(picture, file, place.name) or _pixels(picture)
     variable = Variable(InMemory(cells), ("y", "x", "channel")[: cells.ndim])
     return labelled_picture(variable, bands, options, place.name)
@@ -70,7 +71,7 @@ def _deep_pixels(picture: Any, file: IO[bytes], name: str) -> tuple[Array, Seque
     shape = (picture.height, picture.width, len(picture.getbands()))
     if picture.format == "PNG" and details in ("RGB;16B", "RGBA;16B", "LA;16B"):
         bands = details.partition(";")[0]
-        require_room(24 * picture.width * picture.height, name)
+        require_room(24 * picture.width * picture.height, name, local_budget())
         file.seek(0)
         cells = library("imagecodecs", "pictures").png_decode(file.read())[..., : len(bands)]
         turn = picture.getexif().get(_ORIENTATION, 1)
@@ -88,7 +89,7 @@ def _deep_pixels(picture: Any, file: IO[bytes], name: str) -> tuple[Array, Seque
     return None
 
 
-def write_png(data: Labelled, path: Path) -> None:
+def write_png(data: Labelled, path: Path, budget: Budget) -> None:
     """Cells are rounded and clipped to 0-255, and gaps are black.
 
     A grey picture is 16-bit if its cells are far brighter than rebuilding an 8-bit one leaves them.
@@ -97,13 +98,13 @@ def write_png(data: Labelled, path: Path) -> None:
     shape = unfolded_shape(data.rows, data.columns)
     if len(shape) > 3 or (len(shape) == 3 and shape[2] > 4):
         raise InputError(f"{data.name} has the shape {shape}, which is no picture's")
-    require_room(8 * source.shape[0] * source.shape[1], f"a PNG of {data.name}")
+    require_room(8 * source.shape[0] * source.shape[1], f"a PNG of {data.name}", budget)
     cells = np.empty(source.shape, np.uint16)
 
     def store(rows: slice, block: Array) -> None:
         cells[rows] = np.rint(np.clip(np.nan_to_num(block.astype(np.float32)), 0, 2**16 - 1))
 
-    drain(in_rows(source), store, f"writing {data.name}", copies=3)
+    drain(in_rows(source, budget), store, budget, f"writing {data.name}", copies=3)
     pixels = cells.reshape(shape[:2] if shape[2:] == (1,) else shape)
     if pixels.ndim == 3 or pixels.max(initial=0) <= 2 * _BRIGHTEST:
         pixels = pixels.clip(0, _BRIGHTEST).astype(np.uint8)

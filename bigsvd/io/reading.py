@@ -14,6 +14,7 @@ from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.stack import stacked
 from bigsvd.blocks.views import WithGaps, transposed
 from bigsvd.errors import InputError, ParameterError
+from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
 from bigsvd.io.choosing import positions_named, with_columns, with_rows
 from bigsvd.io.formats import ZARR, Format, file_format, format_of, imported
@@ -26,9 +27,9 @@ from bigsvd.io.tables.partitions import keyed_cells, partition_keys, with_partit
 from bigsvd.options.reading import ReadOptions, listed
 
 
-def read(value: Any, options: ReadOptions) -> Labelled:
+def read(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
     """Columns are chosen in each part, so that parts may differ in the others; then rows."""
-    parts = one_row_each(list(_parts(value, options)))
+    parts = one_row_each(list(_parts(value, options, budget.local())))
     parts = [with_columns(_marked(part, options), options.columns) for part in parts]
     more = f"{parts[0].name} and {len(parts) - 1} more"
     data = with_rows(stacked(parts, more), options.where)
@@ -66,7 +67,7 @@ def _named(rows: Axis) -> Axis:
     return replace(rows, names=next(map(np.asarray, keys), None))
 
 
-def _parts(value: Any, options: ReadOptions) -> Iterator[Labelled]:
+def _parts(value: Any, options: ReadOptions, budget: Budget) -> Iterator[Labelled]:
     several = isinstance(value, list | tuple) and all(map(_is_matrix, value))
     if isinstance(value, Labelled):
         _refuse_rereading(value, options)
@@ -81,14 +82,14 @@ def _parts(value: Any, options: ReadOptions) -> Iterator[Labelled]:
         )
         keys = [{} if alone else partition_keys(place) for place in places]
         with unchanged([x for x in places if file_format(x.name) not in (None, ZARR)]):
-            yield from _files(places, keys, options)
+            yield from _files(places, keys, options, budget)
     elif several:
         for item in value:
-            yield from _parts(item, options)
+            yield from _parts(item, options, budget)
     elif options.long and not hasattr(value, "columns"):
         raise ParameterError("long= is for tables: CSV, Parquet or a DataFrame", "long")
     else:
-        yield read_object(value, options)
+        yield read_object(value, options, budget)
 
 
 def _refuse_rereading(data: Labelled, options: ReadOptions) -> None:
@@ -105,7 +106,7 @@ def _refuse_rereading(data: Labelled, options: ReadOptions) -> None:
 
 
 def _files(
-    places: list[DataPath], keys: list[dict[str, str]], options: ReadOptions
+    places: list[DataPath], keys: list[dict[str, str]], options: ReadOptions, budget: Budget
 ) -> list[Labelled]:
     """Read each file. ``keys`` has the partition keys of each."""
     if options.long:
@@ -114,7 +115,9 @@ def _files(
         name = places[0].name + f" and {len(places) - 1} more" * (len(places) > 1)
         files = zip(places, keys, strict=True)
         cells = (
-            x for place, own in files for x in keyed_cells(partial(_cells, place), own, options)
+            x
+            for place, own in files
+            for x in keyed_cells(partial(_cells, place, budget=budget), own, options)
         )
         with faults.reading(name):
             return [read_long(cells, options, name)]
@@ -123,15 +126,15 @@ def _files(
     parts = []
     for place in places:
         with faults.reading(place.name):
-            parts.append(imported(_format(place).reader)(place, options))
+            parts.append(imported(_format(place).reader)(place, options, budget.remeasured()))
     return with_partitions(parts, keys) if any(keys) else parts
 
 
-def _cells(place: DataPath, options: ReadOptions) -> Iterator[Any]:
+def _cells(place: DataPath, options: ReadOptions, budget: Budget) -> Iterator[Any]:
     with faults.reading(place.name):
         if (cells := _format(place).cells) is None:
             raise ParameterError(f"long= is for tables, and {place.name} is not one", "long")
-        yield from imported(cells)(place, options)
+        yield from imported(cells)(place, options, budget.remeasured())
 
 
 def _format(place: DataPath) -> Format:

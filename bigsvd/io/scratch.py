@@ -7,7 +7,6 @@ import os
 import pickle
 import re
 import socket
-import tempfile
 import weakref
 from functools import cache
 from math import prod
@@ -21,7 +20,7 @@ import psutil
 from bigsvd.blocks.flattened import InMemory, Stored
 from bigsvd.blocks.source import Array
 from bigsvd.execution.budget import Budget
-from bigsvd.execution.context import computing, current_budget, scratch_folder
+from bigsvd.execution.context import computing, current_budget
 from bigsvd.execution.planner import SLACK, refusal
 from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import RawArray
@@ -36,8 +35,8 @@ _files: weakref.WeakValueDictionary[str, ScratchFile] = weakref.WeakValueDiction
 class ScratchFile:
     """Removed when the object is, or when the process ends. A pickled copy owns nothing."""
 
-    def __init__(self, name: str) -> None:
-        folder = scratch_place()
+    def __init__(self, name: str, budget: Budget) -> None:
+        folder = scratch_place(budget)
         self.path = Path(temporary_beside(folder).fs_path)
         self.place = DataPath(
             folder.fs, str(self.path), f"the copy of {name} in {self.path.parent}"
@@ -55,11 +54,17 @@ class Spill:
     """An array that grows by rows: in memory while it is small, and then in a scratch file."""
 
     def __init__(
-        self, name: str, dtype: Any, row: tuple[int, ...] = (), room: int | None = None
+        self,
+        name: str,
+        dtype: Any,
+        budget: Budget,
+        row: tuple[int, ...] = (),
+        room: int | None = None,
     ) -> None:
         """``room`` is the most bytes to keep in memory, for a caller that has planned for them."""
         self.name, self.dtype, self.row, self.size = name, np.dtype(dtype), row, 0
-        self._shared, self._room = room is None, _spare_room() if room is None else room
+        self._budget = budget
+        self._shared, self._room = room is None, _spare_room(self._budget) if room is None else room
         self._pieces: list[Array] = []
         self._file: ScratchFile | None = None
 
@@ -70,7 +75,7 @@ class Spill:
             self._flush()
 
     def finish(self) -> Stored:
-        if self._shared and self._pieces and self._nbytes() > _spare_room():
+        if self._shared and self._pieces and self._nbytes() > _spare_room(self._budget):
             self._flush()  # others have taken the room meanwhile
         if self._file:
             return RawArray(self._file.place, (self.size, *self.row), self.dtype, owner=self._file)
@@ -84,7 +89,7 @@ class Spill:
         return int(self.size * prod(self.row) * self.dtype.itemsize)
 
     def _flush(self) -> None:
-        self._file = self._file or ScratchFile(self.name)
+        self._file = self._file or ScratchFile(self.name, self._budget)
         with self._file.path.open("ab") as file:
             file.writelines(piece.reshape(-1).view(np.uint8).data for piece in self._pieces)
         self._pieces.clear()
@@ -112,9 +117,11 @@ def pickled_with_files(value: Any) -> tuple[bytes, dict[str, tuple[bytes, int]]]
     return output.getvalue(), files
 
 
-def unpickled_with_files(content: bytes, files: dict[str, tuple[bytes, int]]) -> Any:
+def unpickled_with_files(
+    content: bytes, files: dict[str, tuple[bytes, int]], budget: Budget
+) -> Any:
     """Undo ``pickled_with_files``. The value gets scratch files of its own."""
-    copies = {path: ScratchFile("a pickled matrix") for path in files}
+    copies = {path: ScratchFile("a pickled matrix", budget) for path in files}
     for path, (cells, time) in files.items():
         copies[path].path.write_bytes(cells)
         os.utime(copies[path].path, ns=(time, time))
@@ -133,14 +140,14 @@ def local_budget() -> Budget:
         return current_budget()
 
 
-def require_room(size: int, name: str) -> None:
+def require_room(size: int, name: str, budget: Budget) -> None:
     """Refuse a file that its library can only handle whole, if that is over the budget."""
-    if size > (budget := local_budget()).memory * (1 - SLACK):
+    if size > (budget := budget.remeasured()).memory * (1 - SLACK):
         raise refusal(f"{name}, which cannot be streamed,", size, budget)
 
 
-def scratch_place() -> DataPath:
-    return DataPath.at(Path(scratch_folder() or tempfile.gettempdir(), "bigsvd"))
+def scratch_place(budget: Budget) -> DataPath:
+    return DataPath.at(budget.scratch / "bigsvd")
 
 
 def temporary_beside(place: DataPath) -> DataPath:
@@ -151,9 +158,9 @@ def temporary_beside(place: DataPath) -> DataPath:
     return place.sibling(f"{prefix}{os.getpid()}.{token_hex(6)}.partial")
 
 
-def _spare_room() -> int:
+def _spare_room(budget: Budget) -> int:
     """How many more bytes of parsed input may stay in memory."""
-    allowance = min(local_budget().memory // 32, MOST_HELD)
+    allowance = min(budget.memory // 32, MOST_HELD)
     return allowance - sum(values.nbytes for values in list(_held.values()))
 
 

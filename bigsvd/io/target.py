@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from bigsvd.errors import BigSVDError, InputError
+from bigsvd.execution.budget import Budget
 from bigsvd.io.faults import writing
 from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import scratch_place, temporary_beside
@@ -55,7 +56,9 @@ def replacing_store(target: DataPath) -> Iterator[DataPath]:
 
 
 @contextmanager
-def replacing_file(target: DataPath, overwrite: bool, note: dict[str, Any]) -> Iterator[Path]:
+def replacing_file(
+    target: DataPath, overwrite: bool, note: dict[str, Any], budget: Budget
+) -> Iterator[Path]:
     """A local path at which to build the file that then becomes ``target``.
 
     These formats have no room for a mark, so a hidden file beside it keeps its checksum and
@@ -63,7 +66,7 @@ def replacing_file(target: DataPath, overwrite: bool, note: dict[str, Any]) -> I
     """
     with writing(target.name):
         _check_file(target, overwrite)
-        draft = Path(temporary_beside(target if target.local else scratch_place()).fs_path)
+        draft = Path(temporary_beside(target if target.local else scratch_place(budget)).fs_path)
         draft.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield draft

@@ -13,6 +13,7 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Source
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError
+from bigsvd.execution.budget import Budget
 from bigsvd.io.anndata import annotated
 from bigsvd.io.choosing import with_columns
 from bigsvd.io.datasets import Dataset, choose, no_such_variable
@@ -51,14 +52,14 @@ def read_tenx_group(dataset: Dataset, path: str, options: ReadOptions) -> Labell
     return _counts(source, barcodes, pd.DataFrame(table), dataset.name, options)
 
 
-def read_tenx_folder(place: DataPath, options: ReadOptions) -> Labelled:
+def read_tenx_folder(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     """Read ``matrix.mtx`` with its barcodes and features. ``variable`` picks one of many."""
     samples = tenx_samples(place.children())
     if (sample := options.variable or choose(list(samples), place.name)) not in samples:
         raise no_such_variable(sample, list(samples), place.name)
     matrix, barcodes, features = (place / name for name in samples[sample])
     with unchanged([matrix, barcodes, features]):
-        source = transposed(read_market(matrix, options).source)
+        source = transposed(read_market(matrix, options, budget).source)
         table, cells = _tsv(features), list(_tsv(barcodes)[0])
     genes = pd.DataFrame({"name": table.get(1, table[0]), "gene_ids": table[0]})
     if 2 in table:

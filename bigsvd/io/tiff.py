@@ -19,6 +19,7 @@ from bigsvd.blocks.flattened import Box, Stored, chunk_pieces, edges_of_chunks
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array, length
 from bigsvd.errors import InputError
+from bigsvd.execution.budget import Budget
 from bigsvd.io.datasets import choose, no_such_variable
 from bigsvd.io.faults import library
 from bigsvd.io.geotiff import Bands, is_geotiff
@@ -124,14 +125,14 @@ class TiffArray(Stored):
         return pixels if self.banded else pixels[..., 0]
 
 
-def read_tiff(place: DataPath, options: ReadOptions) -> Labelled:
+def read_tiff(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     with place.open() as file, library("tifffile", "pictures").TiffFile(file) as tiff:
-        require_room(len(tiff.pages) * _PAGE_BYTES, f"the list of pages of {place.name}")
+        require_room(len(tiff.pages) * _PAGE_BYTES, f"the list of pages of {place.name}", budget)
         _check_whole(tiff, place.name)
         series = _chosen(tiff, options.variable, place.name)
         page = series[0].keyframe
         if len(tiff.pages) == 1 and _needs_rendering(page):
-            return read_picture(place, options)
+            return read_picture(place, options, budget)
         array = TiffArray(place, series)
         bands = Bands(array, page, place, None if array.pages else _mask(tiff, array))
     dims = [f"page_{n}" for n in range(len(array.pages))] if array.pages[1:] else ["page"]

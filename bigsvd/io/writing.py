@@ -12,7 +12,8 @@ import numpy as np
 from bigsvd.blocks.labels import Labelled, plain_json
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.errors import InputError, ParameterError
-from bigsvd.execution.context import current_options, using
+from bigsvd.execution.budget import Budget
+from bigsvd.execution.context import budget_for, current_options, using
 from bigsvd.execution.resources import memory_limit
 from bigsvd.io.formats import WRITERS, extension, imported
 from bigsvd.io.paths import DataPath
@@ -26,12 +27,13 @@ def write(
     chunks: Sequence[int] | None,
     overwrite: bool,
     attrs: Mapping[str, Any],
+    budget: Budget,
 ) -> None:
     ending = check_format(target.name)
     if ending == "zarr":
         from bigsvd.io.zarrs.matrix import write_matrix
 
-        write_matrix(data, target, chunks, attrs)
+        write_matrix(data, target, chunks, attrs, budget)
         return
     if chunks:
         raise ParameterError(f"chunks= is for zarr, not for {target.name}", "chunks")
@@ -42,8 +44,8 @@ def write(
         from bigsvd.io.tables.writers import column_names
 
         note |= {"labels": column_names(data)[1], "named": data.columns.labelled}
-    with replacing_file(target, overwrite, note) as path:
-        imported(WRITERS[ending])(data, path)
+    with replacing_file(target, overwrite, note, budget) as path:
+        imported(WRITERS[ending])(data, path, budget)
 
 
 def load_writer(ending: str) -> None:
@@ -51,7 +53,7 @@ def load_writer(ending: str) -> None:
     if ending in WRITERS and current_options().memory:
         with TemporaryDirectory() as folder, using(RunOptions(memory=memory_limit())):
             cell = Labelled.plain(DenseSource(np.zeros((1, 1))))
-            write(cell, DataPath.at(f"{folder}/cell.{ending}"), None, False, {})
+            write(cell, DataPath.at(f"{folder}/cell.{ending}"), None, False, {}, budget_for())
 
 
 def check_format(path: str | os.PathLike[str]) -> str:

@@ -113,7 +113,7 @@ def surveyed(data: Labelled, markers: bool = True) -> Info:
     stored = gaps = infinities = 0
     likely: dict[float, int] = {}
     if cells:
-        turned, width = lies_in_columns(source), source.shape[1]
+        turned, width = lies_in_columns(source, current_budget()), source.shape[1]
         pooled = turned or source.layout.sparse or width > suspects.MOST_COLUMNS
         source = transposed(source) if turned else source
         with computing(local=source.layout.resident):

@@ -9,6 +9,7 @@ import numpy as np
 from bigsvd.blocks.labels import UNNAMED, Axis, Labelled, Quantity
 from bigsvd.blocks.source import Array, Block, Source, grouped_edges
 from bigsvd.blocks.views import transposed
+from bigsvd.execution.context import current_budget
 from bigsvd.io.faults import library
 from bigsvd.io.grids import unfolded
 from bigsvd.io.output import densified, drain, gathered, lies_in_columns
@@ -30,9 +31,14 @@ def to_pandas(data: Labelled, values: Array) -> pd.DataFrame:
 def to_scipy(data: Labelled) -> Any:
     from scipy.sparse import csr_array, vstack
 
-    turned = lies_in_columns(data.source)
+    turned = lies_in_columns(data.source, current_budget())
     source, blocks = transposed(data.source) if turned else data.source, list[Any]()
-    drain(source, lambda _, block: blocks.append(csr_array(block)), f"reading {data.name}")
+    drain(
+        source,
+        lambda _, block: blocks.append(csr_array(block)),
+        current_budget(),
+        f"reading {data.name}",
+    )
     whole = vstack([csr_array((0, source.shape[1]), dtype=source.layout.dtype), *blocks], "csr")
     return whole.T.tocsr() if turned else whole
 
@@ -41,7 +47,7 @@ def to_dask(source: Source) -> Any:
     import dask.array as da
 
     source = densified(source)
-    if lies_in_columns(source):
+    if lies_in_columns(source, current_budget()):
         return to_dask(transposed(source)).T
     (m, n), dtype = source.shape, source.layout.dtype
     step = DASK_CHUNK_BYTES // max(n * dtype.itemsize, 1)
@@ -53,7 +59,7 @@ def to_dask(source: Source) -> Any:
 def to_xarray(data: Labelled) -> Any:
     xarray, source = library("xarray", "netcdf"), densified(data.source)
     small = source.nbytes(source.all_rows, source.all_columns) <= DASK_CHUNK_BYTES
-    values = gathered(source, data.name) if small else to_dask(source)
+    values = gathered(source, data.name, current_budget()) if small else to_dask(source)
     grid = unfolded(data)
     coords = {name: (x.dims, x.values, dict(x.attrs)) for name, x in grid.coords.items()}
     quantity = data.quantity or Quantity()

@@ -14,7 +14,7 @@ from bigsvd.blocks.labels import Axis, Labelled, naming_cells
 from bigsvd.blocks.mapped import Mapped
 from bigsvd.blocks.source import Array
 from bigsvd.errors import ParameterError
-from bigsvd.execution.context import current_options, inheriting, using
+from bigsvd.execution.context import current_budget, current_options, inheriting, using
 from bigsvd.io import output, reading, scratch, writing
 from bigsvd.io.paths import DataPath
 from bigsvd.matrix import exports
@@ -43,7 +43,7 @@ class Matrix:
         return scratch.pickled_with_files(vars(self))
 
     def __setstate__(self, state: Any) -> None:
-        vars(self).update(scratch.unpickled_with_files(*state))
+        vars(self).update(scratch.unpickled_with_files(state[0], state[1], current_budget()))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -67,7 +67,7 @@ class Matrix:
     def to_numpy(self) -> Array:
         """All the cells in a new array, with gaps as NaN."""
         with self._running():
-            return output.gathered(self.data.source, self.data.name)
+            return output.gathered(self.data.source, self.data.name, current_budget())
 
     def to_scipy(self) -> Any:
         """A SciPy CSR array."""
@@ -112,7 +112,9 @@ class Matrix:
             raise ParameterError(f"chunks={chunks!r} should be one or two counts", "chunks")
         target, notes = DataPath.at(path, storage_options), {**self.attrs, **(attrs or {})}
         with self._running(), using(RunOptions(memory=memory)):
-            writing.write(self.data, target, [int(x) for x in sizes], overwrite, notes)
+            writing.write(
+                self.data, target, [int(x) for x in sizes], overwrite, notes, current_budget()
+            )
 
     def map_blocks(self, function: Callable[[Any], Any]) -> Matrix:
         """A lazy view through ``function``, which gets blocks of whole rows.
@@ -153,10 +155,10 @@ def as_matrix(value: Any, options: ReadOptions | None = None) -> Matrix:
     if isinstance(filled := getattr(value, "filled", None), Matrix):
         value = filled  # the result of impute stands for its matrix, as in a pipeline
     if isinstance(value, Matrix):
-        data = reading.read(value.data, options)
+        data = reading.read(value.data, options, current_budget())
         with value._running():
             return Matrix(data, value.attrs if data is value.data else None)
     if isinstance(value, list | tuple) and any(isinstance(x, Matrix) for x in value):
         value = [x.data if isinstance(x, Matrix) else x for x in value]
-    data = reading.read(value, options)
+    data = reading.read(value, options, current_budget())
     return Matrix(data, data.attrs)

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bigsvd.errors import ParameterError
+from bigsvd.execution.context import current_budget
 from bigsvd.io.paths import DataPath
 from bigsvd.io.target import replacing_file
 
@@ -90,7 +91,7 @@ class Report:
         target = DataPath.at(path, storage_options)
         if not target.basename.lower().endswith((".html", ".htm")):
             raise ParameterError(f"a report is a web page; end {target.name} in .html", "output")
-        with replacing_file(target, overwrite, {}) as draft:
+        with replacing_file(target, overwrite, {}, current_budget()) as draft:
             draft.write_text(self.html, "utf-8")
 
     def summary(self) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from bigsvd.blocks.select import selected_axis
 from bigsvd.blocks.source import Array, Block
 from bigsvd.decompose.model import Decomposition
 from bigsvd.errors import InputError
-from bigsvd.execution.context import reserving
+from bigsvd.execution.context import current_budget, reserving
 from bigsvd.io.output import drain
 
 SAMPLE = 100_000
@@ -62,7 +62,7 @@ def survey_rows(model: Decomposition, x: Any, components: list[int]) -> Rows:
 
         projection = replace(model.projection(spreads), with_squares=True)
         source = Projected(data.source, projection, np.dtype(float), data.name)
-        drain(source, keep, "report", measure, copies=2)
+        drain(source, keep, current_budget(), "report", measure, copies=2)
         labels = labels_at(data.rows, positions)
     scores *= 1 if model.options.whiten else spreads[components]
     return Rows(data.rows, positions, dict(zip(components, scores.T, strict=True)), labels, *oddest)

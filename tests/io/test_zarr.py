@@ -13,7 +13,7 @@ import zarr
 import bigsvd
 from bigsvd.blocks.labels import Axis, Coordinate, Grid
 from bigsvd.errors import BudgetError, InputError
-from bigsvd.execution.context import reserving, using
+from bigsvd.execution.context import budget_for, reserving, using
 from bigsvd.io import bundle
 from bigsvd.io.compressed import write_compressed
 from bigsvd.io.zarrs.chunks import Plain
@@ -229,7 +229,7 @@ def test_a_compressed_matrix_rebuilds_any_rows_with_their_labels(tmp_path):
     u, s, vt = np.linalg.svd((CELLS - mean) / scale, full_matrices=False)
     left = bigsvd.read(pd.DataFrame(u, pd.RangeIndex(100, 160, name="id"))).data
     path = tmp_path / "c.zarr"
-    write_compressed(path, left, s, vt, mean, scale, Axis(12, grid=MAP), None, {})
+    write_compressed(path, left, s, vt, mean, scale, Axis(12, grid=MAP), None, {}, budget_for())
     some = bigsvd.read(path, where="id=110..114")
     np.testing.assert_allclose(some.to_numpy(), CELLS[10:15], atol=1e-10)
     assert list(some.labels["id"]) == [110, 111, 112, 113, 114]

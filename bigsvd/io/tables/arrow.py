@@ -20,7 +20,7 @@ from bigsvd.blocks.source import Array, length
 from bigsvd.blocks.stack import overlaps
 from bigsvd.errors import InputError
 from bigsvd.io.choosing import positions_named
-from bigsvd.io.scratch import Spill
+from bigsvd.io.scratch import Spill, local_budget
 from bigsvd.io.tables.labels import SpilledTables, as_frame
 from bigsvd.io.tables.roles import JUDGED_ROWS, assign_roles
 from bigsvd.io.variables import Variable, as_labelled
@@ -212,7 +212,7 @@ def read_batches(reader: Any, options: ReadOptions, name: str) -> Labelled:
     first = next(batches, _no_rows(reader.schema))
     columns = Columns(reader.schema, lambda key: iter([first[key]]), options, name)
     width = sum(field.size for field in columns.fields)
-    values, labels = Spill(name, columns.dtype, (width,)), SpilledTables(name)
+    values, labels = Spill(name, columns.dtype, local_budget(), (width,)), SpilledTables(name)
     height = max(BATCH_BYTES // (8 * width + 8), 256)
     for batch in chain([first], batches):
         for top in range(0, len(batch), height):

@@ -11,9 +11,10 @@ from typing import Any
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError, ParameterError, nearest
+from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
 from bigsvd.io.paths import DataPath
-from bigsvd.io.scratch import ScratchFile, require_room
+from bigsvd.io.scratch import ScratchFile, local_budget, require_room
 from bigsvd.io.tables.text import read_text, text_cells
 from bigsvd.options.reading import ReadOptions
 
@@ -21,15 +22,17 @@ _SWELLING = 16
 """How many times the size of its file a workbook may take in memory."""
 
 
-def read_excel(place: DataPath, options: ReadOptions) -> Labelled:
+def read_excel(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     copy = _as_csv(place, options.variable)
-    return read_text(replace(copy.place, name=place.name), _as_saved(options))
+    return read_text(replace(copy.place, name=place.name), _as_saved(options), budget)
 
 
-def excel_cells(place: DataPath, options: ReadOptions) -> Iterator[tuple[Any, Any, Array]]:
+def excel_cells(
+    place: DataPath, options: ReadOptions, budget: Budget
+) -> Iterator[tuple[Any, Any, Array]]:
     """Yield the rows, columns and values of a long table."""
     copy = _as_csv(place, options.variable)
-    yield from text_cells(replace(copy.place, name=place.name), _as_saved(options))
+    yield from text_cells(replace(copy.place, name=place.name), _as_saved(options), budget)
 
 
 def _as_saved(options: ReadOptions) -> ReadOptions:
@@ -38,7 +41,7 @@ def _as_saved(options: ReadOptions) -> ReadOptions:
 
 def _as_csv(place: DataPath, wanted: str | None) -> ScratchFile:
     """Save the sheet ``wanted``, or the only one with numbers. Its rows keep their numbers."""
-    require_room(_SWELLING * place.size(), place.name)
+    require_room(_SWELLING * place.size(), place.name, local_budget())
     with place.open() as file:
         book = faults.library("python_calamine", "excel").load_workbook(file)
     if wanted is not None and wanted not in book.sheet_names:
@@ -52,7 +55,7 @@ def _as_csv(place: DataPath, wanted: str | None) -> ScratchFile:
         raise ParameterError(message, "variable")
     if not names or not (sheet := book.get_sheet_by_name(names[0])).end:
         raise InputError(f"{place.name} has no rows")
-    copy = ScratchFile(place.name)
+    copy = ScratchFile(place.name, local_budget())
     with copy.path.open("w", encoding="utf-8", newline="") as text:
         csv.writer(text).writerows(_shown(row) for row in sheet.iter_rows())
     return copy

@@ -10,18 +10,21 @@ import pyarrow as pa
 
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
+from bigsvd.execution.budget import Budget
 from bigsvd.io.paths import DataPath
-from bigsvd.io.scratch import require_room
+from bigsvd.io.scratch import local_budget, require_room
 from bigsvd.io.tables.arrow import long_cells, read_batches
 from bigsvd.options.reading import ReadOptions
 
 
-def read_feather(place: DataPath, options: ReadOptions) -> Labelled:
+def read_feather(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     with _opened(place) as reader:
         return read_batches(reader, options, place.name)
 
 
-def feather_cells(place: DataPath, options: ReadOptions) -> Iterator[tuple[Any, Any, Array]]:
+def feather_cells(
+    place: DataPath, options: ReadOptions, budget: Budget
+) -> Iterator[tuple[Any, Any, Array]]:
     """Yield the rows, columns and values of a long table."""
     with _opened(place) as reader:
         yield from long_cells(reader.schema, reader, options.long or [], place.name)
@@ -36,5 +39,7 @@ def _opened(place: DataPath) -> Iterator[pa.RecordBatchReader]:
             return
         stored = pa.ipc.open_file(file)
         count = stored.num_record_batches
-        require_room(3 * place.size() // max(count, 1), f"each batch of {place.name}")
+        require_room(
+            3 * place.size() // max(count, 1), f"each batch of {place.name}", local_budget()
+        )
         yield pa.RecordBatchReader.from_batches(stored.schema, map(stored.get_batch, range(count)))

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bigsvd.blocks.stack import overlaps
-from bigsvd.io.scratch import Spill
+from bigsvd.io.scratch import Spill, local_budget
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,7 +22,7 @@ class SpilledTables:
     """Tables of labels, one after another, kept in scratch space once they are large."""
 
     def __init__(self, name: str) -> None:
-        self._spill, self._offsets, self.edges = Spill(name, np.uint8), [0], [0]
+        self._spill, self._offsets, self.edges = Spill(name, np.uint8, local_budget()), [0], [0]
 
     def append(self, table: pa.Table, rows: int) -> None:
         with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as stream:

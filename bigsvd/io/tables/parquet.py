@@ -15,9 +15,10 @@ from bigsvd.blocks.flattened import Box, Reversed, Stored
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array, length, spans
 from bigsvd.blocks.stack import overlaps
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.context import current_budget
 from bigsvd.io.paths import DataPath
-from bigsvd.io.scratch import Spill
+from bigsvd.io.scratch import Spill, local_budget
 from bigsvd.io.stamps import FileStamp
 from bigsvd.io.tables.arrow import BATCH_BYTES, Columns, Field, long_cells
 from bigsvd.io.tables.roles import JUDGED_ROWS
@@ -90,7 +91,7 @@ class ParquetArray(Stored):
         return top - len(table), table
 
 
-def read_parquet(place: DataPath, options: ReadOptions) -> Labelled:
+def read_parquet(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     with opened(place) as file:
 
         def batches(name: str) -> Iterator[pa.Array]:
@@ -108,7 +109,9 @@ def read_parquet(place: DataPath, options: ReadOptions) -> Labelled:
     return columns.labelled(stored, options, array.groups, array.labels)
 
 
-def parquet_cells(place: DataPath, options: ReadOptions) -> Iterator[tuple[Any, Any, Array]]:
+def parquet_cells(
+    place: DataPath, options: ReadOptions, budget: Budget
+) -> Iterator[tuple[Any, Any, Array]]:
     """Yield the rows, columns and values of a long table."""
     with opened(place) as file:
         keys = options.long or []
@@ -127,12 +130,12 @@ def _copied(array: ParquetArray) -> Stored:
     """Make a copy in scratch space that can be cut anywhere, a few columns at a time."""
     (m, n), name = array.shape, array.place.name
     if len(array.fields) <= _COLUMNS_AT_ONCE:
-        spill = Spill(name, array.dtype, (n,))
+        spill = Spill(name, array.dtype, local_budget(), (n,))
         with opened(array.place, array.metadata) as file:
             for values in array.batches(file, slice(0, m), array.fields):
                 spill.append(values)
         return spill.finish()
-    spill = Spill(name, array.dtype, (m,))
+    spill = Spill(name, array.dtype, local_budget(), (m,))
     for columns in spans(array.edges):
         spill.append(array.read((slice(0, m), columns)).T)
     return Reversed(spill.finish())

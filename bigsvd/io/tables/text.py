@@ -14,6 +14,8 @@ import pyarrow.compute as pc
 from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.source import Array, Source
 from bigsvd.errors import InputError
+from bigsvd.execution.budget import Budget
+from bigsvd.execution.context import current_budget
 from bigsvd.io.choosing import positions_named, with_rows
 from bigsvd.io.output import drain
 from bigsvd.io.paths import DataPath
@@ -33,7 +35,7 @@ _CODES = re.compile("|".join(rf"(\d{{{n}}},)*\d{{{n}}}" for n in range(3, 16)))
 """Cells of digits, all of one length, as postcodes are."""
 
 
-def read_text(place: DataPath, options: ReadOptions) -> Labelled:
+def read_text(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     note = note_on(place)
     table = TextTable(place, options, True if "labels" in note else None)
     places = [j for j, name in enumerate(table.names) if name]
@@ -44,7 +46,7 @@ def read_text(place: DataPath, options: ReadOptions) -> Labelled:
     guessed = options.columns is None and options.labels is None and not note
     codes = [j for j in data if guessed and _CODES.fullmatch(",".join(table.sample[j]))]
     distinct = {places[i]: set(table.sample[places[i]]) for i in roles.judged}
-    values = Spill(place.name, np.float64, (len(data),))
+    values = Spill(place.name, np.float64, budget, (len(data),))
     labels, last_label = TextLabels(place.name, [names[i] for i in roles.labels]), ""
     for cells, texts in table.pieces(data, keys, codes):
         values.append(cells)
@@ -70,7 +72,9 @@ def read_text(place: DataPath, options: ReadOptions) -> Labelled:
     return result
 
 
-def text_cells(place: DataPath, options: ReadOptions) -> Iterator[tuple[Any, Any, Array]]:
+def text_cells(
+    place: DataPath, options: ReadOptions, budget: Budget
+) -> Iterator[tuple[Any, Any, Array]]:
     """Yield the rows, columns and values of a long table. Its IDs are still text."""
     from bigsvd.io.tables.long import Text
 
@@ -84,7 +88,12 @@ def text_cells(place: DataPath, options: ReadOptions) -> Iterator[tuple[Any, Any
 def _ends_in_sums(source: Source) -> bool:
     """Tell whether the last row is a spreadsheet's totals, which would swamp the data."""
     m, sums = source.shape[0], np.zeros(source.shape[1])
-    drain(source, lambda _, block: np.add(sums, np.nansum(block, 0), out=sums), "checking totals")
+    drain(
+        source,
+        lambda _, block: np.add(sums, np.nansum(block, 0), out=sums),
+        current_budget(),
+        "checking totals",
+    )
     last = source.read(slice(m - 1, m), source.all_columns)[0]
     informative = np.isfinite(last) & (last != 0)
     summed = informative & np.isclose(2 * last, sums, rtol=1e-3)

@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array, Block
-from bigsvd.execution.context import reserving
+from bigsvd.execution.budget import Budget
+from bigsvd.execution.context import current_budget, reserving
 from bigsvd.io.output import densified, drain, in_rows, unchanged
 from bigsvd.io.tables.arrow import NOTE
 from bigsvd.io.tables.labels import as_arrow
@@ -26,7 +27,7 @@ _COLUMN_BYTES, _CHUNK_BYTES = 6000, 1300
 """What Arrow's Parquet writer holds for each column, and for each column of each row group."""
 
 
-def write_parquet(data: Labelled, path: Path) -> None:
+def write_parquet(data: Labelled, path: Path, budget: Budget) -> None:
     import pyarrow.parquet as pq
 
     names, labels = column_names(data)
@@ -62,7 +63,7 @@ def write_parquet(data: Labelled, path: Path) -> None:
             writer.close()
 
 
-def write_csv(data: Labelled, path: Path, delimiter: str = ",") -> None:
+def write_csv(data: Labelled, path: Path, budget: Budget, delimiter: str = ",") -> None:
     """Numbers are written so that they read back exactly. Gaps are empty cells."""
     names, labels = column_names(data)
     with path.open("wb") as file:
@@ -78,8 +79,8 @@ def write_csv(data: Labelled, path: Path, delimiter: str = ",") -> None:
         _drain(data, append, partial(_lines, delimiter), copies=16)
 
 
-def write_tsv(data: Labelled, path: Path) -> None:
-    write_csv(data, path, "\t")
+def write_tsv(data: Labelled, path: Path, budget: Budget) -> None:
+    write_csv(data, path, budget, "\t")
 
 
 def column_names(data: Labelled) -> tuple[list[str], list[str]]:
@@ -114,7 +115,14 @@ def _drain(
         nothing = np.empty(source.shape, source.layout.dtype)
         consume(source.all_rows, kernel(nothing, 0))
         return
-    drain(in_rows(source), consume, f"writing {data.name}", kernel, copies)
+    drain(
+        in_rows(source, current_budget()),
+        consume,
+        current_budget(),
+        f"writing {data.name}",
+        kernel,
+        copies,
+    )
 
 
 def _text_cells(column: pa.Array) -> pa.Array:

@@ -14,7 +14,6 @@ from bigsvd.blocks.source import Block, Source
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import ClusterError
 from bigsvd.execution.budget import Budget
-from bigsvd.execution.context import computing, current_budget
 from bigsvd.execution.planner import Cost, Schedule, plan_sweep
 from bigsvd.execution.sweep import sweep
 from bigsvd.io.cf import decoded
@@ -74,29 +73,30 @@ def write_dense(
     name: str,
     source: Source,
     axes: Sequence[StoredAxis],
+    budget: Budget,
     chunks: Sequence[int] | None = None,
     attrs: Mapping[str, Any] | None = None,
 ) -> None:
     """``chunks`` gives the rows, and perhaps the columns, of a chunk. Default: what reads well."""
-    turned = lies_in_columns(source)
+    turned = lies_in_columns(source, budget)
     swept, order = (transposed(source), -1) if turned else (source, 1)
     wanted = [*chunks, source.shape[1]][:2][::order] if chunks else None
     title = f"writing {draft.place.name}"
-    with computing(local=source.layout.resident):
-        shapes = [axis.shape for axis in axes[::order]]
-        schedule, *foldings = _plan(swept, shapes, wanted, current_budget(), title)
-        rows, columns = foldings[::order]
-        draft.create(
-            name,
-            axes[0].dims + axes[1].dims,
-            rows.shape + columns.shape,
-            rows.chunks + columns.chunks,
-            source.layout.dtype,
-            {**(attrs or {}), **coordinates_attribute(axes)},
-        )
-        if prod(source.shape):
-            kernel = _WriteChunks(draft.place / name, rows, columns, turned)
-            sweep(swept, schedule, kernel, title=title)
+    budget = budget.local() if source.layout.resident else budget
+    shapes = [axis.shape for axis in axes[::order]]
+    schedule, *foldings = _plan(swept, shapes, wanted, budget, title)
+    rows, columns = foldings[::order]
+    draft.create(
+        name,
+        axes[0].dims + axes[1].dims,
+        rows.shape + columns.shape,
+        rows.chunks + columns.chunks,
+        source.layout.dtype,
+        {**(attrs or {}), **coordinates_attribute(axes)},
+    )
+    if prod(source.shape):
+        kernel = _WriteChunks(draft.place / name, rows, columns, turned)
+        sweep(swept, schedule, kernel, title=title)
 
 
 def read_dense(

@@ -7,6 +7,7 @@ from typing import Any
 
 from bigsvd.blocks.labels import Labelled, Quantity, plain_json
 from bigsvd.errors import ParameterError
+from bigsvd.execution.budget import Budget
 from bigsvd.io.grids import UNNAMED_VARIABLE, variable_name
 from bigsvd.io.paths import DataPath
 from bigsvd.io.zarrs.axes import read_axis, write_axis
@@ -22,7 +23,11 @@ def values_name(store: Written) -> str:
 
 
 def write_matrix(
-    data: Labelled, target: DataPath, chunks: Sequence[int] | None, attrs: Mapping[str, Any]
+    data: Labelled,
+    target: DataPath,
+    chunks: Sequence[int] | None,
+    attrs: Mapping[str, Any],
+    budget: Budget,
 ) -> None:
     if chunks and data.source.layout.sparse:
         raise ParameterError(f"chunks= is for dense data, and {data.name} is sparse", "chunks")
@@ -33,13 +38,13 @@ def write_matrix(
             draft.mark["quantity"] = quantity
             draft.group.update_attributes(quantity["file_attrs"])
         if data.source.layout.sparse:
-            write_sparse(draft, data)
+            write_sparse(draft, data, budget)
             return
         axes = [write_axis(draft, data.rows, "row"), write_axis(draft, data.columns, "column")]
         draft.mark["axes"] = {"row": axes[0].entry, "column": axes[1].entry}
         if name != UNNAMED_VARIABLE:
             draft.mark.update(version=2, values=name)
-        write_dense(draft, name, data.source, axes, chunks, quantity["attrs"])
+        write_dense(draft, name, data.source, axes, budget, chunks, quantity["attrs"])
 
 
 def read_matrix(store: Written, options: ReadOptions) -> Labelled:

@@ -14,6 +14,7 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.io.datasets import Dataset, read_dataset
 from bigsvd.io.objects import Lazy
 from bigsvd.io.paths import DataPath
+from bigsvd.io.scratch import local_budget
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.io.zarrs.reader import dims_and_attrs, read_zarr
 from bigsvd.options.reading import ReadOptions
@@ -44,7 +45,7 @@ class _OpenGroup(Dataset):
 def read_zarr_object(node: Any, options: ReadOptions) -> Labelled:
     """Read ``node`` by its path if it lies on a disk, which is quicker, and else through zarr."""
     if isinstance(root := getattr(node.store, "root", None), Path):
-        return read_zarr(DataPath.at(root / node.path), options)
+        return read_zarr(DataPath.at(root / node.path), options, local_budget())
     if isinstance(node, zarr.Group):
         return read_dataset(_OpenGroup(node), options)
     variable, (folder, _, name) = _variable(node), node.path.rpartition("/")

@@ -15,6 +15,7 @@ import zarr
 
 from bigsvd.blocks.labels import Labelled
 from bigsvd.errors import InputError
+from bigsvd.execution.budget import Budget
 from bigsvd.io.cf import gap_markers
 from bigsvd.io.datasets import Dataset, Outline, read_dataset
 from bigsvd.io.formats import ZARR_MARKS
@@ -94,7 +95,7 @@ def dims_and_attrs(array: zarr.Array[Any]) -> tuple[tuple[str, ...] | None, dict
     return names, attrs
 
 
-def read_zarr(place: DataPath, options: ReadOptions) -> Labelled:
+def read_zarr(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     absence: Absence = "fill" if options.absent_chunks == "fill" else "suspect"
     dataset = ZarrDataset(place, place.name, absence)
     node = dataset.node("")

@@ -9,6 +9,7 @@ import numpy as np
 from bigsvd.blocks.labels import UNNAMED, Axis, Labelled
 from bigsvd.blocks.source import Array, Block, Source, regular_edges, spans
 from bigsvd.blocks.views import transposed
+from bigsvd.execution.budget import Budget
 from bigsvd.io.output import drain, lies_in_columns
 from bigsvd.io.sparse import PARTS, compressed_source
 from bigsvd.io.zarrs.axes import write_axis
@@ -45,14 +46,14 @@ class _Growing:
         store_chunk(self.draft.place / f"{self.name}/c/{number}", values, (size,))
 
 
-def write_sparse(draft: Draft, data: Labelled) -> None:
-    turned = lies_in_columns(data.source)
+def write_sparse(draft: Draft, data: Labelled, budget: Budget) -> None:
+    turned = lies_in_columns(data.source, budget)
     source = transposed(data.source) if turned else data.source
     encoding = "csc_matrix" if turned else "csr_matrix"
     draft.group.update_attributes(_encoded("anndata", "0.1.0"))
     shape = {"shape": data.source.shape}
     draft.group.create_group("X", attributes={**_encoded(encoding, "0.1.0"), **shape})
-    _write_entries(draft, source)
+    _write_entries(draft, source, budget)
     draft.mark["sparse"] = {"by_columns": turned, "absent_missing": source.layout.absent_missing}
     draft.mark["axes"] = {}
     for axis, dim, folder in ((data.rows, "row", "obs"), (data.columns, "column", "var")):
@@ -76,7 +77,7 @@ def read_sparse(store: Written, absent: str | None) -> Source:
     return compressed_source(parts, shape, store.place.name, sparse["by_columns"], missing, True)
 
 
-def _write_entries(draft: Draft, source: Source) -> None:
+def _write_entries(draft: Draft, source: Source, budget: Budget) -> None:
     dtypes = (source.layout.dtype, np.int32 if source.shape[1] < 2**31 else np.int64, np.int64)
     data, indices, indptr = (
         _Growing(draft, f"X/{x}", t) for x, t in zip(PARTS, dtypes, strict=True)
@@ -88,7 +89,7 @@ def _write_entries(draft: Draft, source: Source) -> None:
         data.append(block.data)
         indices.append(block.indices)
 
-    drain(source, append, f"writing {draft.place.name}", _canonical, copies=1)
+    drain(source, append, budget, f"writing {draft.place.name}", _canonical, copies=1)
     for array, dim in ((data, "entry"), (indices, "entry"), (indptr, "edge")):
         array.close(dim)
 

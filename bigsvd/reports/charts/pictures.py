@@ -13,6 +13,7 @@ from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array
 from bigsvd.decompose.model import Decomposition
 from bigsvd.errors import InputError
+from bigsvd.execution.context import current_budget
 from bigsvd.io.output import gathered
 from bigsvd.matrix import Matrix
 from bigsvd.reports.charts.canvas import blank, data_url, styled
@@ -62,5 +63,5 @@ def _pixels(data: Labelled) -> Array:
     step = -(-max(height, width) // SIDE)
     cells = np.arange(data.columns.size).reshape(width, -1)[::step]
     thinned = Selected(data.source, range(0, height, step), cells.ravel())
-    pixels = np.nan_to_num(gathered(thinned, data.name)).reshape(-1, *cells.shape)
+    pixels = np.nan_to_num(gathered(thinned, data.name, current_budget())).reshape(-1, *cells.shape)
     return pixels[..., [0, 1, 2] if cells.shape[1] >= 3 else [0, 0, 0]]
