@@ -8,6 +8,7 @@ import numpy as np
 
 from bigsvd.blocks.arithmetic import observed_counts
 from bigsvd.blocks.source import Block
+from bigsvd.execution.budget import Budget
 from bigsvd.imputation import trials
 from bigsvd.imputation.hiding import Fold
 from bigsvd.imputation.loop import rms
@@ -27,21 +28,21 @@ BRIEF_ROUNDS = 6
 """Longer fitting to a sample only leads a full covariance away from that of the whole."""
 
 
-def choose(task: Task, small: Task, sample: Block) -> tuple[Trial, list[Fold], str]:
+def choose(task: Task, small: Task, sample: Block, budget: Budget) -> tuple[Trial, list[Fold], str]:
     """The winner, the folds that it was tried on, and why. ``small`` has the sample's columns."""
-    options, gaussian = task.options, _gaussian_candidate(task, sample)
+    options, gaussian = task.options, _gaussian_candidate(task, sample, budget)
     excess = trials.leverage(sample, task.counts) if gaussian else np.inf
     certain = options.method == "gaussian" or (excess < CERTAIN and task.thinnest > THIN)
     folds = trials.folds_of(sample, options.seed, choosing=not (certain or options.rank))
     name = "svd" if options.method == "svd" else "factor"
     if options.rank:
-        return trials.grown(partial(small.method, name), folds, options.rank), folds, ""
+        return trials.grown(partial(small.method, name), folds, options.rank, budget), folds, ""
     limit = min(max(min(sample.shape) - 1, 1), trials.RANKS[name][-1])
     full, rival = None, np.inf
     if gaussian is not None:
         brief = sample.shape != task.source.shape and task.thinnest > THIN
         rounds = BRIEF_ROUNDS if brief else trials.TRIAL_ROUNDS
-        full = trials.attempt(gaussian, folds, None, rounds)
+        full = trials.attempt(gaussian, folds, None, budget, rounds)
         if certain:
             reason = "there are rows enough for a full covariance"
             return full, folds, reason if options.method == "auto" else ""
@@ -50,8 +51,10 @@ def choose(task: Task, small: Task, sample: Block) -> tuple[Trial, list[Fold], s
         rival = full.error * np.sqrt((1 + excess) / (1 + in_sample))
         limit = min(limit, max(sample.shape[1] // 2, 32))  # more is a full covariance, but slower
     ranks = [*(rank for rank in trials.RANKS[name] if rank < limit), limit]
-    ranks = [rank for rank in ranks if rank == 1 or task.fits(task.method(name, rank), sample)]
-    best = trials.climb(partial(small.method, name), folds, ranks, rival)
+    ranks = [
+        rank for rank in ranks if rank == 1 or task.fits(task.method(name, rank), sample, budget)
+    ]
+    best = trials.climb(partial(small.method, name), folds, ranks, rival, budget)
     reason = f"it did best on {sum(len(fold.scattered) for fold in folds):,} hidden cells"
     if full is not None and rival < best.error:
         return full, folds, reason
@@ -60,7 +63,7 @@ def choose(task: Task, small: Task, sample: Block) -> tuple[Trial, list[Fold], s
     return best, folds, reason
 
 
-def _gaussian_candidate(task: Task, sample: Block) -> Method | None:
+def _gaussian_candidate(task: Task, sample: Block, budget: Budget) -> Method | None:
     options, n = task.options, task.source.shape[1]
     method = task.method("gaussian", n)
     if options.method == "gaussian":
@@ -70,4 +73,4 @@ def _gaussian_candidate(task: Task, sample: Block) -> Method | None:
     seen = observed_counts(sample, axis=1)
     quick = n <= GAUSSIAN_COLUMNS and rms(n - seen[seen > 0]) <= GAUSSIAN_GAPS
     hopeful = quick and task.thinnest > TOO_THIN and trials.leverage(sample, task.counts) < HOPELESS
-    return method if hopeful and task.fits(method, sample) else None
+    return method if hopeful and task.fits(method, sample, budget) else None

@@ -13,7 +13,7 @@ from bigsvd.blocks.labels import Axis, Labelled, naming_cells
 from bigsvd.blocks.source import Array, Source
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import AccuracyWarning, InputError, ParameterError, nearest
-from bigsvd.execution.context import computing, current_budget, current_options, reserving
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.meter import Meter, metered
 from bigsvd.execution.orientation import by_rows
 from bigsvd.execution.staging import Staged, needs_staging, staging_bytes
@@ -46,7 +46,7 @@ class ImputePlan:
     disk: int
 
 
-def plan_impute(matrix: Matrix, options: ImputeOptions) -> ImputePlan:
+def plan_impute(matrix: Matrix, options: ImputeOptions, budget: Budget) -> ImputePlan:
     """It reads no data, and refuses a job whose smallest model cannot fit."""
     data = matrix.data
     (m, n), source = data.source.shape, data.source
@@ -58,7 +58,7 @@ def plan_impute(matrix: Matrix, options: ImputeOptions) -> ImputePlan:
         raise ParameterError(f"{message}; use rank<={size}, or none", "rank")
     wide, ones = _is_wide(source, options), np.ones(n, source.layout.dtype)
     swept = transposed(source) if wide else source
-    disk = staging_bytes(source) * needs_staging(swept, current_budget())
+    disk = staging_bytes(source) * needs_staging(swept, budget)
     if disk:
         source = transposed(Staged(swept.layout)) if wide else Staged(swept.layout)
     units = Units(np.arange(n), ones, ones)
@@ -66,33 +66,33 @@ def plan_impute(matrix: Matrix, options: ImputeOptions) -> ImputePlan:
     task = Task(view, wide, units, _bounds(options.bounds, data.columns, data.name), ones, options)
     method = task.method(options.method, options.rank or 1)
     what = f"imputing {data.name} ({m:,} x {n:,})"
-    with reserving(_held(source) + least_sample_bytes(method, view, wide)):
-        schedule = plan(method, view, wide, what)
+    budget = budget.less(_held(source) + least_sample_bytes(method, view, wide))
+    schedule = plan(method, view, wide, budget, what)
     return ImputePlan(options.method, 3 + TYPICAL_ROUNDS * (1 + wide), schedule.memory, disk)
 
 
-def fit_imputer(matrix: Matrix, options: ImputeOptions) -> Imputation:
+def fit_imputer(matrix: Matrix, options: ImputeOptions, budget: Budget) -> Imputation:
     data = matrix.data
-    with computing(), metered(current_budget()) as meter, naming_cells(data):
-        planned, wide = plan_impute(matrix, options), _is_wide(data.source, options)
+    with metered(budget) as meter, naming_cells(data):
+        planned, wide = plan_impute(matrix, options, budget), _is_wide(data.source, options)
         source = (
-            transposed(by_rows(transposed(data.source), current_budget()))
+            transposed(by_rows(transposed(data.source), budget))
             if wide
-            else by_rows(data.source, current_budget())
+            else by_rows(data.source, budget)
         )
-        with reserving(_held(source)):
-            seen = profile(source)
-            live = np.flatnonzero(seen.counts >= _least(options.min_observed, source.shape[0]))
-            least = _least(options.min_observed, len(live))
-            seen_live = _of_live(source, seen, live)
-            rows = seen_live.row_counts >= least
-            if not (len(live) and rows.any()):
-                raise InputError(
-                    f"{data.name} has no row and column with {least} or more observed cells"
-                )
-            filler = _filler(data, options, seen_live, live, least)
-            task = _task(source, filler, rows, seen_live, options, wide)
-            outcome = impute(task)
+        left = budget.less(_held(source))
+        seen = profile(source, left)
+        live = np.flatnonzero(seen.counts >= _least(options.min_observed, source.shape[0]))
+        least = _least(options.min_observed, len(live))
+        seen_live = _of_live(source, seen, live, left)
+        rows = seen_live.row_counts >= least
+        if not (len(live) and rows.any()):
+            raise InputError(
+                f"{data.name} has no row and column with {least} or more observed cells"
+            )
+        filler = _filler(data, options, seen_live, live, least)
+        task = _task(source, filler, rows, seen_live, options, wide)
+        outcome = impute(task, left)
         fit, score = outcome.fit, outcome.score
         filler = replace(filler, model=fit.model, stretch=score.stretch)
         mean = np.full(source.shape[1], np.nan)
@@ -116,7 +116,7 @@ def fit_imputer(matrix: Matrix, options: ImputeOptions) -> Imputation:
         )
     hidden = _hidden_cells(filler, score)
     imputer = Imputer(
-        filler, data.columns, mean, deviation, hidden, diagnostics, current_options(), data.quantity
+        filler, data.columns, mean, deviation, hidden, diagnostics, budget.options, data.quantity
     )
     known = KnownRows(outcome.posterior, rows) if outcome.posterior else None
     result = _result(imputer, replace(data, source=source), diagnostics, known)
@@ -126,24 +126,23 @@ def fit_imputer(matrix: Matrix, options: ImputeOptions) -> Imputation:
     return replace(result, input=matrix)
 
 
-def apply_imputer(matrix: Matrix, imputer: Imputer, seed: int) -> Imputation:
+def apply_imputer(matrix: Matrix, imputer: Imputer, seed: int, budget: Budget) -> Imputation:
     """Fill with no refit, and measure the error on hidden cells of these rows."""
     filler = imputer.filler
     with (
-        computing(),
-        metered(current_budget()) as meter,
+        metered(budget) as meter,
         imputer.reading(matrix) as data,
         naming_cells(data),
     ):
         if not data.source.shape[0]:
             raise InputError(f"{data.name} has no rows")
-        source, live = by_rows(data.source, current_budget()), filler.units.live
-        with reserving(_held(source)):
-            seen = _of_live(source, profile(source), live)
-            rows = seen.row_counts >= filler.least
-            sample, _ = take_sample(imputer.standardized(source, rows), False, seed)
-            folds = trials.folds_of(sample, seed, choosing=False)
-            score = trials.score([filler.model] * len(folds), folds, _limits(filler))
+        source, live = by_rows(data.source, budget), filler.units.live
+        left = budget.less(_held(source))
+        seen = _of_live(source, profile(source, left), live, left)
+        rows = seen.row_counts >= filler.least
+        sample, _ = take_sample(imputer.standardized(source, rows), False, seed, left)
+        folds = trials.folds_of(sample, seed, choosing=False)
+        score = trials.score([filler.model] * len(folds), folds, _limits(filler))
         diagnostics = _diagnostics(filler, imputer.mean, score, seen, rows, meter, data.rows)
         diagnostics = replace(diagnostics, method=imputer.diagnostics.method)
         result = _result(imputer, replace(data, source=source), diagnostics, None)
@@ -176,10 +175,10 @@ def _least(min_observed: float, size: int) -> int:
     return max(math.ceil(min_observed * size if min_observed < 1 else min_observed), 1)
 
 
-def _of_live(source: Source, seen: Profile, live: Array) -> Profile:
+def _of_live(source: Source, seen: Profile, live: Array, budget: Budget) -> Profile:
     """The profile of the live columns. It takes another pass only if the others had cells."""
     if seen.counts.sum() > seen.counts[live].sum() and len(live):
-        return profile(with_columns(source, live))
+        return profile(with_columns(source, live), budget)
     return replace(seen, counts=seen.counts[live], mean=seen.mean[live], squares=seen.squares[live])
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from bigsvd.blocks.align import aligned
 from bigsvd.blocks.labels import Axis, Labelled, Quantity, require_same_quantity
 from bigsvd.blocks.source import Array, Source
-from bigsvd.execution.context import current_budget, inheriting
+from bigsvd.execution.context import budget_for, using
 from bigsvd.execution.orientation import by_rows
 from bigsvd.imputation.filling import Filled, Filler, KnownRows
 from bigsvd.imputation.method import arrays_of
@@ -69,17 +69,17 @@ class Imputer:
     def fill(self, new_rows: Any) -> Matrix:
         """``new_rows`` with their gaps filled, lazily and with no refit."""
         with self.reading(new_rows) as data:
-            return self.view(replace(data, source=by_rows(data.source, current_budget())), "filled")
+            return self.view(replace(data, source=by_rows(data.source, budget_for())), "filled")
 
     def predict(self, rated: Any, pairs: Any) -> Matrix:
         """The value at each (row, column) of ``pairs``, given the rows' cells in ``rated``."""
         with self.reading(rated, drop_unknown=True) as data:
-            return ratings.predict(self, data, pairs)
+            return ratings.predict(self, data, pairs, budget_for())
 
     def recommend(self, rated: Any, top: int = 10) -> Matrix:
         """For each row of ``rated``, the ``top`` gaps with the highest expected values."""
         with self.reading(rated, drop_unknown=True) as data:
-            return ratings.recommend(self, data, top)
+            return ratings.recommend(self, data, top, budget_for())
 
     def save(
         self, path: str | PathLike[str], storage_options: Mapping[str, Any] | None = None
@@ -112,7 +112,7 @@ class Imputer:
     @contextmanager
     def reading(self, x: Any, drop_unknown: bool = False) -> Iterator[Labelled]:
         """``x`` in the model's columns, under the model's budget."""
-        with inheriting(self.run_options):
+        with using(budget_for(self.run_options).options):
             data = as_row_of(as_matrix(x).data, self.columns)
             require_same_quantity(data, self.quantity, "the model")
             if data.source.layout.absent_missing:

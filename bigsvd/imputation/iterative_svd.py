@@ -16,7 +16,6 @@ from bigsvd.blocks.views import View, transposed
 from bigsvd.decompose.problem import FLOAT64, Problem, Spectrum
 from bigsvd.decompose.solving import decompose
 from bigsvd.decompose.target import Target
-from bigsvd.execution.context import current_budget, reserving
 from bigsvd.execution.planner import Cost
 from bigsvd.execution.progress import retitled
 from bigsvd.imputation.factor import Factor
@@ -66,8 +65,9 @@ class IterativeSVD:
         held = (
             source.shape[1] * (self.rank + 2) * 32 + data.wide * source.shape[0] * self.rank**2 * 8
         )
-        with reserving(held), retitled(data.title):
-            spectrum = decompose(problem, "auto", current_budget(), "imputing by svd").spectrum
+        budget = data.schedule.budget.less(held)
+        with retitled(data.title):
+            spectrum = decompose(problem, "auto", budget, "imputing by svd").spectrum
         return self._model(problem, spectrum, lift, projects=model is None)
 
     def _model(self, problem: Problem, spectrum: Spectrum, lift: Array, projects: bool) -> LowRank:

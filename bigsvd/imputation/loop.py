@@ -11,8 +11,8 @@ from bigsvd.blocks.arithmetic import entries
 from bigsvd.blocks.memory import DenseSource, SparseSource
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.views import transposed
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.checkpoint import Checkpoint, checkpointing
-from bigsvd.execution.context import computing, current_budget
 from bigsvd.execution.job import blas_threads
 from bigsvd.execution.kept import keeping
 from bigsvd.execution.planner import Schedule, plan_sweep
@@ -69,15 +69,15 @@ class Fit:
     converged: bool
 
 
-def plan(method: Method, source: Source, wide: bool, what: str) -> Schedule:
+def plan(method: Method, source: Source, wide: bool, budget: Budget, what: str) -> Schedule:
     swept = transposed(source) if wide else source
-    return plan_sweep(swept, method.cost(swept, wide), current_budget(), what)
+    return plan_sweep(swept, method.cost(swept, wide), budget, what)
 
 
 def iterate(
-    method: Method, model: Any, source: Source, wide: bool, probe: Probe, stop: Stop
+    method: Method, model: Any, source: Source, wide: bool, probe: Probe, stop: Stop, budget: Budget
 ) -> Fit:
-    schedule = plan(method, source, wide, f"imputing by {method.name}")
+    schedule = plan(method, source, wide, budget, f"imputing by {method.name}")
     checkpoint, done, change = Checkpoint(f"impute-{method.name}-{method.rank}"), 0, np.inf
     if saved := checkpoint.load():
         done, change = int(saved.pop("done")), float(saved.pop("change"))
@@ -114,12 +114,14 @@ def by_columns(method: Method, sample: Block) -> bool:
     return method.name == "factor" and m <= FEW_ROWS and n > max(4 * m, FEW_ROWS)
 
 
-def fit_in_memory(method: Method, model: Any, sample: Block, stop: Stop) -> Fit:
+def fit_in_memory(method: Method, model: Any, sample: Block, stop: Stop, budget: Budget) -> Fit:
     """The same loop, in this process."""
     source, probe = held(sample), Probe.of(sample)
     # Solving a row takes far longer than reading it, so a large rank makes it worth sharing out.
     unknowns = len(probe.rows) // probe.block.shape[0] if method.name == "gaussian" else method.rank
     effort = 2 * sample.size + sample.shape[0] * unknowns**2
     source.layout = replace(source.layout, effort=effort)
-    with computing(local=True), blas_threads(1):
-        return iterate(method, model, source, by_columns(method, sample), probe, stop)
+    with blas_threads(1):
+        return iterate(
+            method, model, source, by_columns(method, sample), probe, stop, budget.local()
+        )

@@ -13,7 +13,7 @@ from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array, Block, Source, length
 from bigsvd.blocks.views import View
 from bigsvd.errors import CellError
-from bigsvd.execution.context import current_budget
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import stream_tiles
 from bigsvd.execution.planner import Cost
 
@@ -47,7 +47,7 @@ class Units:
     """For the live columns, in the data's type."""
 
 
-def profile(source: Source) -> Profile:
+def profile(source: Source, budget: Budget) -> Profile:
     """One pass along either axis. It refuses infinities."""
     m, n = source.shape
     whole = Profile(
@@ -69,7 +69,7 @@ def profile(source: Source) -> Profile:
         shared=64 * n + whole.row_counts.nbytes, copies=2 + 4 * layout.sparse, row=made_dense
     )
     kernel = partial(_profile_of, ratings=layout.absent_missing)
-    stream_tiles(source, cost, current_budget(), kernel, add, title="finding gaps")
+    stream_tiles(source, cost, budget, kernel, add, title="finding gaps")
     return whole
 
 

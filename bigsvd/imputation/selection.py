@@ -9,7 +9,7 @@ import numpy as np
 
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.views import transposed
-from bigsvd.execution.context import current_budget, reserving
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.job import blas_threads
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.resources import release_memory
@@ -49,20 +49,22 @@ class Outcome:
     reason: str
 
 
-def impute(task: Task) -> Outcome:
-    sample, positions = take_sample(task.source, task.wide, task.options.seed)
+def impute(task: Task, budget: Budget) -> Outcome:
+    sample, positions = take_sample(task.source, task.wide, task.options.seed, budget)
     release_memory()
     whole = sample.shape == task.source.shape
     small = task.of_columns(positions) if task.wide else task
     # Small products lose more by waking BLAS's threads than they gain.
-    with reserving(sample.size * BYTES_PER_SAMPLE_CELL // 2), blas_threads(1):
-        trial, folds, reason = choose(task, small, sample)
+    with blas_threads(1):
+        trial, folds, reason = choose(
+            task, small, sample, budget.less(sample.size * BYTES_PER_SAMPLE_CELL // 2)
+        )
         score = trials.score(trial.models, folds, small.limits)
     method, model = task.method(trial.method.name, trial.method.rank), trial.models[0]
     if method.name == "svd" and (whole or task.options.max_iter):
         model = None  # from the column means, as the method is defined
     if whole and not task.wide:
-        fit = fit_in_memory(method, model, sample, _stop(task, method, whole))
+        fit = fit_in_memory(method, model, sample, _stop(task, method, whole), budget)
         return Outcome(method, fit, score, 2, None, reason)
     probe, fold = Probe.of(sample, positions if task.wide else None), folds[0]
     hidden, context = fold.shaped, fold.context
@@ -77,12 +79,12 @@ def impute(task: Task) -> Outcome:
     # The final model is better than the sample's. A large matrix can spare the cells to show it.
     rescore = method.name != "svd" and 0 < len(hidden) < SPARE * int(task.counts.sum())
     source = Withheld(task.source, placed) if rescore else task.source
-    with reserving(context.size * 8):
-        fit = iterate(method, model, source, task.wide, probe, _stop(task, method, whole))
-        posterior = _posterior(method, fit.model, source) if task.wide else None
+    left = budget.less(context.size * 8)
+    fit = iterate(method, model, source, task.wide, probe, _stop(task, method, whole), left)
+    posterior = _posterior(method, fit.model, source, left) if task.wide else None
     if rescore and posterior:
         score = trials.scored(placed, partial(fit.model.at_scores, posterior), task.limits)
-        posterior = _posterior(method, fit.model, task.source)
+        posterior = _posterior(method, fit.model, task.source, budget)
     elif rescore:
         score = trials.scored(hidden, partial(fit.model.at, context), task.limits)
     release_memory()
@@ -90,14 +92,14 @@ def impute(task: Task) -> Outcome:
     return Outcome(method, fit, score, passes, posterior, reason)
 
 
-def _posterior(method: Method, model: LowRank, source: Source) -> Posterior:
-    schedule = plan(method, source, True, "imputing")
+def _posterior(method: Method, model: LowRank, source: Source, budget: Budget) -> Posterior:
+    schedule = plan(method, source, True, budget, "imputing")
     return posterior_by_columns(model, Sweeps(transposed(source), schedule, True, "filling"))[0]
 
 
-def take_sample(source: Source, wide: bool, seed: int) -> tuple[Block, Array]:
+def take_sample(source: Source, wide: bool, seed: int, budget: Budget) -> tuple[Block, Array]:
     """Some rows or, of a wide matrix, some columns; and their positions."""
-    swept, budget = transposed(source) if wide else source, current_budget()
+    swept = transposed(source) if wide else source
     length, breadth = swept.shape
     per_row = breadth if swept.layout.nnz is None else max(swept.layout.nnz / length, 1)
     wanted = breadth * max(50 * breadth, length // 30)

@@ -10,7 +10,7 @@ import numpy as np
 
 from bigsvd.blocks.labels import Quantity
 from bigsvd.blocks.source import Array
-from bigsvd.execution.context import current_options
+from bigsvd.execution.context import budget_for
 from bigsvd.imputation.filling import Filler
 from bigsvd.imputation.gaussian import Normal
 from bigsvd.imputation.imputer import HiddenCells, Imputer
@@ -79,6 +79,6 @@ def restore(stored: bundle.Bundle) -> Imputer:
         arrays["deviation"],
         HiddenCells(**prefixed("trial_")),
         GapDiagnostics(**figures),
-        current_options(),
+        budget_for().options,
         Quantity.from_json(attrs.get("quantity")),
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.errors import BudgetError
-from bigsvd.execution.context import computing
+from bigsvd.execution.budget import Budget
 from bigsvd.imputation.factor import Factor
 from bigsvd.imputation.gaussian import Gaussian
 from bigsvd.imputation.iterative_svd import IterativeSVD
@@ -46,11 +46,10 @@ class Task:
         limits = (self.limits[0][columns], self.limits[1][columns])
         return replace(self, units=units, limits=limits, counts=self.counts[columns])
 
-    def fits(self, method: Method, sample: Block) -> bool:
+    def fits(self, method: Method, sample: Block, budget: Budget) -> bool:
         """Both in a trial and on the whole."""
         with suppress(BudgetError):
-            plan(method, self.source, self.wide, "")
-            with computing(local=True):
-                plan(method, held(sample), by_columns(method, sample), "")
+            plan(method, self.source, self.wide, budget, "")
+            plan(method, held(sample), by_columns(method, sample), budget.local(), "")
             return True
         return False

@@ -11,6 +11,7 @@ import numpy as np
 
 from bigsvd.blocks.arithmetic import observed_counts
 from bigsvd.blocks.source import Array, Block
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.checkpoint import checkpointing
 from bigsvd.execution.progress import retitled
 from bigsvd.imputation.hiding import Cells, Fold, hide
@@ -86,7 +87,11 @@ def _fewest_hidden(folds: list[Fold], choosing: bool) -> int:
 
 
 def attempt(
-    method: Method, folds: list[Fold], simpler: Trial | None, rounds: int = TRIAL_ROUNDS
+    method: Method,
+    folds: list[Fold],
+    simpler: Trial | None,
+    budget: Budget,
+    rounds: int = TRIAL_ROUNDS,
 ) -> Trial:
     models, misses = [], []
     starts = simpler.models if simpler else [None] * len(folds)
@@ -94,20 +99,24 @@ def attempt(
         for fold, earlier in zip(folds, starts, strict=True):
             sample, cells = fold.training, fold.scattered
             stop = Stop(1e-5, rounds, SETTLED)
-            model = fit_in_memory(method, method.start(sample, earlier), sample, stop).model
+            model = fit_in_memory(method, method.start(sample, earlier), sample, stop, budget).model
             misses.append(model.at(sample, cells.rows, cells.columns, False) - cells.values)
             models.append(model)
     return Trial(method, models, rms(np.concatenate(misses).clip(-WILD, WILD)))
 
 
 def climb(
-    make: Callable[[int], Method], folds: list[Fold], ranks: Sequence[int], rival: float
+    make: Callable[[int], Method],
+    folds: list[Fold],
+    ranks: Sequence[int],
+    rival: float,
+    budget: Budget,
 ) -> Trial:
     """The best rank, going up until steps gain little, factors fade or ``rival`` is too far."""
-    best = last = attempt(make(ranks[0]), folds, None)
+    best = last = attempt(make(ranks[0]), folds, None, budget)
     misses, thick = 0, np.quantile(observed_counts(folds[0].training, axis=0), 0.25) >= THICK
     for step, rank in enumerate(ranks[1:], 2):
-        trial = attempt(make(rank), folds, last)
+        trial = attempt(make(rank), folds, last, budget)
         gain, last = trial.error / max(last.error, 1e-300), trial
         misses += 2 if rank >= 16 and gain > 1 - WORTHWHILE / 4 else 1
         if trial.error < best.error * (1 - WORTHWHILE) and best.error > 1e-4:
@@ -119,13 +128,13 @@ def climb(
     return best
 
 
-def grown(make: Callable[[int], Method], folds: list[Fold], rank: int) -> Trial:
+def grown(make: Callable[[int], Method], folds: list[Fold], rank: int, budget: Budget) -> Trial:
     """A given rank, by way of lower ones: a poor start can cost more rounds than they do."""
     trial = None
     for lower in RANKS["factor"][1:]:
         if lower < rank:
-            trial = attempt(make(lower), folds, trial, rounds=4)
-    return attempt(make(rank), folds, trial)
+            trial = attempt(make(lower), folds, trial, budget, rounds=4)
+    return attempt(make(rank), folds, trial, budget)
 
 
 def score(models: Sequence[Model], folds: list[Fold], limits: tuple[Array, Array]) -> Score:

@@ -13,7 +13,7 @@ from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.views import Relocated
 from bigsvd.errors import InputError, ParameterError
-from bigsvd.execution.context import current_budget
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import by_rows
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.sweep import stream
@@ -40,7 +40,7 @@ def in_known_columns(data: Labelled, columns: Axis, drop_unknown: bool) -> Label
     return replace(data, source=Relocated(data.source, places, columns.size), columns=columns)
 
 
-def predict(imputer: Imputer, data: Labelled, pairs: Any) -> Matrix:
+def predict(imputer: Imputer, data: Labelled, pairs: Any, budget: Budget) -> Matrix:
     """An unknown row is taken for a typical row, and an unknown column for a typical column."""
     from bigsvd.recommendation.pairs import read_pairs
 
@@ -67,16 +67,16 @@ def predict(imputer: Imputer, data: Labelled, pairs: Any) -> Matrix:
     def place(_: slice, part: tuple[slice, Array]) -> None:
         result[order[part[0]], :2] = part[1]
 
-    source = imputer.standardized(by_rows(data.source, current_budget()))
+    source = imputer.standardized(by_rows(data.source, budget))
     place(slice(0), kernel(np.full((1, len(live)), np.nan), -1))
-    _sweep(source, filler, kernel, place, 100 * len(table), "predicting")
+    _sweep(source, filler, kernel, place, 100 * len(table), budget, "predicting")
     names = Axis(3, np.array(["prediction", "std", "unknown"]))
     return Matrix(
         Labelled(DenseSource(result), Axis(len(table), table=Held(table)), names, "the predictions")
     )
 
 
-def recommend(imputer: Imputer, data: Labelled, top: int) -> Matrix:
+def recommend(imputer: Imputer, data: Labelled, top: int, budget: Budget) -> Matrix:
     if top < 1:
         raise ParameterError(f"top={top} should be at least 1", "top")
     filler, m = imputer.filler, data.source.shape[0]
@@ -91,11 +91,12 @@ def recommend(imputer: Imputer, data: Labelled, top: int) -> Matrix:
         columns[rows], values[rows] = part
 
     _sweep(
-        imputer.standardized(by_rows(data.source, current_budget())),
+        imputer.standardized(by_rows(data.source, budget)),
         filler,
         kernel,
         place,
         32 * m * top,
+        budget,
         "recommending",
     )
     found = np.flatnonzero(~np.isnan(values))  # a row may have fewer gaps than that
@@ -122,7 +123,9 @@ def recommend(imputer: Imputer, data: Labelled, top: int) -> Matrix:
     )
 
 
-def _sweep(source: Source, filler: Filler, kernel: Any, place: Any, held: int, title: str) -> None:
+def _sweep(
+    source: Source, filler: Filler, kernel: Any, place: Any, held: int, budget: Budget, title: str
+) -> None:
     n, k = source.shape[1], filler.model.rank
     model = n * (k + 3) * (k * 2 + 32) if isinstance(filler.model, LowRank) else 16 * n * n
     cost = Cost(
@@ -131,7 +134,7 @@ def _sweep(source: Source, filler: Filler, kernel: Any, place: Any, held: int, t
         row=24 * k * k,
         copies=6,
     )
-    stream(source, plan_sweep(source, cost, current_budget(), title), kernel, place, title=title)
+    stream(source, plan_sweep(source, cost, budget, title), kernel, place, title=title)
 
 
 def _predicted(filler: Filler, block: Block, rows: Array, columns: Array) -> Array:

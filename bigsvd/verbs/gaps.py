@@ -10,21 +10,24 @@ from bigsvd.options.imputing import ImputeOptions
 from bigsvd.verbs.verb import Data, Fitted, Verb
 
 if TYPE_CHECKING:
+    from bigsvd.execution.budget import Budget
     from bigsvd.imputation.imputer import Imputation, Imputer
     from bigsvd.matrix import Matrix
 
 
 @Verb
-def impute(input: Data, options: ImputeOptions, model: Fitted = None) -> "Imputation":
+def impute(
+    input: Data, options: ImputeOptions, budget: "Budget", model: Fitted = None
+) -> "Imputation":
     """Fill the gaps in a matrix; with a model, by that model and with no refit."""
     from bigsvd.imputation.fitting import apply_imputer, fit_imputer
 
     if model is None:
-        return fit_imputer(input, options)
+        return fit_imputer(input, options, budget)
     for name, value in vars(options).items():
         if name != "seed" and value != getattr(ImputeOptions, name):
             raise ParameterError(f"{name} is fixed by the model; leave it or the model out", name)
-    return apply_imputer(input, _imputer(model), options.seed)
+    return apply_imputer(input, _imputer(model), options.seed, budget)
 
 
 @Verb

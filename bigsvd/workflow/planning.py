@@ -92,7 +92,11 @@ class _Planner:
         if stage.use == "impute":
             self.coming[stage.name] = _like(m, n, rows.dtype)
             if "model" not in stage.roles and (self.agenda.fresh or not stage.settings.update):
-                figures = vars(plan_impute(rows, verb.options(ImputeOptions, stage.arguments)))
+                figures = vars(
+                    plan_impute(
+                        rows, verb.options(ImputeOptions, stage.arguments), current_budget()
+                    )
+                )
                 return figures | {"disk": figures["disk"] + m * n * cell}
         elif stage.use == "reconstruct":
             self.coming[stage.name] = _like(m, n, rows.dtype)
