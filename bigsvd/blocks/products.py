@@ -44,6 +44,7 @@ class Projected(Source):
             base.layout.row_edges,
             np.array([0, k]),
             effort=base.nbytes(base.all_rows, base.all_columns),
+            divisible=base.layout.divisible,
         )
 
     def read(self, rows: slice, columns: slice) -> Block:

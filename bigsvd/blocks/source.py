@@ -36,6 +36,8 @@ class Layout:
     """Whether blocks are already in memory, so that keeping them would gain nothing."""
     effort: int = 0
     """Bytes read to make the whole matrix, where that is far more than its size."""
+    divisible: bool = False
+    """Whether a sweep that has no room for a whole band may take it in parts, decoding it anew."""
 
     @property
     def sparse(self) -> bool:

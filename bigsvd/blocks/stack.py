@@ -48,6 +48,7 @@ class Stacked(Source):
             nnz=sum(layout.nnz or 0 for layout in layouts) if sparse else None,
             absent_missing=sparse and layouts[0].absent_missing,
             resident=all(layout.resident for layout in layouts),
+            divisible=any(layout.divisible for layout in layouts),
         )
 
     def read(self, rows: slice, columns: slice) -> Block:

@@ -75,14 +75,17 @@ def plan_sweep(
     """
     m, usable = source.shape[0], budget.memory * (1 - SLACK)
     least = None
-    candidates = list(_candidates(source, cost, budget))
+    candidates = [(rows, threads, False) for rows, threads in _candidates(source, cost, budget)]
+    if source.layout.divisible and source.layout.row_edges is not None:  # as a last resort
+        candidates += [(rows, 1, True) for rows, threads, _ in candidates if threads == 1]
     if max(cost.shared + cost.task, cost.driver) > usable:  # no blocks are small enough
         candidates = candidates[-1:]
-    for rows, threads in candidates:
+    for rows, threads, divide in candidates:
         if block_rows:
             edges = regular_edges(m, block_rows)
         else:
             edges = grouped_edges(source.layout.row_edges, m, rows)
+            edges = _divided(edges, rows) if divide else edges
         threads, strip = max(min(threads, len(edges) - 1), 1), min(cost.strip or m, rows)
         sweeping = cost.shared + threads * _task_bytes(source, cost, edges, strip)
         sweeping += (threads - 1) * THREAD_BYTES
@@ -133,6 +136,13 @@ def _candidates(source: Source, cost: Cost, budget: Budget) -> Iterator[tuple[in
         yield rows, threads
         while (rows := rows // 2) >= smallest:
             yield rows, threads
+
+
+def _divided(edges: Array, rows: int) -> Array:
+    """Return ``edges`` with every block cut into equal parts of at most ``rows`` rows."""
+    heights = np.diff(edges)[:, None]
+    parts = -(-int(heights.max(initial=1)) // rows)
+    return np.union1d(edges, edges[:-1, None] + heights * np.arange(parts) // parts)
 
 
 def _task_bytes(source: Source, cost: Cost, edges: Array, strip: int) -> int:

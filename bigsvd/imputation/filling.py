@@ -9,17 +9,14 @@ import numpy as np
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense, strips
-from bigsvd.blocks.source import Array, Block, Edges, Source, length
-from bigsvd.blocks.views import View, transposed
-from bigsvd.execution.context import current_budget
+from bigsvd.blocks.source import Array, Block, Source, length
+from bigsvd.blocks.views import View
 from bigsvd.imputation.lowrank import LowRank, Posterior
 from bigsvd.imputation.profile import Units, refuse_infinities, standardized
 
 STRIP_CELLS = 400_000
 BYTES_PER_CELL = 72
 """Of a strip that is being filled."""
-WRITER_COPIES = 20
-"""The most copies of a block that writing it makes, in any format."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,14 +70,10 @@ class Filled(View):
     ) -> None:
         super().__init__(base)
         self.filler, self.kind, self.name, self.known = filler, kind, name, known
-        memory = current_budget().memory
-        self.most_cells = memory // 5 // BYTES_PER_CELL
-        memory -= filler.model.filling_bytes(self._height(self.all_columns), base.shape[1])
-        cuts = _writable_cuts(transposed(base), memory) if known else np.array([0, base.shape[1]])
         self.layout = replace(
             base.layout,
-            row_edges=base.layout.row_edges if known else _writable_cuts(base, memory),
-            column_edges=cuts,
+            column_edges=base.layout.column_edges if known else np.array([0, base.shape[1]]),
+            divisible=True,
             nnz=None,
             absent_missing=False,
             resident=False,
@@ -139,17 +132,4 @@ class Filled(View):
         least = 512
         if isinstance(model, LowRank):
             width, least = max(width, model.rank**2), 32
-        return max(min(max(STRIP_CELLS // width, least), self.most_cells // width), 1)
-
-
-def _writable_cuts(base: Source, memory: int) -> Edges:
-    """Where a band of chunks can be read but not also written, it is read again for each part."""
-    cuts, n = base.layout.row_edges, base.shape[1]
-    if cuts is None or len(cuts) < 2:
-        return cuts
-    top = int(np.diff(cuts).argmax())
-    band = slice(int(cuts[top]), int(cuts[top + 1]))
-    spare = max(memory * 5 // 8 - base.footprint(band, base.all_columns), memory // 20, 0)
-    height = max(spare // (WRITER_COPIES * max(n, 1) * base.layout.dtype.itemsize), 1)
-    parts = -(-length(band) // height)
-    return np.unique([cuts[:-1] + np.diff(cuts) * i // parts for i in range(parts + 1)])
+        return max(STRIP_CELLS // width, least)
