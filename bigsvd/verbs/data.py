@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from annotated_types import Ge, Len
 
 from bigsvd.options.reading import ReadOptions
-from bigsvd.verbs.verb import Data, Verb
+from bigsvd.verbs.plans import plan_copy
+from bigsvd.verbs.verb import Data, Verb, verb
 
 if TYPE_CHECKING:
     from bigsvd.matrix import Matrix
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 Count = Annotated[int, Ge(1)]
 
 
-@Verb
+@verb(plan=lambda call: plan_copy(call.input), only_opens=True)
 def read(path: Data) -> "Matrix":
     """Open a file, a store, many of them, or an array, as a lazy matrix."""
     return path

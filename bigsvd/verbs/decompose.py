@@ -1,12 +1,15 @@
 """The verbs that fit a decomposition, and those that apply one."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from annotated_types import Gt, Le
 
 from bigsvd.errors import ParameterError
+from bigsvd.options import options_from
 from bigsvd.options.fitting import FitOptions
-from bigsvd.verbs.verb import Data, Fitted, Verb
+from bigsvd.verbs.plans import Call, Plan, plan_one_sweep
+from bigsvd.verbs.verb import Data, Fitted, Verb, verb
 
 if TYPE_CHECKING:
     from bigsvd.decompose.compression import Compressed
@@ -15,7 +18,23 @@ if TYPE_CHECKING:
     from bigsvd.matrix import Matrix
 
 
-@Verb
+def _plan_fit(call: Call, center: bool = False, with_rows: bool = False) -> Plan:
+    """Plan a fit that stores its components, and if ``with_rows``, each row's scores."""
+    from bigsvd.decompose.fitting import plan_fit
+
+    (m, n), options = call.input.shape, options_from(FitOptions, call.arguments)
+    fit = plan_fit(call.input, options, center, call.budget)
+    asked = options.rank if isinstance(options.rank, int) else None
+    rank = call.rank or asked or min(fit.capacity, m, n)
+    cells = rank * (m + n if with_rows else n)
+    return Plan(fit.method, fit.passes, fit.memory, fit.disk + cells * call.input.dtype.itemsize)
+
+
+def _plan_scores(call: Call) -> Plan:
+    return plan_one_sweep(call, call.rank)
+
+
+@verb(plan=_plan_fit, update="absorb")
 def svd(input: Data, options: FitOptions, budget: "Budget") -> "Decomposition":
     """Find the largest singular values of a matrix, and their vectors."""
     from bigsvd.decompose.fitting import fit
@@ -23,7 +42,7 @@ def svd(input: Data, options: FitOptions, budget: "Budget") -> "Decomposition":
     return fit(input, options, center=False, budget=budget)
 
 
-@Verb
+@verb(plan=partial(_plan_fit, center=True), update="absorb")
 def pca(input: Data, options: FitOptions, budget: "Budget") -> "Decomposition":
     """Find the principal components: the SVD of the centred matrix."""
     from bigsvd.decompose.fitting import fit
@@ -31,7 +50,7 @@ def pca(input: Data, options: FitOptions, budget: "Budget") -> "Decomposition":
     return fit(input, options, center=True, budget=budget)
 
 
-@Verb
+@verb(plan=partial(_plan_fit, with_rows=True))
 def compress(input: Data, options: FitOptions, budget: "Budget") -> "Compressed":
     """Keep a matrix as its leading factors, which read opens as a lazy matrix."""
     from bigsvd.decompose.compression import Compressed
@@ -53,7 +72,7 @@ def update(
     return _decomposition(model).update(input, forget)
 
 
-@Verb
+@verb(plan=_plan_scores)
 def transform(input: Data, model: Fitted) -> "Matrix":
     """Project rows onto a model's components, giving their scores."""
     return _decomposition(model).transform(input)
@@ -65,13 +84,13 @@ def inverse_transform(input: Data, model: Fitted) -> "Matrix":
     return _decomposition(model).inverse_transform(input)
 
 
-@Verb
+@verb(plan=lambda call: plan_one_sweep(call, call.input.shape[1]))
 def reconstruct(input: Data, model: Fitted) -> "Matrix":
     """Rebuild rows from a model's components alone."""
     return _decomposition(model).reconstruct(input)
 
 
-@Verb
+@verb(plan=_plan_scores)
 def left_vectors(input: Data, model: Fitted) -> "Matrix":
     """Give the left singular vectors: scores divided by the singular values."""
     return _decomposition(model).left_vectors(input)

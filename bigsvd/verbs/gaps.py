@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from annotated_types import Ge
 
 from bigsvd.errors import ParameterError
+from bigsvd.options import options_from
 from bigsvd.options.imputing import ImputeOptions
-from bigsvd.verbs.verb import Data, Fitted, Verb
+from bigsvd.verbs.plans import Call, Plan, plan_one_sweep
+from bigsvd.verbs.verb import Data, Fitted, verb
 
 if TYPE_CHECKING:
     from bigsvd.execution.budget import Budget
@@ -15,7 +17,18 @@ if TYPE_CHECKING:
     from bigsvd.matrix import Matrix
 
 
-@Verb
+def _plan_impute(call: Call) -> Plan:
+    from bigsvd.imputation.fitting import plan_impute
+
+    m, n = call.input.shape
+    if call.has_model:
+        return plan_one_sweep(call, n)
+    fit = plan_impute(call.input, options_from(ImputeOptions, call.arguments), call.budget)
+    disk = fit.disk + m * n * call.input.dtype.itemsize
+    return Plan(fit.method, fit.passes, fit.memory, disk, (m, n))
+
+
+@verb(plan=_plan_impute, update="apply")
 def impute(
     input: Data, options: ImputeOptions, budget: "Budget", model: Fitted = None
 ) -> "Imputation":
@@ -30,7 +43,7 @@ def impute(
     return apply_imputer(input, _imputer(model), options.seed, budget)
 
 
-@Verb
+@verb(needs_gaps=True)
 def predict(
     input: Data,
     model: Fitted,
@@ -40,7 +53,7 @@ def predict(
     return _imputer(model).predict(input, pairs)
 
 
-@Verb
+@verb(needs_gaps=True)
 def recommend(
     input: Data, model: Fitted, top: Annotated[int, Ge(1), "How many for each row."] = 10
 ) -> "Matrix":

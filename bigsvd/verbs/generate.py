@@ -5,13 +5,18 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from annotated_types import Ge, Gt, Lt
 
 from bigsvd.errors import ParameterError
-from bigsvd.verbs.verb import Verb
+from bigsvd.verbs.plans import Call, Plan, plan_copy
+from bigsvd.verbs.verb import verb
 
 if TYPE_CHECKING:
     from bigsvd.matrix import Matrix
 
 
-@Verb
+def _plan(call: Call) -> Plan:
+    return plan_copy(generate(**call.arguments))
+
+
+@verb(plan=_plan)
 def generate(
     rows: Annotated[int, Ge(2), "The number of rows."] = 100_000,
     columns: Annotated[int, Ge(1), "The number of columns."] = 100,

@@ -16,17 +16,20 @@ import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
-from functools import cached_property, update_wrapper
+from functools import cached_property, partial, update_wrapper
 from os import PathLike
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar, get_args
 
 from bigsvd.errors import ParameterError, nearest
+from bigsvd.options import options_from
 from bigsvd.options.reading import ReadOptions
 from bigsvd.options.running import RunOptions
+from bigsvd.verbs.plans import Call, Plan, plan_one_sweep
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
+    from bigsvd.execution.budget import Budget
     from bigsvd.matrix import Matrix as Data
 else:
     Data = Annotated[Any, "The matrix: a path, a URL, or anything else that read takes."]
@@ -37,7 +40,7 @@ R = TypeVar("R")
 _MISSHAPEN = ("missing", "too_short", "too_long", "tuple_type")
 """Faults in a nested value, which a parameter's own description explains better than pydantic."""
 
-__all__ = ["REQUIRED", "Data", "Fitted", "Parameter", "Verb"]
+__all__ = ["REQUIRED", "Data", "Fitted", "Parameter", "Verb", "verb"]
 
 
 @dataclass(frozen=True)
@@ -94,29 +97,40 @@ class Parameter:
         return ParameterError(f"{self.name}={value!r:.80} should be {wanted}", self.name)
 
 
+@dataclass(eq=False, repr=False)
 class Verb(Generic[R]):
-    """Used as a decorator."""
+    """A function that Python, the command line and pipelines all call, and the facts they need."""
 
-    def __init__(self, function: Callable[..., R]) -> None:
-        update_wrapper(self, function)
-        self.function, self.name = function, function.__name__
-        self.summary = (inspect.getdoc(function) or "").partition("\n")[0]
-        signature = inspect.signature(function)
+    function: Callable[..., R]
+    plan: Callable[[Call], Plan] = plan_one_sweep
+    """Predicts a call's cost without reading any cell, or raises a ``BudgetError``."""
+    update: Literal["absorb", "apply"] | None = None
+    """What later nights of ``update: true`` do with new rows: absorb them into the first night's
+    model, or only apply that model to them. None if the verb cannot be updated."""
+    only_opens: bool = False
+    """Whether its result is its input, which a pipeline then need not store."""
+    needs_gaps: bool = False
+    """Whether its input must still have its gaps, and so cannot come from ``impute``."""
+
+    def __post_init__(self) -> None:
+        update_wrapper(self, self.function)
+        self.name = self.function.__name__
+        self.summary = (inspect.getdoc(self.function) or "").partition("\n")[0]
+        signature = inspect.signature(self.function)
         self.gives = str(signature.return_annotation)
-        """The name of its result's type."""
+        """The name of its result's type, such as Matrix or Decomposition."""
         self._takes_budget = "budget" in signature.parameters
         self._declared = [
             Parameter(p.name, p.annotation, p.default)
             for p in signature.parameters.values()
             if p.name != "budget"
         ]
+        self.data_parameter = next((p.name for p in self._declared if p.role == "data"), None)
         groups = [p.annotation for p in self._declared if is_dataclass(p.annotation)]
-        if any(p.role == "data" for p in self._declared):
-            groups.append(ReadOptions)
+        groups += [ReadOptions, RunOptions] if self.data_parameter else [RunOptions]
         own = [p for p in self._declared if not is_dataclass(p.annotation)]
-        shared = [p for group in (*groups, RunOptions) for p in parameters_of(group)]
-        self.parameters = {p.name: p for p in (*shared, *own)}
-        self.parameters = {p.name: self.parameters[p.name] for p in (*own, *shared)}
+        shared = [p for group in groups for p in parameters_of(group)]
+        self.parameters = {p.name: p for p in (*own, *shared)}
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.__signature__ = inspect.Signature(
             [inspect.Parameter(p.name, kind, default=p.default) for p in self.parameters.values()]
@@ -129,8 +143,14 @@ class Verb(Generic[R]):
         """Pickle the verb by its name in its module, as a function is pickled."""
         return self.name
 
+    def __call__(self, *args: Any, **kwargs: Any) -> R:
+        positional = self.__signature__.bind_partial(*args).arguments
+        if name := next((x for x in positional if x in kwargs), None):
+            raise ParameterError(f"{self.name} got {name!r} both by position and by name", name)
+        return self.run(self.check(positional | kwargs))
+
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """Validate ``arguments`` without reading anything."""
+        """Return ``arguments`` validated and converted, without reading anything."""
         for name in arguments:
             if name not in self.parameters:
                 hint = nearest(name, self.parameters)
@@ -140,40 +160,46 @@ class Verb(Generic[R]):
                 raise ParameterError(f"{self.name} needs {parameter.name!r}", parameter.name)
         checked = {name: self.parameters[name].check(value) for name, value in arguments.items()}
         for group in {p.group for p in self.parameters.values() if p.group}:
-            self.options(group, checked)  # a group checks its fields against each other
+            options_from(group, checked)  # a group checks its fields against each other
         return checked
 
-    def options(self, group: type[Any], checked: Mapping[str, Any]) -> Any:
-        """The dataclass ``group``, from the checked arguments that are its fields."""
-        return group(**{k: v for k, v in checked.items() if self.parameters[k].group is group})
+    options = staticmethod(options_from)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> R:
+    def run(self, checked: Mapping[str, Any], budget: Budget | None = None) -> R:
+        """Open the input and the model, and call the function.
+
+        A caller that will store the result gives the ``budget`` that it has planned that with.
+        """
         from bigsvd.execution.context import budget_for, using
 
-        positional = self.__signature__.bind_partial(*args).arguments
-        if name := next((x for x in positional if x in kwargs), None):
-            raise ParameterError(f"{self.name} got {name!r} both by position and by name", name)
-        checked = self.check(positional | kwargs)
-        with using(self.options(RunOptions, checked)):
-            arguments = {p.name: self._argument(p, checked) for p in self._declared}
+        with using(options_from(RunOptions, checked)):
+            arguments = {p.name: _argument(p, checked) for p in self._declared}
             if self._takes_budget:
-                arguments["budget"] = budget_for()
+                arguments["budget"] = budget or budget_for()
             return self.function(**arguments)
 
-    def _argument(self, parameter: Parameter, checked: Mapping[str, Any]) -> Any:
-        if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
-            return self.options(parameter.annotation, checked)
-        value = checked.get(parameter.name, parameter.default)
-        if parameter.role == "data" and value is not None:
-            from bigsvd.matrix import as_matrix
 
-            return as_matrix(value, self.options(ReadOptions, checked))
-        if parameter.role == "model" and isinstance(value, str | PathLike):
-            from bigsvd.verbs.loading import load
-
-            return load(value, checked.get("storage_options"))
-        return value
+def verb(**facts: Any) -> Callable[[Callable[..., R]], Verb[R]]:
+    """Return a decorator that makes a ``Verb`` with these fields."""
+    return partial(Verb, **facts)
 
 
 def parameters_of(group: Any) -> list[Parameter]:
+    """Return the fields of an options dataclass as parameters."""
     return [Parameter(f.name, f.type, f.default, group) for f in fields(group)]
+
+
+def _argument(parameter: Parameter, checked: Mapping[str, Any]) -> Any:
+    """Return what the function gets: options gathered, a matrix opened, or a model loaded."""
+    if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
+        return options_from(parameter.annotation, checked)
+    value = checked.get(parameter.name, parameter.default)
+    if parameter.role == "data" and value is not None:
+        from bigsvd.matrix import as_matrix
+
+        return as_matrix(value, options_from(ReadOptions, checked))
+    if parameter.role == "model" and isinstance(value, str | PathLike):
+        from bigsvd.verbs.loading import load
+
+        return load(value, checked.get("storage_options"))
+    return value
