@@ -84,9 +84,9 @@ def test_vectors_become_columns(column, read):
 
 
 def test_the_numbers_in_a_struct_become_columns(read):
-    wind = [{"speed": 1.5, "by": "x", "at": {"id": 4, "uv": [1, 2]}}, None]
+    wind = [{"angle": 1.5, "at": {"id": 4, "uv": [1, 2]}, "by": "x"}, None]
     matrix = read({"a": [7.0, 8], "wind": wind})
-    assert matrix.columns == ["a", "wind.speed", "wind.at.uv_0", "wind.at.uv_1"]
+    assert matrix.columns == ["a", "wind.angle", "wind.at.uv_0", "wind.at.uv_1"]
     np.testing.assert_array_equal(matrix.to_numpy(), [[7, 1.5, 1, 2], [8, *[np.nan] * 3]])
     assert list(matrix.labels) == ["wind.at.id"]
 

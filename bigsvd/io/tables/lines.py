@@ -7,7 +7,7 @@ import io
 import re
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 from bs4 import UnicodeDammit
 
@@ -44,7 +44,7 @@ def runs(
         return text
 
     with place.open(compression) as file:
-        lines = file if ready else io.TextIOWrapper(file, found)
+        lines: Any = io.BufferedReader(cast(Any, file)) if ready else io.TextIOWrapper(file, found)
         before = sum(1 for _ in islice(iter(line, b""), skip))
         while run := encoded(lines.read(size)) + line():
             for more in islice(iter(line, b""), 1000 * (count_quotes(run, quote) % 2)):

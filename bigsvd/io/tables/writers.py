@@ -55,7 +55,8 @@ def write_parquet(data: Labelled, path: Path, budget: Budget) -> None:
         group.clear()
 
     try:
-        with reserving(len(names) * _COLUMN_BYTES + 3 * group_bytes):
+        held = len(names) * _COLUMN_BYTES + 3 * group_bytes
+        with reserving(max(held - 2**20, 0)):  # A megabyte goes unnoticed.
             _drain(data, append, unchanged, copies=3)
         flush()
     finally:
