@@ -8,9 +8,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from bigsvd import __version__
 from bigsvd.errors import BigSVDError, CheckError, DeadlineError
 from bigsvd.execution.checkpoint import checkpointing
-from bigsvd.execution.context import current_budget, remeasuring, scratch_folder, using
+from bigsvd.execution.context import budget_for, using
 from bigsvd.execution.meter import metered
 from bigsvd.io.paths import DataPath
 from bigsvd.io.writing import load_writer
@@ -131,17 +132,15 @@ class Attempt:
         self.journal.say(f"Running {stage.name}: {step.reason}")
         self.journal.save()
         days = night.spans if night and stage.settings.partition else {}
-        with (
-            using(stage.run_options),
-            checkpointing(self._checkpoints(step)),
-            metered(current_budget()) as meter,
-        ):
-            with remeasuring():
+        with using(stage.run_options):
+            budget = budget_for()
+            checkpoints = self._checkpoints(step, budget.options.scratch)
+            with checkpointing(checkpoints), metered(budget) as meter:
                 if stage.gives == "Imputation":  # to refuse it before a long fit, and not after
                     load_writer(stage.settings.format or "zarr")
                 product = producer.produce(stage)
                 files = draft.write(stage.name, product, days)
-            entry.seconds, entry.peak_memory = meter.seconds, meter.peak_memory
+                entry.seconds, entry.peak_memory = meter.seconds, meter.peak_memory
         result = Result(
             recipe=step.recipe,
             made_by=self.record.id,
@@ -152,20 +151,19 @@ class Attempt:
             measures=product.measures,
         )
         draft.add(stage.name, result)
-        shutil.rmtree(self._checkpoints(step).parent, ignore_errors=True)
+        shutil.rmtree(checkpoints.parent, ignore_errors=True)
         entry.status = "ran"
 
-    def _checkpoints(self, step: Step) -> Path:
+    def _checkpoints(self, step: Step, scratch: Path | None) -> Path:
         """A folder for this job alone. What another job of the same stage left is removed."""
         store, origin = self.output.store, self.output.current_id
         if store.place.local:
             work = Path(store.place.fs_path, "work")
         else:
-            cache = (
-                scratch_folder() or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
-            )
+            cache = scratch or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
             work = cache / "bigsvd" / digest_of(store.url)
-        job = digest_of((step.recipe, step.stage.settings.update and (origin, self.agenda.fresh)))
+        start = step.stage.settings.update and (origin, self.agenda.fresh)
+        job = digest_of((step.recipe.model_dump_json(), start, __version__))
         for other in (work / step.stage.name).glob("[0-9a-f]" * len(job)):
             if other.name != job:
                 shutil.rmtree(other, ignore_errors=True)

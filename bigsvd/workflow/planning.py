@@ -11,7 +11,7 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.decompose.fitting import plan_fit
 from bigsvd.execution.connect import supposed
-from bigsvd.execution.context import current_budget, using
+from bigsvd.execution.context import budget_for, using
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.imputation.fitting import plan_impute
 from bigsvd.matrix import Matrix
@@ -83,7 +83,7 @@ class _Planner:
             return {"passes": int(stored), "disk": m * n * cell * stored}
         if stage.use in ("pca", "svd", "compress"):
             options = verb.options(FitOptions, stage.arguments)
-            fit = plan_fit(rows, options, stage.use == "pca", current_budget())
+            fit = plan_fit(rows, options, stage.use == "pca", budget_for())
             disk = (
                 fit.disk
                 + (rank or min(fit.capacity, m, n)) * (n + m * (stage.use == "compress")) * cell
@@ -102,7 +102,7 @@ class _Planner:
             self.coming[stage.name] = _like(m, n, rows.dtype)
         elif stage.use in ("transform", "left_vectors") and rank:
             self.coming[stage.name] = _like(m, rank, rows.dtype)
-        schedule = plan_sweep(rows.data.source, Cost(copies=2), current_budget(), stage.name)
+        schedule = plan_sweep(rows.data.source, Cost(copies=2), budget_for(), stage.name)
         result = self.coming.get(stage.name)
         size = None if result is None else result.shape[0] * result.shape[1] * cell
         return {"method": "sweep", "passes": 1, "memory": schedule.memory, "disk": size}

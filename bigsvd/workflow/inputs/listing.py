@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from secrets import token_hex
-from typing import Any
+from typing import Any, TypeAlias
 
 from bigsvd.io.faults import reading
 from bigsvd.io.paths import DataPath
+
+Plain: TypeAlias = "str | float | Sequence[Plain] | Mapping[str, Plain] | None"
 
 _CHUNK = re.compile(r"(.*?)(?:(?:^|(?<=/))c[./]|^|(?<=/))(\d+)(?:[./]\d+)*")
 _PUBLISHED = re.compile(r"/generations/\d{8}T|/date=\d{4}-\d\d-\d\d/.*\.zarr$")
@@ -62,7 +64,12 @@ def listing_of(url: str, storage_options: Mapping[str, Any] | None) -> Listing:
         return Listing(dict(_local(place.fs_path) if place.local else _remote(place)))
 
 
-def digest_of(value: Any) -> str:
+def digest_of(value: Plain) -> str:
+    """Return a hash of the ``repr`` of built-in values.
+
+    Outputs store these hashes, and one that changed would force a ``--refit``. So never pass an
+    instance of a class of ours, whose ``repr`` spells out names, nor a list in place of a tuple.
+    """
     return sha256(repr(value).encode()).hexdigest()[:20]
 
 

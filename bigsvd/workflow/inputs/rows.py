@@ -10,7 +10,7 @@ import numpy as np
 from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.select import Selected, selected_axis
 from bigsvd.blocks.source import Array, Block
-from bigsvd.execution.context import computing, current_budget
+from bigsvd.execution.context import budget_for
 from bigsvd.execution.orientation import by_rows
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.sweep import sweep
@@ -37,15 +37,18 @@ class Rows:
 
     def digest(self, start: int, stop: int) -> str:
         """A hash of these rows, whatever their order and however they are stored."""
-        source = by_rows(sliced(self.matrix, start, stop).data.source, current_budget())
+        source = sliced(self.matrix, start, stop).data.source
+        budget = budget_for()
+        source = by_rows(source, budget)
         if not source.shape[0]:
             return "empty"
         title = f"recognising the rows of {self.file.label}"
-        with computing(local=source.layout.resident):
-            cost = Cost(shared=8 * source.shape[1], copies=4)
-            schedule = plan_sweep(source, cost, current_budget(), title)
-            kernel = partial(_hash, _mixed(np.arange(1, source.shape[1] + 1, dtype=np.uint64)) | 1)
-            return f"{sweep(source, schedule, kernel, title=title) % 2**64:016x}"
+        cost = Cost(shared=8 * source.shape[1], copies=4)
+        schedule = plan_sweep(
+            source, cost, budget.local() if source.layout.resident else budget, title
+        )
+        kernel = partial(_hash, _mixed(np.arange(1, source.shape[1] + 1, dtype=np.uint64)) | 1)
+        return f"{sweep(source, schedule, kernel, title=title) % 2**64:016x}"
 
     def still_hold(self, parts: list[Part], tail: Tail | None = None) -> bool:
         """Whether the file still has these rows as they were."""
