@@ -93,9 +93,7 @@ class _Planner:
             self.coming[stage.name] = _like(m, n, rows.dtype)
             if "model" not in stage.roles and (self.agenda.fresh or not stage.settings.update):
                 figures = vars(
-                    plan_impute(
-                        rows, verb.options(ImputeOptions, stage.arguments), current_budget()
-                    )
+                    plan_impute(rows, verb.options(ImputeOptions, stage.arguments), budget_for())
                 )
                 return figures | {"disk": figures["disk"] + m * n * cell}
         elif stage.use == "reconstruct":
