@@ -11,6 +11,16 @@ from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Array, Block, grouped_edges, spans
 
 
+def is_sparse(block: Block) -> bool:
+    """Return whether the block stores only some of its cells, to choose between two algorithms."""
+    return not isinstance(block, np.ndarray)
+
+
+def stored_values(block: Block) -> Array:
+    """Return a dense block as it is, or the entries of a sparse one as a column, shape (nnz, 1)."""
+    return block if isinstance(block, np.ndarray) else block.data[:, None]
+
+
 def dense(block: Block, absent_missing: bool = False) -> Array:
     """The block as an array. Cells absent from a sparse block become zeros, or gaps."""
     if isinstance(block, np.ndarray):

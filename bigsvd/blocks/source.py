@@ -88,6 +88,11 @@ class Source(ABC):
         return self.layout.shape
 
     @property
+    def total_bytes(self) -> int:
+        """The bytes of the whole matrix as one block."""
+        return self.nbytes(self.all_rows, self.all_columns)
+
+    @property
     def all_rows(self) -> slice:
         return slice(0, self.shape[0])
 

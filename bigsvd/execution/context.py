@@ -14,6 +14,7 @@ from bigsvd.execution.budget import Budget
 from bigsvd.execution.resources import (
     parse_memory,
 )
+from bigsvd.options.cluster import ComputeConfig
 from bigsvd.options.running import RunOptions
 
 if TYPE_CHECKING:
@@ -53,7 +54,21 @@ def inheriting(options: RunOptions) -> AbstractContextManager[None]:
     return using(replace(options, **{key: value for key, value in now.items() if value}))
 
 
-def budget_for(remembered: RunOptions | None = None) -> Budget:
+def inherited_options(remembered: RunOptions | None = None) -> RunOptions:
+    with inheriting(remembered or RunOptions()):
+        return _context.get().options
+
+
+def supposed_budget(config: ComputeConfig) -> Budget:
+    if not config.distributed:
+        return budget_for()
+    given = config.arguments or {}
+    processes = given.get("processes") or 1  # for each of a batch system's jobs
+    threads = given.get("threads_per_worker") or given.get("cores", 1) // processes
+    return replace(budget_for(local=True), processes=config.workers or 1, threads=max(threads, 1))
+
+
+def budget_for(remembered: RunOptions | None = None, *, local: bool = False) -> Budget:
     """Return the budget of a public call that starts now: on the active Dask client, or on threads.
 
     Only a verb, or a public method of a result, calls this. It passes the value down. A result
@@ -61,7 +76,7 @@ def budget_for(remembered: RunOptions | None = None) -> Budget:
     has set since take their place.
     """
     with inheriting(remembered or RunOptions()):
-        return _budget(_context.get())
+        return _budget(_context.get(), local)
 
 
 @contextmanager

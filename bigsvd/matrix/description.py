@@ -1,27 +1,30 @@
-"""What is known of a matrix, for people and for programs."""
+"""Describes a matrix, as text, HTML or a dict, for ``info`` and for the repr of a Matrix."""
 
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from html import escape
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.source import Array, Block, Edges
-from bigsvd.blocks.views import transposed
-from bigsvd.execution.context import computing, current_budget
+from bigsvd.blocks.arithmetic import stored_values
+from bigsvd.execution.budget import Budget
+from bigsvd.execution.orientation import orient
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.resources import format_bytes
 from bigsvd.execution.sweep import sweep
-from bigsvd.io.output import lies_in_columns
 from bigsvd.matrix import suspects
 
 
 @dataclass(frozen=True, repr=False)
 class Info:
+    """The result of ``bigsvd.info``. Its field names are the keys of ``info --json``."""
+
     name: str
     shape: tuple[int, int]
     dtype: str
@@ -32,6 +35,7 @@ class Info:
     stored_entries: int | None
     """None unless the matrix is sparse."""
     absent: str | None
+    """What a cell that a sparse matrix leaves out means: "zero" or "missing"."""
     labels: list[str]
     columns: list[str] | None
     row_grid: dict[str, int] | None
@@ -68,13 +72,16 @@ class Info:
         elif any(self.chunks):
             facts["chunks"] = " x ".join(f"{x:,}" if x else "any" for x in self.chunks)
         for key, grid in (("row grid", self.row_grid), ("column grid", self.column_grid)):
-            facts |= {key: " x ".join(f"{dim} ({n:,})" for dim, n in grid.items())} if grid else {}
+            if grid:
+                facts[key] = " x ".join(f"{dim} ({n:,})" for dim, n in grid.items())
         facts["labels"] = _abridged(self.labels) or "none"
-        facts |= {"columns": _abridged(self.columns)} if self.columns else {}
+        if self.columns:
+            facts["columns"] = _abridged(self.columns)
         if self.gaps is not None:
             share = self.gaps / max(self.shape[0] * self.shape[1], 1)
             facts["gaps"] = f"{self.gaps:,} ({share:.2%})" if self.gaps else "none"
-        facts |= {"infinities": f"{self.infinities:,}"} if self.infinities else {}
+        if self.infinities:
+            facts["infinities"] = f"{self.infinities:,}"
         if self.suspected_markers:
             found = {str(x).removesuffix(".0"): n for x, n in self.suspected_markers.items()}
             listing = ", ".join(f"{x} ({n:,} cell{'s' * (n > 1)})" for x, n in found.items())
@@ -90,14 +97,14 @@ class Info:
 
 
 def describe(data: Labelled) -> Info:
-    """Reads no cells."""
+    """Return what the layout and the labels say about ``data``. It reads no cells."""
     source, layout, names = data.source, data.source.layout, data.columns.names
     return Info(
         data.name,
         source.shape,
         str(layout.dtype),
         (_largest(layout.row_edges), _largest(layout.column_edges)),
-        int(source.nbytes(source.all_rows, source.all_columns)),
+        int(source.total_bytes),
         layout.nnz,
         ("missing" if layout.absent_missing else "zero") if layout.sparse else None,
         data.rows.titles,
@@ -107,36 +114,35 @@ def describe(data: Labelled) -> Info:
     )
 
 
-def surveyed(data: Labelled, markers: bool = True) -> Info:
-    """``describe``, and one sweep that counts the gaps and looks for undeclared ``markers``."""
-    source, cells = data.source, data.source.shape[0] * data.source.shape[1]
+def surveyed(data: Labelled, budget: Budget, markers: bool = True) -> Info:
+    """Return ``describe(data)`` with the gaps counted, in one pass.
+
+    With ``markers``, the same pass looks for values that seem to be undeclared gap markers.
+    """
+    layout, cells = data.source.layout, prod(data.source.shape)
     stored = gaps = infinities = 0
     likely: dict[float, int] = {}
     if cells:
-        turned, width = lies_in_columns(source, current_budget()), source.shape[1]
-        pooled = turned or source.layout.sparse or width > suspects.MOST_COLUMNS
-        source = transposed(source) if turned else source
-        with computing(local=source.layout.resident):
-            cost = Cost(copies=0.25, task=suspects.TASK_BYTES * markers)
-            schedule = plan_sweep(source, cost, current_budget(), "counting gaps")
-            kernel = partial(_survey, markers, pooled)
-            counts, ends = sweep(source, schedule, kernel, _merged, title="counting gaps")
+        orientation, title = orient(data.source, budget, "prefer rows"), "counting gaps"
+        pooled = orientation.by_columns or layout.sparse or layout.shape[1] > suspects.MOST_COLUMNS
+        source, kernel = orientation.direct, partial(_survey, markers, pooled)
+        cost = Cost(copies=0.25, task=suspects.TASK_BYTES if markers else 0)
+        schedule = plan_sweep(source, cost, budget.local() if layout.resident else budget, title)
+        counts, ends = sweep(source, schedule, kernel, _merged, title=title)
         stored, gaps, infinities = counts.tolist()
-        likely = suspects.suspects(ends, source.layout.dtype)
-    gaps += cells - stored if source.layout.absent_missing else 0
-    entries = stored if source.layout.sparse else None
+        likely = suspects.suspects(ends, layout.dtype)
     return replace(
         describe(data),
-        stored_entries=entries,
-        gaps=gaps,
+        stored_entries=stored if layout.sparse else None,
+        gaps=gaps + cells - stored if layout.absent_missing else gaps,
         infinities=infinities,
         suspected_markers=likely,
     )
 
 
 def _survey(markers: bool, pooled: bool, block: Block, first_row: int) -> tuple[Array, Array]:
-    """The counts of a block's stored cells, gaps and infinities, and its extreme values."""
-    values = block if isinstance(block, np.ndarray) else block.data[:, None]
+    """Return the counts of a block's stored cells, gaps and infinities, and its extreme values."""
+    values = stored_values(block)
     counts = [values.size, np.count_nonzero(np.isnan(values)), np.count_nonzero(np.isinf(values))]
     return np.array(counts), suspects.extremes(values if markers else values[:0], pooled)
 
@@ -145,8 +151,8 @@ def _merged(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Ar
     return first[0] + second[0], suspects.merged(first[1], second[1])
 
 
-def _largest(cuts: Edges) -> int | None:
-    return None if cuts is None else int(np.diff(cuts).max(initial=0))
+def _largest(edges: Edges) -> int | None:
+    return None if edges is None else int(np.diff(edges).max(initial=0))
 
 
 def _sizes(axis: Axis) -> dict[str, int] | None:
@@ -165,5 +171,5 @@ def _abridged(names: list[str]) -> str:
 
 
 def _printable(text: str) -> str:
-    """Control characters in a name must not reach a terminal."""
+    """Escape control characters, which must not reach a terminal from a column's name."""
     return "".join(x if x.isprintable() else repr(x)[1:-1] for x in text)

@@ -1,4 +1,4 @@
-"""A matrix as the objects of other libraries."""
+"""Converts a matrix to the objects of pandas, SciPy, Dask and xarray."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ import numpy as np
 
 from bigsvd.blocks.labels import UNNAMED, Axis, Labelled, Quantity
 from bigsvd.blocks.source import Array, Block, Source, grouped_edges
-from bigsvd.blocks.views import transposed
-from bigsvd.execution.context import current_budget
+from bigsvd.execution.budget import Budget
+from bigsvd.execution.orientation import orient
 from bigsvd.io.faults import library
 from bigsvd.io.grids import unfolded
-from bigsvd.io.output import densified, drain, gathered, lies_in_columns
+from bigsvd.io.output import densified, drain, gathered
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,6 +21,7 @@ DASK_CHUNK_BYTES = 64_000_000
 
 
 def to_pandas(data: Labelled, values: Array) -> pd.DataFrame:
+    """Put the labels of ``data`` on ``values``, which are its cells, with no copy."""
     import pandas as pd
 
     names = data.columns.names
@@ -28,38 +29,35 @@ def to_pandas(data: Labelled, values: Array) -> pd.DataFrame:
     return pd.DataFrame(values, _index(data.rows), columns, copy=False)
 
 
-def to_scipy(data: Labelled) -> Any:
+def to_scipy(data: Labelled, budget: Budget) -> Any:
     from scipy.sparse import csr_array, vstack
 
-    turned = lies_in_columns(data.source, current_budget())
-    source, blocks = transposed(data.source) if turned else data.source, list[Any]()
-    drain(
-        source,
-        lambda _, block: blocks.append(csr_array(block)),
-        current_budget(),
-        f"reading {data.name}",
-    )
-    whole = vstack([csr_array((0, source.shape[1]), dtype=source.layout.dtype), *blocks], "csr")
-    return whole.T.tocsr() if turned else whole
+    orientation = orient(data.source, budget, "prefer rows")
+    source = orientation.direct
+    blocks = [csr_array((0, source.shape[1]), dtype=source.layout.dtype)]
+    drain(source, lambda _, block: blocks.append(csr_array(block)), budget, f"reading {data.name}")
+    whole = vstack(blocks, "csr")
+    return whole.T.tocsr() if orientation.by_columns else whole
 
 
-def to_dask(source: Source) -> Any:
+def to_dask(source: Source, budget: Budget) -> Any:
+    """Return a dense Dask array, in chunks of whole rows or columns that split no stored chunk."""
     import dask.array as da
 
-    source = densified(source)
-    if lies_in_columns(source, current_budget()):
-        return to_dask(transposed(source)).T
+    orientation = orient(densified(source), budget, "prefer rows")
+    source = orientation.direct
     (m, n), dtype = source.shape, source.layout.dtype
     step = DASK_CHUNK_BYTES // max(n * dtype.itemsize, 1)
     heights = np.diff(grouped_edges(source.layout.row_edges, m, step)).tolist() or [0]
     chunks, meta = (tuple(heights), (n,)), np.empty((0, 0), dtype)
-    return da.from_array(_Sliceable(source), chunks, name=False, fancy=False, meta=meta)
+    array = da.from_array(_Sliceable(source), chunks, name=False, fancy=False, meta=meta)
+    return array.T if orientation.by_columns else array
 
 
-def to_xarray(data: Labelled) -> Any:
+def to_xarray(data: Labelled, budget: Budget) -> Any:
     xarray, source = library("xarray", "netcdf"), densified(data.source)
-    small = source.nbytes(source.all_rows, source.all_columns) <= DASK_CHUNK_BYTES
-    values = gathered(source, data.name, current_budget()) if small else to_dask(source)
+    small = source.total_bytes <= DASK_CHUNK_BYTES
+    values = gathered(source, data.name, budget) if small else to_dask(source, budget)
     grid = unfolded(data)
     coords = {name: (x.dims, x.values, dict(x.attrs)) for name, x in grid.coords.items()}
     quantity = data.quantity or Quantity()
@@ -68,7 +66,7 @@ def to_xarray(data: Labelled) -> Any:
 
 
 class _Sliceable:
-    """A source as Dask likes to see an array."""
+    """Adapts a source to ``dask.array.from_array``, which indexes with integers and steps too."""
 
     ndim = 2
 
@@ -86,6 +84,7 @@ class _Sliceable:
 
 
 def _index(axis: Axis) -> pd.Index[Any] | None:
+    """Return an axis's labels as an index, with one level for each label column."""
     import pandas as pd
 
     if not axis.labelled:

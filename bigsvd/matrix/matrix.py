@@ -1,4 +1,4 @@
-"""A lazy matrix with labels."""
+"""The ``Matrix`` that users hold: lazy cells with labels, and the methods that get them out."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from bigsvd.blocks.labels import Axis, Labelled, naming_cells
 from bigsvd.blocks.mapped import Mapped
 from bigsvd.blocks.source import Array
 from bigsvd.errors import ParameterError
-from bigsvd.execution.context import current_budget, current_options, inheriting, using
+from bigsvd.execution.budget import Budget
+from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.io import output, reading, scratch, writing
 from bigsvd.io.paths import DataPath
 from bigsvd.matrix import exports
@@ -27,23 +28,24 @@ if TYPE_CHECKING:
 
 
 class Matrix:
-    """Nothing is read or computed until a method asks for the cells.
+    """A lazy matrix with labels. Nothing is read or computed until a method asks for the cells.
 
-    It remembers the ``memory``, ``workers`` and ``scratch`` of the call that made it.
+    It remembers the ``memory``, ``workers`` and ``scratch`` of the call that made it, and uses
+    them wherever a later call sets none.
     """
 
     def __init__(self, data: Labelled, attrs: Mapping[str, Any] | None = None) -> None:
         self.data = data
         self.attrs = dict(attrs or {})
         """Notes that are stored with it in zarr, such as the spectrum of a generated matrix."""
-        self._options = current_options()
+        self._options = inherited_options()
 
     def __getstate__(self) -> Any:
-        """A pickle holds any parsed copy of the input, so that it outlives this matrix."""
+        """Put any parsed copy of the input into the pickle, so that it outlives this matrix."""
         return scratch.pickled_with_files(vars(self))
 
     def __setstate__(self, state: Any) -> None:
-        vars(self).update(scratch.unpickled_with_files(state[0], state[1], current_budget()))
+        vars(self).update(scratch.unpickled_with_files(state[0], state[1], budget_for(local=True)))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -65,31 +67,30 @@ class Matrix:
         return self.data.rows.frame()
 
     def to_numpy(self) -> Array:
-        """All the cells in a new array, with gaps as NaN."""
-        with self._running():
-            return output.gathered(self.data.source, self.data.name, current_budget())
+        """Return all the cells in a new array of shape (m, n), with gaps as NaN."""
+        with self._computing() as budget:
+            return output.gathered(self.data.source, self.data.name, budget)
 
     def to_scipy(self) -> Any:
-        """A SciPy CSR array."""
-        with self._running():
-            return exports.to_scipy(self.data)
+        """Return all the cells as a SciPy CSR array."""
+        with self._computing() as budget:
+            return exports.to_scipy(self.data, budget)
 
     def to_pandas(self) -> pd.DataFrame:
-        """A DataFrame, with the labels of the rows as its index."""
+        """Return all the cells as a DataFrame, with the labels of the rows as its index."""
         return exports.to_pandas(self.data, self.to_numpy())
 
     def to_dask(self) -> Any:
-        """A lazy, dense Dask array."""
-        with self._running():
-            return exports.to_dask(self.data.source)
+        """Return a lazy, dense Dask array."""
+        return exports.to_dask(self.data.source, budget_for(self._options))
 
     def to_xarray(self) -> Any:
-        """A DataArray with grids unfolded and labels as coordinates; lazy unless it is small.
+        """Return a DataArray with grids unfolded and labels as coordinates, lazy unless small.
 
         It has the name and attributes of the variable that the cells came from.
         """
-        with self._running():
-            return exports.to_xarray(self.data)
+        with self._computing() as budget:
+            return exports.to_xarray(self.data, budget)
 
     def write(
         self,
@@ -111,13 +112,11 @@ class Matrix:
         if len(sizes) > 2 or not all(isinstance(x, int | np.integer) and x > 0 for x in sizes):
             raise ParameterError(f"chunks={chunks!r} should be one or two counts", "chunks")
         target, notes = DataPath.at(path, storage_options), {**self.attrs, **(attrs or {})}
-        with self._running(), using(RunOptions(memory=memory)):
-            writing.write(
-                self.data, target, [int(x) for x in sizes], overwrite, notes, current_budget()
-            )
+        with using(RunOptions(memory=memory)), self._computing() as budget:
+            writing.write(self.data, target, [int(x) for x in sizes], overwrite, notes, budget)
 
     def map_blocks(self, function: Callable[[Any], Any]) -> Matrix:
-        """A lazy view through ``function``, which gets blocks of whole rows.
+        """Return a lazy view through ``function``, which gets blocks of whole rows.
 
         It must treat each row on its own, and give one row for each. The columns keep their
         labels if their number stays the same. The variable's name and units are dropped, since
@@ -126,7 +125,7 @@ class Matrix:
         source = Mapped(self.data.source, function)
         width = source.shape[1]
         columns = self.data.columns if width == self.shape[1] else Axis(width)
-        with self._running():
+        with using(inherited_options(self._options)):
             return Matrix(replace(self.data, source=source, columns=columns, quantity=None))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -142,23 +141,22 @@ class Matrix:
         return describe(self.data).html()
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
-        """Its own options, under those of any call that is in progress."""
-        naming = naming_cells(self.data.origin) if self.data.origin else nullcontext()
-        with inheriting(self._options), naming:
-            yield
+    def _computing(self) -> Iterator[Budget]:
+        """Give the budget for reading the cells, and name any bad cell by its input's labels."""
+        with naming_cells(self.data.origin) if self.data.origin else nullcontext():
+            yield budget_for(self._options)
 
 
 def as_matrix(value: Any, options: ReadOptions | None = None) -> Matrix:
-    """``value``, which is anything that ``read`` takes, as a Matrix."""
+    """Open ``value``, which is anything that ``read`` takes, as a Matrix."""
     options = options or ReadOptions()
     if isinstance(filled := getattr(value, "filled", None), Matrix):
         value = filled  # the result of impute stands for its matrix, as in a pipeline
     if isinstance(value, Matrix):
-        data = reading.read(value.data, options, current_budget())
-        with value._running():
+        data = reading.read(value.data, options, budget_for(local=True))
+        with using(inherited_options(value._options)):
             return Matrix(data, value.attrs if data is value.data else None)
     if isinstance(value, list | tuple) and any(isinstance(x, Matrix) for x in value):
         value = [x.data if isinstance(x, Matrix) else x for x in value]
-    data = reading.read(value, options, current_budget())
+    data = reading.read(value, options, budget_for(local=True))
     return Matrix(data, data.attrs)
