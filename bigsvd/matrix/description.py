@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from bigsvd.blocks.arithmetic import stored_values
 from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.source import Array, Block, Edges
-from bigsvd.blocks.arithmetic import stored_values
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import orient
 from bigsvd.execution.planner import Cost, plan_sweep

@@ -41,7 +41,7 @@ def to_scipy(data: Labelled, budget: Budget) -> Any:
 
 
 def to_dask(source: Source, budget: Budget) -> Any:
-    """Return a dense Dask array, in chunks of whole rows or columns that split no stored chunk."""
+    """Return a dense Dask array, in chunks of whole rows or columns that split no stored one."""
     import dask.array as da
 
     orientation = orient(densified(source), budget, "prefer rows")

@@ -11,6 +11,7 @@ from bigsvd.verbs.plans import plan_copy
 from bigsvd.verbs.verb import Data, Verb, verb
 
 if TYPE_CHECKING:
+    from bigsvd.execution.budget import Budget
     from bigsvd.matrix import Matrix
     from bigsvd.matrix.description import Info
 
@@ -24,11 +25,11 @@ def read(path: Data) -> "Matrix":
 
 
 @Verb
-def info(input: Data) -> "Info":
+def info(input: Data, budget: "Budget") -> "Info":
     """Show a matrix's shape, dtype, chunks, size, labels and gaps."""
     from bigsvd.matrix.description import surveyed
 
-    return replace(surveyed(input.data), attrs=input.attrs)
+    return replace(surveyed(input.data, budget), attrs=input.attrs)
 
 
 @Verb

@@ -10,6 +10,7 @@ from typing import Any
 from bigsvd.decompose.compression import Compressed
 from bigsvd.decompose.model import Decomposition
 from bigsvd.errors import InputError
+from bigsvd.execution.context import budget_for
 from bigsvd.imputation.imputer import Imputation, Imputer
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import describe, surveyed
@@ -80,7 +81,7 @@ class Producer:
         return self._opened[name]
 
     def share_of_gaps(self, name: str) -> float:
-        info = surveyed(self.matrix_of(name).data, markers=False)
+        info = surveyed(self.matrix_of(name).data, budget_for(), markers=False)
         return (info.gaps or 0) / max(info.shape[0] * info.shape[1], 1)
 
     def _updated(self, stage: Stage, rows: Matrix) -> Product:
