@@ -1,4 +1,4 @@
-"""Turns ``columns=`` and ``where=`` into positions."""
+"""Selects the columns and rows that the options ``columns=`` and ``where=`` ask for."""
 
 from __future__ import annotations
 
@@ -42,16 +42,16 @@ def positions_named(
     wanted: Sequence[str], names: Sequence[str], option: str, name: str
 ) -> dict[str, int]:
     """Return the position among ``names`` of each column that ``option`` asks for."""
-    places = {key: place for place, key in enumerate(names)}
+    positions = {key: j for j, key in enumerate(names)}
     for key in wanted:
-        if key not in places:
+        if key not in positions:
             hint = nearest(key, names)
             raise ParameterError(f"{option}= names {key!r}, not a column of {name}; {hint}", option)
-    return {key: places[key] for key in wanted}
+    return {key: positions[key] for key in wanted}
 
 
 def _chosen(axis: Axis, choice: Choice | None, option: str, name: str) -> Positions | None:
-    """None where everything is kept as it is."""
+    """Return the positions that ``choice`` keeps, or None if it keeps all of them in order."""
     if choice is None:
         return None
     try:
@@ -65,6 +65,10 @@ def _chosen(axis: Axis, choice: Choice | None, option: str, name: str) -> Positi
 
 
 def _positions(axis: Axis, items: list[Any]) -> Positions:
+    """Read ``items`` as the first that fits of: flags, names, START:STOP, positions, conditions.
+
+    Raises a ``LookupError`` that tells the user why they do not fit the axis.
+    """
     if items and all(isinstance(item, bool) for item in items):
         if len(items) != axis.size:
             raise LookupError(f"it has {len(items)} flags for {axis.size} positions")
@@ -89,7 +93,7 @@ def _positions(axis: Axis, items: list[Any]) -> Positions:
 
 
 def _members(name: str, names: Container[str]) -> list[str]:
-    """The name of a column of lists stands for all the columns that it became."""
+    """Return ``[name]``, or name_0, name_1, ... if it was a column of lists that became those."""
     members = takewhile(names.__contains__, (f"{name}_{number}" for number in count()))
     return [name] if name in names else list(members) or [name]
 
@@ -101,7 +105,7 @@ def _distinct(positions: list[int]) -> Array:
 
 
 def _matching(axis: Axis, conditions: list[str]) -> Array:
-    """Any of the values given for a label will do, and every label named must match."""
+    """Return the positions at which every label in ``conditions`` has one of its given values."""
     values: dict[str, list[str]] = {}
     for condition in conditions:
         label, equals, value = condition.partition("=")
@@ -117,7 +121,7 @@ def _matching(axis: Axis, conditions: list[str]) -> Array:
 
 
 def _test(column: pd.Series[Any], values: list[str], circle: float | None) -> Array:
-    """Flags for the labels that match any of ``values``; with no values, for the true ones."""
+    """Flag the labels that match any of ``values``, or with no values those that are true."""
     if not values:
         if column.dtype.kind != "b":
             raise LookupError(f"{column.name} is not true or false; write {column.name}=VALUE")

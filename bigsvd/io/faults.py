@@ -14,6 +14,7 @@ from bigsvd.io.paths import one_line
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
+    """Report a failure inside as one of reading the input ``name``, with a remedy if any."""
     try:
         yield
     except (BigSVDError, MemoryError):
@@ -35,6 +36,7 @@ def reading(name: str) -> Iterator[None]:
 
 @contextmanager
 def writing(name: str) -> Iterator[None]:
+    """Report an ``OSError`` inside as a failure to write the result ``name``."""
     try:
         yield
     except OSError as error:

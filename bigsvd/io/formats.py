@@ -1,33 +1,46 @@
-"""The file formats, by extension. A format's module is imported only when a file needs it."""
+"""Lists the file formats, whose modules are imported only when a file needs them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NamedTuple
 
 from bigsvd.errors import InputError
 from bigsvd.io.paths import DataPath
 
-ZARR_MARKS = frozenset({"zarr.json", ".zarray", ".zgroup"})
+ZARR_METADATA = frozenset({"zarr.json", ".zarray", ".zgroup"})
+"""The files by which a folder is known to be a zarr array or group."""
 COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "xz": "xz"}
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(NamedTuple):
+    """How to read one format. Functions are named as "module:function" within ``bigsvd.io``."""
+
     extensions: str
     reader: str
-    """``reader(path, options, budget) -> Labelled``"""
+    """``reader(path, options, budget)`` returns a ``Labelled`` matrix."""
     cells: str | None = None
-    """``cells(path, options, budget)`` gives the batches of a long table."""
+    """``cells(path, options, budget)`` yields a long table's (rows, columns, values) in batches."""
     compressible: bool = False
+    """Whether it is read from start to end, so that it may be inside one of ``COMPRESSIONS``."""
+
+
+class Writer(NamedTuple):
+    """How to write one format other than zarr."""
+
+    function: str
+    """``function(data, local_path, budget)`` writes a ``Labelled`` matrix."""
+    megabytes: int
+    """The growth in resident memory from writing one cell, in a process that has pandas."""
+    imports_pandas: bool = False
 
 
 ZARR = Format("zarr", "zarrs.reader:read_zarr")
 TENX = Format("", "tenx:read_tenx_folder")
+ZIP = Format("zip", "")  # its content has a format of its own: see archives.py
 FORMATS = (
     ZARR,
-    Format("zip", "archives:read_zip", "archives:zip_cells"),
+    ZIP,
     Format("csv tsv tab txt dat data vec", "tables.text:read_text", "tables.text:text_cells", True),
     Format("parquet pq", "tables.parquet:read_parquet", "tables.parquet:parquet_cells"),
     Format("feather arrow ipc", "tables.feather:read_feather", "tables.feather:feather_cells"),
@@ -42,52 +55,53 @@ FORMATS = (
     Format("mat", "matlab:read_matlab"),
 )
 WRITERS = {
-    "csv": "tables.writers:write_csv",
-    "tsv": "tables.writers:write_tsv",
-    "parquet": "tables.writers:write_parquet",
-    "npy": "numpy_files:write_npy",
-    "nc": "netcdf_writer:write_netcdf",
-    "png": "pictures:write_png",
+    "csv": Writer("tables.writers:write_csv", 15, imports_pandas=True),
+    "tsv": Writer("tables.writers:write_tsv", 15, imports_pandas=True),
+    "parquet": Writer("tables.writers:write_parquet", 30, imports_pandas=True),
+    "npy": Writer("numpy_files:write_npy", 9),
+    "nc": Writer("netcdf_writer:write_netcdf", 25),
+    "png": Writer("pictures:write_png", 12),
 }
-"""Each is ``write(data, local_path, budget)``."""
 
 
 def imported(function: str) -> Any:
+    """Import and return the function that a ``Format`` or a ``Writer`` names."""
     return resolve_name(f"bigsvd.io.{function}")
 
 
 def extension(path: str) -> tuple[str, str | None]:
-    """The extension that names the format, and fsspec's name for any compression around it."""
+    """Return the format's extension and any compression, as ("csv", "gzip") for x.csv.gz."""
     *rest, last = path.rstrip("/").rpartition("/")[2].lower().split(".")
     if last in COMPRESSIONS and rest:
         return rest[-1], COMPRESSIONS[last]
     return last if rest else "", None
 
 
-def format_of(place: DataPath) -> Format:
-    if extension(place.name)[0] == "zarr":
+def format_of(path: DataPath) -> Format:
+    """Return the format of a file or folder, or raise an ``InputError`` if it is unknown."""
+    if extension(path.name)[0] == "zarr":
         return ZARR
     # A web server does not tell a folder from a file.
-    web = "http" in place.fs.protocol and not file_format(place.name)
-    if web and any((place / name).exists() for name in sorted(ZARR_MARKS)):
+    web = "http" in path.fs.protocol and not file_format(path.name)
+    if web and any((path / name).exists() for name in sorted(ZARR_METADATA)):
         return ZARR
-    if place.is_folder():
-        return TENX if tenx_samples(place.children()) else ZARR
-    if found := file_format(place.name):
+    if path.is_folder():
+        return TENX if tenx_samples(path.children()) else ZARR
+    if found := file_format(path.name):
         return found
     known = ", ".join(f".{x.extensions.split()[0]}" for x in FORMATS)
-    raise InputError(f"cannot tell the format of {place.name}; bigsvd reads {known} and their like")
+    raise InputError(f"cannot tell the format of {path.name}; bigsvd reads {known} and their like")
 
 
 def file_format(name: str) -> Format | None:
-    """The format that a file's extension stands for, if any."""
+    """Return the format that a file's extension stands for, if any."""
     ending, compression = extension(name)
     possible = (x for x in FORMATS if x.compressible or not compression)
     return next((x for x in possible if ending in x.extensions.split()), None)
 
 
 def tenx_samples(names: list[str]) -> dict[str, list[str]]:
-    """The 10x Genomics samples among a folder's files: each one's matrix, barcodes and features.
+    """Return the matrix, barcodes and features files of each 10x Genomics sample in ``names``.
 
     A sample is known by the prefix that its three files share, such as ``GSM123``.
     """

@@ -1,4 +1,7 @@
-"""The two axes of a matrix as the dimensions and coordinates of one array."""
+"""Describes a matrix as an n-dimensional array, for the formats that store those.
+
+An axis that was flattened from a grid, such as (lat, lon), gets its dimensions back.
+"""
 
 from __future__ import annotations
 
@@ -13,13 +16,16 @@ UNNAMED_VARIABLE = "data"
 
 
 def variable_name(data: Labelled) -> str:
-    """The name under which the cells are stored: their variable's, made safe as a file's name."""
+    """Return the name to store the cells under: their variable's, made safe as a file's name."""
     name = re.sub(r"[^\w .+-]", "_", data.quantity.name or "" if data.quantity else "")
     return name[:80].lstrip("_ .+-").rstrip(" .") or UNNAMED_VARIABLE
 
 
 def unfolded(data: Labelled, row_table: bool = True) -> Grid:
-    """Read every label into a coordinate; the rows' label columns only if ``row_table``."""
+    """Return the dimensions of the rows and then of the columns, with all labels as coordinates.
+
+    The rows' table of labels, which may be large, is read only if ``row_table``.
+    """
     rows = _as_grid(data.rows if row_table else replace(data.rows, table=None), "row")
     columns = _as_grid(data.columns, "column")
     taken = {*rows.dims, *rows.coords, *(data.rows.titles if data.rows.table else ())}

@@ -11,7 +11,7 @@ from typing import Any
 
 from bigsvd.errors import InputError
 from bigsvd.io.faults import reading
-from bigsvd.io.formats import ZARR_MARKS, tenx_samples
+from bigsvd.io.formats import ZARR_METADATA, tenx_samples
 from bigsvd.io.paths import DataPath
 
 _TABLE_LOGS = (
@@ -99,7 +99,7 @@ class _Finder:
         """A file, a store or a 10x folder stands for itself, and other folders for their files."""
         place = self.place(url)
         names = place.children() if place.is_folder() else None
-        store = ZARR_MARKS.intersection(names or ()) or place.fs_path.lower().endswith(".zarr")
+        store = ZARR_METADATA.intersection(names or ()) or place.fs_path.lower().endswith(".zarr")
         if names is None or store or tenx_samples(names):
             yield url
         else:
@@ -113,7 +113,7 @@ class _Finder:
             return
         step, names = steps[0], self.place(folder).children()
         if step == "**":
-            if ZARR_MARKS.intersection(names):
+            if ZARR_METADATA.intersection(names):
                 return
             yield from self._walk(folder, steps[1:] or ["*"])
             if len(steps) == 1:

@@ -1,4 +1,4 @@
-"""The limits on the shape that a file's header declares.
+"""Limits the shape that a file's header declares.
 
 A few bytes can declare a matrix that would take days to sweep. Readers call ``check_shape`` before
 they allocate anything in proportion to the shape.
@@ -48,5 +48,5 @@ def check_shape(
 
 
 def chunk_counts(shape: Sequence[int], chunks: Sequence[int]) -> tuple[int, ...]:
-    """The number of chunks along each dimension."""
+    """Return the number of chunks along each dimension."""
     return tuple(-(-size // max(chunk, 1)) for size, chunk in zip(shape, chunks, strict=True))

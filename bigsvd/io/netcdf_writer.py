@@ -17,10 +17,11 @@ from bigsvd.blocks.flattened import boxes
 from bigsvd.blocks.labels import Coordinate, Labelled, Quantity, plain_json
 from bigsvd.blocks.source import Array, length, regular_edges, spans
 from bigsvd.execution.budget import Budget
+from bigsvd.execution.orientation import by_rows
 from bigsvd.execution.resources import release_memory
 from bigsvd.io.grids import unfolded, unfolded_shape, variable_name
 from bigsvd.io.netcdf import opened
-from bigsvd.io.output import densified, drain, in_rows
+from bigsvd.io.output import densified, drain
 from bigsvd.io.values import encode_column, encode_values
 
 log = logging.getLogger("bigsvd")
@@ -29,7 +30,7 @@ _LABELS_AT_ONCE = 16_384
 
 
 def write_netcdf(data: Labelled, path: Path, budget: Budget) -> None:
-    """The cells and the rows' label columns are streamed, so neither need fit in memory."""
+    """Stream the cells and the rows' labels into a new file, so neither need fit in memory."""
     grid, source = unfolded(data, row_table=False), densified(data.source)
     quantity, name = data.quantity or Quantity(), variable_name(data)
     titles = [x for x in data.rows.titles if x not in grid.coords] if data.rows.table else []
@@ -52,7 +53,7 @@ def write_netcdf(data: Labelled, path: Path, budget: Budget) -> None:
         with opened(str(path), "a") as file:
             _write_rows(file[name], row_shape, rows, block.astype(dtype, copy=False))
 
-    drain(in_rows(source, budget), store, budget, f"writing {data.name}", copies=2)
+    drain(by_rows(source, budget, copies=2), store, budget, f"writing {data.name}", copies=2)
 
     def table(span: slice) -> dict[str, Any]:
         frame = data.rows.frame(span).rename(columns=str)
@@ -68,9 +69,9 @@ def write_netcdf(data: Labelled, path: Path, budget: Budget) -> None:
 
 
 def _write_rows(variable: Any, row_shape: Sequence[int], rows: slice, block: Array) -> None:
-    """Store a run of rows in a variable whose first dimensions, ``row_shape``, fold into rows."""
-    for box, place in boxes(row_shape, rows):
-        variable[box] = block[place].reshape(*map(length, box), *variable.shape[len(box) :])
+    """Store a run of rows in a variable whose first dimensions, ``row_shape``, make the rows."""
+    for box, part in boxes(row_shape, rows):
+        variable[box] = block[part].reshape(*map(length, box), *variable.shape[len(box) :])
 
 
 def _write_labels(
@@ -114,7 +115,7 @@ def _part_of_coordinate(name: str, coordinate: Coordinate, span: slice) -> dict[
 
 
 def _encoded(labels: Any) -> tuple[Array, Mapping[str, str]]:
-    """An array or a Series as numbers or text, with the attributes that tell times for times."""
+    """Return an array or a Series as numbers or text, with the CF attributes of any times."""
     if isinstance(labels, np.ndarray):
         stored, encoding = encode_values(labels)
     else:
@@ -127,7 +128,7 @@ def _encoded(labels: Any) -> tuple[Array, Mapping[str, str]]:
 
 
 def _set_attributes(node: Any, attrs: Mapping[str, Any]) -> None:
-    """A value that NetCDF has no type for, such as a mapping or a boolean, becomes JSON text."""
+    """Set attributes. A value that NetCDF has no type for, such as a mapping, becomes JSON."""
     for key, value in attrs.items():
         try:
             node.setncattr(key, value)
@@ -140,6 +141,7 @@ def _set_attributes(node: Any, attrs: Mapping[str, Any]) -> None:
 
 
 def _safe_names(names: Iterable[str], taken: str) -> dict[str, str]:
+    """Map each of ``names`` to a distinct one that NetCDF allows, other than ``taken``."""
     safe: dict[str, str] = {}
     for name in dict.fromkeys(names):
         candidate = re.sub(r"\W", "_", name) or "label"

@@ -1,4 +1,4 @@
-"""How blocks leave a matrix: in which direction, and within the budget."""
+"""Takes the cells out of a matrix within the budget: block by block, or as one array."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.views import View, transposed
 from bigsvd.errors import BudgetError
 from bigsvd.execution.budget import Budget
+from bigsvd.execution.orientation import orient
 from bigsvd.execution.planner import BLOCK_BYTES, SLACK, Cost, plan_sweep
 from bigsvd.execution.resources import format_bytes, memory_limit
 from bigsvd.execution.staging import staged
@@ -21,7 +22,7 @@ from bigsvd.execution.sweep import stream
 
 
 class Dense(View):
-    """A sparse source with its absent cells spelled out."""
+    """A sparse source as dense blocks, in which an absent cell is 0, or NaN if it is a gap."""
 
     def __init__(self, base: Source) -> None:
         super().__init__(base)
@@ -33,18 +34,6 @@ class Dense(View):
 
 def densified(source: Source) -> Source:
     return Dense(source) if source.layout.sparse else source
-
-
-def lies_in_columns(source: Source, budget: Budget) -> bool:
-    """Whether blocks of columns are much lighter to read than blocks of rows."""
-    across, down = _band(source), _band(transposed(source))
-    return across > min(4 * BLOCK_BYTES, budget.memory // 8) and down < across / 2
-
-
-def in_rows(source: Source, budget: Budget) -> Source:
-    """``source``, or a copy in scratch space if its rows cannot be read a few at a time."""
-    heavy = lies_in_columns(source, budget) and _band(source) > budget.memory // 32
-    return staged(source, budget) if heavy else source
 
 
 def unchanged(block: Block, first_row: int) -> Block:
@@ -59,9 +48,10 @@ def drain(
     kernel: Callable[[Block, int], Any] = unchanged,
     copies: float = 0,
 ) -> None:
-    """Hand each block, or what ``kernel`` makes of it, to ``consume`` in row order.
+    """Call ``consume(rows, kernel(block, first_row))`` for each block, in row order.
 
-    ``copies`` is the working space of both, as a multiple of a block.
+    ``kernel`` runs in parallel, and ``consume`` in this process. ``copies`` is the working space
+    of both, as a multiple of a block.
     """
     budget = budget.local() if source.layout.resident else budget
     # One more block waits for the consumer, and another is in its hands.
@@ -70,7 +60,7 @@ def drain(
 
 
 def gathered(source: Source, name: str, budget: Budget) -> Array:
-    """The whole matrix as one array. The budget covers the reading, but not the result."""
+    """Return all the cells, shape (m, n). The budget covers the reading, but not the result."""
     source = densified(source)
     size = source.nbytes(source.all_rows, source.all_columns)
     if size > memory_limit():
@@ -82,15 +72,15 @@ def gathered(source: Source, name: str, budget: Budget) -> Array:
     if size and _is_one_read(source, budget):
         return np.ascontiguousarray(source.read(source.all_rows, source.all_columns))
     values = np.empty(source.shape, source.layout.dtype)
-    if values.size and lies_in_columns(source, budget):
-        drain(transposed(source), values.T.__setitem__, budget, f"reading {name}")
-    elif values.size:
-        drain(source, values.__setitem__, budget, f"reading {name}")
+    if values.size:
+        orientation = orient(source, budget, "prefer rows")
+        target = values.T if orientation.by_columns else values
+        drain(orientation.direct, target.__setitem__, budget, f"reading {name}")
     return values
 
 
 def _is_one_read(source: Source, budget: Budget) -> bool:
-    """Whether it is stored, has no chunks for threads to share, and fits the budget whole."""
+    """Return whether it is stored, has no chunks for threads to share, and fits the budget."""
     layout = source.layout
     if not isinstance(source, Flattened) or layout.resident or layout.row_edges is not None:
         return False
@@ -98,9 +88,3 @@ def _is_one_read(source: Source, budget: Budget) -> bool:
     return source.footprint(source.all_rows, source.all_columns) <= room
 
 
-def _band(source: Source) -> int:
-    """The memory for the fewest rows that can be read without waste."""
-    cuts = source.layout.row_edges
-    height = min(source.shape[0], 1 if cuts is None or len(cuts) < 2 else int(cuts[1]))
-    band = slice(0, height), source.all_columns
-    return max(source.footprint(*band), source.nbytes(*band))

@@ -21,7 +21,7 @@ _DATE = re.compile(
 
 
 def in_range(labels: pd.Series[Any], value: str, circle: float | None = None) -> Array:
-    """Flags for the labels that match ``value``, shape (n,).
+    """Flag the labels that match ``value``, as booleans of shape (n,).
 
     Both ends of a range are included, and either may be left out. They may come in either order,
     except for longitudes, whose full ``circle`` is given. Raises ValueError or TypeError if
@@ -55,7 +55,7 @@ def in_range(labels: pd.Series[Any], value: str, circle: float | None = None) ->
 
 
 def _number(text: str) -> float:
-    """Integers stay exact, since a float would merge long IDs."""
+    """Parse a number. Integers stay exact, since a float would merge long IDs."""
     return int(text) if text.lstrip("+-").isdigit() else float(text)
 
 
@@ -67,9 +67,9 @@ def _between(labels: pd.Series[Any], low: Any, high: Any) -> Array:
 
 
 def _eastwards(labels: pd.Series[Any], west: Any, east: Any, circle: float) -> Array:
-    """Longitudes from ``west`` to ``east``, in whichever convention each is given."""
+    """Flag the longitudes from ``west`` to ``east``, in whichever convention each is given."""
 
-    def turned(turns: int) -> Array:
+    def shifted(turns: int) -> Array:
         # Moving the ends, and not the labels, keeps a float32 label equal to an end that names it.
         ends = (x if x is None else round(x + turns * circle, 10) for x in (west, east))
         return _between(labels, *ends)
@@ -77,17 +77,17 @@ def _eastwards(labels: pd.Series[Any], west: Any, east: Any, circle: float) -> A
     if west is None or east is None:  # it runs to the edge of the convention that its end is in
         end = west or east or 0
         if end < 0:
-            return np.where(_flags(labels > circle / 2), turned(1), turned(0))
-        return np.where(_flags(labels < 0) & (end > circle / 2), turned(-1), turned(0))
+            return np.where(_flags(labels > circle / 2), shifted(1), shifted(0))
+        return np.where(_flags(labels < 0) & (end > circle / 2), shifted(-1), shifted(0))
     if 0 < west - east < circle:
         east += circle
-    return np.asarray(np.any([turned(turns) for turns in range(-2, 3)], axis=0))
+    return np.asarray(np.any([shifted(turns) for turns in range(-2, 3)], axis=0))
 
 
 def _in_periods(times: pd.Series[Any], ends: list[str]) -> Array:
-    """An end stands for the whole year, month, day or hour that it names, as in xarray.
+    """Flag the times between ``ends``, each of which covers the whole year, day or hour it names.
 
-    It is read in the labels' time zone, unless it has an offset of its own.
+    An end is read in the labels' time zone, unless it has an offset of its own.
     """
     import pandas as pd
 
@@ -108,7 +108,7 @@ def _in_periods(times: pd.Series[Any], ends: list[str]) -> Array:
 
 
 def _in_calendar(dates: pd.Series[str], ends: list[str]) -> Array:
-    """As ``_in_periods``, for dates of any calendar in ISO text, such as 2015-02-30."""
+    """Do as ``_in_periods``, for dates of any calendar in ISO text, such as 2015-02-30."""
     if not all(_DATE.fullmatch(x) for x in ends if x):
         raise ValueError("not a date")
     first, last = map(_fields, ends)
@@ -126,7 +126,7 @@ def _in_calendar(dates: pd.Series[str], ends: list[str]) -> Array:
 
 
 def _fields(date: str) -> tuple[int, ...]:
-    """The year, month, day, hour, minute and second, as far as ``date`` gives them."""
+    """Return the year, month, day, hour, minute and second, as far as ``date`` gives them."""
     found = _DATE.match(date)
     return tuple(int(x) for x in found.groups() if x) if found else ()
 

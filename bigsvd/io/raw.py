@@ -1,4 +1,4 @@
-"""An array that lies in a file as plain bytes, in C order."""
+"""Reads parts of an array that lies in a file as plain bytes, in C order."""
 
 from __future__ import annotations
 
@@ -21,46 +21,45 @@ _SHORTEST_READ = 32_000
 
 
 class RawArray(Stored):
+    """The array at byte ``offset`` of a file. It keeps alive the ``owner`` of a scratch file."""
+
     def __init__(
         self,
-        place: DataPath,
+        path: DataPath,
         shape: Sequence[int],
         dtype: np.dtype[Any],
         offset: int = 0,
         owner: object = None,
     ) -> None:
-        """``owner`` is kept alive, for a file that goes when its owner does."""
-        self.place, self.offset, self.owner = place, offset, owner
-        self.shape, self.dtype, self.file_stamp = (
-            tuple(shape),
-            dtype,
-            FileStamp.of(place.name, place),
-        )
+        self.path, self.offset, self.owner = path, offset, owner
+        self.shape, self.dtype = tuple(shape), dtype
+        self.file_stamp = FileStamp.of(path.name, path)
         self.strides = [prod(shape[dim + 1 :]) * dtype.itemsize for dim in range(len(shape))]
-        shortest = _SHORTEST_READ * (1000 if place.remote else 1)
+        shortest = _SHORTEST_READ * (1000 if path.remote else 1)
         self.seekable = next(dim for dim, x in enumerate(self.strides) if x <= shortest) + 1
         """How many leading dimensions can be read in part."""
         self.chunk_edges = edges_of_chunks(shape, [*[1] * self.seekable, *shape[self.seekable :]])
-        if place.size() < offset + prod(shape) * dtype.itemsize:
-            raise InputError(f"{place.name} is cut short: it is too small for its shape {shape}")
+        if path.size() < offset + prod(shape) * dtype.itemsize:
+            raise InputError(f"{path.name} is cut short: it is too small for its shape {shape}")
 
     def read(self, box: Box) -> Array:
         covering = (*box[: self.seekable], *(slice(0, x) for x in self.shape[self.seekable :]))
         out = buffers.empty([length(span) for span in covering], self.dtype)
+        # From the dimension ``last`` on, the cells that are wanted make one run of bytes.
         last = max((d for d, x in enumerate(out.shape) if x != self.shape[d]), default=0)
         corner = self.offset + sum(x.start * s for x, s in zip(covering, self.strides, strict=True))
-        with self.file_stamp.reading(), self.place.open() as file:
+        with self.file_stamp.reading(), self.path.open() as file:
             for index in product(*map(range, out.shape[:last])):
                 start = corner + sum(i * s for i, s in zip(index, self.strides, strict=False))
-                self.place.attempt(read_into, file, out[index], start)
+                self.path.attempt(read_into, file, out[index], start)
         return out[(slice(None),) * self.seekable + box[self.seekable :]]
 
     def footprint(self, box: Box) -> int:
-        return self.covered(box) * (1 if self.place.local else 3)
+        return self.covered(box) * (1 if self.path.local else 3)
 
 
 def count_bytes(content: bytes, letter: str) -> int:
-    """As ``bytes.count``, but several times as fast, and without the GIL."""
+    """Count as ``bytes.count`` does, but several times as fast, and without the GIL."""
     cells = np.frombuffer(content, np.uint8)
     strips = (cells[start : start + 2**20] for start in range(0, len(cells), 2**20))
     return sum(int(np.count_nonzero(strip == ord(letter))) for strip in strips)

@@ -1,4 +1,4 @@
-"""Anything that a user has, as a labelled source."""
+"""Opens any input (paths, globs, arrays, tables, or a list of them) as one labelled matrix."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
 from bigsvd.io.choosing import positions_named, with_columns, with_rows
-from bigsvd.io.formats import ZARR, Format, file_format, format_of, imported
+from bigsvd.io.formats import ZARR, ZIP, Format, file_format, format_of, imported
 from bigsvd.io.inputs import expand
 from bigsvd.io.maps import one_row_each
 from bigsvd.io.objects import holds_arrays, read_object
@@ -28,9 +28,12 @@ from bigsvd.options.reading import ReadOptions, listed
 
 
 def read(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
-    """Columns are chosen in each part, so that parts may differ in the others; then rows."""
+    """Open each part of ``value``, stack their rows, and apply the choices in ``options``.
+
+    Columns are chosen before stacking, so that parts may differ in the columns that are left out.
+    """
     parts = one_row_each(list(_parts(value, options, budget.local())))
-    parts = [with_columns(_marked(part, options), options.columns) for part in parts]
+    parts = [with_columns(_with_column_gaps(part, options), options.columns) for part in parts]
     more = f"{parts[0].name} and {len(parts) - 1} more"
     data = with_rows(stacked(parts, more), options.where)
     if options.absent == "missing" and not data.source.layout.absent_missing:
@@ -42,25 +45,25 @@ def read(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
     if options.missing is not None and data.source.layout.sparse and not options.long:
         raise ParameterError(f"missing= is for dense data, and {data.name} is sparse", "missing")
     if options.transpose:
-        columns = _named(data.rows)
+        columns = _with_names(data.rows)
         return replace(data, source=transposed(data.source), rows=data.columns, columns=columns)
     return data
 
 
-def _marked(data: Labelled, options: ReadOptions) -> Labelled:
+def _with_column_gaps(data: Labelled, options: ReadOptions) -> Labelled:
     """Make gaps of the markers that ``missing`` gives for single columns."""
     if not isinstance(options.missing, dict):
         return data
     known = options.long or data.columns.headings()
-    places = positions_named(list(options.missing), known, "missing", data.name)
+    positions = positions_named(list(options.missing), known, "missing", data.name)
     if data.source.layout.sparse:
         return data
-    markers = {place: options.numeric_markers(name) for name, place in places.items()}
+    markers = {j: options.numeric_markers(name) for name, j in positions.items()}
     return replace(data, source=WithGaps(data.source, markers))
 
 
-def _named(rows: Axis) -> Axis:
-    """Rows that are to be columns take their names from the first label that tells them apart."""
+def _with_names(rows: Axis) -> Axis:
+    """Name rows that are to become columns after the first label that tells them apart."""
     if rows.names is not None or rows.table is None:
         return rows
     keys = (column for _, column in rows.frame().items() if column.is_unique and not column.hasnans)
@@ -68,21 +71,20 @@ def _named(rows: Axis) -> Axis:
 
 
 def _parts(value: Any, options: ReadOptions, budget: Budget) -> Iterator[Labelled]:
+    """Yield a matrix for each file or object in ``value``. A nested list of numbers is one."""
     several = isinstance(value, list | tuple) and all(map(_is_matrix, value))
     if isinstance(value, Labelled):
         _refuse_rereading(value, options)
         yield value
     elif _is_path(value) or (several and all(map(_is_path, value))):
-        places = [
-            DataPath.at(x, options.storage_options) for x in expand(value, options.storage_options)
-        ]
-        alone = (
-            _is_path(value)
-            and places[0].fs_path == DataPath.at(value, options.storage_options).fs_path
-        )
-        keys = [{} if alone else partition_keys(place) for place in places]
-        with unchanged([x for x in places if file_format(x.name) not in (None, ZARR)]):
-            yield from _files(places, keys, options, budget)
+        locate = partial(DataPath.at, options=options.storage_options)
+        paths = [locate(url) for url in expand(value, options.storage_options)]
+        # Folders such as day=1/ become labels, except above a file that is given on its own.
+        alone = _is_path(value) and paths[0].fs_path == locate(value).fs_path
+        keys = [{} if alone else partition_keys(path) for path in paths]
+        with unchanged([x for x in paths if file_format(x.name) not in (None, ZARR)]):
+            read_files = _read_long if options.long else _read_files
+            yield from read_files(paths, keys, options, budget)
     elif several:
         for item in value:
             yield from _parts(item, options, budget)
@@ -93,6 +95,7 @@ def _parts(value: Any, options: ReadOptions, budget: Budget) -> Iterator[Labelle
 
 
 def _refuse_rereading(data: Labelled, options: ReadOptions) -> None:
+    """Refuse the options that only matter while a file is being opened."""
     text = ("header", "delimiter", "decimal", "encoding", "skip_rows", "quote")
     keys = ("variable", "rows", "labels", "missing", "valid_range", "long", *text)
     late = [key for key in keys if getattr(options, key) is not None]
@@ -105,43 +108,52 @@ def _refuse_rereading(data: Labelled, options: ReadOptions) -> None:
         )
 
 
-def _files(
-    places: list[DataPath], keys: list[dict[str, str]], options: ReadOptions, budget: Budget
+def _read_files(
+    paths: list[DataPath], keys: list[dict[str, str]], options: ReadOptions, budget: Budget
 ) -> list[Labelled]:
-    """Read each file. ``keys`` has the partition keys of each."""
-    if options.long:
-        from bigsvd.io.tables.long import read_long
-
-        name = places[0].name + f" and {len(places) - 1} more" * (len(places) > 1)
-        files = zip(places, keys, strict=True)
-        cells = (
-            x
-            for place, own in files
-            for x in keyed_cells(partial(_cells, place, budget=budget), own, options)
-        )
-        with faults.reading(name):
-            return [read_long(cells, options, name)]
+    """Read each file as a matrix, with its partition ``keys`` as labels of its rows."""
     if any(keys) and options.labels is not None:
         options = replace(options, labels=[x for x in listed(options.labels) if x not in keys[0]])
     parts = []
-    for place in places:
-        with faults.reading(place.name):
-            parts.append(imported(_format(place).reader)(place, options, budget.remeasured()))
+    for path in paths:
+        with faults.reading(path.name):
+            file, kind, remaining = _identify(path, options, budget)
+            parts.append(imported(kind.reader)(file, remaining, budget.remeasured()))
     return with_partitions(parts, keys) if any(keys) else parts
 
 
-def _cells(place: DataPath, options: ReadOptions, budget: Budget) -> Iterator[Any]:
-    with faults.reading(place.name):
-        if (cells := _format(place).cells) is None:
-            raise ParameterError(f"long= is for tables, and {place.name} is not one", "long")
-        yield from imported(cells)(place, options, budget.remeasured())
+def _read_long(
+    paths: list[DataPath], keys: list[dict[str, str]], options: ReadOptions, budget: Budget
+) -> list[Labelled]:
+    """Read tables that have one cell a line. All the files together make one matrix."""
+    from bigsvd.io.tables.long import read_long
+
+    def cells(path: DataPath, options: ReadOptions) -> Iterator[Any]:
+        with faults.reading(path.name):
+            file, kind, remaining = _identify(path, options, budget)
+            if kind.cells is None:
+                raise ParameterError(f"long= is for tables, and {file.name} is not one", "long")
+            yield from imported(kind.cells)(file, remaining, budget.remeasured())
+
+    name = paths[0].name + (f" and {len(paths) - 1} more" if paths[1:] else "")
+    files = zip(paths, keys, strict=True)
+    batches = (x for path, own in files for x in keyed_cells(partial(cells, path), own, options))
+    with faults.reading(name):
+        return [read_long(batches, options, name)]
 
 
-def _format(place: DataPath) -> Format:
-    kind = format_of(place)
-    if kind is not ZARR and place.size() == 0:
-        raise InputError(f"{place.name} is empty")
-    return kind
+def _identify(
+    path: DataPath, options: ReadOptions, budget: Budget
+) -> tuple[DataPath, Format, ReadOptions]:
+    """Return the file to read, which for a zip is inside it, with its format and its options."""
+    kind = format_of(path)
+    if kind is not ZARR and path.size() == 0:
+        raise InputError(f"{path.name} is empty")
+    while kind is ZIP:
+        from bigsvd.io.archives import zip_content
+
+        path, kind, options = zip_content(path, options, budget)
+    return path, kind, options
 
 
 def _is_path(value: Any) -> bool:

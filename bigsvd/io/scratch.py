@@ -1,4 +1,4 @@
-"""Temporary files, for input that has to be parsed once and read many times."""
+"""Keeps input that is parsed once and read many times, in memory or in temporary files."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import pickle
 import re
 import socket
 import weakref
+from dataclasses import replace
 from functools import cache
 from math import prod
 from pathlib import Path
@@ -33,18 +34,20 @@ _files: weakref.WeakValueDictionary[str, ScratchFile] = weakref.WeakValueDiction
 
 
 class ScratchFile:
-    """Removed when the object is, or when the process ends. A pickled copy owns nothing."""
+    """An empty file that is removed when this object is, or when the process ends.
+
+    It pickles as a plain string, so that a worker's copy does not remove the file.
+    """
 
     def __init__(self, name: str, budget: Budget) -> None:
-        folder = scratch_place(budget)
-        self.path = Path(temporary_beside(folder).fs_path)
-        self.place = DataPath(
-            folder.fs, str(self.path), f"the copy of {name} in {self.path.parent}"
+        self.path = temporary_path(budget)
+        self.data_path = replace(
+            DataPath.at(self.path), name=f"the copy of {name} in {self.path.parent}"
         )
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.touch(0o600, exist_ok=False)
         weakref.finalize(self, _remove, self.path, os.getpid())
-        _files[self.place.fs_path] = self
+        _files[str(self.path)] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (self.path,)
@@ -61,7 +64,10 @@ class Spill:
         row: tuple[int, ...] = (),
         room: int | None = None,
     ) -> None:
-        """``room`` is the most bytes to keep in memory, for a caller that has planned for them."""
+        """``row`` is the shape of one row, and ``name`` the input's name in messages.
+
+        A caller that has planned for it may give ``room``, the most bytes to keep in memory.
+        """
         self.name, self.dtype, self.row, self.size = name, np.dtype(dtype), row, 0
         self._budget = budget
         self._shared, self._room = room is None, _spare_room(self._budget) if room is None else room
@@ -75,10 +81,11 @@ class Spill:
             self._flush()
 
     def finish(self) -> Stored:
+        """Return all the rows that were appended, shape (size, *row)."""
         if self._shared and self._pieces and self._nbytes() > _spare_room(self._budget):
             self._flush()  # others have taken the room meanwhile
         if self._file:
-            return RawArray(self._file.place, (self.size, *self.row), self.dtype, owner=self._file)
+            return RawArray(self._file.data_path, (self.size, *self.row), self.dtype, owner=self._file)
         values = np.concatenate([np.empty((0, *self.row), self.dtype), *self._pieces])
         self._pieces.clear()
         if self._shared:
@@ -106,7 +113,7 @@ def pickled_with_files(value: Any) -> tuple[bytes, dict[str, tuple[bytes, int]]]
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, item: Any) -> tuple[bytes, bool] | None:
-            path = item.place.fs_path if isinstance(item, ScratchFile) else item
+            path = str(item.path) if isinstance(item, ScratchFile) else item
             if not isinstance(path, str) or path not in _files:
                 return None
             if path not in files:
@@ -129,7 +136,7 @@ def unpickled_with_files(
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, reference: tuple[bytes, bool]) -> Any:
             copy, is_owner = copies[os.fsdecode(reference[0])], reference[1]
-            return copy if is_owner else copy.place.fs_path
+            return copy if is_owner else str(copy.path)
 
     return Unpickler(io.BytesIO(content)).load()
 
@@ -146,20 +153,21 @@ def require_room(size: int, name: str, budget: Budget) -> None:
         raise refusal(f"{name}, which cannot be streamed,", size, budget)
 
 
-def scratch_place(budget: Budget) -> DataPath:
-    return DataPath.at(budget.scratch / "bigsvd")
+def temporary_path(budget: Budget) -> Path:
+    """Return a new name for a file in scratch space."""
+    return Path(temporary_beside(DataPath.at(budget.scratch / "bigsvd")).fs_path)
 
 
-def temporary_beside(place: DataPath) -> DataPath:
-    """A new hidden name beside ``place``. Any that killed processes left here are removed."""
-    prefix = f".{Path(place.fs_path).name}.{socket.gethostname()}."
-    if place.local:
-        _clear_leftovers(place.sibling("").fs_path, prefix)
-    return place.sibling(f"{prefix}{os.getpid()}.{token_hex(6)}.partial")
+def temporary_beside(path: DataPath) -> DataPath:
+    """Return a new hidden name beside ``path``, and remove any that killed processes left."""
+    prefix = f".{Path(path.fs_path).name}.{socket.gethostname()}."
+    if path.local:
+        _clear_leftovers(path.sibling("").fs_path, prefix)
+    return path.sibling(f"{prefix}{os.getpid()}.{token_hex(6)}.partial")
 
 
 def _spare_room(budget: Budget) -> int:
-    """How many more bytes of parsed input may stay in memory."""
+    """Return how many more bytes of parsed input may stay in memory."""
     allowance = min(budget.memory // 32, MOST_HELD)
     return allowance - sum(values.nbytes for values in list(_held.values()))
 

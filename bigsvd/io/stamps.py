@@ -1,4 +1,7 @@
-"""Notices input that changes after it was opened, so that no result mixes two versions."""
+"""Notices input that changes after it was opened, so that no result mixes two versions.
+
+A file's *stamp* is a hash of its size and of its time or ETag.
+"""
 
 from __future__ import annotations
 
@@ -49,6 +52,7 @@ class FileStamp:
         self.check()
 
     def check(self) -> None:
+        """Raise an ``InputError`` if the file has changed or gone."""
         with faults.reading(self.name):
             if self.file and (now := stamp_of(self.file)) != self.stamp:
                 raise changed(self.name, now)
@@ -57,21 +61,21 @@ class FileStamp:
 @contextmanager
 def unchanged(files: list[DataPath]) -> Iterator[None]:
     """Raise an ``InputError`` at the end if any of ``files`` has changed meanwhile."""
-    witnesses = [FileStamp.of(file.name, file) for file in files]
+    stamps = [FileStamp.of(file.name, file) for file in files]
     yield
-    for witness in witnesses:
-        witness.check()
+    for stamp in stamps:
+        stamp.check()
 
 
 def changed(name: str, stamp: int) -> InputError:
-    """The error for an input, one of whose files has the new ``stamp``."""
+    """Return the error for an input, one of whose files has the new ``stamp``."""
     if stamp == ABSENT:
         return InputError(f"{name} has lost a file since it was opened, or cannot be seen here")
     return InputError(f"{name} has changed since it was opened; read it again")
 
 
 def stamp_of(file: DataPath) -> int:
-    """A number that changes when the file does. A remote file costs one request."""
+    """Return the stamp that a file has now. A remote file costs one request."""
     if file.local:
         return stamp_and_size(file.fs_path)[0]
     try:
@@ -81,12 +85,12 @@ def stamp_of(file: DataPath) -> int:
 
 
 def stamp_from(info: Mapping[str, Any]) -> int:
-    """The stamp of a file that fsspec describes with ``info``."""
+    """Return the stamp of a file that fsspec describes with ``info``."""
     return as_stamp(zlib.crc32(repr([info.get(key) for key in _VERSION_KEYS]).encode()))
 
 
 def stamp_and_size(path: str) -> tuple[int, int]:
-    """The stamp of a file on a disk, and its size in bytes.
+    """Return the stamp of a file on a disk, and its size in bytes.
 
     The stamp leaves out the inode, which the machines that share a disk may number differently.
     """
@@ -98,4 +102,5 @@ def stamp_and_size(path: str) -> tuple[int, int]:
 
 
 def as_stamp(digest: int) -> int:
+    """Map any hash to the range of stamps, which leaves out 0 and ``ABSENT``."""
     return digest % (2**32 - 2) + 2

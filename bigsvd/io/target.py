@@ -16,7 +16,7 @@ from bigsvd.errors import BigSVDError, InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.io.faults import writing
 from bigsvd.io.paths import DataPath
-from bigsvd.io.scratch import scratch_place, temporary_beside
+from bigsvd.io.scratch import temporary_beside, temporary_path
 
 SEAL = ".bigsvd"
 """A file in each of our stores. Unlike an attribute, it does not pass to what is made from one."""
@@ -66,7 +66,7 @@ def replacing_file(
     """
     with writing(target.name):
         _check_file(target, overwrite)
-        draft = Path(temporary_beside(target if target.local else scratch_place(budget)).fs_path)
+        draft = Path(temporary_beside(target).fs_path) if target.local else temporary_path(budget)
         draft.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield draft

@@ -17,7 +17,10 @@ _EPOCH = "since 1970-01-01"
 
 
 def encode_values(values: Array) -> tuple[Array, dict[str, Any]]:
-    """The array to store, and a JSON-ready encoding whose ``cf`` holds attributes for it."""
+    """Return numbers or text of the same shape, and the JSON that ``decode_values`` needs.
+
+    Times become integers. The JSON then has their CF attributes (units, calendar) under "cf".
+    """
     kind, encoding = values.dtype.kind, dict[str, Any](dtype=values.dtype.str)
     if kind in "biuf":
         return values, encoding
@@ -53,14 +56,14 @@ def decode_values(stored: Array, encoding: Mapping[str, Any]) -> Array:
 
 
 def encode_column(column: pd.Series[Any]) -> tuple[Array, dict[str, Any]]:
-    """As ``encode_values``. A dtype that NumPy lacks is stored as text, empty where missing."""
+    """Encode a pandas column. A dtype that NumPy lacks becomes text, empty where missing."""
     import pandas as pd
 
     dtype, encoding = column.dtype, dict[str, Any](column=str(column.dtype))
     if isinstance(dtype, pd.DatetimeTZDtype):
         values = column.dt.tz_convert(None).to_numpy()
         encoding["zone"] = str(dtype.tz)
-    elif isinstance(dtype, np.dtype) and (dtype.kind != "O" or _cftimes(column)):
+    elif isinstance(dtype, np.dtype) and (dtype.kind != "O" or _holds_cftimes(column)):
         values = column.to_numpy()
     elif isinstance(dtype, pd.StringDtype):
         return column.to_numpy(object, na_value=""), {**encoding, "dtype": "O"}
@@ -76,6 +79,7 @@ def encode_column(column: pd.Series[Any]) -> tuple[Array, dict[str, Any]]:
 def decode_column(
     stored: Array, encoding: Mapping[str, Any], categories: Array | None = None
 ) -> pd.Series[Any]:
+    """Undo ``encode_column``. A categorical column needs its ``categories``."""
     import pandas as pd
 
     values = decode_values(stored, encoding)
@@ -96,5 +100,5 @@ def decode_column(
         return text
 
 
-def _cftimes(column: pd.Series[Any]) -> bool:
+def _holds_cftimes(column: pd.Series[Any]) -> bool:
     return len(column) > 0 and hasattr(column.iloc[0], "calendar")

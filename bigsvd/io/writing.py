@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,6 +21,9 @@ from bigsvd.io.paths import DataPath
 from bigsvd.io.target import replacing_file
 from bigsvd.options.running import RunOptions
 
+PANDAS_BYTES = 70_000_000
+"""The growth in resident memory from importing pandas, with Arrow."""
+
 
 def write(
     data: Labelled,
@@ -29,6 +33,10 @@ def write(
     attrs: Mapping[str, Any],
     budget: Budget,
 ) -> None:
+    """Write ``data`` to ``target``, which appears whole or not at all.
+
+    ``chunks`` gives the rows, and perhaps the columns, of a zarr chunk. ``attrs`` are stored too.
+    """
     ending = check_format(target.name)
     if ending == "zarr":
         from bigsvd.io.zarrs.matrix import write_matrix
@@ -45,19 +53,24 @@ def write(
 
         note |= {"labels": column_names(data)[1], "named": data.columns.labelled}
     with replacing_file(target, overwrite, note, budget) as path:
-        imported(WRITERS[ending])(data, path, budget)
+        remaining = less_writer(budget, ending)
+        imported(WRITERS[ending].function)(data, path, remaining)
 
 
-def load_writer(ending: str) -> None:
-    """Write one cell in this format, so that a job planned afterwards counts its libraries."""
-    if ending in WRITERS and current_options().memory:
-        with TemporaryDirectory() as folder, using(RunOptions(memory=memory_limit())):
-            cell = Labelled.plain(DenseSource(np.zeros((1, 1))))
-            write(cell, DataPath.at(f"{folder}/cell.{ending}"), None, False, {}, budget_for())
+def less_writer(budget: Budget, ending: str) -> Budget:
+    """Return what is left of ``budget`` once the libraries that write this format are loaded.
+
+    ``write`` does this itself. A verb does it too, to refuse a job before a long fit.
+    """
+    if ending not in WRITERS or not (budget.whole_process and budget.options.memory):
+        return budget  # every budget leaves room for zarr
+    writer = WRITERS[ending]
+    pandas = PANDAS_BYTES if writer.imports_pandas and "pandas" not in sys.modules else 0
+    return budget.less(writer.megabytes * 10**6 + pandas)
 
 
 def check_format(path: str | os.PathLike[str]) -> str:
-    """The extension of ``path``, if bigsvd can write a matrix in that format."""
+    """Return the extension of ``path``, if bigsvd can write a matrix in that format."""
     ending, compression = extension(os.fspath(path))
     if compression or ending not in ("zarr", *WRITERS):
         known = ", ".join(f".{x}" for x in ("zarr", *WRITERS))

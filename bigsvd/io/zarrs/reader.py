@@ -18,7 +18,7 @@ from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.io.cf import gap_markers
 from bigsvd.io.datasets import Dataset, Outline, read_dataset
-from bigsvd.io.formats import ZARR_MARKS
+from bigsvd.io.formats import ZARR_METADATA
 from bigsvd.io.inputs import natural_order
 from bigsvd.io.paths import DataPath
 from bigsvd.io.target import SEAL
@@ -76,7 +76,7 @@ class ZarrDataset(Dataset):
             yield path
             return
         for name in sorted((self.root / path).children(), key=natural_order):
-            if name not in ZARR_MARKS and name[0] != ".":
+            if name not in ZARR_METADATA and name[0] != ".":
                 yield from self._arrays(f"{path}/{name}".lstrip("/"))
 
 
