@@ -77,7 +77,6 @@ def _run(
 ) -> None:
     from bigsvd.cli.results import Destinations, show
     from bigsvd.execution.context import computing, using
-    from bigsvd.io.writing import check_format, load_writer
     from bigsvd.matrix import as_matrix
 
     paths, arguments = list(input), {k: v for k, v in flags.items() if v is not None}
@@ -99,9 +98,7 @@ def _run(
             checked = {k: v for k, v in checked.items() if not _only_reads(verb, k)}
             checked["input"] = matrix
         # A fill that is planned as one job with its writing cannot be refused after the fit.
-        if (filling := verb.gives == "Imputation") and output:
-            load_writer(check_format(output))
-        with computing() if filling else nullcontext():
+        with computing() if verb.gives == "Imputation" else nullcontext():
             result = verb(**checked)
             if "output" not in verb.parameters:
                 destinations.save(result)

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from posixpath import basename
 
 import fsspec
 
-from bigsvd.blocks.labels import Labelled
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.budget import Budget
 from bigsvd.io import formats

@@ -18,11 +18,12 @@ from bigsvd.blocks.source import Array, Source, regular_edges, spans
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
+from bigsvd.execution.orientation import by_rows, orient
 from bigsvd.io.datasets import choose, no_such_variable
 from bigsvd.io.grids import unfolded_shape
 from bigsvd.io.limits import check_shape
 from bigsvd.io.objects import sparse_source
-from bigsvd.io.output import densified, drain, in_rows, lies_in_columns
+from bigsvd.io.output import densified, drain
 from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import RawArray, read_into
 from bigsvd.io.scratch import Spill, local_budget, require_room
@@ -67,7 +68,7 @@ def write_npy(data: Labelled, path: Path, budget: Budget) -> None:
     """Grids are unfolded. The format has no place for labels."""
     source, shape = densified(data.source), unfolded_shape(data.rows, data.columns)
     descr = npy.dtype_to_descr(source.layout.dtype)
-    turned = len(shape) == 2 and lies_in_columns(source, budget)
+    turned = len(shape) == 2 and orient(source, budget, "prefer rows").by_columns
     with path.open("wb") as file:
         header = {"descr": descr, "fortran_order": turned, "shape": shape}
         npy.write_array_header_1_0(file, header)
@@ -75,7 +76,7 @@ def write_npy(data: Labelled, path: Path, budget: Budget) -> None:
         def append(rows: slice, block: Array) -> None:
             file.write(np.ascontiguousarray(block).data)
 
-        swept = transposed(source) if turned else in_rows(source, budget)
+        swept = transposed(source) if turned else by_rows(source, budget)
         drain(swept, append, budget, f"writing {data.name}", copies=1)
 
 

@@ -11,13 +11,12 @@ import numpy as np
 from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.flattened import Flattened
 from bigsvd.blocks.source import Array, Block, Source
-from bigsvd.blocks.views import View, transposed
+from bigsvd.blocks.views import View
 from bigsvd.errors import BudgetError
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import orient
-from bigsvd.execution.planner import BLOCK_BYTES, SLACK, Cost, plan_sweep
+from bigsvd.execution.planner import SLACK, Cost, plan_sweep
 from bigsvd.execution.resources import format_bytes, memory_limit
-from bigsvd.execution.staging import staged
 from bigsvd.execution.sweep import stream
 
 
@@ -86,5 +85,3 @@ def _is_one_read(source: Source, budget: Budget) -> bool:
         return False
     room = budget.local().memory * (1 - SLACK)
     return source.footprint(source.all_rows, source.all_columns) <= room
-
-

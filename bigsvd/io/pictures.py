@@ -14,9 +14,10 @@ from bigsvd.blocks.labels import Axis, Coordinate, Grid, Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
+from bigsvd.execution.orientation import by_rows
 from bigsvd.io.faults import library
 from bigsvd.io.grids import unfolded_shape
-from bigsvd.io.output import densified, drain, in_rows
+from bigsvd.io.output import densified, drain
 from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import local_budget, require_room
 from bigsvd.io.variables import Variable, as_labelled
@@ -104,7 +105,7 @@ def write_png(data: Labelled, path: Path, budget: Budget) -> None:
     def store(rows: slice, block: Array) -> None:
         cells[rows] = np.rint(np.clip(np.nan_to_num(block.astype(np.float32)), 0, 2**16 - 1))
 
-    drain(in_rows(source, budget), store, budget, f"writing {data.name}", copies=3)
+    drain(by_rows(source, budget), store, budget, f"writing {data.name}", copies=3)
     pixels = cells.reshape(shape[:2] if shape[2:] == (1,) else shape)
     if pixels.ndim == 3 or pixels.max(initial=0) <= 2 * _BRIGHTEST:
         pixels = pixels.clip(0, _BRIGHTEST).astype(np.uint8)

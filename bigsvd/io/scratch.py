@@ -85,7 +85,9 @@ class Spill:
         if self._shared and self._pieces and self._nbytes() > _spare_room(self._budget):
             self._flush()  # others have taken the room meanwhile
         if self._file:
-            return RawArray(self._file.data_path, (self.size, *self.row), self.dtype, owner=self._file)
+            return RawArray(
+                self._file.data_path, (self.size, *self.row), self.dtype, owner=self._file
+            )
         values = np.concatenate([np.empty((0, *self.row), self.dtype), *self._pieces])
         self._pieces.clear()
         if self._shared:

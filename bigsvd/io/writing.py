@@ -5,21 +5,14 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-
 from bigsvd.blocks.labels import Labelled, plain_json
-from bigsvd.blocks.memory import DenseSource
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.budget import Budget
-from bigsvd.execution.context import budget_for, current_options, using
-from bigsvd.execution.resources import memory_limit
 from bigsvd.io.formats import WRITERS, extension, imported
 from bigsvd.io.paths import DataPath
 from bigsvd.io.target import replacing_file
-from bigsvd.options.running import RunOptions
 
 PANDAS_BYTES = 70_000_000
 """The growth in resident memory from importing pandas, with Arrow."""

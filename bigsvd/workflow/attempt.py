@@ -14,7 +14,6 @@ from bigsvd.execution.checkpoint import checkpointing
 from bigsvd.execution.context import budget_for, using
 from bigsvd.execution.meter import metered
 from bigsvd.io.paths import DataPath
-from bigsvd.io.writing import load_writer
 from bigsvd.workflow.agenda import Agenda, Step
 from bigsvd.workflow.inputs.listing import digest_of
 from bigsvd.workflow.journal import Journal
@@ -136,8 +135,6 @@ class Attempt:
             budget = budget_for()
             checkpoints = self._checkpoints(step, budget.options.scratch)
             with checkpointing(checkpoints), metered(budget) as meter:
-                if stage.gives == "Imputation":  # to refuse it before a long fit, and not after
-                    load_writer(stage.settings.format or "zarr")
                 product = producer.produce(stage)
                 files = draft.write(stage.name, product, days)
                 entry.seconds, entry.peak_memory = meter.seconds, meter.peak_memory

@@ -24,7 +24,7 @@ _SWELLING = 16
 
 def read_excel(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     copy = _as_csv(place, options.variable)
-    return read_text(replace(copy.place, name=place.name), _as_saved(options), budget)
+    return read_text(replace(copy.data_path, name=place.name), _as_saved(options), budget)
 
 
 def excel_cells(
@@ -32,7 +32,7 @@ def excel_cells(
 ) -> Iterator[tuple[Any, Any, Array]]:
     """Yield the rows, columns and values of a long table."""
     copy = _as_csv(place, options.variable)
-    yield from text_cells(replace(copy.place, name=place.name), _as_saved(options), budget)
+    yield from text_cells(replace(copy.data_path, name=place.name), _as_saved(options), budget)
 
 
 def _as_saved(options: ReadOptions) -> ReadOptions:

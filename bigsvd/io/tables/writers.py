@@ -17,7 +17,8 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array, Block
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.context import current_budget, reserving
-from bigsvd.io.output import densified, drain, in_rows, unchanged
+from bigsvd.execution.orientation import by_rows
+from bigsvd.io.output import densified, drain, unchanged
 from bigsvd.io.tables.arrow import NOTE
 from bigsvd.io.tables.labels import as_arrow
 
@@ -117,7 +118,7 @@ def _drain(
         consume(source.all_rows, kernel(nothing, 0))
         return
     drain(
-        in_rows(source, current_budget()),
+        by_rows(source, current_budget()),
         consume,
         current_budget(),
         f"writing {data.name}",

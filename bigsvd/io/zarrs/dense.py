@@ -14,10 +14,10 @@ from bigsvd.blocks.source import Block, Source
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import ClusterError
 from bigsvd.execution.budget import Budget
+from bigsvd.execution.orientation import orient
 from bigsvd.execution.planner import Cost, Schedule, plan_sweep
 from bigsvd.execution.sweep import sweep
 from bigsvd.io.cf import decoded
-from bigsvd.io.output import lies_in_columns
 from bigsvd.io.paths import DataPath
 from bigsvd.io.zarrs.axes import StoredAxis, coordinates_attribute
 from bigsvd.io.zarrs.chunks import store_chunk
@@ -78,7 +78,7 @@ def write_dense(
     attrs: Mapping[str, Any] | None = None,
 ) -> None:
     """``chunks`` gives the rows, and perhaps the columns, of a chunk. Default: what reads well."""
-    turned = lies_in_columns(source, budget)
+    turned = orient(source, budget, "prefer rows").by_columns
     swept, order = (transposed(source), -1) if turned else (source, 1)
     wanted = [*chunks, source.shape[1]][:2][::order] if chunks else None
     title = f"writing {draft.place.name}"

@@ -10,7 +10,8 @@ from bigsvd.blocks.labels import UNNAMED, Axis, Labelled
 from bigsvd.blocks.source import Array, Block, Source, regular_edges, spans
 from bigsvd.blocks.views import transposed
 from bigsvd.execution.budget import Budget
-from bigsvd.io.output import drain, lies_in_columns
+from bigsvd.execution.orientation import orient
+from bigsvd.io.output import drain
 from bigsvd.io.sparse import PARTS, compressed_source
 from bigsvd.io.zarrs.axes import write_axis
 from bigsvd.io.zarrs.chunks import store_chunk
@@ -47,7 +48,7 @@ class _Growing:
 
 
 def write_sparse(draft: Draft, data: Labelled, budget: Budget) -> None:
-    turned = lies_in_columns(data.source, budget)
+    turned = orient(data.source, budget, "prefer rows").by_columns
     source = transposed(data.source) if turned else data.source
     encoding = "csc_matrix" if turned else "csr_matrix"
     draft.group.update_attributes(_encoded("anndata", "0.1.0"))
