@@ -3,30 +3,29 @@
 from importlib import import_module
 from typing import Any
 
-from bigsvd.errors import BigSVDError
-from bigsvd.verbs import VERBS, find_verb
-
 __version__ = "0.3.0"
 
-# Names load on first use, so that importing bigsvd costs nothing.
-_HOMES = {
+# Every name is imported on first use, so that importing bigsvd costs nothing.
+_MODULES = {
+    "BigSVDError": "errors",
     "Matrix": "matrix",
     "load": "verbs.loading",
     "run": "workflow.runner",
 }
 
-__all__ = ["BigSVDError", *VERBS, *_HOMES]
-
 
 def __getattr__(name: str) -> Any:
-    if name in VERBS:
-        return find_verb(name)
-    if name in _HOMES:
-        return getattr(import_module(f"bigsvd.{_HOMES[name]}"), name)
-    if name in ("plots", "sklearn"):
+    if name in _MODULES:
+        return getattr(import_module(f"bigsvd.{_MODULES[name]}"), name)
+    if name in ("errors", "plots", "sklearn"):
         return import_module(f"bigsvd.{name}")
+    verbs = import_module("bigsvd.verbs").VERBS
+    if name == "__all__":
+        return [*verbs, *_MODULES]
+    if name in verbs:
+        return verbs[name]
     raise AttributeError(f"module 'bigsvd' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return list(__all__)
+    return list(__getattr__("__all__"))

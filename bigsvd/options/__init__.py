@@ -6,7 +6,11 @@ YAML schema are derived from it. These modules import nothing heavy, so ``--help
 
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any
+from typing import Annotated, Any
+
+from annotated_types import Ge
+
+Count = Annotated[int, Ge(1)]
 
 
 def options_from(group: Any, arguments: Mapping[str, Any]) -> Any:

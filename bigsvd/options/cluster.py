@@ -1,15 +1,17 @@
 """Where to compute: the contents of a file in configs/."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from annotated_types import Ge, Gt
+from annotated_types import Gt
 
 from bigsvd.errors import ParameterError
+from bigsvd.options import Count
 from bigsvd.options.running import RunOptions
 
 WAIT = 120.0
+"""Seconds to wait for workers, by default."""
 TLS_FILES = ("tls_ca_file", "tls_cert", "tls_key")
 
 
@@ -18,7 +20,7 @@ class ComputeConfig(RunOptions):
     """With neither ``cluster`` nor ``scheduler``, work runs on the active client or on threads."""
 
     workers: Annotated[
-        Annotated[int, Ge(1)] | None,
+        Count | None,
         "Threads to compute on; with cluster, workers to start; with scheduler, to wait for.",
     ] = None
     cluster: Annotated[
@@ -32,10 +34,10 @@ class ComputeConfig(RunOptions):
     tls_cert: Annotated[Path | None, "The certificate to show the scheduler."] = None
     tls_key: Annotated[Path | None, "Its private key, unless tls_cert holds that too."] = None
     min_workers: Annotated[
-        Annotated[int, Ge(1)] | None, "Begin once this many workers are up. Default: workers, or 1."
+        Count | None, "Begin once this many workers are up. Default: workers, or 1."
     ] = None
     wait: Annotated[
-        Annotated[float, Gt(0)], "Seconds to wait for workers, at the start or if all are lost."
+        float, Gt(0), "Seconds to wait for workers, at the start or if all are lost."
     ] = WAIT
 
     def __post_init__(self) -> None:
@@ -67,5 +69,6 @@ class ComputeConfig(RunOptions):
 
     @property
     def run_options(self) -> RunOptions:
-        given = {field.name: getattr(self, field.name) for field in fields(RunOptions)}
-        return RunOptions(**given | ({"workers": None} if self.distributed else {}))
+        """The settings of each process. On a cluster ``workers`` is not a count of threads."""
+        threads = None if self.distributed else self.workers
+        return RunOptions(self.memory, threads, self.scratch)

@@ -108,7 +108,7 @@ def _is_number(marker: float | str) -> bool:
 
 
 def listed(value: Any) -> list[Any]:
-    """An option that takes one value or several, as a list."""
+    """Return an option that takes one value or several as a list, which is empty for None."""
     if value is None:
         return []
     return list(value) if isinstance(value, list | tuple) else [value]

@@ -1,21 +1,21 @@
-"""What a call may use. Every verb that computes takes these."""
+"""The memory, threads and scratch folder that a call may use. Every verb takes these."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from annotated_types import Ge
+from bigsvd.options import Count
 
 
 @dataclass(frozen=True)
 class RunOptions:
+    """None leaves a setting to an enclosing call, to the result in use, or to the default."""
+
     memory: Annotated[
         int | str | None,
         "Memory budget, such as 2GB. Default: half of what the process may use.",
     ] = None
-    workers: Annotated[
-        Annotated[int, Ge(1)] | None, "Threads to compute on. Default: one for each core."
-    ] = None
+    workers: Annotated[Count | None, "Threads to compute on. Default: one for each core."] = None
     scratch: Annotated[
         Path | None, "Folder for temporary copies. Default: the system's temporary folder."
     ] = None

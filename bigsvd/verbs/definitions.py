@@ -1,0 +1,298 @@
+"""The verbs: what each takes, what it does, and how it plans itself.
+
+A function's docstring is its command's help. Heavy libraries are imported only inside functions,
+so that ``--help`` is instant. The result's type is named in quotes, and becomes ``Verb.gives``.
+"""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+
+from annotated_types import Ge, Gt, Le, Len, Lt
+
+from bigsvd.errors import ParameterError
+from bigsvd.options import Count, options_from
+from bigsvd.options.fitting import FitOptions
+from bigsvd.options.imputing import ImputeOptions
+from bigsvd.options.reading import ReadOptions
+from bigsvd.verbs.plans import Call, Plan, plan_copy, plan_one_sweep
+from bigsvd.verbs.verb import Data, Fitted, Verb, verb
+
+if TYPE_CHECKING:
+    from bigsvd.decompose.compression import Compressed
+    from bigsvd.decompose.model import Decomposition
+    from bigsvd.execution.budget import Budget
+    from bigsvd.imputation.imputer import Imputation, Imputer
+    from bigsvd.matrix import Matrix
+    from bigsvd.matrix.description import Info
+    from bigsvd.reports.page import Report
+
+T = TypeVar("T")
+
+
+@verb(plan=lambda call: plan_copy(call.input), only_opens=True)
+def read(path: Data) -> "Matrix":
+    """Open a file, a store, many of them, or an array, as a lazy matrix."""
+    return path
+
+
+@Verb
+def info(input: Data, budget: "Budget") -> "Info":
+    """Show a matrix's shape, dtype, chunks, size, labels and gaps."""
+    from bigsvd.matrix.description import surveyed
+
+    return replace(surveyed(input.data, budget), attrs=input.attrs)
+
+
+@Verb
+def convert(
+    input: Data,
+    output: Annotated[str | Path, "Where to write; the extension names the format."],
+    reading: ReadOptions,
+    chunks: Annotated[
+        Count | Annotated[list[Count], Len(1, 2)] | None,
+        "The rows, or rows and columns, of a zarr chunk. Default: what reads fastest.",
+    ] = None,
+    overwrite: Annotated[bool, "Replace a file even if bigsvd did not write it."] = False,
+) -> "Info":
+    """Stream a matrix into well-chunked zarr, or into another format."""
+    from bigsvd.matrix import as_matrix
+    from bigsvd.matrix.description import describe
+
+    storage = reading.storage_options
+    given = describe(input.data)  # before the write, which may replace the input
+    input.write(output, chunks=chunks, overwrite=overwrite, storage_options=storage)
+    if not str(output).rstrip("/").lower().endswith(".zarr"):
+        return replace(given, name=str(output), chunks=(None, None))
+    return describe(as_matrix(output, ReadOptions(storage_options=storage)).data)
+
+
+def _plan_generate(call: Call) -> Plan:
+    return plan_copy(generate(**call.arguments))
+
+
+@verb(plan=_plan_generate)
+def generate(
+    rows: Annotated[int, Ge(2), "The number of rows."] = 100_000,
+    columns: Annotated[Count, "The number of columns."] = 100,
+    rank: Annotated[
+        Count | None,
+        "The number of singular values that are not zero. Default: 100, or all there can be.",
+    ] = None,
+    decay: Annotated[float, Ge(0), "Component i has a deviation of 10 * i**-decay."] = 0.6,
+    singular_values: Annotated[
+        list[Annotated[float, Gt(0)]] | None, "The spectrum itself, in place of rank and decay."
+    ] = None,
+    mean: Annotated[float, "Added to every cell; the spectrum is then that of pca."] = 0.0,
+    gaps: Annotated[float, Ge(0), Lt(1), "The share of cells to leave missing."] = 0.0,
+    dtype: Annotated[Literal["float32", "float64"], "The type of the cells."] = "float32",
+    seed: Annotated[int, Ge(0), "Seed of the components and the gaps."] = 0,
+) -> "Matrix":
+    """Make a matrix of any size with a known spectrum, to try a method or to size a cluster.
+
+    The matrix is lazy until written. ``attrs["singular_values"]`` holds its spectrum.
+    """
+    import numpy as np
+
+    from bigsvd.blocks.labels import Labelled
+    from bigsvd.blocks.synthetic import Synthetic
+    from bigsvd.matrix import Matrix
+
+    most = min(rows - 1, columns)
+    count = len(singular_values) if singular_values else rank or min(most, 100)
+    if count > most:
+        raise ParameterError(
+            f"rank={count} is more than the {most} that {rows} centred rows of {columns} allow",
+            "rank",
+        )
+    values = 10 * np.sqrt(rows - 1) * np.arange(1.0, count + 1) ** -decay
+    if singular_values:
+        values = np.sort(singular_values)[::-1]
+    source = Synthetic((rows, columns), values, dtype, mean, gaps, seed)
+    return Matrix(
+        Labelled.plain(source, "the generated matrix"), {"singular_values": values.tolist()}
+    )
+
+
+def _plan_fit(call: Call, center: bool = False, with_rows: bool = False) -> Plan:
+    """Plan a fit that stores its components, and if ``with_rows``, each row's scores."""
+    from bigsvd.decompose.fitting import plan_fit
+
+    (m, n), options = call.input.shape, options_from(FitOptions, call.arguments)
+    fit = plan_fit(call.input, options, center, call.budget)
+    asked = options.rank if isinstance(options.rank, int) else None
+    rank = call.rank or asked or min(fit.capacity, m, n)
+    cells = rank * (m + n if with_rows else n)
+    return Plan(fit.method, fit.passes, fit.memory, fit.disk + cells * call.input.dtype.itemsize)
+
+
+def _plan_scores(call: Call) -> Plan:
+    return plan_one_sweep(call, call.rank)
+
+
+@verb(plan=_plan_fit, update="absorb")
+def svd(input: Data, options: FitOptions, budget: "Budget") -> "Decomposition":
+    """Find the largest singular values of a matrix, and their vectors."""
+    from bigsvd.decompose.fitting import fit
+
+    return fit(input, options, center=False, budget=budget)
+
+
+@verb(plan=partial(_plan_fit, center=True), update="absorb")
+def pca(input: Data, options: FitOptions, budget: "Budget") -> "Decomposition":
+    """Find the principal components: the SVD of the centred matrix."""
+    from bigsvd.decompose.fitting import fit
+
+    return fit(input, options, center=True, budget=budget)
+
+
+@verb(plan=partial(_plan_fit, with_rows=True))
+def compress(input: Data, options: FitOptions, budget: "Budget") -> "Compressed":
+    """Keep a matrix as its leading factors, which read opens as a lazy matrix."""
+    from bigsvd.decompose.compression import Compressed
+    from bigsvd.decompose.fitting import fit
+
+    for name in ("normalize", "log1p", "anomaly"):
+        if getattr(options, name):
+            raise ParameterError(f"compress cannot undo {name}, so it does not take it", name)
+    return Compressed(fit(input, options, center=False, budget=budget), input)
+
+
+@Verb
+def update(
+    input: Data,
+    model: Fitted,
+    forget: Annotated[float, Gt(0), Le(1), "The weight of the rows seen so far."] = 1.0,
+) -> "Decomposition":
+    """Add new rows to a model, without reading the old ones."""
+    return _decomposition(model).update(input, forget)
+
+
+@verb(plan=_plan_scores)
+def transform(input: Data, model: Fitted) -> "Matrix":
+    """Project rows onto a model's components, giving their scores."""
+    return _decomposition(model).transform(input)
+
+
+@Verb
+def inverse_transform(input: Data, model: Fitted) -> "Matrix":
+    """Turn scores back into rows."""
+    return _decomposition(model).inverse_transform(input)
+
+
+@verb(plan=lambda call: plan_one_sweep(call, call.input.shape[1]))
+def reconstruct(input: Data, model: Fitted) -> "Matrix":
+    """Rebuild rows from a model's components alone."""
+    return _decomposition(model).reconstruct(input)
+
+
+@verb(plan=_plan_scores)
+def left_vectors(input: Data, model: Fitted) -> "Matrix":
+    """Give the left singular vectors: scores divided by the singular values."""
+    return _decomposition(model).left_vectors(input)
+
+
+def _plan_impute(call: Call) -> Plan:
+    from bigsvd.imputation.fitting import plan_impute
+
+    m, n = call.input.shape
+    if call.has_model:
+        return plan_one_sweep(call, n)
+    fit = plan_impute(call.input, options_from(ImputeOptions, call.arguments), call.budget)
+    disk = fit.disk + m * n * call.input.dtype.itemsize
+    return Plan(fit.method, fit.passes, fit.memory, disk, (m, n))
+
+
+@verb(plan=_plan_impute, update="apply")
+def impute(
+    input: Data, options: ImputeOptions, budget: "Budget", model: Fitted = None
+) -> "Imputation":
+    """Fill the gaps in a matrix; with a model, by that model and with no refit."""
+    from bigsvd.imputation.fitting import apply_imputer, fit_imputer
+
+    if model is None:
+        return fit_imputer(input, options, budget)
+    for name, value in vars(options).items():
+        if name != "seed" and value != getattr(ImputeOptions, name):
+            raise ParameterError(f"{name} is fixed by the model; leave it or the model out", name)
+    return apply_imputer(input, _imputer(model), options.seed, budget)
+
+
+@verb(needs_gaps=True)
+def predict(
+    input: Data,
+    model: Fitted,
+    pairs: Annotated[Path | object, "A table whose first two columns name a row and a column."],
+) -> "Matrix":
+    """Give the expected value at some (row, column) pairs of a matrix of ratings."""
+    return _imputer(model).predict(input, pairs)
+
+
+@verb(needs_gaps=True)
+def recommend(
+    input: Data, model: Fitted, top: Annotated[Count, "How many for each row."] = 10
+) -> "Matrix":
+    """Give each row's unseen columns with the highest expected values."""
+    return _imputer(model).recommend(input, top)
+
+
+@Verb
+def report(
+    model: Fitted,
+    input: Data = None,  # type: ignore[assignment]
+    imputer: Annotated[Any, "The imputer that filled the input's gaps for the model."] = None,
+    color: Annotated[
+        Any,
+        "The label to colour rows by. Default: the first that makes a few groups, or a date.",
+    ] = None,
+    color_file: Annotated[
+        Path | None, "A table that holds that label: a header, then a line for each row."
+    ] = None,
+    title: Annotated[str | None, "The page's heading."] = None,
+    history: Annotated[
+        list[dict[str, Any]] | None, "Each night's drift; a pipeline passes its own."
+    ] = None,
+) -> "Report":
+    """Show a decomposition or an imputation as one self-contained web page.
+
+    With the input too, it shows the rows: their scores, the oddest, and where the gaps are.
+    """
+    from bigsvd.decompose.compression import Compressed
+    from bigsvd.imputation.imputer import Imputation, Imputer
+    from bigsvd.reports.report import build_report
+
+    if isinstance(model, Compressed):
+        input, model = model.input if input is None else input, model.model
+    if imputer is None and isinstance(model, Imputer | Imputation):
+        model, imputer = None, model
+    else:
+        model = _decomposition(model, "svd, pca or impute" if imputer is None else "svd or pca")
+    if isinstance(imputer, Imputation):
+        input, imputer = imputer.input if input is None else input, imputer.scored
+    elif imputer is not None:
+        imputer = _of_type(imputer, Imputer, "imputer", "impute")
+    if (color is not None or color_file) and (input is None or model is None):
+        raise ParameterError("color needs the input, and a model from svd or pca", "color")
+    return build_report(model, imputer, input, color, color_file, title, history)
+
+
+def _decomposition(model: Any, verbs: str = "svd or pca") -> "Decomposition":
+    from bigsvd.decompose.model import Decomposition
+
+    return _of_type(model, Decomposition, "model", verbs)
+
+
+def _imputer(model: Any) -> "Imputer":
+    from bigsvd.imputation.imputer import Imputation, Imputer
+
+    model = model.model if isinstance(model, Imputation) else model
+    return _of_type(model, Imputer, "model", "impute")
+
+
+def _of_type(value: Any, kind: type[T], parameter: str, verbs: str) -> T:
+    """Return ``value`` if it is a ``kind``, or raise an error naming the ``verbs`` that give it."""
+    if not isinstance(value, kind):
+        message = f"{parameter} should come from {verbs}, but is of type {type(value).__name__}"
+        raise ParameterError(message, parameter)
+    return value
