@@ -164,7 +164,7 @@ class TruncatedSVD(_Decomposer):
     def _adopt(self, model: Decomposition) -> Self:
         # scikit-learn means the variance of the scores, though the fit is about the origin.
         m, moments = model.n_rows, model.moments
-        means = np.nan_to_num(model.components) @ moments.census.mean
+        means = np.nan_to_num(model.components) @ moments.mean
         self.explained_variance_ = (model.singular_values**2 / m - means**2).clip(0)
         self.explained_variance_ratio_ = self.explained_variance_ * m / (moments.squares.sum() or 1)
         return super()._adopt(model)

@@ -8,9 +8,9 @@ import numpy as np
 
 from bigsvd.blocks.source import Array, Block
 from bigsvd.decompose.problem import Problem, Spectrum
-from bigsvd.errors import InputError
 from bigsvd.execution.planner import Schedule
 from bigsvd.execution.sweep import sweep
+from bigsvd.statistics.gaps import refuse_new_columns
 from bigsvd.statistics.moments import Moments
 
 LONG_SUM = 256
@@ -35,16 +35,8 @@ def all_moments(
         moments = moments.about_origin()
     if problem.prior is None:
         return moments
-    require_same_columns(problem.prior, moments)
+    refuse_new_columns(problem.prior, moments)
     return problem.prior + moments
-
-
-def require_same_columns(old: Moments, new: Moments) -> None:
-    if new.census.weight and (arrived := old.census.empty & ~new.census.empty).any():
-        raise InputError(
-            f"column {arrived.argmax()} has values, but had none when the model was fitted; "
-            "fit a new model on rows that have it"
-        )
 
 
 def conclude(problem: Problem, moments: Moments, values: Array, vectors: Array) -> Spectrum:

@@ -16,7 +16,7 @@ from bigsvd.decompose.problem import FLOAT64
 from bigsvd.errors import InputError
 from bigsvd.execution.context import budget_for
 from bigsvd.matrix import Matrix
-from bigsvd.statistics.survey import survey
+from bigsvd.statistics.columns import scan_columns
 
 NEGLIGIBLE = 1e-6
 """A residual under this share of the variance is rounding, and not worth a ratio."""
@@ -85,19 +85,19 @@ def outliers(model: Decomposition, x: Any) -> Matrix:
 def drift(model: Decomposition, x: Any) -> Drift:
     with model.reading(x) as data, naming_cells(data):
         budget = budget_for()
-        new = survey(data.source, budget, "drift") if data.source.shape[0] else None
-        if new is None or not new.census.rows:
+        new = scan_columns(data.source, budget, "drift") if data.source.shape[0] else None
+        if new is None or not new.rows:
             raise InputError(f"{data.name} has no observed cell")
-        distances = survey(_Distances(model, data.source, data.name), budget, "residuals")
-    old, count = model.moments, new.census.rows
-    weights, degrees = np.nan_to_num(model.factors) ** 2, max(old.census.weight - 1, 1)
+        distances = scan_columns(_Distances(model, data.source, data.name), budget, "residuals")
+    old, count = model.moments, new.rows
+    weights, degrees = np.nan_to_num(model.factors) ** 2, max(old.weight - 1, 1)
     variance = float(old.deviations**2 @ weights) or 1.0
     # A column that never varied is measured against a typical one.
     spread = old.deviations
     spread = np.where(spread > 0, spread, np.median(spread[spread > 0]) if spread.any() else 1)
-    shifts = np.abs(new.census.mean - old.census.mean) / spread * ~old.census.empty
+    shifts = np.abs(new.mean - old.mean) / spread * ~old.empty
     residual = float(distances.about_origin().sums_of_squares[0]) / count
-    offsets = np.nan_to_num(new.census.mean - model.mean)
+    offsets = np.nan_to_num(new.mean - model.mean)
     whole = float((new.squares / count + offsets**2) @ weights)
     floor, column = NEGLIGIBLE * variance, int(shifts.argmax())
     return Drift(
@@ -106,7 +106,7 @@ def drift(model: Decomposition, x: Any) -> Drift:
         model.columns.describe(column),
         float(new.deviations**2 @ weights) / variance if count > 1 else 1.0,
         (residual + floor) / (model.remainder / degrees + floor),
-        float(distances.census.mean[1]) / max(int(np.count_nonzero(model.singular_values)), 1),
+        float(distances.mean[1]) / max(int(np.count_nonzero(model.singular_values)), 1),
         float(np.degrees(np.arcsin(min(np.sqrt(residual / (whole or 1)), 1)))),
     )
 

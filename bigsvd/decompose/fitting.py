@@ -12,7 +12,7 @@ import numpy as np
 
 from bigsvd.blocks.labels import Labelled, naming_cells
 from bigsvd.blocks.source import Array
-from bigsvd.decompose.model import Decomposition, refuse_ratings
+from bigsvd.decompose.model import Decomposition
 from bigsvd.decompose.pricing import Plan, choose
 from bigsvd.decompose.problem import Problem
 from bigsvd.decompose.solving import Solution, decompose, relative_error
@@ -25,6 +25,7 @@ from bigsvd.models.diagnostics import Diagnostics
 from bigsvd.options.fitting import FitOptions
 from bigsvd.prepare.preparation import Preparation, held_bytes, prepare
 from bigsvd.prepare.weights import column_weights
+from bigsvd.statistics.gaps import refuse_ratings
 
 log = logging.getLogger("bigsvd")
 
@@ -62,7 +63,6 @@ def assemble(
 ) -> Decomposition:
     spectrum, route = solution.spectrum, solution.plan.route
     moments, values = spectrum.moments, spectrum.values
-    census = moments.census
     if route.wide:
         # The second read's root is scaled, and is worth keeping only if it is whole.
         factors = problem.factors(moments)
@@ -72,9 +72,9 @@ def assemble(
         moments = replace(moments, root=root, rounding=rounding)
     components = spectrum.vectors[: len(values)].astype(data.source.layout.dtype, copy=False)
     components = components.copy() if components.base is not None else components
-    components[:, census.empty] = 0
+    components[:, moments.empty] = 0
     _fix_signs(components)
-    components[:, census.empty] = np.nan
+    components[:, moments.empty] = np.nan
     diagnostics = Diagnostics(
         route.method,
         solution.passes,
@@ -83,8 +83,8 @@ def assemble(
         meter.seconds,
         meter.peak_memory,
         solution.plan.memory,
-        census.empty_rows,
-        int(census.empty.sum()),
+        moments.empty_rows,
+        int(moments.empty.sum()),
         spectrum.reason,
         data.rows.titles if data.rows.table else [],
     )

@@ -19,8 +19,9 @@ from bigsvd.decompose.direct import all_moments, conclude, rounding_of_squares, 
 from bigsvd.decompose.eigen import eigenpairs, few
 from bigsvd.decompose.problem import Estimate, Problem, Spectrum, flop_seconds, value_errors
 from bigsvd.execution.planner import Cost, Schedule
-from bigsvd.statistics.census import centred_strips, finite_rows, sparse_census
-from bigsvd.statistics.moments import Moments, column_moments
+from bigsvd.statistics.columns import centred_strips, column_moments
+from bigsvd.statistics.gaps import finite_rows
+from bigsvd.statistics.moments import Moments
 
 SPARSE_PRODUCT = 0.04
 """Below this density, multiplying the entries beats BLAS on strips that were made dense."""
@@ -71,9 +72,9 @@ def too_rough(problem: Problem, sample: Array) -> bool:
     rows = finite_rows(sample).astype(float)
     if len(rows) < 2:
         return False
-    moments = column_moments(rows, 0, height=len(rows), dtype=rows.dtype)
+    moments = column_moments(rows, 0, height=len(rows))
     factors = problem.factors(moments)
-    rows = (rows - moments.census.mean * problem.center) * factors
+    rows = (rows - moments.mean * problem.center) * factors
     squares, left = eigenpairs(rows @ rows.T, None)
     values = np.sqrt(squares[: rows.shape[1]].clip(1e-16 * squares[0] + np.finfo(float).tiny))
     choice = problem.target.choose(values, squares.sum(), rows.shape, problem.zero(values))
@@ -90,20 +91,22 @@ def scatter_of(block: Block, start: int, *, height: int, dtype: np.dtype[Any]) -
     if not isinstance(block, np.ndarray) and block.nnz < SPARSE_PRODUCT * m * n:
         return _sparse_scatter(block, start)
     scatter, product = np.zeros((n, n)), buffers.empty((n, n), dtype)
-    for census, strip in centred_strips(block, start, height, dtype):  # noqa: B007
+    for moments, strip in centred_strips(block, start, height, dtype):  # noqa: B007
         scatter += np.matmul(strip.T, strip, out=product)  # NumPy sees a syrk, and frees the GIL
     squares, limits = scatter.diagonal().copy(), np.finfo(dtype)
-    underflow = m * float(limits.smallest_normal) * (census.mean != 0)
-    return Moments(census, squares, scatter, rounding=float(limits.eps) * squares + underflow)
+    underflow = m * float(limits.smallest_normal) * (moments.mean != 0)
+    return replace(
+        moments, squares=squares, scatter=scatter, rounding=float(limits.eps) * squares + underflow
+    )
 
 
 def _sparse_scatter(block: Any, start: int) -> Moments:
-    census, squares = sparse_census(block, start)
+    moments = column_moments(block, start, height=0)
     block = block.astype(np.float64)
     scatter = dense(block.T @ block)
-    rounding = np.finfo(float).eps * np.sqrt(census.weight) * scatter.diagonal()
-    scatter -= np.outer(census.mean * census.weight, census.mean)
-    return Moments(census, squares, scatter, rounding=rounding)
+    rounding = np.finfo(float).eps * np.sqrt(moments.weight) * scatter.diagonal()
+    scatter -= np.outer(moments.mean * moments.weight, moments.mean)
+    return replace(moments, scatter=scatter, rounding=rounding)
 
 
 def _partial_rank(problem: Problem) -> int | None:

@@ -12,9 +12,8 @@ import numpy as np
 from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import row_sums, strips, times, times_block
 from bigsvd.blocks.source import Array, Block
-from bigsvd.decompose.problem import FLOAT64
-from bigsvd.statistics.census import centred_strips
-from bigsvd.statistics.moments import Moments, column_moments, column_squares
+from bigsvd.statistics.columns import centred_strips, column_moments
+from bigsvd.statistics.moments import Moments, column_squares
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,25 +71,25 @@ class FirstProduct:
 
     @np.errstate(invalid="ignore")
     def __add__(self, other: FirstProduct) -> FirstProduct:
-        _, link = self.moments.census.merge(other.moments.census)
+        moments, link = self.moments.merge_columns(other.moments)
         product = np.outer(link @ self.right, link)
         product += self.product
         product += other.product
-        return replace(self, moments=self.moments + other.moments, product=product)
+        return replace(self, moments=moments, product=product)
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def first_product(block: Block, start: int, *, height: int, right: Array) -> FirstProduct:
     squares, product = np.zeros(len(right)), np.zeros(right.shape[::-1])
-    for census, strip in centred_strips(block, start, height, right.dtype):  # noqa: B007
+    for moments, strip in centred_strips(block, start, height, right.dtype):  # noqa: B007
         squares += column_squares(strip)
         product += times_block(strip @ right, strip)
-    return FirstProduct(Moments(census, squares), product, right)
+    return FirstProduct(replace(moments, squares=squares), product, right)
 
 
 def survey_block(block: Block, start: int, *, height: int, rows: bool) -> tuple[Moments, float]:
     """The columns' moments and, if ``rows``, the sum of squares that the rows' means hold."""
-    moments = column_moments(block, start, height=height, dtype=FLOAT64)
+    moments = column_moments(block, start, height=height)
     return moments, float(np.sum(row_sums(block) ** 2)) / block.shape[1] if rows else 0.0
 
 

@@ -23,7 +23,7 @@ from bigsvd.execution.checkpoint import Checkpoint, checkpointing
 from bigsvd.execution.planner import Cost, Schedule
 from bigsvd.execution.progress import reporting
 from bigsvd.execution.sampling import sample_rows
-from bigsvd.statistics.census import finite_rows
+from bigsvd.statistics.gaps import finite_rows
 
 SPARSE_WIDTH = 16
 OVERSAMPLING = 14

@@ -26,7 +26,9 @@ from bigsvd.models.identity import content_id
 from bigsvd.options.fitting import FitOptions
 from bigsvd.options.running import RunOptions
 from bigsvd.prepare.preparation import Preparation
-from bigsvd.statistics.moments import Moments, divisors
+from bigsvd.statistics.gaps import refuse_ratings
+from bigsvd.statistics.moments import Moments
+from bigsvd.statistics.standardize import divisors
 
 if TYPE_CHECKING:
     from bigsvd.decompose.drift import Change, Drift
@@ -69,18 +71,18 @@ class Decomposition:
 
     @property
     def n_rows(self) -> int:
-        return self.moments.census.rows
+        return self.moments.rows
 
     @property
     def mean(self) -> Array:
         """What is subtracted from each column: zeros, for ``svd``."""
-        return self._masked(self.moments.census.mean * self.centered)
+        return self._masked(self.moments.mean * self.centered)
 
     @property
     def scale(self) -> Array:
         """What each column is divided by: ones, without ``scale=True``."""
         spread = self.moments.deviations * self.options.scale
-        return self._masked(divisors(self.moments.census.mean, spread))
+        return self._masked(divisors(self.moments.mean, spread))
 
     @property
     def factors(self) -> Array:
@@ -238,7 +240,7 @@ class Decomposition:
 
     def projection(self, spreads: Array) -> Projection:
         """The map from prepared rows to scores that are divided by ``spreads``."""
-        offset = np.nansum((self.mean * self.factors) ** 2) * self.moments.census.weight
+        offset = np.nansum((self.mean * self.factors) ** 2) * self.moments.weight
         first = bool(offset > MILD_OFFSET**2 * self._total)
         # Along a singular value of zero there is nothing to divide, and scores are zero.
         spreads = np.where(spreads > 0, spreads, np.inf)
@@ -264,7 +266,7 @@ class Decomposition:
         return Matrix(replace(rows, origin=scores.origin, quantity=quantity if undone else None))
 
     def _masked(self, values: Array) -> Array:
-        return np.where(self.moments.census.empty, np.nan, values)
+        return np.where(self.moments.empty, np.nan, values)
 
     @property
     def _whitening(self) -> Array:
@@ -272,16 +274,8 @@ class Decomposition:
 
     @property
     def _degrees(self) -> float:
-        return max(self.moments.census.weight - 1, 1)
+        return max(self.moments.weight - 1, 1)
 
     @property
     def _total(self) -> float:
         return float(self.singular_values @ self.singular_values + self.remainder) or 1.0
-
-
-def refuse_ratings(data: Labelled) -> None:
-    if data.source.layout.absent_missing:
-        raise InputError(
-            f"{data.name} was read with absent='missing', so most of its cells are gaps; "
-            "use impute, or read it with absent='zero'"
-        )

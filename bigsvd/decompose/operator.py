@@ -71,7 +71,7 @@ class Operator:
         first = self._sweep(partial(first_product, height=self.schedule.strip, right=right))
         self._learn(first.moments)
         if not problem.center:
-            census = first.moments.census
+            census = first.moments
             first.product[:] += np.outer(census.weight * census.mean @ right, census.mean)
         return self._finish(first.product)
 
@@ -106,12 +106,12 @@ class Operator:
 
     def _offset(self) -> float:
         """The sum of squares that centring takes away."""
-        census = self.moments.census
+        census = self.moments
         mean = census.mean * self.problem.factors(self.moments) * self.problem.center
         return census.weight * float(mean @ mean)
 
     def _centring(self, mild: float) -> Centring:
-        problem, census = self.problem, self.moments.census
+        problem, census = self.problem, self.moments
         gaps = bool(census.empty_rows or census.empty.any())
         explicit = gaps or self._offset() > mild**2 * self.total
         return Centring(

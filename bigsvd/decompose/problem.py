@@ -10,7 +10,8 @@ import numpy as np
 from bigsvd.blocks.source import Array, Source
 from bigsvd.decompose.target import Target
 from bigsvd.execution.planner import Cost
-from bigsvd.statistics.moments import Moments, divisors
+from bigsvd.statistics.moments import Moments
+from bigsvd.statistics.standardize import divisors
 
 FLOAT64 = np.dtype(np.float64)
 
@@ -48,12 +49,12 @@ class Problem:
         """What each column is multiplied by."""
         factors = np.ones(len(moments.squares)) if self.weights is None else self.weights
         if self.scale:
-            return np.asarray(factors / divisors(moments.census.mean, moments.deviations))
+            return np.asarray(factors / divisors(moments.mean, moments.deviations))
         return factors
 
     def shape(self, moments: Moments) -> tuple[int, int]:
         """Without the rows and columns that are empty."""
-        return moments.census.rows, int((~moments.census.empty).sum())
+        return moments.rows, int((~moments.empty).sum())
 
     def zero(self, values: Array) -> float:
         """Singular values below this count as zero, and errors below it are always allowed."""

@@ -103,7 +103,7 @@ def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
             if route.wide:
                 raise CellError(error.column, error.row, error.infinite) from None
             raise
-        if not spectrum.moments.census.rows:
+        if not spectrum.moments.rows:
             raise InputError("the input has no observed cell")
         if not route.wide or not (problem.max_passes or _meets_tol(problem, spectrum)):
             return spectrum

@@ -18,7 +18,6 @@ from bigsvd.models.stored import COLUMN, VERSION
 from bigsvd.options.fitting import FitOptions
 from bigsvd.prepare.normals import Normals
 from bigsvd.prepare.preparation import Preparation
-from bigsvd.statistics.census import Census
 from bigsvd.statistics.moments import Moments
 
 COMPONENT = ("component",)
@@ -27,7 +26,7 @@ COMPONENT = ("component",)
 def save(
     model: Decomposition, path: str | PathLike[str], storage_options: Mapping[str, Any] | None
 ) -> None:
-    moments, census, preparation = model.moments, model.moments.census, model.preparation
+    moments, preparation = model.moments, model.preparation
     normals = preparation.normals
     arrays = {
         "singular_values": (COMPONENT, model.singular_values),
@@ -39,8 +38,8 @@ def save(
         "weights": (COLUMN, model.weights),
         "normals": (("period", *COLUMN), normals.means if normals else None),
         "state_shares": (("period",), normals.shares if normals else None),
-        "state_shift": (COLUMN, census.shift),
-        "state_rest": (COLUMN, census.rest),
+        "state_shift": (COLUMN, moments.shift),
+        "state_rest": (COLUMN, moments.rest),
         "state_squares": (COLUMN, moments.squares),
         "state_rounding": (COLUMN, moments.rounding + np.zeros(model.columns.size)),
         "state_scatter": (("state_row", *COLUMN), moments.scatter),
@@ -50,9 +49,9 @@ def save(
         "model_version": VERSION,
         "id": model.id,
         "centered": model.centered,
-        "n_rows": census.rows,
-        "empty_rows": census.empty_rows,
-        "fade": census.fade,
+        "n_rows": moments.rows,
+        "empty_rows": moments.empty_rows,
+        "fade": moments.fade,
         "lost": moments.lost,
         "remainder": model.remainder,
         "norm": preparation.norm,
@@ -70,22 +69,19 @@ def save(
 def restore(stored: bundle.Bundle) -> Decomposition:
     arrays, attrs = stored.arrays, stored.attrs
     options = FitOptions(**attrs["options"])
-    census = Census(
+    moments = Moments(
         attrs["n_rows"],
         arrays["state_shift"],
         arrays["state_rest"],
+        arrays["state_squares"],
         np.isnan(arrays["mean"]),
         empty_rows=attrs["empty_rows"],
         fade=attrs["fade"],
-    )
-    moments = Moments(
-        census,
-        arrays["state_squares"],
-        arrays.get("state_scatter"),
-        arrays.get("state_root"),
-        attrs["centered"],
-        arrays["state_rounding"],
-        attrs["lost"],
+        centered=attrs["centered"],
+        scatter=arrays.get("state_scatter"),
+        root=arrays.get("state_root"),
+        rounding=arrays["state_rounding"],
+        lost=attrs["lost"],
     )
     normals = None
     if options.anomaly:

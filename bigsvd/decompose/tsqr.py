@@ -14,7 +14,7 @@ from bigsvd.blocks.source import Block
 from bigsvd.decompose.direct import all_moments, conclude, rounding_of_squares
 from bigsvd.decompose.problem import FLOAT64, Estimate, Problem, Spectrum, value_errors
 from bigsvd.execution.planner import Cost, Schedule
-from bigsvd.statistics.census import centred_strips
+from bigsvd.statistics.columns import centred_strips
 from bigsvd.statistics.moments import Moments, column_squares, triangle
 
 
@@ -49,6 +49,6 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
 @np.errstate(over="ignore", invalid="ignore")
 def root_of(block: Block, start: int, *, height: int) -> Moments:
     root = np.empty((0, block.shape[1]))
-    for census, strip in centred_strips(block, start, height, FLOAT64):  # noqa: B007
+    for moments, strip in centred_strips(block, start, height, FLOAT64):  # noqa: B007
         root = triangle(root, strip)
-    return Moments(census, column_squares(root), root=root)
+    return replace(moments, squares=column_squares(root), root=root)

@@ -13,7 +13,6 @@ from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.source import Array
 from bigsvd.blocks.stack import Stacked
 from bigsvd.blocks.views import Shifted
-from bigsvd.decompose.direct import require_same_columns
 from bigsvd.decompose.fitting import assemble
 from bigsvd.decompose.model import Decomposition
 from bigsvd.decompose.problem import Problem
@@ -24,8 +23,9 @@ from bigsvd.errors import AccuracyWarning, ParameterError
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.meter import metered
 from bigsvd.prepare.preparation import held_bytes
+from bigsvd.statistics.columns import scan_columns
+from bigsvd.statistics.gaps import refuse_new_columns
 from bigsvd.statistics.moments import Moments
-from bigsvd.statistics.survey import survey
 
 LARGEST_SCATTER = 8192
 """With more columns, solving an n x n state at each update would take minutes."""
@@ -45,7 +45,7 @@ def updated(model: Decomposition, data: Labelled, forget: float, budget: Budget)
     with metered(budget) as meter, naming_cells(data):
         # The old and merged normals, their links and a copy of those.
         preparation, source, links = model.preparation.extended(
-            data, prior.census.weight, budget.less(4 * held)
+            data, prior.weight, budget.less(4 * held)
         )
         problem = Problem(
             source,
@@ -118,17 +118,16 @@ def _stacked(
     linked = problem.prior
     assert prior.root is not None
     assert linked is not None
-    new = survey(problem.source, budget, "means")
-    require_same_columns(prior, new)
-    census, link = prior.census.merge(new.census)
-    moments = Moments(census, linked.squares + new.squares + link**2, centered=prior.centered)
+    new = scan_columns(problem.source, budget, "means")
+    refuse_new_columns(prior, new)
+    moments, link = replace(linked, rounding=0.0).merge_columns(new)
     # About this point, the new rows' squares also make up for the move of the mean.
-    shift = (new.census.mean - link / np.sqrt(max(new.census.rows, 1))) * problem.center
+    shift = (new.mean - link / np.sqrt(max(new.rows, 1))) * problem.center
     old = linked.as_root().astype(problem.source.layout.dtype)
-    old[:, census.empty] = np.nan
+    old[:, moments.empty] = np.nan
     stack = Stacked([Shifted(problem.source, shift), DenseSource(old)])
     # New anomalies lose a dimension for each row that links their normals to the old ones.
-    whole_rank = min(len(prior.root) + new.census.rows, problem.shape(moments)[1])
+    whole_rank = min(len(prior.root) + new.rows, problem.shape(moments)[1])
     kept = min(rank + spare, whole_rank)
     factors = problem.factors(moments)
     inner = Problem(

@@ -18,8 +18,8 @@ from bigsvd.blocks.views import View
 from bigsvd.decompose.problem import Problem, Spectrum
 from bigsvd.execution.planner import Cost, Schedule
 from bigsvd.execution.sweep import stream
-from bigsvd.statistics.census import Census
-from bigsvd.statistics.moments import Moments, column_squares, deviations, divisors
+from bigsvd.statistics.moments import Moments, column_squares
+from bigsvd.statistics.standardize import Standardizer
 
 
 class Standardized(View):
@@ -49,7 +49,7 @@ class Standardized(View):
             centred, mean, squares, count = _centred_rows(block, self.layout.dtype)
             block = centred if self.center else block.astype(self.layout.dtype, copy=False)
         if self.scale or self.weights is not None:
-            factors = 1 / divisors(mean, deviations(squares, count) * self.scale)
+            factors = Standardizer.fit(Moments.of(count, mean, squares), scale=self.scale).factors
             if self.weights is not None:
                 factors *= self.weights[start : start + len(mean)]
             block = scaled_rows(block, factors)
@@ -88,7 +88,7 @@ def components(left: Spectrum, problem: Problem, schedule: Schedule, count: int)
     """
     view = problem.source
     assert isinstance(view, Standardized)
-    inner, n = left.moments.census, view.shape[0]
+    inner, n = left.moments, view.shape[0]
     vectors = left.vectors[:count]
     if problem.center_rows:
         vectors = vectors - vectors.mean(axis=1, keepdims=True)
@@ -103,8 +103,16 @@ def components(left: Spectrum, problem: Problem, schedule: Schedule, count: int)
     stream(view.base, schedule, kernel, place, title="components")
     empty = np.isnan(mean)
     root[:, empty] = mean[empty] = squares[empty] = 0
-    census = Census(len(right), mean, np.zeros(n), empty, empty_rows=int(inner.empty.sum()))
-    moments = Moments(census, squares, root=root, centered=view.center)
+    moments = Moments(
+        len(right),
+        mean,
+        np.zeros(n),
+        squares,
+        empty,
+        empty_rows=int(inner.empty.sum()),
+        root=root,
+        centered=view.center,
+    )
     vectors = _unit_rows(root[: len(left.values)], empty)
     return replace(left, vectors=vectors, moments=moments, passes=left.passes + 1)
 

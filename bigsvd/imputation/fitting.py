@@ -28,7 +28,7 @@ from bigsvd.imputation.trials import Score
 from bigsvd.matrix import Matrix
 from bigsvd.models.diagnostics import GapDiagnostics
 from bigsvd.options.imputing import ImputeOptions
-from bigsvd.statistics.moments import divisors
+from bigsvd.statistics.standardize import divisors
 
 WIDE = 2048
 """With more columns than this, and than rows, a dense matrix is swept by blocks of columns."""

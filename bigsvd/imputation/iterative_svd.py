@@ -73,7 +73,7 @@ class IterativeSVD:
     def _model(self, problem: Problem, spectrum: Spectrum, lift: Array, projects: bool) -> LowRank:
         """The shrunk SVD is probabilistic PCA, with the shrinkage as its noise."""
         moments = spectrum.moments
-        m, n = moments.census.rows, len(lift)
+        m, n = moments.rows, len(lift)
         variances, k = spectrum.values**2 / m, min(self.rank, len(spectrum.values))
         noise, free = 0.0, m - self.center
         if self.shrink and k < min(free, n, len(variances)):
@@ -84,7 +84,7 @@ class IterativeSVD:
         loadings = (
             spectrum.vectors[:k].T * np.sqrt((variances[:k] - noise).clip(0)) / factors[:, None]
         )
-        offset = moments.census.mean * self.center - lift
+        offset = moments.mean * self.center - lift
         return LowRank(loadings, offset, noise / factors**2, np.zeros((n, k + 1)), projects)
 
 

@@ -123,7 +123,7 @@ def _oddest(model: Decomposition, rows: Rows) -> Section:
     note = f"Hotelling's T²; about {np.count_nonzero(model.singular_values)} is typical."
     cards = [Card("Furthest along the components", note, table=_odd(rows, rows.by_t2, "T²"))]
     if model.relative_error[-1] > 1e-4:  # else residuals are rounding
-        typical = number(np.sqrt(model.remainder / model.moments.census.weight))
+        typical = number(np.sqrt(model.remainder / model.moments.weight))
         note = f"Distance from the rebuilt row; about {typical} is typical."
         cards.append(Card("Worst explained", note, table=_odd(rows, rows.by_residual, "Residual")))
     return Section("The oddest rows", f"Among all {rows.axis.size:,}; rows count from 0.", cards)

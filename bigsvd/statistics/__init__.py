@@ -1,1 +1,1 @@
-"""The means and second moments of a matrix's columns."""
+"""The statistics of a matrix's columns, standardising by them, and the rules for gaps."""

@@ -1,4 +1,4 @@
-"""Second moments of the columns, in forms that merge: a scatter matrix, or its square root."""
+"""The means and second moments of columns, in a form that adds up over blocks of rows."""
 
 from __future__ import annotations
 
@@ -7,38 +7,108 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.source import Array, Block
-from bigsvd.statistics.census import Census, centred_strips, sparse_census
+from bigsvd.blocks.source import Array
+from bigsvd.errors import CellError
+
+EPS, TINY = float(np.finfo(float).eps), float(np.finfo(float).tiny)
 
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Of a run of rows, unscaled. With neither matrix, only the columns' own spread is known."""
+    """The statistics of some rows A, with n columns. ``a + b`` gives those of both sets of rows.
 
-    census: Census
+    Vectors have shape (n,), and nothing is scaled. AᵀA is held in ``scatter``, in ``root``, or
+    not at all. Rows with no observed cell are left out, and counted in ``empty_rows``.
+    """
+
+    rows: int
+    shift: Array
+    rest: Array
+    """The mean is ``shift + rest``. In two parts, differences of means survive large offsets."""
     squares: Array
     """Each column's sum of squares about its mean."""
+    empty: Array
+    """Which columns were left out for having no observed cell. They count as zeros."""
+    first_row: int = 0
+    """The position of the first row with values, for error messages."""
+    empty_rows: int = 0
+    counts: Array | None = None
+    """Each column's number of observed cells where single gaps are allowed, as in imputing."""
+    fade: float = 1.0
+    """The mean weight of a row, which is under 1 once some have been partly forgotten."""
+    centered: bool = True
+    """Whether AᵀA is taken about the column means, or about the origin."""
     scatter: Array | None = None
-    """AᵀA, n x n."""
+    """AᵀA, shape (n, n)."""
     root: Array | None = None
     """Any R with RᵀR = AᵀA. It holds small directions to twice as many digits as ``scatter``."""
-    centered: bool = True
-    """Whether A is taken about its column means, or about the origin."""
     rounding: Array | float = 0.0
     """Entry (i, j) of AᵀA may be off by the square root of ``rounding[i] * rounding[j]``."""
     lost: float = 0.0
     """If ``root`` was truncated, the most that this takes from a squared singular value."""
 
+    @classmethod
+    def of(cls, rows: int, mean: Array, squares: Array, **others: Any) -> Moments:
+        """Return the moments of rows whose mean is in one part, with no column left out."""
+        return cls(rows, mean, np.zeros(len(mean)), squares, np.zeros(len(mean), bool), **others)
+
+    @property
+    def weight(self) -> float:
+        """The total weight of the rows, which is their number unless some were forgotten."""
+        return self.rows * self.fade
+
+    @property
+    def cells(self) -> Array | float:
+        """The total weight of each column's observed cells."""
+        return self.weight if self.counts is None else self.counts
+
+    @property
+    def mean(self) -> Array:
+        return np.asarray(self.shift + self.rest)
+
+    @property
+    def deviations(self) -> Array:
+        return np.asarray(np.sqrt(self.squares / np.maximum(self.cells - 1, 1)))
+
+    @property
+    def sums_of_squares(self) -> Array:
+        """The diagonal of AᵀA."""
+        return self.squares if self.centered else self.squares + self.weight * self.mean**2
+
     @np.errstate(over="ignore", invalid="ignore")
-    def __add__(self, other: Moments) -> Moments:
-        census, link = self.census.merge(other.census)
-        merged = Moments(
-            census,
-            self.squares + other.squares + link**2,
+    def merge_columns(self, other: Moments) -> tuple[Moments, Array]:
+        """Return the moments of both sets of rows, without AᵀA, and the *link* between the two.
+
+        The link is the row whose outer product, added to the two sets' scatter matrices, gives
+        their scatter about the common mean (Chan, Golub and LeVeque, 1979).
+        """
+        if self.rows and other.rows:
+            if (differs := self.empty != other.empty).any():
+                column = int(differs.argmax())
+                raise CellError((self if self.empty[column] else other).first_row, column, False)
+            rows, cells = self.rows + other.rows, np.maximum(self.cells + other.cells, TINY)
+            step = (other.shift - self.shift) + (other.rest - self.rest)
+            rest = self.rest + step * (other.cells / cells)
+            link = step * np.sqrt(self.cells * other.cells / cells)
+            means = replace(self, rows=rows, rest=rest, fade=(self.weight + other.weight) / rows)
+        else:
+            means, link = self if self.rows else other, np.zeros_like(self.rest)
+        return replace(
+            means,
+            squares=self.squares + other.squares + link**2,
+            empty_rows=self.empty_rows + other.empty_rows,
+            counts=None if self.counts is None else self.counts + other.cells,
             centered=self.centered,
+            scatter=None,
+            root=None,
             rounding=self.rounding + other.rounding,
             lost=self.lost + other.lost,
-        )
+        ), link
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def __add__(self, other: Moments) -> Moments:
+        """Merge two sets of rows. The result holds AᵀA in the form that ``other`` does."""
+        merged, link = self.merge_columns(other)
         link = link * self.centered
         if other.scatter is not None:
             scatter = np.outer(link, link)
@@ -66,10 +136,10 @@ class Moments:
         return np.asarray((vectors * np.sqrt(values.clip(0))).T * norms)
 
     def about_origin(self) -> Moments:
-        row = np.sqrt(self.census.weight) * self.census.mean
-        moved = replace(self, centered=False)
+        """Return these centred moments with AᵀA taken about the origin, as a plain SVD needs."""
+        row, moved = np.sqrt(self.weight) * self.mean, replace(self, centered=False)
         if self.scatter is not None:
-            rounding = self.rounding + np.finfo(float).eps * row**2
+            rounding = self.rounding + EPS * row**2
             return replace(moved, scatter=self.scatter + np.outer(row, row), rounding=rounding)
         return moved if self.root is None else replace(moved, root=triangle(self.root, row))
 
@@ -83,58 +153,27 @@ class Moments:
             return replace(grown, root=np.vstack([self.root, rows], dtype=self.root.dtype))
         scatter = rows.T @ rows
         scatter += self.as_scatter()
-        rounding = self.rounding + np.finfo(float).eps * squares
-        return replace(grown, scatter=scatter, rounding=rounding)
+        return replace(grown, scatter=scatter, rounding=self.rounding + EPS * squares)
 
     def faded(self, factor: float) -> Moments:
-        """As if each row had the weight ``factor``."""
+        """Return the moments of the same rows, each with its weight multiplied by ``factor``."""
         if factor == 1:
             return self
-        return Moments(
-            replace(self.census, fade=self.census.fade * factor),
-            self.squares * factor,
-            None if self.scatter is None else self.scatter * factor,
-            None if self.root is None else self.root * factor**0.5,
-            self.centered,
-            self.rounding * factor,
-            self.lost * factor,
+        return replace(
+            self,
+            fade=self.fade * factor,
+            squares=self.squares * factor,
+            scatter=None if self.scatter is None else self.scatter * factor,
+            root=None if self.root is None else self.root * factor**0.5,
+            rounding=self.rounding * factor,
+            lost=self.lost * factor,
         )
-
-    @property
-    def sums_of_squares(self) -> Array:
-        """The diagonal of AᵀA."""
-        if self.centered:
-            return self.squares
-        return np.asarray(self.squares + self.census.weight * self.census.mean**2)
-
-    @property
-    def deviations(self) -> Array:
-        return deviations(self.squares, self.census.weight)
-
-
-def deviations(squares: Array, weight: float) -> Array:
-    return np.asarray(np.sqrt(squares / max(weight - 1, 1)))
-
-
-def divisors(mean: Array, spread: Array) -> Array:
-    """What ``scale`` divides by: the deviation, but 1 for a column that is constant."""
-    return np.where(spread > 4 * np.finfo(float).eps * np.abs(mean), spread, 1.0)
 
 
 def triangle(*parts: Array) -> Array:
-    """The R of a QR factorisation of the stacked ``parts``."""
+    """Return the R of a QR factorisation of the stacked ``parts``."""
     return np.asarray(np.linalg.qr(np.vstack(parts, dtype=np.float64), mode="r"))
 
 
-def column_squares(strip: Array) -> Array:
-    return np.asarray(np.einsum("ij,ij->j", strip, strip))
-
-
-def column_moments(block: Block, start: int, *, height: int, dtype: np.dtype[Any]) -> Moments:
-    """A kernel for the means and deviations alone."""
-    if not isinstance(block, np.ndarray):
-        return Moments(*sparse_census(block, start))
-    squares = np.zeros(block.shape[1])
-    for census, strip in centred_strips(block, start, height, dtype):  # noqa: B007
-        squares += column_squares(strip)
-    return Moments(census, squares)
+def column_squares(rows: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->j", rows, rows))

@@ -35,8 +35,8 @@ def weighted_by_day(fit: Decomposition, rows: Matrix, night: Night, forget: floa
     if forget == 1 or len(night.spans) == 1:
         return fit
     model = _weighed(fit, _LIGHTEST)
-    census = replace(model.moments.census, rows=0, empty_rows=0)
-    model, last = replace(model, moments=replace(model.moments, census=census)), min(night.spans)
+    model = replace(model, moments=replace(model.moments, rows=0, empty_rows=0))
+    last = min(night.spans)
     for day, span in night.spans.items():
         model, last = absorb(model, sliced(rows, *span), (last - day).days, forget), day
     return model
