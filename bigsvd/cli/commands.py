@@ -20,27 +20,30 @@ from bigsvd.cli.terminal import logged, progress_reporter, say
 from bigsvd.cli.verbs import verb_command
 from bigsvd.errors import BigSVDError, nearest
 from bigsvd.options.running import RunOptions
-from bigsvd.verbs import VERBS, find_verb
+from bigsvd.verbs import VERBS
 from bigsvd.workflow.stopping import unwinding
 
 SMALL_JOB_SECONDS = 1.5
+"""How long the garbage collector stays off after the start."""
 MATRIX_COMMANDS = tuple(name for name in VERBS if name != "read")  # info and convert stand for it
 PIPELINE_COMMANDS = {str(command.name): command for command in (init, *COMMANDS)}
 
 
 class Commands(click.Group):
+    """Builds a verb's command only when it is asked for, and turns errors into exit codes."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*MATRIX_COMMANDS, *PIPELINE_COMMANDS]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         name = cmd_name.replace("-", "_")
         if name in MATRIX_COMMANDS:
-            command = verb_command(find_verb(name))
+            command = verb_command(VERBS[name])
         elif cmd_name in PIPELINE_COMMANDS:
             command = copy(PIPELINE_COMMANDS[cmd_name])
         else:
             ctx.fail(f"there is no command {cmd_name!r}; {nearest(name, self.list_commands(ctx))}")
-        command.callback = partial(_in_session, command.callback)
+        command.callback = partial(_run_command, command.callback)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -83,14 +86,15 @@ def main() -> None:
     atexit.register(gc.freeze)
 
 
-def _in_session(callback: Callable[..., Any] | None, /, **arguments: Any) -> Any:
-    """Run a subcommand. Its arguments are parsed by now, so ``--help`` never loads NumPy."""
+def _run_command(callback: Callable[..., Any] | None, /, **arguments: Any) -> Any:
+    """Run a subcommand with logs and progress shown, and ``memory`` bounding the whole process."""
+    # The arguments are parsed by now, so --help never loads NumPy.
     from bigsvd.execution.context import using
     from bigsvd.execution.progress import reporting
 
     assert callback is not None
-    whole = using(RunOptions(), whole_process=True)
-    with unwinding(), logged(), reporting(progress_reporter()), whole:
+    reporter = progress_reporter()
+    with unwinding(), logged(), reporting(reporter), using(RunOptions(), whole_process=True):
         return callback(**arguments)
 
 

@@ -8,44 +8,42 @@ from typing import Any
 
 import click
 
-from bigsvd.cli.flags import Flag
 from bigsvd.cli.terminal import say
-from bigsvd.cli.verbs import VerbCommand
+from bigsvd.cli.verbs import Flag, SectionedCommand
 from bigsvd.errors import InputError
 from bigsvd.options.reading import ReadOptions
-from bigsvd.verbs import find_verb
+from bigsvd.verbs.definitions import read
 from bigsvd.verbs.verb import parameters_of
 
 _SHAPING = {"long", "absent", "columns", "labels", "where", "transpose"}
 """With any of these flags, the user has said what the matrix is."""
 
 
-@click.command(cls=VerbCommand, params=[Flag(x) for x in parameters_of(ReadOptions)])
+@click.command(cls=SectionedCommand, params=[Flag(x) for x in parameters_of(ReadOptions)])
 @click.argument("inputs", nargs=-1, required=True, metavar="IN...")
 @click.option("--folder", default=".", metavar="PATH", help="Where to put pipelines/ and configs/.")
 @click.option("--name", help="The pipeline's name. Default: that of the data.")
 def init(inputs: tuple[str, ...], folder: str, name: str | None, **flags: Any) -> None:
     """Write a starter pipeline and config for your data."""
-    from bigsvd.cli import sniffing, starter
+    from bigsvd.cli import starter
     from bigsvd.io.faults import writing
 
     name = starter.plain_name(name or inputs[0])
-    pipeline, config = (
-        Path(folder, "pipelines", f"{name}.yaml"),
-        Path(folder, "configs/laptop.yaml"),
-    )
+    pipeline = Path(folder, "pipelines", f"{name}.yaml")
+    config = Path(folder, "configs", "laptop.yaml")
     if pipeline.exists():
         raise InputError(f"{pipeline} exists; remove it, or choose another --name")
     reading = {key: value for key, value in flags.items() if value is not None}
-    matrix = find_verb("read")(list(inputs), **reading)
+    matrix = read(list(inputs), **reading)
     if not all(matrix.shape):
         raise InputError(f"{matrix.data.name} has no cells")
-    if not reading.keys() & _SHAPING and (long := sniffing.as_long(matrix)):
+    if not reading.keys() & _SHAPING and (long := starter.long_options(matrix)):
         say(
             f"taken for one cell a line: --long {','.join(long['long'])} --absent {long['absent']}"
             "; give those flags otherwise, or --columns, to overrule that"
         )
-        matrix = find_verb("read")(list(inputs), **(reading := reading | long))
+        reading |= long
+        matrix = read(list(inputs), **reading)
     text = starter.pipeline_text(name, matrix, inputs, reading, pipeline.parent)
     for path, content in ((pipeline, text), (config, starter.CONFIG)):
         if not path.exists():

@@ -3,31 +3,21 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from contextlib import redirect_stdout
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 import click
+from click import Option
 
 from bigsvd.cli.terminal import say, say_json
+from bigsvd.cli.verbs import JSON
 from bigsvd.errors import CheckError
 
 if TYPE_CHECKING:
     from bigsvd.workflow.records import Run
     from bigsvd.workflow.request import Request
     from bigsvd.workflow.spec.pipeline import Pipeline
-
-Callback = Callable[..., None]
-
-
-def _options(*decorators: Callable[[Callback], Callback]) -> Callable[[Callback], Callback]:
-    def apply(callback: Callback) -> Callback:
-        for decorator in reversed(decorators):
-            callback = decorator(callback)
-        return callback
-
-    return apply
 
 
 def _parse_params(ctx: click.Context, option: click.Parameter, texts: list[str]) -> dict[str, Any]:
@@ -36,37 +26,33 @@ def _parse_params(ctx: click.Context, option: click.Parameter, texts: list[str])
     return dict(map(parse_override, texts))
 
 
-_of_a_pipeline = _options(
-    click.argument("path", metavar="PIPELINE"),
-    click.option(
-        "--set",
-        "params",
+_PIPELINE = [
+    click.Argument(["path"], metavar="PIPELINE"),
+    Option(
+        ["--set", "params"],
         multiple=True,
         metavar="KEY=VALUE",
         callback=_parse_params,
         help="Change a param, a top-level key such as memory, or STAGE.KEY.",
     ),
-    click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
-)
-_where_and_when = _options(
-    click.option("--config", metavar="FILE", help="Where to compute, as in configs/."),
-    click.option("--date", "day", metavar="DAY", help="A day, or FIRST..LAST. Default: today."),
-    click.option("--memory", metavar="SIZE", help="The budget, over the file's and the config's."),
-)
-_what_to_redo = _options(
-    click.option("--force", multiple=True, metavar="STAGE", help="Run it even if up to date."),
-    click.option("--refit", is_flag=True, help="Fit the updating stages anew, on all their input."),
-    click.option("--exclude", multiple=True, metavar="DAY", help="Leave out this day, for good."),
-    click.option(
-        "--release", multiple=True, metavar="DAY|all", help="Let in a held or an excluded day."
+    JSON,
+]
+_WHERE_AND_WHEN = [
+    Option(["--config"], metavar="FILE", help="Where to compute, as in configs/."),
+    Option(["--date", "day"], metavar="DAY", help="A day, or FIRST..LAST. Default: today."),
+    Option(["--memory"], metavar="SIZE", help="The budget, over the file's and the config's."),
+]
+_WHAT_TO_REDO = [
+    Option(["--force"], multiple=True, metavar="STAGE", help="Run it even if up to date."),
+    Option(["--refit"], is_flag=True, help="Fit the updating stages anew, on all their input."),
+    Option(["--exclude"], multiple=True, metavar="DAY", help="Leave out this day, for good."),
+    Option(
+        ["--release"], multiple=True, metavar="DAY|all", help="Let in a held or an excluded day."
     ),
-)
+]
 
 
-@click.command()
-@_of_a_pipeline
-@_where_and_when
-@_what_to_redo
+@click.command(params=[*_PIPELINE, *_WHERE_AND_WHEN, *_WHAT_TO_REDO])
 @click.option("--publish/--no-publish", default=True, help="With --no-publish, it is a trial.")
 @click.option("--accept", is_flag=True, help="Publish even if a check fails, on the record.")
 @click.option("--deadline", metavar="TIME", help="Stop with exit 124 after this long, such as 2h.")
@@ -87,10 +73,7 @@ def run(as_json: bool, **given: Any) -> None:
             say("\n".join(map(run_text, records)))
 
 
-@click.command()
-@_of_a_pipeline
-@_where_and_when
-@_what_to_redo
+@click.command(params=[*_PIPELINE, *_WHERE_AND_WHEN, *_WHAT_TO_REDO])
 def plan(as_json: bool, **given: Any) -> None:
     """Show which stages would run and why, with their method, passes, memory and disk."""
     from bigsvd.workflow import planning
@@ -102,9 +85,7 @@ def plan(as_json: bool, **given: Any) -> None:
     _show(as_json, found, plan_text(found))
 
 
-@click.command()
-@_of_a_pipeline
-@_where_and_when
+@click.command(params=[*_PIPELINE, *_WHERE_AND_WHEN])
 def validate(as_json: bool, **given: Any) -> None:
     """Check a pipeline file, and a config, without reading any data."""
     pipeline, _ = _prepared(**given)
@@ -114,8 +95,7 @@ def validate(as_json: bool, **given: Any) -> None:
     _show(as_json, found, f"{given['path']} is valid: {', '.join(stages)}")
 
 
-@click.command()
-@_of_a_pipeline
+@click.command(params=[*_PIPELINE])
 @click.option("--last", type=click.IntRange(1), default=10, help="How many runs to show.")
 @click.option("--max-age", metavar="TIME", help="Exit 3 if the newest data is older, such as 36h.")
 def status(
@@ -136,8 +116,7 @@ def status(
         raise CheckError(f"the newest data is {hours(found.age)} old, over --max-age {max_age}")
 
 
-@click.command()
-@_of_a_pipeline
+@click.command(params=[*_PIPELINE])
 @click.option("--to", metavar="ID", help="The generation to restore. Default: the one before.")
 def rollback(path: str, params: dict[str, Any], as_json: bool, to: str | None) -> None:
     """Publish an earlier generation again, and hold back the inputs that this undoes."""
@@ -150,12 +129,11 @@ def rollback(path: str, params: dict[str, Any], as_json: bool, to: str | None) -
         restored = output.rollback(to)
     days = sorted({part.day for part in output.state.held})
     held = as_ranges(days) or list(output.state.held_inputs)
-    note = f"\nheld back until changed, or until run --release: {', '.join(held)}" * bool(held)
+    note = f"\nheld back until changed, or until run --release: {', '.join(held)}" if held else ""
     _show(as_json, {"latest": restored.id, "held": held}, f"latest is now {restored.id}{note}")
 
 
-@click.command()
-@_of_a_pipeline
+@click.command(params=[*_PIPELINE])
 @click.option("--keep", type=click.IntRange(2), help="Good generations. Default: the pipeline's.")
 @click.option("--now", is_flag=True, help="Do not spare what was replaced in the last day.")
 def clean(path: str, params: dict[str, Any], as_json: bool, keep: int | None, now: bool) -> None:

@@ -1,4 +1,4 @@
-"""Chooses the stages that suit a matrix, and spells them as a pipeline file."""
+"""Looks at a matrix's first rows, chooses the stages that suit it, and writes them as YAML."""
 
 from __future__ import annotations
 
@@ -10,9 +10,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from bigsvd.cli.sniffing import gaps_and_units
+import numpy as np
+import pandas as pd
+
 from bigsvd.io.paths import DataPath
-from bigsvd.matrix import Matrix
+from bigsvd.matrix import Matrix, as_matrix
+from bigsvd.options.reading import ReadOptions
 from bigsvd.prepare.weights import LATITUDES
 
 CONFIG = """\
@@ -22,9 +25,16 @@ CONFIG = """\
 """
 FEW_COLUMNS = 200
 RANK = 20
+"""The rank that is kept of a matrix with more than ``FEW_COLUMNS``."""
+INSPECTED_CELLS = 5_000_000
+"""Only the first rows are looked at, so that a starter for a terabyte is as quick as any."""
+_USER_KEY = re.compile("user|customer|member|person|doc", re.IGNORECASE)
+_TIME_KEY = re.compile("time|date", re.IGNORECASE)
+_COUNT = re.compile("^n$|count$|counts|freq|qty|quantity|plays|clicks", re.IGNORECASE)
 
 
 def plain_name(path: str) -> str:
+    """Return a name for a pipeline, made of the letters and digits in a file's name."""
     stem = path.rstrip("/").rpartition("/")[2].partition(".")[0]
     return "-".join(re.findall(r"[^\W_]+", stem))[:60].lower() or "analysis"
 
@@ -32,56 +42,96 @@ def plain_name(path: str) -> str:
 def pipeline_text(
     name: str, x: Matrix, inputs: Sequence[str], reading: Mapping[str, Any], folder: Path
 ) -> str:
-    paths = [_located(path, folder, reading.get("storage_options")) for path in inputs]
+    """Return a pipeline file, to go in ``folder``, that reads ``inputs`` as ``x`` was read."""
+    paths = [_written_path(path, folder, reading.get("storage_options")) for path in inputs]
     read = {"path": paths if len(paths) > 1 else paths[0], **reading}
     lines = [
         f"# For {x.shape[0]:,} rows of {x.shape[1]:,} columns. Paths are relative to this file.",
-        f"name: {_spelled(name)}",
+        f"name: {_yaml(name)}",
         f"output: ../results/{name}  # the results are in its latest/",
     ]
     if read.pop("storage_options", None):  # they may be secret, so they are not copied
         lines.append('# storage_options: {key: "${KEY}", secret: "${SECRET}"}  # give yours here')
     lines += ["stages:", "  data:", "    use: read"]
-    lines += [f"    {key}: {_spelled(value)}" for key, value in read.items()]
+    lines += [f"    {key}: {_yaml(value)}" for key, value in read.items()]
     *stages, report = _stages(x)
     lines += [f"  {stage}" for stage in stages]
     needs = "" if find_spec("matplotlib") else "# With bigsvd's plot extra installed:\n  # "
     return "\n".join([*lines, f"  {needs}{report}", ""])
 
 
+def long_options(x: Matrix) -> dict[str, Any]:
+    """Return the options to read ``x`` with if it is a table of one cell a line, or else none."""
+    labels, data = x.data.rows.titles, [str(name) for name in x.columns or ()]
+    names = [*labels, *data]
+    if len(names) == 4:
+        names = [name for name in names if not _TIME_KEY.search(name)]
+    if len(names) != 3 or names[-1] not in data or x.data.rows.grid:
+        return {}
+    head = _head(x)
+    table = pd.DataFrame(head.to_numpy(), columns=data).join(head.data.rows.frame())
+    keys = table[sorted(names[:2], key=lambda name: not _USER_KEY.search(name))]
+    if any((keys[name] % 1 != 0).any() for name in keys if name in data):
+        return {}
+    # Keys repeat, but their pairs do not, or far less than two measurements' would by chance.
+    alike = [np.sum(keys[name].value_counts(normalize=True) ** 2) for name in keys]
+    chance, repeats = len(keys) ** 2 / 2 * np.prod(alike), keys.duplicated().sum()
+    named = {*keys} <= {*labels} or _USER_KEY.search(keys.columns[0])
+    if not keys.nunique().between(2, 0.8 * len(keys)).all() or repeats > 0.1 * len(keys):
+        return {}
+    if not (named or chance > 10 * (repeats + 1)):
+        return {}
+    return {"long": [*keys, names[-1]], "absent": "zero" if _COUNT.search(names[-1]) else "missing"}
+
+
 def _stages(x: Matrix) -> Iterator[str]:
-    """The last is the report."""
+    """Yield a line of YAML for each stage. The last is the report."""
     layout, grid = x.data.source.layout, x.data.columns.grid
     if layout.absent_missing:
         yield "tastes: {use: impute, input: data}"
         yield "top: {use: recommend, model: tastes, input: data, top: 10, format: csv}"
         yield "report: {use: report, model: tastes, input: data}"
         return
-    gaps, unlike = (False, False) if layout.sparse else gaps_and_units(x)
+    gaps, mixed_units = (False, False) if layout.sparse else _gaps_and_mixed_units(x)
     rows = "filled" if gaps else "data"
     if gaps:
         yield "filled: {use: impute, input: data}"
     few = x.shape[1] <= FEW_COLUMNS
     options = "variance: 0.95" if few else f"rank: {max(min(RANK, x.shape[0] // 2), 1)}"
-    if unlike and x.columns:
+    if mixed_units and x.columns:
         yield "# The columns seem to be in different units, so each is scaled."
         options += ", scale: true"
     if grid and any(name.lower() in LATITUDES for name in grid.coords):
         options += ", weights: coslat"
     yield f"model: {{use: pca, input: {rows}, {options}}}"
     yield f"scores: {{use: transform, model: model, input: {rows}}}"
-    yield f"report: {{use: report, model: model, input: data{', imputer: filled' * gaps}}}"
+    yield f"report: {{use: report, model: model, input: data{', imputer: filled' if gaps else ''}}}"
 
 
-def _located(path: str, folder: Path, storage_options: Mapping[str, Any] | None) -> str:
-    place = DataPath.at(path, storage_options)
-    if not place.local:
-        return place.name  # which leaves out any password
-    if Path(place.fs_path).is_relative_to(folder.absolute().parent):
-        return os.path.relpath(place.fs_path, folder)
-    return place.fs_path
+def _gaps_and_mixed_units(x: Matrix) -> tuple[bool, bool]:
+    """Return whether ``x`` has gaps outside empty rows and columns, and if its spreads differ."""
+    cells = _head(x).to_numpy()
+    seen = np.isfinite(cells)
+    cells = cells[np.ix_(seen.any(axis=1), seen.any(axis=0))]
+    spreads = np.nanstd(cells, axis=0)
+    spreads = spreads[spreads > 0]
+    return bool(np.isnan(cells).any()), bool(len(spreads) and spreads.max() > 10 * spreads.min())
 
 
-def _spelled(value: Any) -> str:
-    """JSON is YAML. Braces in a name are doubled, since a pipeline would fill them in."""
+def _head(x: Matrix) -> Matrix:
+    return as_matrix(x, ReadOptions(where=f"0:{max(INSPECTED_CELLS // x.shape[1], 2)}"))
+
+
+def _written_path(path: str, folder: Path, storage_options: Mapping[str, Any] | None) -> str:
+    """Return ``path`` as the pipeline in ``folder`` gives it: relative, if it is in the project."""
+    location = DataPath.at(path, storage_options)
+    if not location.local:
+        return location.name  # which leaves out any password
+    if Path(location.fs_path).is_relative_to(folder.absolute().parent):
+        return os.path.relpath(location.fs_path, folder)
+    return location.fs_path
+
+
+def _yaml(value: Any) -> str:
+    """Return JSON, which is also YAML, with the braces doubled that a pipeline would fill in."""
     return re.sub(r"\{[^{}]*\}", r"{\g<0>}", json.dumps(value, ensure_ascii=False))

@@ -23,7 +23,7 @@ log = logging.getLogger("bigsvd")
 
 
 def printable(text: str) -> str:
-    """``text`` with its control characters spelled out, so that no label can drive a terminal."""
+    """Return ``text`` with control characters spelled out, so no label can drive a terminal."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -35,19 +35,18 @@ def say_json(value: Any) -> None:
     """Print strict JSON: NaN is null."""
     from pydantic_core import to_json
 
-    text = to_json(value, inf_nan_mode="null", fallback=lambda x: x.tolist()).decode()
-    print(text, flush=True)
+    print(to_json(value, inf_nan_mode="null", fallback=lambda x: x.tolist()).decode(), flush=True)
 
 
 @contextmanager
 def logged() -> Iterator[None]:
     """Show bigsvd's log, and any warning, as plain lines."""
-    handler, level = _Lines(logging.INFO), log.level
+    handler, level = _LogLines(logging.INFO), log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *place, **more: log.warning("%s", message)
+            warnings.showwarning = lambda message, *args, **kwargs: log.warning("%s", message)
             yield
     finally:
         log.removeHandler(handler)
@@ -58,14 +57,14 @@ def progress_reporter() -> Reporter:
     return _Bars() if sys.stderr.isatty() else _ProgressLines()
 
 
-class _Lines(logging.Handler):
+class _LogLines(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
         say(prefix + record.getMessage(), err=True)
 
 
 class _Bars:
-    """A bar for each sweep that is running. It vanishes when its sweep ends."""
+    """Shows a bar for each sweep that is running, which vanishes when the sweep ends."""
 
     def __init__(self) -> None:
         from rich import progress
@@ -96,7 +95,7 @@ class _Bars:
 
 
 class _ProgressLines:
-    """One line every ``LOG_INTERVAL`` at most, however many sweeps there are."""
+    """Logs one line of progress every ``LOG_INTERVAL`` at most, however many sweeps there are."""
 
     def __init__(self) -> None:
         self.last, self.lock = monotonic(), Lock()

@@ -1,124 +1,140 @@
-"""Makes a command of a verb."""
+"""Makes a command of a verb, with a flag for each parameter.
+
+A flag only splits its text into values. The verb checks them, as it does in Python.
+"""
 
 from __future__ import annotations
 
 import inspect
-from contextlib import AbstractContextManager, nullcontext
+import json
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import click
+from click import Option
 
-from bigsvd.cli.flags import Flag
 from bigsvd.options.reading import ReadOptions
 from bigsvd.options.running import RunOptions
-from bigsvd.verbs.verb import REQUIRED, Verb
+from bigsvd.verbs.verb import REQUIRED, Parameter, Verb
 
-if TYPE_CHECKING:
-    from bigsvd.cli.results import Destinations
-
-_OWN = ("input", "output", "overwrite")
-"""Parameters that every command spells the same way."""
+JSON = Option(["--json", "as_json"], is_flag=True, help="Print one JSON object.")
+_OUTPUT = Option(
+    ["-o", "--output"], metavar="PATH", help="Save the result; its extension is the format."
+)
+_OVERWRITE = Option(["--overwrite"], is_flag=True, help="Replace a file that bigsvd did not write.")
+_SAVE_MODEL = Option(
+    ["--save-model"], metavar="PATH", help="Save the imputer, to fill new rows with."
+)
+_CONFIG = Option(
+    ["--config"], metavar="PATH", help="A file that says where to compute, as in configs/."
+)
 _SECTIONS: dict[type | None, str] = {ReadOptions: "Reading IN", RunOptions: "Computing"}
+_METAVARS = {int: "N", float: "X", Path: "PATH", dict: "JSON", list: "A,B,...", tuple: "A,B"}
 
 
-class VerbCommand(click.Command):
+class SectionedCommand(click.Command):
+    """A command whose help lists its options under headings."""
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         def section(option: click.Parameter) -> str:
             return _SECTIONS.get(option.group, "Options") if isinstance(option, Flag) else "Common"
 
-        options = [x for x in self.get_params(ctx) if isinstance(x, click.Option)]
+        options = [x for x in self.get_params(ctx) if isinstance(x, Option)]
         for title, members in groupby(options, section):
             with formatter.section(title):
                 formatter.write_dl([r for x in members if (r := x.get_help_record(ctx))], 26)
 
 
 def verb_command(verb: Verb[Any]) -> click.Command:
-    own = {name: x for name, x in verb.parameters.items() if name not in _OWN}
-    params: list[click.Parameter] = [Flag(parameter) for parameter in own.values()]
+    def callback(**given: Any) -> None:
+        from bigsvd.cli.execute import execute
+
+        execute(verb, **given)
+
+    own = [x for x in verb.parameters.values() if x.name not in ("input", "output", "overwrite")]
+    params: list[click.Parameter] = [*map(Flag, own)]
+    writes_itself = "output" in verb.parameters
     if "input" in verb.parameters:
         required = verb.parameters["input"].default is REQUIRED
-        metavar = "IN... OUT" if verb.name == "convert" else "IN..." if required else "[IN...]"
+        metavar = "IN... OUT" if writes_itself else "IN..." if required else "[IN...]"
         params.append(click.Argument(["input"], nargs=-1, required=required, metavar=metavar))
-    if verb.name != "info":
-        params.append(
-            _option("-o", "--output", help="Save the result; its extension is the format.")
+    if writes_itself or verb.gives != "Info":
+        params += [_OUTPUT, _OVERWRITE]
+    if verb.gives == "Imputation":
+        params.append(_SAVE_MODEL)
+    params += [_CONFIG, JSON]
+    return SectionedCommand(verb.name, params=params, callback=callback, help=inspect.getdoc(verb))
+
+
+class Flag(Option):
+    """A verb's parameter as an option. It is None unless given, so the verb's default applies."""
+
+    def __init__(self, parameter: Parameter) -> None:
+        self.group, name = parameter.group, parameter.name.replace("_", "-")
+        types = [x for x in _alternatives(parameter.annotation) if x is not NoneType]
+        text, default = parameter.help, parameter.default
+        if default not in (REQUIRED, None, False):
+            text += f" Default: {'on' if default is True else default}."
+        if types == [bool]:
+            switch = f"--{name}" if default is False else f"--{name}/--no-{name}"
+            super().__init__([switch], is_flag=True, default=None, help=text)
+            return
+        metavar = "|".join(dict.fromkeys(map(_metavar, types)))
+        super().__init__(
+            [f"--{name}"],
+            multiple=True,
+            required=default is REQUIRED,
+            metavar="PATH" if parameter.role == "model" else metavar,
+            callback=lambda ctx, flag, texts: _value(texts, types) if texts else None,
+            help=text,
         )
-        params.append(_switch("--overwrite", help="Replace a file that bigsvd did not write."))
-    if verb.name == "impute":
-        params.append(_option("--save-model", help="Save the imputer, to fill new rows with."))
-    params.append(_option("--config", help="A file that says where to compute, as in configs/."))
-    params.append(_switch("--json", "as_json", help="Print one JSON object."))
-    return VerbCommand(
-        verb.name,
-        params=params,
-        callback=lambda **given: _run(verb, **given),
-        help=inspect.getdoc(verb.function),
-    )
 
 
-def _option(*names: str, help: str) -> click.Option:
-    return click.Option(names, metavar="PATH", help=help)
+def _value(texts: tuple[str, ...], types: list[Any]) -> Any:
+    """Parse a flag's texts. A list may be written with commas, by repeating it, or as JSON."""
+    kinds = {get_origin(x) or x: x for x in types}
+    sequence = kinds.get(tuple) or kinds.get(list)
+    if (sequence or dict in kinds) and texts[-1].startswith(("[", "{")):
+        with suppress(ValueError):  # then it is a name with a bracket in it
+            return json.loads(texts[-1])
+    items = [item.strip() for text in texts for item in text.split(",")]
+    if sequence and len(items) > 1:
+        item_types = [x for argument in get_args(sequence) for x in _alternatives(argument)]
+        return [_scalar(item, item_types) for item in items]
+    takes_scalar = {str, int, float} & kinds.keys() or texts[-1] in _literals(types)
+    return items if sequence and not takes_scalar else _scalar(texts[-1], types)
 
 
-def _switch(*names: str, help: str) -> click.Option:
-    return click.Option(names, is_flag=True, help=help)
+def _scalar(text: str, types: list[Any]) -> Any:
+    if NoneType in types and text.lower() in ("", "none", "null"):
+        return None
+    # Where a name and a position are both allowed, 1960 may be either: the reader decides.
+    if float in types or (int in types and str not in types):
+        for number in (int, float):
+            with suppress(ValueError):
+                return number(text)
+    return text
 
 
-def _run(
-    verb: Verb[Any],
-    as_json: bool,
-    config: str | None,
-    input: tuple[str, ...] = (),
-    output: str | None = None,
-    save_model: str | None = None,
-    overwrite: bool = False,
-    **flags: Any,
-) -> None:
-    from bigsvd.cli.results import Destinations, show
-    from bigsvd.execution.context import computing, using
-    from bigsvd.matrix import as_matrix
-
-    paths, arguments = list(input), {k: v for k, v in flags.items() if v is not None}
-    if verb.name == "convert" and output is None:
-        if len(paths) < 2:
-            raise click.UsageError("convert needs IN and OUT")
-        output = paths.pop()
-    if paths:
-        arguments["input"] = paths if len(paths) > 1 else paths[0]
-    if "output" in verb.parameters and output is not None:
-        arguments |= {"output": output, "overwrite": overwrite}
-    checked = verb.check(arguments)
-    destinations = Destinations(output, save_model, overwrite, checked.get("storage_options"))
-    destinations.check(verb, paths, checked.get("model"))
-    with _computing(config, paths, destinations), using(verb.options(RunOptions, checked)):
-        matrix = None
-        if paths:  # opened here, to tell the user what was made of it
-            matrix = as_matrix(checked["input"], verb.options(ReadOptions, checked))
-            checked = {k: v for k, v in checked.items() if not _only_reads(verb, k)}
-            checked["input"] = matrix
-        # A fill that is planned as one job with its writing cannot be refused after the fit.
-        with computing() if verb.gives == "Imputation" else nullcontext():
-            result = verb(**checked)
-            if "output" not in verb.parameters:
-                destinations.save(result)
-            show(result, matrix, destinations, as_json)
+def _alternatives(annotation: Any) -> Iterator[Any]:
+    """Yield each type that an annotation allows, looking through unions and ``Annotated``."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        yield from _alternatives(arguments[0])
+    elif origin in (Union, UnionType):
+        for argument in arguments:
+            yield from _alternatives(argument)
+    else:
+        yield annotation
 
 
-def _only_reads(verb: Verb[Any], name: str) -> bool:
-    return verb.parameters[name].group is ReadOptions and name != "storage_options"
+def _literals(types: list[Any]) -> list[str]:
+    return [str(value) for x in types if get_origin(x) is Literal for value in get_args(x)]
 
 
-def _computing(
-    config: str | None, inputs: list[str], destinations: Destinations
-) -> AbstractContextManager[None]:
-    if config is None:
-        return nullcontext()
-    from bigsvd.execution.connect import connected
-    from bigsvd.workflow.config import load_config
-
-    # Workers write a matrix's chunks themselves; everything else passes through this process.
-    storage, output = destinations.storage_options, destinations.output or ""
-    stores = [output] if output.rstrip("/").lower().endswith(".zarr") else []
-    reads, writes = ([(path, storage) for path in paths] for paths in (inputs, stores))
-    return connected(load_config(config), reads, writes)
+def _metavar(kind: Any) -> str:
+    return "|".join(_literals([kind])) or _METAVARS.get(get_origin(kind) or kind, "TEXT")
