@@ -23,12 +23,12 @@ from benchmarks.contest import heading, row, timed
 from benchmarks.workloads import WORKLOADS, Workload
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.execution.connect import connected
-from bigsvd.execution.context import computing
+from bigsvd.execution.context import budget_for
 from bigsvd.execution.planner import Schedule
 from bigsvd.execution.sweep import sweep
 from bigsvd.options.cluster import ComputeConfig
 
-PLACES = ("Two threads", "Two workers", "One worker, pinned", "Two workers, pinned")
+BACKENDS = ("Two threads", "Two workers", "One worker, pinned", "Two workers, pinned")
 
 
 def local(workers: int) -> AbstractContextManager[None]:
@@ -58,7 +58,7 @@ def race(workload: Workload, rounds: int = 3) -> None:
             fit()
             pin_workers()
             times["One worker, pinned"].append(timed(fit)[0])
-    row([workload.name, *(f"{median(times[place]):.2f}" for place in PLACES)])
+    row([workload.name, *(f"{median(times[backend]):.2f}" for backend in BACKENDS)])
 
 
 def costs() -> None:
@@ -69,10 +69,10 @@ def costs() -> None:
         with local(1):
             fit = partial(bigsvd.pca, store, rank=20, method="gram")
             print(f"one thread's rows a second  {200_000 / timed(fit, 3)[0]:.0f}")
-    with local(2), computing():
+    with local(2):
         # As many runs as the large job has, and so the same graph, with nothing to compute.
         source = DenseSource(np.zeros((6400, 1)))
-        schedule = Schedule(np.arange(6401), threads=400, strip=1, keep=0, memory=0, waiting=800)
+        schedule = Schedule(np.arange(6401), 400, 1, 0, 0, budget_for(), waiting=800)
         graph = timed(lambda: sweep(source, schedule, lambda *_: 0, title="graph"))[0]
         print(f"seconds for its 6,399 tasks {graph:.2f}")
 
@@ -91,6 +91,6 @@ if __name__ == "__main__":
     if parser.parse_args().costs:
         costs()
     else:
-        heading("Seconds on threads and on workers", "Workload", *PLACES)
+        heading("Seconds on threads and on workers", "Workload", *BACKENDS)
         for name in ("tall", "square", "sparse"):
             race(WORKLOADS[name])

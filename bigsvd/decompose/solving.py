@@ -16,8 +16,8 @@ from bigsvd.decompose.pricing import METHODS, Plan, choose
 from bigsvd.decompose.problem import Problem, Spectrum
 from bigsvd.errors import AccuracyError, BudgetError, CellError, InputError
 from bigsvd.execution.budget import Budget
+from bigsvd.execution.cache import caching
 from bigsvd.execution.job import blas_threads
-from bigsvd.execution.kept import keeping
 from bigsvd.execution.planner import Cost, Schedule, plan_sweep
 from bigsvd.execution.progress import reporting
 from bigsvd.execution.resources import format_bytes, release_memory
@@ -94,7 +94,7 @@ def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
         swept = route.oriented(problem.source)
         if route.staged:
             swept = stack.enter_context(closing(staged(swept, schedule.budget)))
-        posed = route.posed(problem, kept.enter_context(keeping(swept, schedule)))
+        posed = route.posed(problem, kept.enter_context(caching(swept, schedule)))
         try:
             spectrum: Spectrum = METHODS[route.method].solve(posed, schedule, plan.capacity)
         except OverflowError:

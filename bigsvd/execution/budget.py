@@ -7,10 +7,13 @@ import tempfile
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from bigsvd.execution.resources import core_count, memory_limit, release_memory, resident_memory
 from bigsvd.options.running import RunOptions
+
+if TYPE_CHECKING:  # it loads NumPy, which the command line's start does without
+    from bigsvd.execution.job import Cluster
 
 LATE_IMPORTS = {"zarr": 25_000_000, "scipy.linalg": 25_000_000, "dask": 10_000_000}
 """Bytes to leave for each library that a job may load after it has been planned."""
@@ -18,6 +21,8 @@ LATE_IMPORTS = {"zarr": 25_000_000, "scipy.linalg": 25_000_000, "dask": 10_000_0
 
 @dataclass(frozen=True)
 class Budget:
+    """What one call may use. ``context.budget_for`` makes it, and callers pass it down."""
+
     memory: int
     """The bytes that the job may add to this process, and on a cluster to each worker."""
     threads: int
@@ -30,8 +35,8 @@ class Budget:
     """The settings that it was made from, which a lazy result remembers."""
     whole_process: bool = False
     """Whether ``memory`` bounds the process, as on the command line, or only what a call adds."""
-    cluster: Any = None
-    """The backend that runs sweeps on Dask's workers, or None to run them on threads."""
+    cluster: Cluster | None = None
+    """The workers that run its sweeps, or None to run them on threads."""
     reserved: int = 0
     """The part of ``taken`` that callers have set aside with ``less``."""
 
@@ -57,7 +62,7 @@ class Budget:
 
     def local(self) -> Budget:
         """Return the budget for work on data that only this process has, such as parsing."""
-        return self if self.cluster is None else self.remeasured()
+        return self.remeasured() if self.processes else self
 
     def remeasured(self) -> Budget:
         """Return the budget for work in this process, counting what it has loaded meanwhile."""

@@ -21,14 +21,14 @@ def connected(
     """Run the sweeps inside where ``config`` says, once every worker reaches these places."""
     with ExitStack() as stack:
         if config.distributed:
+            from bigsvd.execution.cluster.access import require_readable, require_writable
             from bigsvd.execution.cluster.launch import launched
-            from bigsvd.execution.cluster.reach import require_readable, require_writable
 
-            roster = stack.enter_context(launched(config))
+            pool = stack.enter_context(launched(config))
             for location in reads:
-                require_readable(roster, *_parts(location))
+                require_readable(pool, *_parts(location))
             for location in [*writes, *([config.scratch] if config.scratch else [])]:
-                require_writable(roster, *_parts(location))
+                require_writable(pool, *_parts(location))
         stack.enter_context(using(config.run_options))
         yield
 

@@ -130,11 +130,9 @@ def _entered(context: Context) -> Iterator[None]:
 
 def _budget(context: Context, local: bool = False) -> Budget:
     if client := None if local or context.supposed else _active_client():
-        from bigsvd.execution.cluster import Cluster
+        from bigsvd.execution.cluster.backend import cluster_budget
 
-        cluster = Cluster(client, context.options)
-        settings = {"options": context.options, "whole_process": context.whole_process}
-        return replace(cluster.budget, cluster=cluster, **settings)  # type: ignore[arg-type]
+        return cluster_budget(client, context.options, context.whole_process)
     budget = Budget.on_threads(context.options, context.whole_process)
     processes, threads = context.supposed or (0, budget.threads)
     return replace(budget, processes=processes, threads=threads)

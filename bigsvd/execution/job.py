@@ -1,12 +1,14 @@
-"""What a task does, wherever it runs, and what a place to run tasks must offer."""
+"""The work of one sweep, the same on threads and on a cluster, and the limit on BLAS's threads."""
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
+from operator import add
 from threading import RLock
 from typing import Generic, Protocol, TypeVar
 
@@ -14,56 +16,58 @@ from threadpoolctl import ThreadpoolController
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Array, Block, Source, length, spans
-from bigsvd.execution.budget import Budget
-from bigsvd.execution.planner import Schedule
 from bigsvd.execution.progress import Advance
 
 T = TypeVar("T")
-_limiting = RLock()
-"""The thread that is limiting BLAS holds this lock."""
+_blas_lock = RLock()
 
 
 @dataclass(frozen=True)
 class Job(Generic[T]):
+    """What all the tasks of one sweep share. A cluster sends it once to each worker."""
+
     source: Source
     kernel: Callable[[Block, int], T]
     """A pure function of a block and the number of its first row."""
+    threads: int
+    """The most tasks that may run at once in one process."""
+    merge: Callable[[T, T], T] = add
+    name: str = field(default_factory=lambda: os.urandom(16).hex())
 
     def apply(self, rows: slice) -> T:
+        """Read these rows, and return the kernel's result for them."""
         return self.kernel(self.source.read(rows, self.source.all_columns), rows.start)
 
     @buffers.reusing()
-    def fold(self, edges: Array, merge: Callable[[T, T], T], advance: Advance) -> T:
-        """Merge the results of a run of blocks, in order, holding one block at a time."""
+    def fold(self, edges: Array, advance: Advance) -> T:
+        """Merge the results of the blocks between ``edges`` in order, holding one at a time."""
         first, *rest = spans(edges)
         total = self.apply(first)
         advance(length(first))
         for rows in rest:
-            total = merge(total, self.apply(rows))
+            total = self.merge(total, self.apply(rows))
             advance(length(rows))
         return total
 
 
-class Backend(Protocol):
-    """Threads, or a cluster."""
+class Cluster(Protocol):
+    """Workers that run jobs. ``cluster/backend.py`` implements it, and is slow to import."""
 
-    @property
-    def budget(self) -> Budget: ...
+    def accepts(self, source: Source, peak: int) -> bool:
+        """Return whether workers have room for what ``source`` holds, beside a sweep's ``peak``."""
 
-    def fold(
-        self, job: Job[T], merge: Callable[[T, T], T], schedule: Schedule, advance: Advance
-    ) -> T:
-        """All the blocks' results, merged in row order. ``merge`` leaves its arguments alone."""
+    def fold(self, job: Job[T], edges: Array, waiting: int, advance: Advance) -> T:
+        """Return the blocks' results merged in row order. ``waiting`` is as in a ``Schedule``."""
 
-    def stream(self, job: Job[T], schedule: Schedule) -> Generator[T, None, None]:
-        """Each block's result in row order, computing only a few ahead."""
+    def stream(self, job: Job[T], edges: Array) -> Generator[T, None, None]:
+        """Yield each block's result in row order, computing only a few ahead."""
 
     def peak_memory(self) -> int:
-        """The most that a worker has held during this call; 0 without a cluster."""
+        """Return the most that any worker has held, counted as the budget counts it."""
 
 
 def split_runs(edges: Array, count: int) -> list[Array]:
-    """The edges of at most ``count`` runs of neighbouring blocks, of about equal length."""
+    """Divide blocks into at most ``count`` even runs of neighbours, and return each one's edges."""
     blocks = len(edges) - 1
     count = min(count, blocks)
     return [edges[blocks * i // count : blocks * (i + 1) // count + 1] for i in range(count)]
@@ -76,17 +80,17 @@ def blas_threads(count: int) -> Iterator[None]:
     Only one thread sets limits at a time. A second would take the first one's limit for the
     user's own setting, and restore that at its end.
     """
-    if not _limiting.acquire(blocking=False):
+    if not _blas_lock.acquire(blocking=False):
         yield
         return
     try:
         with _controller("scipy.linalg" in sys.modules).limit(limits=count, user_api="blas"):
             yield
     finally:
-        _limiting.release()
+        _blas_lock.release()
 
 
 @cache
 def _controller(scipy_loaded: bool) -> ThreadpoolController:
-    # Finding the libraries is slow, and SciPy brings a BLAS of its own.
+    """Find the BLAS libraries, which is slow: once, and again when SciPy has brought its own."""
     return ThreadpoolController()

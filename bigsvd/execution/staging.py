@@ -1,4 +1,7 @@
-"""A temporary copy of a source whose chunks run the wrong way for a sweep."""
+"""Stages a temporary copy of a source whose chunks run the wrong way for a sweep.
+
+``orientation.py`` decides when. The copy takes one pass, and as much disk as the dense matrix.
+"""
 
 from __future__ import annotations
 
@@ -27,11 +30,16 @@ from bigsvd.execution.sweep import sweep
 
 log = logging.getLogger("bigsvd")
 LARGEST_BAND = 500_000_000
-_REMOVERS: weakref.WeakKeyDictionary[Staged, Callable[[], object]] = weakref.WeakKeyDictionary()
 
 
 class Staged(Source):
-    """A raw file that holds one column after another. With no ``file``, it serves for planning."""
+    """A raw file that holds one column after another, so that any block is cheap to read.
+
+    ``file`` is a path for a cluster, a descriptor on threads, or nothing if it is only planned.
+    """
+
+    close: Callable[[], object]
+    """Removes the file. Only the process that made the copy has it."""
 
     def __init__(self, like: Layout, file: str | int = "") -> None:
         self.layout = Layout(like.shape, like.dtype)
@@ -41,29 +49,29 @@ class Staged(Source):
         block = buffers.empty((length(columns), length(rows)), self.layout.dtype)
         with self._opened() as descriptor:
             for column, values in enumerate(block, columns.start):
-                if os.preadv(descriptor, [values], self._at(rows.start, column)) < values.nbytes:
+                if (
+                    os.preadv(descriptor, [values], self._offset(rows.start, column))
+                    < values.nbytes
+                ):
                     raise BigSVDError(f"the scratch copy {self.file} was cut short")
         return block.T
 
     def store(self, block: Block, start: int, absent_missing: bool) -> int:
-        """A kernel that writes a block of columns, given as rows."""
+        """Write the columns from ``start`` on, given with shape (k, m). It is a kernel."""
         left = np.ascontiguousarray(dense(block, absent_missing)).data.cast("B")
-        position = self._at(0, start)
+        position = self._offset(0, start)
         with self._opened() as descriptor:
             while left:
                 written = os.pwrite(descriptor, left, position)
                 left, position = left[written:], position + written
         return 0
 
-    def close(self) -> None:
-        _REMOVERS[self]()
-
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self.file, int):
             raise ClusterError("a copy staged on threads cannot go to a cluster; write it first")
         return Staged, (self.layout, self.file)
 
-    def _at(self, row: int, column: int) -> int:
+    def _offset(self, row: int, column: int) -> int:
         return (column * self.shape[0] + row) * self.layout.dtype.itemsize
 
     @contextmanager
@@ -81,6 +89,7 @@ class Staged(Source):
 
 
 def plan_staging(source: Source, budget: Budget, what: str) -> Schedule:
+    """Plan the sweep over blocks of columns that writes the copy."""
     layout = source.layout
     row = layout.shape[0] * layout.dtype.itemsize if layout.sparse else 0
     return plan_sweep(transposed(source), Cost(copies=1, row=row), budget, what)
@@ -102,7 +111,7 @@ def needs_staging(source: Source, budget: Budget) -> bool:
 
 
 def staged(source: Source, budget: Budget) -> Staged:
-    """Read ``source`` once by blocks of columns, into a copy that can be cut anywhere.
+    """Read ``source`` once by blocks of columns, and return a copy that can be cut anywhere.
 
     The copy lasts until it is closed, or until nothing uses it.
     """
@@ -117,7 +126,7 @@ def staged(source: Source, budget: Budget) -> Staged:
     descriptor, name = tempfile.mkstemp(prefix="bigsvd-", dir=folder)
     path = Path(name)
     copy = Staged(source.layout, name if budget.processes else descriptor)
-    _REMOVERS[copy] = weakref.finalize(copy, _remove, descriptor, path)
+    copy.close = weakref.finalize(copy, _remove, descriptor, path)
     if not budget.processes:
         path.unlink()  # a file with no name is gone even if the process is killed
     kernel = partial(copy.store, absent_missing=source.layout.absent_missing)

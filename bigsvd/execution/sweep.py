@@ -1,18 +1,25 @@
-"""The sweep: read each block once, apply a kernel, and merge the small results."""
+"""The sweep: read each block of rows once, and apply a kernel to it, on threads or a cluster.
+
+``sweep`` merges the small results into one, and ``stream`` hands them over one by one.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Generator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from operator import add
-from typing import cast
+from threading import Event
+from typing import Any
 
 from bigsvd.blocks import buffers
-from bigsvd.blocks.source import Block, Source, length, spans
-from bigsvd.execution.job import Job, T
+from bigsvd.blocks.source import Array, Block, Source, length, spans
+from bigsvd.execution.job import Job, T, blas_threads, split_runs
 from bigsvd.execution.planner import Schedule
-from bigsvd.execution.progress import track
-from bigsvd.execution.threads import Threads
+from bigsvd.execution.progress import Advance, track
+from bigsvd.execution.resources import core_count
 
 
 def sweep(
@@ -23,14 +30,17 @@ def sweep(
     *,
     title: str,
 ) -> T:
-    """``kernel(block, first_row)`` for every block of rows, merged in row order.
+    """Return ``kernel(block, first_row)`` of every block of rows, merged in row order.
 
     For blocks of columns, sweep ``transposed(source)``. A task may run twice if its worker dies,
     so a kernel that writes must write the same thing again, and ``merge`` must return a new value.
     """
-    backend = schedule.budget.cluster or Threads(schedule.budget)
+    job, cluster = Job(source, kernel, schedule.threads, merge), schedule.budget.cluster
     with track(title, source.shape[0]) as advance, buffers.reusing():
-        return cast(T, backend.fold(Job(source, kernel), merge, schedule, advance))
+        if cluster and cluster.accepts(source, schedule.memory):
+            return cluster.fold(job, schedule.edges, schedule.waiting, advance)
+        cores = core_count() if cluster else schedule.budget.threads
+        return _fold_on_threads(job, schedule.edges, cores, advance)
 
 
 def stream(
@@ -41,16 +51,58 @@ def stream(
     *,
     title: str,
 ) -> None:
-    """Hand each block's rows and result to ``consume``, in this process and in row order.
+    """Call ``consume(rows, kernel(block, first_row))`` in this process, for each block in order.
 
     One result more than the schedule's threads may be waiting, so count it in the cost.
     """
-    backend = schedule.budget.cluster or Threads(schedule.budget)
-    with (
-        track(title, source.shape[0]) as advance,
-        buffers.reusing(),
-        closing(backend.stream(Job(source, kernel), schedule)) as results,
-    ):
+    job, cluster = Job(source, kernel, schedule.threads), schedule.budget.cluster
+    if cluster and cluster.accepts(source, schedule.memory):
+        results = cluster.stream(job, schedule.edges)
+    else:
+        results = _stream_on_threads(job, schedule.edges)
+    with track(title, source.shape[0]) as advance, buffers.reusing(), closing(results):
         for rows in spans(schedule.edges):
             consume(rows, next(results))
             advance(length(rows))
+
+
+def _fold_on_threads(job: Job[T], edges: Array, cores: int, advance: Advance) -> T:
+    """Give each thread one run of blocks, so that there are no more accumulators than threads."""
+    runs = split_runs(edges, job.threads)
+    if len(runs) == 1:
+        return job.fold(edges, advance)
+    from dask.threaded import get
+
+    stopped = Event()
+
+    def advance_or_stop(rows: int) -> None:
+        if stopped.is_set():  # another run has failed, or the user has interrupted
+            raise CancelledError
+        advance(rows)
+
+    graph: dict[Any, Any] = {
+        f"run-{i}": (partial(job.fold, run, advance_or_stop),) for i, run in enumerate(runs)
+    }
+    with blas_threads(max(cores // len(runs), 1)), ThreadPoolExecutor(len(runs)) as pool:
+        try:
+            parts: deque[T] = deque(get(graph, list(graph), pool=pool))
+        finally:
+            stopped.set()
+    total = parts.popleft()
+    while parts:  # each part is freed once it is merged
+        total = job.merge(total, parts.popleft())
+    return total
+
+
+def _stream_on_threads(job: Job[T], edges: Array) -> Generator[T, None, None]:
+    if job.threads == 1:
+        yield from map(job.apply, spans(edges))
+        return
+    with blas_threads(1), ThreadPoolExecutor(job.threads) as pool:
+        ahead: deque[Future[T]] = deque()
+        for rows in spans(edges):
+            ahead.append(pool.submit(job.apply, rows))
+            if len(ahead) > job.threads:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()

@@ -12,9 +12,9 @@ from bigsvd.blocks.memory import DenseSource, SparseSource
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.views import transposed
 from bigsvd.execution.budget import Budget
+from bigsvd.execution.cache import caching
 from bigsvd.execution.checkpoint import Checkpoint, checkpointing
 from bigsvd.execution.job import blas_threads
-from bigsvd.execution.kept import keeping
 from bigsvd.execution.planner import Schedule, plan_sweep
 from bigsvd.imputation.method import Method, Model, Sweeps, arrays_of
 
@@ -84,7 +84,7 @@ def iterate(
         model = method.restore(saved)
     before = None if model is None else probe.fills(model)
     tol, last = stop.tol, stop.rounds
-    with keeping(transposed(source) if wide else source, schedule) as swept, checkpointing(None):
+    with caching(transposed(source) if wide else source, schedule) as swept, checkpointing(None):
         while done < last and change >= (stop.aim or tol):
             done += 1
             title = f"{method.name} iteration {done}"

@@ -13,8 +13,8 @@ from bigsvd.decompose.fitting import plan_fit
 from bigsvd.errors import ClusterError, ParameterError
 from bigsvd.execution.cluster.launch import cluster_arguments
 from bigsvd.execution.cluster.tree import count_runs
-from bigsvd.execution.connect import connected, supposed
-from bigsvd.execution.context import budget_for, current_budget
+from bigsvd.execution.connect import connected
+from bigsvd.execution.context import budget_for, supposed_budget, using
 from bigsvd.options.cluster import ComputeConfig
 from bigsvd.options.fitting import FitOptions
 from tests.known import ROOT
@@ -57,22 +57,20 @@ def test_a_missing_extra_gives_its_install_command(monkeypatch):
 
 def test_the_default_is_threads():
     with connected(ComputeConfig(memory="1GB", workers=3)):
-        resources = current_budget()
-    assert (resources.memory, resources.threads, resources.processes) == (10**9, 3, 0)
+        budget = budget_for()
+    assert (budget.memory, budget.threads, budget.processes) == (10**9, 3, 0)
 
 
 def test_a_billion_rows_are_planned_for_a_cluster_that_is_not_running():
     config = ComputeConfig(
         cluster="dask_jobqueue.SLURMCluster", workers=200, memory="8GB", arguments={"cores": 4}
     )
-    with supposed(config):
-        resources = current_budget()
-        plan = plan_fit(
-            bigsvd.generate(10**9, 1000), FitOptions(rank=20), center=True, budget=budget_for()
-        )
-    assert (resources.processes, plan.schedule.threads) == (200, 4)
+    with using(config.run_options):
+        budget = supposed_budget(config)
+    plan = plan_fit(bigsvd.generate(10**9, 1000), FitOptions(rank=20), center=True, budget=budget)
+    assert (budget.processes, plan.schedule.threads) == (200, 4)
     assert plan.schedule.memory <= 8e9
-    assert count_runs(plan.schedule, 200) == 3200
+    assert count_runs(len(plan.schedule.edges) - 1, 200, 4, plan.schedule.waiting) == 3200
 
 
 def test_a_job_that_the_batch_system_refuses_fails_at_once(tmp_path, monkeypatch):
@@ -90,10 +88,10 @@ def test_a_job_that_the_batch_system_refuses_fails_at_once(tmp_path, monkeypatch
 def test_a_local_cluster_listens_on_loopback_only_and_is_gone_afterwards():
     this = psutil.Process()
     with connected(ComputeConfig(cluster="local", workers=1, memory="500MB")):
-        resources = current_budget()
+        budget = budget_for()
         worker = psutil.Process(*Client.current().run(os.getpid).values())
         sockets = [x for p in (this, worker) for x in p.net_connections() if x.status == "LISTEN"]
-    assert (resources.memory, resources.processes) == (500e6, 1)
+    assert (budget.memory, budget.processes) == (500e6, 1)
     assert {x.laddr.ip for x in sockets} == {"127.0.0.1"}
     assert not worker.is_running()
     with pytest.raises(ValueError, match="No clients"):
@@ -124,16 +122,16 @@ def test_the_wait_for_workers_has_a_limit(local_cluster):
         connected(config).__enter__()
 
 
-def test_places_that_workers_share_pass_and_are_left_as_they_were(local_cluster, tmp_path):
+def test_paths_that_workers_share_pass_and_are_left_as_they_were(local_cluster, tmp_path):
     config = ComputeConfig(scheduler=local_cluster.scheduler_address, workers=2)
     with connected(config, reads=[tmp_path / "*.zarr"], writes=[tmp_path / "new" / "output"]):
-        assert current_budget().processes == 2
+        assert budget_for().processes == 2
     assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="needs /proc")
 @pytest.mark.parametrize(("use", "action"), [("reads", "read"), ("writes", "write to")])
-def test_a_place_that_only_this_process_has_is_refused(local_cluster, tmp_path, use, action):
+def test_a_path_that_only_this_process_has_is_refused(local_cluster, tmp_path, use, action):
     config = ComputeConfig(scheduler=local_cluster.scheduler_address, workers=2)
     (tmp_path / "data").mkdir()
     descriptor = os.open(tmp_path, os.O_RDONLY)

@@ -7,7 +7,7 @@ from distributed import Client
 
 from bigsvd.execution import resources
 from bigsvd.execution.connect import connected
-from bigsvd.execution.context import current_budget
+from bigsvd.execution.context import budget_for
 from bigsvd.options.cluster import ComputeConfig
 
 LIMIT = 2000 * 2**20
@@ -46,7 +46,7 @@ def limited(request, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("limited", [*GROUPS, *VARIABLES], indirect=True)
 def test_the_default_budget_is_half_of_the_limit(limited):
-    assert current_budget().memory == LIMIT // 2
+    assert budget_for().memory == LIMIT // 2
 
 
 @pytest.mark.parametrize("limited", ["--mem"], indirect=True)
@@ -54,4 +54,4 @@ def test_local_workers_share_the_limit(limited):
     with connected(ComputeConfig(cluster="local", workers=3)):
         workers = Client.current().scheduler_info()["workers"].values()
         assert [x["memory_limit"] for x in workers] == [LIMIT // 3] * 3
-        assert 0 < 3 * current_budget().memory < LIMIT
+        assert 0 < 3 * budget_for().memory < LIMIT

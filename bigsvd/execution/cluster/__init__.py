@@ -1,5 +1,1 @@
-"""Runs sweeps on a Dask cluster."""
-
-from bigsvd.execution.cluster.backend import Cluster
-
-__all__ = ["Cluster"]
+"""Runs sweeps on a Dask cluster. ``backend`` is the client's side, and ``worker`` the workers'."""

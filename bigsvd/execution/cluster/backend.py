@@ -2,140 +2,237 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
+import warnings
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError, wait
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import pairwise
-from operator import add
 from queue import Empty, SimpleQueue
-from typing import cast
+from secrets import token_hex
+from typing import Any, TypeAlias, cast
+from weakref import WeakSet
 
-from dask.system import CPU_COUNT
-from distributed import Client
+from dask.utils import funcname
+from distributed import Client, Future, KilledWorker
+from distributed.comm.core import CommClosedError
 
+from bigsvd.blocks.source import Array, Source, spans
+from bigsvd.errors import ClusterError
+from bigsvd.execution.budget import Budget
+from bigsvd.execution.cache import BlockCache
 from bigsvd.execution.cluster import worker
-from bigsvd.execution.cluster.dispatch import Dispatch, Sent, Task, dispatching
-from bigsvd.execution.cluster.parcel import held_bytes
-from bigsvd.execution.cluster.roster import REFRESH, Roster
+from bigsvd.execution.cluster.payload import INPUT_TYPES, Payload, found_in, input_bytes
+from bigsvd.execution.cluster.pool import REFRESH, WorkerPool
 from bigsvd.execution.cluster.tree import Node, Tree, count_runs
-from bigsvd.execution.context import bounds_whole_process
 from bigsvd.execution.job import Job, T, split_runs
-from bigsvd.execution.planner import SLACK, Schedule
+from bigsvd.execution.planner import SLACK
 from bigsvd.execution.progress import Advance
-from bigsvd.execution.resources import format_bytes, parse_memory
-from bigsvd.execution.threads import Threads
+from bigsvd.execution.resources import format_bytes
 from bigsvd.options.running import RunOptions
 
 log = logging.getLogger("bigsvd")
+Task: TypeAlias = "Future[Any]"
+SEPARATE_PAYLOAD = 100_000
+"""An in-memory input of this many bytes is sent apart from the job, once for all its sweeps."""
+STOP_WAIT = 10.0
+"""Seconds that the running tasks of an abandoned sweep get to finish their blocks."""
 
 
-class Cluster:
-    """The backend for one call. It plans from the workers that are there when the call begins."""
+def cluster_budget(client: Client, options: RunOptions, whole_process: bool) -> Budget:
+    """Return the budget of one call on ``client``, from the workers that are there now."""
+    pool = WorkerPool(client)
+    budget = pool.budget(options, whole_process)
+    return replace(budget, cluster=DaskCluster(pool, budget))
 
-    def __init__(self, client: Client, options: RunOptions) -> None:
-        self._roster = Roster(client)
-        memory = parse_memory(options.memory) if options.memory else None
-        self._whole_process = bounds_whole_process()
-        self.budget = self._roster.budget(memory, self._whole_process)
-        self._here = Threads(replace(self.budget, threads=CPU_COUNT, processes=0))
-        self._sent: Sent = {}
-        self._told = False
 
-    def fold(
-        self, job: Job[T], merge: Callable[[T, T], T], schedule: Schedule, advance: Advance
-    ) -> T:
-        if self._stays_here(job, schedule):
-            return self._here.fold(job, merge, schedule, advance)
-        with dispatching(self._roster, self._sent, job, merge, schedule) as dispatch:
-            return cast(T, dispatch.result(_fold(dispatch, schedule, advance)))
+class DaskCluster:
+    """Runs the sweeps of one call on Dask's workers. ``job.Cluster`` describes its methods."""
 
-    def stream(self, job: Job[T], schedule: Schedule) -> Generator[T, None, None]:
-        if self._stays_here(job, schedule):
-            yield from self._here.stream(job, schedule)
-            return
-        ahead: deque[tuple[Task, str]] = deque()
-        load: Counter[str] = Counter()
-        with dispatching(self._roster, self._sent, job, add, schedule) as dispatch:
-            for start, stop in pairwise(map(int, schedule.edges)):
-                position = start / schedule.edges[-1]
-                while load[address := self._least_loaded(load, position)] > schedule.threads:
-                    load[ahead[0][1]] -= 1
-                    yield dispatch.result(ahead.popleft()[0])
-                task = dispatch.submit(worker.apply_block, (start,), address, slice(start, stop))
-                ahead.append((task, address))
-                load[address] += 1
-            while ahead:
-                yield dispatch.result(ahead.popleft()[0])
+    def __init__(self, pool: WorkerPool, budget: Budget) -> None:
+        self._pool, self._budget = pool, budget
+        self._inputs: dict[Any, Task] = {}
+        """The in-memory inputs of the last sweep, each with its payload, for the next to reuse."""
+        self._warned = False
 
-    def peak_memory(self) -> int:
-        arrivals = self._roster.present
-        clocks = {address: x.clock for address, x in arrivals.items()}
-        return max(
-            (
-                peak if self._whole_process else peak - arrivals[address].resident
-                for address, peak in self._roster.ask(worker.peak_since, clocks).items()
-            ),
-            default=0,
-        )
-
-    def _least_loaded(self, load: Counter[str], position: float) -> str:
-        """Of equals, the worker that folds the rows around ``position``, and may have kept them."""
-        self._roster.refresh()
-        seats = self._roster.seats
-        home = seats[int(position * len(seats))]
-        return min(self._roster.present, key=lambda address: (load[address], address != home))
-
-    def _stays_here(self, job: Job[T], schedule: Schedule) -> bool:
-        """Whether the input is an array in this process, too large to copy to every worker."""
-        size, budget = held_bytes(job.source), self.budget
-        spare = budget.memory * (1 - SLACK) + budget.taken - schedule.memory
+    def accepts(self, source: Source, peak: int) -> bool:
+        size, budget = input_bytes(source), self._budget
+        spare = budget.memory * (1 - SLACK) + budget.taken - peak
         if 3 * size <= max(spare, SLACK * budget.memory):  # it is copied on its way, too
-            return False
-        if not self._told:
+            return True
+        if not self._warned:
             log.warning(
                 "computing on threads, since the input is %s in this process's memory; "
                 "for the workers to share it, write it to a store or persist it with Dask",
                 format_bytes(size),
             )
-        self._told = True
-        return True
+        self._warned = True
+        return False
+
+    def fold(self, job: Job[T], edges: Array, waiting: int, advance: Advance) -> T:
+        with self._dispatching(job) as dispatcher:
+            return cast(T, dispatcher.result(_run_tree(dispatcher, edges, waiting, advance)))
+
+    def stream(self, job: Job[T], edges: Array) -> Generator[T, None, None]:
+        ahead: deque[tuple[Task, str]] = deque()
+        load: Counter[str] = Counter()
+        with self._dispatching(job) as dispatcher:
+            for rows in spans(edges):
+                fraction = rows.start / edges[-1]
+                while load[address := self._least_loaded(load, fraction)] > job.threads:
+                    load[ahead[0][1]] -= 1
+                    yield dispatcher.result(ahead.popleft()[0])
+                task = dispatcher.submit(worker.apply_block, (rows.start,), address, rows)
+                ahead.append((task, address))
+                load[address] += 1
+            while ahead:
+                yield dispatcher.result(ahead.popleft()[0])
+
+    def peak_memory(self) -> int:
+        alive = self._pool.alive
+        peaks = self._pool.ask(worker.peak_since, {key: x.clock for key, x in alive.items()})
+        if self._budget.whole_process:
+            return max(peaks.values(), default=0)
+        return max((peak - alive[address].resident for address, peak in peaks.items()), default=0)
+
+    def _least_loaded(self, load: Counter[str], fraction: float) -> str:
+        """Return the idlest worker; of equals, the one that may have cached these rows."""
+        self._pool.refresh()
+        owner = self._pool.owners[int(fraction * len(self._pool.owners))]
+        return min(self._pool.alive, key=lambda address: (load[address], address != owner))
+
+    @contextmanager
+    def _dispatching(self, job: Job[T]) -> Iterator[_Dispatcher]:
+        """Send ``job``. If its sweep fails, stop its tasks, and explain any loss of processes."""
+        self._pool.refresh()
+        dispatcher = _Dispatcher(self._pool, job, self._inputs)
+        try:
+            yield dispatcher
+        except BaseException as error:
+            dispatcher.abandon()
+            if isinstance(error, KilledWorker):
+                raise ClusterError(
+                    f"{error.allowed_failures + 1} workers died on one task, the last at "
+                    f"{error.last_worker.address}; see their logs, and lower memory if they ran out"
+                ) from error
+            if isinstance(error, CancelledError | CommClosedError):
+                raise ClusterError(
+                    "the scheduler was lost, or dropped the job's tasks; see its log, and run again"
+                ) from error
+            raise
 
 
-def _fold(dispatch: Dispatch, schedule: Schedule, advance: Advance) -> Task:
-    """Run the tree until its root is done or a task fails, and return that task."""
-    roster = dispatch.roster
-    runs = split_runs(schedule.edges, count_runs(schedule, len(roster.seats)))
-    tree = Tree(len(runs), roster.seats, schedule.threads, schedule.waiting)
+class _Dispatcher:
+    """Submits the tasks of one sweep. It updates ``sent`` to this sweep's in-memory inputs."""
+
+    def __init__(self, pool: WorkerPool, job: Job[Any], sent: dict[Any, Task]) -> None:
+        self.pool, self.job, self._client = pool, job, pool.client
+        self._tasks: WeakSet[Task] = WeakSet()
+        self._caches = found_in(job, BlockCache)
+        inputs = [x for x in found_in(job, INPUT_TYPES) if input_bytes(x) >= SEPARATE_PAYLOAD]
+        for stale in sent.keys() - inputs:
+            del sent[stale]
+        sent.update({x: self._send(Payload.of(x)) for x in inputs if x not in sent})
+        numbers = {id(x): number for number, x in enumerate(sent)}
+        self._payloads = [self._send(Payload.of(job, lambda x: numbers.get(id(x)))), *sent.values()]
+
+    def submit(
+        self, function: Callable[..., Any], index: tuple[int, ...], address: str, *args: Any
+    ) -> Task:
+        """Run a task on the worker at ``address``; if that is lost, Dask finds another."""
+        for cache in self._caches:
+            self._open_cache(cache, address)
+        task = self._client.submit(
+            function,
+            self._payloads,
+            *args,
+            key=(funcname(function), self.job.name, *index),
+            workers=[address],
+            allow_other_workers=True,
+            priority=function is worker.merge_pair,  # it frees memory
+        )
+        self._tasks.add(task)
+        return task
+
+    def result(self, task: Task) -> Any:
+        """Wait for a task's result. Dask's own call would wait for ever with no workers left."""
+
+        async def fetch() -> Any:
+            return await task
+
+        loop: Any = self._client.loop
+        fetching = asyncio.run_coroutine_threadsafe(fetch(), loop.asyncio_loop)
+        try:
+            while not wait([fetching], REFRESH).done:
+                self.pool.refresh()
+            return fetching.result()
+        finally:
+            fetching.cancel()
+
+    def abandon(self) -> None:
+        """Stop the tasks and wait for them, so that none writes after its caller has cleaned up."""
+        if self._client.status == "running":
+            with suppress(OSError):
+                self._client.cancel(list(self._tasks))
+                self.pool.ask(worker.wait_for_tasks, self.job.name, STOP_WAIT)
+
+    def _send(self, payload: Payload) -> Task:
+        # Scattered data is lost with its worker, but a task's result is made again.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self._client.submit(worker.hold, payload, key=f"operands-{token_hex(16)}")
+
+    def _open_cache(self, cache: BlockCache, address: str) -> None:
+        """Make a worker's cache a task's result, so that Dask frees it even if we are killed."""
+        if not cache.remote:
+            cache.on_close.callback(_close_remote_caches, self.pool, cache)
+        if address not in cache.remote:
+            cache.remote[address] = self._client.submit(
+                worker.hold, cache, key=f"cache-{token_hex(16)}", workers=[address], priority=2
+            )
+
+
+def _close_remote_caches(pool: WorkerPool, cache: BlockCache) -> None:
+    if pool.client.status == "running":
+        with suppress(OSError):
+            pool.ask(BlockCache.close, cache)
+
+
+def _run_tree(dispatcher: _Dispatcher, edges: Array, waiting: int, advance: Advance) -> Task:
+    """Run a reduction tree until its root is done or a task fails, and return that task."""
+    pool, job = dispatcher.pool, dispatcher.job
+    runs = split_runs(edges, count_runs(len(edges) - 1, len(pool.owners), job.threads, waiting))
+    tree = Tree(len(runs), pool.owners, job.threads, waiting)
     tasks: dict[Node, Task] = {}
     finished: SimpleQueue[tuple[Node, Task]] = SimpleQueue()
-    counted: Counter[int] = Counter()
+    reported: Counter[int] = Counter()
 
     def begin(node: Node, address: str) -> None:
         if node.children:
             parts = (tasks[child] for child in node.children)
-            tasks[node] = dispatch.submit(worker.merge_pair, node, address, *parts)
+            tasks[node] = dispatcher.submit(worker.merge_pair, node, address, *parts)
         else:
-            tasks[node] = dispatch.submit(worker.fold_run, node, address, runs[node.first])
+            tasks[node] = dispatcher.submit(worker.fold_run, node, address, runs[node.first])
         tasks[node].add_done_callback(lambda task: finished.put((node, task)))
 
-    def count(progress: Iterable[tuple[int, int]]) -> None:
+    def report(progress: Iterable[tuple[int, int]]) -> None:
         for run, rows in progress:
-            if rows > counted[run]:  # and not a run that began again
-                advance(rows - counted[run])
-                counted[run] = rows
+            if rows > reported[run]:  # a run that began again must not count twice
+                advance(rows - reported[run])
+                reported[run] = rows
 
     while True:
-        for node, address in tree.start(roster.present):
+        for node, address in tree.start(pool.alive):
             begin(node, address)
-        if roster.refresh():
-            count(dispatch.progress())
+        if pool.refresh():
+            report((run, rows) for name, run, rows in pool.progress if name == job.name)
         with suppress(Empty):
             node, task = finished.get(timeout=REFRESH)
             if task.status in ("error", "cancelled"):
                 return task
-            count((run, int(runs[run][-1] - runs[run][0])) for run in range(*node))
+            report((run, int(runs[run][-1] - runs[run][0])) for run in range(*node))
             if node == tree.root:
                 return task
             tree.finish(node)

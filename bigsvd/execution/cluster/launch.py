@@ -1,4 +1,4 @@
-"""From a config to a client with workers."""
+"""Starts or joins the Dask cluster that a config names, and waits for its workers."""
 
 from __future__ import annotations
 
@@ -17,27 +17,27 @@ from distributed.versions import VersionMismatchWarning
 
 from bigsvd.errors import ClusterError, ParameterError
 from bigsvd.execution.cluster import worker
-from bigsvd.execution.cluster.roster import Roster, require_same_versions
+from bigsvd.execution.cluster.pool import WorkerPool, require_same_versions
 from bigsvd.execution.resources import core_count, memory_limit, shared_memory_limit
 from bigsvd.options.cluster import TLS_FILES, ComputeConfig
 
 CONNECT = 30.0
 """Seconds for a scheduler that is said to be running to answer."""
 _DASHBOARD = {"dashboard_address": "127.0.0.1:0"}
-"""Dask's own default is every interface, whatever the host."""
+"""Keeps the dashboard on loopback. Dask's default is every interface, whatever the host."""
 _QUIET = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
 }
-"""On one machine, Dask's watch on itself takes cores from the work, and so does its trimming of
-the heap, which gives every temporary array fresh pages."""
+"""Settings for a local cluster. Dask's profiler takes cores from the work, and so does its trimming
+of the heap, which gives every temporary array fresh pages."""
 _EXTRAS = {"dask_jobqueue": "slurm", "dask_kubernetes": "kubernetes"}
 
 
 @contextmanager
-def launched(config: ComputeConfig) -> Iterator[Roster]:
-    """Inside, the cluster's client is the active one. What is started here is stopped after."""
+def launched(config: ComputeConfig) -> Iterator[WorkerPool]:
+    """Make the cluster's client the active one inside, and afterwards stop what was started."""
     with ExitStack() as stack:
         stack.enter_context(dask.config.set({"bigsvd.wait": config.wait}))
         with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
@@ -48,7 +48,7 @@ def launched(config: ComputeConfig) -> Iterator[Roster]:
         except ImportError as error:
             theirs = error
         require_same_versions("the scheduler", theirs)
-        yield Roster(client, config.min_workers or config.workers or 1)
+        yield WorkerPool(client, config.min_workers or config.workers or 1)
 
 
 def _join(config: ComputeConfig) -> Client:
@@ -86,7 +86,7 @@ def _start(config: ComputeConfig, stack: ExitStack) -> Client:
 
 
 def _scale(cluster: Any, workers: int) -> None:
-    """``scale`` alone only logs a job that the batch system refuses, and leaves us waiting."""
+    """Start workers, and raise if the batch system refuses a job, which ``scale`` only logs."""
 
     async def scaled() -> None:
         cluster.scale(workers)
@@ -105,7 +105,7 @@ def _close(cluster: Any) -> None:
 
 
 def cluster_arguments(kind: type, config: ComputeConfig) -> dict[str, Any]:
-    """The config's arguments, over defaults that keep to loopback whatever can be kept there."""
+    """Return the arguments for the cluster class: the config's, over defaults for loopback."""
     given = config.arguments or {}
     if issubclass(kind, LocalCluster):
         threads = given.get("threads_per_worker", 1)
@@ -139,6 +139,7 @@ def _cluster_class(name: str) -> type:
 
 
 def _reason(error: BaseException) -> str:
+    """Return the message of the error's root cause, on one short line."""
     while error.__cause__:
         error = error.__cause__
     return " ".join(str(error).split())[:300] or type(error).__name__

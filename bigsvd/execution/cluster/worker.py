@@ -1,4 +1,4 @@
-"""What runs in a worker's process."""
+"""The functions that run in a worker's process: a sweep's tasks, and the client's queries."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from distributed import Worker, get_worker, secede
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Array
-from bigsvd.execution.cluster.parcel import Parcel
+from bigsvd.execution.cluster.payload import Payload
 from bigsvd.execution.job import Job, blas_threads
 from bigsvd.execution.meter import INTERVAL
 from bigsvd.execution.progress import Advance
@@ -36,16 +36,20 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 _lock = Lock()
 _running: dict[Any, int] = {}
-"""Rows done, by task. A task's key is its kind, its sweep's name, and where its rows begin."""
+"""Rows done, by task. A task's key is its kind, its job's name, and where its rows begin."""
 _slots: WeakValueDictionary[str, Semaphore] = WeakValueDictionary()
 _busy = ExitStack()
+"""Holds ``_supervised`` open while any task is running."""
 _reusing: dict[str, Callable[[], Any]] = {}
+"""For the latest job's name, the function that frees its idle buffers."""
 _peaks: deque[tuple[float, int]] = deque()
 """Times and resident sizes, each the highest from its time on."""
 
 
 @dataclass(frozen=True)
 class Description:
+    """A worker's resources, and its memory and monotonic clock when a call first met it."""
+
     threads: int
     limit: int
     """The memory that Dask allows the worker; 0 if it sets no limit."""
@@ -54,23 +58,14 @@ class Description:
     clock: float
 
 
-@dataclass(frozen=True)
-class Sweep:
-    """What all the tasks of one sweep share."""
-
-    name: str
-    threads: int
-    job: Job[Any]
-    merge: Callable[[Any, Any], Any]
-
-
 def versions() -> dict[str, str]:
-    """What must be the same in every process, since they exchange pickles."""
+    """Return the versions that must agree in every process, since they exchange pickles."""
     found = {name: import_module(name).__version__ for name in ("bigsvd", "distributed")}
     return found | {"Python": "{}.{}".format(*sys.version_info)}
 
 
 def describe(dask_worker: Worker) -> Description:
+    """Prepare this worker for a call, and describe it. Dask passes ``dask_worker`` itself."""
     import_module("scipy.linalg")  # its BLAS can be limited only once it is loaded
     _reuse_buffers(None)
     dask_worker.metrics[PROGRESS] = lambda _: [(*k[1:3], n) for k, n in _running.copy().items()]
@@ -80,39 +75,44 @@ def describe(dask_worker: Worker) -> Description:
 
 
 def peak_since(clocks: dict[str, float], dask_worker: Worker) -> int:
+    """Return the peak resident bytes since the time that ``clocks`` gives for this worker."""
     start = clocks[dask_worker.address]
     return next((size for moment, size in list(_peaks) if moment >= start), 0)
 
 
-async def drained(name: str, seconds: float) -> None:
-    """Return once no task of the sweep ``name`` is running."""
+async def wait_for_tasks(name: str, seconds: float) -> None:
+    """Return once no task of the job ``name`` is running, or after ``seconds``."""
     deadline = time.monotonic() + seconds
     while any(name in key for key in list(_running)) and time.monotonic() < deadline:
         await asyncio.sleep(INTERVAL)
 
 
 def hold(value: Any) -> Any:
+    """Return ``value``, so that Dask keeps it on this worker as a task's result."""
     return value
 
 
-def fold_run(parcels: list[Parcel], edges: Array) -> Any:
-    with _task(parcels) as (sweep, advance):
-        return sweep.job.fold(edges, sweep.merge, advance)
+def fold_run(payloads: list[Payload], edges: Array) -> Any:
+    with _task(payloads) as (job, advance):
+        return job.fold(edges, advance)
 
 
-def merge_pair(parcels: list[Parcel], left: Any, right: Any) -> Any:
-    with _task(parcels) as (sweep, _):
-        return sweep.merge(left, right)
+def merge_pair(payloads: list[Payload], left: Any, right: Any) -> Any:
+    with _task(payloads) as (job, _):
+        return job.merge(left, right)
 
 
-def apply_block(parcels: list[Parcel], rows: slice) -> Any:
-    with _task(parcels) as (sweep, _):
-        return sweep.job.apply(rows)
+def apply_block(payloads: list[Payload], rows: slice) -> Any:
+    with _task(payloads) as (job, _):
+        return job.apply(rows)
 
 
 @contextmanager
-def _task(parcels: list[Parcel]) -> Iterator[tuple[Sweep, Advance]]:
-    """Run in one of the sweep's slots, on one BLAS thread, and stop if the client gives up."""
+def _task(payloads: list[Payload]) -> Iterator[tuple[Job[Any], Advance]]:
+    """Unpickle the job, and wait until fewer than ``job.threads`` of its tasks are running.
+
+    The task then runs on one BLAS thread, and its ``advance`` raises if the client has given up.
+    """
     worker = get_worker()
     key = worker.get_current_task()
 
@@ -122,10 +122,10 @@ def _task(parcels: list[Parcel]) -> Iterator[tuple[Sweep, Advance]]:
             raise CancelledError
 
     with _lock:
-        sweep = parcels[0].open(parcels[1:])
-        if sweep.name not in _reusing:
-            _reuse_buffers(sweep)
-        slots = _slots.setdefault(sweep.name, Semaphore(sweep.threads))
+        job = payloads[0].open(payloads[1:])
+        if job.name not in _reusing:
+            _reuse_buffers(job)
+        slots = _slots.setdefault(job.name, Semaphore(job.threads))
         if not _running:
             _busy.enter_context(_supervised())
         _running[key] = 0
@@ -134,7 +134,7 @@ def _task(parcels: list[Parcel]) -> Iterator[tuple[Sweep, Advance]]:
         slots.acquire()
     try:
         advance(0)
-        yield sweep, advance
+        yield job, advance
     finally:
         slots.release()
         with _lock:
@@ -143,14 +143,14 @@ def _task(parcels: list[Parcel]) -> Iterator[tuple[Sweep, Advance]]:
                 _busy.close()
 
 
-def _reuse_buffers(sweep: Sweep | None) -> None:
-    """Free idle buffers, and then keep them from one of ``sweep``'s tasks to the next."""
+def _reuse_buffers(job: Job[Any] | None) -> None:
+    """Free idle buffers, and then keep them from one of ``job``'s tasks to the next."""
     while _reusing:
         _reusing.popitem()[1]()
-    if sweep:
+    if job:
         stack = ExitStack()
         stack.enter_context(buffers.reusing())
-        _reusing[sweep.name] = finalize(sweep, stack.close)
+        _reusing[job.name] = finalize(job, stack.close)
 
 
 @contextmanager

@@ -18,8 +18,8 @@ import bigsvd
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.source import Layout, Source
 from bigsvd.errors import BudgetError, CellError, ClusterError, ParameterError
-from bigsvd.execution import kept
-from bigsvd.execution.context import budget_for, computing, current_budget, using
+from bigsvd.execution import cache
+from bigsvd.execution.context import budget_for, using
 from bigsvd.execution.planner import Schedule
 from bigsvd.execution.progress import reporting
 from bigsvd.execution.sweep import stream, sweep
@@ -157,9 +157,9 @@ def test_tasks_use_one_blas_thread_and_leave_the_setting_as_it_was(client):
         setter.start()
         setter.join()
 
-    with computing():
-        client.run(as_if_set_by_the_environment)
-        assert run(blas, set.union) == {1}
+    schedule = blocks()  # which has the workers load SciPy's BLAS
+    client.run(as_if_set_by_the_environment)
+    assert run(blas, set.union, schedule=schedule) == {1}
     assert list(client.run(blas).values()) == [{2}, {2}]
 
 
@@ -184,8 +184,8 @@ def test_operands_reach_each_worker_once_a_sweep(client, journal):
 def test_an_array_in_memory_is_sent_once_for_many_sweeps(client, journal):
     source = DenseSource(np.ones((64, 1000)))
     source.arrival = Arrival(journal)
-    with computing():
-        assert [run(lambda block, _: block.sum(), source=source) for _ in range(3)] == [64000] * 3
+    schedule = blocks()
+    assert [run(lambda x, _: x.sum(), add, source, schedule) for _ in range(3)] == [64000] * 3
     assert len(journal.notes()) <= 3  # Dask may drop one spare copy between sweeps
 
 
@@ -197,20 +197,20 @@ def test_an_array_too_large_to_copy_to_each_worker_stays_here(client, caplog):
 
 
 def test_workers_keep_their_blocks_between_sweeps_and_then_free_them(client, journal):
-    def shelved():
-        return sum(len(shelf.blocks) for shelf in kept._shelves.values())
+    def cached():
+        return sum(len(x.blocks) for x in cache._caches.values())
 
     schedule = Schedule(np.arange(0, 65, 2), 1, 64, 10_000, 0, budget_for())
-    with computing(), kept.keeping(Noting(journal), schedule) as source:
+    with cache.caching(Noting(journal), schedule) as source:
         totals = [run(lambda x, _: x.sum(), source=source, schedule=schedule) for _ in range(3)]
-        assert list(client.run(shelved).values()) == [16, 16]
+        assert list(client.run(cached).values()) == [16, 16]
     assert totals == [2016] * 3
     assert len(journal.notes()) == 32
-    assert list(client.run(shelved).values()) == [0, 0]
+    assert list(client.run(cached).values()) == [0, 0]
 
 
-def test_kept_blocks_stay_within_their_room(journal):
-    with kept.keeping(Noting(journal), blocks(keep=10 * 16)) as source:
+def test_cached_blocks_stay_within_the_capacity(journal):
+    with cache.caching(Noting(journal), blocks(keep=10 * 16)) as source:
         for _ in range(2):
             run(lambda *_: 0, source=source)
     assert len(journal.notes()) == 32 + 22
@@ -240,11 +240,11 @@ def test_tasks_that_wait_for_a_slot_leave_threads_for_a_persisted_array(client):
 
 
 def test_the_budget_comes_from_the_workers_limits(client):
-    default = current_budget()
+    default = budget_for()
     assert (default.processes, default.threads) == (2, 2)
     assert 0.5e9 < default.memory < 1.4e9  # of 2 GB, of which Dask spills past 70%
     with using(RunOptions(memory="300MB")):
-        assert current_budget().memory == 300e6
+        assert budget_for().memory == 300e6
     with pytest.raises(BudgetError, match="workers"):
         bigsvd.pca(bigsvd.generate(100_000, 20_000, 1), rank=2, method="gram", memory="100GB")
 

@@ -15,12 +15,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 import bigsvd
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.errors import ClusterError
+from bigsvd.execution.context import budget_for
 from bigsvd.execution.planner import Schedule
 from bigsvd.execution.progress import reporting
 from bigsvd.execution.sweep import stream, sweep
 
 SOURCE = DenseSource(np.zeros((64, 1)))
-BLOCKS = Schedule(np.arange(65), 1, 1, 0, 0, 2)
+
+
+def blocks():
+    return Schedule(np.arange(65), 1, 1, 0, 0, budget_for(), waiting=2)
 
 
 @contextmanager
@@ -107,7 +111,7 @@ def whose(block, start):
 
 def test_a_worker_that_joins_takes_part_in_the_sweep(small_cluster):
     with at_the_start(lambda: small_cluster.scale(2)):
-        workers = sweep(SOURCE, BLOCKS, whose, title="test")
+        workers = sweep(SOURCE, blocks(), whose, title="test")
     assert (len(workers), len(set(workers))) == (64, 2)
 
 
@@ -119,7 +123,7 @@ def test_losing_every_worker_is_an_error_and_not_a_wait(small_cluster, streamed)
         at_the_start(lambda: small_cluster.scale(0)),
         pytest.raises(ClusterError, match="every worker was lost"),
     ):
-        way(SOURCE, BLOCKS, whose, last, title="test")
+        way(SOURCE, blocks(), whose, last, title="test")
 
 
 def test_losing_the_scheduler_is_an_error(small_cluster):
@@ -128,4 +132,4 @@ def test_losing_the_scheduler_is_an_error(small_cluster):
         at_the_start(lambda: small_cluster.sync(small_cluster.scheduler.close)),
         pytest.raises(ClusterError, match="scheduler was lost"),
     ):
-        sweep(SOURCE, BLOCKS, whose, title="test")
+        sweep(SOURCE, blocks(), whose, title="test")

@@ -1,23 +1,20 @@
 from collections import Counter
 
-import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bigsvd.execution.cluster.tree import Tree, count_runs
-from bigsvd.execution.planner import Schedule
 
 
-def play(seats, blocks, threads, waiting, pick, present=None):
+def play(owners, blocks, threads, waiting, pick, present=None):
     """Finish the tasks in the order that ``pick`` chooses, as workers would.
 
     Returns the merged runs, who folded each, and the most accumulators that a worker had.
     """
-    schedule = Schedule(np.arange(blocks + 1), threads, 1, 0, 0, None, waiting)
-    tree = Tree(count_runs(schedule, len(seats)), seats, threads, waiting)
+    tree = Tree(count_runs(blocks, len(owners), threads, waiting), owners, threads, waiting)
     started, values, homes, folders, most = [], {}, {}, {}, 0
     while tree.root not in values:
-        for node, worker in tree.start(present or seats):
+        for node, worker in tree.start(present or owners):
             assert node not in homes
             homes[node] = worker
             started.append(node)
@@ -45,14 +42,14 @@ def first(ready):
 @settings(max_examples=150, deadline=None, derandomize=True)
 @given(st.integers(1, 6), st.integers(1, 200), st.integers(1, 3), st.integers(0, 2), st.randoms())
 def test_any_order_of_finishing_gives_the_same_tree(workers, blocks, threads, spare, random):
-    seats, waiting = list("abcdef"[:workers]), spare * threads
-    merged, folders, most = play(seats, blocks, threads, waiting, random.choice)
+    owners, waiting = list("abcdef"[:workers]), spare * threads
+    merged, folders, most = play(owners, blocks, threads, waiting, random.choice)
     assert flat(merged) == list(range(len(folders)))
-    assert merged == play(seats, blocks, threads, waiting, first, present=["newcomer"])[0]
+    assert merged == play(owners, blocks, threads, waiting, first, present=["newcomer"])[0]
     assert most <= threads + waiting
 
 
-def test_workers_of_equal_speed_each_fold_their_own_stretch():
+def test_workers_of_equal_speed_each_fold_their_own_share():
     assert play(["a", "b"], 100, 1, 2, first)[1] == list("aaaabbbb")
 
 
@@ -61,7 +58,4 @@ def test_a_newcomer_takes_runs_from_the_others():
 
 
 def test_the_number_of_tasks_does_not_grow_with_the_rows():
-    def runs(blocks):
-        return count_runs(Schedule(np.arange(blocks + 1), 4, 1, 0, 0, None, 8), 200)
-
-    assert runs(100_000) == runs(1_000_000) == 3200
+    assert count_runs(100_000, 200, 4, 8) == count_runs(1_000_000, 200, 4, 8) == 3200

@@ -1,4 +1,4 @@
-"""The workers of a cluster, checked as they arrive, and what they have to offer."""
+"""Tracks the workers of a cluster, checks each as it arrives, and finds the budget they allow."""
 
 from __future__ import annotations
 
@@ -16,41 +16,42 @@ from bigsvd.execution.budget import Budget, late_imports
 from bigsvd.execution.cluster import worker
 from bigsvd.execution.resources import format_bytes, memory_limit, resident_memory
 from bigsvd.options.cluster import WAIT
+from bigsvd.options.running import RunOptions
 
 REFRESH = 0.25
-"""Seconds between looks at who is there."""
+"""Seconds between polls of the scheduler."""
 USABLE = 0.7
 """Dask begins to spill at this share of a worker's limit, and pauses the worker at 0.8."""
 
 log = logging.getLogger("bigsvd")
 
 
-class Roster:
-    """Waits for ``wanted`` workers, and then for one whenever none is left."""
+class WorkerPool:
+    """The workers of ``client``. It waits for ``wanted`` at first, and later for at least one."""
 
     def __init__(self, client: Client, wanted: int = 1) -> None:
         self.client = client
-        self.seats: list[str] = []
-        """A worker keeps its place here, and so its rows; a newcomer takes a lost one's."""
-        self.present: dict[str, worker.Description] = {}
+        self.owners: list[str] = []
+        """The address that owns each equal share of the rows. A newcomer takes a lost worker's."""
+        self.alive: dict[str, worker.Description] = {}
         self.progress: list[tuple[str, int, int]] = []
-        """Each running task's sweep, run and rows done, as of its worker's last heartbeat."""
+        """Each running task's job name, run and rows done, as of its worker's last heartbeat."""
         self._hosts: dict[str, str] = {}
         self._due = 0.0
         self.refresh(wanted)
 
     def refresh(self, wanted: int = 1) -> bool:
-        """Look again, if it is time to, and say whether it was."""
+        """If a poll is due, poll until ``wanted`` workers are up. Return whether it was due."""
         if time.monotonic() < self._due:
             return False
         wait = float(dask.config.get("bigsvd.wait", WAIT))
-        deadline, told = time.monotonic() + wait, False
-        while (count := self._look()) < wanted:
+        deadline, logged = time.monotonic() + wait, False
+        while (count := self._poll()) < wanted:
             if time.monotonic() > deadline:
-                raise ClusterError(self._absence(count, wanted, wait))
-            if not told:
+                raise ClusterError(self._timeout_message(count, wanted, wait))
+            if not logged:
                 log.info("waiting up to %g s for workers: %d of %d are up", wait, count, wanted)
-            told = True
+            logged = True
             time.sleep(REFRESH)
         self._due = time.monotonic() + REFRESH * max(count / 50, 1)
         return True
@@ -58,18 +59,18 @@ class Roster:
     def ask(
         self, function: Callable[..., Any], *args: Any, workers: Iterable[str] | None = None
     ) -> dict[str, Any]:
-        """Each worker's answer, or the exception that it raised. Lost workers give none."""
+        """Call ``function`` on each living worker, and return its result or error by address."""
         alive = self.client.nthreads()
-        asked = [address for address in workers or self.present if address in alive]
+        asked = [address for address in workers or self.alive if address in alive]
         answers = self.client.run(function, *args, workers=asked, on_error="return")
         return {address: x for address, x in answers.items() if not isinstance(x, OSError)}
 
-    def budget(self, memory: int | None, whole_process: bool) -> Budget:
-        """What the weakest worker can give, and at most ``memory``."""
-        workers, neighbours = self.present.values(), Counter(self._hosts.values())
+    def budget(self, options: RunOptions, whole_process: bool) -> Budget:
+        """Return what the weakest worker can give, and at most the user's ``memory``."""
+        workers, neighbours = self.alive.values(), Counter(self._hosts.values())
         limits = [
             x.limit or x.machine_memory // neighbours[self._hosts[address]]
-            for address, x in self.present.items()
+            for address, x in self.alive.items()
         ]
         spare = min(int(USABLE * top) - x.resident for top, x in zip(limits, workers, strict=True))
         spare -= late_imports()
@@ -79,22 +80,24 @@ class Roster:
                 "give the workers more memory"
             )
         taken = 0
-        if whole_process and memory:
+        if whole_process and options.memory:
             taken = max(resident_memory(), *(x.resident for x in workers)) + late_imports()
         # The driver, which runs here, plans within the same figure.
-        budget = min(spare, (memory or memory_limit() // 2) - taken)
-        return Budget(budget, min(x.threads for x in workers), len(workers), taken)
+        memory = min(spare, int(options.memory or memory_limit() // 2) - taken)
+        threads = min(x.threads for x in workers)
+        return Budget(memory, threads, len(workers), taken, options, whole_process)
 
-    def _look(self) -> int:
+    def _poll(self) -> int:
+        """Bring the lists up to date from the scheduler, and return the number of workers."""
         if self.client.status != "running":
             raise ClusterError("the connection to the scheduler was lost; see the scheduler's log")
         found = self.client.scheduler_info(n_workers=-1)["workers"]
         self._hosts = {address: entry["host"] for address, entry in found.items()}
-        self.present = {address: x for address, x in self.present.items() if address in found}
+        self.alive = {address: x for address, x in self.alive.items() if address in found}
         self.progress = [x for e in found.values() for x in e["metrics"].get(worker.PROGRESS, ())]
-        if newcomers := found.keys() - self.present.keys():
+        if newcomers := found.keys() - self.alive.keys():
             self._admit(newcomers)
-        return len(self.present)
+        return len(self.alive)
 
     def _admit(self, newcomers: set[str]) -> None:
         for address, answer in self.ask(worker.versions, workers=newcomers).items():
@@ -102,14 +105,14 @@ class Roster:
         for address, description in sorted(self.ask(worker.describe, workers=newcomers).items()):
             if isinstance(description, Exception):
                 raise ClusterError(f"the worker at {address} is unfit: {description}")
-            self.present[address] = description
-            if address not in self.seats:
-                free = (i for i, seated in enumerate(self.seats) if seated not in self.present)
-                seat = next(free, len(self.seats))
-                self.seats[seat : seat + 1] = [address]
+            self.alive[address] = description
+            if address not in self.owners:
+                lost = (i for i, owner in enumerate(self.owners) if owner not in self.alive)
+                share = next(lost, len(self.owners))
+                self.owners[share : share + 1] = [address]  # replaces, or appends
 
-    def _absence(self, count: int, wanted: int, wait: float) -> str:
-        if count or not self.seats:
+    def _timeout_message(self, count: int, wanted: int, wait: float) -> str:
+        if count or not self.owners:
             return (
                 f"{count} of {wanted} workers came up within wait={wait:g} s; start the rest, see "
                 "their logs and the queue, raise wait or lower min_workers"

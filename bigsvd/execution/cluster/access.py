@@ -12,52 +12,56 @@ from typing import Any
 import fsspec
 
 from bigsvd.errors import ClusterError
-from bigsvd.execution.cluster.roster import Roster
+from bigsvd.execution.cluster.pool import WorkerPool
 
 
-def require_readable(roster: Roster, url: str, options: Mapping[str, Any]) -> None:
+def require_readable(pool: WorkerPool, url: str, options: Mapping[str, Any]) -> None:
+    """Refuse an input that a worker cannot see. For a glob or ``latest/``, check its folder."""
     folder = re.sub(r"[^/]*[*\[].*|(?<![^/])latest/.*", "", url) or "."
     try:
         fs, path = fsspec.url_to_fs(folder, **options)
         fs.info(path)
     except Exception:
         return  # not the workers' fault, and the reader will say what is wrong
-    _require(roster, _read, fs, path, f"read {_shown(url)}")
+    _require(pool, _read, fs, path, f"read {_shown(url)}")
 
 
-def require_writable(roster: Roster, url: str, options: Mapping[str, Any]) -> None:
-    """A folder of the same name on a worker's own disk will not do, so they must find a mark."""
+def require_writable(pool: WorkerPool, url: str, options: Mapping[str, Any]) -> None:
+    """Refuse an output that a worker cannot write, such as a same-named folder on its own disk.
+
+    This process writes a probe file, which each worker must find and write again.
+    """
     fs, folder = fsspec.url_to_fs(url, **options)
     while "local" in fs.protocol and folder and not fs.isdir(folder):
         folder = folder.rpartition("/")[0]
-    mark = f"{folder}/.bigsvd-{token_hex(8)}.probe"
+    probe_file = f"{folder}/.bigsvd-{token_hex(8)}.probe"
     try:
-        fs.pipe_file(mark, b"")
+        fs.pipe_file(probe_file, b"")
     except Exception:
         return  # not the workers' fault, and the writer will say what is wrong
     try:
-        _require(roster, _write, fs, mark, f"write to {_shown(url)}")
+        _require(pool, _write, fs, probe_file, f"write to {_shown(url)}")
     finally:
         with suppress(OSError):
-            fs.rm_file(mark)
+            fs.rm_file(probe_file)
 
 
 def _require(
-    roster: Roster, probe: Callable[[Any, str], None], fs: Any, path: str, action: str
+    pool: WorkerPool, check: Callable[[Any, str], None], fs: Any, path: str, action: str
 ) -> None:
     remedy = (
         "mount it at the same path on every worker, or use an object store"
         if "local" in fs.protocol
         else "give the workers its credentials and library, or pass storage_options"
     )
-    for address, fault in roster.ask(_attempt, probe, fs, path).items():
+    for address, fault in pool.ask(_attempt, check, fs, path).items():
         if fault:
             raise ClusterError(f"the worker at {address} cannot {action} ({fault}); {remedy}")
 
 
-async def _attempt(probe: Callable[[Any, str], None], fs: Any, path: str) -> str | None:
+async def _attempt(check: Callable[[Any, str], None], fs: Any, path: str) -> str | None:
     try:
-        await asyncio.to_thread(probe, fs, path)  # a slow store must not stop the heartbeat
+        await asyncio.to_thread(check, fs, path)  # a slow store must not stop the heartbeat
     except FileNotFoundError:
         return "it is not there"
     except Exception as error:
@@ -70,10 +74,11 @@ def _read(fs: Any, path: str) -> None:
     fs.info(path)
 
 
-def _write(fs: Any, mark: str) -> None:
-    _read(fs, mark)
-    fs.pipe_file(mark, b"")
+def _write(fs: Any, probe_file: str) -> None:
+    _read(fs, probe_file)
+    fs.pipe_file(probe_file, b"")
 
 
 def _shown(url: str) -> str:
+    """Return ``url`` without any password or query."""
     return re.sub(r"(?<=://)[^/]*@|\?.*=.*", "", url)

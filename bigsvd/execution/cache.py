@@ -1,0 +1,77 @@
+"""A block cache: it keeps blocks decoded between sweeps, in whichever process reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from secrets import token_hex
+from threading import Lock
+from typing import Any
+from weakref import WeakValueDictionary
+
+from bigsvd.blocks.source import Block, Source
+from bigsvd.blocks.views import View
+from bigsvd.execution.planner import Schedule
+
+_caches: WeakValueDictionary[str, BlockCache] = WeakValueDictionary()
+_lock = Lock()
+
+
+class BlockCache:
+    """Holds blocks up to ``capacity`` bytes. It evicts none, since every sweep reads them all.
+
+    Its blocks are not pickled: a worker that unpickles it gets its own cache of the same name.
+    """
+
+    def __init__(self, name: str, capacity: int) -> None:
+        self.name, self.capacity, self.used = name, capacity, 0
+        self.blocks: dict[tuple[int, ...], Block] = {}
+        self.remote: dict[str, Any] = {}
+        """For each worker's address, the Dask future that keeps that worker's cache alive."""
+        self.on_close = ExitStack()
+
+    def add_if_room(self, key: tuple[int, ...], block: Block, size: int) -> None:
+        with _lock:
+            if key not in self.blocks and self.used + size <= self.capacity:
+                self.blocks[key] = block
+                self.used += size
+
+    def close(self) -> None:
+        with _lock:
+            self.capacity = 0
+            self.blocks.clear()
+        self.on_close.close()
+        self.remote.clear()
+
+    def __reduce__(self) -> tuple[Callable[[str, int], BlockCache], tuple[str, int]]:
+        return _cache_named, (self.name, self.capacity)
+
+
+def _cache_named(name: str, capacity: int) -> BlockCache:
+    with _lock:
+        return _caches.setdefault(name, BlockCache(name, capacity))
+
+
+class Cached(View):
+    """Reads blocks of ``base`` through a cache. Only a block with the same bounds is a hit."""
+
+    def __init__(self, base: Source, cache: BlockCache) -> None:
+        super().__init__(base)
+        self.cache = cache
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        key = (rows.start, rows.stop, columns.start, columns.stop)
+        if (block := self.cache.blocks.get(key)) is None:
+            block = self.base.read(rows, columns)
+            self.cache.add_if_room(key, block, self.nbytes(rows, columns))
+        return block
+
+    def footprint(self, rows: slice, columns: slice) -> int:
+        return self.base.footprint(rows, columns)
+
+
+@contextmanager
+def caching(source: Source, schedule: Schedule) -> Iterator[Source]:
+    """Give ``source`` a cache of ``schedule.keep`` bytes, for the sweeps inside."""
+    with closing(BlockCache(token_hex(16), schedule.keep)) as cache:
+        yield Cached(source, cache) if schedule.keep else source
