@@ -9,7 +9,8 @@ import numpy as np
 
 from bigsvd.blocks.source import Array, Source, length, regular_edges, spans
 from bigsvd.errors import InputError
-from bigsvd.io.scratch import Spill, local_budget
+from bigsvd.execution.budget import Budget
+from bigsvd.io.scratch import Spill
 from bigsvd.io.sparse import compressed_source
 
 _BYTES_TO_SORT = 100
@@ -22,9 +23,9 @@ Duplicates: TypeAlias = str | Callable[[int, int], Exception]
 
 
 class Entries:
-    def __init__(self, name: str, dtype: Any) -> None:
-        self.name, self.dtype = name, np.dtype(dtype)
-        self._band = int(np.clip(local_budget().memory // _BYTES_TO_SORT, 2**12, 2**23))
+    def __init__(self, name: str, dtype: Any, budget: Budget) -> None:
+        self.name, self.dtype, self.budget = name, np.dtype(dtype), budget
+        self._band = int(np.clip(self.budget.memory // _BYTES_TO_SORT, 2**12, 2**23))
         self._given = self._spills(self._band)
 
     def add(self, rows: Array, columns: Array, values: Array) -> None:
@@ -42,7 +43,7 @@ class Entries:
     ) -> Source:
         """``ranks`` gives the final number of each row and column that ``add`` was told."""
         data, indices, indptr = (
-            Spill(self.name, x, local_budget()) for x in (self.dtype, np.int32, np.int64)
+            Spill(self.name, x, self.budget) for x in (self.dtype, np.int32, np.int64)
         )
         indptr.append(np.zeros(1))
         for rows, triplets in self._bands(shape[0], ranks):
@@ -90,7 +91,7 @@ class Entries:
     def _spills(self, held: int) -> list[Spill]:
         """Room for triplets, with at most ``held`` of them in memory."""
         dtypes = map(np.dtype, (np.int32, np.int32, self.dtype))
-        return [Spill(self.name, x, local_budget(), room=held * x.itemsize) for x in dtypes]
+        return [Spill(self.name, x, self.budget, room=held * x.itemsize) for x in dtypes]
 
 
 def _compressed(triplets: Triplets, rows: slice, width: int, duplicates: Duplicates) -> Any:

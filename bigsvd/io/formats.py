@@ -43,7 +43,7 @@ FORMATS = (
     ZIP,
     Format("csv tsv tab txt dat data vec", "tables.text:read_text", "tables.text:text_cells", True),
     Format("parquet pq", "tables.parquet:read_parquet", "tables.parquet:parquet_cells"),
-    Format("feather arrow ipc", "tables.feather:read_feather", "tables.feather:feather_cells"),
+    Format("feather arrow ipc", "tables.arrow:read_feather", "tables.arrow:feather_cells"),
     Format("xlsx xlsm xlsb xls ods", "tables.excel:read_excel", "tables.excel:excel_cells"),
     Format("npy", "numpy_files:read_npy"),
     Format("npz", "numpy_files:read_npz"),

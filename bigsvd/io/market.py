@@ -53,7 +53,7 @@ def _entries(
     name: str,
     options: ReadOptions,
 ) -> Source:
-    entries, found = Entries(name, dtype), 0
+    entries, found = Entries(name, dtype, local_budget()), 0
     size = min(local_budget().memory // 64 + 1, PIECE_BYTES)
     while text := file.read(size):
         rest = file.readline()

@@ -88,7 +88,7 @@ def read_object(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
     if ("pandas", "DataFrame") in kinds:
         from bigsvd.io.tables.frames import read_frame
 
-        return read_frame(value, options)
+        return read_frame(value, options, budget)
     if ("anndata", "AnnData") in kinds:
         from bigsvd.io.anndata import read_anndata
 
@@ -110,7 +110,7 @@ def read_object(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
     if hasattr(value, "to_pandas"):
         from bigsvd.io.tables.frames import read_foreign_table
 
-        return read_foreign_table(value, options)
+        return read_foreign_table(value, options, budget)
     return as_labelled(Variable(stored(value)), options, "the array")
 
 

@@ -139,7 +139,7 @@ def _read_long(
     files = zip(paths, keys, strict=True)
     batches = (x for path, own in files for x in keyed_cells(partial(cells, path), own, options))
     with faults.reading(name):
-        return [read_long(batches, options, name)]
+        return [read_long(batches, options, name, budget)]
 
 
 def _identify(

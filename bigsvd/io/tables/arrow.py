@@ -1,9 +1,10 @@
-"""The data and labels of a typed table. Parquet, Feather and Arrow's objects all come here."""
+"""Reads Arrow's tables, from memory or a Feather file, and sorts their columns for Parquet too."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from math import prod
@@ -14,15 +15,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bigsvd.blocks.flattened import Stored
-from bigsvd.blocks.labels import UNNAMED, Axis, Labelled
+from bigsvd.blocks.labels import LABELS_AT_ONCE, UNNAMED, Axis, Labelled
 from bigsvd.blocks.memory import as_floats, float_dtype
 from bigsvd.blocks.source import Array, length
 from bigsvd.blocks.stack import overlaps
 from bigsvd.errors import InputError
+from bigsvd.execution.budget import Budget
 from bigsvd.io.choosing import positions_named
-from bigsvd.io.scratch import Spill, local_budget
+from bigsvd.io.paths import DataPath
+from bigsvd.io.scratch import Spill, require_room
 from bigsvd.io.tables.labels import SpilledTables, as_frame
-from bigsvd.io.tables.roles import JUDGED_ROWS, assign_roles
+from bigsvd.io.tables.long import Cells
+from bigsvd.io.tables.roles import JUDGED_ROWS, assign_roles, not_numbers
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
 
@@ -32,10 +36,10 @@ if TYPE_CHECKING:
 NOTE = b"bigsvd"
 """The key in a table's metadata under which bigsvd lists the label columns that it wrote."""
 BATCH_BYTES = 4_000_000
-Batches = Callable[[str], Iterator[pa.Array]]
+ColumnReader = Callable[[str], Iterable[pa.Array]]
 """Yields the cells of the named column, a few at a time from the top."""
-Window = Callable[[int, slice], tuple[int, pa.Table]]
-"""Reads the labels of at least these rows of a group, and says at which of its rows they start."""
+LabelReader = Callable[[int, slice], tuple[int, pa.Table]]
+"""Takes a row group and a span of its rows. Returns a first row, and labels that cover the span."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +57,8 @@ class Field:
 
     @property
     def size(self) -> int:
+        """The number of columns that it gives the matrix."""
         return prod(self.shape)
-
-    @property
-    def names(self) -> list[str]:
-        return [f"{self.name}_{i}" for i in range(self.size)] if self.shape else [self.name]
 
     def within(self, column: pa.Array) -> pa.Array:
         """Return this field's cells from those of the table's column."""
@@ -67,46 +68,41 @@ class Field:
 
 
 class Columns:
-    """Sorts a schema's columns into the ``fields`` of data and the ``labels``."""
+    """Sorts a schema's columns into ``fields`` of data and ``labels``, and extracts each kind."""
 
     def __init__(
         self,
         schema: pa.Schema,
-        batches: Batches,
+        read: ColumnReader,
         options: ReadOptions,
         name: str,
         categories: Iterable[str] = (),
     ) -> None:
-        self.name = name
-        self.note = json.loads((schema.metadata or {}).get(NOTE, "{}"))
+        self.name, self.note = name, json.loads((schema.metadata or {}).get(NOTE, "{}"))
         described = schema.pandas_metadata or {}
         self.index = described.get("index_columns", [])
-        fixed = {*categories, *(x for x in self.index if isinstance(x, str))} | {
-            x.get("field_name")
-            for x in described.get("columns", [])
-            if x["pandas_type"] == "categorical"
-            or x["numpy_type"].startswith(("period", "interval"))
-        }
-        fields = [
-            member
-            for x in schema
-            for member in (
-                [Field((x.name,), x.type)] if x.name in fixed else _members((x.name,), x.type)
-            )
-        ]
+        # An index, categories, periods and intervals are labels, even if stored as numbers.
+        fixed = {*categories, *(x for x in self.index if isinstance(x, str))}
+        for x in described.get("columns", []):
+            ranges = x["numpy_type"].startswith(("period", "interval"))
+            if ranges or x["pandas_type"] == "categorical":
+                fixed.add(x.get("field_name"))
+        fields: list[Field] = []
+        for x in schema:
+            fields += [Field((x.name,), x.type)] if x.name in fixed else _members((x.name,), x.type)
         numeric = [x.name not in fixed and _holds_numbers(x.type) for x in fields]
 
-        def text(at: int) -> list[str]:
-            if fields[at].name in fixed or "string" not in str(fields[at].type).partition("<")[0]:
-                return []
-            return list(_first(fields[at], batches)[:JUDGED_ROWS].to_pylist())
+        def text(column: int) -> list[str]:
+            field = fields[column]
+            plain_text = field.name not in fixed and "string" in str(field.type).partition("<")[0]
+            return _first_cells(field, read)[:JUDGED_ROWS].to_pylist() if plain_text else []
 
         names = [x.name for x in fields]
         roles = assign_roles(names, numeric, options, name, self.note.get("labels"), text)
-        self.fields = [self._measured(fields[i], batches) for i in roles.data]
+        self.fields = [self._with_shape(fields[i], read) for i in roles.data]
         self.labels = [fields[i] for i in roles.labels if not pa.types.is_nested(fields[i].type)]
-        tops = {x.path[0] for x in self.labels}
-        self.no_labels = self.label_table(_no_rows([x for x in schema if x.name in tops]))
+        stored = {x.path[0] for x in self.labels}
+        self.no_labels = self.label_table(_no_rows(x for x in schema if x.name in stored))
         self.dtype = np.result_type(*{_float_type(_cell_type(x.type)) for x in self.fields})
 
     def cells(self, batch: pa.RecordBatch, fields: list[Field]) -> Array:
@@ -115,38 +111,41 @@ class Columns:
         return parts[0] if len(parts) == 1 else np.vstack([x.T for x in parts]).T
 
     def label_table(self, batch: pa.RecordBatch | pa.Table) -> pa.Table:
+        """Return the label columns of ``batch``."""
         names = [UNNAMED if x.name == "__index_level_0__" else x.name for x in self.labels]
         cells = [x.within(batch[x.path[0]]) if x.path[1:] else batch[x.name] for x in self.labels]
         return pa.table(cells, names)
 
     def labelled(
-        self, array: Stored, options: ReadOptions, edges: Array, window: Window
+        self, array: Stored, options: ReadOptions, edges: Array, read: LabelReader
     ) -> Labelled:
-        """Give ``array`` its labels, whose groups of rows lie between ``edges``."""
-        # pandas notes an index that counts in even steps, and stores no column for it.
+        """Give ``array`` its labels, which are stored in the row groups between ``edges``."""
+        # pandas describes an index that counts in even steps, and stores no column for it.
         counted = {
             x["name"] or UNNAMED: range(x["start"], x["stop"], x["step"])
             for x in self.index
             if isinstance(x, dict) and (x["name"], x["start"], x["step"]) != (None, 0, 1)
             if len(range(x["start"], x["stop"], x["step"])) == array.shape[0]
         }
-        table = _GroupedLabels(edges, window, self.no_labels, counted)
-        names = np.array([name for field in self.fields for name in field.names], object)
-        columns = Axis(len(names), names if self.note.get("named", True) else None)
+        table = _GroupedLabels(edges, read, self.no_labels, counted)
+        names: list[str] = []
+        for x in self.fields:
+            names += [f"{x.name}_{i}" for i in range(x.size)] if x.shape else [x.name]
+        columns = Axis(
+            len(names), np.array(names, object) if self.note.get("named", True) else None
+        )
         source = as_labelled(Variable(array), options, self.name).source
         rows = Axis(array.shape[0], table=table if self.labels or counted else None)
         return Labelled(source, rows, columns, self.name)
 
-    def _measured(self, field: Field, batches: Batches) -> Field:
+    def _with_shape(self, field: Field, read: ColumnReader) -> Field:
         """Return a field of data with the shape of its first list, which all must have."""
         if not _is_number(_cell_type(field.type)):
-            remedy = "; leave it out with columns= or labels=" * _holds_numbers(field.type)
-            raise InputError(
-                f"the column {field.name!r} of {self.name} holds {field.type}, not numbers{remedy}"
-            )
+            remedy = "; leave it out with columns= or labels=" if _holds_numbers(field.type) else ""
+            raise not_numbers(field.name, self.name, field.type, remedy)
         if _is_number(field.type):
             return field
-        shape, cells = list[int](), _first(field, batches)
+        shape, cells = list[int](), _first_cells(field, read)
         while _is_list(cells.type) and len(cells):
             cells = _storage(cells.drop_null()[:1].flatten())
             shape.append(len(cells))
@@ -174,13 +173,14 @@ class Columns:
 
 @dataclass(eq=False)
 class _GroupedLabels:
-    """An axis's ``table``, for labels that are stored in groups of rows."""
+    """Reads spans of labels from row groups, as an ``Axis.table``. It caches the last read."""
 
     edges: Array
-    window: Window
+    read: LabelReader
     empty: pa.Table
     counted: dict[str, range]
     _last: tuple[int, int, Any] = (-1, 0, ())
+    """The row group, the first row and the table of the last read."""
 
     @property
     def titles(self) -> list[str]:
@@ -200,43 +200,66 @@ class _GroupedLabels:
     def _part(self, group: int, rows: slice) -> pa.Table:
         last, top, table = self._last
         if last != group or not top <= rows.start <= rows.stop <= top + len(table):
-            _, _, table = self._last = (-1, 0, ())
+            self._last, table = (-1, 0, ()), None  # Free the old labels before reading more.
             pa.default_memory_pool().release_unused()
-            _, top, table = self._last = group, *self.window(group, rows)
+            top, table = self.read(group, rows)
+            self._last = group, top, table
         return table[rows.start - top : rows.stop - top]
 
 
-def read_batches(reader: Any, options: ReadOptions, name: str) -> Labelled:
+def read_feather(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
+    with _opened(path, budget) as reader:
+        return read_batches(reader, options, path.name, budget)
+
+
+def feather_cells(path: DataPath, options: ReadOptions, budget: Budget) -> Cells:
+    with _opened(path, budget) as reader:
+        yield from long_cells(reader.schema, reader, options.long or [], path.name)
+
+
+@contextmanager
+def _opened(path: DataPath, budget: Budget) -> Iterator[pa.RecordBatchReader]:
+    """Open either of Arrow's layouts: Feather's, or the stream that Hugging Face datasets use."""
+    with path.open() as file:
+        if path.read(0, 6) != b"ARROW1":
+            yield pa.ipc.open_stream(file)
+            return
+        stored = pa.ipc.open_file(file)
+        count = stored.num_record_batches
+        require_room(3 * path.size() // max(count, 1), f"each batch of {path.name}", budget)
+        yield pa.RecordBatchReader.from_batches(stored.schema, map(stored.get_batch, range(count)))
+
+
+def read_batches(reader: Any, options: ReadOptions, name: str, budget: Budget) -> Labelled:
     """Read Arrow's record batches once, into a copy that sweeps can read quickly."""
     batches = (batch for batch in reader if len(batch))
     first = next(batches, _no_rows(reader.schema))
-    columns = Columns(reader.schema, lambda key: iter([first[key]]), options, name)
+    columns = Columns(reader.schema, lambda key: [first[key]], options, name)
     width = sum(field.size for field in columns.fields)
-    values, labels = Spill(name, columns.dtype, local_budget(), (width,)), SpilledTables(name)
+    values, labels = Spill(name, columns.dtype, budget, (width,)), SpilledTables(name, budget)
     height = max(BATCH_BYTES // (8 * width + 8), 256)
     for batch in chain([first], batches):
         for top in range(0, len(batch), height):
             values.append(columns.cells(batch.slice(top, height), columns.fields))
-        for part in (batch[top : top + 2**16] for top in range(0, len(batch), 2**16)):
+        for top in range(0, len(batch), LABELS_AT_ONCE):
+            part = batch.slice(top, LABELS_AT_ONCE)
             labels.append(columns.label_table(part), len(part))
     edges, stored = np.array(labels.edges), labels.finish()
     return columns.labelled(values.finish(), options, edges, lambda at, _: (0, stored.table(at)))
 
 
-def long_cells(
-    schema: pa.Schema, batches: Iterable[Any], keys: list[str], name: str
-) -> Iterator[tuple[Any, Any, Array]]:
+def long_cells(schema: pa.Schema, batches: Iterable[Any], keys: list[str], name: str) -> Cells:
     """Yield the rows, columns and values of a long table, whose columns ``keys`` names."""
     positions_named(keys, schema.names, "long", name)
     if not _is_number(kind := schema.field(keys[2]).type):
-        raise InputError(f"the column {keys[2]!r} of {name} holds {kind}, not numbers")
+        raise not_numbers(keys[2], name, kind)
     for batch in batches:
         yield batch[keys[0]], batch[keys[1]], _floats(batch[keys[2]], _float_type(kind), name)
 
 
-def _first(field: Field, batches: Batches) -> pa.Array:
+def _first_cells(field: Field, read: ColumnReader) -> pa.Array:
     """Return the first of a field's cells that are not null."""
-    present = (field.within(cells).drop_null() for cells in batches(field.path[0]))
+    present = (field.within(cells).drop_null() for cells in read(field.path[0]))
     return next(filter(len, present), pa.array([]))
 
 
@@ -254,6 +277,7 @@ def _no_rows(columns: Iterable[pa.Field]) -> pa.RecordBatch:
 
 
 def _storage(column: pa.Array) -> pa.Array:
+    """Unwrap an extension type, such as a tensor."""
     return getattr(column, "storage", column)
 
 
@@ -286,6 +310,6 @@ def _float_type(kind: pa.DataType) -> np.dtype[Any]:
 
 def _floats(column: pa.Array, dtype: np.dtype[Any], name: str) -> Array:
     if pa.types.is_integer(column.type) and column.type.bit_width == 64:
-        as_floats(np.asarray(column.drop_null()), dtype, name)
+        as_floats(np.asarray(column.drop_null()), dtype, name)  # This refuses to round any.
     cast = column.cast(pa.from_numpy_dtype(dtype), safe=False)
     return np.asarray(cast.to_numpy(zero_copy_only=False))

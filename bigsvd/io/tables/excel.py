@@ -1,61 +1,57 @@
-"""A sheet of a workbook, which is saved as CSV and then read like any text table."""
+"""Reads a sheet of a workbook, by saving it as CSV and reading that like any text table."""
 
 from __future__ import annotations
 
 import csv
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from bigsvd.blocks.labels import Labelled
-from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError, ParameterError, nearest
 from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
 from bigsvd.io.paths import DataPath
-from bigsvd.io.scratch import ScratchFile, local_budget, require_room
+from bigsvd.io.scratch import ScratchFile, require_room
+from bigsvd.io.tables.long import Cells
 from bigsvd.io.tables.text import read_text, text_cells
 from bigsvd.options.reading import ReadOptions
 
-_SWELLING = 16
+_MEMORY_PER_BYTE = 16
 """How many times the size of its file a workbook may take in memory."""
 
 
-def read_excel(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
-    copy = _as_csv(place, options.variable)
-    return read_text(replace(copy.data_path, name=place.name), _as_saved(options), budget)
+def read_excel(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
+    copy = _as_csv(path, options.variable, budget)
+    return read_text(replace(copy.data_path, name=path.name), _as_saved(options), budget)
 
 
-def excel_cells(
-    place: DataPath, options: ReadOptions, budget: Budget
-) -> Iterator[tuple[Any, Any, Array]]:
-    """Yield the rows, columns and values of a long table."""
-    copy = _as_csv(place, options.variable)
-    yield from text_cells(replace(copy.data_path, name=place.name), _as_saved(options), budget)
+def excel_cells(path: DataPath, options: ReadOptions, budget: Budget) -> Cells:
+    copy = _as_csv(path, options.variable, budget)
+    yield from text_cells(replace(copy.data_path, name=path.name), _as_saved(options), budget)
 
 
 def _as_saved(options: ReadOptions) -> ReadOptions:
     return replace(options, delimiter=",", quote='"', encoding="utf-8", decimal=None)
 
 
-def _as_csv(place: DataPath, wanted: str | None) -> ScratchFile:
+def _as_csv(path: DataPath, wanted: str | None, budget: Budget) -> ScratchFile:
     """Save the sheet ``wanted``, or the only one with numbers. Its rows keep their numbers."""
-    require_room(_SWELLING * place.size(), place.name, local_budget())
-    with place.open() as file:
+    require_room(_MEMORY_PER_BYTE * path.size(), path.name, budget)
+    with path.open() as file:
         book = faults.library("python_calamine", "excel").load_workbook(file)
     if wanted is not None and wanted not in book.sheet_names:
         hint = nearest(wanted, book.sheet_names)
-        raise ParameterError(f"{place.name} has no sheet {wanted!r}; {hint}", "variable")
+        raise ParameterError(f"{path.name} has no sheet {wanted!r}; {hint}", "variable")
     names = [wanted] if wanted else [x for x in book.sheet_names if book.get_sheet_by_name(x).end]
     if len(names) > 1:
         names = [x for x in names if _has_numbers(book.get_sheet_by_name(x))] or names
     if len(names) > 1:
-        message = f"{place.name} has the sheets {', '.join(names)}; choose one with variable="
+        message = f"{path.name} has the sheets {', '.join(names)}; choose one with variable="
         raise ParameterError(message, "variable")
     if not names or not (sheet := book.get_sheet_by_name(names[0])).end:
-        raise InputError(f"{place.name} has no rows")
-    copy = ScratchFile(place.name, local_budget())
+        raise InputError(f"{path.name} has no rows")
+    copy = ScratchFile(path.name, budget)
     with copy.path.open("w", encoding="utf-8", newline="") as text:
         csv.writer(text).writerows(_shown(row) for row in sheet.iter_rows())
     return copy

@@ -1,21 +1,25 @@
-"""A pandas DataFrame as a matrix."""
+"""Reads a table in memory: a DataFrame in place, and those of Arrow or polars through a copy."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from bigsvd.blocks.flattened import Box, Stored
 from bigsvd.blocks.labels import UNNAMED, Axis, Held, Labelled
 from bigsvd.blocks.memory import SparseSource, as_floats, float_dtype
 from bigsvd.blocks.source import Array, Source, regular_edges, spans
 from bigsvd.errors import InputError
+from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
 from bigsvd.io.choosing import positions_named
-from bigsvd.io.tables.roles import JUDGED_ROWS, assign_roles
+from bigsvd.io.tables.arrow import long_cells, read_batches
+from bigsvd.io.tables.labels import as_arrow
+from bigsvd.io.tables.long import Cells, read_long
+from bigsvd.io.tables.roles import JUDGED_ROWS, assign_roles, not_numbers
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
 
@@ -23,6 +27,8 @@ NAME = "the DataFrame"
 
 
 class _FrameArray(Stored):
+    """Numeric columns, converted to one float type as they are read."""
+
     resident = True
 
     def __init__(self, frame: pd.DataFrame) -> None:
@@ -30,13 +36,14 @@ class _FrameArray(Stored):
         kinds = {getattr(x, "numpy_dtype", x) for x in set(frame.dtypes)}
         self.dtype = np.result_type(*(float_dtype(np.dtype(x), NAME) for x in kinds))
         self._nullable = not all(isinstance(x, np.dtype) for x in set(frame.dtypes))
-        self._wide = [i for i, x in enumerate(frame.dtypes) if x.kind in "iu" and x.itemsize == 8]
+        self._int64 = [i for i, x in enumerate(frame.dtypes) if x.kind in "iu" and x.itemsize == 8]
 
     def read(self, box: Box) -> Array:
         part = self.frame.iloc[box[0], box[1]]
         gaps: dict[str, Any] = {"na_value": np.nan} if self._nullable else {}  # this makes a copy
         values = part.to_numpy(self.dtype, **gaps)
-        for column in (x for x in self._wide if box[1].start <= x < box[1].stop):
+        # Refuse any 64-bit integer that the conversion has rounded.
+        for column in (x for x in self._int64 if box[1].start <= x < box[1].stop):
             if (np.abs(values[:, column - box[1].start]) >= 2**53).any():
                 as_floats(self.frame.iloc[box[0], column].dropna().to_numpy(), self.dtype, NAME)
         return values
@@ -45,47 +52,43 @@ class _FrameArray(Stored):
         return self.nbytes(box)
 
 
-def read_frame(frame: pd.DataFrame, options: ReadOptions) -> Labelled:
+def read_frame(frame: pd.DataFrame, options: ReadOptions, budget: Budget) -> Labelled:
+    """Read the numeric columns as data, and the index and the other columns as labels."""
     if options.long:
-        from bigsvd.io.tables.long import read_long
-
-        return read_long(_cells(frame, options.long), options, NAME)
+        return read_long(_cells(frame, options.long), options, NAME, budget)
     objects = (i for i, x in enumerate(frame.dtypes) if x.kind == "O" and x.name != "category")
     if nested := [i for i in objects if _is_nested(frame.iloc[:, i])]:
-        return _read_nested(frame, nested, options)
+        return read_batches(_as_table(frame, nested).to_reader(), options, NAME, budget)
     frame = _with_numbers_typed(frame)
     names = [str(x) for x in frame.columns]
     numeric = [x.kind in "biufc" for x in frame.dtypes]
     roles = assign_roles(names, numeric, options, NAME, text=lambda i: _text(frame.iloc[:, i]))
     if (odd := next((i for i in roles.data if not numeric[i]), None)) is not None:
-        raise _not_numbers(frame.iloc[:, odd])
+        raise not_numbers(frame.columns[odd], NAME, frame.dtypes.iloc[odd])
     values = frame if roles.data == list(range(len(names))) else frame.iloc[:, roles.data]
     own = {names[i]: frame.iloc[:, i].reset_index(drop=True) for i in roles.labels}
-    labels = {
-        f"{key}_{UNNAMED}" if key in own else key: level
-        for key, level in _index_columns(frame.index).items()
-        if not (key in own and level.equals(own[key]))
-    } | own
+    index, labels = pd.DataFrame(index=frame.index), {}
+    index = index.reset_index(drop=_is_default(frame.index), allow_duplicates=True)
+    for key, level in ((str(key), level) for key, level in index.items()):
+        if key not in own or not level.equals(own[key]):
+            labels[f"{key}_{UNNAMED}" if key in own else key] = level
+    labels |= own
     rows = Axis(len(frame), table=Held(pd.DataFrame(labels)) if labels else None)
     keys = np.array(names, object)[roles.data] if values.columns.nlevels > 1 else values.columns
     columns = Axis(len(keys), None if _is_default(frame.columns) else np.asarray(keys))
     return Labelled(_source(values, options), rows, columns, NAME)
 
 
-def read_foreign_table(table: Any, options: ReadOptions) -> Labelled:
+def read_foreign_table(table: Any, options: ReadOptions, budget: Budget) -> Labelled:
     """Read another library's table, such as Arrow's or polars's."""
-    import pyarrow as pa
-
-    from bigsvd.io.tables.arrow import long_cells, read_batches
-    from bigsvd.io.tables.long import read_long
-
     table, name = table.to_arrow() if hasattr(table, "to_arrow") else table, "the table"
     if not isinstance(table, pa.Table | pa.RecordBatch):
-        return read_frame(pd.DataFrame(table.to_pandas()), options)
+        return read_frame(pd.DataFrame(table.to_pandas()), options, budget)
     reader = pa.table(table).to_reader()
     if options.long:
-        return read_long(long_cells(reader.schema, reader, options.long, name), options, name)
-    return read_batches(reader, options, name)
+        cells = long_cells(reader.schema, reader, options.long, name)
+        return read_long(cells, options, name, budget)
+    return read_batches(reader, options, name, budget)
 
 
 def _is_nested(column: pd.Series[Any]) -> bool:
@@ -95,23 +98,19 @@ def _is_nested(column: pd.Series[Any]) -> bool:
     return isinstance(first, list | tuple | dict) or getattr(first, "ndim", 0) > 0
 
 
-def _read_nested(frame: pd.DataFrame, nested: list[int], options: ReadOptions) -> Labelled:
-    """Let Arrow take nested columns apart, as it does those of a Parquet file."""
-    import pyarrow as pa
-
-    from bigsvd.io.tables.arrow import read_batches
-
+def _as_table(frame: pd.DataFrame, nested: list[int]) -> pa.Table:
+    """Convert to Arrow, which takes ``nested`` columns apart as it does a Parquet file's."""
     frame = frame.copy(deep=False)
-    for place in nested:  # Arrow takes arrays of one dimension only.
-        if frame.dtypes.iloc[place] == np.dtype(object):
-            flat = frame.iloc[:, place].map(lambda x: np.ravel(x) if hasattr(x, "ndim") else x)
-            frame.isetitem(place, flat.array)
+    for j in nested:  # Arrow takes arrays of one dimension only.
+        if frame.dtypes.iloc[j] == np.dtype(object):
+            flat = frame.iloc[:, j].map(lambda x: np.ravel(x) if hasattr(x, "ndim") else x)
+            frame.isetitem(j, flat.array)
     with faults.reading(NAME):
-        table = pa.Table.from_pandas(frame.rename(columns=str))
-    return read_batches(table.to_reader(), options, NAME)
+        return pa.Table.from_pandas(frame.rename(columns=str))
 
 
 def _source(values: pd.DataFrame, options: ReadOptions) -> Source:
+    """Return the data columns as a source, sparse if all are and they leave out 0, or NaN."""
     sparse = {key: x for key, x in values.dtypes.items() if isinstance(x, pd.SparseDtype)}
     fills = np.unique(np.array([x.fill_value for x in sparse.values()], float))
     if len(sparse) == values.shape[1] and len(fills) == 1 and not np.nan_to_num(fills[0]):
@@ -123,6 +122,7 @@ def _source(values: pd.DataFrame, options: ReadOptions) -> Source:
 
 
 def _stored_entries(values: pd.DataFrame) -> Any:
+    """Return sparse columns as a CSC array. pandas's ``to_coo`` refuses a fill value of NaN."""
     from scipy.sparse import csc_array
 
     columns = [cast(Any, column.array) for _, column in values.items()]
@@ -132,19 +132,17 @@ def _stored_entries(values: pd.DataFrame) -> Any:
 
 
 def _with_numbers_typed(frame: pd.DataFrame) -> pd.DataFrame:
-    """A column of numbers that a word has turned into text must not pass for a label."""
-    for place in [i for i, x in enumerate(frame.dtypes) if x == object]:  # noqa: E721
-        column = frame.iloc[:, place].dropna()
+    """Make floats of object columns that hold numbers. A few words among them are an error."""
+    for j in [i for i, x in enumerate(frame.dtypes) if x == object]:  # noqa: E721
+        column = frame.iloc[:, j].dropna()
         words = column.map(lambda cell: not pd.api.types.is_number(cell)).to_numpy(bool)
         if not words.any():
             frame = frame.copy(deep=False)
-            frame.isetitem(
-                place, pd.to_numeric(frame.iloc[:, place]).to_numpy(float, na_value=np.nan)
-            )
+            frame.isetitem(j, pd.to_numeric(frame.iloc[:, j]).to_numpy(float, na_value=np.nan))
         elif words.sum() <= len(words) / 2:
             raise InputError(
                 f"{NAME} has {column[words].iloc[0]!r} among the numbers of column "
-                f"{frame.columns[place]!r}, in row {column.index[words][0]!r}; make it a number "
+                f"{frame.columns[j]!r}, in row {column.index[words][0]!r}; make it a number "
                 "or NaN"
             )
     return frame
@@ -156,38 +154,21 @@ def _text(column: pd.Series[Any]) -> list[str]:
     return [x for x in column.dropna().iloc[:JUDGED_ROWS] if isinstance(x, str)]
 
 
-def _not_numbers(column: pd.Series[Any]) -> InputError:
-    return InputError(f"the column {column.name!r} of {NAME} holds {column.dtype}, not numbers")
-
-
-def _index_columns(index: pd.Index[Any]) -> dict[str, Any]:
-    if _is_default(index):
-        return {}
-    fallbacks = [UNNAMED] if index.nlevels == 1 else [f"level_{i}" for i in range(index.nlevels)]
-    return {
-        str(fallback if name is None else name): pd.Series(index.get_level_values(level))
-        for level, (name, fallback) in enumerate(zip(index.names, fallbacks, strict=True))
-    }
-
-
 def _is_default(index: pd.Index[Any]) -> bool:
-    return (
-        isinstance(index, pd.RangeIndex)
-        and index.name is None
-        and (index.start, index.step) == (0, 1)
-    )
+    """Tell whether an index only counts 0, 1, 2, as one that nobody has set does."""
+    counts = isinstance(index, pd.RangeIndex) and (index.start, index.step) == (0, 1)
+    return counts and index.name is None
 
 
-def _cells(frame: pd.DataFrame, long: list[str]) -> Iterator[tuple[Any, Any, Array]]:
-    from bigsvd.io.tables.labels import as_arrow
-
+def _cells(frame: pd.DataFrame, long: list[str]) -> Cells:
+    """Yield the lines of a long table in batches. Its IDs may be in its index."""
     if not set(long) <= set(map(str, frame.columns)):
         frame = frame.reset_index()
-    places = positions_named(long, [str(x) for x in frame.columns], "long", NAME)
-    rows, columns, values = (frame.iloc[:, places[key]] for key in long)
+    positions = positions_named(long, [str(x) for x in frame.columns], "long", NAME)
+    rows, columns, values = (frame.iloc[:, positions[key]] for key in long)
     if values.dtype.kind not in "biuf":
-        raise _not_numbers(values)
+        raise not_numbers(values.name, NAME, values.dtype)
     dtype = _FrameArray(values.to_frame()).dtype
     for span in spans(regular_edges(len(frame), 2**20)):
-        ids = (as_arrow(keys.iloc[span]) for keys in (rows, columns))
-        yield next(ids), next(ids), values.iloc[span].to_numpy(dtype, na_value=np.nan)
+        floats = values.iloc[span].to_numpy(dtype, na_value=np.nan)
+        yield as_arrow(rows.iloc[span]), as_arrow(columns.iloc[span]), floats

@@ -1,8 +1,8 @@
-"""The label columns of a table: keeps them out of memory, and gives a type to those of text."""
+"""Keeps a table's label columns out of memory, and finds the types of those that are text."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bigsvd.blocks.stack import overlaps
-from bigsvd.io.scratch import Spill, local_budget
+from bigsvd.execution.budget import Budget
+from bigsvd.io.scratch import Spill
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,8 +22,9 @@ if TYPE_CHECKING:
 class SpilledTables:
     """Tables of labels, one after another, kept in scratch space once they are large."""
 
-    def __init__(self, name: str) -> None:
-        self._spill, self._offsets, self.edges = Spill(name, np.uint8, local_budget()), [0], [0]
+    def __init__(self, name: str, budget: Budget) -> None:
+        self._spill = Spill(name, np.uint8, budget)
+        self._offsets, self.edges = [0], [0]  # Where each table starts, in bytes and in rows.
 
     def append(self, table: pa.Table, rows: int) -> None:
         with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as stream:
@@ -41,27 +43,24 @@ class SpilledTables:
 
 
 class TextLabels(SpilledTables):
-    """An axis's ``table``, for label columns of text. They are typed once all have been seen."""
+    """Reads spans of a text file's labels, as an ``Axis.table``, in types that fit every row."""
 
-    def __init__(self, name: str, titles: list[str]) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, titles: list[str], budget: Budget) -> None:
+        super().__init__(name, budget)
         self.titles = titles
 
     def __call__(self, span: slice) -> pd.DataFrame:
         parts = [self.table(at)[rows] for at, rows in overlaps(np.array(self.edges), span)]
-        return as_frame(self._types.apply(pa.concat_tables(parts or [self.table(0)[:0]])))
+        return _converted(pa.concat_tables(parts or [self.table(0)[:0]]), self._conversions)
 
     @cached_property
-    def _types(self) -> TextTypes:
-        types = TextTypes(len(self.titles))
-        for number in range(len(self.edges) - 1):
-            types.observe(self.table(number).columns)
-        return types
+    def _conversions(self) -> list[_Conversion | None]:
+        return _find_conversions(map(self.table, range(len(self.edges) - 1)), len(self.titles))
 
 
 @dataclass(frozen=True)
-class _Reading:
-    """One way to take a column of text."""
+class _Conversion:
+    """One way to turn a column of text into numbers or times."""
 
     pattern: str
     """What every cell must look like, so that nothing is lost, as it would be from the code 007."""
@@ -73,8 +72,7 @@ class _Reading:
 
     def fits(self, cells: pa.Array) -> bool:
         try:
-            alike = pc.all(pc.match_substring_regex(cells, f"^(?:{self.pattern})$")).as_py()
-            if alike is False:
+            if pc.all(pc.match_substring_regex(cells, f"^(?:{self.pattern})$")).as_py() is False:
                 return False
             typed = self(cells)
             # Decimals of 17 digits or more may differ as text and yet be one float.
@@ -84,45 +82,45 @@ class _Reading:
 
 
 _TIME = pa.timestamp("us")
-_NUMBERS = (pa.int64(), pa.float64())
-_INTEGERS = _Reading(r"0|-?[1-9]\d*", pa.int64())
+_INTEGERS = _Conversion(r"0|-?[1-9]\d*", pa.int64())
 _DECIMALS = (r"(\.\d*[1-9])?", r"\.(0|\d*[1-9])", *(rf"\.\d{{{n}}}" for n in range(2, 10)))
 """The ways to end a float. A column keeps to one, so that 1.1 beside 1.10 stays text."""
-_READINGS = (
+_CONVERSIONS = (
     _INTEGERS,
-    *(_Reading(r"-?(0|[1-9]\d{0,14})" + ending, pa.float64()) for ending in _DECIMALS),
-    _Reading(r"\d{4}-.*", _TIME),
-    _Reading(r"\d{4}-.*", pa.timestamp("us", "UTC")),
-    _Reading(r"\d{4}/.*", _TIME, "%Y/%m/%d"),
-    *(_Reading(r".*\d{4}", _TIME, x) for x in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y")),
+    *(_Conversion(r"-?(0|[1-9]\d{0,14})" + ending, pa.float64()) for ending in _DECIMALS),
+    _Conversion(r"\d{4}-.*", _TIME),
+    _Conversion(r"\d{4}-.*", pa.timestamp("us", "UTC")),
+    _Conversion(r"\d{4}/.*", _TIME, "%Y/%m/%d"),
+    *(_Conversion(r".*\d{4}", _TIME, x) for x in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y")),
 )
 
 
-class TextTypes:
-    """Finds the type that every cell of each text column fits: integers, floats or times."""
+def typed(table: pa.Table) -> pd.DataFrame:
+    """Return a whole table of text, with each column in the type that all its cells fit."""
+    return _converted(table, _find_conversions([table], table.num_columns))
 
-    def __init__(self, count: int) -> None:
-        self._possible = [list(_READINGS) for _ in range(count)]
 
-    def observe(self, columns: Sequence[pa.Array]) -> None:
-        for possible, column in zip(self._possible, columns, strict=True):
-            if possible:
-                cells = _cleaned(column)
-                # Integers with a blank would change their dtype from one span to the next.
-                kept = [x for x in possible if x is not _INTEGERS or not cells.null_count]
-                possible[:] = [x for x in kept if x.fits(cells[:8]) and x.fits(cells)]
+def _find_conversions(tables: Iterable[pa.Table], width: int) -> list[_Conversion | None]:
+    """Return for each column the conversion that fits all its cells, or None to keep its text."""
+    possible = [list(_CONVERSIONS) for _ in range(width)]
+    for table in tables:
+        for j in (j for j in range(width) if possible[j]):
+            cells = _cleaned(table[j])
+            # Integers with a blank would change their dtype from one span to the next.
+            kept = [x for x in possible[j] if x is not _INTEGERS or not cells.null_count]
+            possible[j] = [x for x in kept if x.fits(cells[:8]) and x.fits(cells)]
+    # Dates that read both day first and month first stay text.
+    ambiguous = [len(x) > 1 and pa.types.is_timestamp(x[0].type) for x in possible]
+    return [x[0] if x and not ambiguous[j] else None for j, x in enumerate(possible)]
 
-    def apply(self, table: pa.Table) -> pa.Table:
-        """Dates that read both day first and month first stay text."""
-        columns = []
-        for possible, column in zip(self._possible, map(_cleaned, table.columns), strict=True):
-            settled = len(possible) == 1 or any(x.type in _NUMBERS for x in possible)
-            columns.append(possible[0](column) if settled else column)
-        return pa.table(columns, table.column_names)
+
+def _converted(table: pa.Table, conversions: list[_Conversion | None]) -> pd.DataFrame:
+    pairs = zip(conversions, map(_cleaned, table.columns), strict=True)
+    return as_frame(pa.table([f(cells) if f else cells for f, cells in pairs], table.column_names))
 
 
 def as_arrow(column: pd.Series[Any]) -> pa.Array:
-    """What Arrow has no plain type for becomes text."""
+    """Convert a column of labels to Arrow. What Arrow has no plain type for becomes text."""
     column = column.infer_objects()
     if column.dtype.name.startswith(("object", "period", "interval")):
         array = pa.array(column.astype(object).map(str, "ignore"), pa.string(), from_pandas=True)
@@ -137,13 +135,6 @@ def as_frame(table: pa.Table) -> pd.DataFrame:
 
 
 def _cleaned(column: pa.Array) -> pa.Array:
-    """Without blanks around a cell, or the quote that kept it from running as a formula."""
+    """Strip blanks, and the quote that kept a cell from running as a formula. Empty is null."""
     cells = pc.replace_substring_regex(pc.utf8_trim_whitespace(column), r"^'([=+@-])", r"\1")
     return pc.if_else(pc.equal(cells, ""), None, cells)
-
-
-def typed(table: pa.Table) -> pd.DataFrame:
-    """Return a whole table of text, with each column in the type that all its cells fit."""
-    types = TextTypes(table.num_columns)
-    types.observe(table.columns)
-    return as_frame(types.apply(table))

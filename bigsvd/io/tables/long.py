@@ -1,39 +1,40 @@
-"""A table with one cell on each line, as a sparse matrix whose rows and columns are its IDs."""
+"""Reads a long table, with a row ID, a column ID and a value on each line, as a sparse matrix."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from bigsvd.blocks.labels import Axis, Held, Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
+from bigsvd.execution.budget import Budget
 from bigsvd.io.entries import Entries
 from bigsvd.io.tables.labels import as_frame, typed
 from bigsvd.options.reading import ReadOptions
 
+Cells = Iterator[tuple[Any, Any, Array]]
+"""Batches of lines: row IDs and column IDs, as Arrow arrays or ``TextIds``, and float values."""
 
-@dataclass(frozen=True)
-class Text:
+
+class TextIds(NamedTuple):
     """IDs from a text file. Their type is known only when all have been seen."""
 
     cells: pa.Array
 
 
-class _Keys:
+class _IdEncoder:
     """Numbers the IDs of one axis as they come."""
 
     def __init__(self, column: str, name: str) -> None:
         self.column, self.name, self.textual = column, name, False
         self.seen: pa.Array | None = None
 
-    def numbers(self, ids: Text | pa.Array) -> Array:
-        if isinstance(ids, Text):
+    def encode(self, ids: TextIds | pa.Array) -> Array:
+        if isinstance(ids, TextIds):
             self.textual, ids = True, ids.cells
         if ids.null_count:
             raise self._blank()
@@ -46,7 +47,9 @@ class _Keys:
         return np.asarray(encoded.indices[len(seen) :])
 
     def finish(self) -> tuple[Axis, Array]:
-        """The axis, in order of ID, and the place in it of each number."""
+        """Return the axis, sorted by ID, and the position in it of each number."""
+        import pandas as pd
+
         table = pa.table({"id": self.seen})
         ids = (typed if self.textual else as_frame)(table)["id"]
         if ids.isna().any():
@@ -60,30 +63,25 @@ class _Keys:
         )
 
 
-def read_long(
-    batches: Iterable[tuple[Any, Any, Array]], options: ReadOptions, name: str
-) -> Labelled:
-    """Each batch has row IDs, column IDs and values."""
+def read_long(batches: Cells, options: ReadOptions, name: str, budget: Budget) -> Labelled:
+    """Return the sparse matrix whose rows and columns are the sorted IDs. It is sorted on disk."""
     assert options.long is not None
-    down, across, entries = _Keys(options.long[0], name), _Keys(options.long[1], name), None
-    missing = options.absent == "missing"
+    down, across = (_IdEncoder(column, name) for column in options.long[:2])
+    entries, missing = None, options.absent == "missing"
     for row_ids, column_ids, values in batches:
-        entries = entries or Entries(name, values.dtype)
+        entries = entries or Entries(name, values.dtype, budget.remeasured())
         if not np.can_cast(values.dtype, entries.dtype):
             raise InputError(f"{name} mixes {entries.dtype} and {values.dtype} values; use one")
         markers = np.array(options.numeric_markers(options.long[2]), values.dtype)
         values = np.where(np.isin(values, markers), np.nan, values)
         kept = ~np.isnan(values) if missing else slice(None)
-        entries.add(down.numbers(row_ids)[kept], across.numbers(column_ids)[kept], values[kept])
+        entries.add(down.encode(row_ids)[kept], across.encode(column_ids)[kept], values[kept])
     if entries is None:
         raise InputError(f"{name} has no rows of data")
     (rows, row_ranks), (columns, column_ranks) = down.finish(), across.finish()
 
     def repeated(row: int, column: int) -> Exception:
-        pair = [
-            axis.frame(slice(at, at + 1)).iloc[0, 0]
-            for axis, at in ((rows, row), (columns, column))
-        ]
+        pair = rows.frame().iloc[row, 0], columns.frame().iloc[column, 0]
         return InputError(
             f"{name} has {down.column}={pair[0]!s}, {across.column}={pair[1]!s} more than once; "
             "settle it with duplicates='sum', 'mean', 'min', 'max', 'first' or 'last'"

@@ -1,4 +1,4 @@
-"""Parquet files, read in place a row group at a time."""
+"""Reads Parquet files in place, a row group at a time."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array, length, spans
 from bigsvd.blocks.stack import overlaps
 from bigsvd.execution.budget import Budget
-from bigsvd.execution.context import current_budget
 from bigsvd.io.paths import DataPath
-from bigsvd.io.scratch import Spill, local_budget
+from bigsvd.io.scratch import Spill
 from bigsvd.io.stamps import FileStamp
 from bigsvd.io.tables.arrow import BATCH_BYTES, Columns, Field, long_cells
+from bigsvd.io.tables.long import Cells
 from bigsvd.io.tables.roles import JUDGED_ROWS
 from bigsvd.options.reading import ReadOptions
 
@@ -31,29 +31,28 @@ _LABEL_BATCH = 8192
 
 
 class ParquetArray(Stored):
-    def __init__(self, place: DataPath, file: Any, columns: Columns) -> None:
-        self.place, self.metadata, self.file_stamp = (
-            place,
-            file.metadata,
-            FileStamp.of(place.name, place),
-        )
+    """The data columns of a file, shape (rows, columns). Each read opens the file anew."""
+
+    def __init__(self, path: DataPath, file: Any, columns: Columns) -> None:
+        self.path, self.metadata = path, file.metadata
+        self.file_stamp = FileStamp.of(path.name, path)
         self.columns, self.fields, self.dtype = columns, columns.fields, columns.dtype
         groups = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
-        self.groups = np.cumsum([0, *groups])
-        self.edges = np.cumsum([0, *(field.size for field in self.fields)])
-        self.shape = (int(self.groups[-1]), int(self.edges[-1]))
-        self.chunk_edges = (np.unique(self.groups), self.edges)
+        self.row_edges = np.cumsum([0, *groups])
+        self.column_edges = np.cumsum([0, *(field.size for field in self.fields)])
+        self.shape = (int(self.row_edges[-1]), int(self.column_edges[-1]))
+        self.chunk_edges = (np.unique(self.row_edges), self.column_edges)
 
     def read(self, box: Box) -> Array:
-        listed = any(field.shape for field in self.fields)
-        out = np.empty([length(span) for span in box], self.dtype, "C" if listed else "F")
-        wanted, left = list(overlaps(self.edges, box[1])), 0
-        with self.file_stamp.reading(), opened(self.place, self.metadata) as file:
+        has_lists = any(field.shape for field in self.fields)
+        out = np.empty([length(span) for span in box], self.dtype, "C" if has_lists else "F")
+        wanted, left = list(overlaps(self.column_edges, box[1])), 0
+        with self.file_stamp.reading(), _opened(self.path, self.metadata) as file:
             for start in range(0, len(wanted), _COLUMNS_AT_ONCE):
                 some = wanted[start : start + _COLUMNS_AT_ONCE]
                 width, top = sum(length(span) for _, span in some), 0
                 for values in self.batches(file, box[0], [self.fields[i] for i, _ in some]):
-                    part = values[:, some[0][1].start :][:, :width]
+                    part = values[:, some[0][1].start :][:, :width]  # A list may be cut.
                     out[top : top + len(part), left : left + width] = part
                     top += len(part)
                 left += width
@@ -66,7 +65,7 @@ class ParquetArray(Stored):
     def batches(self, file: Any, rows: slice, fields: list[Field]) -> Iterator[Array]:
         """Yield these rows of ``fields``, a few at a time."""
         size = max(BATCH_BYTES // (8 * sum(field.size for field in fields)), 1)
-        for group, span in overlaps(self.groups, rows):
+        for group, span in overlaps(self.row_edges, rows):
             top, names = 0, _columns_of(fields)
             for batch in file.iter_batches(size, [group], names, use_threads=False):
                 if part := batch[max(span.start - top, 0) : span.stop - top]:
@@ -75,12 +74,9 @@ class ParquetArray(Stored):
                     break
 
     def labels(self, group: int, rows: slice) -> tuple[int, pa.Table]:
-        """Read the labels of ``rows`` in a row group and of some after them, with their first row.
-
-        A whole row group's labels may not fit in memory.
-        """
+        """Return a first row, and labels from there past ``rows``. A whole group's may not fit."""
         batches, top, size, names = [], 0, 0, _columns_of(self.columns.labels)
-        with self.file_stamp.reading(), opened(self.place, self.metadata) as file:
+        with self.file_stamp.reading(), _opened(self.path, self.metadata) as file:
             for batch in file.iter_batches(_LABEL_BATCH, [group], names, use_threads=False):
                 if (top := top + len(batch)) > rows.start:
                     batches.append(batch)
@@ -91,55 +87,54 @@ class ParquetArray(Stored):
         return top - len(table), table
 
 
-def read_parquet(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
-    with opened(place) as file:
+def read_parquet(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
+    """Read the file in place, or from a copy if its row groups are too large for the budget."""
+    with _opened(path) as file:
 
-        def batches(name: str) -> Iterator[pa.Array]:
+        def read_column(name: str) -> Iterator[pa.Array]:
             return (batch[name] for batch in file.iter_batches(JUDGED_ROWS, columns=[name]))
 
         # Parquet gives categories of numbers back as numbers. The schema that Arrow wrote tells.
         written = (file.metadata.metadata or {}).get(b"ARROW:schema")
         schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(written))) if written else []
         categories = [field.name for field in schema if pa.types.is_dictionary(field.type)]
-        columns = Columns(file.schema_arrow, batches, options, place.name, categories)
-        array = ParquetArray(place, file, columns)
-    heaviest = np.diff(array.groups).max(initial=0) * array.shape[1] * array.dtype.itemsize
-    room = current_budget().memory // (12 if columns.labels else 4)  # Labels bring in pandas.
-    stored = array if heaviest < room else _copied(array)
-    return columns.labelled(stored, options, array.groups, array.labels)
+        columns = Columns(file.schema_arrow, read_column, options, path.name, categories)
+        array = ParquetArray(path, file, columns)
+    heaviest = np.diff(array.row_edges).max(initial=0) * array.shape[1] * array.dtype.itemsize
+    room = budget.memory // (12 if columns.labels else 4)  # Labels bring in pandas.
+    stored = array if heaviest < room else _copied(array, budget)
+    return columns.labelled(stored, options, array.row_edges, array.labels)
 
 
-def parquet_cells(
-    place: DataPath, options: ReadOptions, budget: Budget
-) -> Iterator[tuple[Any, Any, Array]]:
-    """Yield the rows, columns and values of a long table."""
-    with opened(place) as file:
+def parquet_cells(path: DataPath, options: ReadOptions, budget: Budget) -> Cells:
+    with _opened(path) as file:
         keys = options.long or []
         batches = file.iter_batches(2**19, columns=list(dict.fromkeys(keys)))
-        yield from long_cells(file.schema_arrow, batches, keys, place.name)
+        yield from long_cells(file.schema_arrow, batches, keys, path.name)
 
 
 @contextmanager
-def opened(place: DataPath, metadata: Any = None) -> Iterator[Any]:
+def _opened(path: DataPath, metadata: Any = None) -> Iterator[Any]:
     settings = {"buffer_size": 2**18, "pre_buffer": False, "page_checksum_verification": True}
-    with pa.OSFile(place.fs_path) if place.local else place.open() as source:
+    with pa.OSFile(path.fs_path) if path.local else path.open() as source:
         yield pq.ParquetFile(source, metadata=metadata, **settings)
 
 
-def _copied(array: ParquetArray) -> Stored:
+def _copied(array: ParquetArray, budget: Budget) -> Stored:
     """Make a copy in scratch space that can be cut anywhere, a few columns at a time."""
-    (m, n), name = array.shape, array.place.name
+    (m, n), name = array.shape, array.path.name
     if len(array.fields) <= _COLUMNS_AT_ONCE:
-        spill = Spill(name, array.dtype, local_budget(), (n,))
-        with opened(array.place, array.metadata) as file:
+        spill = Spill(name, array.dtype, budget, (n,))
+        with _opened(array.path, array.metadata) as file:
             for values in array.batches(file, slice(0, m), array.fields):
                 spill.append(values)
         return spill.finish()
-    spill = Spill(name, array.dtype, local_budget(), (m,))
-    for columns in spans(array.edges):
+    spill = Spill(name, array.dtype, budget, (m,))
+    for columns in spans(array.column_edges):
         spill.append(array.read((slice(0, m), columns)).T)
     return Reversed(spill.finish())
 
 
 def _columns_of(fields: list[Field]) -> list[str]:
+    """Return the names of the file's columns that hold these fields."""
     return list(dict.fromkeys(field.path[0] for field in fields))

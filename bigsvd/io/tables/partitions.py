@@ -20,17 +20,17 @@ if TYPE_CHECKING:
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def partition_keys(place: DataPath) -> dict[str, str]:
+def partition_keys(path: DataPath) -> dict[str, str]:
     """Return the keys and values in the names of the folders just above a table.
 
     A pipeline's days give none, as their rows keep the labels that they were published with.
     """
-    *above, _ = place.fs_path.split("/")
+    *above, _ = path.fs_path.split("/")
     folders = list(takewhile(lambda name: "=" in name[1:], reversed(above)))[::-1]
     keys = {unquote(key): unquote(value) for key, value in (x.split("=", 1) for x in folders)}
-    if not keys or not (kind := file_format(place.fs_path)) or not kind.cells:
+    if not keys or not (kind := file_format(path.fs_path)) or not kind.cells:
         return {}
-    output = replace(place, fs_path="/".join(above[: -len(folders) - 1]))
+    output = replace(path, fs_path="/".join(above[: -len(folders) - 1]))
     if list(keys) == ["date"] and (output / "generations").exists():
         return {}
     return {key: value.replace(_NULL, "") for key, value in keys.items()}
@@ -60,15 +60,18 @@ def keyed_cells(
     """Yield the ``cells`` of a long table's file, whose row or column may be among ``keys``."""
     import pyarrow as pa
 
-    from bigsvd.io.tables.long import Text
+    from bigsvd.io.tables.long import TextIds
 
     *ids, value = options.long or []
     stored = [name for name in ids if name not in keys] or ids
     for *read, values in cells(replace(options, long=[stored[0], stored[-1], value])):
-        named = zip(ids, read, strict=True)
-        yield *(Text(pa.repeat(keys[x], len(values))) if x in keys else y for x, y in named), values
+        for axis, name in enumerate(ids):
+            if name in keys:
+                read[axis] = TextIds(pa.repeat(keys[name], len(values)))
+        yield *read, values
 
 
 def _labels(rows: Axis, keys: pd.DataFrame, span: slice) -> pd.DataFrame:
+    """Return the labels of ``span``, with the one row of ``keys`` repeated beside them."""
     frame = rows.frame(span)
     return frame.join(keys.iloc[[0] * len(frame)].reset_index(drop=True))

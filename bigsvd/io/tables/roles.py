@@ -1,11 +1,11 @@
-"""Which columns of a table are data, and which are labels."""
+"""Decides which columns of a table are data and which are labels, for every kind of table."""
 
 from __future__ import annotations
 
 import logging
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from bigsvd.blocks.align import require_unique
 from bigsvd.blocks.labels import UNNAMED
@@ -21,14 +21,13 @@ _LEADING_KEY = (UNNAMED, "Unnamed: 0", "row", "#")
 JUDGED_ROWS = 200
 
 
-@dataclass(frozen=True)
-class Roles:
-    """Positions among the table's columns."""
+class Roles(NamedTuple):
+    """The positions of the table's columns of each kind."""
 
     data: list[int]
     labels: list[int]
-    judged: list[int]
-    """Those labels that nothing but their cells made labels."""
+    inferred: list[int]
+    """Those that are labels only because their cells are not numbers."""
 
 
 def assign_roles(
@@ -39,9 +38,10 @@ def assign_roles(
     keys: Collection[str] | None = None,
     text: Callable[[int], list[str]] | None = None,
 ) -> Roles:
-    """``keys`` are the numeric labels, where the file itself says which those are.
+    """Sort the columns ``names``, each ``numeric`` or not, by the options and by their names.
 
-    ``text`` gives the first cells of a column that a typed table holds as text.
+    ``keys`` names the numeric labels, if the file itself lists them. In a typed table, ``text``
+    returns the first cells of a column of text, so that numbers stored as text can be refused.
     """
     if options.rows:
         raise ParameterError(
@@ -60,21 +60,25 @@ def assign_roles(
         }
     labels = [i for i, x in enumerate(names) if (x in keys or not numeric[i]) and x not in wanted]
     data = sorted(set(range(len(names))) - set(labels))
-    judged = [i for i in labels if names[i] not in keys and not wanted]
+    inferred = [i for i in labels if names[i] not in keys and not wanted]
     if wanted:
         data = list(positions_named(wanted, names, "columns", name).values())
     if text is not None:
-        for place in judged:
-            _refuse_numbers(text(place), names[place], name)
+        for column in inferred:
+            _refuse_numbers(text(column), names[column], name)
     if not data:
-        shown = ", ".join(names[:6]) + ", ..." * (len(names) > 6)
+        shown = ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")
         raise InputError(f"{name} has no numeric data: its columns ({shown}) are all labels")
     log.debug("%s: %d columns of data; labels: %s", name, len(data), [names[i] for i in labels])
-    return Roles(data, labels, judged)
+    return Roles(data, labels, inferred)
+
+
+def not_numbers(column: object, name: str, kind: object, remedy: str = "") -> InputError:
+    return InputError(f"the column {column!r} of {name} holds {kind}, not numbers{remedy}")
 
 
 def _refuse_numbers(cells: list[str], column: str, name: str) -> None:
-    """Measurements that a stray word has turned into text must not pass for a label.
+    """Refuse measurements that a stray word has turned into text, lest they pass for a label.
 
     Digits alone are codes: they would have been read as numbers, had nobody asked for text.
     """

@@ -15,12 +15,12 @@ from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.source import Array, Source
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
-from bigsvd.execution.context import current_budget
 from bigsvd.io.choosing import positions_named, with_rows
 from bigsvd.io.output import drain
 from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import Spill
 from bigsvd.io.tables.labels import TextLabels
+from bigsvd.io.tables.long import TextIds
 from bigsvd.io.tables.parsing import TextTable
 from bigsvd.io.tables.roles import assign_roles
 from bigsvd.io.target import note_on
@@ -45,9 +45,9 @@ def read_text(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled
     data, keys = ([places[i] for i in role] for role in (roles.data, roles.labels))
     guessed = options.columns is None and options.labels is None and not note
     codes = [j for j in data if guessed and _CODES.fullmatch(",".join(table.sample[j]))]
-    distinct = {places[i]: set(table.sample[places[i]]) for i in roles.judged}
+    distinct = {places[i]: set(table.sample[places[i]]) for i in roles.inferred}
     values = Spill(place.name, np.float64, budget, (len(data),))
-    labels, last_label = TextLabels(place.name, [names[i] for i in roles.labels]), ""
+    labels, last_label = TextLabels(place.name, [names[i] for i in roles.labels], budget), ""
     for cells, texts in table.pieces(data, keys, codes):
         values.append(cells)
         if texts and len(cells):
@@ -66,7 +66,7 @@ def read_text(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled
     columns = Axis(len(data), np.array([names[i] for i in roles.data], object) if named else None)
     rows = Axis(values.size, table=labels.finish() if keys else None)
     result = Labelled(source, rows, columns, place.name)
-    if _TOTAL.fullmatch(last_label) and not note and _ends_in_sums(source):
+    if _TOTAL.fullmatch(last_label) and not note and _ends_in_sums(source, budget):
         log.info("left out the last row of %s, which sums the others", place.name)
         return with_rows(result, ":-1")
     return result
@@ -76,22 +76,20 @@ def text_cells(
     place: DataPath, options: ReadOptions, budget: Budget
 ) -> Iterator[tuple[Any, Any, Array]]:
     """Yield the rows, columns and values of a long table. Its IDs are still text."""
-    from bigsvd.io.tables.long import Text
-
     table, wanted = TextTable(place, options), options.long or []
     places = positions_named(wanted, table.names, "long", place.name)
     *keys, value = (places[name] for name in wanted)
     for values, texts in table.pieces([value], keys, []):
-        yield Text(texts[0]), Text(texts[1]), values[:, 0]
+        yield TextIds(texts[0]), TextIds(texts[1]), values[:, 0]
 
 
-def _ends_in_sums(source: Source) -> bool:
+def _ends_in_sums(source: Source, budget: Budget) -> bool:
     """Tell whether the last row is a spreadsheet's totals, which would swamp the data."""
     m, sums = source.shape[0], np.zeros(source.shape[1])
     drain(
         source,
         lambda _, block: np.add(sums, np.nansum(block, 0), out=sums),
-        current_budget(),
+        budget,
         "checking totals",
     )
     last = source.read(slice(m - 1, m), source.all_columns)[0]

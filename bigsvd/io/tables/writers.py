@@ -1,9 +1,8 @@
-"""Writes a matrix as a table: its labels first, and then a column for each of its columns."""
+"""Writes a matrix as CSV or Parquet: its labels first, and then its columns."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
 from functools import partial
 from math import isqrt
 from pathlib import Path
@@ -16,7 +15,6 @@ import pyarrow.compute as pc
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array, Block
 from bigsvd.execution.budget import Budget
-from bigsvd.execution.context import current_budget, reserving
 from bigsvd.execution.orientation import by_rows
 from bigsvd.io.output import densified, drain, unchanged
 from bigsvd.io.tables.arrow import NOTE
@@ -29,6 +27,7 @@ _COLUMN_BYTES, _CHUNK_BYTES = 6000, 1300
 
 
 def write_parquet(data: Labelled, path: Path, budget: Budget) -> None:
+    """Write row groups with checksums, and a note of which columns are labels."""
     import pyarrow.parquet as pq
 
     names, labels = column_names(data)
@@ -57,8 +56,8 @@ def write_parquet(data: Labelled, path: Path, budget: Budget) -> None:
 
     try:
         held = len(names) * _COLUMN_BYTES + 3 * group_bytes
-        with reserving(max(held - 2**20, 0)):  # A megabyte goes unnoticed.
-            _drain(data, append, unchanged, copies=3)
+        budget = budget.less(max(held - 2**20, 0))  # A megabyte goes unnoticed.
+        _drain(data, append, unchanged, budget, copies=3)
         flush()
     finally:
         for writer in writers:
@@ -66,7 +65,7 @@ def write_parquet(data: Labelled, path: Path, budget: Budget) -> None:
 
 
 def write_csv(data: Labelled, path: Path, budget: Budget, delimiter: str = ",") -> None:
-    """Numbers are written so that they read back exactly. Gaps are empty cells."""
+    """Write numbers so that they read back exactly, and gaps as empty cells."""
     names, labels = column_names(data)
     with path.open("wb") as file:
         header = _text_cells(pa.array([*labels, *names], pa.string()))
@@ -78,7 +77,7 @@ def write_csv(data: Labelled, path: Path, budget: Budget, delimiter: str = ",") 
             lines = pc.if_else(pc.equal(lines, ""), "NaN", lines)  # a blank line would be no row
             file.write("".join(f"{line}\n" for line in lines.to_pylist()).encode())
 
-        _drain(data, append, partial(_lines, delimiter), copies=16)
+        _drain(data, append, partial(_lines, delimiter), budget, copies=16)
 
 
 def write_tsv(data: Labelled, path: Path, budget: Budget) -> None:
@@ -86,7 +85,7 @@ def write_tsv(data: Labelled, path: Path, budget: Budget) -> None:
 
 
 def column_names(data: Labelled) -> tuple[list[str], list[str]]:
-    """The names of the data columns, and names for the label columns that differ from those."""
+    """Return the names of the data columns, and names for the labels that differ from those."""
     names = data.columns.headings()
     labels, taken = [], set(names)
     for label in data.rows.titles:
@@ -98,37 +97,29 @@ def column_names(data: Labelled) -> tuple[list[str], list[str]]:
 
 
 def _lines(delimiter: str, block: Block, first_row: int) -> pa.Array:
-    """A kernel that gives the numbers of each row as text."""
+    """Return the numbers of each row of a block as one line of text."""
     values = block.astype(np.uint8) if block.dtype == bool else block
     cells = pa.array(values.ravel(), from_pandas=True).cast(pa.string()).fill_null("")
     starts = np.arange(block.shape[0] + 1, dtype=np.int32) * block.shape[1]
     return pc.binary_join(pa.ListArray.from_arrays(starts, cells), delimiter)
 
 
-def _drain(
-    data: Labelled, append: Callable[[list[pa.Array], Any], None], kernel: Any, copies: float
-) -> None:
+def _drain(data: Labelled, append: Any, kernel: Any, budget: Budget, copies: float) -> None:
+    """Call ``append(label_columns, kernel(block, first_row))`` in row order, at least once."""
+
     def consume(rows: slice, result: Any) -> None:
         labels = data.rows.frame(rows).items() if data.rows.labelled else ()
         append([as_arrow(column) for _, column in labels], result)
 
-    source = densified(data.source)
-    if not source.shape[0]:
-        nothing = np.empty(source.shape, source.layout.dtype)
-        consume(source.all_rows, kernel(nothing, 0))
-        return
-    drain(
-        by_rows(source, current_budget()),
-        consume,
-        current_budget(),
-        f"writing {data.name}",
-        kernel,
-        copies,
-    )
+    source, title = densified(data.source), f"writing {data.name}"
+    if source.shape[0]:
+        drain(by_rows(source, budget, copies), consume, budget, title, kernel, copies)
+    else:
+        consume(source.all_rows, kernel(np.empty(source.shape, source.layout.dtype), 0))
 
 
 def _text_cells(column: pa.Array) -> pa.Array:
-    """Quoted where needed, and with a ' before text that would run as a formula."""
+    """Return cells as CSV text: quoted where needed, and with a ' before a would-be formula."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     cells = column.cast(pa.string()).fill_null("")
