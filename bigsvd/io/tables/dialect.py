@@ -13,8 +13,10 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from bigsvd.blocks.source import Array
+from bigsvd.io.raw import count_bytes
 from bigsvd.io.tables.lines import count_quotes
 from bigsvd.io.tables.numbers import is_figure
+from bigsvd.io.tables.views import as_cell, as_numpy, taken, without_nulls
 
 
 @dataclass(frozen=True)
@@ -24,22 +26,16 @@ class Dialect:
     quote: str
     """This is empty if quotes are letters like any other."""
 
-    def parse(self, text: bytes, width: int, block: int, **convert: Any) -> pa.Table:
+    def parse(
+        self, text: bytes, width: int, block: int, skip_empty: bool, **convert: Any
+    ) -> pa.Table:
         """Parse ``width`` columns, named by position, with Arrow's options for converting them."""
         names, quoted = [str(j) for j in range(width)], count_quotes(text, self.quote) > 0
         form = csv.ParseOptions(delimiter=self.delimiter, quote_char=self.quote or False)
-        form.newlines_in_values, form.ignore_empty_lines = quoted, self.delimiter != "\x1f"
+        form.newlines_in_values, form.ignore_empty_lines = quoted, skip_empty
         reading = csv.ReadOptions(column_names=names, use_threads=False, block_size=block)
         options = (reading, form, csv.ConvertOptions(**convert))
         return csv.read_csv(pa.BufferReader(text), *options, memory_pool=pa.system_memory_pool())
-
-    def unpadded(self, text: bytes) -> bytes:
-        """Remove the blank in ``1, "Oslo"``, after which Arrow would not see the quote."""
-        if not self.quote or self.delimiter == " " or f" {self.quote}".encode() not in text:
-            return text
-        quoted = "{0}[^{0}]*{0}".format(re.escape(self.quote))
-        pattern = f"({quoted})|({re.escape(self.delimiter)}) +({quoted})"
-        return bytes(pc.replace_substring_regex(pa.scalar(text), pattern, r"\1\2\3").as_py())
 
     def has_stray_quotes(self, text: bytes, rows: Rows) -> bool:
         """Tell whether quotes, as in the words ``"we`` and ``done"``, joined lines of numbers."""
@@ -59,31 +55,38 @@ class Rows:
     """
 
     def __init__(self, text: bytes, dialect: Dialect) -> None:
-        blanks, marker = dialect.delimiter == " ", "\n\x1e\n"
-        column = marker.encode().join([*text.splitlines(), b""]).decode()
-        column = (column.replace("\t", " ") if blanks else column).replace(dialect.delimiter, "\n")
-        text = column.encode()
-        nulls = {"null_values": [""], "strings_can_be_null": True}
-        nulls |= {"quoted_strings_can_be_null": False, "column_types": {"0": pa.string()}}
-        cells = Dialect("\x1f", dialect.quote).parse(text, 1, len(text), **nulls)[0].chunk(0)
-        cells = cells.drop_null() if blanks else cells
-        ends = np.flatnonzero(pc.equal(cells, "\x1e").fill_null(False).to_numpy(False))
+        quoted, blanks = count_quotes(text, dialect.quote), dialect.delimiter == " "
+        if not text.isascii():
+            text.decode()  # This raises the error for another encoding.
+        if quoted and not blanks and b" " in text:  # Arrow would not see the quote in 1, "Oslo".
+            cell = "{0}[^{0}]*{0}".format(re.escape(dialect.quote))
+            pattern = f"({cell})|({re.escape(dialect.delimiter)}) +({cell})"
+            text = pc.replace_substring_regex(as_cell(text), pattern, r"\1\2\3")[0].as_py()
+        lines, marker = (text.replace(b"\t", b" ") if blanks else text).splitlines(), "\n\x1e\n"
+        column = marker.encode().join([*lines, b""]).replace(dialect.delimiter.encode(), b"\n")
+        convert = {"column_types": {"0": pa.string()}, "check_utf8": False}
+        convert |= {"null_values": ["\x1e"], "strings_can_be_null": True}
+        table = Dialect("\x1f", dialect.quote).parse(column, 1, len(column), blanks, **convert)
+        ends = as_numpy(pc.indices_nonzero(table[0].chunk(0).is_null())).astype(int)
+        cells = without_nulls(table[0].chunk(0))
         self.closed = len(cells) - 1 in ends[-1:]
         self.starts = np.concatenate([[0], ends + 1])[:-1]
         self.widths, self.heights = ends - self.starts, np.ones(len(ends), int)
-        self.widths -= (self.widths == 1) & cells.is_null().to_numpy(False)[self.starts]
-        if dialect.quote and dialect.quote in column:  # Restore what was inside the quotes.
-            breaks = np.cumsum(pc.count_substring(cells, marker).fill_null(0))
+        if quoted and len(cells) < count_bytes(column, "\n"):  # Restore what was inside quotes.
+            breaks = np.cumsum(as_numpy(pc.count_substring(cells, marker)))
             self.heights += np.diff(breaks[ends], prepend=0)
             for old, new in ((marker, "\r"), ("\n", dialect.delimiter), ("\r", "\n")):
                 cells = pc.replace_substring(cells, old, new)
-        self.cells = pc.utf8_trim_whitespace(cells).fill_null("")  # This blanks the markers too.
-        self.filled = np.diff(np.cumsum(pc.not_equal(self.cells, ""))[ends], prepend=0)
+        self.widths *= np.array([*map(bool, lines)])[np.cumsum(self.heights) - self.heights]
+        padded = b" " in column or b"\t" in column
+        self.cells = pc.utf8_trim_whitespace(cells) if padded else cells
+        is_filled = as_numpy(pc.binary_length(self.cells)) > 0
+        self.filled = np.add.reduceat(is_filled, [*self.starts, len(cells) - 1], dtype=int)[:-1]
 
-    def take(self, rows: Array, columns: Sequence[int]) -> pa.Array:
+    def take(self, rows: Array, columns: Array | Sequence[int]) -> pa.Array:
         """Return these cells, row after row. Those past the end of a row are blank."""
-        across = np.minimum(np.array(columns, int), self.widths[rows, None])
-        return self.cells.take((self.starts[rows, None] + across).ravel())
+        across = np.minimum(np.asarray(columns, int), self.widths[rows, None])
+        return taken(self.cells, self.starts[rows, None] + across)
 
     def __getitem__(self, row: int) -> list[str]:
         return list(self.cells.slice(self.starts[row], self.widths[row]).to_pylist())
@@ -99,10 +102,10 @@ def find_delimiter(text: bytes) -> str:
     """Choose the delimiter under which most lines have one length, and their cells are numbers."""
     lines = [line for line in text.splitlines() if line.strip()]
     plain = [line for line in lines if not line.startswith(b"#")]
-    text = b"\n".join((plain if plain[1:] else lines)[-40:])
+    text = b"\n".join((plain if plain[1:] else lines)[-2 if len(text) > 1_000_000 else -40 :])
 
     def merit(dialect: Dialect) -> float:
-        rows = Rows(dialect.unpadded(text), dialect)
+        rows = Rows(text, dialect)
         if (width := usual_width([0, *rows.widths])) < 2:
             return 0
         regular = np.flatnonzero(rows.widths == width)

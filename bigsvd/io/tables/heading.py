@@ -26,7 +26,7 @@ class Heading:
         self.width = usual_width([len(rows[i]) for i in plain])
         self.body = [rows[i] for i in plain if len(rows[i]) == self.width]
         lower = self.body[1:100] or self.body
-        self.extent = max(max(j for j, x in enumerate(row, 1) if x) for row in lower)
+        self.extent = max(next(j for j in range(len(row), 0, -1) if row[j - 1]) for row in lower)
         columns = enumerate(zip(*(row[:100] for row in lower), strict=True))
         self.numeric = [j for j, cells in columns if numbers.is_numeric(cells[len(cells) // 4 :])]
 
@@ -73,7 +73,7 @@ class Heading:
 
     def _below_titles(self) -> int:
         """Return the first row that is about as full as those of the table."""
-        most = max(sum(map(bool, row)) for row in self.body)
+        most = max(len(row) - row.count("") for row in self.body)
         for i, after in zip_longest(self.plain, self.plain[1:], fillvalue=self.plain[-1]):
             row, filled = self.rows[i], sum(map(bool, self.rows[i]))
             names_follow = all(self.rows[after]) and not any(map(is_figure, self.rows[after]))

@@ -44,6 +44,9 @@ class Numbers:
 
     def parse(self, cell: str) -> float | None:
         """Return the cell's number: NaN for a gap, and None for a word."""
+        if self.decimal != "," and "_" not in cell:
+            with suppress(ValueError):
+                return float(cell)
         text = unicodedata.normalize("NFKC", cell.strip().lower()).replace("−", "-")
         if text in self.gaps or text in _TRUTHS:
             return _TRUTHS.get(text, math.nan)
@@ -111,7 +114,8 @@ def is_comment(row: list[str]) -> bool:
 
 def find_decimal(cells: list[str]) -> str | None:
     """Return the decimal mark that more of the cells need, or None if they do not show it."""
-    marked = [x for x in cells if "," in x or "." in x]
-    votes = [tuple(Numbers(mark).parse(x) is not None for mark in ".,") for x in marked[:2000]]
+    with_comma, with_point = ([x for x in cells if mark in x][:200] for mark in ",.")
+    marked = with_comma + (with_point if with_comma else with_point[:20])
+    votes = [tuple(Numbers(mark).parse(x) is not None for mark in ".,") for x in marked]
     points, commas = votes.count((True, False)), votes.count((False, True))
     return "," if commas > points else "." if points else None

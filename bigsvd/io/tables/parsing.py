@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -16,14 +16,15 @@ import pyarrow.compute as pc
 from bigsvd.blocks.memory import require_exact
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.progress import track
 from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import count_bytes
-from bigsvd.io.scratch import local_budget
 from bigsvd.io.tables.dialect import Dialect, Rows, find_delimiter
 from bigsvd.io.tables.heading import Heading
-from bigsvd.io.tables.lines import count_quotes, first_lines, runs
-from bigsvd.io.tables.numbers import GAPS, Numbers, find_decimal, is_comment
+from bigsvd.io.tables.lines import TextFile, count_quotes
+from bigsvd.io.tables.numbers import GAPS, Numbers, find_decimal, is_comment, is_figure
+from bigsvd.io.tables.views import as_cell, taken
 from bigsvd.options.reading import ReadOptions
 
 Piece = tuple[Array, list[pa.Array]]
@@ -34,52 +35,60 @@ _NOTE = r"(?is)(# |\*|notes?\b|sources?\b|.*: |(\S+ ){3}).*"
 
 
 class TextTable:
-    """A text file, with the dialect, the ``names`` and the ``sample`` that its start shows."""
+    """A text file, with the dialect, ``names`` and ``numeric`` columns that its start shows."""
 
-    def __init__(self, place: DataPath, options: ReadOptions, named: bool | None = None) -> None:
-        self.place, self.options, skip = place, options, options.skip_rows or 0
-        text = first_lines(place, options.encoding, skip)
+    def __init__(
+        self, path: DataPath, options: ReadOptions, budget: Budget, named: bool | None = None
+    ) -> None:
+        self.name, self.options, self.budget = path.name, options, budget
+        self.file, skip = TextFile(path, options.encoding, budget.memory), options.skip_rows or 0
+        text = self.file.first_lines(skip) or b"\n"
         given = {"\\t": "\t", "tab": "\t"}.get(options.delimiter or "", options.delimiter)
         quote = '"' if options.quote is None else options.quote
         self.dialect = Dialect(given or find_delimiter(text), quote)
-        rows = Rows(text := self.dialect.unpadded(text or b"\n"), self.dialect)
+        rows = Rows(text, self.dialect)
         if options.quote is None and self.dialect.has_stray_quotes(text, rows):
             self.dialect = Dialect(self.dialect.delimiter, "")
             rows = Rows(text, self.dialect)
         cells = [rows[i] for i in range(min(len(rows.widths), 1000 + text.count(b"\n#")))]
         if not (plain := [i for i, row in enumerate(cells) if any(row) and not is_comment(row)]):
-            raise InputError(f"{place.name} has no rows")
+            raise InputError(f"{path.name} has no rows")
         judged = [cell for i in plain[:200] for cell in cells[i][:200]]
         gaps = GAPS | {x.strip().lower() for x in options.gap_words()}
         self.numbers = Numbers(options.decimal or find_decimal(judged), gaps)
         heading = Heading(cells, plain, self.numbers)
         named = named if options.header is None else options.header
-        start, names = heading.find(named, options.skip_rows is None, place.name)
+        start, names = heading.find(named, options.skip_rows is None, path.name)
         self.named, self.skip = names is not None, skip + int(rows.heights[:start].sum())
         self.names = names or [str(j) for j in range(max(heading.extent, heading.width - 1))]
         self.names += [""] * (heading.width - len(self.names))
-        body = [cells[i] for i in plain if i >= start and len(cells[i]) == heading.width]
-        self.sample = list(zip(*body[: 8 + 30_000 // heading.width], strict=True))
-        self.sample += [()] * (len(self.names) - len(self.sample))
+        body = [i for i in plain if i >= start and len(cells[i]) == heading.width]
+        self._rows, self._body = rows, np.array(body[: 8 + 30_000 // heading.width], int)
+        columns = zip_longest(self.names, *(cells[i] for i in self._body), fillvalue="")
+        self.numeric = [self.numbers.is_numeric(column[1:]) for column in columns]
+        self._is_named = np.array([*map(bool, self.names)])
         self._gaps = ["", *set(self.numbers.spellings).intersection(judged)]
-        self._expected_rows = place.size() * len(rows.widths) // len(text)
+        self._expected_rows = path.size() * len(rows.widths) // len(text)
+
+    def column(self, j: int) -> list[str]:
+        """Return the first cells of column ``j``."""
+        return list(self._rows.take(self._body, [j]).to_pylist())
 
     def pieces(self, numeric: list[int], textual: list[int], codes: list[int]) -> Iterator[Piece]:
         """Yield these columns. Those in ``codes`` may not hold a number with a leading zero."""
-        threads = max(min(local_budget().threads, 8), 1)
-        size = min(4_000_000, max(local_budget().memory // (24 * threads), 2**16))
+        threads = max(min(self.budget.threads, 8, self.budget.memory // (500 * len(self.names))), 1)
+        size = min(4_000_000, max(self.budget.memory // (24 * threads), 2**16))
         narrow = len(self.names) * _COLUMN_BYTES <= size and len(self.dialect.delimiter) == 1
+        positions = np.array(numeric, int)
 
         def parse(before: int, text: bytes) -> Piece:
-            text = self.dialect.unpadded(text)
             with suppress(pa.ArrowInvalid):
                 if narrow and (piece := self._by_columns(text, numeric, textual, codes)):
                     return piece
-            return self._by_cells(before, text, numeric, textual, codes)
+            return self._by_cells(before, text, positions, textual, codes)
 
-        size //= 1 if narrow else 8
-        texts = runs(self.place, self.options.encoding, self.skip, size, self.dialect.quote)
-        progress = track(f"parsing {self.place.name}", self._expected_rows)
+        texts = self.file.runs(self.skip, size if narrow else size // 4, self.dialect.quote)
+        progress = track(f"parsing {self.name}", self._expected_rows)
         with ThreadPoolExecutor(threads) as pool, progress as advance:
             jobs = (pool.submit(parse, *text) for text in texts)
             ahead = deque(islice(jobs, threads))
@@ -97,42 +106,53 @@ class TextTable:
         convert = {"column_types": types, "include_columns": [*types], "null_values": self._gaps}
         width, point = len(self.names), self.numbers.decimal or "."
         block = max(2**20, _COLUMN_BYTES * width)
-        table = self.dialect.parse(text, width, block, decimal_point=point, **convert)
+        table = self.dialect.parse(text, width, block, True, decimal_point=point, **convert)
         values, top = np.empty((len(table), len(numeric))), 0
         for batch in table.select(range(len(numeric))).to_batches() if numeric else ():
             tensor = batch.to_tensor(True, memory_pool=pa.system_memory_pool())
             values[top : top + len(batch)], top = tensor, top + len(batch)
         texts = [table[str(j)].combine_chunks() for j in textual]
-        labels = texts[0] if texts else pa.array([], pa.string())
-        empty = np.flatnonzero(np.isnan(values[: len(labels), :1]).all(1))
         quotes = count_quotes(text, self.dialect.quote)
-        doubtful = (
-            (quotes and (quotes % 2 or len(table) <= count_bytes(text.rstrip(), "\n")))
-            or ((abs(values) >= 2**53).any() and _holds(text, r"(^|[^\d.])\d{16}"))
-            or (codes and _holds(text, r"(^|[^\d.:/-])0\d\d"))
-            or _holds(labels.take(empty[np.isnan(values[empty]).all(1)]), rf"^\s*({_NOTE})?$")
-            or (texts and pc.index(labels, self.names[textual[0]]).as_py() >= 0)
-        )
-        return None if doubtful else (values, texts)
+        if quotes and (quotes % 2 or len(table) < count_bytes(text, "\n")):
+            return None  # A quote may have joined lines.
+        high, low = (x.reduce(values, None, initial=0) for x in (np.fmax, np.fmin))
+        if max(high, -low) >= 2**53 and _holds(as_cell(text), r"(^|[^\d.])\d{16}"):
+            return None
+        short = (values[:, numeric.index(j)] < 10 ** (len(self.column(j)[0]) - 1) for j in codes)
+        if any(map(np.any, short)) and _holds(as_cell(text), r"(^|[^\d.:/-])0\d\d"):
+            return None
+        if not texts:
+            return values, texts
+        empty = np.flatnonzero(np.isnan(values[:, :1]).all(1))
+        asides = _holds(taken(texts[0], empty[np.isnan(values[empty]).all(1)]), rf"^\s*({_NOTE})?$")
+        header = f"^{re.escape(self.names[textual[0]])}$"
+        repeated = is_figure(self.names[[*numeric, 0][0]]) and _holds(texts[0], header)
+        padded = quotes and any(pc.any(pc.starts_with(x, " ")).as_py() for x in texts)
+        return None if asides or repeated or padded else (values, texts)
 
     def _by_cells(
-        self, before: int, text: bytes, numeric: list[int], textual: list[int], codes: list[int]
+        self, before: int, text: bytes, numeric: Array, textual: list[int], codes: list[int]
     ) -> Piece:
         """Read numbers in any spelling, leave out what is not data, and name any line at fault."""
-        rows, named = Rows(text, self.dialect), [j for j, name in enumerate(self.names) if name]
+        rows, named = Rows(text, self.dialect), np.flatnonzero(self._is_named)
         lines = before + 1 + np.cumsum([0, *rows.heights])
         stray = not self.options.quote and self.dialect.has_stray_quotes(text, rows)
         if stray or not rows.closed:
             line = lines[np.argmax([*(rows.heights > 1), True])]
             raise self._fault(line, "a quote that is not closed; if it is a letter, pass quote=''")
         kept = np.flatnonzero((rows.filled > 0) | ((rows.widths > named[-1]) & (not textual)))
-        filled = pc.not_equal(rows.take(kept, named), "").to_numpy(False).reshape(-1, len(named))
-        fits = (rows.widths[kept] > named[-1]) & (rows.filled[kept] == filled.sum(1))
+        spare = np.r_[np.flatnonzero(~self._is_named), len(self.names) : rows.widths.max()]
+        overflow = np.asarray(pc.binary_length(rows.take(kept, spare))).reshape(
+            len(kept), len(spare)
+        )
+        fits = (rows.widths[kept] > named[-1]) & ~overflow.any(1)
         cells, shape = rows.take(kept, numeric), (len(kept), len(numeric))
         values, words = (x.reshape(shape) for x in self.numbers.parse_all(cells))
         valid, data = fits & ~words.any(1), np.ones(len(kept), bool)
         repeated = pc.equal(rows.take(kept, named[:1]), self.names[named[0]]).to_numpy(False)
-        for i in np.flatnonzero(~valid | ((repeated | (filled.sum(1) == 1)) & bool(numeric))):
+        for i in np.flatnonzero(
+            ~valid | ((repeated | (rows.filled[kept] == 1)) & (len(numeric) > 0))
+        ):
             row, line = rows[kept[i]], lines[kept[i]]
             data[i] = not self._is_aside(row, rows.filled[: kept[i]], valid[i])
             if data[i] and not fits[i]:
@@ -141,12 +161,12 @@ class TextTable:
             if data[i] and not valid[i]:
                 j = numeric[words[i].argmax()]
                 raise self._fault(line, self.numbers.complaint(row[j], self.names[j]))
-        large = cells.filter(((abs(values) >= 2**53) & data[:, None]).ravel()).to_pylist()
-        require_exact((int(x) for x in large if x.lstrip("+-").isdigit()), self.place.name)
+        large = cells.take(np.flatnonzero((abs(values) >= 2**53) & data[:, None])).to_pylist()
+        require_exact((int(x) for x in large if x.lstrip("+-").isdigit()), self.name)
         for j in (j for j in codes if _holds(rows.take(kept, [j]), r"^0\d\d+$")):
             remedy = "name it in labels= if it holds codes, or else in columns="
-            raise InputError(f"{self.names[j]!r} in {self.place.name} has leading zeros; {remedy}")
-        return values[data], [rows.take(kept[data], [j]) for j in textual]
+            raise InputError(f"{self.names[j]!r} in {self.name} has leading zeros; {remedy}")
+        return values if data.all() else values[data], [rows.take(kept[data], [j]) for j in textual]
 
     def _is_aside(self, row: list[str], filled_above: Array, valid: bool) -> bool:
         """Tell whether a row is the header again, a comment, or a note under a blank line."""
@@ -159,9 +179,8 @@ class TextTable:
         return len(cells) == 1 and apart and (not valid or bool(re.fullmatch(_NOTE, cells[0])))
 
     def _fault(self, line: int, what: str) -> InputError:
-        return InputError(f"line {line} of {self.place.name} has {what}")
+        return InputError(f"line {line} of {self.name} has {what}")
 
 
-def _holds(text: bytes | pa.Array, pattern: str) -> bool:
-    cells = pa.array([text]) if isinstance(text, bytes) else text
+def _holds(cells: pa.Array, pattern: str) -> bool:
     return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())

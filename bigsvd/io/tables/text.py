@@ -37,15 +37,15 @@ _CODES = re.compile("|".join(rf"(\d{{{n}}},)*\d{{{n}}}" for n in range(3, 16)))
 
 def read_text(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     note = note_on(place)
-    table = TextTable(place, options, True if "labels" in note else None)
+    table = TextTable(place, options, budget, True if "labels" in note else None)
     places = [j for j, name in enumerate(table.names) if name]
     names = [_FORMULA.sub("", table.names[j]) for j in places]
-    numeric = [table.numbers.is_numeric(table.sample[j]) for j in places]
+    numeric = [table.numeric[j] for j in places]
     roles = assign_roles(names, numeric, options, place.name, note.get("labels"))
     data, keys = ([places[i] for i in role] for role in (roles.data, roles.labels))
     guessed = options.columns is None and options.labels is None and not note
-    codes = [j for j in data if guessed and _CODES.fullmatch(",".join(table.sample[j]))]
-    distinct = {places[i]: set(table.sample[places[i]]) for i in roles.inferred}
+    codes = [j for j in data[:200] if guessed and _CODES.fullmatch(",".join(table.column(j)))]
+    distinct = {places[i]: set(table.column(places[i])) for i in roles.inferred}
     values = Spill(place.name, np.float64, budget, (len(data),))
     labels, last_label = TextLabels(place.name, [names[i] for i in roles.labels], budget), ""
     for cells, texts in table.pieces(data, keys, codes):
@@ -55,11 +55,12 @@ def read_text(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled
             last_label = "".join(column[-1].as_py().strip() for column in texts)
         for j in (j for j, seen in distinct.items() if len(seen) < 6):
             distinct[j].update(pc.unique(texts[keys.index(j)])[:200].to_pylist())
+    pa.default_memory_pool().release_unused()
     if not values.size:
         raise InputError(f"{place.name} has no rows of data")
     for j, seen in distinct.items():  # Numbers may come after a long run of a word for gaps.
-        word = next((x for x in table.sample[j] if table.numbers.parse(x) is None), None)
-        if word and table.numbers.is_numeric([*table.sample[j], *seen - {*table.sample[j]}]):
+        word = next((x for x in table.column(j) if table.numbers.parse(x) is None), None)
+        if word and table.numbers.is_numeric([*table.column(j), *seen - {*table.column(j)}]):
             raise InputError(f"{place.name} has {table.numbers.complaint(word, table.names[j])}")
     source = as_labelled(Variable(values.finish()), options, place.name).source
     named = table.named and note.get("named", True)
@@ -76,7 +77,7 @@ def text_cells(
     place: DataPath, options: ReadOptions, budget: Budget
 ) -> Iterator[tuple[Any, Any, Array]]:
     """Yield the rows, columns and values of a long table. Its IDs are still text."""
-    table, wanted = TextTable(place, options), options.long or []
+    table, wanted = TextTable(place, options, budget), options.long or []
     places = positions_named(wanted, table.names, "long", place.name)
     *keys, value = (places[name] for name in wanted)
     for values, texts in table.pieces([value], keys, []):

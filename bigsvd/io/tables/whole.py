@@ -7,12 +7,14 @@ import os
 import pandas as pd
 import pyarrow as pa
 
+from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
 from bigsvd.io.formats import extension
 from bigsvd.io.paths import DataPath
 from bigsvd.io.tables.labels import typed
 from bigsvd.io.tables.parsing import TextTable
 from bigsvd.options.reading import ReadOptions
+from bigsvd.options.running import RunOptions
 
 
 def read_labels(path: str | os.PathLike[str], header: bool | None = None) -> pd.DataFrame:
@@ -26,10 +28,12 @@ def read_labels(path: str | os.PathLike[str], header: bool | None = None) -> pd.
 
 
 def _text(place: DataPath, header: bool | None) -> pa.Table:
-    table = TextTable(place, ReadOptions(), header)
+    budget = Budget.on_threads(RunOptions(workers=1))
+    table = TextTable(place, ReadOptions(), budget, header)
     if table.dialect.delimiter == " " and extension(place.name)[0] == "csv":
-        table = TextTable(place, ReadOptions(delimiter=","), header)  # one column, of several words
-    if header is None and not table.named and not table.sample[0][0]:
+        # It has one column, of several words.
+        table = TextTable(place, ReadOptions(delimiter=","), budget, header)
+    if header is None and not table.named and not table.column(0)[0]:
         return _text(place, True)  # a header over an index
     places = [at for at, name in enumerate(table.names) if name]
     schema = pa.schema((table.names[at], pa.string()) for at in places)
