@@ -1,4 +1,4 @@
-"""Named arrays with labelled axes, as one zarr group: how models are stored."""
+"""Saves and loads a model as a *bundle*: one zarr group of named arrays with labelled axes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks.labels import Axis, plain_json
-from bigsvd.blocks.source import Array
+from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.io.faults import reading
 from bigsvd.io.inputs import resolve_latest
@@ -20,15 +20,17 @@ from bigsvd.io.paths import DataPath
 from bigsvd.io.values import decode_values, encode_values
 from bigsvd.io.zarrs.axes import StoredAxis, coordinates_attribute, read_axis, write_axis
 from bigsvd.io.zarrs.dense import CHUNK_BYTES, chunk_shape
-from bigsvd.io.zarrs.group import Draft, Written, drafting, find_node, written_by_bigsvd
+from bigsvd.io.zarrs.group import OwnStore, StoreWriter, creating, find_node, own_store
 
 Arrays = Mapping[str, tuple[Sequence[str], Array]]
-FILE_EXTENSION = re.compile(r".\.(?!zarr$|v?\d+$)[a-z\d]+$", re.IGNORECASE)
+_FILE_EXTENSION = re.compile(r".\.(?!zarr$|v?\d+$)[a-z\d]+$", re.IGNORECASE)
 """Matches a name that has any extension but ``.zarr``. A version or a decimal is not one."""
 
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
+    """A loaded model: its kind, its JSON attributes, its arrays, and each dimension's labels."""
+
     kind: str
     attrs: dict[str, Any]
     arrays: dict[str, Array]
@@ -36,7 +38,7 @@ class Bundle:
 
 
 def save(
-    path: str | os.PathLike[str],
+    url: str | os.PathLike[str],
     kind: str,
     attrs: Mapping[str, Any],
     arrays: Arrays,
@@ -44,41 +46,43 @@ def save(
     storage_options: Mapping[str, Any] | None = None,
 ) -> None:
     """Store ``arrays``, each with its dimensions. One whose axis has a grid is unfolded."""
-    with drafting(store_at(path, storage_options), kind, plain_json(attrs)) as draft:
-        write_contents(draft, arrays, axes)
+    with creating(store_at(url, storage_options), kind, plain_json(attrs)) as store:
+        write_contents(store, arrays, axes)
 
 
-def store_at(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> DataPath:
-    """Return the place for a zarr store, unless its name promises a file of another format."""
-    place = DataPath.at(path, storage_options)
-    if FILE_EXTENSION.search(place.basename):
+def store_at(url: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> DataPath:
+    """Return the path for a zarr store, unless its name promises a file of another format."""
+    path = DataPath.at(url, storage_options)
+    if _FILE_EXTENSION.search(path.basename):
         raise ParameterError(
-            f"{place.name} names a file of another format, but a model or a compressed matrix is "
+            f"{path.name} names a file of another format, but a model or a compressed matrix is "
             "saved as a zarr folder; end the name in .zarr",
             "path",
         )
-    return place
+    return path
 
 
-def load(path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Bundle:
-    with reading(DataPath.at(path, storage_options).name):
-        place = DataPath.at(resolve_latest(os.fspath(path), storage_options), storage_options)
-        if not place.exists():
-            raise InputError(f"{place.name} does not exist")
-        store = written_by_bigsvd(place, find_node(place))
-        if store is None or "arrays" not in store.mark:
-            raise InputError(f"{place.name} is not a model that bigsvd saved")
-        axes = {dim: read_axis(store, x, lazy=False) for dim, x in store.mark["axes"].items()}
-        return Bundle(store.mark["kind"], store.mark["attrs"], read_arrays(store), axes)
+def load(url: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Bundle:
+    with reading(DataPath.at(url, storage_options).name):
+        path = DataPath.at(resolve_latest(os.fspath(url), storage_options), storage_options)
+        if not path.exists():
+            raise InputError(f"{path.name} does not exist")
+        store = own_store(path, find_node(path))
+        if store is None or "arrays" not in store.manifest:
+            raise InputError(f"{path.name} is not a model that bigsvd saved")
+        axes = {dim: read_axis(store, x, lazy=False) for dim, x in store.manifest["axes"].items()}
+        return Bundle(store.manifest["kind"], store.manifest["attrs"], read_arrays(store), axes)
 
 
-def write_contents(draft: Draft, arrays: Arrays, axes: Mapping[str, Axis]) -> dict[str, StoredAxis]:
-    """Write the axes and the arrays, and note them in the store's mark."""
+def write_contents(
+    store: StoreWriter, arrays: Arrays, axes: Mapping[str, Axis]
+) -> dict[str, StoredAxis]:
+    """Write the axes and the arrays, and note them in the store's manifest."""
     plain = {dim for dims, _ in arrays.values() for dim in dims} - set(axes)
-    draft.taken.update(name.lower() for name in (*arrays, *plain))
-    stored = {dim: write_axis(draft, axis, dim) for dim, axis in axes.items()}
-    draft.mark["axes"] = {dim: axis.entry for dim, axis in stored.items()}
-    draft.mark["arrays"] = {}
+    store.taken.update(name.lower() for name in (*arrays, *plain))
+    stored = {dim: write_axis(store, axis, dim) for dim, axis in axes.items()}
+    store.manifest["axes"] = {dim: axis.entry for dim, axis in stored.items()}
+    store.manifest["arrays"] = {}
     for name, (dims, values) in arrays.items():
         values, encoding = encode_values(np.asarray(values))
         along = [
@@ -89,18 +93,17 @@ def write_contents(draft: Draft, arrays: Arrays, axes: Mapping[str, Axis]) -> di
         chunks = chunk_shape(shape, min(CHUNK_BYTES // values.itemsize, prod(shape)))
         names = [dim for axis in along for dim in axis.dims]
         attrs = {**coordinates_attribute(along), **encoding.get("cf", {})}
-        array = draft.create(name, names, shape, chunks, values.dtype, attrs)
+        array = store.create(name, names, shape, chunks, values.dtype, attrs)
         unfolded = values.reshape(shape)
-        for top in range(0, shape[0], array.chunks[0]) if shape else ():
-            array[top : top + chunks[0]] = unfolded[top : top + chunks[0]]
-        if not shape:
-            array[()] = unfolded
-        draft.mark["arrays"][name] = {"shape": values.shape, **encoding}
+        # A band of chunks at a time, since zarr copies all that it is given at once.
+        for band in spans(regular_edges(shape[0], array.chunks[0])) if shape else [()]:
+            array[band] = unfolded[band]
+        store.manifest["arrays"][name] = {"shape": values.shape, **encoding}
     return stored
 
 
-def read_arrays(store: Written) -> dict[str, Array]:
+def read_arrays(store: OwnStore) -> dict[str, Array]:
     return {
         name: decode_values(store.array(name).whole(), entry).reshape(entry["shape"])
-        for name, entry in store.mark["arrays"].items()
+        for name, entry in store.manifest["arrays"].items()
     }

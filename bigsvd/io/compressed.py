@@ -1,4 +1,4 @@
-"""A matrix stored as its factors: ``left * singular_values @ components * scale + mean``."""
+"""Stores a matrix as its factors, ``left * singular_values @ components * scale + mean``."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from bigsvd.execution.budget import Budget
 from bigsvd.io.bundle import read_arrays, store_at, write_contents
 from bigsvd.io.zarrs.axes import StoredAxis, read_axis
 from bigsvd.io.zarrs.dense import read_dense, write_dense
-from bigsvd.io.zarrs.group import Written, drafting
+from bigsvd.io.zarrs.group import OwnStore, creating
 
 
 class Rebuilt(Source):
-    """``left @ right + mean``. A block reads only its own rows of ``left``."""
+    """The lazy matrix ``left @ right + mean``, from shapes (m, k), (k, n) and (n,)."""
 
     def __init__(self, left: Source, right: Array, mean: Array) -> None:
         dtype = left.layout.dtype
@@ -38,7 +38,7 @@ class Rebuilt(Source):
 
 
 def write_compressed(
-    path: str | os.PathLike[str],
+    url: str | os.PathLike[str],
     left: Labelled,
     singular_values: Array,
     components: Array,
@@ -50,7 +50,7 @@ def write_compressed(
     budget: Budget,
     storage_options: Mapping[str, Any] | None = None,
 ) -> None:
-    """``left`` is streamed. The other factors are stored in its dtype."""
+    """Stream ``left`` (m, k) into a store, beside ``components`` (k, n) in the same dtype."""
     dtype, rank = left.source.layout.dtype, len(singular_values)
     arrays = {
         "singular_values": (["component"], np.asarray(singular_values)),
@@ -58,19 +58,21 @@ def write_compressed(
         "mean": (["column"], np.broadcast_to(mean, columns.size)),
         "scale": (["column"], np.broadcast_to(scale, columns.size)),
     }
-    with drafting(store_at(path, storage_options), "compressed", plain_json(attrs)) as draft:
-        draft.taken.add("left")
-        draft.mark["quantity"] = quantity and quantity.to_json()
-        rows = write_contents(draft, arrays, {"row": left.rows, "column": columns})["row"]
+    with creating(store_at(url, storage_options), "compressed", plain_json(attrs)) as store:
+        store.taken.add("left")
+        store.manifest["quantity"] = quantity and quantity.to_json()
+        rows = write_contents(store, arrays, {"row": left.rows, "column": columns})["row"]
         write_dense(
-            draft, "left", left.source, [rows, StoredAxis(("component",), (rank,), [], {})], budget
+            store, "left", left.source, [rows, StoredAxis(("component",), (rank,), [], {})], budget
         )
 
 
-def read_compressed(store: Written) -> Labelled:
-    axes, arrays = store.mark["axes"], read_arrays(store)
+def read_compressed(store: OwnStore) -> Labelled:
+    axes, arrays = store.manifest["axes"], read_arrays(store)
     right = arrays["singular_values"][:, None] * arrays["components"] * arrays["scale"]
     source = Rebuilt(read_dense(store, "left", axes["row"]), right, arrays["mean"])
     rows, columns = read_axis(store, axes["row"]), read_axis(store, axes["column"])
-    quantity = Quantity.from_json(store.mark.get("quantity"))
-    return Labelled(source, rows, columns, store.place.name, store.mark["attrs"], quantity=quantity)
+    quantity = Quantity.from_json(store.manifest.get("quantity"))
+    return Labelled(
+        source, rows, columns, store.path.name, store.manifest["attrs"], quantity=quantity
+    )

@@ -96,7 +96,7 @@ def read_object(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
     if "xarray" in packages:
         return _read_xarray(value, options)
     for package, classes, reader in (
-        ("zarr", ("Array", "Group"), "zarrs.objects:read_zarr_object"),
+        ("zarr", ("Array", "Group"), "zarrs.reader:read_zarr_object"),
         ("h5py", ("Dataset", "Group"), "hdf5:read_hdf5_object"),
         ("netCDF4", ("Variable", "Dataset"), "netcdf:read_netcdf_object"),
     ):

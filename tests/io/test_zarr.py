@@ -16,7 +16,7 @@ from bigsvd.errors import BudgetError, InputError
 from bigsvd.execution.context import budget_for, reserving, using
 from bigsvd.io import bundle
 from bigsvd.io.compressed import write_compressed
-from bigsvd.io.zarrs.chunks import Plain
+from bigsvd.io.zarrs.chunks import SimpleCodecs
 from bigsvd.options.running import RunOptions
 from tests.io.samples import CELLS
 
@@ -186,7 +186,7 @@ def test_grids_come_back_and_open_in_xarray(rows, tmp_path):
 
 @pytest.mark.parametrize("layout", [sp.csr_array, sp.csc_array])
 def test_sparse_data_stays_sparse_in_anndatas_layout(layout, tmp_path, monkeypatch):
-    monkeypatch.setattr("bigsvd.io.zarrs.sparse.CHUNK_ENTRIES", 50)
+    monkeypatch.setattr("bigsvd.io.zarrs.matrix.CHUNK_ENTRIES", 50)
     bigsvd.read(layout(CELLS), absent="missing").write(path := tmp_path / "x.zarr", memory="20kB")
     np.testing.assert_array_equal(bigsvd.read(path).to_numpy(), np.where(CELLS, CELLS, np.nan))
     np.testing.assert_array_equal(bigsvd.read(path, absent="zero").to_scipy().toarray(), CELLS)
@@ -194,10 +194,12 @@ def test_sparse_data_stays_sparse_in_anndatas_layout(layout, tmp_path, monkeypat
 
 
 def test_sparse_rows_that_are_read_in_order_decode_each_chunk_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("bigsvd.io.zarrs.sparse.CHUNK_ENTRIES", 50)
+    monkeypatch.setattr("bigsvd.io.zarrs.matrix.CHUNK_ENTRIES", 50)
     bigsvd.read(sp.csr_array(CELLS)).write(tmp_path / "x.zarr")
-    source, load, loaded = bigsvd.read(tmp_path / "x.zarr").data.source, Plain.load, []
-    monkeypatch.setattr(Plain, "load", lambda *given: loaded.append(given[1]) or load(*given))
+    source, load, loaded = bigsvd.read(tmp_path / "x.zarr").data.source, SimpleCodecs.load, []
+    monkeypatch.setattr(
+        SimpleCodecs, "load", lambda *given: loaded.append(given[1]) or load(*given)
+    )
     blocks = [source.read(slice(top, top + 4), source.all_columns) for top in range(0, 60, 4)]
     np.testing.assert_array_equal(sp.vstack(blocks).toarray(), CELLS)
     assert len(loaded) == len(set(loaded)) > 10

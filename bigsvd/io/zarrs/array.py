@@ -22,72 +22,79 @@ from bigsvd.errors import BigSVDError, InputError
 from bigsvd.io.limits import chunk_counts
 from bigsvd.io.paths import DataPath, one_line
 from bigsvd.io.stamps import ABSENT, FileStamp, as_stamp, stamp_and_size, stamp_of
-from bigsvd.io.zarrs.chunks import Plain
+from bigsvd.io.zarrs.chunks import SimpleCodecs
 from bigsvd.io.zarrs.stamps import ChunkStamps
 
 Index: TypeAlias = tuple[int, ...]
 Fetched: TypeAlias = tuple[bytes, int]
-Absence: TypeAlias = Literal["lost", "suspect", "fill"]
-"""An absent chunk is an error; an error only with its whole band; or the fill value."""
+Absence: TypeAlias = Literal["error", "error if band", "fill"]
+"""What an absent chunk means. Zarr leaves out chunks that hold only the fill value, but so does an
+unfinished write. "error if band" fails only if all chunks at some index of a dimension are absent.
+"""
 FETCHES = 16
 """Requests that a process has open to a remote store at once."""
 
 
 class ZarrArray(Stored):
-    def __init__(self, array: zarr.Array[Any], place: DataPath, absence: Absence) -> None:
-        self.array, self.place, self.absence = array, place, absence
+    """A zarr array. Chunks with ``SimpleCodecs`` are decoded here, and any others by zarr."""
+
+    def __init__(self, array: zarr.Array[Any], path: DataPath, absence: Absence) -> None:
+        self.array, self.path, self.absence = array, path, absence
         self.shape, self.dtype = array.shape, array.dtype
-        self.stamps = ChunkStamps(array, place)
+        self.stamps = ChunkStamps(array, path)
         self.chunk_edges = edges_of_chunks(array.shape, array.chunks)
         self.chunks = array.shards or array.chunks
         """The shape of what one file holds."""
         metadata = array.metadata.to_dict()
         if "pickle" in str([metadata.get(key) for key in ("codecs", "filters", "compressor")]):
-            raise InputError(f"{self.place.name} holds pickles, which can run code when read")
-        self.plain = Plain.of(metadata) if self.dtype.kind in "biuf" else None
+            raise InputError(f"{self.path.name} holds pickles, which can run code when read")
+        self.codecs = SimpleCodecs.of(metadata) if self.dtype.kind in "biuf" else None
         self._bands_seen: set[tuple[int, int]] = set()
         self._ahead = _ReadAhead()
         # Appending rows, or editing attributes, changes the metadata but not the first chunk.
         first = self._file((0,) * array.ndim)
-        self.file_stamp = FileStamp.of(place.name, first, place / "zarr.json", place / ".zarray")
+        self.file_stamp = FileStamp.of(path.name, first, path / "zarr.json", path / ".zarray")
 
     def read(self, box: Box) -> Array:
         with self.file_stamp.reading():
-            return self._read_plain(self.plain, box) if self.plain else self._read_with_zarr(box)
+            return (
+                self._read_directly(self.codecs, box) if self.codecs else self._read_with_zarr(box)
+            )
 
-    def _read_plain(self, plain: Plain, box: Box) -> Array:
+    def _read_directly(self, codecs: SimpleCodecs, box: Box) -> Array:
+        """Decode each chunk into the result, or into a spare buffer if it does not fit there."""
         out = buffers.empty([length(span) for span in box], self.dtype)
-        fetches = self._ahead.fetches(self, box) if self.place.remote else {}
-        spare, held = _ENDS.chunks.pop(self, (None, None))
-        for index, inside, place in chunk_pieces(box, self.chunks):
-            part = out[place] if place else out
+        fetches = self._ahead.fetches(self, box) if self.path.remote else {}
+        spare, held = _LAST_CHUNKS.chunks.pop(self, (None, None))  # the buffer, and its index
+        for index, in_chunk, in_box in chunk_pieces(box, self.chunks):
+            part = out[in_box] if in_box else out
             direct = part.shape == self.chunks and part.flags.c_contiguous
             if not direct and spare is None:
                 spare = buffers.empty(self.chunks, self.dtype)
             chunk = part if direct or spare is None else spare
             ready = not direct and index == held
-            if not ready and not self._load(plain, index, chunk, fetches.pop(index, None)):
-                self._judge_absent(index, self._exists)
+            if not ready and not self._load(codecs, index, chunk, fetches.pop(index, None)):
+                self._check_absent(index, self._exists)
                 part[...] = self.array.fill_value or 0
             elif not direct:
-                part[...], held = chunk[inside], index
+                part[...], held = chunk[in_chunk], index
         if len(box) == 1 and held and box[0].stop < self.shape[0]:
-            _ENDS.keep(self, (spare, held))
+            _LAST_CHUNKS.keep(self, (spare, held))
         return out
 
     def footprint(self, box: Box) -> int:
         size, chunk = self.nbytes(box), prod(self.chunks) * self.dtype.itemsize
-        if self.plain is None:
+        if self.codecs is None:
             return size + 3 * self.covered(box)
         whole = all(x.start % c == x.stop % c == 0 for x, c in zip(box, self.chunks, strict=True))
         direct = not size or (whole and self._contiguous(box))
-        encoded = chunk * {None: 0, "gzip": 3, "zlib": 3}.get(self.plain.compressor, 1)
-        if not self.place.local:
-            encoded += 2 * self.covered(box) + chunk if self.place.remote else 2 * chunk
-        return size + encoded + chunk * (not direct)
+        encoded = chunk * {None: 0, "gzip": 3, "zlib": 3}.get(self.codecs.compressor, 1)
+        if not self.path.local:
+            encoded += 2 * self.covered(box) + chunk if self.path.remote else 2 * chunk
+        return size + encoded + (0 if direct else chunk)
 
     def fetch(self, index: Index) -> Fetched:
-        """A chunk's bytes, and their stamp."""
+        """Return the bytes of a chunk that is not on a local disk, and their stamp."""
         file = self._file(index)
         if self.stamps.listed:  # a range spares the request that s3fs would make for the size
             return file.read(0), stamp_of(file)
@@ -97,27 +104,29 @@ class ZarrArray(Stored):
         return (index for index, _, _ in chunk_pieces(box, self.chunks))
 
     def _contiguous(self, box: Box) -> bool:
-        """Whether each chunk is one run of bytes in the result."""
+        """Return whether each chunk is one run of bytes in the result."""
         first = next((dim for dim, size in enumerate(self.chunks) if size > 1), len(box))
         return tuple(map(length, box[first + 1 :])) == self.chunks[first + 1 :]
 
-    def _load(self, plain: Plain, index: Index, out: Array, fetch: Future[Fetched] | None) -> bool:
+    def _load(
+        self, codecs: SimpleCodecs, index: Index, out: Array, fetch: Future[Fetched] | None
+    ) -> bool:
         """Decode a chunk into ``out``, and return whether the chunk is there."""
         key = self.array.metadata.encode_chunk_key(index)
         try:
-            if self.place.local:
-                plain.load(path := f"{self.place.fs_path}/{key}", out)
-                stamp = stamp_and_size(path)[0]
+            if self.path.local:
+                codecs.load(file := f"{self.path.fs_path}/{key}", out)
+                stamp = stamp_and_size(file)[0]
             else:
                 content, stamp = fetch.result() if fetch else self.fetch(index)
-                plain.decode(np.frombuffer(content, np.uint8), out)
+                codecs.decode(np.frombuffer(content, np.uint8), out)
         except (FileNotFoundError, KeyError):
             stamp = ABSENT
         except (BigSVDError, MemoryError):
             raise
         except Exception as error:
             raise InputError(
-                f"cannot read the chunk {key} ({self._band(0, index)}) of {self.place.name}: "
+                f"cannot read the chunk {key} ({self._band(0, index)}) of {self.path.name}: "
                 f"{one_line(error)}"
             ) from error
         self.stamps.check(index, stamp)
@@ -128,13 +137,13 @@ class ZarrArray(Stored):
         for index in self.indices(box):
             self.stamps.check(index, stamp := stamp_of(self._file(index)))
             if stamp == ABSENT and not self.array.shards:
-                self._judge_absent(index, self._exists)
+                self._check_absent(index, self._exists)
         if self.array.shards:
-            self._judge_shards(box, values)
+            self._check_shards(box, values)
         return values
 
-    def _judge_shards(self, box: Box, values: Array) -> None:
-        """Judge the absent chunks inside shards. Only one that starts with fill can be absent."""
+    def _check_shards(self, box: Box, values: Array) -> None:
+        """Check for absent chunks inside shards. Only one that starts with fill can be absent."""
         fill, held = self.array.fill_value, lru_cache(16)(self._held_chunks)
         counts = chunk_counts(self.chunks, self.array.chunks)
 
@@ -142,13 +151,13 @@ class ZarrArray(Stored):
             shard, inner = zip(*map(divmod, index, counts), strict=True)
             return bool(held(shard)[inner])
 
-        for index, _, place in chunk_pieces(box, self.array.chunks):
-            first = values[tuple(span.start for span in place)]
+        for index, _, in_box in chunk_pieces(box, self.array.chunks):
+            first = values[tuple(span.start for span in in_box)]
             if (first == fill or first != first) and not exists(index):
-                self._judge_absent(index, exists)
+                self._check_absent(index, exists)
 
     def _held_chunks(self, shard: Index) -> Array:
-        """Which of its chunks a shard holds, as booleans, from the index at one of its ends."""
+        """Flag the chunks that a shard holds, from the index at one of its ends."""
         file, counts = self._file(shard), chunk_counts(self.chunks, self.array.chunks)
         if not file.exists():
             return np.zeros(counts, bool)
@@ -162,31 +171,32 @@ class ZarrArray(Stored):
         return np.reshape(offsets != -1, counts)
 
     def _file(self, index: Index) -> DataPath:
-        return self.place / self.array.metadata.encode_chunk_key(index)
+        return self.path / self.array.metadata.encode_chunk_key(index)
 
     def _exists(self, index: Index) -> bool:
         return self._file(index).exists()
 
-    def _judge_absent(self, index: Index, exists: Callable[[Index], bool]) -> None:
+    def _check_absent(self, index: Index, exists: Callable[[Index], bool]) -> None:
         """Raise an ``InputError`` unless this absent chunk may be taken for the fill value."""
-        if self.absence == "lost":
+        if self.absence == "error":
             raise InputError(
-                f"{self.place.name} has lost a chunk of {self._band(0, index)}; write it again"
+                f"{self.path.name} has lost a chunk of {self._band(0, index)}; write it again"
             )
-        for dim, at in enumerate(index) if self.absence == "suspect" else ():
+        for dim, at in enumerate(index) if self.absence == "error if band" else ():
             if (dim, at) in self._bands_seen:
                 continue
             band = [range(count) for count in chunk_counts(self.shape, self.array.chunks)]
             band[dim] = range(at, at + 1)
             if not any(map(exists, product(*band))):
                 raise InputError(
-                    f"{self.place.name} has no chunks for {self._band(dim, index)}: either its "
+                    f"{self.path.name} has no chunks for {self._band(dim, index)}: either its "
                     f"write is unfinished or damaged, or all those cells are "
                     f"{self.array.fill_value or 0}; if they are, pass absent_chunks='fill'"
                 )
             self._bands_seen.add((dim, at))
 
     def _band(self, dim: int, index: Index) -> str:
+        """Describe where a chunk lies along ``dim``, as in "rows 100-199"."""
         if not index:
             return "its one cell"
         start = index[dim] * self.array.chunks[dim]
@@ -196,8 +206,8 @@ class ZarrArray(Stored):
         return f"positions {span} of dimension {dim}"
 
 
-class _Ends(threading.local):
-    """The chunks in which a thread's last reads ended, and the next sparse block will start."""
+class _LastChunks(threading.local):
+    """Keeps the chunk in which a thread's read of a vector ended: the next block starts there."""
 
     def __init__(self) -> None:
         self.chunks: WeakKeyDictionary[ZarrArray, tuple[Any, Any]] = WeakKeyDictionary()
@@ -208,7 +218,7 @@ class _Ends(threading.local):
             del self.chunks[older]
 
 
-_ENDS = _Ends()
+_LAST_CHUNKS = _LastChunks()
 
 
 class _ReadAhead(threading.local):

@@ -11,7 +11,7 @@ import numpy as np
 from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Coordinate, Grid, descriptive, plain_json
 from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.io.values import decode_column, decode_values, encode_column, encode_values
-from bigsvd.io.zarrs.group import Draft, Written
+from bigsvd.io.zarrs.group import OwnStore, StoreWriter
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,57 +19,61 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class StoredAxis:
+    """One axis of a matrix as dimensions of a store: several for a grid, and otherwise one."""
+
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     coordinates: list[str]
-    """The arrays that lie along ``dims``."""
+    """The names of the arrays of labels that lie along ``dims``."""
     entry: dict[str, Any]
-    """What ``read_axis`` needs."""
+    """The JSON that goes into the manifest, from which ``read_axis`` rebuilds the axis."""
 
 
-def write_axis(draft: Draft, axis: Axis, dim: str, folder: str = "") -> StoredAxis:
-    """``dim`` names the dimension, unless the axis has a grid. Arrays go under ``folder``."""
+def write_axis(store: StoreWriter, axis: Axis, dim: str, folder: str = "") -> StoredAxis:
+    """Write the labels under ``folder``. ``dim`` names the dimension, unless there is a grid."""
     grid, entry = axis.grid, dict[str, Any](size=axis.size)
-    dims = tuple(draft.unused(x) for x in (grid.dims if grid else [dim]))
-    flat = dims if len(dims) == 1 else (draft.unused(dim),)
+    dims = tuple(store.unique_name(x) for x in (grid.dims if grid else [dim]))
+    flat = dims if len(dims) == 1 else (store.unique_name(dim),)  # of the names and the table
     arrays = []
     if grid:
         renamed, coords = dict(zip(grid.dims, dims, strict=True)), {}
         for key, x in grid.coords.items():
-            name = folder + (renamed.get(key) or draft.unused(key))
+            name = folder + (renamed.get(key) or store.unique_name(key))
             attrs = plain_json(descriptive(x.attrs))
-            stored = _put(draft, name, [renamed[d] for d in x.dims], x.values, attrs)
+            stored = _write_labels(store, name, [renamed[d] for d in x.dims], x.values, attrs)
             coords[key] = {**stored, "dims": x.dims, "attrs": attrs}
             arrays.append(name)
         entry["grid"] = {"dims": grid.dims, "shape": grid.shape, "coords": coords}
     if axis.names is not None:
-        name = folder + (draft.unused("name") if folder + flat[0] in arrays else flat[0])
-        entry["names"] = _put(draft, name, flat, axis.names, {})
+        name = folder + (store.unique_name("name") if folder + flat[0] in arrays else flat[0])
+        entry["names"] = _write_labels(store, name, flat, axis.names, {})
         arrays += [name] if flat == dims else []
     if axis.table is not None:
-        entry["table"] = _put_table(draft, axis, flat[0], folder)
+        entry["table"] = _write_table(store, axis, flat[0], folder)
         arrays += [column["array"] for column in entry["table"]] if flat == dims else []
     return StoredAxis(dims, grid.shape if grid else (axis.size,), arrays, entry)
 
 
 def coordinates_attribute(axes: Sequence[StoredAxis]) -> dict[str, str]:
-    """Tells xarray which arrays label an array that lies along ``axes``."""
+    """Return the attribute that tells xarray the labels of an array that lies along ``axes``."""
     names = [name for axis in axes for name in axis.coordinates if name not in axis.dims]
     return {"coordinates": " ".join(names)} if names else {}
 
 
-def read_axis(store: Written, entry: Mapping[str, Any], lazy: bool = True) -> Axis:
-    """Unless ``lazy``, the axis no longer needs the store."""
-    axis = Axis(entry["size"], _get(store, entry["names"]) if "names" in entry else None)
+def read_axis(store: OwnStore, entry: Mapping[str, Any], lazy: bool = True) -> Axis:
+    """Undo ``write_axis``. If ``lazy``, the table of labels stays in the store until needed."""
+    axis = Axis(entry["size"], _read_labels(store, entry["names"]) if "names" in entry else None)
     if grid := entry.get("grid"):
         coords = {
-            key: Coordinate(tuple(x["dims"]), _get(store, x), x["attrs"])
+            key: Coordinate(tuple(x["dims"]), _read_labels(store, x), x["attrs"])
             for key, x in grid["coords"].items()
         }
         axis = replace(axis, grid=Grid(tuple(grid["dims"]), tuple(grid["shape"]), coords))
     if not (columns := entry.get("table")):
         return axis
-    categories = [_get(store, x["categories"]) if "categories" in x else None for x in columns]
+    categories = [
+        _read_labels(store, x["categories"]) if "categories" in x else None for x in columns
+    ]
     arrays = [store.array(column["array"]) for column in columns]
     held = None if lazy else [array.whole() for array in arrays]
 
@@ -83,22 +87,25 @@ def read_axis(store: Written, entry: Mapping[str, Any], lazy: bool = True) -> Ax
     return replace(axis, table=table)
 
 
-def _put(
-    draft: Draft, name: str, dims: Sequence[str], values: Array, attrs: Mapping[str, Any]
+def _write_labels(
+    store: StoreWriter, name: str, dims: Sequence[str], values: Array, attrs: Mapping[str, Any]
 ) -> dict[str, Any]:
+    """Write an array of labels whole, and return its entry for the manifest."""
     stored, encoding = encode_values(values)
     chunks = [min(size, LABELS_AT_ONCE) for size in stored.shape]
     attrs = _described(name, stored, {**attrs, **encoding.get("cf", {})})
-    draft.create(name, dims, stored.shape, chunks, stored.dtype, attrs, True)[...] = stored
+    store.create(name, dims, stored.shape, chunks, stored.dtype, attrs, compressed=True)[...] = (
+        stored
+    )
     return {"array": name, **encoding}
 
 
-def _get(store: Written, entry: Mapping[str, Any]) -> Array:
+def _read_labels(store: OwnStore, entry: Mapping[str, Any]) -> Array:
     return decode_values(store.array(entry["array"]).whole(), entry)
 
 
-def _put_table(draft: Draft, axis: Axis, dim: str, folder: str) -> list[dict[str, Any]]:
-    """Write the label columns one span at a time."""
+def _write_table(store: StoreWriter, axis: Axis, dim: str, folder: str) -> list[dict[str, Any]]:
+    """Write the table's columns, a span of rows at a time, and return their entries."""
     entries, arrays = [], []
     parts = list(spans(regular_edges(axis.size, LABELS_AT_ONCE)))
     wider = _wider_types(axis, parts)
@@ -106,22 +113,23 @@ def _put_table(draft: Draft, axis: Axis, dim: str, folder: str) -> list[dict[str
         for number, (key, column) in enumerate(axis.frame(span).astype(wider).items()):
             stored, encoding = encode_column(column)
             if span.start == 0:
-                name = folder + draft.unused(str(key))
+                name = folder + store.unique_name(str(key))
                 attrs = _described(name, stored, encoding.get("cf", {}))
                 shape, chunks = [axis.size], [span.stop]
-                arrays.append(draft.create(name, [dim], shape, chunks, stored.dtype, attrs, True))
-                entries.append({"name": str(key), "array": name, **encoding})
+                arrays.append(
+                    store.create(name, [dim], shape, chunks, stored.dtype, attrs, compressed=True)
+                )
                 if encoding["column"] == "category":
-                    levels, kinds = draft.unused(f"{key}_categories"), column.cat.categories
-                    entries[-1]["categories"] = _put(
-                        draft, folder + levels, [levels], np.asarray(kinds), {}
-                    )
+                    own = store.unique_name(f"{key}_categories")
+                    levels = np.asarray(column.cat.categories)
+                    encoding["categories"] = _write_labels(store, folder + own, [own], levels, {})
+                entries.append({"name": str(key), "array": name, **encoding})
             arrays[number][span] = stored
     return entries
 
 
 def _wider_types(axis: Axis, parts: Sequence[slice]) -> dict[Any, Any]:
-    """A type for each label column whose own changes from span to span.
+    """Return a type for each label column whose own changes from span to span.
 
     A late gap turns integers into floats, and a late category is not among the first ones.
     """
@@ -138,10 +146,12 @@ def _wider_types(axis: Axis, parts: Sequence[slice]) -> dict[Any, Any]:
     }
 
 
-def _described(name: str, stored: Array, attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """An array in a folder is a column of an AnnData table, and must say how it is encoded."""
+def anndata_attrs(kind: str, version: str) -> dict[str, Any]:
+    """Return the attributes that tell AnnData how an array or a group is encoded."""
+    return {"encoding-type": kind, "encoding-version": version}
+
+
+def _described(name: str, stored: Array, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Add AnnData's attributes for an array in a folder, which is a column of obs or var."""
     kind = "string-array" if stored.dtype.kind == "O" else "array"
-    return {
-        **attrs,
-        **({"encoding-type": kind, "encoding-version": "0.2.0"} if "/" in name else {}),
-    }
+    return {**attrs, **anndata_attrs(kind, "0.2.0")} if "/" in name else attrs

@@ -1,4 +1,7 @@
-"""One chunk between its file and its place in a block, with no copy that can be avoided."""
+"""Decodes a zarr chunk straight into a block, and writes one straight from a block.
+
+This spares the copies that zarr's own reading makes. ``benchmarks.formats`` compares the two.
+"""
 
 from __future__ import annotations
 
@@ -22,15 +25,15 @@ _UNTOUCHED = np.frombuffer(bytes.fromhex("9d3be1c754a86f02"), np.uint8)
 
 
 @dataclass(frozen=True)
-class Plain:
+class SimpleCodecs:
     """A chain of codecs that is just the array's bytes, perhaps compressed and checksummed."""
 
     compressor: str | None
     checksum: bool
 
     @classmethod
-    def of(cls, metadata: Mapping[str, Any]) -> Plain | None:
-        """None for any other chain."""
+    def of(cls, metadata: Mapping[str, Any]) -> SimpleCodecs | None:
+        """Return the codecs that an array's metadata names, or None if they are not so simple."""
         if metadata["zarr_format"] == 2:
             if metadata["filters"] or metadata["order"] != "C":
                 return None
@@ -50,7 +53,7 @@ class Plain:
         """Fill the contiguous array ``out`` from a file on a local disk."""
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (Path is slow for tiny chunks)
             size = os.fstat(file.fileno()).st_size
-            direct = not self.compressor and size == out.nbytes + 4 * self.checksum
+            direct = not self.compressor and size == out.nbytes + (4 if self.checksum else 0)
             content = _bytes_of(out) if direct else buffers.empty([size], np.uint8)
             read_into(file, content)
             if not direct:
@@ -80,13 +83,13 @@ class Plain:
         target[:] = content
 
 
-def store_chunk(place: DataPath, values: Array, shape: tuple[int, ...]) -> None:
+def store_chunk(path: DataPath, values: Array, shape: tuple[int, ...]) -> None:
     """Write ``values``, padded to ``shape``, as raw bytes with a checksum."""
     if values.shape != shape:
         room = [(0, full - size) for size, full in zip(values.shape, shape, strict=True)]
         values = np.pad(values, room, constant_values=np.nan if values.dtype.kind == "f" else 0)
     content = _bytes_of(np.ascontiguousarray(values))
-    place.write(content, _checksum(content))
+    path.write(content, _checksum(content))
 
 
 def _bytes_of(values: Array) -> Array:

@@ -11,17 +11,17 @@ import numpy as np
 
 from bigsvd.blocks.flattened import Flattened
 from bigsvd.blocks.source import Block, Source
-from bigsvd.blocks.views import transposed
 from bigsvd.errors import ClusterError
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import orient
 from bigsvd.execution.planner import Cost, Schedule, plan_sweep
 from bigsvd.execution.sweep import sweep
 from bigsvd.io.cf import decoded
+from bigsvd.io.limits import chunk_counts
 from bigsvd.io.paths import DataPath
 from bigsvd.io.zarrs.axes import StoredAxis, coordinates_attribute
 from bigsvd.io.zarrs.chunks import store_chunk
-from bigsvd.io.zarrs.group import Draft, Written
+from bigsvd.io.zarrs.group import OwnStore, StoreWriter
 
 CHUNK_BYTES = 8_000_000
 _SMALLEST_TILE = 250_000
@@ -31,45 +31,47 @@ _TILE_ROWS = 128
 
 
 @dataclass(frozen=True)
-class _Folding:
-    """One axis of the matrix, as dimensions of the array with chunks that are runs of the axis."""
+class _AxisChunks:
+    """The dimensions of the array that make one axis of the matrix, and their chunk sizes."""
 
     shape: tuple[int, ...]
     chunks: tuple[int, ...]
 
     @property
     def step(self) -> int:
+        """The rows or columns in a chunk. They are consecutive in the matrix."""
         return prod(self.chunks)
 
     def key(self, start: int) -> str:
-        counts = [-(-size // chunk) for size, chunk in zip(self.shape, self.chunks, strict=True)]
+        """Return this axis's part of the key of the chunk that begins at ``start``."""
+        counts = chunk_counts(self.shape, self.chunks)
         return "/".join(map(str, np.unravel_index(start // self.step, counts)))
 
 
 @dataclass(frozen=True)
 class _WriteChunks:
-    place: DataPath
-    rows: _Folding
-    columns: _Folding
-    turned: bool
+    """The kernel of the sweep: it cuts a block into chunks, and stores each."""
+
+    path: DataPath
+    rows: _AxisChunks
+    columns: _AxisChunks
+    by_columns: bool
 
     def __call__(self, block: Block, first: int) -> int:
-        if self.place.local and not self.place.exists():
-            raise ClusterError(
-                f"a worker cannot see {self.place.name}; write where all workers can"
-            )
-        values, top, left = (block.T, 0, first) if self.turned else (block, first, 0)
+        if self.path.local and not self.path.exists():
+            raise ClusterError(f"a worker cannot see {self.path.name}; write where all workers can")
+        values, top, left = (block.T, 0, first) if self.by_columns else (block, first, 0)
         height, width = self.rows.step, self.columns.step
         for i in range(0, values.shape[0], height):
             for j in range(0, values.shape[1], width):
                 key = f"c/{self.rows.key(top + i)}/{self.columns.key(left + j)}"
                 chunk = values[i : i + height, j : j + width]
-                store_chunk(self.place / key, chunk, (height, width))
+                store_chunk(self.path / key, chunk, (height, width))
         return 0
 
 
 def write_dense(
-    draft: Draft,
+    store: StoreWriter,
     name: str,
     source: Source,
     axes: Sequence[StoredAxis],
@@ -77,16 +79,20 @@ def write_dense(
     chunks: Sequence[int] | None = None,
     attrs: Mapping[str, Any] | None = None,
 ) -> None:
-    """``chunks`` gives the rows, and perhaps the columns, of a chunk. Default: what reads well."""
-    turned = orient(source, budget, "prefer rows").by_columns
-    swept, order = (transposed(source), -1) if turned else (source, 1)
+    """Write ``source`` as the array ``name``, in one sweep. ``axes`` are its rows and columns.
+
+    ``chunks`` gives the rows, and perhaps the columns, of a chunk. Default: what reads well.
+    """
+    orientation = orient(source, budget, "prefer rows")
+    swept, by_columns = orientation.direct, orientation.by_columns
+    order = -1 if by_columns else 1  # turns (rows, columns) into the sweep's order, and back
     wanted = [*chunks, source.shape[1]][:2][::order] if chunks else None
-    title = f"writing {draft.place.name}"
+    title = f"writing {store.path.name}"
     budget = budget.local() if source.layout.resident else budget
     shapes = [axis.shape for axis in axes[::order]]
-    schedule, *foldings = _plan(swept, shapes, wanted, budget, title)
-    rows, columns = foldings[::order]
-    draft.create(
+    schedule, *chunking = _plan(swept, shapes, wanted, budget, title)
+    rows, columns = chunking[::order]
+    store.create(
         name,
         axes[0].dims + axes[1].dims,
         rows.shape + columns.shape,
@@ -95,20 +101,20 @@ def write_dense(
         {**(attrs or {}), **coordinates_attribute(axes)},
     )
     if prod(source.shape):
-        kernel = _WriteChunks(draft.place / name, rows, columns, turned)
+        kernel = _WriteChunks(store.path / name, rows, columns, by_columns)
         sweep(swept, schedule, kernel, title=title)
 
 
 def read_dense(
-    store: Written, name: str, rows: Mapping[str, Any], gaps: Sequence[float] = ()
+    store: OwnStore, name: str, rows: Mapping[str, Any], gaps: Sequence[float] = ()
 ) -> Source:
-    """``rows`` is the entry of the rows' axis."""
+    """Open the array ``name`` as a matrix. ``rows`` is the manifest's entry for its rows."""
     count = len(rows["grid"]["dims"]) if "grid" in rows else 1
-    return Flattened(decoded(store.array(name), {}, name, gaps), range(count), store.place.name)
+    return Flattened(decoded(store.array(name), {}, name, gaps), range(count), store.path.name)
 
 
 def chunk_shape(shape: Sequence[int], cells: int) -> tuple[int, ...]:
-    """Chunks that are equally long runs of the array in C order; of at most ``cells`` if it can."""
+    """Return chunks that are equally long runs in C order, of at most ``cells`` if possible."""
     chunks: list[int] = []
     for dim in reversed(range(len(shape))):
         size = max(min(shape[dim], cells), 1)
@@ -125,14 +131,19 @@ def _plan(
     wanted: Sequence[int] | None,
     budget: Budget,
     title: str,
-) -> tuple[Schedule, _Folding, _Folding]:
-    """Blocks that hold whole chunks of the result and, if they can, whole chunks of the source."""
+) -> tuple[Schedule, _AxisChunks, _AxisChunks]:
+    """Return the sweep's schedule, and the chunks along the rows and the columns of ``source``.
+
+    A first plan finds the blocks that suit the source. Chunks are chosen to divide those, unless
+    the user ``wanted`` others, and a second plan makes every block hold whole chunks.
+    """
     (m, n), itemsize = source.shape, source.layout.dtype.itemsize
-    cells, wide = CHUNK_BYTES // itemsize, n > m and m * n * itemsize > _BAND_BYTES
+    cells = CHUNK_BYTES // itemsize
+    wide = n > m and m * n * itemsize > _BAND_BYTES
     width = max(min(n, cells, _BAND_BYTES // (m * itemsize) if wide else n), 1)
     # A chunk may be copied twice: to pad it, and to send it.
     strip = _TILE_ROWS if wide else cells // width
-    cost = Cost(row=2 * width * itemsize, strip=strip, task=2 * _SMALLEST_TILE * wide)
+    cost = Cost(row=2 * width * itemsize, strip=strip, task=2 * _SMALLEST_TILE if wide else 0)
     free = plan_sweep(source, cost, budget, title)
     block = int(np.diff(free.edges).max(initial=1))
     if wide:
@@ -140,7 +151,7 @@ def _plan(
     if not wanted:
         wanted = _part_of(block, min(free.strip, cells // width), source), _even(n, width)
     rows, columns = (
-        _Folding(x, chunk_shape(x, size)) for x, size in zip(shapes, wanted, strict=True)
+        _AxisChunks(x, chunk_shape(x, size)) for x, size in zip(shapes, wanted, strict=True)
     )
     cost = Cost(task=2 * rows.step * columns.step * itemsize)
     block_rows = max(block // rows.step, 1) * rows.step
@@ -148,12 +159,12 @@ def _plan(
 
 
 def _even(size: int, most: int) -> int:
-    """A step of at most ``most`` that leaves little padding at the end of ``size``."""
+    """Return a step of at most ``most`` that leaves little padding at the end of ``size``."""
     return -(-size // max(-(-size // most), 1))
 
 
 def _part_of(block: int, most: int, source: Source) -> int:
-    """The rows of a chunk: at most ``most``, and a divisor of ``block`` if one is near."""
+    """Return the rows of a chunk: at most ``most``, and a divisor of ``block`` if one is near."""
     least = -(-block // max(most, 1))
     if source.layout.row_edges is None:
         return _even(source.shape[0], block // least)

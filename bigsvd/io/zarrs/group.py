@@ -1,4 +1,8 @@
-"""What all the stores that bigsvd writes have in common: a kind, a version and a final mark."""
+"""Opens zarr stores, and creates those that bigsvd writes.
+
+Each of bigsvd's stores is a group whose ``bigsvd`` attribute is its *manifest*: the kind of result,
+the format's version, what the arrays mean, and whether the write was completed.
+"""
 
 from __future__ import annotations
 
@@ -6,39 +10,67 @@ import json
 import posixpath
 import re
 import warnings
+from asyncio import to_thread
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 import zarr
+from fsspec.asyn import AsyncFileSystem
 from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.storage import FsspecStore
 
 from bigsvd.errors import InputError
 from bigsvd.io.faults import reading
 from bigsvd.io.paths import DataPath
 from bigsvd.io.target import replacing_store
 from bigsvd.io.zarrs.array import ZarrArray
-from bigsvd.io.zarrs.store import PlaceStore
 
 VERSION = 2
 """The highest version that is read. A store is marked 1 unless it uses something newer."""
 Node: TypeAlias = "zarr.Array[Any] | zarr.Group | None"
 
 
+class _Files(AsyncFileSystem):  # type: ignore[misc]
+    """The files below ``root``, for zarr's ``FsspecStore``.
+
+    Going through ``DataPath`` gives zarr its retries, and never lets a fault pass for absence.
+    """
+
+    cachable = mirror_sync_methods = False
+
+    def __init__(self, root: DataPath) -> None:
+        super().__init__(asynchronous=True)
+        self.root = root
+
+    async def _cat_file(self, key: str, start: int | None = None, end: int | None = None) -> bytes:
+        return await to_thread((self.root / key).read, start, end)
+
+    async def _pipe_file(self, key: str, content: bytes) -> None:
+        await to_thread((self.root / key).write, content)
+
+    async def _exists(self, key: str) -> bool:
+        return await to_thread((self.root / key).exists)
+
+    async def _ls(self, key: str, detail: bool) -> list[str]:
+        return await to_thread((self.root / key.strip("/")).children)
+
+
 @dataclass(frozen=True)
-class Draft:
+class StoreWriter:
     """A store that is being written."""
 
-    place: DataPath
+    path: DataPath
     group: zarr.Group
-    mark: dict[str, Any]
-    """Goes into the group's ``bigsvd`` attribute when the store is complete."""
+    manifest: dict[str, Any]
+    """Writers add to it, and it is stored when the store is complete."""
     taken: set[str] = field(default_factory=set)
+    """The names in use, in lower case, since some disks ignore case."""
 
-    def unused(self, wish: str) -> str:
-        """A name for an array or a dimension, like ``wish`` but safe as a file's name."""
+    def unique_name(self, wish: str) -> str:
+        """Reserve a name for an array or a dimension, like ``wish`` but safe as a file's name."""
         name = re.sub(r"[^\w-]", "_", wish)[:80].lstrip("_") or "label"
         while name.lower() in self.taken:
             name += "_"
@@ -55,7 +87,7 @@ class Draft:
         attrs: Mapping[str, Any] | None = None,
         compressed: bool = False,
     ) -> zarr.Array[Any]:
-        """An array with a checksum on every chunk. Unless ``compressed``, its chunks are raw."""
+        """Create an array with a checksum on every chunk. Unless ``compressed``, chunks are raw."""
         return self.group.create_array(
             name,
             shape=tuple(shape),
@@ -70,68 +102,71 @@ class Draft:
 
 
 @dataclass(frozen=True)
-class Written:
-    """A complete store of a version that this bigsvd can read."""
+class OwnStore:
+    """A complete store that bigsvd wrote, in a version that this bigsvd can read."""
 
-    place: DataPath
-    mark: Mapping[str, Any]
+    path: DataPath
+    manifest: Mapping[str, Any]
 
     def array(self, name: str) -> ZarrArray:
-        if not isinstance(found := find_node(self.place / name), zarr.Array):
-            raise InputError(f"{self.place.name} has lost its array {name!r}")
-        return ZarrArray(found, self.place / name, "lost")
+        if not isinstance(found := find_node(self.path / name), zarr.Array):
+            raise InputError(f"{self.path.name} has lost its array {name!r}")
+        return ZarrArray(found, self.path / name, "error")
 
 
 @contextmanager
-def drafting(target: DataPath, kind: str, attrs: Mapping[str, Any]) -> Iterator[Draft]:
+def creating(target: DataPath, kind: str, attrs: Mapping[str, Any]) -> Iterator[StoreWriter]:
     """Build a store, which appears at ``target`` only if all goes well."""
-    with replacing_store(target) as place:
-        mark = {"kind": kind, "version": 1, "complete": False, "attrs": dict(attrs)}
-        store = PlaceStore(place, read_only=False)
-        group = zarr.create_group(store, zarr_format=3, attributes={"bigsvd": mark})
-        yield Draft(place, group, mark)
+    with replacing_store(target) as path:
+        manifest = {"kind": kind, "version": 1, "complete": False, "attrs": dict(attrs)}
+        store = FsspecStore(_Files(path), path="")
+        group = zarr.create_group(store, zarr_format=3, attributes={"bigsvd": manifest})
+        yield StoreWriter(path, group, manifest)
         with warnings.catch_warnings(action="ignore"):  # that format 3 has yet to specify this
             group = zarr.consolidate_metadata(store)
         shown = attrs if kind == "matrix" else {}
-        group.update_attributes({**shown, "bigsvd": {**mark, "complete": True}})
+        group.update_attributes({**shown, "bigsvd": {**manifest, "complete": True}})
 
 
-def find_node(place: DataPath) -> Node:
-    """The array or group at ``place``, if there is one."""
-    with reading(place.name):
-        content = _content(place / "zarr.json")
-        if content is not None:
-            version, is_array = 3, json.loads(content)["node_type"] == "array"
-        elif (is_array := (place / ".zarray").exists()) or (place / ".zgroup").exists():
+def find_node(path: DataPath) -> Node:
+    """Open the array or group at ``path`` for reading, or return None if there is none."""
+    with reading(path.name):
+        if metadata := read_metadata(path, "zarr.json"):
+            version, is_array = 3, metadata["node_type"] == "array"
+        elif (is_array := (path / ".zarray").exists()) or (path / ".zgroup").exists():
             version = 2
         else:
             return None
+        store = FsspecStore(_Files(path), read_only=True, path="")
         how: dict[str, Any] = {"mode": "r", "zarr_format": version}
         if is_array:
-            return zarr.open_array(PlaceStore(place), **how)
+            return zarr.open_array(store, **how)
         # Consolidated metadata goes stale when rows are appended.
-        return zarr.open_group(PlaceStore(place), use_consolidated=False, **how)
+        return zarr.open_group(store, use_consolidated=False, **how)
 
 
-def written_by_bigsvd(place: DataPath, node: Node) -> Written | None:
-    if not isinstance(node, zarr.Group) or not isinstance(mark := node.attrs.get("bigsvd"), dict):
+def own_store(path: DataPath, node: Node) -> OwnStore | None:
+    """Return the store at ``path`` if bigsvd wrote it. Refuse one that is unfinished or too new."""
+    manifest = node.attrs.get("bigsvd") if isinstance(node, zarr.Group) else None
+    if not isinstance(manifest, dict):
         return None
-    if (version := mark.get("version", VERSION)) > VERSION:
+    if (version := manifest.get("version", VERSION)) > VERSION:
         raise InputError(
-            f"{place.name} is in version {version} of bigsvd's format, and this bigsvd reads up "
+            f"{path.name} is in version {version} of bigsvd's format, and this bigsvd reads up "
             f"to version {VERSION}; upgrade bigsvd"
         )
-    if "copy" in mark:  # it is being replaced in a bucket, and the copy is whole
-        copy = DataPath(place.fs, posixpath.normpath(f"{place.fs_path}/{mark['copy']}"), place.name)
+    if "copy" in manifest:  # it is being replaced in a bucket, and the copy is whole
+        copy = replace(path, fs_path=posixpath.normpath(f"{path.fs_path}/{manifest['copy']}"))
         if isinstance(group := find_node(copy), zarr.Group):
-            place, mark = copy, cast(dict[str, Any], group.attrs.get("bigsvd", {}))
-    if not mark.get("complete"):
-        raise InputError(f"{place.name} is unfinished: its write was stopped, or is still going")
-    return Written(place, mark)
+            path, manifest = copy, cast(dict[str, Any], group.attrs.get("bigsvd", {}))
+    if not manifest.get("complete"):
+        raise InputError(f"{path.name} is unfinished: its write was stopped, or is still going")
+    return OwnStore(path, manifest)
 
 
-def _content(place: DataPath) -> bytes | None:
-    try:
-        return place.read()
-    except (FileNotFoundError, NotADirectoryError, KeyError):
-        return None
+def read_metadata(folder: DataPath, *names: str) -> dict[str, Any]:
+    """Return the content of the first of these JSON files that is in ``folder``, or else {}."""
+    for name in names:
+        with suppress(FileNotFoundError, NotADirectoryError, KeyError):
+            return dict(json.loads((folder / name).read()))
+    return {}

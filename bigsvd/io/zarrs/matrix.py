@@ -1,25 +1,37 @@
-"""A matrix with its labels, as a store of its own."""
+"""Writes a labelled matrix as a zarr store, and reads it back.
+
+A dense matrix is laid out as xarray would, and a sparse one as AnnData would, so both can open it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from bigsvd.blocks.labels import Labelled, Quantity, plain_json
+import numpy as np
+
+from bigsvd.blocks.labels import UNNAMED, Axis, Labelled, Quantity, plain_json
+from bigsvd.blocks.source import Array, Block, Source, regular_edges, spans
 from bigsvd.errors import ParameterError
 from bigsvd.execution.budget import Budget
+from bigsvd.execution.orientation import orient
 from bigsvd.io.grids import UNNAMED_VARIABLE, variable_name
+from bigsvd.io.output import drain
 from bigsvd.io.paths import DataPath
-from bigsvd.io.zarrs.axes import read_axis, write_axis
+from bigsvd.io.sparse import PARTS, compressed_source
+from bigsvd.io.zarrs.axes import anndata_attrs, read_axis, write_axis
+from bigsvd.io.zarrs.chunks import store_chunk
 from bigsvd.io.zarrs.dense import read_dense, write_dense
-from bigsvd.io.zarrs.group import Written, drafting
-from bigsvd.io.zarrs.sparse import read_sparse, write_sparse
+from bigsvd.io.zarrs.group import OwnStore, StoreWriter, creating
 from bigsvd.options.reading import ReadOptions
 
+CHUNK_ENTRIES = 2**17
+"""The stored entries in a chunk of a sparse matrix. Few, so that reading a few rows is cheap."""
 
-def values_name(store: Written) -> str:
-    """The array that holds a dense matrix's cells."""
-    return str(store.mark.get("values", UNNAMED_VARIABLE))
+
+def values_name(store: OwnStore) -> str:
+    """Return the name of the array that holds a dense matrix's cells."""
+    return str(store.manifest.get("values", UNNAMED_VARIABLE))
 
 
 def write_matrix(
@@ -31,28 +43,120 @@ def write_matrix(
 ) -> None:
     if chunks and data.source.layout.sparse:
         raise ParameterError(f"chunks= is for dense data, and {data.name} is sparse", "chunks")
-    with drafting(target, "matrix", plain_json(attrs)) as draft:
+    with creating(target, "matrix", plain_json(attrs)) as store:
         name, quantity = variable_name(data), (data.quantity or Quantity()).to_json()
-        draft.taken.add(name.lower())
+        store.taken.add(name.lower())
         if data.quantity:
-            draft.mark["quantity"] = quantity
-            draft.group.update_attributes(quantity["file_attrs"])
+            store.manifest["quantity"] = quantity
+            store.group.update_attributes(quantity["file_attrs"])
         if data.source.layout.sparse:
-            write_sparse(draft, data, budget)
+            _write_sparse(store, data, budget)
             return
-        axes = [write_axis(draft, data.rows, "row"), write_axis(draft, data.columns, "column")]
-        draft.mark["axes"] = {"row": axes[0].entry, "column": axes[1].entry}
+        axes = [write_axis(store, data.rows, "row"), write_axis(store, data.columns, "column")]
+        store.manifest["axes"] = {"row": axes[0].entry, "column": axes[1].entry}
         if name != UNNAMED_VARIABLE:
-            draft.mark.update(version=2, values=name)
-        write_dense(draft, name, data.source, axes, budget, chunks, quantity["attrs"])
+            store.manifest.update(version=2, values=name)
+        write_dense(store, name, data.source, axes, budget, chunks, quantity["attrs"])
 
 
-def read_matrix(store: Written, options: ReadOptions) -> Labelled:
-    rows, columns = store.mark["axes"]["row"], store.mark["axes"]["column"]
-    if "sparse" in store.mark:
-        source = read_sparse(store, options.absent)
+def read_matrix(store: OwnStore, options: ReadOptions) -> Labelled:
+    rows, columns = store.manifest["axes"]["row"], store.manifest["axes"]["column"]
+    name = store.path.name
+    if "sparse" in store.manifest:
+        sparse, shape = store.manifest["sparse"], (rows["size"], columns["size"])
+        parts = [store.array(f"X/{part}") for part in PARTS]
+        missing = options.absent == "missing" if options.absent else sparse["absent_missing"]
+        source = compressed_source(parts, shape, name, sparse["by_columns"], missing, True)
     else:
         source = read_dense(store, values_name(store), rows, options.numeric_markers())
     axes = read_axis(store, rows), read_axis(store, columns)
-    quantity = Quantity.from_json(store.mark.get("quantity"))
-    return Labelled(source, *axes, store.place.name, store.mark["attrs"], quantity=quantity)
+    quantity = Quantity.from_json(store.manifest.get("quantity"))
+    return Labelled(source, *axes, name, store.manifest["attrs"], quantity=quantity)
+
+
+def _write_sparse(store: StoreWriter, data: Labelled, budget: Budget) -> None:
+    """Write the entries as the group X, and the labels as the tables obs and var."""
+    orientation = orient(data.source, budget, "prefer rows")
+    source, by_columns = orientation.direct, orientation.by_columns
+    encoding = "csc_matrix" if by_columns else "csr_matrix"
+    store.group.update_attributes(anndata_attrs("anndata", "0.1.0"))
+    shape = {"shape": data.source.shape}
+    store.group.create_group("X", attributes={**anndata_attrs(encoding, "0.1.0"), **shape})
+    _write_entries(store, source, budget)
+    store.manifest["sparse"] = {
+        "by_columns": by_columns,
+        "absent_missing": source.layout.absent_missing,
+    }
+    store.manifest["axes"] = {}
+    for axis, dim, folder in ((data.rows, "row", "obs"), (data.columns, "column", "var")):
+        table = store.group.create_group(folder)
+        entry = store.manifest["axes"][dim] = write_axis(store, axis, dim, f"{folder}/").entry
+        columns = entry.get("table", [])
+        index = next((x for x in columns if x["name"] == UNNAMED), entry.get("names"))
+        if index is None or index["dtype"] != "O":
+            index = {"array": f"{folder}/_index"}
+            _write_index(store, index["array"], axis)
+        first, *others = (x["array"].partition("/")[2] for x in (index, *columns))
+        order = {"_index": first, "column-order": [x for x in others if x != first]}
+        table.update_attributes({**anndata_attrs("dataframe", "0.2.0"), **order})
+
+
+def _write_entries(store: StoreWriter, source: Source, budget: Budget) -> None:
+    """Append each block of rows to the three arrays of a CSR matrix."""
+    data = _GrowingArray(store, "X/data", source.layout.dtype)
+    indices = _GrowingArray(store, "X/indices", np.int32 if source.shape[1] < 2**31 else np.int64)
+    indptr = _GrowingArray(store, "X/indptr", np.int64)
+    indptr.append(np.zeros(1, np.int64))
+
+    def append(rows: slice, block: Any) -> None:
+        indptr.append(block.indptr[1:].astype(np.int64) + data.size)
+        data.append(block.data)
+        indices.append(block.indices)
+
+    drain(source, append, budget, f"writing {store.path.name}", _canonical, copies=1)
+    for array, dim in ((data, "entry"), (indices, "entry"), (indptr, "edge")):
+        array.close(dim)
+
+
+def _canonical(block: Block, first_row: int) -> Any:
+    from scipy.sparse import csr_array
+
+    rows = csr_array(block)
+    return rows if rows.has_sorted_indices else rows.sorted_indices()
+
+
+def _write_index(store: StoreWriter, name: str, axis: Axis) -> None:
+    """Write the index of text that AnnData insists on: the names, or else the positions."""
+    step, attrs = min(axis.size, CHUNK_ENTRIES), anndata_attrs("string-array", "0.2.0")
+    array = store.create(
+        name, ["position"], [axis.size], [step], np.dtype(object), attrs, compressed=True
+    )
+    for span in spans(regular_edges(axis.size, step)):
+        keys = np.arange(span.start, span.stop) if axis.names is None else axis.names[span]
+        array[span] = keys.astype(str).astype("T")
+
+
+class _GrowingArray:
+    """A one-dimensional array that is written chunk by chunk, before its length is known."""
+
+    def __init__(self, store: StoreWriter, name: str, dtype: Any) -> None:
+        self.store, self.name, self.size = store, name, 0
+        self._rest: Array = np.empty(0, dtype)  # the values that do not yet fill a chunk
+
+    def append(self, values: Array) -> None:
+        first = (self.size - len(self._rest)) // CHUNK_ENTRIES
+        self.size += len(values)
+        values = np.concatenate([self._rest, values], dtype=self._rest.dtype)
+        count = len(values) // CHUNK_ENTRIES
+        for number, chunk in enumerate(values[: count * CHUNK_ENTRIES].reshape(-1, CHUNK_ENTRIES)):
+            self._store(first + number, chunk, CHUNK_ENTRIES)
+        self._rest = values[count * CHUNK_ENTRIES :].copy()
+
+    def close(self, dim: str) -> None:
+        chunk = min(self.size, CHUNK_ENTRIES)
+        self.store.create(self.name, [dim], [self.size], [chunk], self._rest.dtype)
+        if len(self._rest):
+            self._store(self.size // CHUNK_ENTRIES, self._rest, chunk)
+
+    def _store(self, number: int, values: Array, size: int) -> None:
+        store_chunk(self.store.path / f"{self.name}/c/{number}", values, (size,))

@@ -1,13 +1,13 @@
-"""Opens any zarr store: an array, a group, or a result of bigsvd's."""
+"""Reads a matrix from any zarr array or group, given as a path or as an object of zarr's."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,19 +17,23 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.io.cf import gap_markers
+from bigsvd.io.compressed import read_compressed
 from bigsvd.io.datasets import Dataset, Outline, read_dataset
 from bigsvd.io.formats import ZARR_METADATA
 from bigsvd.io.inputs import natural_order
+from bigsvd.io.objects import Lazy
 from bigsvd.io.paths import DataPath
 from bigsvd.io.target import SEAL
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.io.zarrs.array import Absence, ZarrArray
-from bigsvd.io.zarrs.group import Written, find_node, written_by_bigsvd
+from bigsvd.io.zarrs.group import OwnStore, find_node, own_store, read_metadata
 from bigsvd.io.zarrs.matrix import read_matrix, values_name
 from bigsvd.options.reading import ReadOptions
 
 
 class ZarrDataset(Dataset):
+    """The arrays below ``root``. Each is opened once, and only when it is asked for."""
+
     def __init__(self, root: DataPath, name: str, absence: Absence) -> None:
         self.root, self.name, self.absence = root, name, absence
         self.node = cache(lambda path: find_node(root / path))
@@ -46,20 +50,20 @@ class ZarrDataset(Dataset):
         )
 
     def outline(self, path: str) -> Outline:
-        """From the metadata alone, so that an array that cannot be read stops only its reader."""
+        """Use the metadata alone, so that a damaged array matters only if it is chosen."""
         try:
             array: Any = self.node(path)
             return Outline(array.shape, array.dtype.kind, dict(array.attrs))
         except InputError:  # it might hold numbers, so it stays a candidate
-            metadata = _metadata(self.root / path)
+            metadata = read_metadata(self.root / path, "zarr.json", ".zarray")
             return Outline(tuple(metadata.get("shape", ())), "f", metadata.get("attributes", {}))
 
     def variable(self, path: str, coordinate: bool = False) -> Variable | None:
         if not isinstance(array := self.node(path), zarr.Array):
             return None
-        names, attrs = dims_and_attrs(array)
+        names, attrs = _dims_and_attrs(array)
         absence = self.absence
-        if absence == "suspect" and (coordinate or _is_gap(array.fill_value, attrs)):
+        if absence == "error if band" and (coordinate or _is_gap(array.fill_value, attrs)):
             absence = "fill"
         return Variable(ZarrArray(array, self.root / path, absence), names, attrs)
 
@@ -72,7 +76,7 @@ class ZarrDataset(Dataset):
         return self.node(path)
 
     def _arrays(self, path: str) -> Iterator[str]:
-        if "shape" in _metadata(self.root / path):
+        if "shape" in read_metadata(self.root / path, "zarr.json", ".zarray"):
             yield path
             return
         for name in sorted((self.root / path).children(), key=natural_order):
@@ -80,8 +84,30 @@ class ZarrDataset(Dataset):
                 yield from self._arrays(f"{path}/{name}".lstrip("/"))
 
 
-def dims_and_attrs(array: zarr.Array[Any]) -> tuple[tuple[str, ...] | None, dict[str, Any]]:
-    """The names of an array's dimensions, if it has any, and its attributes as CF states them."""
+class _OpenGroup(Dataset):
+    """A group that only zarr itself can reach, such as one in memory."""
+
+    name = "the zarr group"
+
+    def __init__(self, group: zarr.Group) -> None:
+        self.group = group
+
+    def paths(self) -> list[str]:
+        members = self.group.members(max_depth=None)
+        return sorted(path for path, node in members if isinstance(node, zarr.Array))
+
+    def variable(self, path: str, coordinate: bool = False) -> Variable | None:
+        return _lazy_variable(node) if isinstance(node := self.element(path), zarr.Array) else None
+
+    def group_attrs(self, path: str) -> Mapping[str, Any]:
+        return dict(node.attrs) if isinstance(node := self.element(path), zarr.Group) else {}
+
+    def element(self, path: str) -> Any:
+        return self.group.get(path) if path else self.group
+
+
+def _dims_and_attrs(array: zarr.Array[Any]) -> tuple[tuple[str, ...] | None, dict[str, Any]]:
+    """Return the names of an array's dimensions, if any, and its attributes as CF states them."""
     attrs, fill = dict(array.attrs), array.fill_value
     dims = getattr(array.metadata, "dimension_names", None)
     if "_ARRAY_DIMENSIONS" in attrs:
@@ -95,82 +121,87 @@ def dims_and_attrs(array: zarr.Array[Any]) -> tuple[tuple[str, ...] | None, dict
     return names, attrs
 
 
-def read_zarr(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
-    absence: Absence = "fill" if options.absent_chunks == "fill" else "suspect"
-    dataset = ZarrDataset(place, place.name, absence)
+def read_zarr(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
+    """Read an array, a matrix that bigsvd wrote, or the chosen array of a group."""
+    absence: Absence = "fill" if options.absent_chunks == "fill" else "error if band"
+    dataset = ZarrDataset(path, path.name, absence)
     node = dataset.node("")
     if isinstance(node, zarr.Array):
         return _read_array(dataset, options)
     if node is None and not options.variable and not dataset.paths():
-        raise InputError(f"{place.name} is not a zarr store: it holds no zarr.json or .zarray")
-    if (store := written_by_bigsvd(place, node)) and not _reworked(store):
-        dataset.absence, kind = "lost", store.mark["kind"]
-        if (
-            kind == "matrix"
-            and options.variable in (None, values_name(store), "X")
-            and not options.rows
-        ):
+        raise InputError(f"{path.name} is not a zarr store: it holds no zarr.json or .zarray")
+    if (store := own_store(path, node)) and not _is_outdated(store):
+        dataset.absence, kind = "error", store.manifest["kind"]
+        as_written = options.variable in (None, values_name(store), "X") and not options.rows
+        if kind == "matrix" and as_written:
             return read_matrix(store, options)
         if kind == "compressed" and not options.variable:
-            from bigsvd.io.compressed import read_compressed
-
             return read_compressed(store)
         if kind != "matrix" and not options.variable:
             raise InputError(
-                f"{place.name} is a model, not a matrix; open it with bigsvd.load, or choose one "
+                f"{path.name} is a model, not a matrix; open it with bigsvd.load, or choose one "
                 "of its arrays with variable="
             )
     return read_dataset(dataset, options)
 
 
+def read_zarr_object(node: Any, options: ReadOptions, budget: Budget) -> Labelled:
+    """Read ``node`` by its path if it lies on a disk, which is quicker, and else through zarr."""
+    if isinstance(root := getattr(node.store, "root", None), Path):
+        return read_zarr(DataPath.at(root / node.path), options, budget)
+    if isinstance(node, zarr.Group):
+        return read_dataset(_OpenGroup(node), options)
+    variable, (folder, _, name) = _lazy_variable(node), node.path.rpartition("/")
+    if variable.dims and name:  # its coordinates lie beside it
+        with suppress(FileNotFoundError, PermissionError):
+            group = zarr.open_group(node.store, path=folder, mode="r")
+            return read_dataset(_OpenGroup(group), replace(options, variable=name))
+    return as_labelled(replace(variable, name=name or None), options, "the zarr array")
+
+
+def _lazy_variable(array: zarr.Array[Any]) -> Variable:
+    return Variable(Lazy(array, array.chunks), *_dims_and_attrs(array))
+
+
 def _read_array(dataset: ZarrDataset, options: ReadOptions) -> Labelled:
-    """An array's coordinates lie beside it, if it is in a group."""
-    place, variable = dataset.root, dataset.variable("")
+    """Read the array at the dataset's root, with any coordinates from the group around it."""
+    path, variable = dataset.root, dataset.variable("")
     assert variable is not None
-    parent, _, name = place.fs_path.rpartition("/")
-    above = DataPath(place.fs, parent, place.name.rstrip("/").rpartition("/")[0] or ".")
+    parent, _, name = path.fs_path.rpartition("/")
+    above = DataPath(path.fs, parent, path.name.rstrip("/").rpartition("/")[0] or ".")
     if variable.dims and _is_group(above):
-        absence: Absence = "lost" if (above / SEAL).exists() else dataset.absence
-        return read_dataset(
-            ZarrDataset(above, place.name, absence), replace(options, variable=name)
-        )
-    return as_labelled(variable, options, place.name)
+        absence: Absence = "error" if (above / SEAL).exists() else dataset.absence
+        return read_dataset(ZarrDataset(above, path.name, absence), replace(options, variable=name))
+    return as_labelled(variable, options, path.name)
 
 
-def _is_group(place: DataPath) -> bool:
+def _is_group(path: DataPath) -> bool:
     try:
-        return isinstance(find_node(place), zarr.Group)
+        return isinstance(find_node(path), zarr.Group)
     except InputError:
-        if place.remote:  # credentials for an array need not reach the folder above it
+        if path.remote:  # credentials for an array need not reach the folder above it
             return False
         raise
 
 
-def _metadata(place: DataPath, names: tuple[str, ...] = ("zarr.json", ".zarray")) -> dict[str, Any]:
-    """The content of the first of these JSON files that is in the folder ``place``."""
-    for name in names:
-        with suppress(FileNotFoundError, NotADirectoryError, KeyError):
-            return dict(json.loads((place / name).read()))
-    return {}
-
-
 def _consolidated(root: DataPath) -> list[str]:
-    """The paths of the arrays that a group's consolidated metadata lists."""
-    content = _metadata(root, ("zarr.json", ".zmetadata"))
+    """Return the paths of the arrays that a group's consolidated metadata lists."""
+    content = read_metadata(root, "zarr.json", ".zmetadata")
     nodes = (content.get("consolidated_metadata") or content).get("metadata", {})
     arrays = (key for key, x in nodes.items() if "shape" in x and not key.endswith(".zattrs"))
     return sorted((key.removesuffix("/.zarray") for key in arrays), key=natural_order)
 
 
-def _reworked(store: Written) -> bool:
-    """Whether other tools have copied a dense matrix or appended to it, outdating its mark."""
-    if store.mark["kind"] != "matrix" or "sparse" in store.mark:
+def _is_outdated(store: OwnStore) -> bool:
+    """Return whether other tools have copied or extended a dense matrix since its manifest."""
+    if store.manifest["kind"] != "matrix" or "sparse" in store.manifest:
         return False
-    cells = prod(axis["size"] for axis in store.mark["axes"].values())
-    return not (store.place / SEAL).exists() or prod(store.array(values_name(store)).shape) != cells
+    cells = prod(axis["size"] for axis in store.manifest["axes"].values())
+    return not (store.path / SEAL).exists() or prod(store.array(values_name(store)).shape) != cells
 
 
 def _is_gap(fill: Any, attrs: Mapping[str, Any]) -> bool:
+    """Return whether the fill value marks a gap, so that absent chunks are only gaps."""
     if not isinstance(fill, np.number | int | float):
         return False
     return bool(np.isnan(fill) or any(fill == marker for marker in gap_markers(attrs)))

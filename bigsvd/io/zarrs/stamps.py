@@ -29,19 +29,19 @@ class ChunkStamps:
     stamp is that of its first read: a web server has no listings, and long ones on S3 are slow.
     """
 
-    def __init__(self, array: zarr.Array[Any], place: DataPath) -> None:
-        self.array, self.name, self.chunks = array, place.name, array.shards or array.chunks
+    def __init__(self, array: zarr.Array[Any], path: DataPath) -> None:
+        self.array, self.name, self.chunks = array, path.name, array.shards or array.chunks
         grid = chunk_counts(array.shape, self.chunks)
         count = max([prod(grid), *chunk_counts(array.shape, array.chunks)])
         check_shape(self.name, array.shape, chunks=count)
         self.stamps, stored = np.full(grid, _UNSEEN, np.uint32), 0
-        self.listed = place.local or place.fs.protocol == "zip"
-        self.listed |= "s3" in place.fs.protocol and prod(grid) <= MOST_LISTED
+        self.listed = path.local or path.fs.protocol == "zip"
+        self.listed |= "s3" in path.fs.protocol and prod(grid) <= MOST_LISTED
         if not self.listed or not grid:
             return
         try:
             self.stamps[...] = ABSENT
-            for name, stamp, size in _files(place):
+            for name, stamp, size in _files(path):
                 key = _CHUNK_KEY.fullmatch(name)
                 index = tuple(map(int, key[1].replace(".", "/").split("/"))) if key else ()
                 if len(index) == len(grid) and all(map(int.__lt__, index, grid)):
@@ -58,7 +58,7 @@ class ChunkStamps:
         self.stamps[index] = stamp
 
     def _extended(self, index: tuple[int, ...]) -> bool:
-        """Whether an append has rewritten this chunk, to fill the room at its end."""
+        """Return whether an append has rewritten this chunk, to fill the room at its end."""
         shape = self.array.shape
         open_ends = [d for d, at in enumerate(index) if (at + 1) * self.chunks[d] > shape[d]]
         if not open_ends:
@@ -68,13 +68,13 @@ class ChunkStamps:
 
 
 def _files(root: DataPath) -> Iterator[tuple[str, int, int]]:
-    """The relative path, the stamp and the size of each file under the folder ``root``."""
+    """Yield the relative path, the stamp and the size of each file under the folder ``root``."""
     start = len(root.fs_path) + 1
     if not root.local:
-        for path, info in root.attempt(root.fs.find, root.fs_path, detail=True).items():
-            if not info["size"] and _CHUNK_KEY.fullmatch(path, start):
-                raise InputError(f"the chunk {path[start:]} of {root.name} is empty")
-            yield path[start:], stamp_from(info), info["size"]
+        for file, info in root.attempt(root.fs.find, root.fs_path, detail=True).items():
+            if not info["size"] and _CHUNK_KEY.fullmatch(file, start):
+                raise InputError(f"the chunk {file[start:]} of {root.name} is empty")
+            yield file[start:], stamp_from(info), info["size"]
         return
     folders = [root.fs_path]
     while folders:
