@@ -1,15 +1,15 @@
-"""A file or folder, on a disk or behind an fsspec URL."""
+"""Reads and writes files and folders alike on a disk and behind an fsspec URL."""
 
 from __future__ import annotations
 
 import os
 import re
 import shutil
-import time
 from collections.abc import Callable, Container, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from threading import Lock
 from typing import IO, Any, TypeVar, cast
@@ -32,7 +32,7 @@ _LASTING_FAULTS = (
     MemoryError,
 )
 _ZIP_LOCK = Lock()
-"""Threads that read one zip at once can lose their places in it."""
+"""Threads that read one zip at once can lose their positions in it."""
 _EXTRAS = {"s3": "s3", "s3a": "s3"}
 _OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs")
 """Their listing cache is turned off. Others, such as FTP's, need theirs, so it is emptied."""
@@ -40,7 +40,11 @@ _OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs")
 
 @dataclass(frozen=True)
 class DataPath:
-    """A path is always literal here, whereas fsspec's rm, cat, get and put expand wildcards."""
+    """A file or folder in one of fsspec's file systems.
+
+    Unlike fsspec's own calls, its methods never expand wildcards, never use a cached listing, and
+    never take a fault for absence. They try again while a remote store has a transient fault.
+    """
 
     fs: Any = field(repr=False)
     fs_path: str = field(repr=False)
@@ -50,6 +54,7 @@ class DataPath:
 
     @classmethod
     def at(cls, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> DataPath:
+        """Return the path for a local name or a URL. ``options`` are fsspec's storage options."""
         import fsspec
 
         url = os.fspath(url)
@@ -86,28 +91,30 @@ class DataPath:
     def sibling(self, basename: str) -> DataPath:
         return DataPath(self.fs, f"{self.fs_path.rpartition('/')[0]}/{basename}", self.name)
 
+    def info(self) -> dict[str, Any]:
+        """Return fsspec's description of this file or folder, or {} if it is absent."""
+        try:
+            return dict(self.attempt(self.fs.info, self.fs_path))
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+
     def exists(self) -> bool:
-        return self._kind() is not None
+        return bool(self.info())
 
     def is_folder(self) -> bool:
-        return self._kind() == "directory"
+        return self.info().get("type") == "directory"
 
     def size(self) -> int:
         return int(self.attempt(self.fs.size, self.fs_path))
 
     def children(self) -> list[str]:
-        """The names in this folder; none if it is absent, or is a file."""
+        """Return the names in this folder, or none if it is absent, or is a file."""
         try:
             paths = self.attempt(self.fs.ls, self.fs_path, detail=False)
         except (FileNotFoundError, NotADirectoryError):
             return []
         paths = [path.rstrip("/") for path in paths]
         return [path.rpartition("/")[2] for path in paths if path != self.fs_path]
-
-    def files(self) -> list[str]:
-        """The paths, relative to this folder, of the files at any depth below it."""
-        paths = self.attempt(self.fs.find, self.fs_path)
-        return [path.removeprefix(self.fs_path).lstrip("/") for path in paths if path[-1] != "/"]
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
         with _ZIP_LOCK if self.fs.protocol == "zip" else nullcontext():
@@ -148,25 +155,25 @@ class DataPath:
             remove_one(folder)
 
     def attempt(self, operation: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-        """Call ``operation``, again and again while a remote store has a passing fault."""
-        pause, deadline = 0.1, None
-        while True:
-            try:
-                return self._call(operation, *args, **kwargs)
-            except _LASTING_FAULTS:
+        """Call ``operation``, and for ``PATIENCE`` seconds again if a remote store fails."""
+        call = partial(self._call, operation, *args, **kwargs)
+        try:
+            return call()
+        except Exception as error:
+            if not (self.remote and _is_transient(error)):
                 raise
-            except Exception as error:
-                if not self.remote:
-                    raise
-                if "Credentials" in type(error).__name__:
-                    raise InputError(f"cannot reach {self.name}: {one_line(error)}") from error
-                deadline = deadline or time.monotonic() + PATIENCE
-                if time.monotonic() > deadline:
-                    raise BigSVDError(
-                        f"{self.name} kept failing for {PATIENCE:g} s: {one_line(error)}"
-                    ) from error
-            time.sleep(pause)
-            pause = min(2 * pause, 2.0)
+        import tenacity  # its clock starts at the first failure, however long that call took
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_is_transient),
+            wait=tenacity.wait_exponential(0.1, max=2),
+            stop=tenacity.stop_after_delay(PATIENCE),
+        )
+        try:
+            return retrying(call)
+        except tenacity.RetryError as error:
+            last = one_line(error.__cause__ or error)
+            raise BigSVDError(f"{self.name} kept failing for {PATIENCE:g} s: {last}") from error
 
     def _call(self, operation: Callable[..., T], *args: Any, **kwargs: Any) -> T:
         """Call ``operation`` once, with no cached listing. Over HTTP, only a 404 means absent."""
@@ -179,6 +186,8 @@ class DataPath:
                 raise FileNotFoundError(self.name) from error
             raise
         except Exception as error:
+            if "Credentials" in type(error).__name__:
+                raise InputError(f"cannot reach {self.name}: {one_line(error)}") from error
             if "http" not in self.fs.protocol:
                 raise
             # fsspec's info() and open() wrap every failure in a FileNotFoundError.
@@ -192,13 +201,9 @@ class DataPath:
                 raise ConnectionError(f"the server answers {status}") from None
             raise cause from None
 
-    def _kind(self) -> str | None:
-        # fsspec's own exists() takes a fault for absence.
-        try:
-            info = self.attempt(self.fs.info, self.fs_path)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        return str(info["type"])
+
+def _is_transient(error: BaseException) -> bool:
+    return isinstance(error, Exception) and not isinstance(error, _LASTING_FAULTS)
 
 
 def one_line(error: BaseException) -> str:

@@ -78,10 +78,7 @@ def stamp_of(file: DataPath) -> int:
     """Return the stamp that a file has now. A remote file costs one request."""
     if file.local:
         return stamp_and_size(file.fs_path)[0]
-    try:
-        return stamp_from(file.attempt(file.fs.info, file.fs_path))
-    except (FileNotFoundError, NotADirectoryError):
-        return ABSENT
+    return stamp_from(info) if (info := file.info()) else ABSENT
 
 
 def stamp_from(info: Mapping[str, Any]) -> int:

@@ -1,4 +1,8 @@
-"""Puts a result in place whole or not at all, and never over something that is not ours."""
+"""Writes a result whole or not at all, and never over something that bigsvd did not write.
+
+A result is built under a temporary name, and then takes the target's. bigsvd knows its own stores
+by a marker file inside them, and its own files by a hidden *sidecar* file beside them.
+"""
 
 from __future__ import annotations
 
@@ -19,66 +23,68 @@ from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import temporary_beside, temporary_path
 
 SEAL = ".bigsvd"
-"""A file in each of our stores. Unlike an attribute, it does not pass to what is made from one."""
+"""The marker file. Unlike an attribute, it does not pass to a store that is made from ours."""
 ROOT = "zarr.json"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 @contextmanager
 def replacing_store(target: DataPath) -> Iterator[DataPath]:
-    """An empty place in which to build the zarr store that then becomes ``target``."""
+    """Yield an empty folder in which to build the zarr store that then becomes ``target``."""
     with writing(target.name):
         if target.local:
             target = DataPath(target.fs, str(Path(target.fs_path).resolve()), target.name)
             _restore(target)
         existed = _check_store(target)
-        # An object store has no rename; there, the completion mark hides a new store.
-        draft = temporary_beside(target) if target.local or existed else target
+        # An object store has no rename; there, a new store is refused until it is complete.
+        temporary = temporary_beside(target) if target.local or existed else target
         try:
-            (draft / SEAL).write(b"{}")
-            yield draft
-            if not (draft / SEAL).exists() or _json(draft / SEAL):
+            (temporary / SEAL).write(b"{}")
+            yield temporary
+            if not (temporary / SEAL).exists() or _json(temporary / SEAL):
                 raise BigSVDError(f"another process has disturbed {target.name}; write it again")
-            (draft / SEAL).write(json.dumps({"members": sorted(draft.children())}).encode())
-            if draft is not target:
+            (temporary / SEAL).write(json.dumps({"members": sorted(temporary.children())}).encode())
+            if temporary is not target:
                 _check_store(target)
         except BaseException:
             # Another process may have put a whole store in the place of an unfinished one.
-            stamp = _json(draft / SEAL).get("stamp")
-            if stamp is None or stamp != _stamp(draft):
-                draft.remove()
+            stamp = _json(temporary / SEAL).get("stamp")
+            if stamp is None or stamp != _stamp(temporary):
+                temporary.remove()
             raise
         if target.local:
-            move_over(draft, target)
-        elif draft is not target:
-            copy_store(draft, target)
-            draft.remove()
+            move_over(temporary, target)
+        elif temporary is not target:
+            copy_store(temporary, target)
+            temporary.remove()
 
 
 @contextmanager
 def replacing_file(
     target: DataPath, overwrite: bool, note: dict[str, Any], budget: Budget
 ) -> Iterator[Path]:
-    """A local path at which to build the file that then becomes ``target``.
+    """Yield a local path at which to build the file that then becomes ``target``.
 
-    These formats have no room for a mark, so a hidden file beside it keeps its checksum and
-    ``note``. A file that no longer matches has been edited, and is no longer ours.
+    Its sidecar keeps its checksum and ``note``. A file that no longer matches has been edited, and
+    is replaced only with ``overwrite``.
     """
     with writing(target.name):
         _check_file(target, overwrite)
-        draft = Path(temporary_beside(target).fs_path) if target.local else temporary_path(budget)
-        draft.parent.mkdir(parents=True, exist_ok=True)
+        temporary = (
+            Path(temporary_beside(target).fs_path) if target.local else temporary_path(budget)
+        )
+        temporary.parent.mkdir(parents=True, exist_ok=True)
         try:
-            yield draft
-            built = DataPath.at(draft)
-            receipt = {"version": 1, "crc32": _checksum(built), "head": _head(built), **note}
+            yield temporary
+            built = DataPath.at(temporary)
+            sidecar = {"version": 1, "crc32": _checksum(built), "head": _head(built), **note}
             if target.local:
-                draft.replace(target.fs_path)
+                temporary.replace(target.fs_path)
             else:
-                target.attempt(target.fs.put_file, str(draft), target.fs_path)
-            _receipt(target).write(json.dumps(receipt).encode())
+                target.attempt(target.fs.put_file, str(temporary), target.fs_path)
+            _sidecar(target).write(json.dumps(sidecar).encode())
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
 
 
 def check_output(
@@ -95,14 +101,14 @@ def check_output(
             _check_file(target, overwrite)
 
 
-def note_on(place: DataPath) -> dict[str, Any]:
-    """What bigsvd noted when it wrote this file; nothing if its first line is another now."""
-    note = _json(_receipt(place))
-    return note if note and note.get("head") == _head(place) else {}
+def note_on(path: DataPath) -> dict[str, Any]:
+    """Return the note in a file's sidecar, or {} if its first line has changed since."""
+    note = _json(_sidecar(path))
+    return note if note and note.get("head") == _head(path) else {}
 
 
 def _check_store(target: DataPath) -> bool:
-    """Whether there is a store of ours to replace."""
+    """Return whether there is a store of ours to replace, and refuse anything else there."""
     _check_folder(target)
     if not target.exists() or (target.is_folder() and not target.children()):
         return False
@@ -142,38 +148,40 @@ def _check_folder(target: DataPath) -> None:
         )
 
 
-def _json(place: DataPath) -> dict[str, Any]:
+def _json(path: DataPath) -> dict[str, Any]:
+    """Return the content of a marker or a sidecar, or {} if it is absent or damaged."""
     try:
-        return dict(json.loads(place.read()))
+        return dict(json.loads(path.read()))
     except (OSError, ValueError, TypeError):
         return {}
 
 
-def _receipt(place: DataPath) -> DataPath:
-    return place.sibling(f".{place.basename}.bigsvd")
+def _sidecar(path: DataPath) -> DataPath:
+    return path.sibling(f".{path.basename}.bigsvd")
 
 
-def _head(place: DataPath) -> int:
-    with place.open() as file:
+def _head(path: DataPath) -> int:
+    """Return a checksum of the file's first line."""
+    with path.open() as file:
         return zlib.crc32(file.read(1 << 16).partition(b"\n")[0].rstrip())
 
 
-def _checksum(place: DataPath) -> int:
+def _checksum(path: DataPath) -> int:
     checksum = 0
-    with place.open() as file:
+    with path.open() as file:
         while piece := file.read(1 << 22):
             checksum = zlib.crc32(piece, checksum)
     return checksum
 
 
-def move_over(draft: DataPath, target: DataPath) -> None:
-    """Rename ``draft`` to ``target`` on a disk, and remove what was there.
+def move_over(temporary: DataPath, target: DataPath) -> None:
+    """Rename ``temporary`` to ``target`` on a disk, and remove what was there.
 
     Linux swaps two folders in one step. Where that is not possible, as on NFS, the old folder
     steps aside first, under a name that is never cleared away and that the next write restores.
     """
     _restore(target)
-    new, path, aside = Path(draft.fs_path), Path(target.fs_path), Path(_aside(target).fs_path)
+    new, path, aside = Path(temporary.fs_path), Path(target.fs_path), Path(_aside(target).fs_path)
     if not path.is_dir():
         new.replace(path)
     elif not _exchange(new, path):
@@ -184,20 +192,21 @@ def move_over(draft: DataPath, target: DataPath) -> None:
         finally:
             _restore(target)
         aside.rename(new)  # so that a half-removed store is never restored
-    draft.remove()
+    temporary.remove()
 
 
 def copy_store(source: DataPath, target: DataPath) -> None:
     """Replace a store in a bucket, key by key. Meanwhile its readers are sent to ``source``."""
-    seal = _json(source / SEAL)
+    marker = _json(source / SEAL)
     redirect(target, source)
     target.remove(keep=(ROOT, SEAL))
-    (target / SEAL).write(json.dumps(seal).encode())
-    keys = [key for key in source.files() if key not in (ROOT, SEAL)]
-    paths = ([(store / key).fs_path for key in keys] for store in (source, target))
+    (target / SEAL).write(json.dumps(marker).encode())
+    files = source.attempt(source.fs.find, source.fs_path)
+    keys = {x.removeprefix(f"{source.fs_path}/") for x in files if x[-1] != "/"} - {ROOT, SEAL}
+    paths = ([(store / key).fs_path for key in sorted(keys)] for store in (source, target))
     target.attempt(target.fs.copy, *paths)
     (target / ROOT).write((source / ROOT).read())
-    (target / SEAL).write(json.dumps({**seal, "stamp": _stamp(target)}).encode())
+    (target / SEAL).write(json.dumps({**marker, "stamp": _stamp(target)}).encode())
 
 
 def redirect(store: DataPath, whole: DataPath) -> None:
@@ -208,7 +217,7 @@ def redirect(store: DataPath, whole: DataPath) -> None:
 
 
 def _stamp(store: DataPath) -> int:
-    """A checksum of a bucket's listing, which changes when any key but the seal is written."""
+    """Return a checksum of a store's listing in a bucket, leaving out the marker."""
     found = store.attempt(store.fs.find, store.fs_path, detail=True)
     found.pop((store / SEAL).fs_path, None)
     tags = [(path, x.get("ETag") or x.get("etag"), x["size"]) for path, x in sorted(found.items())]

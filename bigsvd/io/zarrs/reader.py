@@ -121,7 +121,7 @@ def _dims_and_attrs(array: zarr.Array[Any]) -> tuple[tuple[str, ...] | None, dic
     return names, attrs
 
 
-def read_zarr(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
+def read_zarr(path: DataPath, options: ReadOptions, budget: Budget | None = None) -> Labelled:
     """Read an array, a matrix that bigsvd wrote, or the chosen array of a group."""
     absence: Absence = "fill" if options.absent_chunks == "fill" else "error if band"
     dataset = ZarrDataset(path, path.name, absence)
@@ -145,10 +145,10 @@ def read_zarr(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     return read_dataset(dataset, options)
 
 
-def read_zarr_object(node: Any, options: ReadOptions, budget: Budget) -> Labelled:
+def read_zarr_object(node: Any, options: ReadOptions) -> Labelled:
     """Read ``node`` by its path if it lies on a disk, which is quicker, and else through zarr."""
     if isinstance(root := getattr(node.store, "root", None), Path):
-        return read_zarr(DataPath.at(root / node.path), options, budget)
+        return read_zarr(DataPath.at(root / node.path), options)
     if isinstance(node, zarr.Group):
         return read_dataset(_OpenGroup(node), options)
     variable, (folder, _, name) = _lazy_variable(node), node.path.rpartition("/")
