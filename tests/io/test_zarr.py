@@ -13,9 +13,10 @@ import zarr
 import bigsvd
 from bigsvd.blocks.labels import Axis, Coordinate, Grid
 from bigsvd.errors import BudgetError, InputError
-from bigsvd.execution.context import budget_for, reserving, using
-from bigsvd.io import bundle
+from bigsvd.execution.context import budget_for, using
+from bigsvd.io import bundle, writing
 from bigsvd.io.compressed import write_compressed
+from bigsvd.io.paths import DataPath
 from bigsvd.io.zarrs.chunks import SimpleCodecs
 from bigsvd.options.running import RunOptions
 from tests.io.samples import CELLS
@@ -207,8 +208,9 @@ def test_sparse_rows_that_are_read_in_order_decode_each_chunk_once(tmp_path, mon
 
 def test_a_write_leaves_room_for_what_its_caller_holds(tmp_path):
     matrix = bigsvd.generate(rows=20_000, columns=50)
-    with using(RunOptions(memory="50MB")), reserving(50_000_000), pytest.raises(BudgetError):
-        matrix.write(tmp_path / "x.zarr")
+    target = DataPath.at(tmp_path / "x.zarr")
+    with using(RunOptions(memory="50MB")), pytest.raises(BudgetError):
+        writing.write(matrix.data, target, None, False, {}, budget_for().less(50_000_000))
 
 
 def test_a_bundle_comes_back_and_shows_its_maps_to_xarray(tmp_path):
