@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from bigsvd.decompose.model import Decomposition
 from bigsvd.errors import ParameterError
+from bigsvd.execution.context import budget_for
 from bigsvd.imputation.imputer import Imputation, Imputer
 from bigsvd.matrix import as_matrix
 from bigsvd.reports.charts import filling, pictures
@@ -13,9 +14,8 @@ from bigsvd.reports.charts import loadings as loading_charts
 from bigsvd.reports.charts.drift import drift
 from bigsvd.reports.charts.ranks import error, spectrum, variance
 from bigsvd.reports.charts.scores import scatter
-from bigsvd.reports.coloring import coloring
 from bigsvd.reports.gaps import survey_gaps
-from bigsvd.reports.rows import survey_rows
+from bigsvd.reports.rows import coloring, survey_rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,33 +36,33 @@ __all__ = [
 def scores(
     model: Decomposition, x: Any, color: Any = None, components: tuple[int, int] = (1, 2)
 ) -> Figure:
-    """The rows of ``x`` along two components: as points, or as a density if they are many.
+    """Draw the rows of ``x`` along two components: as points, or as a density if they are many.
 
     ``color`` is the name of a label, or a value for each row.
     """
     across, up = (_index(model, component) for component in components)
-    rows = survey_rows(model, x, [across, up])
+    rows = survey_rows(model, x, [across, up], budget_for(model.run_options))
     return scatter(model, rows, (across, up), coloring(rows, color))
 
 
 def loadings(model: Decomposition, component: int = 1) -> Figure:
-    """A component as named bars, as a curve if the columns are in order, or as a map."""
+    """Draw a component as named bars, as a curve if the columns are in order, or as a map."""
     return loading_charts.loadings(model, _index(model, component))
 
 
 def picture(model: Decomposition, x: Any) -> Figure:
-    """The picture ``x`` beside the version that the model rebuilds."""
-    return pictures.picture(model, as_matrix(x))
+    """Draw the picture ``x`` beside the version that the model rebuilds."""
+    return pictures.picture(model, as_matrix(x), budget_for())
 
 
 def gaps(x: Any) -> Figure:
-    """Where the gaps in ``x`` are."""
-    return filling.gaps(survey_gaps(as_matrix(x).data))
+    """Draw where the gaps in ``x`` are."""
+    return filling.gaps(survey_gaps(as_matrix(x).data, budget_for()))
 
 
 def filled(result: Imputation | Imputer) -> Figure:
-    """True against filled values, on cells that were hidden from the fit."""
-    return filling.trial(result.scored if isinstance(result, Imputation) else result)
+    """Draw true against filled values, on cells that were hidden from the fit."""
+    return filling.true_against_filled(result.scored if isinstance(result, Imputation) else result)
 
 
 def _index(model: Decomposition, component: int) -> int:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bigsvd.blocks.arithmetic import entries, is_sparse
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array, Block, grouped_edges
 from bigsvd.errors import InputError
-from bigsvd.execution.context import computing, current_budget
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import stream_tiles
 from bigsvd.execution.planner import Cost
 
@@ -17,7 +18,7 @@ BINS = 250
 
 
 @dataclass(frozen=True, eq=False)
-class Gaps:
+class GapMap:
     data: Labelled
     shares: Array
     """The share of gaps in each patch of a grid of at most ``BINS`` by ``BINS``."""
@@ -29,12 +30,16 @@ class Gaps:
         return int(self.by_column.sum())
 
     @property
-    def mostly(self) -> bool:
+    def share(self) -> float:
+        return self.total / (self.data.rows.size * self.data.columns.size)
+
+    @property
+    def mostly_gaps(self) -> bool:
         """Whether, as in ratings, the observed cells are the ones worth pointing out."""
-        return self.total > 0.9 * self.data.rows.size * self.data.columns.size
+        return self.share > 0.9
 
 
-def survey_gaps(data: Labelled) -> Gaps:
+def survey_gaps(data: Labelled, budget: Budget) -> GapMap:
     (m, n), absent_missing = data.source.shape, data.source.layout.absent_missing
     if not (m and n):
         raise InputError(f"{data.name} has no cells")
@@ -43,17 +48,17 @@ def survey_gaps(data: Labelled) -> Gaps:
     patches, by_column = np.zeros(areas.shape), np.zeros(n, np.int64)
 
     def count(block: Block, rows: slice, columns: slice) -> tuple[Array, Array]:
-        """Gaps; or, where the absent cells are the gaps, the cells that are observed."""
-        if isinstance(block, np.ndarray):
+        """Count the gaps by patch and by column; with ``absent_missing``, the observed cells."""
+        if not is_sparse(block):
             marked, found = np.isnan(block), np.zeros(areas.shape)
             (i, tops), (j, lefts) = _bins(down, rows), _bins(across, columns)
             bands = np.array([band.sum(axis=0) for band in np.split(marked, tops[1:])])
             found[i, j] = np.add.reduceat(bands, lefts, axis=1)
             return found, bands.sum(axis=0)
-        entries = block.tocoo()
-        marked = np.isnan(entries.data) != absent_missing
-        cells = entries.row[marked] + rows.start, entries.col[marked] + columns.start
-        counts = np.bincount(entries.col[marked], minlength=block.shape[1])
+        row, column, values = entries(block)
+        marked = np.isnan(values) != absent_missing
+        cells = row[marked] + rows.start, column[marked] + columns.start
+        counts = np.bincount(column[marked], minlength=block.shape[1])
         return np.histogram2d(*cells, (down, across))[0], counts
 
     def add(rows: slice, columns: slice, part: tuple[Array, Array]) -> None:
@@ -61,14 +66,14 @@ def survey_gaps(data: Labelled) -> Gaps:
         by_column[columns] += part[1]
 
     cost = Cost(shared=by_column.nbytes, copies=8 if data.source.layout.sparse else 1.5)
-    with computing(local=data.source.layout.resident):
-        stream_tiles(data.source, cost, current_budget(), count, add, title="finding gaps")
+    budget = budget.local() if data.source.layout.resident else budget
+    stream_tiles(data.source, cost, budget, count, add, title="finding gaps")
     if absent_missing:
-        return Gaps(data, 1 - patches / areas, m - by_column)
-    return Gaps(data, patches / areas, by_column)
+        return GapMap(data, 1 - patches / areas, m - by_column)
+    return GapMap(data, patches / areas, by_column)
 
 
 def _bins(edges: Array, span: slice) -> tuple[slice, Array]:
-    """The bins that ``span`` meets, and where each starts within it."""
+    """Return the bins that ``span`` meets, and where each starts within it."""
     first, last = np.searchsorted(edges, [span.start, span.stop - 1], side="right") - 1
     return slice(first, last + 1), (edges[first : last + 1] - span.start).clip(0)

@@ -3,33 +3,28 @@
 from __future__ import annotations
 
 from bigsvd.imputation.imputer import Imputer
-from bigsvd.matrix import Matrix
 from bigsvd.reports.charts import filling
 from bigsvd.reports.charts.canvas import embedded
-from bigsvd.reports.charts.loadings import column_names, heaviest
-from bigsvd.reports.gaps import Gaps, survey_gaps
-from bigsvd.reports.headline import left_out
+from bigsvd.reports.charts.loadings import column_names, largest
+from bigsvd.reports.gaps import GapMap
 from bigsvd.reports.page import Card, Fact, Findings, Section
-from bigsvd.reports.wording import count, number, percent
+from bigsvd.reports.wording import count, left_out, number, percent
 
 
-def imputation_findings(imputer: Imputer, x: Matrix | None, alone: bool) -> Findings:
-    """``alone`` on its page, it has room for more facts."""
-    diagnostics, facts, cards = imputer.diagnostics, [], []
+def imputation_findings(imputer: Imputer, gaps: GapMap | None, alone: bool) -> Findings:
+    """Describe ``imputer``, and its input's ``gaps``. ``alone`` on a page, it shows more facts."""
+    diagnostics = imputer.diagnostics
+    facts, cards = [], []
     error, baseline = number(diagnostics.error), number(diagnostics.baseline_error)
     rank = "" if diagnostics.method == "gaussian" else f" of rank {imputer.rank}"
     model = f"the {diagnostics.method} model{rank}"
-    if x is not None:
-        gaps = survey_gaps(x.data)
-        share = percent(gaps.total / (x.shape[0] * x.shape[1]))
-        facts.append(Fact("Gaps", share, f"{count(gaps.total, 'cell')} of the input"))
-        cards.append(
-            Card("Where the gaps are", _extreme_columns(gaps), embedded(filling.gaps(gaps)))
-        )
+    if gaps is not None:
+        facts.append(Fact("Gaps", percent(gaps.share), f"{count(gaps.total, 'cell')} of the input"))
+        chart = embedded(filling.gaps(gaps))
+        cards.append(Card("Where the gaps are", _extreme_columns(gaps), chart))
     if alone:
-        facts.append(
-            Fact("Model", diagnostics.method, f"of {count(imputer.columns.size, 'column')}")
-        )
+        note = f"of {count(imputer.columns.size, 'column')}"
+        facts.append(Fact("Model", diagnostics.method, note))
     if diagnostics.hidden_cells:
         sentences = [
             f"Gaps are filled by {model}. On hidden test cells it was off by {error} column "
@@ -37,21 +32,24 @@ def imputation_findings(imputer: Imputer, x: Matrix | None, alone: bool) -> Find
         ]
         worse = diagnostics.error > diagnostics.baseline_error
         facts.append(Fact("Fill error", error, "RMSE, in column deviations", alarming=worse))
-        facts += [Fact("With column means", baseline, "on the same hidden cells")] * alone
+        if alone:
+            facts.append(Fact("With column means", baseline, "on the same hidden cells"))
         note = f"{count(len(imputer.trial.truth), 'hidden cell')}; a perfect fill is on the line."
-        cards.append(Card("True against filled", note, embedded(filling.trial(imputer))))
+        cards.append(
+            Card("True against filled", note, embedded(filling.true_against_filled(imputer)))
+        )
     else:
         sentences = [f"Gaps are filled by {model}. There were too few cells to test it on."]
-    sentences += left_out(diagnostics) * alone
+    sentences += left_out(diagnostics) if alone else []
     if not diagnostics.converged:
         sentences.append("The imputer stopped before its fills had settled.")
     return Findings(sentences, facts, [Section("The gaps", "", cards)])
 
 
-def _extreme_columns(gaps: Gaps) -> str:
+def _extreme_columns(gaps: GapMap) -> str:
     shares = gaps.by_column / gaps.data.rows.size
-    which, shares = ("Fullest", 1 - shares) if gaps.mostly else ("Emptiest", shares)
-    top = heaviest(shares, 3)
+    which, shares = ("Fullest", 1 - shares) if gaps.mostly_gaps else ("Emptiest", shares)
+    top = largest(shares, 3)
     names = column_names(gaps.data.columns, top)
     listed = ", ".join(f"{x} ({percent(shares[i])})" for x, i in zip(names, top, strict=True))
     return f"{which} columns: {listed}." if listed else "There are none."

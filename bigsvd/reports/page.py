@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bigsvd.errors import ParameterError
-from bigsvd.execution.context import current_budget
+from bigsvd.execution.context import budget_for
 from bigsvd.io.paths import DataPath
 from bigsvd.io.target import replacing_file
 
@@ -32,15 +32,17 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     labels: int = 1
-    """This many columns hold text, and the others numbers."""
+    """The number of columns, from the left, that hold text. The others hold numbers."""
 
 
 @dataclass(frozen=True)
 class Card:
+    """A box in a section, with an image or a table."""
+
     title: str
     note: str = ""
     image: str = ""
-    """A data URL."""
+    """The image, as a data URL."""
     table: Table | None = None
     alt: str = ""
 
@@ -51,11 +53,12 @@ class Section:
     note: str
     cards: Sequence[Card]
     across: int = 2
+    """The number of cards side by side on a wide screen."""
 
 
 @dataclass(frozen=True)
 class Findings:
-    """What one model has to say."""
+    """The opening sentences, figures and sections of a page, or one model's part of them."""
 
     sentences: Sequence[str]
     facts: Sequence[Fact]
@@ -87,12 +90,12 @@ class Report:
         overwrite: bool = False,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        """An earlier report is replaced; any other file, only with ``overwrite``."""
+        """Write the page. It replaces an earlier report, and with ``overwrite`` any other file."""
         target = DataPath.at(path, storage_options)
         if not target.basename.lower().endswith((".html", ".htm")):
             raise ParameterError(f"a report is a web page; end {target.name} in .html", "output")
-        with replacing_file(target, overwrite, {}, current_budget()) as draft:
-            draft.write_text(self.html, "utf-8")
+        with replacing_file(target, overwrite, {}, budget_for(local=True)) as file:
+            file.write_text(self.html, "utf-8")
 
     def summary(self) -> dict[str, Any]:
         return {

@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from bigsvd.decompose.model import Decomposition
+from bigsvd.execution.context import budget_for
 from bigsvd.execution.resources import format_bytes
 from bigsvd.imputation.imputer import Imputer
 from bigsvd.matrix import Matrix
 from bigsvd.reports.charts.canvas import embedded
 from bigsvd.reports.charts.drift import History, drift
-from bigsvd.reports.coloring import with_labels
 from bigsvd.reports.decomposition import decomposition_findings
+from bigsvd.reports.gaps import survey_gaps
 from bigsvd.reports.imputation import imputation_findings
 from bigsvd.reports.page import Card, Findings, Report, Section, Table
+from bigsvd.reports.rows import with_labels
 from bigsvd.reports.wording import label, number
 
 NIGHTS_LISTED = 10
@@ -30,16 +32,19 @@ def build_report(
     title: str | None,
     history: History | None,
 ) -> Report:
-    """Given both models, ``x`` has gaps, and ``model`` is of ``x`` as ``imputer`` fills it."""
+    """Build the page. Given both models, ``model`` is of ``x`` as ``imputer`` fills it."""
+    # The budget is made here, and not by the verb, so that it counts matplotlib and pandas.
+    budget = budget_for(model.run_options if model else None)
+    gaps = survey_gaps(x.data, budget) if imputer is not None and x is not None else None
     parts, steps = [], dict[str, Decomposition | Imputer]()
     if model is not None:
         filled = x if imputer is None or x is None else imputer.fill(x)
         if filled is not None and color_file is not None:
             filled, last = with_labels(filled, color_file)
             color = last if color is None else color
-        parts.append(decomposition_findings(model, filled, color))
+        parts.append(decomposition_findings(model, filled, color, budget))
     if imputer is not None:
-        parts.append(imputation_findings(imputer, x, alone=model is None))
+        parts.append(imputation_findings(imputer, gaps, alone=model is None))
         steps["Imputation"] = imputer
     if model is not None:
         steps["PCA" if model.centered else "SVD"] = model
@@ -66,15 +71,13 @@ def _nights(history: History) -> Section:
             for night in reversed(history[-NIGHTS_LISTED:])
         ],
     )
+    note = "The furthest shift of a column's mean, and ratios."
     cards = [
         Card("Drift", "A night like the earlier ones has ratios near 1.", chart),
-        Card(
-            "The latest nights", "The furthest shift of a column's mean, and ratios.", table=table
-        ),
+        Card("The latest nights", note, table=table),
     ]
-    return Section(
-        "Night by night", "Each night's rows, against the model from before them.", cards
-    )
+    note = "Each night's rows, against the model from before them."
+    return Section("Night by night", note, cards)
 
 
 def _run(steps: dict[str, Decomposition | Imputer]) -> Section:

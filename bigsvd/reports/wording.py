@@ -1,4 +1,4 @@
-"""Numbers as a reader likes to see them."""
+"""Formats the numbers, labels and phrases that the sections and charts of a report share."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ from typing import Any
 
 import pandas as pd
 
+from bigsvd.models.diagnostics import Diagnostics
+
 
 def percent(share: float) -> str:
-    """With enough digits that a share short of all, or above none, does not look like either."""
+    """Format a share with enough digits that one near 0% or 100% does not look like either."""
     gap = min(abs(share), abs(1 - share))
     if gap < 1e-7:
         return f"{abs(share):.0%}"
@@ -17,7 +19,7 @@ def percent(share: float) -> str:
 
 
 def number(value: float) -> str:
-    """About three figures."""
+    """Format a number to about three significant figures."""
     return f"{value:,.0f}" if 99.5 <= abs(value) < 1e9 else f"{value:#.3g}"
 
 
@@ -27,9 +29,20 @@ def count(amount: int, noun: str) -> str:
 
 
 def label(value: Any, limit: int = 80) -> str:
-    """One label. A date loses a time of midnight."""
+    """Format a label as at most ``limit`` printable letters. A date loses a time of midnight."""
     if isinstance(value, pd.Timestamp):
         return str(value).removesuffix(" 00:00:00")
     text = "" if value is None or value is pd.NA or value != value else str(value)
     text = "".join(x if x.isprintable() else " " for x in text[: limit + 1])
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def variance_word(centered: bool) -> str:
+    return "variance" if centered else "sum of squares"
+
+
+def left_out(diagnostics: Diagnostics) -> list[str]:
+    """Return a sentence on the empty rows and columns that a fit left out, if there were any."""
+    empty = {"row": diagnostics.empty_rows, "column": diagnostics.empty_columns}
+    counts = [count(n, noun) for noun, n in empty.items() if n]
+    return [f"Left out as empty: {' and '.join(counts)}."] if counts else []

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import bigsvd
+from bigsvd.execution.context import budget_for
 from bigsvd.reports import gaps, rows
 
 
@@ -15,20 +16,20 @@ from bigsvd.reports import gaps, rows
     "form", [np.asarray, sparse.csr_array, lambda x: da.from_array(x, (70, 3))]
 )
 @pytest.mark.parametrize("whiten", [False, True])
-def test_scores_are_sampled_but_the_oddest_come_from_all_rows(monkeypatch, form, whiten):
+def test_scores_are_sampled_but_the_outliers_come_from_all_rows(monkeypatch, form, whiten):
     monkeypatch.setattr(rows, "SAMPLE", 50)
     monkeypatch.setattr("bigsvd.execution.planner.BLOCK_BYTES", 2000)
     x = np.random.default_rng(0).standard_t(3, (500, 8)) * np.arange(8, 0, -1)
     model = bigsvd.pca(x, rank=3, whiten=whiten)
-    found = rows.survey_rows(model, form(x), [0, 2])
+    found = rows.survey_rows(model, form(x), [0, 2], budget_for())
     u, s, _ = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
     np.testing.assert_array_equal(found.positions // 10, np.arange(50))
     expected = u[found.positions, 2] * (np.sqrt(499) if whiten else s[2])
     np.testing.assert_allclose(np.abs(found.scores[2]), np.abs(expected), 1e-6)
     residuals, t2 = np.linalg.norm((u * s)[:, 3:], axis=1), 499 * (u[:, :3] ** 2).sum(axis=1)
-    for oddest, values in ((found.by_residual, residuals), (found.by_t2, t2)):
-        np.testing.assert_array_equal(oddest.index, np.argsort(-values)[: rows.ODDEST])
-        np.testing.assert_allclose(oddest, values[oddest.index], 1e-6)
+    for outliers, values in ((found.by_residual, residuals), (found.by_t2, t2)):
+        np.testing.assert_array_equal(outliers.index, np.argsort(-values)[: rows.OUTLIERS])
+        np.testing.assert_allclose(outliers, values[outliers.index], 1e-6)
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
@@ -44,7 +45,7 @@ def test_gaps_are_counted_in_their_patches(m, n, layout):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gaps, "BINS", 4)
         patch.setattr("bigsvd.execution.planner.BLOCK_BYTES", 600)
-        found = gaps.survey_gaps(matrix.data)
+        found = gaps.survey_gaps(matrix.data, budget_for())
     np.testing.assert_array_equal(found.by_column, missing.sum(axis=0))
     down, across = found.shares.shape
     for i, j in np.ndindex(down, across):

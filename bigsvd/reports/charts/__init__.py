@@ -1,4 +1,4 @@
-"""Each function draws one figure from numbers in hand, so workers need no matplotlib."""
+"""Draws figures with matplotlib. Only this package imports it, so that workers need not."""
 
 from bigsvd.io.faults import library
 

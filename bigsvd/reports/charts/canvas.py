@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import warnings
 from base64 import b64encode
-from collections.abc import Callable
-from functools import wraps
 from io import BytesIO
-from typing import Any, ParamSpec
+from typing import Any
 
 import matplotlib
-from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
-from matplotlib.ticker import Formatter, FuncFormatter
 
 from bigsvd.reports.wording import label
 
-P = ParamSpec("P")
 INK, MUTED, FAINT, LAND = "#1c2733", "#5b6876", "#e6eaee", "#c9ced4"
 BLUE, ORANGE = "#2166ac", "#d6602d"
 PALETTE = (BLUE, "#e8871e", "#1b9e77", "#c2408f", "#7b5cd6", "#a6761d", "#45b3e0", "#d62f2f")
@@ -53,10 +48,12 @@ _IN_PAGE: dict[Any, Any] = {
     "svg.hashsalt": "bigsvd",
     "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
 }
+styled = matplotlib.rc_context(_STYLE)
+"""Decorates a function to draw in the shared look, and leave the user's settings as they were."""
 
 
-def percent_ticks() -> Formatter:
-    return FuncFormatter(lambda share, _: f"{100 * share:g}%")
+def percent_tick(share: float, position: int | None) -> str:
+    return f"{100 * share:g}%"
 
 
 class Chart(Figure):
@@ -68,33 +65,19 @@ class Chart(Figure):
         return buffer.getvalue()
 
 
-def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
-    """Draw in the shared look, and leave the user's own settings as they were."""
-
-    @wraps(draw)
-    def in_style(*args: P.args, **kwargs: P.kwargs) -> Figure:
-        with matplotlib.rc_context(_STYLE):
-            return draw(*args, **kwargs)
-
-    return in_style
+def new_chart(height: float = 3.0, width: float = WIDTH, **grid: Any) -> tuple[Figure, Any]:
+    """Return a figure of this size in inches, and its axes as ``Figure.subplots`` gives them."""
+    figure = Chart((width, height), layout="constrained")
+    return figure, figure.subplots(**grid)
 
 
-def canvas(height: float = 3.0, width: float = WIDTH) -> tuple[Figure, Axes]:
-    figure = blank(height, width)
-    return figure, figure.add_subplot()
-
-
-def blank(height: float, width: float = WIDTH) -> Figure:
-    return Chart((width, height), layout="constrained")
-
-
-def literal(value: Any, limit: int = 26) -> str:
-    """A user's label, made short, and safe from being read as a formula."""
+def chart_text(value: Any, limit: int = 26) -> str:
+    """Return a user's label, made short, and safe from being read as a formula."""
     return label(value, limit).replace("$", r"\$")
 
 
 def embedded(figure: Figure) -> str:
-    """The figure as a URL that holds it. Its text is left to the browser, which has more fonts."""
+    """Return the figure as an SVG data URL. The browser draws its text, since it has more fonts."""
     buffer = BytesIO()
     with matplotlib.rc_context(_STYLE | _IN_PAGE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")

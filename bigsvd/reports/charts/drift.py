@@ -1,4 +1,4 @@
-"""How each night's rows compared with the model from before them."""
+"""Charts how each night's rows compared with the model from before them."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
 
 from bigsvd.errors import ParameterError
-from bigsvd.reports.charts.canvas import BLUE, MUTED, PALETTE, blank, styled
+from bigsvd.reports.charts.canvas import BLUE, MUTED, PALETTE, new_chart, styled
 
 History = Sequence[Mapping[str, Any]]
 FEW_NIGHTS = 7
@@ -19,7 +18,7 @@ _RATIOS = {"variance_ratio": "variance", "residual_ratio": "residual", "t2_ratio
 
 @styled
 def drift(history: History) -> Figure:
-    """Each night is a ``Drift.summary()`` with a ``day``."""
+    """Draw the mean shift and the ratios by day. A night is a ``Drift.summary()`` and its day."""
     try:
         nights = pd.DataFrame(history)
         days = pd.to_datetime(nights["day"])
@@ -27,19 +26,17 @@ def drift(history: History) -> Figure:
     except (KeyError, ValueError) as error:
         message = f"each night of history needs a day and the figures of a drift: {error}"
         raise ParameterError(message, "history") from None
-    figure = blank(4.2)
-    above, below = figure.subplots(2, sharex=True)
+    figure, (above, below) = new_chart(4.2, nrows=2, sharex=True)
     style = {"marker": "o" if len(nights) <= 60 else "", "linewidth": 1.4, "markersize": 3}
     above.plot(nights["mean_shift"], color=BLUE, **style)
     above.set(ylabel="mean shift, in deviations", ylim=(0, None))
     below.axhline(1, color=MUTED, linewidth=0.8)
     for (column, name), color in zip(_RATIOS.items(), PALETTE, strict=False):
         below.plot(nights[column].clip(1e-3), color=color, label=name, **style)
-    high = below.get_ylim()[1]
-    below.set_yscale("log", base=2 if high < 16 else 10)
-    below.set(ylabel="ratio to the model's")
-    below.set_ylim(min(below.get_ylim()[0], 0.45), max(below.get_ylim()[1], 2.2))
-    below.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    below.set_yscale("log", base=2 if below.get_ylim()[1] < 16 else 10)
+    low, high = below.get_ylim()
+    below.set(ylabel="ratio to the model's", ylim=(min(low, 0.45), max(high, 2.2)))
+    below.yaxis.set_major_formatter("{x:g}")
     if len(nights) < FEW_NIGHTS:  # or else the ticks would be hours
         below.set_xticks(nights.index, [f"{day:%b %d}" for day in nights.index])
     below.legend(loc="lower center", bbox_to_anchor=(0.5, 0.98), ncols=3)

@@ -1,67 +1,71 @@
-"""Where the gaps are, and how well they are filled."""
+"""Charts where the gaps are, and how well they are filled."""
 
 from __future__ import annotations
 
 import numpy as np
-from matplotlib.axis import Axis as Ruler
+from matplotlib.axis import Axis as ChartAxis
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from bigsvd.blocks.labels import UNNAMED, Axis
 from bigsvd.errors import InputError
 from bigsvd.imputation.imputer import Imputer
-from bigsvd.reports.charts.canvas import BLUE, MUTED, ORANGE, canvas, literal, percent_ticks, styled
-from bigsvd.reports.gaps import Gaps
+from bigsvd.reports.charts.canvas import (
+    BLUE,
+    MUTED,
+    ORANGE,
+    chart_text,
+    new_chart,
+    percent_tick,
+    styled,
+)
+from bigsvd.reports.gaps import GapMap
+from bigsvd.statistics.standardize import Standardizer, divisors
 
 EMPTY = "#f1f4f7"
 LEVELS = 20
+"""Data with at most this many distinct values is drawn with jitter."""
 ALL_NAMED = 20
+"""Up to this many columns are each named."""
 
 
 @styled
-def gaps(found: Gaps) -> Figure:
-    """Where most cells are gaps, as in ratings, the observed cells are marked instead."""
-    figure, axes = canvas(4.1)
+def gaps(found: GapMap) -> Figure:
+    """Draw the gaps, or if most cells are gaps, as in ratings, the observed cells."""
+    figure, axes = new_chart(4.1)
     (m, n), shares = found.data.source.shape, found.shares
-    what, color, norm = "gaps", ORANGE, PowerNorm(1, 0, shares.max() or 1)
-    if found.mostly:
-        shares = 1 - shares
-        what, color, norm = "observed", BLUE, PowerNorm(0.5, 0, shares.max() or 1)
-    image = axes.imshow(
-        shares,
-        LinearSegmentedColormap.from_list(what, [EMPTY, color]),
-        norm,
-        aspect="auto",
-        interpolation="none",
-        extent=(-0.5, n - 0.5, m - 0.5, -0.5),
-    )
+    what, color = ("observed", BLUE) if found.mostly_gaps else ("gaps", ORANGE)
+    shares = 1 - shares if found.mostly_gaps else shares
+    norm = PowerNorm(0.5 if found.mostly_gaps else 1, 0, shares.max() or 1)
+    shades = LinearSegmentedColormap.from_list(what, [EMPTY, color])
+    extent = (-0.5, n - 0.5, m - 0.5, -0.5)
+    image = axes.imshow(shares, shades, norm, aspect="auto", interpolation="none", extent=extent)
     if shares.shape != (m, n):
-        bar = figure.colorbar(image, aspect=30, pad=0.02, format=percent_ticks())
+        bar = figure.colorbar(image, aspect=30, pad=0.02, format=FuncFormatter(percent_tick))
         bar.set_label(f"share of cells that are {what}")
         bar.outline.set_linewidth(0)
     axes.set(xlabel="column", ylabel="row")
-    _rule(axes.xaxis, found.data.columns, 5)
+    _mark_positions(axes.xaxis, found.data.columns, 5)
     if n <= ALL_NAMED and (names := found.data.columns.names) is not None:
-        axes.set_xticks(range(n), [literal(x, 14) for x in names], rotation=90, size=8)
-    _rule(axes.yaxis, found.data.rows, 8)
+        axes.set_xticks(range(n), [chart_text(x, 14) for x in names], rotation=90, size=8)
+    _mark_positions(axes.yaxis, found.data.rows, 8)
     axes.grid(visible=False)
     return figure
 
 
 @styled
-def trial(imputer: Imputer) -> Figure:
-    """True against filled values, on observed cells that were hidden from the fit."""
+def true_against_filled(imputer: Imputer) -> Figure:
+    """Draw true against filled values, for observed cells that were hidden from the fit."""
     truth, guess, columns = imputer.trial.truth, imputer.trial.guess, imputer.trial.columns
     if not len(truth):
         raise InputError("the imputer was fitted on too few cells to hide any")
     mean, deviation, unit = imputer.mean[columns], imputer.deviation[columns], "value"
     low, high = np.percentile(deviation, [5, 95])
     if high > 4 * low or np.std(mean) > 3 * high:  # the columns are in different units
-        deviation = np.where(deviation > 0, deviation, 1)
-        truth, guess = (truth - mean) / deviation, (guess - mean) / deviation
+        truth, guess = map(Standardizer(mean, divisors(mean, deviation)).apply, (truth, guess))
         unit = "value, in column deviations"
-    figure, axes = canvas(4.1)
+    figure, axes = new_chart(4.1)
     levels, which = np.unique(truth, return_inverse=True)
     if 1 < len(levels) <= min(LEVELS, len(truth) / 10):  # such as stars, which would pile up
         means = np.bincount(which, guess) / np.bincount(which)
@@ -70,25 +74,23 @@ def trial(imputer: Imputer) -> Figure:
         jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(truth))
         truth = truth + jitter * np.diff(levels).min()
     many = len(truth) > 500
-    axes.scatter(
-        truth, guess, 8 if many else 24, BLUE, alpha=0.3 if many else 0.7, lw=0, rasterized=many
-    )
-    limits = (
-        min(axes.get_xlim()[0], axes.get_ylim()[0]),
-        max(axes.get_xlim()[1], axes.get_ylim()[1]),
-    )
+    size, alpha = (8, 0.3) if many else (24, 0.7)
+    axes.scatter(truth, guess, size, BLUE, alpha=alpha, lw=0, rasterized=many)
+    limits = min(axes.axis()), max(axes.axis())
     axes.plot(limits, limits, color=MUTED, linewidth=0.8, zorder=0.9)
     axes.set(xlabel=f"true {unit}", ylabel=f"filled {unit}", xlim=limits, ylim=limits)
     return figure
 
 
-def _rule(ruler: Ruler, axis: Axis, count: int) -> None:
+def _mark_positions(side: ChartAxis, axis: Axis, count: int) -> None:
     """Mark a few positions, by their labels if they have any."""
-    ruler.set_major_locator(MaxNLocator(count, integer=True, min_n_ticks=1))
-    ruler.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    side.set_major_locator(MaxNLocator(count, integer=True, min_n_ticks=1))
+    side.set_major_formatter("{x:,.0f}")
     if axis.labelled:
-        places = [int(x) for x in ruler.get_majorticklocs() if 0 <= x < axis.size]
-        names = [axis.frame(slice(x, x + 1)).iloc[0, 0] for x in places]
-        ruler.set_ticks(places, [literal(x, 2 * count) for x in names], size=8)
+        ticks = [int(x) for x in side.get_majorticklocs() if 0 <= x < axis.size]
+        names = [axis.frame(slice(x, x + 1)).iloc[0, 0] for x in ticks]
+        side.set_ticks(ticks, [chart_text(x, 2 * count) for x in names], size=8)
         name = axis.frame(slice(0, 1)).columns[0]
-        ruler.set_label_text(ruler.get_label_text() if name in ("name", UNNAMED) else literal(name))
+        side.set_label_text(
+            side.get_label_text() if name in ("name", UNNAMED) else chart_text(name)
+        )

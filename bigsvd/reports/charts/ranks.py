@@ -1,17 +1,16 @@
-"""What each further component is worth."""
+"""Charts against rank, which show what each further component is worth."""
 
 from __future__ import annotations
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from bigsvd.blocks.source import Array
 from bigsvd.decompose.model import Decomposition
-from bigsvd.reports.charts.canvas import BLUE, ORANGE, canvas, percent_ticks, styled
-from bigsvd.reports.headline import variance_word
-from bigsvd.reports.wording import percent
+from bigsvd.reports.charts.canvas import BLUE, ORANGE, new_chart, percent_tick, styled
+from bigsvd.reports.wording import percent, variance_word
 
 MARKED = 40
 """More points than this are drawn as a line alone."""
@@ -19,8 +18,8 @@ MARKED = 40
 
 @styled
 def spectrum(model: Decomposition) -> Figure:
-    """The singular values."""
-    figure, axes = canvas()
+    """Draw the singular values, on a log scale if they span a wide range."""
+    figure, axes = new_chart()
     values = model.singular_values
     _by_rank(axes, values, 1, BLUE)
     axes.set(xlabel="component", ylabel="singular value")
@@ -29,39 +28,34 @@ def spectrum(model: Decomposition) -> Figure:
         axes.yaxis.set_minor_formatter(NullFormatter())
     else:
         axes.set_ylim(bottom=0)
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+    axes.yaxis.set_major_formatter("{x:,g}")
     return figure
 
 
 @styled
 def variance(model: Decomposition) -> Figure:
-    """The cumulative share of the variance, against rank."""
+    """Draw the cumulative share of the variance, against rank."""
     shares = np.append(0, model.explained_variance_ratio.cumsum())
-    return _share(shares, 0, f"{variance_word(model)} kept", BLUE)
+    return _share(shares, 0, f"{variance_word(model.centered)} kept", BLUE)
 
 
 @styled
 def error(model: Decomposition) -> Figure:
-    """The relative Frobenius error of the reconstruction, against rank."""
+    """Draw the relative Frobenius error of the reconstruction, against rank."""
     return _share(model.relative_error, 1, "relative error", ORANGE)
 
 
 def _share(shares: Array, first: int, label: str, color: str) -> Figure:
-    figure, axes = canvas()
+    """Draw a share for each rank from ``first`` on, and write the last one above its point."""
+    figure, axes = new_chart()
     ranks = _by_rank(axes, shares, first, color)
     axes.fill_between(ranks, shares, color=color, alpha=0.08, linewidth=0)
     axes.set(xlabel="rank", ylabel=label, ylim=(0, 1.15 * (shares.max() or 1)))
     axes.set_yticks([tick for tick in axes.get_yticks() if tick <= min(axes.get_ylim()[1], 1.001)])
-    axes.yaxis.set_major_formatter(percent_ticks())
-    axes.annotate(
-        percent(shares[-1]),
-        (ranks[-1], shares[-1]),
-        (0, 9),
-        textcoords="offset points",
-        ha="center",
-        color=color,
-        weight="bold",
-    )
+    axes.yaxis.set_major_formatter(percent_tick)
+    last = ranks[-1], shares[-1]
+    text = axes.annotate(percent(shares[-1]), last, (0, 9), textcoords="offset points")
+    text.set(ha="center", color=color, weight="bold")
     return figure
 
 

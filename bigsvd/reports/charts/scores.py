@@ -1,4 +1,4 @@
-"""Where the rows lie along the components."""
+"""Charts of scores, which show where the rows lie along the components."""
 
 from __future__ import annotations
 
@@ -18,30 +18,31 @@ from bigsvd.blocks.source import Array
 from bigsvd.decompose.model import Decomposition
 from bigsvd.reports.charts.canvas import (
     BLUE,
-    INK,
     MUTED,
     PALETTE,
     PALETTE_REST,
-    canvas,
-    literal,
+    chart_text,
+    new_chart,
     styled,
 )
-from bigsvd.reports.rows import Rows
+from bigsvd.reports.rows import RowSample, is_date
 from bigsvd.reports.wording import percent
 
 POINTS = 10_000
 """More rows than this are drawn as a density."""
 BINS = 150
 NAMED = 8
+"""The most rows whose names are written beside their points."""
 STEPS = 600
 """The most points in a time series."""
 
 
 @styled
 def scatter(
-    model: Decomposition, rows: Rows, pair: tuple[int, int], color: pd.Series[Any] | None
+    model: Decomposition, rows: RowSample, pair: tuple[int, int], color: pd.Series[Any] | None
 ) -> Figure:
-    figure, axes = canvas(4.1)
+    """Draw the sampled rows along a ``pair`` of components: as points, or if many as a density."""
+    figure, axes = new_chart(4.1)
     x, y = (rows.scores[component] for component in pair)
     # Shuffled, so that the last group in the file does not hide the others.
     shown = np.random.default_rng(0).permutation(np.flatnonzero(np.isfinite(x)))
@@ -59,9 +60,9 @@ def scatter(
 
 
 @styled
-def series(rows: Rows, component: int, dates: pd.Series[Any]) -> Figure:
-    """One component's scores over time; runs of them are averaged if there are many."""
-    figure, axes = canvas(2.6)
+def series(rows: RowSample, component: int, dates: pd.Series[Any]) -> Figure:
+    """Draw one component's scores over time. Runs of them are averaged if there are many."""
+    figure, axes = new_chart(2.6)
     frame = pd.DataFrame({"day": date2num(dates), "score": rows.scores[component]})
     frame = frame.dropna(subset="day").groupby("day", as_index=False).mean()
     frame = frame.groupby(np.arange(len(frame)) * STEPS // max(len(frame), STEPS)).mean()
@@ -78,8 +79,8 @@ def heading(model: Decomposition, component: int) -> str:
 
 
 def _colors(figure: Figure, axes: Axes, labels: pd.Series[Any]) -> Array:
-    """A colour for each label, with the legend or the colour bar that explains them."""
-    title, dated = literal(labels.name), labels.dtype.kind == "M"
+    """Return each row's RGBA colour, and add the legend or the colour bar that explains them."""
+    title, dated = chart_text(labels.name), is_date(labels)
     if dated or (labels.dtype.kind in "iuf" and labels.nunique() > 20):
         values = date2num(labels) if dated else labels.to_numpy(float, na_value=np.nan)
         values = np.ma.masked_invalid(values)
@@ -93,47 +94,36 @@ def _colors(figure: Figure, axes: Axes, labels: pd.Series[Any]) -> Array:
         return np.asarray(scale.to_rgba(values))
     counts = labels.value_counts()
     palette = PALETTE if len(counts) <= len(PALETTE) else colormaps["tab20"](np.r_[0:20:2, 1:20:2])
-    groups = sorted(counts.index[: len(palette)], key=lambda x: (len(str(x)) * _numeric(x), str(x)))
+    groups = sorted(counts.index[: len(palette)], key=_natural_order)
     codes = pd.Index(groups).get_indexer(pd.Index(labels))  # -1, the last colour, for the rest
     table = to_rgba_array([*palette[: len(groups)], PALETTE_REST])
-    names = [literal(x) for x in groups] + ["others"] * bool((codes < 0).any())
+    names = [chart_text(x) for x in groups] + (["others"] if (codes < 0).any() else [])
     marks = [Line2D([], [], linestyle="", marker="o", markersize=6, color=x) for x in table]
     across = max(58 // (max(map(len, names)) + 6), 1)
     figure.set_figheight(figure.get_figheight() + 0.2 * (len(names) // across))
-    figure.legend(
-        marks[: len(names)],
-        names,
-        loc="outside upper center",
-        ncols=across,
-        handletextpad=0,
-        columnspacing=0.8,
-    )
+    spacing: dict[str, Any] = {"ncols": across, "handletextpad": 0, "columnspacing": 0.8}
+    figure.legend(marks[: len(names)], names, loc="outside upper center", **spacing)
     return np.asarray(table[codes])
 
 
-def _numeric(label: Any) -> bool:
-    return str(label).isdigit()
+def _natural_order(label: Any) -> tuple[int, str]:
+    """Sort whole numbers by length first, so that 2 comes before 10."""
+    return len(str(label)) if str(label).isdigit() else 0, str(label)
 
 
 def _density(axes: Axes, x: Array, y: Array, colors: Array | None) -> None:
-    """Darker where there are more rows, on a log scale; in the mean colour of those rows."""
+    """Draw the count of rows in each bin as depth, on a log scale, in those rows' mean colour."""
     counts, across, up = np.histogram2d(x, y, BINS)
     depth = np.log1p(counts) / np.log1p(counts.max())
     pixels = colormaps["YlGnBu"](0.25 + 0.75 * depth)
     pixels[..., 3] = counts > 0
     if colors is not None:
-        sums = [np.histogram2d(x, y, (across, up), weights=x_)[0] for x_ in colors.T]
+        sums = [np.histogram2d(x, y, (across, up), weights=channel)[0] for channel in colors.T]
         pixels = np.dstack(sums) / np.maximum(counts, 1)[..., None]
         pixels[..., 3] *= 0.2 + 0.8 * depth
     extent = (across[0], across[-1], up[0], up[-1])
-    axes.imshow(
-        pixels.swapaxes(0, 1).clip(0, 1),
-        origin="lower",
-        extent=extent,
-        aspect="auto",
-        interpolation="none",
-        zorder=2,
-    )
+    image = pixels.swapaxes(0, 1).clip(0, 1)
+    axes.imshow(image, origin="lower", extent=extent, aspect="auto", interpolation="none", zorder=2)
 
 
 def _name_extremes(axes: Axes, points: Array, labels: pd.DataFrame) -> None:
@@ -141,27 +131,17 @@ def _name_extremes(axes: Axes, points: Array, labels: pd.DataFrame) -> None:
     names = next((x for _, x in labels.items() if x.dtype.kind == "O" and x.is_unique), None)
     if names is None or len(points) < 2:
         return
-    places = (points - points.min(axis=0)) / np.ptp(points, axis=0).clip(1e-300)
-    distances = np.hypot(*(places - np.median(places, axis=0)).T)
+    scaled = (points - points.min(axis=0)) / np.ptp(points, axis=0).clip(1e-300)
+    distances = np.hypot(*(scaled - np.median(scaled, axis=0)).T)
     taken: list[int] = []
     for i in np.argsort(-distances)[: 12 * NAMED]:
-        name, offsets = literal(names.iloc[i], 20), places - places[i]
-        side, width = -1 if places[i, 0] > 0.5 else 1, 0.03 + 0.02 * len(name)
+        name, offsets = chart_text(names.iloc[i], 20), scaled - scaled[i]
+        side = -1 if scaled[i, 0] > 0.5 else 1  # the name points towards the middle
+        width = 0.03 + 0.02 * len(name)
         level = np.abs(offsets[:, 1]) < 0.028
         covers = (level & (side * offsets[:, 0] > 0) & (side * offsets[:, 0] < width)).any()
-        if (
-            not covers
-            and len(taken) < NAMED
-            and (np.abs(offsets[taken]) > (0.6, 0.06)).any(1).all()
-        ):
+        clear_of_names = (np.abs(offsets[taken]) > (0.6, 0.06)).any(axis=1).all()
+        if clear_of_names and not covers and len(taken) < NAMED:
             taken.append(i)
-            axes.annotate(
-                name,
-                points[i],
-                (5 * side, 0),
-                textcoords="offset points",
-                ha="left" if side > 0 else "right",
-                va="center",
-                size=8.5,
-                color=INK,
-            )
+            text = axes.annotate(name, points[i], (5 * side, 0), textcoords="offset points")
+            text.set(ha="left" if side > 0 else "right", va="center", size=8.5)
