@@ -13,14 +13,14 @@ from bigsvd.blocks.source import Array
 from bigsvd.blocks.units import full_circle
 from bigsvd.errors import InputError
 
-Circles = dict[str, float | None]
+Periods = dict[str, float | None]
 """The coordinates that two grids share, each with its period if it is a longitude."""
 _ROUNDING = 2e-7
 """The relative error of a coordinate that was stored as float32."""
 
 
 def aligned(data: Labelled, columns: Axis, against: str) -> Labelled:
-    """``data`` with exactly ``columns``, which belong to what ``against`` names.
+    """Return ``data`` reordered to have exactly ``columns``, or refuse it, naming ``against``.
 
     Columns match by name, or by coordinates; by position only where they have neither in common.
     A grid's axes may run in either direction, and its longitudes may start anywhere.
@@ -43,7 +43,7 @@ def aligned(data: Labelled, columns: Axis, against: str) -> Labelled:
 
 
 def _names(axis: Axis, other: Axis) -> Array | None:
-    """Columns with no names go by their positions, where those are the other side's names."""
+    """Return the names of ``axis``; if it has none, its positions where ``other`` is named so."""
     if axis.names is not None or other.names is None or axis.grid:
         return axis.names
     numbered = axis.size == other.size and set(other.names.tolist()) == set(range(axis.size))
@@ -57,51 +57,50 @@ def require_unique(names: list[str], name: str) -> None:
 
 
 def _grid_and_table(own: Axis, wanted: Axis) -> tuple[Array, Array] | None:
-    """The names of both, where a table's columns are named after the other's coordinates."""
+    """Return names for both axes, if one is a table headed by the other's grid coordinates."""
     table, gridded = (wanted, own) if own.names is None else (own, wanted)
     if table.names is None or not (gridded.grid and gridded.grid.coords):
         return None
     names, coords = table.headings(), gridded.grid.coords
-    if len(gridded.grid.dims) == 1 and (dim := gridded.grid.dims[0]) in coords:
-        cells = [str(x) for x in coords[dim].values]
-        if sorted(cells) == sorted(names):
-            return _in_turn(names, cells, table is own)
-    if all(name.partition("=")[0] in coords for name in names):
-        return _in_turn(names, gridded.headings(), table is own)
-    return None
-
-
-def _in_turn(first: list[str], second: list[str], as_given: bool) -> tuple[Array, Array]:
-    a, b = np.array(first, object), np.array(second, object)
-    return (a, b) if as_given else (b, a)
+    dim, *more_dims = gridded.grid.dims
+    cells = [str(x) for x in coords[dim].values] if dim in coords and not more_dims else None
+    if cells is None or sorted(cells) != sorted(names):
+        if not all(name.partition("=")[0] in coords for name in names):
+            return None
+        cells = gridded.headings()
+    of_table, of_grid = np.array(names, object), np.array(cells, object)
+    return (of_table, of_grid) if table is own else (of_grid, of_table)
 
 
 def _by_name(own: Array, wanted: Array, data: Labelled, against: str) -> Array | None:
+    """Return the position in ``own`` of each ``wanted`` name, or None if they are in order."""
     if own.dtype == wanted.dtype and np.array_equal(own, wanted):
         return None
     # As text, since a CSV file calls "1960" what a DataFrame calls 1960.
     has, needs = [str(x) for x in own], [str(x) for x in wanted]
     require_unique(has, data.name)
-    places = {key: place for place, key in enumerate(has)}
+    positions = {key: i for i, key in enumerate(has)}
     faults = []
-    if absent := [key for key in needs if key not in places]:
+    if absent := [key for key in needs if key not in positions]:
         faults.append(f"lacks {_some(absent)}, which {against} has")
         if labels := [key for key in data.rows.titles if key in absent]:
             faults[0] += f" ({labels[0]!r} was read as a label; see labels=)"
-    if extra := sorted(set(has) - set(needs), key=places.__getitem__):
+    if extra := sorted(set(has) - set(needs), key=positions.__getitem__):
         faults.append(f"has {_some(extra)}, which {against} lacks (choose with columns=)")
     if faults:
         raise InputError(f"{data.name} {', and '.join(faults)}")
-    return np.array([places[key] for key in needs])
+    return np.array([positions[key] for key in needs])
 
 
 def _some(names: list[str]) -> str:
     more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-    return f"the column{'s' * (len(names) > 1)} {', '.join(map(repr, names[:3]))}{more}"
+    return (
+        f"the {'columns' if len(names) > 1 else 'column'} {', '.join(map(repr, names[:3]))}{more}"
+    )
 
 
 def _by_coordinates(own: Grid, wanted: Grid, name: str, against: str) -> Array | None:
-    """For each cell of ``wanted``, the position of the cell of ``own`` at the same place."""
+    """Return, for each cell of ``wanted``, the position of the cell of ``own`` that lies there."""
     sizes, needed = (dict(zip(x.dims, x.shape, strict=True)) for x in (own, wanted))
     if sizes != needed:
         if own.shape == wanted.shape and not (own.coords and wanted.coords):
@@ -109,21 +108,21 @@ def _by_coordinates(own: Grid, wanted: Grid, name: str, against: str) -> Array |
         raise InputError(f"{name} has the grid {sizes}, but {against} has {needed}")
     cells = np.arange(np.prod(own.shape)).reshape(own.shape)
     cells = cells.transpose([own.dims.index(dim) for dim in wanted.dims])
-    circles = {
+    periods = {
         key: full_circle(key, x.attrs) or full_circle(key, own.coords[key].attrs)
         for key, x in wanted.coords.items()
         if key in own.coords
     }
     for along, dim in enumerate(wanted.dims):
-        if dim in circles:
+        if dim in periods:
             # The plain values break the tie between longitudes of 0 and 360.
             values = (grid.coords[dim].values for grid in (own, wanted))
-            keys = ([_sort_key(x, None), _sort_key(x, circles[dim])] for x in values)
+            keys = ([_sort_key(x, None), _sort_key(x, periods[dim])] for x in values)
             cells = cells.take(_pairing(*keys), along)
     order = cells.ravel()
-    fault = _first_difference(own, wanted, order, circles)
-    if fault and (scattered := _by_points(own, wanted, circles)) is not None:
-        order, fault = scattered, _first_difference(own, wanted, scattered, circles)
+    fault = _first_difference(own, wanted, order, periods)
+    if fault and (scattered := _by_points(own, wanted, periods)) is not None:
+        order, fault = scattered, _first_difference(own, wanted, scattered, periods)
     if fault:
         raise InputError(
             f"{name} has {fault[0]} where {against} has {fault[1]}; put both on one grid"
@@ -131,15 +130,15 @@ def _by_coordinates(own: Grid, wanted: Grid, name: str, against: str) -> Array |
     return np.asarray(order)
 
 
-def _by_points(own: Grid, wanted: Grid, circles: Circles) -> Array | None:
-    """Pairs the cells of a curvilinear grid or a list of points, if no two share a place."""
+def _by_points(own: Grid, wanted: Grid, periods: Periods) -> Array | None:
+    """Pair the cells of a curvilinear grid or a list of points, or return None if two coincide."""
     cells = np.arange(np.prod(own.shape))
-    spanned = {dim for key in circles for dim in wanted.coords[key].dims}
+    spanned = {dim for key in periods for dim in wanted.coords[key].dims}
 
     def keys(grid: Grid) -> list[Array]:
         index = dict(zip(grid.dims, np.unravel_index(cells, grid.shape), strict=True))
-        places = [_sort_key(grid.flat(key, cells), circle) for key, circle in circles.items()]
-        return places + [index[dim] for dim in wanted.dims if dim not in spanned]
+        located = [_sort_key(grid.flat(key, cells), period) for key, period in periods.items()]
+        return located + [index[dim] for dim in wanted.dims if dim not in spanned]
 
     needs = keys(wanted)
     in_order = np.lexsort(needs)
@@ -148,27 +147,29 @@ def _by_points(own: Grid, wanted: Grid, circles: Circles) -> Array | None:
 
 
 def _pairing(has: list[Array], needs: list[Array]) -> Array:
-    """The order that sorts the keys ``has`` as ``needs`` are sorted. The last key leads."""
+    """Return, for each item of ``needs``, the item of ``has`` of equal rank under ``lexsort``."""
     return np.asarray(np.lexsort(has)[np.argsort(np.lexsort(needs))])
 
 
-def _sort_key(values: Array, circle: float | None) -> Array:
-    if circle and values.dtype.kind in "iuf":  # a hair under 0 is rounding, and sorts as 0
-        return np.asarray((values.astype(float) + _ROUNDING * circle) % circle)
+def _sort_key(values: Array, period: float | None) -> Array:
+    if period and values.dtype.kind in "iuf":  # a hair under 0 is rounding, and sorts as 0
+        return np.asarray((values.astype(float) + _ROUNDING * period) % period)
     return values.astype(str) if values.dtype == object else values
 
 
 def _first_difference(
-    own: Grid, wanted: Grid, order: Array, circles: Circles
+    own: Grid, wanted: Grid, order: Array, periods: Periods
 ) -> tuple[str, str] | None:
-    for key, circle in circles.items():
+    """Describe the first coordinate of ``own``, in ``order``, that differs, on both sides."""
+    for key, period in periods.items():
         has, needs = own.flat(key, order), wanted.flat(key, np.arange(len(order)))
-        if len(odd := np.flatnonzero(~_same(has, needs, circle))):
+        if len(odd := np.flatnonzero(~_same(has, needs, period))):
             return f"{key}={has[odd[0]]}", f"{key}={needs[odd[0]]}"
     return None
 
 
-def _same(a: Array, b: Array, circle: float | None) -> Array:
+def _same(a: Array, b: Array, period: float | None) -> Array:
+    """Compare coordinates cell by cell, allowing for float32 rounding and for whole periods."""
     if a.dtype.kind not in "iuf" or b.dtype.kind not in "iuf":
         return np.asarray(a == b)
     if a.dtype.kind == b.dtype.kind == "f":
@@ -176,7 +177,7 @@ def _same(a: Array, b: Array, circle: float | None) -> Array:
         same = np.isclose(a, b, rtol=_ROUNDING, atol=slack, equal_nan=True)
     else:
         same = a == b
-    if circle:
-        turns = (a.astype(float) - b) / circle
+    if period:
+        turns = (a.astype(float) - b) / period
         same |= (np.abs(turns) > 0.5) & (np.abs(turns - turns.round()) <= _ROUNDING)
     return np.asarray(same)

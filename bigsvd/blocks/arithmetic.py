@@ -1,4 +1,8 @@
-"""Arithmetic on one block, dense or sparse."""
+"""Arithmetic on one block, so that code elsewhere need not tell dense blocks from sparse ones.
+
+A dense block is an array with NaN at its gaps. A sparse one is a SciPy CSR or CSC array; functions
+about *observed* cells take its absent cells as gaps, and the others take them as zeros.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,7 @@ def stored_values(block: Block) -> Array:
 
 
 def dense(block: Block, absent_missing: bool = False) -> Array:
-    """The block as an array. Cells absent from a sparse block become zeros, or gaps."""
+    """Return the block as an array. Cells absent from a sparse block become zeros, or gaps."""
     if isinstance(block, np.ndarray):
         return block
     if not absent_missing:
@@ -34,7 +38,7 @@ def dense(block: Block, absent_missing: bool = False) -> Array:
 
 
 def strips(block: Block, height: int) -> Iterator[tuple[int, Block]]:
-    """The block in about equal runs of at most ``height`` rows, each with its offset."""
+    """Yield about equal strips of at most ``height`` rows, each after its offset in the block."""
     if block.shape[0] <= height:
         yield 0, block
         return
@@ -45,7 +49,7 @@ def strips(block: Block, height: int) -> Iterator[tuple[int, Block]]:
 
 
 def times(block: Block, right: Array, compiled: bool = False) -> Array:
-    """``block @ right``, for a ``right`` of few columns. Only sparse blocks can be ``compiled``."""
+    """Return ``block @ right``, shape (m, k). ``compiled`` uses Numba, for sparse blocks only."""
     if compiled:
         from bigsvd.blocks.compiled import sparse_times
 
@@ -54,42 +58,42 @@ def times(block: Block, right: Array, compiled: bool = False) -> Array:
 
 
 def times_block(left: Array, block: Block, compiled: bool = False) -> Array:
-    """``left.T @ block``, for a ``left`` of few columns."""
+    """Return ``left.T @ block``, shape (k, n), for a ``left`` of shape (m, k)."""
     if isinstance(block, np.ndarray):
         return np.asarray(left.T @ block)
     return times(block.T, left, compiled).T
 
 
 def scaled_rows(block: Block, factors: Array) -> Block:
+    """Return the block with each row multiplied by its factor, from shape (m,)."""
     if isinstance(block, np.ndarray):
         return block * factors.astype(block.dtype)[:, None]
     block = block.tocsr()
-    return with_values(
-        block, block.data * factors.astype(block.dtype).repeat(np.diff(block.indptr))
-    )
+    per_entry = factors.astype(block.dtype).repeat(np.diff(block.indptr))
+    return with_values(block, block.data * per_entry)
 
 
 def mapped(block: Block, function: Callable[[Array], Array]) -> Block:
-    """``function`` of each cell. It must leave zero as zero."""
+    """Apply an elementwise ``function`` to the stored cells. It must leave zero as zero."""
     if isinstance(block, np.ndarray):
         return function(block)
     return with_values(block, function(block.data))
 
 
 def with_values(block: Any, values: Array) -> Block:
-    """A sparse block with the same entries, and other values."""
+    """Return a sparse block with the same stored positions and new ``values``, shape (nnz,)."""
     return type(block)((values, block.indices, block.indptr), shape=block.shape)
 
 
 def row_sums(block: Block) -> Array:
-    """In float64, leaving out gaps."""
+    """Return each row's sum, shape (m,), in float64 and leaving out gaps."""
     if isinstance(block, np.ndarray):
         return np.asarray(np.nansum(block, axis=1, dtype=np.float64))
     return times(mapped(block, lambda x: x.astype(np.float64)), np.ones(block.shape[1]))
 
 
 def first_cell(block: Block, test: Callable[[Array], Array]) -> tuple[int, int] | None:
-    """The row and column of a stored cell that passes ``test``, if there is one."""
+    """Return the row and column of a stored cell that passes ``test``, if there is one."""
     if isinstance(block, np.ndarray):
         found = test(block)
         row, column = divmod(int(found.argmax()), block.shape[1])
@@ -101,7 +105,7 @@ def first_cell(block: Block, test: Callable[[Array], Array]) -> tuple[int, int] 
 
 
 def sparse_moments(block: Any) -> tuple[Array, Array]:
-    """Each column's mean, and its sum of squares about that mean, in float64."""
+    """Return each column's mean and sum of squares about it, each of shape (n,) in float64."""
     ones, values = np.ones((block.shape[0], 1)), buffers.empty(block.data.shape, np.float64)
     values[:] = block.data
     mean = times_block(ones, with_values(block, values))[0] / len(ones)
@@ -116,7 +120,7 @@ def sparse_moments(block: Any) -> tuple[Array, Array]:
 
 
 def observed(block: Block) -> tuple[Block, Block]:
-    """Ones at the observed cells, and the values; both are zero at the gaps."""
+    """Return a mask with ones at the observed cells, and the values. Both are zero at gaps."""
     if not isinstance(block, np.ndarray):
         return mapped(block, np.ones_like), block
     seen = block == block
@@ -124,13 +128,14 @@ def observed(block: Block) -> tuple[Block, Block]:
 
 
 def observed_counts(block: Block, axis: int) -> Array:
+    """Count the observed cells of each column (``axis=0``) or of each row (``axis=1``)."""
     if isinstance(block, np.ndarray):
         return np.asarray(np.count_nonzero(block == block, axis=axis))
     return np.asarray(mapped(block, np.ones_like).sum(axis=axis, dtype=np.float64)).astype(int)
 
 
 def entries(block: Block) -> tuple[Array, Array, Array]:
-    """The row, the column and the value of each observed cell, in row order."""
+    """Return the row, the column and the value of each observed cell, in row order."""
     if isinstance(block, np.ndarray):
         rows, columns = np.nonzero(block == block)
         return rows, columns, block[rows, columns]
@@ -139,7 +144,7 @@ def entries(block: Block) -> tuple[Array, Array, Array]:
 
 
 def from_entries(like: Block, rows: Array, columns: Array, values: Array) -> Block:
-    """A block of the kind and shape of ``like``, observed only at these cells, in row order."""
+    """Return a block of the kind and shape of ``like``, observed at these cells (in row order)."""
     if isinstance(like, np.ndarray):
         block = np.full(like.shape, np.nan, like.dtype)
         block[rows, columns] = values
@@ -151,6 +156,7 @@ def from_entries(like: Block, rows: Array, columns: Array, values: Array) -> Blo
 
 
 def stack(blocks: list[Block]) -> Block:
+    """Join blocks of one kind, each below the last."""
     if isinstance(blocks[0], np.ndarray):
         return np.concatenate(blocks)
     from scipy.sparse import vstack

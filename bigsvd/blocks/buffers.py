@@ -1,4 +1,4 @@
-"""Large arrays that are used again during a sweep, since fresh pages cost as much as decoding."""
+"""A pool of large arrays for reuse during a sweep, since fresh pages cost as much as decoding."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from bigsvd.blocks.source import Array
 
 SMALLEST = 2**20
-"""The allocator does well enough below this."""
+"""Arrays of fewer bytes come from NumPy, whose allocator does well enough with them."""
 MAPPED = 2**23
 """From this size memory comes straight from the system: holes in the heap would break a budget."""
 MOST_IDLE = 4
@@ -40,7 +40,7 @@ def reusing() -> Iterator[None]:
 
 
 def empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
-    """Like ``numpy.empty``. Its memory is lent again only when it and all its views are gone."""
+    """Do as ``numpy.empty``, with memory that is reused once the array and its views are gone."""
     size = prod(shape) * np.dtype(dtype).itemsize
     if size < SMALLEST or not _sweeps:
         return np.empty(shape, dtype)
@@ -53,12 +53,12 @@ def empty(shape: Sequence[int], dtype: DTypeLike) -> Array:
     if memory is None:
         memory = _allocate(size + size // 16)  # the spare pages are not touched
     lent = np.frombuffer(memory.data[:size], dtype)
-    weakref.finalize(lent, _give_back, memory).atexit = False
+    weakref.finalize(lent, _release, memory).atexit = False
     return lent.reshape(shape)
 
 
 def empty_like(block: Array, dtype: DTypeLike) -> Array:
-    """In the same order as ``block``, so that copying it is quick."""
+    """Return an ``empty`` array with the shape and memory order of ``block``, for a quick copy."""
     if block.strides[0] < block.strides[1]:
         return empty(block.shape[::-1], dtype).T
     return empty(block.shape, dtype)
@@ -73,7 +73,7 @@ def _allocate(size: int) -> Array:
     return np.frombuffer(pages, np.uint8)
 
 
-def _give_back(memory: Array) -> None:
+def _release(memory: Array) -> None:
     with _lock:
         if _sweeps:
             _free.append(memory)

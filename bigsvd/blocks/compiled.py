@@ -20,7 +20,7 @@ CACHE_LINE = 64
 
 
 def sparse_times(block: Any, right: Array) -> Array:
-    """``block @ right``, for a CSR or CSC block of the same dtype."""
+    """Return ``block @ right``, shape (m, k), for a CSR or CSC block of ``right``'s dtype."""
     arrays, parts = (block.indptr, block.indices, block.data), []
     for first in range(0, right.shape[1], LANES):
         vectors = right[:, first : first + LANES]
@@ -33,7 +33,7 @@ def sparse_times(block: Any, right: Array) -> Array:
 
 
 def _lines(count: int, dtype: np.dtype[Any]) -> Array:
-    """An empty array whose rows each start a cache line."""
+    """Return an empty array of shape (count, LANES), whose rows each start a cache line."""
     size = count * LANES * dtype.itemsize
     memory = buffers.empty([size + CACHE_LINE], np.uint8)
     return memory[-memory.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(count, LANES)
@@ -43,6 +43,7 @@ def _lines(count: int, dtype: np.dtype[Any]) -> Array:
 def _multiply(
     starts: Array, indices: Array, values: Array, by_rows: bool, source: Array, target: Array
 ) -> None:
+    """Add ``block @ source`` to ``target``, for the arrays of a CSR (``by_rows``) or CSC block."""
     for major in range(len(starts) - 1):
         entries = range(np.uint64(starts[major]), np.uint64(starts[major + 1]))
         if by_rows:
@@ -55,7 +56,7 @@ def _multiply(
 
 @intrinsic
 def _add_multiple(_: Any, target: Any, row: Any, value: Any, source: Any, column: Any) -> Any:
-    """``target[row] += value * source[column]``, which Numba alone would do a cell at a time."""
+    """Emit ``target[row] += value * source[column]``, which Numba would do a cell at a time."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         lanes = ir.VectorType(context.get_value_type(value), LANES)

@@ -1,4 +1,7 @@
-"""An array of any number of dimensions, seen as a matrix."""
+"""Presents an array of any number of dimensions as a matrix, such as (time, lat x lon).
+
+A reader of a dense format implements ``Stored``, and ``Flattened`` makes a source of that.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +14,19 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bigsvd.blocks.memory import as_floats, float_dtype
-from bigsvd.blocks.source import Array, Block, Edges, Layout, Source, length, regular_edges
+from bigsvd.blocks.source import (
+    Array,
+    Block,
+    Edges,
+    Layout,
+    Source,
+    length,
+    regular_edges,
+    whole_chunks,
+)
 
 Box: TypeAlias = tuple[slice, ...]
+"""One span for each dimension of an array."""
 
 
 class Stored(ABC):
@@ -23,13 +36,15 @@ class Stored(ABC):
     dtype: np.dtype[Any]
     chunk_edges: tuple[Edges, ...]
     resident = False
+    stored_dtype: np.dtype[Any] | None = None
+    """The dtype in the file, if ``read`` decodes the cells to another."""
 
     @abstractmethod
     def read(self, box: Box) -> Array: ...
 
     @abstractmethod
     def footprint(self, box: Box) -> int:
-        """The most memory that reading ``box`` takes, the result included."""
+        """Return the most memory that reading ``box`` takes, the result included."""
 
     def whole(self) -> Array:
         return self.read(tuple(slice(0, size) for size in self.shape))
@@ -38,17 +53,13 @@ class Stored(ABC):
         return prod(map(length, box)) * self.dtype.itemsize
 
     def covered(self, box: Box) -> int:
-        """The bytes in all the chunks that ``box`` touches."""
-        sizes = [
-            length(span)
-            if cuts is None or not length(span)
-            else cuts[cuts.searchsorted(span.stop)] - cuts[cuts.searchsorted(span.start + 1) - 1]
-            for span, cuts in zip(box, self.chunk_edges, strict=True)
-        ]
-        return prod(map(int, sizes)) * self.dtype.itemsize
+        """Return the bytes in all the chunks that ``box`` touches."""
+        return self.nbytes(tuple(map(whole_chunks, self.chunk_edges, box)))
 
 
 class InMemory(Stored):
+    """A NumPy array of any number of dimensions."""
+
     resident = True
 
     def __init__(self, values: Array) -> None:
@@ -63,7 +74,7 @@ class InMemory(Stored):
 
 
 class Reversed(Stored):
-    """An array in Fortran order is the transpose of one in C order."""
+    """Reverses the dimensions of ``stored``, to read an array written in Fortran order."""
 
     def __init__(self, stored: Stored) -> None:
         self.stored, self.dtype, self.resident = stored, stored.dtype, stored.resident
@@ -77,6 +88,7 @@ class Reversed(Stored):
 
 
 def edges_of_chunks(shape: Sequence[int], chunks: Sequence[int]) -> tuple[Edges, ...]:
+    """Return the ``chunk_edges`` of an array with a regular grid of chunks."""
     return tuple(
         None if chunk == 1 else regular_edges(size, chunk)
         for size, chunk in zip(shape, chunks, strict=True)
@@ -94,9 +106,10 @@ class Flattened(Source):
         self.layout = Layout(
             (prod(self.shapes[0]), prod(self.shapes[1])),
             float_dtype(array.dtype, self.name),
-            _folded_cuts(self.shapes[0], [array.chunk_edges[dim] for dim in row_dims]),
-            _folded_cuts(self.shapes[1], [array.chunk_edges[dim] for dim in column_dims]),
+            _flat_edges(self.shapes[0], [array.chunk_edges[dim] for dim in row_dims]),
+            _flat_edges(self.shapes[1], [array.chunk_edges[dim] for dim in column_dims]),
             resident=array.resident,
+            stored_dtype=array.stored_dtype or array.dtype,
         )
 
     def read(self, rows: slice, columns: slice) -> Block:
@@ -104,39 +117,38 @@ class Flattened(Source):
         if len(tiles) == 1:
             return self._tile(*tiles[0])
         block = np.empty((length(rows), length(columns)), self.layout.dtype)
-        for box, place in tiles:
-            block[place] = self._tile(box, place)
+        for box, target in tiles:
+            block[target] = self._tile(box, target)
         return block
 
     def footprint(self, rows: slice, columns: slice) -> int:
         boxes = [box for box, _ in self._tiles(rows, columns)]
         reading = max(map(self.array.footprint, boxes), default=0)
-        reordered = len(self.order) > 2 and (
-            self.order != sorted(self.order) or self.array.resident
-        )
-        copies = (len(boxes) > 1) + (self.array.dtype != self.layout.dtype) + reordered
+        scattered = self.order != sorted(self.order) or self.array.resident
+        reshaped = len(self.order) > 2 and scattered
+        copies = [len(boxes) > 1, reshaped, self.array.dtype != self.layout.dtype].count(True)
         return reading + copies * self.nbytes(rows, columns)
 
     def _tiles(self, rows: slice, columns: slice) -> Iterator[tuple[Box, Box]]:
-        """Each box of the array that the block needs, with its place in the block."""
+        """Yield each box of the array that the block needs, with its two spans in the block."""
         for down, across in product(boxes(self.shapes[0], rows), boxes(self.shapes[1], columns)):
             spans = dict(zip(self.order, down[0] + across[0], strict=True))
             yield tuple(spans[dim] for dim in sorted(spans)), (down[1], across[1])
 
-    def _tile(self, box: Box, place: Box) -> Array:
-        values = self.array.read(box).transpose(self.order).reshape([length(x) for x in place])
+    def _tile(self, box: Box, target: Box) -> Array:
+        values = self.array.read(box).transpose(self.order).reshape([length(x) for x in target])
         return as_floats(values, self.layout.dtype, self.name)
 
 
 def boxes(shape: Sequence[int], span: slice) -> Iterator[tuple[Box, slice]]:
-    """The fewest boxes that make up ``span`` of a folded axis, each with its place in the span."""
+    """Yield the fewest boxes that make up ``span`` of a flattened ``shape``, each with its part."""
     if not shape:
         yield (), slice(0, 1)
         return
-    start = span.start
+    start, strides = span.start, [prod(shape[dim + 1 :]) for dim in range(len(shape))]
     while start < span.stop:
         corner = [int(x) for x in np.unravel_index(start, shape)]
-        strides = [prod(shape[dim + 1 :]) for dim in range(len(shape))]
+        # The outermost dimension along which whole slabs fit from here.
         dim = next(d for d, x in enumerate(strides) if start % x == 0 and start + x <= span.stop)
         count = min((span.stop - start) // strides[dim], shape[dim] - corner[dim])
         sizes = [*[1] * dim, count, *shape[dim + 1 :]]
@@ -145,9 +157,9 @@ def boxes(shape: Sequence[int], span: slice) -> Iterator[tuple[Box, slice]]:
         start += prod(sizes)
 
 
-def _folded_cuts(shape: Sequence[int], cuts: Sequence[Edges]) -> Edges:
-    """The outermost dimension that has chunks decides."""
-    for dim, own in enumerate(cuts):
+def _flat_edges(shape: Sequence[int], edges: Sequence[Edges]) -> Edges:
+    """Return the edges of flattened dimensions: those of the outermost one that has chunks."""
+    for dim, own in enumerate(edges):
         if own is not None and len(own) <= shape[dim]:
             inner = prod(shape[dim + 1 :])
             starts = np.add.outer(np.arange(prod(shape[:dim])) * shape[dim], own[:-1]) * inner
@@ -156,15 +168,15 @@ def _folded_cuts(shape: Sequence[int], cuts: Sequence[Edges]) -> Edges:
 
 
 def chunk_pieces(box: Box, chunks: Sequence[int]) -> Iterator[tuple[tuple[int, ...], Box, Box]]:
-    """Each chunk that ``box`` touches, the part of it that is wanted, and where that goes."""
+    """Yield the index of each chunk in ``box``, and their overlap: in the chunk, and in the box."""
     dims = [list(_steps(span, size)) for span, size in zip(box, chunks, strict=True)]
     for steps in product(*dims):
-        index, inside, place = zip(*steps, strict=True) if steps else ((), (), ())
-        yield index, inside, place
+        index, inside, target = zip(*steps, strict=True) if steps else ((), (), ())
+        yield index, inside, target
 
 
 def _steps(span: slice, size: int) -> Iterator[tuple[int, slice, slice]]:
-    """Along one dimension: each chunk's number, the part that is wanted, and where that goes."""
+    """Do the work of ``chunk_pieces`` along one dimension, with chunks of ``size``."""
     for number in range(span.start // size, -(-span.stop // size)) if length(span) else ():
         edge = number * size
         low, high = max(span.start, edge), min(span.stop, edge + size)

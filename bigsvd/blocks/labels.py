@@ -1,4 +1,4 @@
-"""What the rows and columns of a matrix are called."""
+"""The labels of a matrix: names, coordinates and units, and ``Labelled``, a source with them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 LABELS_AT_ONCE = 65_536
-"""The span in which to go through labels that may not fit in memory."""
+"""The number of rows of labels to read at a time, where all may not fit in memory."""
 UNNAMED = "index"
 """The name of a label column that came without one."""
 _PLACEHOLDERS = ("", "data", "__xarray_dataarray_variable__")
@@ -46,14 +46,14 @@ class Coordinate:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """The dimensions of an N-dimensional array that are folded, in C order, into one axis."""
+    """The dimensions of an N-dimensional array that are flattened, in C order, into one axis."""
 
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     coords: Mapping[str, Coordinate] = field(default_factory=dict)
 
     def flat(self, name: str, positions: Array) -> Array:
-        """The coordinate ``name`` at each of these positions along the folded axis."""
+        """Return the coordinate ``name`` at each of these positions along the flattened axis."""
         coordinate = self.coords[name]
         index = dict(zip(self.dims, np.unravel_index(positions, self.shape), strict=True))
         return np.asarray(coordinate.values[tuple(index[dim] for dim in coordinate.dims)])
@@ -71,7 +71,7 @@ class Axis:
     grid: Grid | None = None
 
     def frame(self, span: slice | None = None) -> pd.DataFrame:
-        """The labels of ``span`` (default: all) as columns; none if the axis has no labels."""
+        """Return the labels of ``span`` (default: all), with one row for each position."""
         import pandas as pd
 
         span = span or slice(0, self.size)
@@ -97,12 +97,12 @@ class Axis:
         return getattr(self.table, "titles", None) or [str(x) for x in self.frame(slice(0, 0))]
 
     def headings(self) -> list[str]:
-        """What a table calls each position: its name, or ``lat=10 lon=20``, or its number."""
+        """Return a heading for each position: its name, or ``lat=10 lon=20``, or its number."""
         if self.names is not None:
             return [str(name) for name in self.names]
         frame = self.frame() if self.labelled else None
         if frame is None or frame.duplicated().any():
-            return [str(place) for place in range(self.size)]
+            return [str(position) for position in range(self.size)]
         if self.grid:  # in the order of the dimensions, whatever that of the coordinates
             frame = frame[list(dict.fromkeys(x for x in (*self.grid.dims, *frame) if x in frame))]
         text = frame.astype(str).itertuples(index=False)
@@ -111,7 +111,7 @@ class Axis:
         ]
 
     def describe(self, position: int) -> str:
-        """A position as an error message shows it: ``3``, or ``3 ('price')``."""
+        """Return a position as an error message shows it: ``3``, or ``3 ('price')``."""
         if self.names is not None:
             return f"{position} ({str(self.names[position])!r})"
         if not self.labelled:
@@ -122,7 +122,7 @@ class Axis:
 
 @dataclass(frozen=True, eq=False)
 class Held:
-    """An axis's ``table``, for labels that are in memory."""
+    """Serves as an axis's ``table`` where the labels are a DataFrame in memory."""
 
     labels: pd.DataFrame
 
@@ -155,7 +155,7 @@ class Quantity:
         return None if text.lower() in ("", "unknown") else text
 
     def to_json(self) -> dict[str, Any]:
-        """The stored form, which ``from_json`` reads."""
+        """Return the stored form, which ``from_json`` reads."""
         return plain_json({"name": self.name, "attrs": self.attrs, "file_attrs": self.file_attrs})
 
     @classmethod
@@ -183,7 +183,7 @@ def require_same_quantity(data: Labelled, expected: Quantity | None, against: st
 
 
 def descriptive(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """``attrs`` without those of range and packing, or those that point to other variables."""
+    """Return ``attrs`` without those of range and packing, or that point to other variables."""
     return {
         str(key): value.decode(errors="replace") if isinstance(value, bytes) else value
         for key, value in attrs.items()
@@ -192,7 +192,7 @@ def descriptive(attrs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def plain_json(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """Attributes as JSON holds them."""
+    """Return ``attrs`` with only JSON's types: arrays become lists, and other objects text."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, bytes):
@@ -212,9 +212,9 @@ class Labelled:
     name: str = "the input"
     """What messages call it: usually its path."""
     attrs: Mapping[str, Any] = field(default_factory=dict)
-    """What was noted with it when it was stored."""
+    """The notes that were stored with it, which become ``Matrix.attrs``."""
     origin: Labelled | None = None
-    """Of a lazy result: the rows that it is computed from, where a bad cell would lie."""
+    """For a lazy result, the input that it is computed from, whose labels name any bad cell."""
     quantity: Quantity | None = None
 
     @classmethod
@@ -224,7 +224,7 @@ class Labelled:
 
 @contextmanager
 def naming_cells(data: Labelled) -> Iterator[None]:
-    """Give the labels of a bad cell, which the kernels know only by its position."""
+    """Add labels to any ``CellError`` raised inside, since kernels know only a cell's position."""
     try:
         yield
     except CellError as error:

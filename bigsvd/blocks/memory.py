@@ -1,4 +1,4 @@
-"""Matrices that are already in memory."""
+"""Sources over matrices that are already in memory, and the rules for making cells floats."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from bigsvd.errors import InputError
 
 
 def float_dtype(stored: np.dtype[Any], name: str = "the input") -> np.dtype[Any]:
-    """The float type that holds every value of ``stored``."""
+    """Return float32 if it holds every value of the dtype ``stored``, and otherwise float64."""
     if stored.kind == "c":
         raise InputError(f"{name} holds complex numbers; split them into real and imaginary parts")
     if stored.kind not in "biuf":
@@ -21,7 +21,7 @@ def float_dtype(stored: np.dtype[Any], name: str = "the input") -> np.dtype[Any]
 
 
 def as_floats(values: Array, dtype: np.dtype[Any], name: str = "the input") -> Array:
-    """``values`` as ``dtype``, refusing integers that it would round."""
+    """Return ``values`` as the float ``dtype``, refusing integers that it would round."""
     floats = values.astype(dtype, copy=False)
     if values.dtype.kind in "iu" and values.dtype.itemsize == 8 and values.size:
         require_exact(values[np.abs(floats) >= 2**53].tolist(), name)
@@ -38,10 +38,12 @@ def require_exact(integers: Iterable[int], name: str) -> None:
 
 
 class DenseSource(Source):
+    """A NumPy array of shape (m, n). Blocks are views of it, unless they must be converted."""
+
     def __init__(self, values: Array, dtype: np.dtype[Any] | None = None) -> None:
         self.values = values
-        m, n = values.shape
-        self.layout = Layout((m, n), dtype or float_dtype(values.dtype), resident=True)
+        dtype = dtype or float_dtype(values.dtype)
+        self.layout = Layout(values.shape, dtype, resident=True, stored_dtype=values.dtype)
 
     def read(self, rows: slice, columns: slice) -> Block:
         return as_floats(self.values[rows, columns], self.layout.dtype)
@@ -51,7 +53,7 @@ class DenseSource(Source):
 
 
 class SparseSource(Source):
-    """A SciPy sparse matrix, held by rows."""
+    """A SciPy sparse matrix, held as CSR floats. Blocks of whole rows share its memory."""
 
     def __init__(self, matrix: Any, absent_missing: bool = False) -> None:
         from scipy.sparse import csr_array
@@ -60,14 +62,14 @@ class SparseSource(Source):
         if not self.matrix.has_canonical_format:
             self.matrix = self.matrix.copy()  # the user's arrays stay as they are
             self.matrix.sum_duplicates()
-        m, n = self.matrix.shape
         self.layout = Layout(
-            (m, n),
+            self.matrix.shape,
             self.matrix.dtype,
-            column_edges=np.array([0, n]),
+            column_edges=np.array([0, self.matrix.shape[1]]),
             nnz=int(self.matrix.nnz),
             absent_missing=absent_missing,
             resident=True,
+            stored_dtype=self.matrix.dtype,
         )
 
     def read(self, rows: slice, columns: slice) -> Block:
@@ -80,11 +82,8 @@ class SparseSource(Source):
 
     def nbytes(self, rows: slice, columns: slice) -> int:
         starts = self.matrix.indptr
-        entries = int(starts[rows.stop] - starts[rows.start]) * length(columns)
-        entries //= max(self.shape[1], 1)
-        return int(
-            entries * self.layout.dtype.itemsize + (entries + length(rows)) * starts.itemsize
-        )
+        nnz = int(starts[rows.stop] - starts[rows.start]) * length(columns) // max(self.shape[1], 1)
+        return int(nnz * self.layout.dtype.itemsize + (nnz + length(rows)) * starts.itemsize)
 
     def footprint(self, rows: slice, columns: slice) -> int:
         return 8 * length(rows) if columns == self.all_columns else self.nbytes(rows, columns)

@@ -16,21 +16,24 @@ STRIP_BYTES = 2_000_000
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    """Scores are ``((x - mean) * factors) @ components.T / divisors``."""
+    """Gives the scores of a row x, as ``((x - mean) * factors) @ components.T / divisors``.
+
+    ``mean`` and ``factors`` have shape (n,), and ``divisors`` has shape (k,).
+    """
 
     components: Array
-    """NaN in the columns that take no part."""
+    """Shape (k, n), with NaN in the columns that the model does not use."""
     mean: Array
     factors: Array
     divisors: Array
     centre_first: bool
     """Whether the mean is so large that it must go before multiplying, at the price of a copy."""
     with_squares: bool = False
-    """Add a last column: the sum of the squares of each centred and scaled row."""
+    """Whether to add a last column: the sum of the squares of each centred and scaled row."""
 
 
 class Projected(Source):
-    """The scores of ``base``, read tile by tile so that any chunks will do.
+    """The scores of ``base``, shape (m, k), summed over tiles so that any chunks will do.
 
     A row with no observed cell gets NaN; any other gap is an error.
     """
@@ -43,28 +46,25 @@ class Projected(Source):
             dtype,
             base.layout.row_edges,
             np.array([0, k]),
-            effort=base.nbytes(base.all_rows, base.all_columns),
+            effort=base.total_bytes,
             divisible=base.layout.divisible,
         )
 
     def read(self, rows: slice, columns: slice) -> Block:
         scores = np.zeros((length(rows), self.shape[1]), self.layout.dtype)
-        # For each row, a column where it has a gap and one where it has none, or else -1.
+        # For each row: a column where it has a gap, or else -1; and whether any cell is observed.
         gap, seen = np.full(length(rows), -1), np.zeros(length(rows), bool)
         bands, parts = self._tiles(rows)
         for part in parts:
             product = _Product(self.projection, part, self.layout.dtype)
+            sparse = self.base.layout.sparse
+            height = length(rows) if sparse else max(STRIP_BYTES // (length(part) * 4), 64)
             for band in bands:
                 tile = self.base.read(band, part)
-                height = max(STRIP_BYTES // (length(part) * 4), 64)
-                for offset, strip in strips(
-                    tile, height if isinstance(tile, np.ndarray) else len(gap)
-                ):
-                    first = band.start - rows.start + offset
-                    span = slice(first, first + strip.shape[0])
-                    scores[span] += self._scores(
-                        product, strip, band.start + offset, gap[span], seen[span]
-                    )
+                for offset, strip in strips(tile, height):
+                    top = band.start + offset
+                    span = slice(top - rows.start, top - rows.start + strip.shape[0])
+                    scores[span] += self._scores(product, strip, top, gap[span], seen[span])
                 del tile, strip
         if (partial := seen & (gap >= 0)).any():
             row = int(partial.argmax())
@@ -72,20 +72,19 @@ class Projected(Source):
         scores[~seen] = np.nan
         return scores[:, columns]
 
-    def _scores(
-        self, product: _Product, strip: Block, start: int, gap: Array, seen: Array
-    ) -> Array:
+    def _scores(self, product: _Product, strip: Block, top: int, gap: Array, seen: Array) -> Array:
+        """Return the strip's share of the scores, and update ``gap`` and ``seen`` in place."""
         scores, first = product.of(strip), product.columns.start
-        odd = ~np.isfinite(scores[:, 0])
-        seen |= ~odd & product.live.any()
-        if odd.any():
-            rows = np.flatnonzero(odd)
-            values = np.where(product.live, dense(strip[rows]), 0)
+        not_finite = ~np.isfinite(scores[:, 0])
+        seen |= ~not_finite & product.used.any()
+        if not_finite.any():
+            rows = np.flatnonzero(not_finite)
+            values = np.where(product.used, dense(strip[rows]), 0)
             if cell := first_cell(values, np.isinf):
-                raise CellError(start + int(rows[cell[0]]), first + cell[1], True, self.name)
+                raise CellError(top + int(rows[cell[0]]), first + cell[1], True, self.name)
             gaps = np.isnan(values)
             gap[rows] = np.where(gaps.any(axis=1), first + gaps.argmax(axis=1), gap[rows])
-            seen[rows] |= (~gaps & product.live).any(axis=1)
+            seen[rows] |= (~gaps & product.used).any(axis=1)
         return scores
 
     def footprint(self, rows: slice, columns: slice) -> int:
@@ -96,37 +95,38 @@ class Projected(Source):
         return tile + strip + operand + 2 * self.nbytes(rows, self.all_columns) + 9 * length(rows)
 
     def _tiles(self, rows: slice) -> tuple[list[slice], list[slice]]:
+        """Return the spans of rows, and of the base's columns, whose crossings are the tiles."""
         base, layout = self.base, self.base.layout
         row_bytes = max(base.nbytes(rows, base.all_columns) // max(length(rows), 1), 1)
         bands = pieces(layout.row_edges, rows, max(TILE_BYTES // row_bytes, 256))
         count = -(-base.nbytes(bands[0], base.all_columns) // TILE_BYTES)
-        return bands, pieces(
-            layout.column_edges, base.all_columns, -(-base.shape[1] // max(count, 1))
-        )
+        width = -(-base.shape[1] // max(count, 1))
+        return bands, pieces(layout.column_edges, base.all_columns, width)
 
 
 class _Product:
-    """A projection, for one span of columns."""
+    """The part of a projection that applies to one span of columns, ready in ``dtype``."""
 
     def __init__(self, projection: Projection, columns: slice, dtype: np.dtype) -> None:
         self.projection, self.columns, self.dtype = projection, columns, dtype
-        self.live = ~np.isnan(projection.components[0, columns])
-        self.mean = np.where(self.live, projection.mean[columns], 0)
-        self.factors = np.where(self.live, projection.factors[columns], 0)
+        self.used = ~np.isnan(projection.components[0, columns])
+        self.mean = np.where(self.used, projection.mean[columns], 0)
+        self.factors = np.where(self.used, projection.factors[columns], 0)
         right = projection.components[:, columns].T * self.factors[:, None] / projection.divisors
-        right[~self.live] = 0
+        right[~self.used] = 0
         self.right = np.ascontiguousarray(right, dtype)
-        self.shift = self.mean.astype(dtype)
+        self.shift = self.mean.astype(dtype)  # ``rest`` makes up for what this rounds away
         self.offset, self.rest = self.mean @ self.right, (self.mean - self.shift) @ self.right
 
     @np.errstate(invalid="ignore")
     def of(self, strip: Block) -> Array:
+        """Return the scores from these columns alone. A row with a gap gets NaN."""
         projection = self.projection
-        explicit = projection.centre_first or projection.with_squares or not self.live.all()
+        explicit = projection.centre_first or projection.with_squares or not self.used.all()
         if explicit and isinstance(strip, np.ndarray):
             centred = strip - self.shift
-            if not self.live.all():
-                np.copyto(centred, 0, where=~self.live)
+            if not self.used.all():
+                np.copyto(centred, 0, where=~self.used)
             scores = centred @ self.right - self.rest.astype(self.dtype)
             if not projection.with_squares:
                 return np.asarray(scores)
@@ -142,7 +142,7 @@ class _Product:
 
 
 class Expanded(Source):
-    """Rows from scores: ``(base * multipliers) @ components / factors + mean``."""
+    """Rebuilds rows, shape (m, n), as ``(scores * divisors) @ components / factors + mean``."""
 
     def __init__(self, base: Source, projection: Projection) -> None:
         self.base, self.projection = base, projection

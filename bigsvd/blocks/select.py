@@ -1,4 +1,4 @@
-"""Some of the rows and columns of a matrix, in any order."""
+"""Selects some of the rows and columns of a source, in any order, and their labels."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from bigsvd.blocks.arithmetic import stack
 from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Coordinate, Grid
 from bigsvd.blocks.source import Array, Block, Edges, Source, grouped_edges, length
 
@@ -19,14 +20,14 @@ _PIECE_BYTES = 8_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class _Run:
-    """The span of the base that covers some positions, and where they lie in it."""
+class _Cover:
+    """The span of the base that covers some positions, and their offsets in it (None for all)."""
 
     span: slice
-    inside: Array | None
+    offsets: Array | None
 
     @classmethod
-    def covering(cls, positions: Positions) -> _Run:
+    def of(cls, positions: Positions) -> _Cover:
         if len(positions) == 0:
             return cls(slice(0, 0), None)
         if isinstance(positions, range) and positions.step == 1:
@@ -38,6 +39,8 @@ class _Run:
 
 
 class Selected(Source):
+    """The ``rows`` and ``columns`` of ``base``, given as positions, or as None for all."""
+
     def __init__(self, base: Source, rows: Positions | None, columns: Positions | None) -> None:
         self.base, layout = base, base.layout
         m, n = layout.shape
@@ -47,64 +50,62 @@ class Selected(Source):
         self.layout = replace(
             layout,
             shape=shape,
-            row_edges=_cuts_among(layout.row_edges, self.rows),
-            column_edges=_cuts_among(layout.column_edges, self.columns),
+            row_edges=_selected_edges(layout.row_edges, self.rows),
+            column_edges=_selected_edges(layout.column_edges, self.columns),
             nnz=layout.nnz and layout.nnz * shape[0] * shape[1] // (m * n),
         )
 
     def read(self, rows: slice, columns: slice) -> Block:
-        across, (pieces, order) = _Run.covering(self.columns[columns]), self._pieces(rows, columns)
+        across, (pieces, order) = _Cover.of(self.columns[columns]), self._pieces(rows, columns)
         blocks = (self._picked(piece, across) for piece in pieces)
         if len(pieces) == 1:
             return next(blocks)
         if self.layout.sparse:
-            from scipy.sparse import vstack
-
-            return vstack(list(blocks), "csr")[np.argsort(np.concatenate(order))]
+            return stack(list(blocks))[np.argsort(np.concatenate(order))]
         block = np.empty((length(rows), length(columns)), self.layout.dtype)
-        for places in order:
-            block[places] = next(blocks)
+        for group in order:
+            block[group] = next(blocks)
         return block
 
     def nbytes(self, rows: slice, columns: slice) -> int:
         if not self.layout.sparse:
             return super().nbytes(rows, columns)
         # The chosen columns may hold all the entries.
-        down, across = _Run.covering(self.rows[rows]), _Run.covering(self.columns[columns])
+        down, across = _Cover.of(self.rows[rows]), _Cover.of(self.columns[columns])
         return self.base.nbytes(down.span, across.span) * length(rows) // max(length(down.span), 1)
 
     def footprint(self, rows: slice, columns: slice) -> int:
-        across, (pieces, _) = _Run.covering(self.columns[columns]), self._pieces(rows, columns)
+        across, (pieces, _) = _Cover.of(self.columns[columns]), self._pieces(rows, columns)
         reading = max(self.base.footprint(piece.span, across.span) for piece in pieces)
-        copies = (across.inside is not None) + (pieces[0].inside is not None or len(pieces) > 1)
-        copies += len(pieces) > 1 and self.layout.sparse
-        return reading + copies * self.nbytes(rows, columns)
+        gathered = pieces[0].offsets is not None or len(pieces) > 1
+        copies = [across.offsets is not None, gathered, len(pieces) > 1 and self.layout.sparse]
+        return reading + copies.count(True) * self.nbytes(rows, columns)
 
-    def _pieces(self, rows: slice, columns: slice) -> tuple[list[_Run], list[Array]]:
-        """The runs of the base to read, and where the rows of each go in the block."""
-        whole = _Run.covering(self.rows[rows])
-        if whole.inside is None or length(whole.span) <= 2 * length(rows):
+    def _pieces(self, rows: slice, columns: slice) -> tuple[list[_Cover], list[Array]]:
+        """Return the spans of the base to read and, if there are several, each one's block rows."""
+        whole = _Cover.of(self.rows[rows])
+        if whole.offsets is None or length(whole.span) <= 2 * length(rows):
             return [whole], []
         base, index = self.base, np.asarray(self.rows[rows])
-        size = base.nbytes(base.all_rows, _Run.covering(self.columns[columns]).span)
+        size = base.nbytes(base.all_rows, _Cover.of(self.columns[columns]).span)
         step = base.shape[0] * _PIECE_BYTES // (size + 1)
         edges = grouped_edges(base.layout.row_edges, base.shape[0], step)
         order = _grouped(np.searchsorted(edges, index, side="right"))
-        return [_Run.covering(index[places]) for places in order], order
+        return [_Cover.of(index[group]) for group in order], order
 
-    def _picked(self, down: _Run, across: _Run) -> Block:
+    def _picked(self, down: _Cover, across: _Cover) -> Block:
         block = self.base.read(down.span, across.span)
-        if down.inside is not None:
-            block = block[down.inside]
-        if across.inside is None:
+        if down.offsets is not None:
+            block = block[down.offsets]
+        if across.offsets is None:
             return block
         if isinstance(block, np.ndarray):
-            return block.take(across.inside, axis=1)
-        return block[:, across.inside].sorted_indices()
+            return block.take(across.offsets, axis=1)
+        return block[:, across.offsets].sorted_indices()
 
 
 def selected_axis(axis: Axis, positions: Positions) -> Axis:
-    """The labels at ``positions``. A grid of several dimensions becomes a list of its points."""
+    """Return the labels at ``positions``. A grid of several dimensions becomes a point list."""
     names = None if axis.names is None else axis.names[np.asarray(positions, int)]
     grid = axis.grid
     if grid:
@@ -117,9 +118,9 @@ def selected_axis(axis: Axis, positions: Positions) -> Axis:
 
         index = np.asarray(positions[span], int)
         order = _grouped(index // LABELS_AT_ONCE)
-        runs = [_Run.covering(index[places]) for places in order]
+        runs = [_Cover.of(index[group]) for group in order]
         frames = [
-            axis.frame(x.span).iloc[slice(None) if x.inside is None else x.inside] for x in runs
+            axis.frame(x.span).iloc[slice(None) if x.offsets is None else x.offsets] for x in runs
         ]
         return pd.concat(frames).iloc[np.argsort(np.concatenate(order))].reset_index(drop=True)
 
@@ -127,7 +128,7 @@ def selected_axis(axis: Axis, positions: Positions) -> Axis:
 
 
 def _grouped(keys: Array) -> list[Array]:
-    """The places at which each distinct key occurs."""
+    """Return, for each distinct key in ascending order, the positions at which it occurs."""
     order = np.argsort(keys, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
 
@@ -136,13 +137,14 @@ def _ascending(index: Array) -> bool:
     return bool((index[1:] > index[:-1]).all())
 
 
-def _cuts_among(cuts: Edges, positions: Positions) -> Edges:
-    if cuts is None:
+def _selected_edges(edges: Edges, positions: Positions) -> Edges:
+    """Return the edges of a selection: wherever it passes from one chunk of the base to another."""
+    if edges is None:
         return None
     if isinstance(positions, range) and positions.step == 1:
-        return np.unique(np.clip(cuts - positions.start, 0, len(positions)))
+        return np.unique(np.clip(edges - positions.start, 0, len(positions)))
     index = np.asarray(positions)
-    if len(cuts) > 2 and not _ascending(index):
+    if len(edges) > 2 and not _ascending(index):
         return None  # no cut saves any decoding, so memory alone decides
-    changes = np.flatnonzero(np.diff(np.searchsorted(cuts, index, side="right"))) + 1
+    changes = np.flatnonzero(np.diff(np.searchsorted(edges, index, side="right"))) + 1
     return np.unique([0, *changes, len(index)])

@@ -1,4 +1,8 @@
-"""A source: a matrix that can be read one rectangular block at a time."""
+"""Defines a source: a matrix that can be read one rectangular block at a time.
+
+A *span* is a slice with a start, a stop and no step. A *band* of rows is the thinnest block of
+whole rows that can be read without decoding a chunk twice.
+"""
 
 from __future__ import annotations
 
@@ -16,8 +20,8 @@ if TYPE_CHECKING:
 Array: TypeAlias = NDArray[Any]
 Block: TypeAlias = "Array | csr_array | csc_array"
 Edges: TypeAlias = Array | None
-"""Where an axis can be cut without decoding anything twice: sorted positions from 0 to its
-length, or None for anywhere."""
+"""The chunk boundaries along an axis, sorted from 0 to its length, or None if it has no chunks
+and so can be cut anywhere."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +30,7 @@ class Layout:
 
     shape: tuple[int, int]
     dtype: np.dtype[Any]
+    """The dtype of the blocks that ``read`` returns, and so the one that kernels compute in."""
     row_edges: Edges = None
     column_edges: Edges = None
     nnz: int | None = None
@@ -38,6 +43,8 @@ class Layout:
     """Bytes read to make the whole matrix, where that is far more than its size."""
     divisible: bool = False
     """Whether a sweep that has no room for a whole band may take it in parts, decoding it anew."""
+    stored_dtype: np.dtype[Any] | None = None
+    """The dtype of the cells in the file or array that it reads, such as int8, if that is known."""
 
     @property
     def sparse(self) -> bool:
@@ -58,20 +65,20 @@ class Layout:
 
 
 class Source(ABC):
-    """Small, picklable and safe to read from many threads; a task opens the store itself.
+    """A lazy matrix of shape (m, n). A subclass sets ``layout`` and implements ``read``.
 
-    Slices have a start and a stop inside the shape, and no step. A block may be shared with the
-    user's array or with a cache, so nobody writes to it.
+    It must be small, picklable and safe to read from many threads, so a task opens any store
+    itself. A block may be shared with the user's array or with a cache, so nobody writes to it.
     """
 
     layout: Layout
 
     @abstractmethod
     def read(self, rows: slice, columns: slice) -> Block:
-        """The cells in ``rows`` and ``columns``, in the layout's dtype, with gaps as NaN."""
+        """Return the cells in ``rows`` and ``columns``, in the layout's dtype, with gaps as NaN."""
 
     def nbytes(self, rows: slice, columns: slice) -> int:
-        """The size of that block. No I/O."""
+        """Return the bytes in that block, without reading anything."""
         layout = self.layout
         cells = length(rows) * length(columns)
         if layout.nnz is None:
@@ -80,7 +87,7 @@ class Source(ABC):
         return stored * (layout.dtype.itemsize + 4) + 4 * length(rows)
 
     def footprint(self, rows: slice, columns: slice) -> int:
-        """The most memory that reading that block takes, the block included. No I/O."""
+        """Return the peak memory of reading that block, itself included, without reading it."""
         return self.nbytes(rows, columns)
 
     @property
@@ -102,7 +109,7 @@ class Source(ABC):
 
 
 def band_count(source: Source) -> int:
-    """Return the most blocks of rows that can be read without decoding a chunk twice."""
+    """Return the number of bands of rows."""
     edges = source.layout.row_edges
     return source.shape[0] if edges is None else len(edges) - 1
 
@@ -120,33 +127,42 @@ def length(span: slice) -> int:
 
 
 def regular_edges(size: int, step: int) -> Array:
-    """The edges of chunks of ``step`` along an axis of ``size``."""
+    """Return the edges of chunks of ``step`` along an axis of ``size``."""
     return np.append(np.arange(0, size, max(step, 1)), size)
 
 
-def grouped_edges(cuts: Edges, size: int, step: int) -> Array:
-    """The edges of blocks of about ``step`` that keep whole the pieces between ``cuts``."""
-    if cuts is None:
+def grouped_edges(chunks: Edges, size: int, step: int) -> Array:
+    """Return the edges of blocks of up to ``step``, made of whole chunks, and at least one each."""
+    if chunks is None:
         count = -(-size // max(step, 1))
         return np.arange(count + 1) * size // max(count, 1)
-    if len(cuts) < 2:
-        return cuts
-    reach = np.searchsorted(cuts, cuts + step, side="right") - 1
-    following, kept = np.maximum(reach, np.arange(1, len(cuts) + 1)), [0]
-    if (following[:-1] == np.arange(1, len(cuts))).all():
-        return cuts
-    while kept[-1] < len(cuts) - 1:
-        kept.append(following.item(kept[-1]))
-    return cuts[kept]
+    # A block that starts at edge i ends at edge ends[i].
+    neighbours = np.arange(1, len(chunks) + 1)
+    ends = np.maximum(np.searchsorted(chunks, chunks + step, side="right") - 1, neighbours)
+    if (ends == neighbours).all():
+        return chunks
+    kept = [0]
+    while kept[-1] < len(chunks) - 1:
+        kept.append(ends.item(kept[-1]))
+    return chunks[kept]
 
 
 def spans(edges: Array) -> list[slice]:
+    """Return the span between each edge and the next."""
     return [slice(int(a), int(b)) for a, b in pairwise(edges)]
 
 
-def pieces(cuts: Edges, span: slice, step: int) -> list[slice]:
-    """``span`` in pieces of about ``step``, parted only at ``cuts``."""
-    if cuts is not None:
-        first, last = np.searchsorted(cuts, [span.start + 1, span.stop])
-        cuts = np.concatenate([[span.start], cuts[first:last], [span.stop]]) - span.start
-    return spans(grouped_edges(cuts, length(span), step) + span.start)
+def whole_chunks(chunks: Edges, span: slice) -> slice:
+    """Widen ``span`` to the chunks that it touches."""
+    if chunks is None or not length(span):
+        return span
+    first, last = chunks.searchsorted([span.start + 1, span.stop])
+    return slice(int(chunks[first - 1]), int(chunks[last]))
+
+
+def pieces(chunks: Edges, span: slice, step: int) -> list[slice]:
+    """Divide ``span`` into pieces of about ``step``, only at chunk boundaries."""
+    if chunks is not None:
+        first, last = np.searchsorted(chunks, [span.start + 1, span.stop])
+        chunks = np.concatenate([[span.start], chunks[first:last], [span.stop]]) - span.start
+    return spans(grouped_edges(chunks, length(span), step) + span.start)

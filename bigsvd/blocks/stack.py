@@ -1,9 +1,10 @@
-"""Several matrices as one, rows on rows."""
+"""Stacks several matrices, each below the last, if their labels and units agree."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,11 +21,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _PIECE_BYTES = 250_000
-"""Where only some parts can be cut anywhere, those get a cut this often."""
+"""A part with no chunks, among parts that have them, gets an edge after this many bytes."""
 
 
 def overlaps(edges: Array, span: slice) -> Iterator[tuple[int, slice]]:
-    """Each piece between ``edges`` that ``span`` touches, and the part of that piece."""
+    """Yield the number of each chunk that ``span`` touches, and the overlap within that chunk."""
     first = int(np.searchsorted(edges, span.start, side="right")) - 1
     for index in range(first, int(np.searchsorted(edges, span.stop))):
         low, high = int(edges[index]), int(edges[index + 1])
@@ -33,22 +34,25 @@ def overlaps(edges: Array, span: slice) -> Iterator[tuple[int, slice]]:
 
 
 class Stacked(Source):
-    """Sparse if every part is; in the widest of the parts' dtypes."""
+    """Sources of equal width as one, in the widest of their dtypes, and sparse if all are."""
 
     def __init__(self, sources: Sequence[Source]) -> None:
         self.sources = list(sources)
         layouts = [source.layout for source in sources]
         self.edges = np.cumsum([0, *(layout.shape[0] for layout in layouts)])
         sparse = all(x.sparse and x.absent_missing == layouts[0].absent_missing for x in layouts)
+        column_edges = [x.column_edges for x in layouts if x.column_edges is not None]
+        stored = {layout.stored_dtype for layout in layouts}
         self.layout = Layout(
             (int(self.edges[-1]), layouts[0].shape[1]),
             np.result_type(*{layout.dtype for layout in layouts}),
             self._row_edges(),
-            _common_edges([layout.column_edges for layout in layouts]),
+            reduce(np.intersect1d, column_edges) if column_edges else None,
             nnz=sum(layout.nnz or 0 for layout in layouts) if sparse else None,
             absent_missing=sparse and layouts[0].absent_missing,
             resident=all(layout.resident for layout in layouts),
             divisible=any(layout.divisible for layout in layouts),
+            stored_dtype=stored.pop() if len(stored) == 1 else None,
         )
 
     def read(self, rows: slice, columns: slice) -> Block:
@@ -83,17 +87,17 @@ class Stacked(Source):
     def _row_edges(self) -> Edges:
         if all(source.layout.row_edges is None for source in self.sources):
             return None
-        cuts = []
+        edges = []
         for top, source in zip(self.edges, self.sources, strict=False):
-            own, size = source.layout.row_edges, source.nbytes(source.all_rows, source.all_columns)
+            own, size = source.layout.row_edges, source.total_bytes
             if own is None:
                 own = regular_edges(source.shape[0], source.shape[0] * _PIECE_BYTES // (size + 1))
-            cuts.append(top + own)
-        return np.unique(np.concatenate(cuts))
+            edges.append(top + own)
+        return np.unique(np.concatenate(edges))
 
 
 def stacked(parts: Sequence[Labelled], name: str) -> Labelled:
-    """The parts as one matrix, their columns matched to those of the first."""
+    """Return the parts as one matrix, with their columns matched to those of the first."""
     first = parts[0]
     if len(parts) == 1:
         return first
@@ -105,7 +109,7 @@ def stacked(parts: Sequence[Labelled], name: str) -> Labelled:
 
 
 def _common_quantity(parts: Sequence[Labelled]) -> Quantity | None:
-    """That of the first part to state one. Parts that measure different things are refused."""
+    """Return the first name and the first unit that any part states, and refuse any other."""
     stated = [(part.quantity, part) for part in parts if part.quantity]
     named = [x for x in stated if x[0].name][:1]
     measured = [x for x in stated if x[0].units][:1]
@@ -118,7 +122,7 @@ def _common_quantity(parts: Sequence[Labelled]) -> Quantity | None:
 
 
 def _require_same_label_units(parts: Sequence[Labelled]) -> None:
-    """Depths in metres and in feet, or dates of two calendars, must not share one label."""
+    """Refuse to join row labels such as depths in metres and feet, or dates of two calendars."""
     seen: dict[str, tuple[str, str]] = {}
     for part in parts:
         for key, coordinate in part.rows.grid.coords.items() if part.rows.grid else ():
@@ -132,21 +136,14 @@ def _require_same_label_units(parts: Sequence[Labelled]) -> None:
 
 
 def _calendar(dates: Array) -> str:
-    """The calendar of NumPy's or cftime's dates; empty for other values."""
+    """Name the calendar of NumPy's or cftime's dates. For other values, return an empty string."""
     default = "standard" if dates.dtype.kind == "M" else ""
     name = getattr(next(dates.flat, None), "calendar", default)
     return name and f"the {name.replace('proleptic_gregorian', 'standard')} calendar"
 
 
-def _common_edges(cuts: list[Edges]) -> Edges:
-    common = None
-    for own in cuts:
-        if own is not None:
-            common = own if common is None else np.intersect1d(common, own)
-    return common
-
-
 def _joined_rows(parts: Sequence[Labelled], edges: Array) -> Axis:
+    """Return the row labels of the stack, in which part i begins at row ``edges[i]``."""
     axes, size = [part.rows for part in parts], int(edges[-1])
     grid = _joined_grid([axis.grid for axis in axes])
     if not any(axis.labelled for axis in axes) or (grid and not any(x.table for x in axes)):
@@ -163,7 +160,7 @@ def _joined_rows(parts: Sequence[Labelled], edges: Array) -> Axis:
 
 
 def _common_labels(parts: Sequence[Labelled]) -> pd.DataFrame:
-    """No rows, but the label columns, in types that hold every part's."""
+    """Return an empty frame with the label columns, in dtypes that hold every part's labels."""
     import pandas as pd
 
     heads = [part.rows.frame(slice(0, min(part.rows.size, 1))) for part in parts]
@@ -176,7 +173,7 @@ def _common_labels(parts: Sequence[Labelled]) -> pd.DataFrame:
 
 
 def _joined_grid(grids: list[Grid | None]) -> Grid | None:
-    """The grids end to end along their first dimension, if they agree on the rest."""
+    """Join grids along their first dimension, or return None if they differ along the rest."""
     first, alike = grids[0], [grid for grid in grids if grid]
     if first is None or len(alike) < len(grids):
         return None

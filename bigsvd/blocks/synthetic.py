@@ -14,9 +14,10 @@ _STRIP_CELLS = 2**17
 
 
 class Synthetic(Source):
-    """``U diag(s) Vᵀ + mean``, where U and V are cosines of distinct random frequencies.
+    """``U diag(values) Vᵀ + mean``, with a share ``gaps`` of its cells hidden at random.
 
-    Such cosines are orthonormal and sum to zero, so ``s`` is the spectrum of the centred matrix.
+    The columns of U (m, k) and V (n, k) are distinct vectors of the discrete cosine basis. They are
+    orthonormal and U's sum to zero, so ``values`` are the singular values of the centred matrix.
     """
 
     def __init__(
@@ -25,21 +26,20 @@ class Synthetic(Source):
         self.layout = Layout(shape, np.dtype(dtype))
         self.mean, self.gaps, self.seed = mean, gaps, seed
         rng, (m, n) = np.random.default_rng(seed), shape
-        self.frequencies = 1 + rng.choice(m - 1, len(values), replace=False)
-        self.across = rng.choice(n, len(values), replace=False)
-        lengths = np.sqrt(np.where(self.across == 0, 1, 2) / n)
+        self.u_frequencies = 1 + rng.choice(m - 1, len(values), replace=False)
+        self.v_frequencies = rng.choice(n, len(values), replace=False)
+        lengths = np.sqrt(np.where(self.v_frequencies == 0, 1, 2) / n)
         self.weights = values * lengths * np.sqrt(2 / m)
 
     def read(self, rows: slice, columns: slice) -> Block:
         (m, n), dtype = self.shape, self.layout.dtype
-        right = (_cosines(columns, self.across, n, dtype) * self.weights.astype(dtype)).T
+        right = (_cosines(columns, self.v_frequencies, n, dtype) * self.weights.astype(dtype)).T
         block = buffers.empty((length(rows), length(columns)), dtype)
         step = max(_STRIP_CELLS // len(self.weights), 1)
         for top in range(0, len(block), step):
             strip = slice(rows.start + top, min(rows.start + top + step, rows.stop))
-            np.matmul(
-                _cosines(strip, self.frequencies, m, dtype), right, out=block[top : top + step]
-            )
+            left = _cosines(strip, self.u_frequencies, m, dtype)
+            np.matmul(left, right, out=block[top : top + step])
         if self.mean:
             block += self.mean
         if self.gaps:
@@ -51,7 +51,7 @@ class Synthetic(Source):
         return self.nbytes(rows, columns) + working
 
     def _hide(self, block: Array, rows: slice, columns: slice) -> None:
-        """Each cell has a random number of its own, however the matrix is cut."""
+        """Put gaps in ``block``. A cell gets the same random number however the matrix is cut."""
         n = self.shape[1]
         random = np.random.Generator(np.random.PCG64([self.seed, 1]).advance(rows.start * n))
         for top in range(0, len(block), step := max(_STRIP_CELLS // n, 1)):
@@ -60,7 +60,7 @@ class Synthetic(Source):
 
 
 def _cosines(span: slice, frequencies: Array, size: int, dtype: np.dtype[Any]) -> Array:
-    """``cos(π (i + ½) f / size)`` for each i in the span. Whole turns are dropped exactly."""
+    """Return ``cos(π (i + ½) f / size)``, shape (span, k). Integers keep large angles exact."""
     period = 4 * size
     first = np.array([(2 * span.start + 1) * f % period for f in frequencies.tolist()])
     steps = np.multiply.outer(np.arange(length(span)), 2 * frequencies)

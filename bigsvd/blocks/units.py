@@ -22,12 +22,12 @@ _REWRITES = {
     r"(?<=[A-Za-z\d])\.(?=[A-Za-z])": " ",
     r"(?<![\d.])([A-Za-z]+)([-+]?\d+)\b": r"\1**\2",
 }
-"""From the spellings of the CF conventions and of common data sets to those that Pint reads."""
+"""Patterns that turn the spellings of the CF conventions and of common data sets into Pint's."""
 _LONGITUDE = re.compile(r"(.*_)?(lons?|lng|longitude)|[xt]?long", re.IGNORECASE)
 
 
 def full_circle(name: str, attrs: Mapping[str, Any]) -> float | None:
-    """For a longitude, the period of its values: 360, or 2π in radians. Otherwise None."""
+    """Return the period of a coordinate that is a longitude (360, or 2π), or else None."""
     units = str(attrs.get("units") or "degrees").lower()
     if re.fullmatch(r"degrees?[ _]?e(ast)?", units):
         return 360
@@ -38,7 +38,7 @@ def full_circle(name: str, attrs: Mapping[str, Any]) -> float | None:
 
 @cache
 def same_unit(first: str, second: str) -> bool:
-    """Whether a number means the same in both units.
+    """Return whether a number means the same in both units.
 
     A unit that Pint does not know, such as ``psu``, matches itself in any case and spacing.
     """
@@ -63,7 +63,7 @@ def _rewritten(text: str) -> str:
 
 
 def _parsed(registry: Any, text: str) -> tuple[Any, float]:
-    """The unit's dimensions, and the size of one of it in base units, with any offset."""
+    """Return the unit's dimensions, and the size of one of it in base units, with any offset."""
     factor, rest = re.fullmatch(r"([\d.]+(?:[eE][-+]?\d+)?)?\s*(.*)", text).groups()  # type: ignore[union-attr]
     unit = registry.parse_units(f"1 {rest}" if rest.startswith("/") else rest)
     one = registry.Quantity(float(factor or 1), unit).to_base_units()
@@ -72,7 +72,7 @@ def _parsed(registry: Any, text: str) -> tuple[Any, float]:
 
 @cache
 def _registry() -> Any:
-    """Loading Pint takes about half a second, so it waits until two spellings differ."""
+    """Load Pint. That takes about half a second, so it waits until two spellings differ."""
     import pint
 
     return pint.UnitRegistry()

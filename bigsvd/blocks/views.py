@@ -1,17 +1,21 @@
-"""Lazy rearrangements of a source."""
+"""Views: sources that wrap a source, and change each of its blocks as it is read."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import dense, entries
+from bigsvd.blocks.arithmetic import dense, entries, is_sparse
+from bigsvd.blocks.memory import float_dtype
 from bigsvd.blocks.source import Array, Block, Source, length
+from bigsvd.errors import InputError
 
 
 class View(Source):
-    """A source with the shape of ``base``, that makes one new block from each of its blocks."""
+    """A base for views whose ``read`` makes one new block from the same block of ``base``."""
 
     def __init__(self, base: Source) -> None:
         self.base = base
@@ -46,7 +50,7 @@ def transposed(source: Source) -> Source:
 
 
 class Shifted(View):
-    """Each row of ``base`` less ``shift``. Its blocks are dense."""
+    """Subtracts ``shift``, shape (n,), from each row of ``base``. Its blocks are dense."""
 
     def __init__(self, base: Source, shift: Array) -> None:
         super().__init__(base)
@@ -54,26 +58,26 @@ class Shifted(View):
 
     def read(self, rows: slice, columns: slice) -> Block:
         shift = self.shift[columns]
-        rough = shift.astype(self.layout.dtype)
+        rough = shift.astype(self.layout.dtype)  # float32 needs two steps for a large shift
         block = dense(self.base.read(rows, columns)) - rough
         block -= (shift - rough).astype(rough.dtype)
         return np.asarray(block)
 
 
 class Relocated(View):
-    """A sparse source with column j moved to ``places[j]`` among ``width``; -1 drops it."""
+    """Moves column j of a sparse source to ``targets[j]`` among ``width`` columns; -1 drops it."""
 
-    def __init__(self, base: Source, places: Array, width: int) -> None:
+    def __init__(self, base: Source, targets: Array, width: int) -> None:
         super().__init__(base)
-        self.places, shape = places, (base.shape[0], width)
+        self.targets, shape = targets, (base.shape[0], width)
         self.layout = replace(base.layout, shape=shape, column_edges=np.array([0, width]))
 
     def read(self, rows: slice, columns: slice) -> Block:
         from scipy.sparse import csr_array
 
-        down, across, values = entries(self.base.read(rows, self.base.all_columns))
-        kept = self.places[across] >= 0
-        cells = (down[kept].astype(np.int32), self.places[across[kept]].astype(np.int32))
+        row, column, values = entries(self.base.read(rows, self.base.all_columns))
+        kept = self.targets[column] >= 0
+        cells = (row[kept].astype(np.int32), self.targets[column[kept]].astype(np.int32))
         block = csr_array((values[kept], cells), (length(rows), self.shape[1]))
         return block if columns == self.all_columns else block[:, columns]
 
@@ -85,7 +89,7 @@ class Relocated(View):
 
 
 class WithGaps(View):
-    """A dense source in which the ``markers`` listed for each column's position are gaps."""
+    """Turns into gaps the cells of a dense source that equal one of ``markers[column]``."""
 
     def __init__(self, base: Source, markers: dict[int, list[float]]) -> None:
         super().__init__(base)
@@ -98,3 +102,56 @@ class WithGaps(View):
                 cells = block[:, column - columns.start]
                 cells[np.isin(cells, np.array(markers, block.dtype))] = np.nan
         return block
+
+
+class Mapped(Source):
+    """Applies a user's ``function`` to blocks of whole rows, for ``Matrix.map_blocks``.
+
+    The function is tried on the first two rows at once, to learn the result's width and dtype.
+    """
+
+    def __init__(self, base: Source, function: Callable[[Any], Any]) -> None:
+        self.base, self.function = base, function
+        first = self._apply(slice(0, min(base.shape[0], 2)))
+        sparse = is_sparse(first)
+        self.layout = replace(
+            base.layout,
+            shape=(base.shape[0], first.shape[1]),
+            dtype=float_dtype(first.dtype, "the result of map_blocks"),
+            column_edges=np.array([0, first.shape[1]]),
+            nnz=(base.layout.nnz or base.shape[0] * first.shape[1]) if sparse else None,
+            absent_missing=sparse and base.layout.absent_missing,
+            resident=False,
+        )
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        block = self._apply(rows)
+        if block.shape[1] != self.shape[1]:
+            raise InputError(
+                f"map_blocks got {self.shape[1]} columns from one block and {block.shape[1]} "
+                "from another; the function must give the same columns for any rows"
+            )
+        block = block.astype(self.layout.dtype, copy=False)
+        return block if columns == self.all_columns else block[:, columns]
+
+    def footprint(self, rows: slice, columns: slice) -> int:
+        base, whole = self.base, self.base.all_columns
+        size = max(base.nbytes(rows, whole), self.nbytes(rows, self.all_columns))
+        # A guess: the function's own copy of the block, a temporary, and its result.
+        return base.footprint(rows, whole) + 3 * size
+
+    def _apply(self, rows: slice) -> Block:
+        block = self.base.read(rows, self.base.all_columns)
+        result = self.function(block.copy())  # it may write to its argument
+        if hasattr(result, "tocsr"):
+            from scipy.sparse import csr_array
+
+            result = csr_array(result)
+        else:
+            result = np.asarray(result)
+        if result.ndim != 2 or result.shape[0] != block.shape[0]:
+            raise InputError(
+                f"map_blocks got the shape {result.shape} from a block of {block.shape}; "
+                "the function must give one row for each row"
+            )
+        return result

@@ -1,4 +1,4 @@
-"""Lets an iterative driver carry on from its last finished sweep."""
+"""Saves the state of iterative methods, so that a failed job resumes from its last sweep."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _job: ContextVar[tuple[Path, Iterator[int]] | None] = ContextVar("checkpoints", 
 
 @contextmanager
 def checkpointing(folder: Path | None) -> Iterator[None]:
-    """Keep the state of the drivers inside in ``folder``, or nowhere.
+    """Have each ``Checkpoint`` that is made inside save to ``folder``, or with None, nowhere.
 
     The caller gives each distinct job a folder of its own, and removes it when the job is done.
     """
@@ -37,7 +37,7 @@ class Checkpoint:
         # A job may run several loops of one kind. They are told apart by their order.
         job = _job.get()
         self._path = job[0] / f"{next(job[1])}-{name}.npz" if job else None
-        self._due = 0.0
+        self._next_save = 0.0
 
     def load(self) -> dict[str, Array] | None:
         if self._path is None or not self._path.exists():
@@ -48,10 +48,10 @@ class Checkpoint:
     def save(self, state: Mapping[str, Any]) -> None:
         """Store ``state``, unless saving this often would take over a tenth of the time."""
         started = time.monotonic()
-        if self._path is None or started < self._due:
+        if self._path is None or started < self._next_save:
             return
         self._path.parent.mkdir(parents=True, exist_ok=True)
         unfinished = self._path.with_suffix(".partial.npz")
         np.savez(unfinished, **state)
         unfinished.replace(self._path)
-        self._due = started + 10 * (time.monotonic() - started)
+        self._next_save = started + 10 * (time.monotonic() - started)

@@ -11,10 +11,11 @@ from bigsvd.execution.budget import Budget
 from bigsvd.execution.resources import resident_memory
 
 INTERVAL = 0.01
+"""Seconds between samples of the resident memory."""
 
 
 class Meter:
-    """Memory is counted as the budget counts it, from samples of the resident set."""
+    """Gives the time and peak memory since it was made. Memory counts as in the budget."""
 
     def __init__(self, budget: Budget) -> None:
         self._cluster = budget.cluster
@@ -32,13 +33,13 @@ class Meter:
     @property
     def peak_memory(self) -> int:
         self.sample()
-        return max(
-            self._highest - self._baseline, self._cluster.peak_memory() if self._cluster else 0
-        )
+        on_workers = self._cluster.peak_memory() if self._cluster else 0
+        return max(self._highest - self._baseline, on_workers)
 
 
 @contextmanager
 def metered(budget: Budget) -> Iterator[Meter]:
+    """Give a meter that a background thread keeps up to date while the code inside runs."""
     meter, done = Meter(budget), Event()
 
     def watch() -> None:

@@ -1,4 +1,7 @@
-"""Fits a sweep into a budget. Arithmetic only: nothing here reads data."""
+"""Fits a sweep into a budget, by choosing the height of its blocks and the number of threads.
+
+A kernel states its ``Cost``, and ``plan_sweep`` returns a ``Schedule``. Nothing here reads data.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigsvd.blocks.source import Array, Source, grouped_edges, regular_edges, spans
+from bigsvd.blocks.source import Array, Source, band_bytes, grouped_edges, regular_edges, spans
 from bigsvd.errors import BudgetError
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.resources import format_bytes
@@ -20,12 +23,13 @@ SLACK = 0.12
 """The share of a budget left for the allocator and for BLAS's own buffers."""
 THREAD_BYTES = 3_000_000
 """A further thread's stack, allocator arena and BLAS buffer."""
-_PROBES, _PROBE_BYTES = 256, 100_000
+_PROBES = 256
+_PROBE_BYTES = 100_000
 
 
 @dataclass(frozen=True)
 class Cost:
-    """The memory that a kernel and its driver need, beside the block itself."""
+    """The bytes that a kernel and its driver (the code between sweeps) need, beside the block."""
 
     shared: int = 0
     """Held once by each process during the sweep: the kernel's operands."""
@@ -40,12 +44,15 @@ class Cost:
     driver: int = 0
     """The driver's peak between sweeps, when no task is running."""
     passes: int = 1
+    """The number of sweeps expected. With two or more, spare memory caches blocks."""
     share: int = 1
     """The fewest rows that repay a task of their own. BLAS takes the cores that tasks leave."""
 
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
+    """How a sweep runs: its blocks, threads and cache."""
+
     edges: Array
     """Block i holds rows ``edges[i]`` to ``edges[i + 1]``, and every column."""
     threads: int
@@ -69,12 +76,13 @@ def plan_sweep(
     what: str = "this job",
     block_rows: int | None = None,
 ) -> Schedule:
-    """The fastest schedule that fits, or a ``BudgetError`` with the smallest budget that would.
+    """Return the fastest schedule that fits, or raise ``BudgetError`` with a budget that would.
 
-    ``block_rows`` fixes the blocks, for a writer whose tasks must each fill whole chunks.
+    ``what`` names the job in that error. ``block_rows`` fixes the blocks, for a writer whose
+    tasks must each fill whole chunks.
     """
     m, usable = source.shape[0], budget.memory * (1 - SLACK)
-    least = None
+    peaks = []
     candidates = [(rows, threads, False) for rows, threads in _candidates(source, cost, budget)]
     if source.layout.divisible and source.layout.row_edges is not None:  # as a last resort
         candidates += [(rows, 1, True) for rows, threads, _ in candidates if threads == 1]
@@ -91,19 +99,18 @@ def plan_sweep(
         sweeping += (threads - 1) * THREAD_BYTES
         peak = max(sweeping, cost.driver)
         if peak <= usable:
-            each = max(cost.task // 2, 1)
-            waiting = min(2 * threads, int(usable - sweeping) // each) if budget.processes else 0
-            peak = max(peak, sweeping + waiting * each)
-            keep = _keepable(source, cost, budget, int(usable - peak))
-            return Schedule(
-                edges, threads, strip, keep, budget.taken + peak + keep, budget, waiting
-            )
-        least = peak if least is None else min(least, peak)
-    raise refusal(what, least or 0, budget, _chunk_remedy(source, usable))
+            result = max(cost.task // 2, 1)  # the bytes of one finished accumulator
+            waiting = min(2 * threads, int(usable - sweeping) // result) if budget.processes else 0
+            peak = max(peak, sweeping + waiting * result)
+            keep = _cache_bytes(source, cost, budget, int(usable - peak))
+            memory = budget.taken + peak + keep
+            return Schedule(edges, threads, strip, keep, memory, budget, waiting)
+        peaks.append(peak)
+    raise refusal(what, min(peaks), budget, _chunk_remedy(source, usable))
 
 
 def refusal(what: str, peak: int, budget: Budget, remedy: str = "") -> BudgetError:
-    """The error for a job whose ``peak`` is over the budget."""
+    """Return the error for a job whose ``peak`` is over the budget."""
     # What a process holds at its start differs a little from run to run.
     needed = int(budget.taken * 1.03 + peak / (1 - SLACK)) + 2  # parsing may round down
     given = format_bytes(budget.memory + budget.taken)
@@ -116,22 +123,21 @@ def refusal(what: str, peak: int, budget: Budget, remedy: str = "") -> BudgetErr
 
 
 def _candidates(source: Source, cost: Cost, budget: Budget) -> Iterator[tuple[int, int]]:
-    """Rows for a block, and threads, best first: small blocks cost less time than idle cores."""
-    m = source.shape[0]
-    size = source.nbytes(source.all_rows, source.all_columns)
+    """Yield (rows of a block, threads), best first: small blocks cost less than idle cores."""
+    m, size = source.shape[0], source.total_bytes
     row_bytes = max(size / max(m, 1), 1)
     # A sparse block ends in a dense result, which it must be large enough to repay.
-    wanted = max(BLOCK_BYTES, cost.task * source.layout.sparse)
+    wanted = max(BLOCK_BYTES, cost.task) if source.layout.sparse else BLOCK_BYTES
     best = max(int(wanted / row_bytes), cost.strip or 1)
     worthwhile = int(m * SMALLEST_SHARE / max(size, source.layout.effort, 1))
     # With millions of blocks, the schedule itself would fill the budget.
     fewest = max(m // 10**6, 1)
     for threads in range(max(min(budget.threads, m // cost.share), 1), 0, -1):
-        lanes = threads * max(budget.processes, 1)
-        share = max(-(-m // lanes), worthwhile, 1)
+        tasks = threads * max(budget.processes, 1)  # that run at once
+        share = max(-(-m // tasks), worthwhile, 1)
         rows = min(best, share)
-        if m > rows * lanes:  # the same number of blocks for each lane
-            rows = -(-m // (lanes * -(-m // (rows * lanes))))
+        if m > rows * tasks:  # the same number of blocks for each task
+            rows = -(-m // (tasks * -(-m // (rows * tasks))))
         smallest = fewest if threads == 1 else max(min(rows, cost.strip or rows) // 16, fewest)
         yield rows, threads
         while (rows := rows // 2) >= smallest:
@@ -146,11 +152,11 @@ def _divided(edges: Array, rows: int) -> Array:
 
 
 def _task_bytes(source: Source, cost: Cost, edges: Array, strip: int) -> int:
-    """The peak of one task on the heaviest block."""
+    """Return the peak of one task on the heaviest block. Of many blocks, it weighs a few."""
     heights, columns = np.diff(edges), source.all_columns
     tallest = int(heights.max(initial=0))
     if len(edges) > _PROBES and source.layout.sparse:  # tiny blocks are weighed several at a time
-        probes = max(source.nbytes(source.all_rows, columns) // _PROBE_BYTES, _PROBES)
+        probes = max(source.total_bytes // _PROBE_BYTES, _PROBES)
         edges = np.append(edges[: -1 : max(len(edges) // probes, 1)], edges[-1])
     elif len(edges) > _PROBES:
         edges = edges[int(heights.argmax()) :][:2]
@@ -162,8 +168,9 @@ def _task_bytes(source: Source, cost: Cost, edges: Array, strip: int) -> int:
     return cost.task + working + max(sizes, default=0)
 
 
-def _keepable(source: Source, cost: Cost, budget: Budget, spare: int) -> int:
-    size = source.nbytes(source.all_rows, source.all_columns) // max(budget.processes, 1)
+def _cache_bytes(source: Source, cost: Cost, budget: Budget, spare: int) -> int:
+    """Return how much of ``spare`` to give a block cache: none unless a tenth of the data fits."""
+    size = source.total_bytes // max(budget.processes, 1)
     if cost.passes < 2 or source.layout.resident or spare < size / 10:
         return 0
     # A worker that finishes early takes blocks from the others' shares.
@@ -171,11 +178,8 @@ def _keepable(source: Source, cost: Cost, budget: Budget, spare: int) -> int:
 
 
 def _chunk_remedy(source: Source, usable: float) -> str:
-    cuts = source.layout.row_edges
-    if cuts is None or len(cuts) < 2:
-        return ""
-    band = source.footprint(slice(0, int(cuts[1])), source.all_columns)
-    if band < usable / 2:
+    """Return advice to rechunk, if one band of chunks takes over half of the budget."""
+    if source.layout.row_edges is None or (band := band_bytes(source)) < usable / 2:
         return ""
     return (
         f". Reading one band of its chunks takes {format_bytes(band)}: "

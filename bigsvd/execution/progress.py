@@ -1,4 +1,4 @@
-"""Tells whoever is watching how far a sweep has come."""
+"""Reports the progress of sweeps to whichever reporter the caller has set, such as a terminal."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from contextvars import ContextVar
 from typing import TypeAlias
 
 Advance: TypeAlias = Callable[[int], None]
-"""Told how many more rows are done. It may be called from any thread."""
+"""Takes the number of further rows that are done. It may be called from any thread."""
 Reporter: TypeAlias = Callable[[str, int], AbstractContextManager[Advance]]
-"""Opened with a sweep's title and its number of rows."""
+"""Takes a sweep's title and its number of rows, and is entered for as long as the sweep runs."""
 
 
 @contextmanager
@@ -38,4 +38,5 @@ def retitled(title: str) -> AbstractContextManager[None]:
 
 
 def track(title: str, total: int) -> AbstractContextManager[Advance]:
+    """Report a piece of work of ``total`` rows to the current reporter."""
     return _reporter.get()(title, total)

@@ -1,4 +1,4 @@
-"""How much memory and how many cores a call may use."""
+"""Finds the memory and cores that this process may use, and reads and writes sizes like 2GB."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def parse_memory(memory: int | str) -> int:
 
 
 def format_bytes(size: float) -> str:
-    """Three figures, rounded up, in a form that ``memory`` accepts."""
+    """Write a size to three figures, rounded up, in a form that ``memory`` accepts."""
     power = min(int(math.log10(max(size, 1))) // 3, 5)
     value = size / 1000**power
     digits = 2 - int(math.log10(max(value, 1)))
@@ -47,7 +47,7 @@ def release_memory() -> None:
 
 @cache
 def memory_limit() -> int:
-    """The most memory that this process may use, in bytes."""
+    """Return the most memory that this process may use, in bytes."""
     limits = [shared_memory_limit()]
     if psutil.LINUX:
         limits += [psutil.Process().rlimit(k)[0] for k in (psutil.RLIMIT_AS, psutil.RLIMIT_RSS)]
@@ -55,13 +55,12 @@ def memory_limit() -> int:
 
 
 def shared_memory_limit() -> int:
-    """The bytes that this process shares with its children: a machine's, a cgroup's or a job's."""
+    """Return the least of the machine's, the cgroup's and Slurm's limits, which children share."""
     files = ("memory.max", "memory.high", "memory/memory.limit_in_bytes")
     limits = [psutil.virtual_memory().total, *(x[0] for x in cgroup_settings(*files))]
-    if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):
-        limits.append(megabytes * 2**20)
-    if megabytes := int(os.environ.get("SLURM_MEM_PER_CPU", 0)):
-        limits.append(megabytes * int(os.environ.get("SLURM_CPUS_ON_NODE", 1)) * 2**20)
+    cpus = int(os.environ.get("SLURM_CPUS_ON_NODE", 1))
+    limits.append(int(os.environ.get("SLURM_MEM_PER_NODE", 0)) * 2**20)
+    limits.append(int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * 2**20 * cpus)
     return int(min(limit for limit in limits if limit > 0))
 
 
@@ -77,7 +76,7 @@ def core_count() -> int:
 def cgroup_settings(
     *names: str, membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
 ) -> list[list[int]]:
-    """The numbers in these files, for this process's control group and its ancestors.
+    """Return the numbers in the files ``names``, for this process's control group and its ancestors.
 
     A name with a folder is of cgroup version 1, which has a tree for each controller.
     """

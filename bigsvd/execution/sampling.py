@@ -1,4 +1,4 @@
-"""A sample of a source's rows, read from few of its blocks."""
+"""Samples a source's rows from few of its blocks, to start or tune a model cheaply."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from bigsvd.blocks.arithmetic import stack
-from bigsvd.blocks.source import Array, Block, Source, grouped_edges, length
+from bigsvd.blocks.source import Array, Block, Source, grouped_edges, length, whole_chunks
 from bigsvd.execution.planner import BLOCK_BYTES, Schedule
 from bigsvd.execution.sweep import stream
 
@@ -15,7 +15,10 @@ from bigsvd.execution.sweep import stream
 def sample_rows(
     source: Source, schedule: Schedule, count: int, seed: int, spread: int = 1
 ) -> tuple[Block, Array]:
-    """At most ``count`` random rows, and their positions. It reads ``spread`` times as many."""
+    """Return k <= ``count`` random rows, shape (k, n), and their sorted positions, shape (k,).
+
+    They are drawn from about ``spread * count`` rows, which is all that it reads.
+    """
     positions = _positions(source, count, seed, spread)
     thinned, parts = _Thinned(source, positions), list[Block]()
     sample = None if source.layout.sparse else np.empty(thinned.shape, source.layout.dtype)
@@ -32,8 +35,8 @@ def sample_rows(
 
 
 def _positions(source: Source, count: int, seed: int, spread: int) -> Array:
-    """From evenly spaced bands. No schedule has a say, so threads and clusters pick alike."""
-    m, size = source.shape[0], source.nbytes(source.all_rows, source.all_columns)
+    """Draw rows from evenly spaced bands, whatever the schedule, so every backend picks alike."""
+    m, size = source.shape[0], source.total_bytes
     height = min(m * BLOCK_BYTES // max(size, 1), count * spread // 8)
     edges = grouped_edges(source.layout.row_edges, m, max(height, 1))
     bands = len(edges) - 1
@@ -55,10 +58,7 @@ class _Thinned(Source):
 
     def read(self, rows: slice, columns: slice) -> Block:
         chosen = self.positions[rows]
-        span = slice(int(chosen[0]), int(chosen[-1]) + 1)
-        cuts = self.base.layout.row_edges
-        if cuts is not None:  # whole chunks are decoded anyway, and may be kept for later sweeps
-            first, last = np.searchsorted(cuts, [span.start + 1, span.stop])
-            span = slice(int(cuts[first - 1]), int(cuts[last]))
+        # Whole chunks are decoded anyway, and may be cached for later sweeps.
+        span = whole_chunks(self.base.layout.row_edges, slice(int(chosen[0]), int(chosen[-1]) + 1))
         block = self.base.read(span, columns)
         return block if len(chosen) == length(span) else block[chosen - span.start]

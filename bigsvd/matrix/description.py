@@ -66,6 +66,7 @@ class Info:
         return f"{kind} of {self.shape[0]:,} x {self.shape[1]:,} {self.dtype}, from {self.name}"
 
     def _facts(self) -> dict[str, str]:
+        """Return the lines under the title, as headings and their text."""
         facts = {"size": format_bytes(self.bytes)}
         if self.stored_entries is not None:
             facts["entries"] = f"{self.stored_entries:,}; absent cells are {self.absent}"
@@ -84,10 +85,10 @@ class Info:
             facts["infinities"] = f"{self.infinities:,}"
         if self.suspected_markers:
             found = {str(x).removesuffix(".0"): n for x, n in self.suspected_markers.items()}
-            listing = ", ".join(f"{x} ({n:,} cell{'s' * (n > 1)})" for x, n in found.items())
+            cells = (f"{x} ({n:,} {'cells' if n > 1 else 'cell'})" for x, n in found.items())
             facts["suspect"] = (
-                f"{listing}: far from the other values, as a gap marker is; if it is one, pass "
-                f"missing={next(iter(found))}"
+                f"{', '.join(cells)}: far from the other values, as a gap marker is; "
+                f"if it is one, pass missing={next(iter(found))}"
             )
         for key, value in self.attrs.items():
             facts[key] = _abridged(

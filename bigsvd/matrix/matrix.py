@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bigsvd.blocks.labels import Axis, Labelled, naming_cells
-from bigsvd.blocks.mapped import Mapped
 from bigsvd.blocks.source import Array
+from bigsvd.blocks.views import Mapped
 from bigsvd.errors import ParameterError
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.context import budget_for, inherited_options, using

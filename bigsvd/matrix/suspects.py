@@ -25,7 +25,7 @@ _MARKER_DIGITS = re.compile(r"9{2,}[0-8]?|(\d)\1{2,}|255|3276[678]|6553[45]|2147
 
 
 def extremes(cells: Array, pooled: bool) -> Array:
-    """The outermost finite values of each column of ``cells``, shape (2, 2, LEVELS, n).
+    """Return the outermost finite values of each column of ``cells``, shape (2, 2, LEVELS, n).
 
     The first index is 0 for values and 1 for their counts; the second is 0 for the low end and 1
     for the high end, whose values are negated. Where a column has too few, the value is infinite.
@@ -43,23 +43,23 @@ def extremes(cells: Array, pooled: bool) -> Array:
 
 
 def merged(first: Array, second: Array) -> Array:
-    """The ``extremes`` of two runs of rows together."""
+    """Return the ``extremes`` of two sets of rows together, given those of each."""
     values, counts = np.concatenate([first, second], axis=2)
     return np.stack([_lowest(values[end], counts[end]) for end in (0, 1)], axis=1)
 
 
 def suspects(found: Array, dtype: np.dtype[np.generic]) -> dict[float, int]:
-    """Each likely marker among the ``extremes``, with the cells that hold it, commonest first."""
+    """Return up to five likely markers among the ``extremes``, with counts, commonest first."""
     pooled = [_lowest(*found[:, end].reshape(2, -1, 1)) for end in (0, 1)]
     columns = [_counts(found[..., column]) for column in range(found.shape[-1])]
     whole = _counts(np.stack(pooled, axis=1)[..., 0])
-    likely = {value for counts in (whole, *columns) for value in _apart(counts)}
+    likely = {value for counts in (whole, *columns) for value in _markers_among(counts)}
     totals = Counter({x: sum(counts.get(x, 0) for counts in columns) for x in sorted(likely)})
     return {float(str(dtype.type(value))): count for value, count in totals.most_common(5)}
 
 
 def _lowest(values: Array, counts: Array | None = None) -> Array:
-    """The lowest distinct values of each column, and their counts, shape (2, LEVELS, n)."""
+    """Return the lowest distinct values of each column, and their counts, shape (2, LEVELS, n)."""
     found = np.empty((2, LEVELS, values.shape[1]))
     values = values.copy("F" if len(values) > values.shape[1] else "C")  # long runs reduce fastest
     for level in range(LEVELS):
@@ -71,13 +71,13 @@ def _lowest(values: Array, counts: Array | None = None) -> Array:
 
 
 def _counts(column: Array) -> dict[float, int]:
-    """One column's ``extremes`` as the count of each value."""
+    """Return one column's ``extremes``, shape (2, 2, LEVELS), as the count of each value."""
     values, counts = (column[0] * [[1], [-1]]).ravel().tolist(), column[1].ravel().tolist()
     return {x + 0.0: int(n) for x, n in zip(values, counts, strict=True) if np.isfinite(x)}
 
 
-def _apart(counts: dict[float, int]) -> list[float]:
-    """The most values, from either end, that each look like a marker beside the rest."""
+def _markers_among(counts: dict[float, int]) -> list[float]:
+    """Return the most values, from either end, that each look like a marker beside the rest."""
     values = sorted(counts)
     for low, high in sorted(product(range(LEVELS), repeat=2), key=sum, reverse=True):
         if low + high < len(values):
@@ -89,14 +89,17 @@ def _apart(counts: dict[float, int]) -> list[float]:
 
 
 def _looks_like_marker(value: float, count: int, rest: list[float]) -> bool:
-    """``rest`` holds the sorted ends of the other values. Typical digits need less distance."""
+    """Judge a value that occurs ``count`` times, beside the sorted extremes of the ``rest``.
+
+    It must lie far from them, though less far if it has a marker's digits, such as 999.
+    """
     nearest = rest[:2] if value < rest[0] else rest[::-1][:2]
     distance, spread = abs(value - nearest[0]), rest[-1] - rest[0]
     if len(rest) < 2:
         return False
     if abs(value) >= 1e15:
         return distance > 1000 * spread
-    spellings = (f"{abs(value):.{places}e}".partition("e")[0] for places in (5, 9))
+    spellings = (f"{abs(value):.{decimals}e}".partition("e")[0] for decimals in (5, 9))
     digits = [x.replace(".", "").rstrip("0") for x in spellings]
     if abs(value) > 9 and any(map(_MARKER_DIGITS.fullmatch, digits)):
         spike = count > 2 and distance > max(20 * abs(nearest[0] - nearest[1]), spread / 20)

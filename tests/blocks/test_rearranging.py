@@ -1,4 +1,4 @@
-"""Folding, stacking and choosing, against NumPy's own indexing."""
+"""Flattening, stacking and choosing, against NumPy's own indexing."""
 
 import numpy as np
 import pytest
@@ -19,7 +19,7 @@ def assert_reads_as(source, expected, rng):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_any_dimensions_fold_into_rows(seed):
+def test_any_dimensions_flatten_into_rows(seed):
     rng = np.random.default_rng(seed)
     cube = rng.random(rng.integers(1, 6, rng.integers(2, 5)))
     order, count = rng.permutation(cube.ndim).tolist(), rng.integers(1, cube.ndim)
@@ -28,9 +28,9 @@ def test_any_dimensions_fold_into_rows(seed):
     assert_reads_as(source, expected, rng)
 
 
-def test_cuts_of_a_folded_axis_split_no_chunk():
+def test_edges_of_a_flattened_axis_split_no_chunk():
     array = InMemory(np.zeros((2, 2, 5, 3)))
-    array.cuts = edges_of_chunks(array.shape, (1, 1, 2, 2))
+    array.chunk_edges = edges_of_chunks(array.shape, (1, 1, 2, 2))
     assert Flattened(array).layout.column_edges.tolist() == [0, 6, 12, 15, 21, 27, 30]
 
 
