@@ -94,9 +94,8 @@ def _by_name(own: Array, wanted: Array, data: Labelled, against: str) -> Array |
 
 def _some(names: list[str]) -> str:
     more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-    return (
-        f"the {'columns' if len(names) > 1 else 'column'} {', '.join(map(repr, names[:3]))}{more}"
-    )
+    noun = "columns" if len(names) > 1 else "column"
+    return f"the {noun} {', '.join(map(repr, names[:3]))}{more}"
 
 
 def _by_coordinates(own: Grid, wanted: Grid, name: str, against: str) -> Array | None:

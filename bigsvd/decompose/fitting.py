@@ -18,8 +18,7 @@ from bigsvd.decompose.problem import Problem
 from bigsvd.decompose.solving import Solution, decompose, relative_error
 from bigsvd.decompose.target import Target
 from bigsvd.errors import AccuracyWarning, BudgetError, InputError, ParameterError
-from bigsvd.execution.budget import Budget
-from bigsvd.execution.meter import Meter, metered
+from bigsvd.execution.budget import Budget, Meter, metered
 from bigsvd.matrix import Matrix
 from bigsvd.models.diagnostics import Diagnostics
 from bigsvd.options.fitting import FitOptions

@@ -20,8 +20,7 @@ from bigsvd.decompose.routes import EXACT_STATE, small_state
 from bigsvd.decompose.solving import Solution, decompose
 from bigsvd.decompose.target import Target
 from bigsvd.errors import AccuracyWarning, ParameterError
-from bigsvd.execution.budget import Budget
-from bigsvd.execution.meter import metered
+from bigsvd.execution.budget import Budget, metered
 from bigsvd.prepare.preparation import held_bytes
 from bigsvd.statistics.columns import scan_columns
 from bigsvd.statistics.gaps import refuse_new_columns

@@ -1,12 +1,15 @@
-"""The memory, cores and scratch space of one call, as a value that the verb passes down."""
+"""The resources of one call: the ``Budget`` that it may use, and a ``Meter`` of what it used."""
 
 from __future__ import annotations
 
 import sys
 import tempfile
-from collections.abc import Container
+import time
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from threading import Event, Thread
 from typing import TYPE_CHECKING
 
 from bigsvd.execution.resources import core_count, memory_limit, release_memory, resident_memory
@@ -17,6 +20,8 @@ if TYPE_CHECKING:  # it loads NumPy, which the command line's start does without
 
 LATE_IMPORTS = {"zarr": 25_000_000, "scipy.linalg": 25_000_000, "dask": 10_000_000}
 """Bytes to leave for each library that a job may load after it has been planned."""
+INTERVAL = 0.01
+"""Seconds between samples of the resident memory."""
 
 
 @dataclass(frozen=True)
@@ -72,3 +77,42 @@ class Budget:
 def late_imports(loaded: Container[str] = ()) -> int:
     """Return the bytes to leave for those of ``LATE_IMPORTS`` that are not yet ``loaded``."""
     return sum(size for name, size in LATE_IMPORTS.items() if name not in loaded)
+
+
+class Meter:
+    """Gives the time and peak memory since it was made. Memory counts as in the budget."""
+
+    def __init__(self, budget: Budget) -> None:
+        self._cluster = budget.cluster
+        self._started = time.perf_counter()
+        self._highest = resident_memory()
+        self._baseline = 0 if budget.whole_process else self._highest
+
+    def sample(self) -> None:
+        self._highest = max(self._highest, resident_memory())
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._started
+
+    @property
+    def peak_memory(self) -> int:
+        self.sample()
+        on_workers = self._cluster.peak_memory() if self._cluster else 0
+        return max(self._highest - self._baseline, on_workers)
+
+
+@contextmanager
+def metered(budget: Budget) -> Iterator[Meter]:
+    """Give a meter that a background thread keeps up to date while the code inside runs."""
+    meter, done = Meter(budget), Event()
+
+    def watch() -> None:
+        while not done.wait(INTERVAL):
+            meter.sample()
+
+    Thread(target=watch, name="bigsvd-meter", daemon=True).start()
+    try:
+        yield meter
+    finally:
+        done.set()

@@ -1,4 +1,4 @@
-"""Starts or joins the cluster that a config names, and checks it before any work."""
+"""Applies a compute config. It loads Dask's ``distributed`` only if the config names a cluster."""
 
 from __future__ import annotations
 
@@ -18,17 +18,13 @@ Location: TypeAlias = str | os.PathLike[str] | tuple[str, Mapping[str, Any] | No
 def connected(
     config: ComputeConfig, reads: Iterable[Location] = (), writes: Iterable[Location] = ()
 ) -> Iterator[None]:
-    """Run the sweeps inside where ``config`` says, once every worker reaches these places."""
+    """Run the sweeps inside where ``config`` says, once every worker reaches these paths."""
     with ExitStack() as stack:
         if config.distributed:
-            from bigsvd.execution.cluster.access import require_readable, require_writable
             from bigsvd.execution.cluster.launch import launched
 
-            pool = stack.enter_context(launched(config))
-            for location in reads:
-                require_readable(pool, *_parts(location))
-            for location in [*writes, *([config.scratch] if config.scratch else [])]:
-                require_writable(pool, *_parts(location))
+            writes = [*writes, config.scratch] if config.scratch else writes
+            stack.enter_context(launched(config, map(_parts, reads), map(_parts, writes)))
         stack.enter_context(using(config.run_options))
         yield
 

@@ -76,7 +76,7 @@ def core_count() -> int:
 def cgroup_settings(
     *names: str, membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
 ) -> list[list[int]]:
-    """Return the numbers in the files ``names``, for this process's control group and its ancestors.
+    """Return the numbers in these files, for this process's control group and its ancestors.
 
     A name with a folder is of cgroup version 1, which has a tree for each controller.
     """

@@ -13,8 +13,7 @@ from bigsvd.blocks.labels import Axis, Labelled, naming_cells
 from bigsvd.blocks.source import Array, Source
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import AccuracyWarning, InputError, ParameterError, nearest
-from bigsvd.execution.budget import Budget
-from bigsvd.execution.meter import Meter, metered
+from bigsvd.execution.budget import Budget, Meter, metered
 from bigsvd.execution.orientation import by_rows
 from bigsvd.execution.staging import Staged, needs_staging, staging_bytes
 from bigsvd.imputation import trials

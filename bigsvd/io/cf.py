@@ -12,10 +12,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from bigsvd.blocks.flattened import Box, Stored
+from bigsvd.blocks.flattened import Box, Stored, sample_cells
 from bigsvd.blocks.labels import Coordinate, descriptive
 from bigsvd.blocks.memory import as_floats, float_dtype
-from bigsvd.blocks.sample import sample_cells
 from bigsvd.blocks.source import Array
 from bigsvd.errors import ParameterError
 

@@ -10,21 +10,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bigsvd.blocks.labels import Axis, Labelled, naming_cells
-from bigsvd.blocks.source import Array
+from bigsvd.blocks.labels import UNNAMED, Axis, Labelled, Quantity, naming_cells
+from bigsvd.blocks.source import Array, Block, Source, grouped_edges
 from bigsvd.blocks.views import Mapped
 from bigsvd.errors import ParameterError
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.context import budget_for, inherited_options, using
+from bigsvd.execution.orientation import orient
 from bigsvd.io import output, reading, scratch, writing
+from bigsvd.io.faults import library
+from bigsvd.io.grids import unfolded
 from bigsvd.io.paths import DataPath
-from bigsvd.matrix import exports
 from bigsvd.matrix.description import describe
 from bigsvd.options.reading import ReadOptions, listed
 from bigsvd.options.running import RunOptions
 
 if TYPE_CHECKING:
     import pandas as pd
+
+DASK_CHUNK_BYTES = 64_000_000
 
 
 class Matrix:
@@ -73,24 +77,49 @@ class Matrix:
 
     def to_scipy(self) -> Any:
         """Return all the cells as a SciPy CSR array."""
+        from scipy.sparse import csr_array, vstack
+
         with self._computing() as budget:
-            return exports.to_scipy(self.data, budget)
+            orientation = orient(self.data.source, budget, "prefer rows")
+            source, title = orientation.direct, f"reading {self.data.name}"
+            blocks = [csr_array((0, source.shape[1]), dtype=self.dtype)]
+            output.drain(source, lambda _, block: blocks.append(csr_array(block)), budget, title)
+        whole = vstack(blocks, "csr")
+        return whole.T.tocsr() if orientation.by_columns else whole
 
     def to_pandas(self) -> pd.DataFrame:
         """Return all the cells as a DataFrame, with the labels of the rows as its index."""
-        return exports.to_pandas(self.data, self.to_numpy())
+        import pandas as pd
+
+        names = self.data.columns.names
+        columns = _index(self.data.columns) if names is None else pd.Index(names)
+        return pd.DataFrame(self.to_numpy(), _index(self.data.rows), columns, copy=False)
 
     def to_dask(self) -> Any:
-        """Return a lazy, dense Dask array."""
-        return exports.to_dask(self.data.source, budget_for(self._options))
+        """Return a lazy, dense Dask array, in chunks of whole rows or of whole columns."""
+        import dask.array as da
+
+        budget = budget_for(self._options)
+        orientation = orient(output.densified(self.data.source), budget, "prefer rows")
+        source, (m, n) = orientation.direct, orientation.direct.shape
+        step = DASK_CHUNK_BYTES // max(n * self.dtype.itemsize, 1)
+        heights = np.diff(grouped_edges(source.layout.row_edges, m, step)).tolist() or [0]
+        chunks, meta = (tuple(heights), (n,)), np.empty((0, 0), self.dtype)
+        array = da.from_array(_Sliceable(source), chunks, name=False, fancy=False, meta=meta)
+        return array.T if orientation.by_columns else array
 
     def to_xarray(self) -> Any:
         """Return a DataArray with grids unfolded and labels as coordinates, lazy unless small.
 
         It has the name and attributes of the variable that the cells came from.
         """
-        with self._computing() as budget:
-            return exports.to_xarray(self.data, budget)
+        xarray, grid = library("xarray", "netcdf"), unfolded(self.data)
+        small = output.densified(self.data.source).total_bytes <= DASK_CHUNK_BYTES
+        values = (self.to_numpy() if small else self.to_dask()).reshape(grid.shape)
+        coords = {name: (x.dims, x.values, dict(x.attrs)) for name, x in grid.coords.items()}
+        quantity = self.data.quantity or Quantity()
+        array = xarray.DataArray(values, coords, grid.dims, attrs=quantity.attrs)
+        return array.rename(quantity.name)  # which also keeps out the name of a Dask array
 
     def write(
         self,
@@ -160,3 +189,36 @@ def as_matrix(value: Any, options: ReadOptions | None = None) -> Matrix:
         value = [x.data if isinstance(x, Matrix) else x for x in value]
     data = reading.read(value, options, budget_for(local=True))
     return Matrix(data, data.attrs)
+
+
+class _Sliceable:
+    """Adapts a source to ``dask.array.from_array``, which indexes with integers and steps too."""
+
+    ndim = 2
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.shape, self.dtype = source, source.shape, source.layout.dtype
+
+    def __getitem__(self, key: tuple[slice | int, slice | int]) -> Block:
+        """Read the spans that cover ``key``, and then apply its steps and integers."""
+        spans, picks = [], []
+        for index, size in zip((*key, slice(None)), self.shape, strict=False):
+            wanted = range(size)[index]
+            ends = [wanted] if isinstance(wanted, int) else [*wanted[:1], *wanted[-1:]]
+            spans.append(slice(min(ends, default=0), max(ends, default=-1) + 1))
+            picks.append(0 if isinstance(wanted, int) else slice(None, None, wanted.step))
+        return self.source.read(*spans)[tuple(picks)]
+
+
+def _index(axis: Axis) -> pd.Index[Any] | None:
+    """Return an axis's labels as an index, with one level for each label column."""
+    import pandas as pd
+
+    if not axis.labelled:
+        return None
+    labels = axis.frame()
+    if labels.shape[1] > 1:
+        return pd.MultiIndex.from_frame(labels)
+    name = labels.columns[0]
+    index: pd.Index[Any] = pd.Index(labels[name])
+    return index.rename(None if name == UNNAMED else name)

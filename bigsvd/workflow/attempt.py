@@ -10,9 +10,9 @@ from pathlib import Path
 
 from bigsvd import __version__
 from bigsvd.errors import BigSVDError, CheckError, DeadlineError
+from bigsvd.execution.budget import metered
 from bigsvd.execution.checkpoint import checkpointing
 from bigsvd.execution.context import budget_for, using
-from bigsvd.execution.meter import metered
 from bigsvd.io.paths import DataPath
 from bigsvd.workflow.agenda import Agenda, Step
 from bigsvd.workflow.inputs.listing import digest_of

@@ -1,16 +1,20 @@
-"""Starts or joins the Dask cluster that a config names, and waits for its workers."""
+"""Starts or joins the Dask cluster that a config names, and checks it before any work."""
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 import logging
+import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pkgutil import resolve_name
-from typing import Any
+from secrets import token_hex
+from typing import Any, TypeAlias
 
 import dask
+import fsspec
 from distributed import Client, LocalCluster, Security, SpecCluster
 from distributed.utils import silence_logging_cmgr
 from distributed.versions import VersionMismatchWarning
@@ -21,6 +25,8 @@ from bigsvd.execution.cluster.pool import WorkerPool, require_same_versions
 from bigsvd.execution.resources import core_count, memory_limit, shared_memory_limit
 from bigsvd.options.cluster import TLS_FILES, ComputeConfig
 
+Url: TypeAlias = tuple[str, Mapping[str, Any]]
+"""A path, a glob or a URL, with its storage options."""
 CONNECT = 30.0
 """Seconds for a scheduler that is said to be running to answer."""
 _DASHBOARD = {"dashboard_address": "127.0.0.1:0"}
@@ -36,7 +42,7 @@ _EXTRAS = {"dask_jobqueue": "slurm", "dask_kubernetes": "kubernetes"}
 
 
 @contextmanager
-def launched(config: ComputeConfig) -> Iterator[WorkerPool]:
+def launched(config: ComputeConfig, reads: Iterable[Url], writes: Iterable[Url]) -> Iterator[None]:
     """Make the cluster's client the active one inside, and afterwards stop what was started."""
     with ExitStack() as stack:
         stack.enter_context(dask.config.set({"bigsvd.wait": config.wait}))
@@ -48,7 +54,12 @@ def launched(config: ComputeConfig) -> Iterator[WorkerPool]:
         except ImportError as error:
             theirs = error
         require_same_versions("the scheduler", theirs)
-        yield WorkerPool(client, config.min_workers or config.workers or 1)
+        pool = WorkerPool(client, config.min_workers or config.workers or 1)
+        for url, options in reads:
+            _require_readable(pool, url, options)
+        for url, options in writes:
+            _require_writable(pool, url, options)
+        yield
 
 
 def _join(config: ComputeConfig) -> Client:
@@ -143,3 +154,62 @@ def _reason(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
     return " ".join(str(error).split())[:300] or type(error).__name__
+
+
+def _require_readable(pool: WorkerPool, url: str, options: Mapping[str, Any]) -> None:
+    """Refuse an input that a worker cannot see. For a glob or ``latest/``, check its folder."""
+    folder = re.sub(r"[^/]*[*\[].*|(?<![^/])latest/.*", "", url) or "."
+    try:
+        fs, path = fsspec.url_to_fs(folder, **options)
+        fs.info(path)
+    except Exception:
+        return  # not the workers' fault, and the reader will say what is wrong
+    _require_access(pool, fs, path, url, write=False)
+
+
+def _require_writable(pool: WorkerPool, url: str, options: Mapping[str, Any]) -> None:
+    """Refuse an output that a worker cannot write, such as a same-named folder on its own disk.
+
+    This process writes a probe file, which each worker must find and write again.
+    """
+    fs, folder = fsspec.url_to_fs(url, **options)
+    while "local" in fs.protocol and folder and not fs.isdir(folder):
+        folder = folder.rpartition("/")[0]
+    probe_file = f"{folder}/.bigsvd-{token_hex(8)}.probe"
+    try:
+        fs.pipe_file(probe_file, b"")
+    except Exception:
+        return  # not the workers' fault, and the writer will say what is wrong
+    try:
+        _require_access(pool, fs, probe_file, url, write=True)
+    finally:
+        with suppress(OSError):
+            fs.rm_file(probe_file)
+
+
+def _require_access(pool: WorkerPool, fs: Any, path: str, url: str, write: bool) -> None:
+    """Have every worker find ``path``, and perhaps write it. An error names ``url``."""
+    action = "write to" if write else "read"
+    url = re.sub(r"(?<=://)[^/]*@|\?.*=.*", "", url)  # hide any password or query
+    remedy = (
+        "mount it at the same path on every worker, or use an object store"
+        if "local" in fs.protocol
+        else "give the workers its credentials and library, or pass storage_options"
+    )
+    for address, fault in pool.ask(_try_access, fs, path, write).items():
+        if fault:
+            raise ClusterError(f"the worker at {address} cannot {action} {url} ({fault}); {remedy}")
+
+
+async def _try_access(fs: Any, path: str, write: bool) -> str | None:
+    """Run on a worker, in threads so that a slow store stops no heartbeat. Return any fault."""
+    try:
+        fs.invalidate_cache()
+        await asyncio.to_thread(fs.info, path)
+        if write:
+            await asyncio.to_thread(fs.pipe_file, path, b"")
+    except FileNotFoundError:
+        return "it is not there"
+    except Exception as error:
+        return " ".join(str(error).split())[:200] or type(error).__name__
+    return None

@@ -22,9 +22,9 @@ from distributed import Worker, get_worker, secede
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Array
+from bigsvd.execution.budget import INTERVAL
 from bigsvd.execution.cluster.payload import Payload
 from bigsvd.execution.job import Job, blas_threads
-from bigsvd.execution.meter import INTERVAL
 from bigsvd.execution.progress import Advance
 from bigsvd.execution.resources import memory_limit, resident_memory
 
