@@ -42,10 +42,10 @@ class CellError(InputError):
         self.row, self.column, self.infinite, self.name = row, column, infinite, name
 
     def __str__(self) -> str:
-        place = f"row {self.row}, column {self.column} of {self.name}"
+        cell = f"row {self.row}, column {self.column} of {self.name}"
         if self.infinite:
-            return f"{place} is infinite; replace it with a number, or with NaN and use impute"
-        return f"{place} is a gap (NaN); fill the gaps with impute first"
+            return f"{cell} is infinite; replace it with a number, or with NaN and use impute"
+        return f"{cell} is a gap (NaN); fill the gaps with impute first"
 
 
 class UnseenPeriodError(InputError):
@@ -83,7 +83,7 @@ class AccuracyWarning(UserWarning):
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:
-    """The end of an error message about an unknown ``name``: what was probably meant."""
+    """Return the end of an error message about an unknown ``name``: what was probably meant."""
     names = list(valid)
     if close := get_close_matches(name.lower(), names, n=1):
         return f"did you mean {close[0]!r}?"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import (
@@ -15,11 +15,9 @@ from sklearn.base import (
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from bigsvd.blocks.source import Array
+from bigsvd.decompose.model import Decomposition
 from bigsvd.matrix import Matrix, as_matrix
-from bigsvd.verbs import find_verb
-
-if TYPE_CHECKING:
-    from bigsvd.decompose.model import Decomposition
+from bigsvd.verbs.definitions import impute, pca, svd
 
 __all__ = ["PCA", "Imputer", "TruncatedSVD"]
 
@@ -38,7 +36,7 @@ class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _matrix(self, X: Any, reset: bool, fewest_rows: int = 1) -> Any:
-        """What is in memory follows scikit-learn's rules, in which every column is a feature."""
+        """Validate ``X``. Data in memory follows scikit-learn's rule: each column is a feature."""
         if not (isinstance(X, str | PathLike | Matrix) or hasattr(X, "chunks")):
             return validate_data(
                 self,
@@ -60,24 +58,18 @@ class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _shared_options(self) -> dict[str, Any]:
         state = self.random_state
         seed = state.randint(2**31) if isinstance(state, np.random.RandomState) else state or 0
-        return {
-            "seed": int(seed),
-            "memory": self.memory,
-            "workers": self.n_jobs if self.n_jobs != -1 else None,
-        }
+        workers = None if self.n_jobs == -1 else self.n_jobs
+        return {"seed": int(seed), "memory": self.memory, "workers": workers}
 
 
 class _Decomposer(ClassNamePrefixFeaturesOutMixin, _Transformer):  # type: ignore[misc]
     model_: Decomposition
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        return self._adopt(self._fitted(X))
-
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a batch. The result is that of one fit on all the batches."""
         if not hasattr(self, "model_"):
-            return self.fit(X)
-        return self._adopt(self.model_.update(self._matrix(X, reset=False)))
+            return cast(Self, self.fit(X))
+        return self._set_fitted(self.model_.update(self._matrix(X, reset=False)))
 
     def transform(self, X: Any) -> Array:
         check_is_fitted(self)
@@ -87,15 +79,13 @@ class _Decomposer(ClassNamePrefixFeaturesOutMixin, _Transformer):  # type: ignor
         check_is_fitted(self)
         return self.model_.inverse_transform(check_array(X, dtype=_FLOATS)).to_numpy()
 
-    def _fitted(self, X: Any) -> Decomposition:
-        raise NotImplementedError
-
     def _options(self, solver: str) -> dict[str, Any]:
         size = "variance" if isinstance(self.n_components, float) else "rank"
         options = {size: self.n_components, "method": _SOLVERS.get(solver, solver)}
         return options | ({"tol": self.tol} if self.tol else {}) | self._shared_options()
 
-    def _adopt(self, model: Decomposition) -> Self:
+    def _set_fitted(self, model: Decomposition) -> Self:
+        """Set the fitted attributes that scikit-learn's own estimator has."""
         self.model_, self.components_ = model, model.components
         self.singular_values_ = model.singular_values
         self.n_components_ = self._n_features_out = model.rank
@@ -124,20 +114,17 @@ class PCA(_Decomposer):
         self.n_components, self.whiten, self.svd_solver = n_components, whiten, svd_solver
         self.tol, self.random_state, self.memory, self.n_jobs = tol, random_state, memory, n_jobs
 
-    def _fitted(self, X: Any) -> Decomposition:
+    def fit(self, X: Any, y: Any = None) -> Self:
         rows = self._matrix(X, reset=True, fewest_rows=2)
-        model: Decomposition = find_verb("pca")(
-            rows, whiten=self.whiten, **self._options(self.svd_solver)
-        )
-        return model
+        return self._set_fitted(pca(rows, whiten=self.whiten, **self._options(self.svd_solver)))
 
-    def _adopt(self, model: Decomposition) -> Self:
+    def _set_fitted(self, model: Decomposition) -> Self:
         self.mean_ = model.mean
         self.explained_variance_ = model.explained_variance
         self.explained_variance_ratio_ = model.explained_variance_ratio
         dropped = min(model.n_rows, model.columns.size) - model.rank
         self.noise_variance_ = model.remainder / (model.n_rows - 1) / dropped if dropped else 0.0
-        return super()._adopt(model)
+        return super()._set_fitted(model)
 
 
 class TruncatedSVD(_Decomposer):
@@ -156,22 +143,20 @@ class TruncatedSVD(_Decomposer):
         self.n_components, self.algorithm, self.tol = n_components, algorithm, tol
         self.random_state, self.memory, self.n_jobs = random_state, memory, n_jobs
 
-    def _fitted(self, X: Any) -> Decomposition:
-        rows = self._matrix(X, reset=True)
-        model: Decomposition = find_verb("svd")(rows, **self._options(self.algorithm))
-        return model
+    def fit(self, X: Any, y: Any = None) -> Self:
+        return self._set_fitted(svd(self._matrix(X, reset=True), **self._options(self.algorithm)))
 
-    def _adopt(self, model: Decomposition) -> Self:
+    def _set_fitted(self, model: Decomposition) -> Self:
         # scikit-learn means the variance of the scores, though the fit is about the origin.
         m, moments = model.n_rows, model.moments
         means = np.nan_to_num(model.components) @ moments.mean
         self.explained_variance_ = (model.singular_values**2 / m - means**2).clip(0)
         self.explained_variance_ratio_ = self.explained_variance_ * m / (moments.squares.sum() or 1)
-        return super()._adopt(model)
+        return super()._set_fitted(model)
 
 
 class Imputer(OneToOneFeatureMixin, _Transformer):  # type: ignore[misc]
-    """In place of ``IterativeImputer``. By default it picks its own method and rank.
+    """Fills gaps, in place of ``IterativeImputer``. By default it picks its method and rank.
 
     No gap is left: a row with no value gets the column means, and a column that had none gets 0.
     """
@@ -195,12 +180,12 @@ class Imputer(OneToOneFeatureMixin, _Transformer):  # type: ignore[misc]
         self.random_state, self.memory, self.n_jobs = random_state, memory, n_jobs
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        given = {"rank": self.n_components, "max_iter": self.max_iter}
-        self.model_ = find_verb("impute")(
+        self.model_ = impute(
             self._matrix(X, reset=True, fewest_rows=2),
             method=self.method,
             bounds=(self.min_value, self.max_value),
-            **{name: value for name, value in given.items() if value is not None},
+            rank=self.n_components,
+            max_iter=self.max_iter,
             **self._shared_options(),
         ).model
         self.n_iter_ = self.model_.diagnostics.iterations

@@ -41,6 +41,7 @@ def execute(
     overwrite: bool = False,
     **flags: Any,
 ) -> None:
+    """Run ``verb`` with what click parsed. ``flags`` holds None for each that was not given."""
     paths, arguments = list(input), {k: v for k, v in flags.items() if v is not None}
     if writes_itself := "output" in verb.parameters:
         if output is None and len(paths) < 2:
@@ -64,7 +65,7 @@ def execute(
             stack.enter_context(connected(load_config(config), reads, writes))
         stack.enter_context(using(options_from(RunOptions, checked)))
         matrix = None
-        if paths:  # It is opened here, so that we can print which of its columns were used.
+        if paths:  # It is opened here, to print which of its columns were used.
             matrix = as_matrix(checked["input"], options_from(ReadOptions, checked))
             rest = {k: v for k, v in checked.items() if verb.parameters[k].group is not ReadOptions}
             checked = rest | {"input": matrix, "storage_options": storage}

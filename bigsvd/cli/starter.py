@@ -73,13 +73,13 @@ def long_options(x: Matrix) -> dict[str, Any]:
     keys = table[sorted(names[:2], key=lambda name: not _USER_KEY.search(name))]
     if any((keys[name] % 1 != 0).any() for name in keys if name in data):
         return {}
-    # Keys repeat, but their pairs do not, or far less than two measurements' would by chance.
-    alike = [np.sum(keys[name].value_counts(normalize=True) ** 2) for name in keys]
-    chance, repeats = len(keys) ** 2 / 2 * np.prod(alike), keys.duplicated().sum()
-    named = {*keys} <= {*labels} or _USER_KEY.search(keys.columns[0])
-    if not keys.nunique().between(2, 0.8 * len(keys)).all() or repeats > 0.1 * len(keys):
+    repeated_pairs = keys.duplicated().sum()  # in a long table each key repeats, but few pairs do
+    if not keys.nunique().between(2, 0.8 * len(keys)).all() or repeated_pairs > 0.1 * len(keys):
         return {}
-    if not (named or chance > 10 * (repeats + 1)):
+    # Unless their names say that they are keys, pairs must repeat far less than by chance.
+    named = {*keys} <= {*labels} or _USER_KEY.search(keys.columns[0])
+    chances = [np.sum(keys[name].value_counts(normalize=True) ** 2) for name in keys]
+    if not (named or len(keys) ** 2 / 2 * np.prod(chances) > 10 * (repeated_pairs + 1)):
         return {}
     return {"long": [*keys, names[-1]], "absent": "zero" if _COUNT.search(names[-1]) else "missing"}
 

@@ -50,6 +50,8 @@ class SectionedCommand(click.Command):
 
 
 def verb_command(verb: Verb[Any]) -> click.Command:
+    """Return the command that runs ``verb``, with ``-o`` if it gives something to save."""
+
     def callback(**given: Any) -> None:
         from bigsvd.cli.execute import execute
 

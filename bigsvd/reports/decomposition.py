@@ -124,13 +124,9 @@ def _ranks(model: Decomposition) -> Section:
     shares, what = model.explained_variance_ratio, variance_word(model.centered)
     listed = sorted({*range(min(model.rank, RANKS_LISTED - 1)), model.rank - 1})
     figures = np.column_stack([shares, shares.cumsum(), model.relative_error])
-    table = Table(
-        ["Rank", "Value", "Share", "Total", "Error"],
-        [
-            [str(i + 1), f"{model.singular_values[i]:,.7g}", *map(percent, figures[i])]
-            for i in listed
-        ],
-    )
+    values = model.singular_values
+    lines = [[str(i + 1), f"{values[i]:,.7g}", *map(percent, figures[i])] for i in listed]
+    table = Table(["Rank", "Value", "Share", "Total", "Error"], lines)
     charts = ranks.spectrum, ranks.variance, ranks.error
     spectrum, variance, error = (embedded(draw(model)) for draw in charts)
     cards = [
@@ -143,6 +139,7 @@ def _ranks(model: Decomposition) -> Section:
 
 
 def _components(model: Decomposition, rows: RowSample | None) -> Section:
+    """Draw each component's loadings and, if the rows have dates, its scores over time."""
     labels = [x for _, x in rows.labels.items()] if rows else []
     dates = next((x for x in labels if is_date(x) and x.nunique() > 2), None)
     cards, kind = [], loadings.chart_kind(model.columns)
@@ -175,9 +172,8 @@ def _outliers(model: Decomposition, rows: RowSample) -> Section:
     if model.relative_error[-1] > 1e-4:  # else residuals are rounding
         typical = number(np.sqrt(model.remainder / model.moments.weight))
         note = f"Distance from the rebuilt row; about {typical} is typical."
-        cards.append(
-            Card("Worst explained", note, table=_table(rows, rows.by_residual, "Residual"))
-        )
+        table = _table(rows, rows.by_residual, "Residual")
+        cards.append(Card("Worst explained", note, table=table))
     return Section("The oddest rows", f"Among all {rows.axis.size:,}; rows count from 0.", cards)
 
 

@@ -40,6 +40,7 @@ class GapMap:
 
 
 def survey_gaps(data: Labelled, budget: Budget) -> GapMap:
+    """Count the gaps of each patch and each column, in one pass along either axis."""
     (m, n), absent_missing = data.source.shape, data.source.layout.absent_missing
     if not (m and n):
         raise InputError(f"{data.name} has no cells")

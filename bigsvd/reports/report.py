@@ -64,13 +64,9 @@ def build_report(
 def _nights(history: History) -> Section:
     chart = embedded(drift(history))
     figures = ("mean_shift", "variance_ratio", "residual_ratio")
-    table = Table(
-        ["Day", "Shift", "Variance", "Residual"],
-        [
-            [label(night["day"]), *(number(night[name]) for name in figures)]
-            for night in reversed(history[-NIGHTS_LISTED:])
-        ],
-    )
+    latest = reversed(history[-NIGHTS_LISTED:])
+    lines = [[label(night["day"]), *(number(night[x]) for x in figures)] for night in latest]
+    table = Table(["Day", "Shift", "Variance", "Residual"], lines)
     note = "The furthest shift of a column's mean, and ratios."
     cards = [
         Card("Drift", "A night like the earlier ones has ratios near 1.", chart),
@@ -81,6 +77,7 @@ def _nights(history: History) -> Section:
 
 
 def _run(steps: dict[str, Decomposition | Imputer]) -> Section:
+    """List how each model was fitted, and what that took."""
     rows = [
         [name, x.method, str(x.passes), f"{x.seconds:,.2f} s", format_bytes(x.peak_memory)]
         for name, model in steps.items()

@@ -18,6 +18,10 @@ def percent(share: float) -> str:
     return f"{share:.{max(1, -2 - math.floor(math.log10(gap)))}%}"
 
 
+def percent_tick(share: float, position: int | None) -> str:
+    return f"{100 * share:g}%"
+
+
 def number(value: float) -> str:
     """Format a number to about three significant figures."""
     return f"{value:,.0f}" if 99.5 <= abs(value) < 1e9 else f"{value:#.3g}"
@@ -35,6 +39,11 @@ def label(value: Any, limit: int = 80) -> str:
     text = "" if value is None or value is pd.NA or value != value else str(value)
     text = "".join(x if x.isprintable() else " " for x in text[: limit + 1])
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def chart_text(value: Any, limit: int = 26) -> str:
+    """Return a user's label, made short, and safe from matplotlib's reading it as a formula."""
+    return label(value, limit).replace("$", r"\$")
 
 
 def variance_word(centered: bool) -> str:

@@ -102,17 +102,14 @@ def generate(
     most = min(rows - 1, columns)
     count = len(singular_values) if singular_values else rank or min(most, 100)
     if count > most:
-        raise ParameterError(
-            f"rank={count} is more than the {most} that {rows} centred rows of {columns} allow",
-            "rank",
-        )
+        limit = f"the {most} that {rows} centred rows of {columns} allow"
+        raise ParameterError(f"rank={count} is more than {limit}", "rank")
     values = 10 * np.sqrt(rows - 1) * np.arange(1.0, count + 1) ** -decay
     if singular_values:
         values = np.sort(singular_values)[::-1]
     source = Synthetic((rows, columns), values, dtype, mean, gaps, seed)
-    return Matrix(
-        Labelled.plain(source, "the generated matrix"), {"singular_values": values.tolist()}
-    )
+    data = Labelled.plain(source, "the generated matrix")
+    return Matrix(data, {"singular_values": values.tolist()})
 
 
 def _plan_fit(call: Call, center: bool = False, with_rows: bool = False) -> Plan:
@@ -194,6 +191,7 @@ def left_vectors(input: Data, model: Fitted) -> "Matrix":
 
 
 def _plan_impute(call: Call) -> Plan:
+    """Plan a fit and the storing of the filled matrix. With a model, there is only one pass."""
     from bigsvd.imputation.fitting import plan_impute
 
     m, n = call.input.shape

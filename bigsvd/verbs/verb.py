@@ -7,7 +7,7 @@ A verb's function takes its own parameters, and any of these:
 - a dataclass from ``bigsvd.options``, whose fields the caller gives as keywords;
 - ``budget: "Budget"``, which is made after the input is opened, and which the caller never gives.
 
-Every verb also takes ``RunOptions``. A verb's module imports heavy libraries only inside functions.
+Every verb also takes ``RunOptions``.
 """
 
 from __future__ import annotations
@@ -45,6 +45,8 @@ __all__ = ["REQUIRED", "Data", "Fitted", "Parameter", "Verb", "verb"]
 
 @dataclass(frozen=True)
 class Parameter:
+    """One parameter. Its annotation is ``Annotated[type, constraints..., "help text"]``."""
+
     name: str
     annotation: Any
     default: Any
@@ -57,10 +59,10 @@ class Parameter:
 
     @property
     def role(self) -> Literal["data", "model", "value"]:
-        kinds = get_args(self.annotation)
+        """Whether it is a matrix to open, a model to load, or a plain value to check."""
         if self.annotation == Data:
             return "data"
-        return "model" if kinds[:1] == (Any,) and self.name in ("model", "imputer") else "value"
+        return "model" if self.name in ("model", "imputer") else "value"
 
     @cached_property
     def adapter(self) -> TypeAdapter[Any]:
@@ -69,25 +71,24 @@ class Parameter:
         return TypeAdapter(self.annotation)
 
     def check(self, value: Any) -> Any:
-        """``value`` as the annotation's type, or a ``ParameterError`` that says what is allowed."""
+        """Return ``value`` as the annotation's type, or raise an error saying what is allowed."""
         if self.role != "value" or value is self.default:
             return value
         from pydantic import ValidationError
 
         if hasattr(value, "__array__") and get_args(self.annotation)[0] is not Any:
             if hasattr(value, "keys") and value.ndim == 1:
-                with suppress(ValidationError):  # a Series goes by its index, where names may
+                with suppress(ValidationError):  # a Series is a mapping, if one is allowed
                     return self.adapter.validate_python(dict(value.items()))
             value = value.__array__().tolist()
         try:
             checked = self.adapter.validate_python(value)
         except ValidationError as error:
-            if self.help and any(e["type"] in _MISSHAPEN for e in error.errors()):
+            faults = error.errors()
+            if self.help and any(x["type"] in _MISSHAPEN for x in faults):
                 message = f"{self.name}={value!r:.80} has the wrong form. {self.help}"
                 raise ParameterError(message, self.name) from None
-            wanted = dict.fromkeys(
-                e["msg"].removeprefix("Input should be ") for e in error.errors()
-            )
+            wanted = dict.fromkeys(x["msg"].removeprefix("Input should be ") for x in faults)
             raise self._error(value, " or ".join(wanted)) from None
         if isinstance(value, bool) and not isinstance(checked, bool):
             raise self._error(value, "a number, not true or false")
@@ -119,18 +120,16 @@ class Verb(Generic[R]):
         signature = inspect.signature(self.function)
         self.gives = str(signature.return_annotation)
         """The name of its result's type, such as Matrix or Decomposition."""
-        self._takes_budget = "budget" in signature.parameters
-        self._declared = [
-            Parameter(p.name, p.annotation, p.default)
-            for p in signature.parameters.values()
-            if p.name != "budget"
-        ]
+        declared = dict(signature.parameters)
+        self._takes_budget = declared.pop("budget", None) is not None
+        self._declared = [Parameter(p.name, p.annotation, p.default) for p in declared.values()]
         self.data_parameter = next((p.name for p in self._declared if p.role == "data"), None)
         groups = [p.annotation for p in self._declared if is_dataclass(p.annotation)]
         groups += [ReadOptions, RunOptions] if self.data_parameter else [RunOptions]
         own = [p for p in self._declared if not is_dataclass(p.annotation)]
         shared = [p for group in groups for p in parameters_of(group)]
         self.parameters = {p.name: p for p in (*own, *shared)}
+        """What a caller may give: the function's own parameters, then the fields of its groups."""
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.__signature__ = inspect.Signature(
             [inspect.Parameter(p.name, kind, default=p.default) for p in self.parameters.values()]

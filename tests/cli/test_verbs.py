@@ -7,7 +7,7 @@ import pytest
 
 import bigsvd
 from bigsvd.cli.commands import MATRIX_COMMANDS
-from bigsvd.verbs import find_verb
+from bigsvd.verbs import VERBS
 from tests.known import data_file
 
 pytestmark = pytest.mark.usefixtures("table")
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("table")
 @pytest.mark.parametrize("name", MATRIX_COMMANDS)
 def test_every_parameter_is_a_flag(cli, name):
     words = cli(f"{name} --help").stdout.split()
-    for parameter in find_verb(name).parameters.keys() - {"input"}:
+    for parameter in VERBS[name].parameters.keys() - {"input"}:
         assert f"--{parameter.replace('_', '-')}" in words
 
 

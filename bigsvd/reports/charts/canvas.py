@@ -11,8 +11,6 @@ import matplotlib
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
-from bigsvd.reports.wording import label
-
 INK, MUTED, FAINT, LAND = "#1c2733", "#5b6876", "#e6eaee", "#c9ced4"
 BLUE, ORANGE = "#2166ac", "#d6602d"
 PALETTE = (BLUE, "#e8871e", "#1b9e77", "#c2408f", "#7b5cd6", "#a6761d", "#45b3e0", "#d62f2f")
@@ -52,10 +50,6 @@ styled = matplotlib.rc_context(_STYLE)
 """Decorates a function to draw in the shared look, and leave the user's settings as they were."""
 
 
-def percent_tick(share: float, position: int | None) -> str:
-    return f"{100 * share:g}%"
-
-
 class Chart(Figure):
     """A figure that a notebook shows even before pyplot has been imported."""
 
@@ -69,11 +63,6 @@ def new_chart(height: float = 3.0, width: float = WIDTH, **grid: Any) -> tuple[F
     """Return a figure of this size in inches, and its axes as ``Figure.subplots`` gives them."""
     figure = Chart((width, height), layout="constrained")
     return figure, figure.subplots(**grid)
-
-
-def chart_text(value: Any, limit: int = 26) -> str:
-    """Return a user's label, made short, and safe from being read as a formula."""
-    return label(value, limit).replace("$", r"\$")
 
 
 def embedded(figure: Figure) -> str:

@@ -11,16 +11,9 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from bigsvd.blocks.labels import UNNAMED, Axis
 from bigsvd.errors import InputError
 from bigsvd.imputation.imputer import Imputer
-from bigsvd.reports.charts.canvas import (
-    BLUE,
-    MUTED,
-    ORANGE,
-    chart_text,
-    new_chart,
-    percent_tick,
-    styled,
-)
+from bigsvd.reports.charts.canvas import BLUE, MUTED, ORANGE, new_chart, styled
 from bigsvd.reports.gaps import GapMap
+from bigsvd.reports.wording import chart_text, percent_tick
 from bigsvd.statistics.standardize import Standardizer, divisors
 
 EMPTY = "#f1f4f7"
@@ -90,7 +83,5 @@ def _mark_positions(side: ChartAxis, axis: Axis, count: int) -> None:
         ticks = [int(x) for x in side.get_majorticklocs() if 0 <= x < axis.size]
         names = [axis.frame(slice(x, x + 1)).iloc[0, 0] for x in ticks]
         side.set_ticks(ticks, [chart_text(x, 2 * count) for x in names], size=8)
-        name = axis.frame(slice(0, 1)).columns[0]
-        side.set_label_text(
-            side.get_label_text() if name in ("name", UNNAMED) else chart_text(name)
-        )
+        if (name := axis.frame(slice(0, 1)).columns[0]) not in ("name", UNNAMED):
+            side.set_label_text(chart_text(name))

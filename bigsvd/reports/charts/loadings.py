@@ -12,18 +12,9 @@ from matplotlib.figure import Figure
 from bigsvd.blocks.labels import Axis, Grid
 from bigsvd.blocks.source import Array
 from bigsvd.decompose.model import Decomposition
-from bigsvd.reports.charts.canvas import (
-    BLUE,
-    LAND,
-    MUTED,
-    ORANGE,
-    WIDTH,
-    chart_text,
-    new_chart,
-    styled,
-)
+from bigsvd.reports.charts.canvas import BLUE, LAND, MUTED, ORANGE, WIDTH, new_chart, styled
 from bigsvd.reports.rows import labels_at
-from bigsvd.reports.wording import label
+from bigsvd.reports.wording import chart_text, label
 
 BARS = 12
 MAP_SIDE = 360
@@ -33,6 +24,7 @@ CURVE_POINTS = 2_000
 
 @styled
 def loadings(model: Decomposition, component: int, width: float = WIDTH) -> Figure:
+    """Draw the loadings of ``component``, which counts from 0, in the kind of chart that suits."""
     values, columns = model.components[component], model.columns
     if chart_kind(columns) == "map" and columns.grid:
         return _map(values, columns.grid)
@@ -82,7 +74,7 @@ def _bars(values: Array, columns: Axis, width: float) -> Figure:
 
 
 def _even_steps(columns: Axis) -> tuple[Array, str] | None:
-    """If many columns lie at even steps, as years do, return their coordinates and its name."""
+    """If many columns lie at even steps, as years do, return their coordinates and axis name."""
     xs, name = columns.names, ""
     if xs is None and columns.grid and len(columns.grid.dims) == 1:
         name = columns.grid.dims[0]
@@ -130,11 +122,8 @@ def _map(values: Array, grid: Grid) -> Figure:
         x, y, field[*steps], cmap=shades, vmin=-limit, vmax=limit, rasterized=True
     )
     figure.colorbar(mesh, aspect=25, pad=0.02, extend="both").outline.set_linewidth(0)
-    axes.set(
-        xlabel=chart_text(dims[1]),
-        ylabel=chart_text(dims[0]),
-        title=chart_text(", ".join(layers), 50),
-    )
+    axes.set(xlabel=chart_text(dims[1]), ylabel=chart_text(dims[0]))
+    axes.set_title(chart_text(", ".join(layers), 50))
     axes.yaxis.set_inverted(not grid.coords)  # as a picture is drawn
     axes.grid(visible=False)
     return figure

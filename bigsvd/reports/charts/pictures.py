@@ -23,6 +23,7 @@ SIDE = 1024
 
 
 def is_picture(data: Labelled) -> bool:
+    """Return whether ``data`` has the axes with which a picture file is read."""
     grid = data.columns.grid
     return grid is not None and grid.dims in (("x",), ("x", "channel")) and not data.rows.labelled
 

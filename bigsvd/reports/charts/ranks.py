@@ -9,8 +9,8 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from bigsvd.blocks.source import Array
 from bigsvd.decompose.model import Decomposition
-from bigsvd.reports.charts.canvas import BLUE, ORANGE, new_chart, percent_tick, styled
-from bigsvd.reports.wording import percent, variance_word
+from bigsvd.reports.charts.canvas import BLUE, ORANGE, new_chart, styled
+from bigsvd.reports.wording import percent, percent_tick, variance_word
 
 MARKED = 40
 """More points than this are drawn as a line alone."""

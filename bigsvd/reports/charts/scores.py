@@ -16,17 +16,9 @@ from matplotlib.lines import Line2D
 
 from bigsvd.blocks.source import Array
 from bigsvd.decompose.model import Decomposition
-from bigsvd.reports.charts.canvas import (
-    BLUE,
-    MUTED,
-    PALETTE,
-    PALETTE_REST,
-    chart_text,
-    new_chart,
-    styled,
-)
+from bigsvd.reports.charts.canvas import BLUE, MUTED, PALETTE, PALETTE_REST, new_chart, styled
 from bigsvd.reports.rows import RowSample, is_date
-from bigsvd.reports.wording import percent
+from bigsvd.reports.wording import chart_text, percent
 
 POINTS = 10_000
 """More rows than this are drawn as a density."""
@@ -74,8 +66,9 @@ def series(rows: RowSample, component: int, dates: pd.Series[Any]) -> Figure:
 
 
 def heading(model: Decomposition, component: int) -> str:
+    """Return a component's name with its share of the variance, as in "PC1 (62.0%)"."""
     share = percent(model.explained_variance_ratio[component])
-    return f"{'PC' if model.centered else 'SV'}{component + 1} ({share})"
+    return f"{model.component_names[component]} ({share})"
 
 
 def _colors(figure: Figure, axes: Axes, labels: pd.Series[Any]) -> Array:
