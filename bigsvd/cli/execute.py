@@ -57,7 +57,7 @@ def execute(
     with ExitStack() as stack:
         if config is not None:
             from bigsvd.execution.connect import connected
-            from bigsvd.workflow.config import load_config
+            from bigsvd.workflow.spec.settings import load_config
 
             # Workers write a zarr store themselves; other files pass through this process.
             writes = [(output, storage)] if output and extension(output)[0] == "zarr" else []

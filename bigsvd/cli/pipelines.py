@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def _parse_params(ctx: click.Context, option: click.Parameter, texts: list[str]) -> dict[str, Any]:
-    from bigsvd.workflow.spec.overrides import parse_override
+    from bigsvd.workflow.spec.pipeline import parse_override
 
     return dict(map(parse_override, texts))
 
@@ -102,14 +102,14 @@ def status(
     path: str, params: dict[str, Any], as_json: bool, last: int, max_age: str | None
 ) -> None:
     """Show the last runs, the days that are missing, and what to do about a failure."""
-    from bigsvd.workflow.display import hours, standing_text
+    from bigsvd.workflow.display import hours, status_text
     from bigsvd.workflow.spec.days import parse_seconds
     from bigsvd.workflow.spec.pipeline import load_pipeline
-    from bigsvd.workflow.status import standing
+    from bigsvd.workflow.status import read_status
 
     limit = None if max_age is None else parse_seconds(max_age, "max-age")
-    found = standing(load_pipeline(path, params), last)
-    _show(as_json, found, standing_text(found))
+    found = read_status(load_pipeline(path, params), last)
+    _show(as_json, found, status_text(found))
     if limit is not None and found.age is None:
         raise CheckError("no data is published")
     if limit is not None and found.age is not None and found.age > limit:
@@ -145,7 +145,7 @@ def clean(path: str, params: dict[str, Any], as_json: bool, keep: int | None, no
     pipeline = load_pipeline(path, params)
     output, grace = Output(pipeline), timedelta() if now else GRACE
     with output.locked():
-        gone = prune(output, keep or pipeline.settings.keep, grace, briefly=timedelta())
+        gone = prune(output, keep or pipeline.settings.keep, grace, min_served=timedelta())
     kept = [x.id for x in output.generations.values() if not x.expired]
     _show(as_json, {"removed": gone, "kept": kept}, f"removed {len(gone)}, kept {len(kept)}")
 

@@ -1,1 +1,1 @@
-"""Pipelines: their files, their runs and their published results."""
+"""Runs pipeline files and publishes their results. ``runner.py`` is the way in."""

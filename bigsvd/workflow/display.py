@@ -1,4 +1,4 @@
-"""Runs, plans and standings as a terminal shows them."""
+"""Formats a run's record, a plan and a status as text for a terminal."""
 
 from __future__ import annotations
 
@@ -8,17 +8,11 @@ from typing import Any
 
 from bigsvd.execution.resources import format_bytes
 from bigsvd.workflow.records import Run, StageRecord
+from bigsvd.workflow.spec.checks import DRIFT
 from bigsvd.workflow.spec.days import as_ranges
-from bigsvd.workflow.status import Standing
+from bigsvd.workflow.status import Status
 
-_DRIFT = {
-    "mean_shift": "mean shift",
-    "variance_ratio": "variance ratio",
-    "residual_ratio": "residual ratio",
-    "t2_ratio": "T² ratio",
-    "angle": "angle",
-    "rotation": "rotation",
-}
+_DRIFT = {name: name.replace("_", " ").replace("t2", "T²") for name in DRIFT}
 
 
 def run_text(record: Run) -> str:
@@ -46,35 +40,36 @@ def plan_text(plan: Mapping[str, Any]) -> str:
     )
 
 
-def standing_text(standing: Standing) -> str:
+def status_text(status: Status) -> str:
     facts = {
-        "output": standing.output,
-        "latest": standing.latest or "nothing is published",
-        "running": standing.holder,
-        "newest day": standing.newest_day,
-        "age of data": standing.age is not None and hours(standing.age),
-        "missing days": _days(standing.missing),
-        "held back": _days(standing.held),
-        "excluded": _days(standing.excluded),
+        "output": status.output,
+        "latest": status.latest or "nothing is published",
+        "running": status.holder,
+        "newest day": status.newest_day,
+        "age of data": status.age is not None and hours(status.age),
+        "missing days": _days(status.missing),
+        "held back": _days(status.held),
+        "excluded": _days(status.excluded),
     }
-    lines = [standing.pipeline, *_table([[k, str(v)] for k, v in facts.items() if v])]
-    if standing.runs:
+    lines = [status.pipeline, *_table([[k, str(v)] for k, v in facts.items() if v])]
+    if status.runs:
         header = ["run", "date", "status", "seconds", "ran", ""]
-        lines += ["Last runs", *_table([header, *(_run_row(x, standing) for x in standing.runs)])]
-    for stage, nights in standing.drift.items():
+        lines += ["Last runs", *_table([header, *(_run_row(x, status) for x in status.runs)])]
+    for stage, nights in status.drift.items():
         rows = [[x["day"], *(_shown(x[key], "{:.3g}".format) for key in _DRIFT)] for x in nights]
         lines += [f"Drift of {stage}", *_table([["day", *_DRIFT.values()], *rows])]
-    return "\n".join([*lines, *(_failure(standing.runs[-1]) if standing.runs else [])])
+    return "\n".join([*lines, *(_failure(status.runs[-1]) if status.runs else [])])
 
 
 def hours(seconds: float) -> str:
     return f"{seconds / 3600:,.1f} h"
 
 
-def _run_row(run: Run, standing: Standing) -> list[str]:
+def _run_row(run: Run, status: Status) -> list[str]:
     seconds = f"{(run.finished - run.started).total_seconds():.1f}" if run.finished else "-"
     ran = " ".join(name for name, stage in run.stages.items() if stage.status == "ran")
-    kept = "latest" if run.id == standing.latest else "kept" * (run.id in standing.generations)
+    kept = "kept" if run.id in status.generations else ""
+    kept = "latest" if run.id == status.latest else kept
     return [run.id, str(run.day), run.status, seconds, ran or "-", kept]
 
 
@@ -95,20 +90,22 @@ def _failure(record: Run, message: bool = True) -> list[str]:
 
 
 def _findings(stage: StageRecord) -> list[str]:
+    """Return a line or a few that sum up a stage's result."""
     summary, measures = stage.summary, stage.measures
     if summary.get("kind") == "imputation":
         found = summary["diagnostics"]
         lines = [f"filled {found['gaps']:,} gaps ({found['gap_share']:.1%}) by {found['method']}"]
         if found["error"] is not None:
-            figures = (
-                f"{found['error']:.3g} deviations (column means: {found['baseline_error']:.3g})"
-            )
+            figures = "{error:.3g} deviations (column means: {baseline_error:.3g})".format(**found)
             lines.append(f"error on hidden cells: {figures}")
-        return lines + _left_out(found)
+        rows, columns = found["empty_rows"], found["empty_columns"]
+        if rows or columns:
+            lines.append(f"left out as empty: {rows:,} rows, {columns:,} columns")
+        return lines
     if "singular_values" in summary:
         shares = summary["explained_variance_ratio"]
         what = "variance" if summary["kind"] == "pca" else "sum of squares"
-        each = ", ".join(f"{x:.1%}" for x in shares[:5]) + ", ..." * (len(shares) > 5)
+        each = ", ".join(f"{x:.1%}" for x in shares[:5]) + (", ..." if len(shares) > 5 else "")
         lines = [f"rank {summary['rank']} keeps {sum(shares):.2%} of the {what} ({each})"]
         if "drift" in summary:
             lines.append(", ".join(f"{text} {measures[key]:.3g}" for key, text in _DRIFT.items()))
@@ -117,11 +114,6 @@ def _findings(stage: StageRecord) -> list[str]:
         labels = f", labelled by {', '.join(summary['labels'])}" if summary.get("labels") else ""
         return ["{:,} x {:,}".format(*summary["shape"]) + labels]
     return [", ".join(stage.files)] if stage.files else []
-
-
-def _left_out(diagnostics: Mapping[str, Any]) -> list[str]:
-    rows, columns = diagnostics["empty_rows"], diagnostics["empty_columns"]
-    return [f"left out as empty: {rows:,} rows, {columns:,} columns"] if rows or columns else []
 
 
 def _days(days: Iterable[date]) -> str:

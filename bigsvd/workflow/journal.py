@@ -1,4 +1,4 @@
-"""The record and the log of one run, with no secret in either."""
+"""Writes the record and the log of one run to ``runs/``, with no secret in either."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from importlib.metadata import version
 from bigsvd.errors import BigSVDError, CheckError, DeadlineError, InputError
 from bigsvd.execution.resources import format_bytes
 from bigsvd.workflow.output.folder import Output
-from bigsvd.workflow.records import Failure, Run, StageRecord, now
+from bigsvd.workflow.records import Failure, Generation, Run, RunStatus, StageRecord, now
 from bigsvd.workflow.request import Request
 from bigsvd.workflow.spec.checks import FailedCheck
 from bigsvd.workflow.spec.pipeline import Pipeline
@@ -32,8 +32,8 @@ class Journal:
     def __init__(self, pipeline: Pipeline, output: Output, request: Request) -> None:
         self.secrets, self.output, self.request = pipeline.secrets, output, request
         self.lines: list[str] = []
-        dated = request.days or pipeline.is_dated
-        flags = f" --date {pipeline.day}" * bool(dated) + " --refit" * request.refit
+        flags = f" --date {pipeline.day}" if request.days or pipeline.is_dated else ""
+        flags += " --refit" if request.refit else ""
         run = _next_id(output)
         self.record = Run(
             id=run,
@@ -53,11 +53,12 @@ class Journal:
         )
 
     @contextmanager
-    def keeping(self) -> Iterator[None]:
-        """Copy the log, and record how the run inside ends."""
+    def recording(self) -> Iterator[None]:
+        """Copy bigsvd's log while inside, and record any error that ends the run."""
         log.addFilter(self._copy)
         try:
-            _mark_killed(self.output)
+            for last in (x for x in self.output.runs(1) if x.status == "running"):
+                self.output.store.write(f"runs/{last.id}.json", last.as_killed().encode())
             self.save()
             yield
         except BaseException as error:
@@ -70,14 +71,24 @@ class Journal:
             log.removeFilter(self._copy)
 
     def say(self, text: str) -> None:
+        """Log progress. It reaches the run's own log whatever the logger's level is."""
         if log.isEnabledFor(logging.INFO):
             log.info("%s", text)
         else:
             self._write("INFO", text)
 
     def note(self, text: str) -> None:
+        """Log a warning, and keep it in the record."""
         self.record.notes.append(self.secrets.hide(text))
         log.warning("%s", text)
+
+    def finish(self, status: RunStatus, generation: Generation | None) -> None:
+        """Record that the run has ended well, with its results in ``generation``."""
+        self.record.status, self.record.finished = status, now()
+        if generation:
+            url = self.output.store.url_of(generation.folder if status == "trial" else "latest")
+            self.record.generation, self.record.results = generation.id, self.secrets.hide(url)
+        self.save()
 
     def save(self) -> None:
         key = f"runs/{self.record.id}"
@@ -125,6 +136,7 @@ class Journal:
         return shown
 
     def _presentable(self, error: BaseException) -> BaseException:
+        """Turn any error into a ``BigSVDError``, but leave Ctrl-C and SIGTERM as they are."""
         if isinstance(error, Overdue):
             seconds = f"{self.request.deadline:g} s"
             return DeadlineError(f"the run passed its deadline of {seconds}; run again to resume")
@@ -136,29 +148,15 @@ class Journal:
         return BigSVDError(f"{where} raised {what}; see {self.record.log}")
 
     def _remedy(self, error: BaseException) -> str:
+        """Return the flags that would get the next run past ``error``, if any are known."""
         if needed := getattr(error, "needed", 0):
             key = f"{self.record.running}.memory" if self.record.running else "memory"
             return f" --set {shlex.quote(key)}={format_bytes(needed)}"
         return " --refit" if "use --refit" in str(error) and not self.request.refit else ""
 
 
-def as_killed(record: Run) -> Run:
-    """What became of a run that is recorded as running, though nobody holds the lock."""
-    message = "it ended without a word: killed, out of memory or disk, or its machine went down"
-    failure = Failure(
-        message=message, exit_code=1, next_command=record.command, stage=record.running
-    )
-    return record.model_copy(update={"status": "killed", "failure": failure, "running": None})
-
-
-def _mark_killed(output: Output) -> None:
-    for record in output.runs(1):
-        if record.status == "running":
-            output.store.write(f"runs/{record.id}.json", as_killed(record).encode())
-
-
 def _next_id(output: Output) -> str:
-    """The time, but later than any other run's even if a clock was set back."""
+    """Return the time as an ID, later than any other run's even if a clock was set back."""
     moment = now().replace(tzinfo=None)
     for last in output.run_ids()[-1:]:
         moment = max(moment, datetime.strptime(last, _ID) + timedelta(microseconds=1))

@@ -1,4 +1,4 @@
-"""What a run would do, and what each stage would cost. Nothing is computed or written."""
+"""``bigsvd plan``: says what a run would do, and asks each verb what its stage would cost."""
 
 from __future__ import annotations
 
@@ -9,26 +9,20 @@ import numpy as np
 
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.memory import DenseSource
-from bigsvd.decompose.fitting import plan_fit
-from bigsvd.execution.connect import supposed
-from bigsvd.execution.context import budget_for, using
-from bigsvd.execution.planner import Cost, plan_sweep
-from bigsvd.imputation.fitting import plan_impute
+from bigsvd.execution.context import supposed_budget, using
 from bigsvd.matrix import Matrix
-from bigsvd.options.fitting import FitOptions
-from bigsvd.options.imputing import ImputeOptions
+from bigsvd.verbs.plans import Call
 from bigsvd.verbs.verb import Verb
-from bigsvd.workflow.agenda import Agenda, Step
 from bigsvd.workflow.output.folder import Output
-from bigsvd.workflow.products import Producer
 from bigsvd.workflow.request import Request
+from bigsvd.workflow.run_plan import HELD, RunPlan, Step
 from bigsvd.workflow.spec.pipeline import Pipeline
-from bigsvd.workflow.spec.stage import Stage
+from bigsvd.workflow.stage_runner import StageRunner
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """A figure is None where it depends on a result that is not there yet."""
+    """What one stage would do. A figure is None if it depends on a result that is not there yet."""
 
     runs: bool
     reason: str
@@ -36,104 +30,69 @@ class Forecast:
     passes: int | None = None
     memory: int | None = None
     disk: int | None = None
-    """Bytes of results and of scratch space."""
+    """The bytes of its results and of its scratch space."""
 
 
 def plan(pipeline: Pipeline, request: Request) -> dict[str, Any]:
-    agenda = Agenda(pipeline, Output(pipeline), request)
-    steps = agenda.steps("")
-    planner = _Planner(agenda, steps)
-    with using(pipeline.run_options), supposed(request.config), using(pipeline.typed_options):
-        forecasts = {step.stage.name: planner.forecast(step) for step in steps}
-    night = agenda.night
+    """Return what ``bigsvd plan --json`` prints. Nothing is computed or written."""
+    run_plan = RunPlan(pipeline, Output(pipeline), request)
+    steps = run_plan.steps(run_id="")
+    runner = StageRunner(run_plan, {x.stage.name: x.reuse for x in steps if x.reuse})
+    stand_ins: dict[str, Matrix] = {}
+    config = request.config.run_options
+    with using(pipeline.run_options), using(config), using(pipeline.overridden_options):
+        forecasts = {step.stage.name: _forecast(step, runner, stand_ins) for step in steps}
     return {
         "pipeline": pipeline.settings.name,
         "day": pipeline.day,
-        "absorbs": agenda.days if night and night.new else [],
-        "notes": pipeline.secrets.hide([*agenda.notes, *(night.doubts if night else [])]),
+        "absorbs": run_plan.days if run_plan.night.new else [],
+        "notes": pipeline.secrets.hide(run_plan.notes + run_plan.night.failed_checks),
         "stages": forecasts,
     }
 
 
-class _Planner:
-    """A matrix that is not computed yet is stood in for by one of its shape."""
-
-    def __init__(self, agenda: Agenda, steps: list[Step]) -> None:
-        self.agenda, self.reused = agenda, {x.stage.name: x.reuse for x in steps if x.reuse}
-        self.producer = Producer(agenda, self.reused)
-        self.coming: dict[str, Matrix] = {}
-
-    def forecast(self, step: Step) -> Forecast:
-        if self.agenda.held:
-            return Forecast(False, "its inputs are held back by a rollback")
-        if step.reuse:
-            return Forecast(False, step.reason)
-        stage, unknown = step.stage, Forecast(True, step.reason)
-        if not isinstance(stage.function, Verb) or (rows := self._rows(stage)) is None:
-            return unknown
-        with using(stage.run_options):
-            return replace(unknown, **self._cost(stage, stage.function, rows))
-
-    def _cost(self, stage: Stage, verb: Verb[Any], rows: Matrix) -> dict[str, Any]:
-        (m, n), cell = rows.shape, rows.dtype.itemsize
-        rank = self._rank(stage.upstream.get("model", [stage.name])[0])
-        if stage.use in ("read", "generate"):
-            self.coming[stage.name] = rows
-            stored = stage.use == "generate" or bool(stage.settings.format)
-            return {"passes": int(stored), "disk": m * n * cell * stored}
-        if stage.use in ("pca", "svd", "compress"):
-            options = verb.options(FitOptions, stage.arguments)
-            fit = plan_fit(rows, options, stage.use == "pca", budget_for())
-            disk = (
-                fit.disk
-                + (rank or min(fit.capacity, m, n)) * (n + m * (stage.use == "compress")) * cell
-            )
-            return {"method": fit.method, "passes": fit.passes, "memory": fit.memory, "disk": disk}
-        if stage.use == "impute":
-            self.coming[stage.name] = _like(m, n, rows.dtype)
-            if "model" not in stage.roles and (self.agenda.fresh or not stage.settings.update):
-                figures = vars(
-                    plan_impute(rows, verb.options(ImputeOptions, stage.arguments), budget_for())
-                )
-                return figures | {"disk": figures["disk"] + m * n * cell}
-        elif stage.use == "reconstruct":
-            self.coming[stage.name] = _like(m, n, rows.dtype)
-        elif stage.use in ("transform", "left_vectors") and rank:
-            self.coming[stage.name] = _like(m, rank, rows.dtype)
-        schedule = plan_sweep(rows.data.source, Cost(copies=2), budget_for(), stage.name)
-        result = self.coming.get(stage.name)
-        size = None if result is None else result.shape[0] * result.shape[1] * cell
-        return {"method": "sweep", "passes": 1, "memory": schedule.memory, "disk": size}
-
-    def _rows(self, stage: Stage) -> Matrix | None:
-        if stage.use == "generate":
-            lazy: Matrix = stage.function(**stage.arguments)
-            return lazy
-        key = stage.data_parameter
-        sources = stage.upstream.get(key, [])
-        if key in stage.roles and all(name in self.reused for name in sources):
-            opened: Matrix = self.producer.input(stage, key)
-            return opened
-        return self.coming.get(sources[0]) if len(sources) == 1 else None
-
-    def _rank(self, name: str) -> int | None:
-        stage = self.agenda.pipeline.stages.get(name)
-        kept = stage and stage.settings.update and not self.agenda.fresh
-        if result := (self.agenda.published if kept else self.reused).get(name):
-            return result.summary.get("rank")
-        rank = stage.arguments.get("rank") if stage else None
-        return rank if isinstance(rank, int) else None
+def _forecast(step: Step, runner: StageRunner, stand_ins: dict[str, Matrix]) -> Forecast:
+    """Forecast one stage. If it gives a matrix, put one of that shape in ``stand_ins``."""
+    stage, verb, run_plan = step.stage, step.stage.function, runner.plan
+    if run_plan.held or step.reuse:
+        return Forecast(False, HELD if run_plan.held else step.reason)
+    if not isinstance(verb, Verb):
+        return Forecast(True, step.reason)
+    key = stage.data_parameter
+    sources = stage.upstream.get(key, [])
+    rows: Any = stand_ins.get(sources[0]) if len(sources) == 1 else None
+    if key in stage.roles and all(name in runner.results for name in sources):
+        rows = runner.open_input(stage, key)
+    if rows is None and verb.data_parameter:
+        return Forecast(True, step.reason)
+    has_model = "model" in stage.roles or (stage.settings.update and not run_plan.night.fresh)
+    rank = _rank_of(stage.upstream.get("model", [stage.name])[0], runner)
+    with using(stage.run_options):
+        budget = supposed_budget(run_plan.request.config)
+        cost = verb.plan(Call(stage.name, rows, stage.arguments, budget, has_model, rank))
+    if cost.matrix is not None:
+        stand_ins[stage.name] = cost.matrix
+    elif cost.shape:
+        stand_ins[stage.name] = Matrix(Labelled.plain(_StandIn(cost.shape, rows.dtype)))
+    if verb.only_opens and not stage.settings.format:
+        return Forecast(True, step.reason, passes=0, disk=0)
+    return Forecast(True, step.reason, cost.method, cost.passes, cost.memory, cost.disk)
 
 
-def _like(m: int, n: int, dtype: np.dtype[Any]) -> Matrix:
-    return Matrix(Labelled.plain(_Stored(np.broadcast_to(np.zeros((), dtype), (m, n)))))
+def _rank_of(name: str, runner: StageRunner) -> int | None:
+    """Return the rank that the model of the stage ``name`` will have, if that is known."""
+    stage = runner.plan.pipeline.stages[name]
+    continues = stage.settings.update and not runner.plan.night.fresh
+    result = (runner.plan.published if continues else runner.results).get(name)
+    rank = (result.summary if result else stage.arguments).get("rank")
+    return rank if isinstance(rank, int) else None
 
 
-class _Stored(DenseSource):
-    """Costs what a stored matrix does to read."""
+class _StandIn(DenseSource):
+    """Takes no memory, but costs as much to read as a stored matrix of its shape."""
 
-    def __init__(self, values: Any) -> None:
-        super().__init__(values)
+    def __init__(self, shape: tuple[int, int], dtype: np.dtype[Any]) -> None:
+        super().__init__(np.broadcast_to(np.zeros((), dtype), shape))
         self.layout = replace(self.layout, resident=False)
 
     def footprint(self, rows: slice, columns: slice) -> int:

@@ -1,4 +1,4 @@
-"""Everything that the runner stores, as versioned JSON."""
+"""The records that a pipeline keeps in its output. Field names are stored, as JSON keys."""
 
 from __future__ import annotations
 
@@ -11,10 +11,12 @@ from pydantic import BaseModel
 from bigsvd.errors import BigSVDError
 
 VERSION = 1
-Status = Literal["running", "published", "unchanged", "trial", "failed", "cancelled", "killed"]
+RunStatus = Literal["running", "published", "unchanged", "trial", "failed", "cancelled", "killed"]
 
 
 class Versioned(BaseModel):
+    """A record that is a file of its own."""
+
     version: int = VERSION
 
     def encode(self) -> bytes:
@@ -35,12 +37,12 @@ class Versioned(BaseModel):
 
 
 class Part(BaseModel, frozen=True):
-    """Some rows of one input file, which belong to one day."""
+    """The rows ``start:stop`` of one input file, all of one day. A stop of 0 means all rows."""
 
     day: date
     path: str
     signature: str
-    """Of the file's listing, when these rows were last seen in it."""
+    """The signature of the file's listing when these rows were last seen in it."""
     asked: date
     """The date of the run that found it."""
     dated: bool = False
@@ -49,13 +51,18 @@ class Part(BaseModel, frozen=True):
     stop: int = 0
     file_rows: int = 0
     digest: str = ""
-    """Of its cells; empty until it has been read."""
+    """A hash of its cells, or "" until they have been read."""
 
-    def overlaps(self, other: Part) -> bool:
-        whole = not (self.stop and other.stop)
-        return self.path == other.path and (
-            whole or (self.start < other.stop and other.start < self.stop)
+    def overlaps(self, *others: Part) -> bool:
+        """Return whether it shares a row with any of ``others``."""
+        return any(
+            not (self.stop and x.stop) or (self.start < x.stop and x.start < self.stop)
+            for x in others
+            if x.path == self.path
         )
+
+    def replace(self, **changes: Any) -> Part:
+        return self.model_copy(update=changes)
 
 
 class Tail(BaseModel, frozen=True):
@@ -68,7 +75,7 @@ class Tail(BaseModel, frozen=True):
     start: int
     stop: int
     digest: str
-    """Of the last band's rows, which an append writes again."""
+    """A hash of the rows ``start:stop`` of the last band, which an append writes again."""
 
 
 class Ledger(BaseModel, frozen=True):
@@ -90,7 +97,7 @@ class Recipe(BaseModel, frozen=True):
     use: str
     parameters: dict[str, Any]
     digest: str
-    """Of the parameters' real values, some of which may be secret."""
+    """A hash of the real values of ``parameters``, in which secrets are masked."""
     code: str
     inputs: dict[str, str]
     """A signature for each file, and for each stage the run that made its result."""
@@ -99,13 +106,15 @@ class Recipe(BaseModel, frozen=True):
 
 
 class Result(BaseModel):
+    """What one stage gave, in the run whose ID is ``made_by``."""
+
     recipe: Recipe
     made_by: str
     kind: str
     files: dict[str, str] = {}
-    """The key of each, by its name in a generation."""
+    """The key of each file in the output's store, by its name in a generation."""
     stored: str = ""
-    """The names and sizes of all that was written, to notice a loss."""
+    """A hash of the names and sizes of all that was written, to notice a loss."""
     summary: dict[str, Any] = {}
     measures: dict[str, float | None] = {}
     accepted: list[str] = []
@@ -113,6 +122,8 @@ class Result(BaseModel):
 
 
 class Generation(Versioned):
+    """The manifest of the results of one run, which has the same ID."""
+
     id: str
     parent: str | None
     day: date
@@ -125,15 +136,19 @@ class Generation(Versioned):
     results: dict[str, Result] = {}
     inputs: dict[str, str] = {}
     fed: datetime | None = None
-    """When a run first saw those inputs."""
+    """When a run first saw the input files with the signatures in ``inputs``."""
     night: list[Part] = []
     ledger: Ledger = Ledger()
     partitions: dict[str, tuple[str | None, str | None]] = {}
-    """For each key that it changes, a copy of what was there before, and of what comes after."""
+    """For each partition's key that it changes, the keys of copies from before and after."""
+
+    @property
+    def folder(self) -> str:
+        return f"generations/{self.id}"
 
 
 class State(Versioned):
-    """What outlasts a rollback."""
+    """The facts about an output that belong to no generation, and so outlast a rollback."""
 
     pipeline: str
     settled: str | None = None
@@ -143,7 +158,7 @@ class State(Versioned):
     partitioned: list[str] = []
     held: list[Part] = []
     held_inputs: dict[str, str] = {}
-    """What a rollback undid: rows that were absorbed, or all that a plain pipeline read."""
+    """A rollback undid the parts in ``held`` or, with no ``update`` stage, these signatures."""
     waiting: list[Part] = []
     """Rows that were found and are not absorbed, so that they keep their day."""
     excluded: list[date] = []
@@ -165,9 +180,9 @@ class Failure(BaseModel, frozen=True):
     message: str
     exit_code: int
     next_command: str
-    """To type once the cause is mended."""
+    """What to type once the cause is mended."""
     other_commands: list[str] = []
-    """To go on without mending it."""
+    """What to type to go on without mending it."""
     stage: str | None = None
     measure: str | None = None
     value: float | None = None
@@ -180,7 +195,7 @@ class Run(Versioned):
     id: str
     pipeline: str
     day: date
-    status: Status
+    status: RunStatus
     started: datetime
     finished: datetime | None = None
     command: str
@@ -189,7 +204,7 @@ class Run(Versioned):
     params: dict[str, Any]
     inputs: dict[str, dict[str, Any]] = {}
     new_days: list[date] = []
-    """Those whose rows it absorbed, or would have."""
+    """The days whose rows it absorbed, or would have."""
     stages: dict[str, StageRecord]
     running: str | None = None
     """The stage in progress."""
@@ -198,11 +213,17 @@ class Run(Versioned):
     failure: Failure | None = None
     generation: str | None = None
     results: str | None = None
-    """The folder in which to find them."""
+    """The folder that holds the results."""
     log: str
 
     def summary(self) -> dict[str, Any]:
         return dict(json.loads(self.encode()))
+
+    def as_killed(self) -> Run:
+        """Return the record to show for a run that says it is running, but holds no lock."""
+        text = "it ended without a word: killed, out of memory or disk, or its machine went down"
+        failure = Failure(message=text, exit_code=1, next_command=self.command, stage=self.running)
+        return self.model_copy(update={"status": "killed", "failure": failure, "running": None})
 
 
 def now() -> datetime:

@@ -1,4 +1,4 @@
-"""What was asked of one call of ``run``."""
+"""Checks the flags of ``bigsvd run`` or ``plan`` against their pipeline, and holds them."""
 
 from __future__ import annotations
 
@@ -12,10 +12,9 @@ from typing import Any
 
 from bigsvd.errors import ParameterError, nearest
 from bigsvd.options.cluster import ComputeConfig
-from bigsvd.workflow.config import load_config
-from bigsvd.workflow.inputs.files import refuse_overlap
 from bigsvd.workflow.spec.days import parse_days, parse_seconds
 from bigsvd.workflow.spec.pipeline import Pipeline, load_pipeline
+from bigsvd.workflow.spec.settings import load_config
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Request:
     release_all: bool = False
     deadline: float | None = None
     command: str = ""
-    """How to ask for this pipeline again, without a date."""
+    """The shell command that runs this pipeline again, without a date."""
 
     def releases(self, day: date) -> bool:
         return self.release_all or day in self.release
@@ -52,18 +51,17 @@ def prepare(
     with pipeline.secrets.masking():
         pipeline = pipeline.on(days[-1] if days else pipeline.day)
         pipeline.validate()
-        refuse_overlap(pipeline)
         if isinstance(config, str | os.PathLike):
             words += ["--config", os.fspath(config)]
             config = load_config(config, pipeline.secrets)
     for key, value in pipeline.secrets.hide(params or {}).items():
         text = json.dumps(value, default=str) if isinstance(value, list | dict | None) else value
         words += ["--set", f"{key}={text}"]
-    release, deadline = _several(flags.pop("release", ())), flags.pop("deadline", None)
+    release, deadline = _as_list(flags.pop("release", ())), flags.pop("deadline", None)
     request = Request(
         config or ComputeConfig(),
         tuple(days),
-        force=frozenset(_several(flags.pop("force", ()))),
+        force=frozenset(_as_list(flags.pop("force", ()))),
         exclude=_days(flags.pop("exclude", ()), "exclude"),
         release=_days([x for x in release if x != "all"], "release"),
         release_all="all" in release,
@@ -71,24 +69,20 @@ def prepare(
         command=shlex.join(words),
         **flags,
     )
-    _check(pipeline, request)
-    return pipeline, request
-
-
-def _several(given: Any) -> list[Any]:
-    return [given] if isinstance(given, str | date) else list(given)
-
-
-def _days(given: Any, parameter: str) -> frozenset[date]:
-    return frozenset(day for item in _several(given) for day in parse_days(item, parameter))
-
-
-def _check(pipeline: Pipeline, request: Request) -> None:
     for name in sorted(request.force):
         if name not in pipeline.stages:
             hint = nearest(name, pipeline.stages)
             raise ParameterError(f"--force {name}: there is no such stage; {hint}")
-        if pipeline.stages[name].settings.update and pipeline.stages[name].use != "impute":
+        if pipeline.stages[name].absorbs:
             raise ParameterError(f"--force {name} would absorb rows twice; use --refit")
-    if not pipeline.feed and (request.refit or request.exclude):
+    if not pipeline.incremental_stage and (request.refit or request.exclude):
         raise ParameterError("--refit and --exclude are for a pipeline with update: true")
+    return pipeline, request
+
+
+def _as_list(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str | date) else list(given)
+
+
+def _days(given: Any, parameter: str) -> frozenset[date]:
+    return frozenset(day for item in _as_list(given) for day in parse_days(item, parameter))

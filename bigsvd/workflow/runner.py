@@ -1,9 +1,10 @@
-"""Runs a pipeline: takes the lock, and works through the days that were asked for."""
+"""Runs a pipeline: takes the lock, works through the days asked for, and then calls its hook."""
 
 from __future__ import annotations
 
 import logging
 import os
+import subprocess
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -16,15 +17,16 @@ from bigsvd.execution.connect import connected
 from bigsvd.execution.context import using
 from bigsvd.options.cluster import ComputeConfig
 from bigsvd.workflow.attempt import Attempt
-from bigsvd.workflow.hooks import notify
 from bigsvd.workflow.output.folder import Output
-from bigsvd.workflow.output.retention import BRIEFLY, GRACE, prune
+from bigsvd.workflow.output.retention import prune
 from bigsvd.workflow.records import Run
 from bigsvd.workflow.request import Request, prepare
 from bigsvd.workflow.spec.pipeline import Pipeline
 from bigsvd.workflow.stopping import Deadline, Overdue
 
 log = logging.getLogger("bigsvd")
+
+HOOK_SECONDS = 300.0
 
 
 def run(
@@ -54,56 +56,76 @@ def run(
 
 
 def execute(pipeline: Pipeline, request: Request, records: list[Run]) -> None:
-    """Each run's record is added to ``records``, even if it fails."""
-    output, deadline = Output(pipeline), Deadline(request.deadline)
+    """Make a run for each day or night, and add its record to ``records`` even if it fails."""
+    output, deadline, stack = Output(pipeline), Deadline(request.deadline), ExitStack()
+
+    @cache
+    def connect() -> None:
+        reads = [(path.pattern, stage.storage_options) for stage, _, path in pipeline.input_paths()]
+        writes = [(output.store.url, output.store.options)]
+        stack.enter_context(connected(request.config, reads, writes))
+        stack.enter_context(using(pipeline.overridden_options))
+
+    # A refit takes in all its days at once.
+    days = request.days if request.days and not request.refit else [pipeline.day]
     try:
-        with pipeline.secrets.masking(), deadline.enforced(), output.locked(), ExitStack() as stack:
+        with pipeline.secrets.masking(), deadline.enforced(), output.locked(), stack:
             stack.enter_context(using(pipeline.run_options))
-            _each_day(pipeline, request, output, deadline, stack, records)
+            for day in days:
+                more, asked = True, request
+                while more:
+                    attempt = Attempt(pipeline.on(day), output, asked, deadline, connect)
+                    more = _run_and_prune(attempt, records)
+                    asked = replace(request, accept=False)  # nobody has seen the next checks
     except Overdue:
         raise DeadlineError(f"the run passed its deadline of {request.deadline:g} s") from None
     finally:
         if records and request.publish:
-            notify(pipeline, records[-1])
+            _call_hook(pipeline, records[-1])
 
 
-def _each_day(
-    pipeline: Pipeline,
-    request: Request,
-    output: Output,
-    deadline: Deadline,
-    stack: ExitStack,
-    records: list[Run],
-) -> None:
-    @cache
-    def connect() -> None:
-        stages = pipeline.stages.values()
-        reads = [
-            (source.pattern, stage.storage_options)
-            for stage in stages
-            for sources in stage.paths.values()
-            for source in sources
-        ]
-        writes = [(output.store.url, output.store.options)]
-        stack.enter_context(connected(request.config, reads, writes))
-        stack.enter_context(using(pipeline.typed_options))
-
-    # A refit takes in all its days at once.
-    for day in [pipeline.day] if request.refit else request.days or [pipeline.day]:
-        more, asked = True, request
-        while more:
-            attempt = Attempt(pipeline.on(day), output, asked, deadline, connect)
-            records.append(attempt.record)
-            try:
-                with attempt.journal.keeping():
-                    more = attempt.run()
-            finally:
-                _tidy(output, pipeline.settings.keep)
-            asked = replace(request, accept=False)  # nobody has seen the next night's checks
-
-
-def _tidy(output: Output, keep: int) -> None:
+def _run_and_prune(attempt: Attempt, records: list[Run]) -> bool:
+    records.append(attempt.record)
     try:
-        prune(output, keep, GRACE, BRIEFLY)
-    except (BigSVDError, OSError) as error:
-        log.warning("old generations were not removed: %s", error)
+        with attempt.journal.recording():
+            return attempt.run()
+    finally:
+        try:
+            prune(attempt.output, attempt.pipeline.settings.keep)
+        except (BigSVDError, OSError) as error:
+            log.warning("old generations were not removed: %s", error)
+
+
+def _call_hook(pipeline: Pipeline, record: Run) -> None:
+    """Run ``on_success`` or ``on_failure``, with no shell. If it fails, that is only logged."""
+    hook = "on_failure" if record.failure else "on_success"
+    if not (command := pipeline.on(record.day).command(hook)):
+        return
+    facts = {
+        "BIGSVD_PIPELINE": record.pipeline,
+        "BIGSVD_RUN": record.id,
+        "BIGSVD_DATE": str(record.day),
+        "BIGSVD_STATUS": record.status,
+        "BIGSVD_ERROR": record.failure.message if record.failure else "",
+        "BIGSVD_LOG": record.log,
+    }
+    try:
+        done = subprocess.run(
+            command,
+            input=record.encode(),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd=pipeline.folder,
+            env=os.environ | facts,
+            timeout=HOOK_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        log.warning("%s was stopped after %g s", hook, HOOK_SECONDS)
+    except OSError as error:
+        log.warning("%s could not start: %s", hook, pipeline.secrets.hide(str(error)))
+    else:
+        said = pipeline.secrets.hide(done.stdout.decode(errors="replace").strip())
+        if done.returncode:
+            log.warning("%s exited with %d: %s", hook, done.returncode, said)
+        elif said:
+            log.info("%s: %s", hook, said)

@@ -1,12 +1,12 @@
-"""Stops a run cleanly: on SIGTERM, and at its deadline."""
+"""Turns SIGTERM and a run's deadline into exceptions, so that the run stops cleanly."""
 
 from __future__ import annotations
 
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, NoReturn
 
 
@@ -19,57 +19,45 @@ class Deadline:
         self.seconds, self._started = seconds, time.monotonic()
 
     def check(self) -> None:
-        """For threads other than the main one, which get no signals."""
+        """Raise ``Overdue`` if the time is up. A run outside the main thread gets no signal."""
         if self.seconds is not None and time.monotonic() - self._started > self.seconds:
             raise Overdue
 
     @contextmanager
     def enforced(self) -> Iterator[None]:
-        """Turn SIGTERM and the deadline into exceptions, so that the run is recorded."""
-        left = (self.seconds or 0) - (time.monotonic() - self._started)
-        alarm = {signal.SIGALRM: _overdue} if self.seconds is not None else {}
-        with unwinding(), _handling(alarm) as handled:
-            if handled and alarm:
-                signal.setitimer(signal.ITIMER_REAL, max(left, 1e-3))
-            try:
-                yield
-            finally:
-                if handled and alarm:
-                    signal.setitimer(signal.ITIMER_REAL, 0)
+        """Interrupt the code inside with an exception, on SIGTERM or at the deadline."""
+        with unwinding(), ExitStack() as stack:
+            if self.seconds is not None and stack.enter_context(_handling(_stop, signal.SIGALRM)):
+                stack.callback(signal.setitimer, signal.ITIMER_REAL, 0)
+                signal.setitimer(signal.ITIMER_REAL, max(self.seconds, 1e-3))
+            yield
 
 
 def unwinding() -> AbstractContextManager[bool]:
-    """Turn SIGTERM into an exception, which removes half-written results and scratch copies."""
-    return _handling({signal.SIGTERM: _terminate})
+    """Turn SIGTERM into ``SystemExit``, so that half-written results are removed on the way out."""
+    return _handling(_stop, signal.SIGTERM)
 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Put off SIGTERM and Ctrl-C until the end, and drop the deadline: the work is done."""
+    """Put off SIGTERM and Ctrl-C until the end, and ignore the deadline, as the work is done."""
     caught: list[int] = []
     numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGALRM)
-    with _handling(dict.fromkeys(numbers, lambda number, frame: caught.append(number))):
+    with _handling(lambda number, frame: caught.append(number), *numbers):
         yield
     for number in set(caught) - {signal.SIGALRM}:
         signal.raise_signal(number)
 
 
 @contextmanager
-def _handling(handlers: Mapping[signal.Signals, Callable[[int, Any], None]]) -> Iterator[bool]:
-    if threading.current_thread() is not threading.main_thread():
-        yield False
-        return
-    previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}
-    try:
-        yield True
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+def _handling(handler: Callable[[int, Any], None], *numbers: int) -> Iterator[bool]:
+    """Handle these signals inside. Yield False outside the main thread, where Python cannot."""
+    is_main = threading.current_thread() is threading.main_thread()
+    with ExitStack() as stack:
+        for number in numbers if is_main else ():
+            stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield is_main
 
 
-def _terminate(number: int, frame: object) -> NoReturn:
-    raise SystemExit(128 + number)
-
-
-def _overdue(number: int, frame: object) -> NoReturn:
-    raise Overdue
+def _stop(number: int, frame: object) -> NoReturn:
+    raise Overdue() if number == signal.SIGALRM else SystemExit(128 + number)

@@ -9,7 +9,7 @@ import zarr
 
 import bigsvd
 from bigsvd.errors import CheckError, InputError
-from bigsvd.workflow.inputs.rows import Rows
+from bigsvd.workflow.inputs.files import InputFile
 from bigsvd.workflow.status import drift_history
 from tests.known import ROOT, data_file
 from tests.workflow.project import day, ran, rows, singular_values
@@ -79,8 +79,8 @@ def test_a_history_is_one_fit_and_waiting_days_come_one_by_one(nightly):
 def test_a_night_opens_only_its_own_file(nightly, monkeypatch):
     nights(nightly, range(3))
     nightly.arrive(3)
-    opened, make = [], Rows.matrix.func
-    monkeypatch.setattr(Rows.matrix, "func", lambda x: opened.append(x.file.label) or make(x))
+    opened, make = [], InputFile.matrix.func
+    monkeypatch.setattr(InputFile.matrix, "func", lambda x: opened.append(x.label) or make(x))
     nightly.run()
     assert opened == [f"in/{day(3)}.npy"]
 
@@ -163,8 +163,10 @@ def test_forcing_a_day_replaces_its_scores_alone(feed):
 
 def test_appended_rows_are_absorbed_without_reading_old_chunks(nightly, store, monkeypatch):
     nightly.run(date=day(0))
-    spans, digest = [], Rows.digest
-    monkeypatch.setattr(Rows, "digest", lambda x, *span: spans.append(span) or digest(x, *span))
+    spans, digest = [], InputFile.digest
+    monkeypatch.setattr(
+        InputFile, "digest", lambda x, *span: spans.append(span) or digest(x, *span)
+    )
     for number, seed in ((1, 1), (2, 2), (2, 3)):
         store.append(rows(seed))
         spans.clear()
@@ -220,7 +222,7 @@ def test_bad_appended_rows_can_be_undone_or_excluded(nightly, store):
     assert nightly.partitions() == [str(day(x)) for x in (0, 1, 3)]
 
 
-def test_a_growing_table_and_sparse_files_are_feeds_too(nightly):
+def test_a_growing_table_and_sparse_files_are_incremental_too(nightly):
     nightly.edit("in/*.npy", "x.csv")
     for number in range(3):
         frame = pd.DataFrame(rows(number), columns=list("abcdef"))
@@ -294,7 +296,11 @@ def test_beijing_air_in_30_nights_with_mishaps_is_one_pca(nightly, monkeypatch):
     x = np.load(data_file("impute/beijing_air.npz"))["x"].astype(np.float64)
     batches = np.array_split(x[~np.isnan(x).any(axis=1)], 30)
     nightly.edit("rank: 3", "rank: 10")
-    steps = {4: "output.disk.Disk.switch", 9: "output.folder.Output._show", 14: "products.absorb"}
+    steps = {
+        4: "output.disk.Disk.switch",
+        9: "output.folder.Output._change_partitions",
+        14: "stage_runner.absorb",
+    }
     for number, batch in enumerate(batches):
         nightly.arrive(number, batch * (100 if number == 20 else 1))
         if number in steps:

@@ -4,11 +4,11 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from bigsvd.errors import InputError
-from bigsvd.workflow.config import load_config
 from bigsvd.workflow.request import prepare
 from bigsvd.workflow.spec.days import as_ranges, day_in, parse_days, parse_seconds
 from bigsvd.workflow.spec.document import MAX_BYTES, parse_document
-from bigsvd.workflow.spec.overrides import parse_override
+from bigsvd.workflow.spec.pipeline import parse_override
+from bigsvd.workflow.spec.settings import load_config
 from tests.known import ROOT
 
 

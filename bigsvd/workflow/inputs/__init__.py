@@ -1,1 +1,1 @@
-"""What a run reads: listings of files, and which of their rows are new."""
+"""Lists the files that a run reads, and finds which of their rows are new."""

@@ -20,20 +20,18 @@ Plain: TypeAlias = "str | float | Sequence[Plain] | Mapping[str, Plain] | None"
 _CHUNK = re.compile(r"(.*?)(?:(?:^|(?<=/))c[./]|^|(?<=/))(\d+)(?:[./]\d+)*")
 _PUBLISHED = re.compile(r"/generations/\d{8}T|/date=\d{4}-\d\d-\d\d/.*\.zarr$")
 _STAMPS = ("ETag", "etag", "generation", "Digest", "mtime", "LastModified", "created")
+_UNKNOWN = token_hex(8)
+"""The stamp of a file whose server gives no version, so that it always counts as changed."""
 
 
 @dataclass(frozen=True)
 class Listing:
     entries: Mapping[str, tuple[int, str]]
-    """The size of each file, and a stamp that changes when it is written. A lone file is ''."""
+    """Each file's size, and a stamp that changes when it is written. A lone file is named ""."""
 
     @cached_property
     def signature(self) -> str:
         return digest_of(sorted(self.entries.items()))
-
-    @property
-    def sizes(self) -> list[tuple[str, int]]:
-        return sorted((name, size) for name, (size, _) in self.entries.items())
 
     @property
     def is_store(self) -> bool:
@@ -44,24 +42,25 @@ class Listing:
         return {"files": len(self.entries), "bytes": size, "signature": self.signature}
 
     def last_chunks(self) -> dict[str, int]:
-        """For each zarr array, the highest number of a chunk along its first dimension."""
+        """Return, for each zarr array, the highest index of a chunk along its first dimension."""
         return dict(sorted((array, band) for _, array, band in self._chunks()))
 
     def before(self, last_chunks: Mapping[str, int]) -> Listing:
-        """The chunks that an append after ``last_chunks`` leaves alone."""
+        """Return the listing of the chunks that an append after ``last_chunks`` leaves alone."""
         names = (name for name, array, band in self._chunks() if band < last_chunks.get(array, 0))
         return Listing({name: self.entries[name] for name in names})
 
     def _chunks(self) -> Iterator[tuple[str, str, int]]:
+        """Yield each zarr chunk's name, its array, and its index along the first dimension."""
         found = (_CHUNK.fullmatch(name) for name in self.entries)
         return ((match[0], match[1], int(match[2])) for match in found if match)
 
 
 def listing_of(url: str, storage_options: Mapping[str, Any] | None) -> Listing:
-    """Empty if nothing is there."""
-    place = DataPath.at(url, storage_options)
-    with reading(place.name):
-        return Listing(dict(_local(place.fs_path) if place.local else _remote(place)))
+    """List a file, or all the files below a folder. The listing is empty if nothing is there."""
+    path = DataPath.at(url, storage_options)
+    with reading(path.name):
+        return Listing(dict(_local(path.fs_path) if path.local else _remote(path)))
 
 
 def digest_of(value: Plain) -> str:
@@ -90,17 +89,11 @@ def _local(path: str) -> Iterator[tuple[str, tuple[int, str]]]:
                 yield file[len(path) + 1 :], entry(os.stat(file))  # noqa: PTH116 (3x as fast)
 
 
-def _remote(place: DataPath) -> Iterator[tuple[str, tuple[int, str]]]:
-    if place.is_folder():
-        found = place.attempt(place.fs.find, place.fs_path, detail=True)
+def _remote(top: DataPath) -> Iterator[tuple[str, tuple[int, str]]]:
+    if top.is_folder():
+        found = top.attempt(top.fs.find, top.fs_path, detail=True)
     else:
-        found = (
-            {place.fs_path: place.attempt(place.fs.info, place.fs_path)} if place.exists() else {}
-        )
+        found = {top.fs_path: top.attempt(top.fs.info, top.fs_path)} if top.exists() else {}
     for path, info in found.items():
-        # A server that says nothing of its file's version gets no benefit of the doubt.
         stamp = next((str(info[key]) for key in _STAMPS if info.get(key)), _UNKNOWN)
-        yield path.removeprefix(place.fs_path).lstrip("/"), (int(info.get("size") or 0), stamp)
-
-
-_UNKNOWN = token_hex(8)
+        yield path.removeprefix(top.fs_path).lstrip("/"), (int(info.get("size") or 0), stamp)

@@ -1,1 +1,1 @@
-"""Where results are kept: generations, locks, publishing and retention."""
+"""Keeps a pipeline's results as generations: locks, stores, publishes and prunes them."""

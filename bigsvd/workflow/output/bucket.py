@@ -1,4 +1,7 @@
-"""An output on S3. With no rename and no flock there, both are made of conditional PUTs."""
+"""Keeps an output on S3, where conditional PUTs stand in for a rename and for flock.
+
+The lock is a lease: an object that its holder rewrites, with other content, every few seconds.
+"""
 
 from __future__ import annotations
 
@@ -30,9 +33,15 @@ _REFUSALS = ("PreconditionFailed", "NoSuchKey")
 
 @dataclass(frozen=True)
 class _Version:
+    """A small object as it was read. A conditional PUT names its ``etag``."""
+
     content: bytes
     etag: str
     modified: datetime
+
+    @property
+    def first_line(self) -> str:
+        return self.content.decode().partition("\n")[0]
 
 
 class Bucket(Store):
@@ -46,48 +55,47 @@ class Bucket(Store):
 
     def write(self, key: str, content: bytes) -> None:
         with writing(self.url_of(key)):
-            (self.place / key).write(content)
+            (self.path / key).write(content)
 
     def share(self, key: str, wanted: str) -> str:
         return key
 
     def duplicate(self, key: str, target: str) -> None:
-        source, place = self.place / key, self.place / target
-        with writing(place.name):
+        source, copy = self.path / key, self.path / target
+        with writing(copy.name):
             if (source / ROOT).exists():
-                copy_store(source, place)
+                copy_store(source, copy)
             else:
-                place.attempt(place.fs.cp_file, source.fs_path, place.fs_path)
+                copy.attempt(copy.fs.cp_file, source.fs_path, copy.fs_path)
 
     def withdraw(self, key: str, copy: str | None, ours: Callable[[str], bool]) -> None:
         if copy and self.exists(f"{key}/{ROOT}"):
-            redirect(self.place / key, self.place / copy)
+            redirect(self.path / key, self.path / copy)
             self.remove(key, lambda path: ours(path) and path not in (ROOT, SEAL))
         # The root goes in one request with the folders that this empties.
         folder, _, name = key.rpartition("/")
         self.remove(folder, lambda x: x.partition("/")[0] == name and ours(x.partition("/")[2]))
 
     def remove(self, key: str, ours: Callable[[str], bool]) -> None:
-        top = (self.place / key).fs_path
-        files = self._files(key)
+        top = (self.path / key).fs_path
+        files = self.path.attempt(self.path.fs.find, top)
         going = [x for x in files if ours(x.removeprefix(top).lstrip("/"))]
         # Some servers go on listing a folder after its last object has gone.
         emptied = {top, *_folders(going, top)} - _folders(set(files) - set(going), top)
         keys = [*going, *(f"{x}/" for x in sorted(emptied - set(files), reverse=True))]
         for first in range(0, len(keys), _BATCH):
             batch = [{"Key": x.partition("/")[2]} for x in keys[first : first + _BATCH]]
-            call = partial(self.place.fs.call_s3, "delete_objects", Bucket=top.partition("/")[0])
-            if errors := self.place.attempt(call, Delete={"Objects": batch}).get("Errors"):
+            call = partial(self.path.fs.call_s3, "delete_objects", Bucket=top.partition("/")[0])
+            if errors := self.path.attempt(call, Delete={"Objects": batch}).get("Errors"):
                 raise BigSVDError(f"cannot remove {errors[0]['Key']}: {errors[0].get('Message')}")
 
     def switch(self, old: str | None, new: str, results: Mapping[str, str]) -> None:
         shared = [f"{name}\t{key}" for name, key in results.items() if key != f"{new}/{name}"]
         if not self._held(self._get(LOCK)):
-            raise LockedError(f"another run has taken over {self.place.name}; run again")
+            raise LockedError(f"another run has taken over {self.path.name}; run again")
         seen = self._get(POINTER)
-        if (seen and seen.content.decode().partition("\n")[0]) != old:
-            raise self.overtaken()
-        if not self._put(POINTER, "\n".join([new, *shared, ""]).encode(), seen):
+        content = "\n".join([new, *shared, ""]).encode()
+        if (seen and seen.first_line) != old or not self._put(POINTER, content, seen):
             raise self.overtaken()
 
     @contextmanager
@@ -98,7 +106,7 @@ class Bucket(Store):
         def renew() -> None:
             while not done.wait(LEASE / 10):
                 with suppress(BigSVDError):  # the run itself will say if the store stays away
-                    self._replace_ours(self._claim(who))
+                    self._replace_ours(self._lease(who))
 
         renewer = Thread(target=renew, name="bigsvd-lease", daemon=True)
         renewer.start()
@@ -112,32 +120,32 @@ class Bucket(Store):
 
     def holder(self) -> str | None:
         seen = self._get(LOCK)
-        if seen and seen.content != _FREE:
-            fresh = (datetime.now(UTC) - seen.modified).total_seconds() < LEASE
-            return _who(seen) if fresh else None
-        return None
+        renewed = seen and (datetime.now(UTC) - seen.modified).total_seconds() < LEASE
+        return seen.first_line if seen and renewed and seen.content != _FREE else None
 
     def _acquire(self, who: str) -> None:
-        """A holder is alive if its lock changes while we watch, so no two clocks need agree."""
+        """Take the lease. Its holder is alive if it changes while we watch, whatever clocks say."""
         seen = self._get(LOCK)
         if seen and seen.content != _FREE:
-            log.info("Waiting up to %g s to see if the lock's holder lives: %s", LEASE, _who(seen))
+            log.info(
+                "Waiting up to %g s to see if the lock's holder lives: %s", LEASE, seen.first_line
+            )
             until = time.monotonic() + LEASE
             while (now := self._get(LOCK)) == seen and time.monotonic() < until:
                 time.sleep(LEASE / 60)
             if now and now != seen and now.content != _FREE:
-                raise self.locked_out(_who(now))
+                raise self.locked_out(now.first_line)
             seen = now
-        if not self._put(LOCK, self._claim(who), seen):
+        if not self._put(LOCK, self._lease(who), seen):
             raise self.locked_out(self.holder() or "it has just ended")
-        if self._put(LOCK, self._claim(who), None):
+        if self._put(LOCK, self._lease(who), None):  # this must be refused, as the lock exists
             self.write(LOCK, _FREE)
             raise BigSVDError(
-                f"the server of {self.place.name} ignores conditional writes, so it cannot keep "
+                f"the server of {self.path.name} ignores conditional writes, so it cannot keep "
                 "two runs apart; upgrade it, or publish to a disk"
             )
 
-    def _claim(self, who: str) -> bytes:
+    def _lease(self, who: str) -> bytes:
         return b"\n".join([who.encode(), self._token, token_hex(4).encode()])
 
     def _held(self, seen: _Version | None) -> bool:
@@ -152,15 +160,15 @@ class Bucket(Store):
 
         def get() -> _Version:
             reply = self._request("get_object", key)
-            content = sync(self.place.fs.loop, reply["Body"].read)
+            content = sync(self.path.fs.loop, reply["Body"].read)
             return _Version(content, reply["ETag"], reply["LastModified"])
 
         with reading(self.url_of(key)), suppress(FileNotFoundError):
-            return self.place.attempt(get)
+            return self.path.attempt(get)
         return None
 
     def _put(self, key: str, content: bytes, replacing: _Version | None) -> bool:
-        """Store ``content`` only if ``replacing`` is still what is there."""
+        """Store ``content`` only if ``replacing`` is still there, and return whether it was."""
         condition = {"IfMatch": replacing.etag} if replacing else {"IfNoneMatch": "*"}
 
         def put() -> bool:
@@ -175,19 +183,12 @@ class Bucket(Store):
             return True
 
         with writing(self.url_of(key)):
-            return self.place.attempt(put)
+            return self.path.attempt(put)
 
     def _request(self, method: str, key: str, **arguments: Any) -> Any:
-        bucket, path, _ = self.place.fs.split_path((self.place / key).fs_path)
-        return self.place.fs.call_s3(method, Bucket=bucket, Key=path, **arguments)
-
-    def _files(self, key: str) -> list[str]:
-        return list(self.place.attempt(self.place.fs.find, (self.place / key).fs_path))
+        bucket, path, _ = self.path.fs.split_path((self.path / key).fs_path)
+        return self.path.fs.call_s3(method, Bucket=bucket, Key=path, **arguments)
 
 
 def _folders(paths: Iterable[str], top: str) -> set[str]:
     return {str(x) for path in paths for x in PurePosixPath(path).parents if x.is_relative_to(top)}
-
-
-def _who(version: _Version) -> str:
-    return version.content.decode().partition("\n")[0]

@@ -1,4 +1,4 @@
-"""An output on a disk: hard links share results, a symlink publishes, and flock locks."""
+"""Keeps an output on a disk: hard links share results, a symlink publishes, and flock locks."""
 
 from __future__ import annotations
 
@@ -26,44 +26,44 @@ class Disk(Store):
 
     def __init__(self, folder: str) -> None:
         super().__init__(folder, None)
-        self.root = Path(self.place.fs_path)
+        self.root = Path(self.path.fs_path)
 
     def write(self, key: str, content: bytes) -> None:
         path = self.root / key
-        draft = _draft(path)
+        temporary = _temporary_beside(path)
         with writing(str(path)):
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
-                draft.write_bytes(content)
-                _sync(draft)
-                draft.replace(path)
+                temporary.write_bytes(content)
+                _sync(temporary)
+                temporary.replace(path)
             finally:
-                draft.unlink(missing_ok=True)
+                temporary.unlink(missing_ok=True)
 
     def share(self, key: str, wanted: str) -> str:
         self.duplicate(key, wanted)
         return wanted
 
     def duplicate(self, key: str, target: str) -> None:
-        source, place = self.root / key, self.place / target
-        with writing(place.name):
-            Path(place.fs_path).parent.mkdir(parents=True, exist_ok=True)
-            draft = temporary_beside(place)
+        source, copy = self.root / key, self.path / target
+        with writing(copy.name):
+            Path(copy.fs_path).parent.mkdir(parents=True, exist_ok=True)
+            temporary = temporary_beside(copy)
             try:
                 if source.is_dir():
-                    shutil.copytree(source, draft.fs_path, symlinks=True, copy_function=_link)
+                    shutil.copytree(source, temporary.fs_path, symlinks=True, copy_function=_link)
                 else:
-                    _link(str(source), draft.fs_path)
-                move_over(draft, place)
+                    _link(str(source), temporary.fs_path)
+                move_over(temporary, copy)
             finally:
-                draft.remove()
+                temporary.remove()
 
     def withdraw(self, key: str, copy: str | None, ours: Callable[[str], bool]) -> None:
         path = self.root / key
         hidden = path.with_name(f".{path.name}.withdrawn")
         with writing(str(path)):
             if path.is_dir() and not path.is_symlink():
-                (self.place / key).sibling(hidden.name).remove()
+                (self.path / key).sibling(hidden.name).remove()
                 path.rename(hidden)
             self.remove(str(hidden.relative_to(self.root)), ours)
             self.remove(key, ours)
@@ -85,7 +85,7 @@ class Disk(Store):
                 Path(folder).rmdir()
 
     def switch(self, old: str | None, new: str, results: Mapping[str, str]) -> None:
-        link, draft = self.root / "latest", _draft(self.root / "latest")
+        link, temporary = self.root / "latest", _temporary_beside(self.root / "latest")
         self.write(f"{new}/{POINTER}", f"{new}\n".encode())
         with writing(str(link)):
             for folder, _, names in os.walk(self.root / new):
@@ -94,8 +94,8 @@ class Disk(Store):
                         _sync(path)
             if self.latest() != old:
                 raise self.overtaken()
-            draft.symlink_to(new)
-            draft.replace(link)
+            temporary.symlink_to(new)
+            temporary.replace(link)
             with suppress(FileExistsError):  # where letter case is ignored, the link is enough
                 (self.root / POINTER).symlink_to(self.pointer)
             _sync(self.root)
@@ -123,6 +123,7 @@ class Disk(Store):
 
 
 def _flock(file: IO[bytes], mode: int) -> bool:
+    """Try to lock ``file`` without waiting, and return whether that worked."""
     try:
         fcntl.flock(file, mode | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -139,8 +140,8 @@ def _link(source: str, target: str) -> None:
         shutil.copy2(source, target)
 
 
-def _draft(path: Path) -> Path:
-    """A hidden name beside ``path`` that no other run uses, even one on another node."""
+def _temporary_beside(path: Path) -> Path:
+    """Return a hidden name beside ``path`` that no other run uses, even one on another node."""
     return Path(temporary_beside(DataPath.at(path)).fs_path)
 
 

@@ -1,4 +1,8 @@
-"""A pipeline's output folder: its generations, and the switch from one to another."""
+"""Reads an output folder's records, and publishes or rolls back its generations.
+
+Publishing is one atomic switch of ``latest``. The partitions and the state follow afterwards, in
+steps that the next holder of the lock repeats if they were cut short.
+"""
 
 from __future__ import annotations
 
@@ -7,30 +11,27 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from bigsvd.errors import BigSVDError, InputError
 from bigsvd.io.target import SEAL
 from bigsvd.workflow.output.bucket import Bucket
 from bigsvd.workflow.output.disk import Disk
 from bigsvd.workflow.output.store import POINTER, Store
-from bigsvd.workflow.records import Generation, Part, Run, State, now
+from bigsvd.workflow.records import Generation, Part, Run, State, Versioned, now
 from bigsvd.workflow.spec.pipeline import Pipeline
+from bigsvd.workflow.spec.stage import RESERVED_NAMES
 
 log = logging.getLogger("bigsvd")
 
+V = TypeVar("V", bound=Versioned)
 STATE = ".bigsvd.json"
 MANIFEST = ".generation.json"
 RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{6}Z")
-_OURS = {POINTER, "latest", "generations", "runs", "work"}
-
-
-def folder_of(generation: str) -> str:
-    return f"generations/{generation}"
 
 
 def in_result(path: str) -> bool:
-    """Whether this path below a result is the result itself, or one of a zarr store's files."""
+    """Return whether a path relative to a result is the result itself or a file of its store."""
     return path in ("", SEAL) or bool(re.fullmatch(r"zarr\.json|\d+", path.rpartition("/")[2]))
 
 
@@ -43,7 +44,7 @@ def open_store(url: str, options: dict[str, Any] | None = None) -> Store:
 
 
 class Output:
-    """What it has read of the folder stays true only while it holds the lock."""
+    """A pipeline's output folder. It caches what it reads, which is safe only under the lock."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.name = pipeline.settings.name
@@ -51,18 +52,18 @@ class Output:
 
     @cached_property
     def state(self) -> State:
-        return self._owned_state()
+        return self._read_state()
 
     @cached_property
     def generations(self) -> dict[str, Generation]:
-        """Oldest first, published or not."""
-        keys = {x: f"{folder_of(x)}/{MANIFEST}" for x in self._ids("generations")}
-        contents = {x: self.store.read(key) for x, key in keys.items()}
-        names = {x: self.store.url_of(key) for x, key in keys.items()}
-        return {x: Generation.decode(data, names[x]) for x, data in contents.items() if data}
+        """Every generation by its ID, oldest first, whether it was published or not."""
+        ids = filter(RUN_ID.fullmatch, self.store.names("generations"))
+        found = {x: self._read(Generation, f"generations/{x}/{MANIFEST}") for x in ids}
+        return {x: generation for x, generation in found.items() if generation}
 
     @cached_property
     def current(self) -> Generation | None:
+        """The generation that ``latest`` names."""
         if (key := self.store.latest()) is None:
             return None
         if (found := self.generations.get(key.rpartition("/")[2])) is None:
@@ -74,7 +75,7 @@ class Output:
         return self.current.id if self.current else None
 
     def lineage(self, generation: Generation | None) -> list[Generation]:
-        """``generation`` and those of its ancestors that are kept, newest first."""
+        """Return ``generation`` and those of its ancestors that are kept, newest first."""
         found = []
         while generation and not generation.expired:
             found.append(generation)
@@ -82,39 +83,38 @@ class Output:
         return found
 
     def unpublished(self) -> list[Generation]:
-        """What failed runs and trials left, newest first."""
+        """Return the generations that failed runs and trials left, newest first."""
         others = (x for x in reversed(self.generations.values()) if x is not self.current)
         return [x for x in others if x.id not in self.state.served and not x.expired]
 
     def restorable(self) -> list[str]:
-        """The published generations that share a kept ancestor with the latest, oldest first."""
+        """Return the published IDs that share a kept ancestor with the latest, oldest first."""
         ancestors = {x.id for x in self.lineage(self.current)}
         good = (x for x in self.generations.values() if x.id in self.state.served)
         return [x.id for x in good if any(y.id in ancestors for y in self.lineage(x))]
 
     def run_ids(self) -> list[str]:
-        return self._ids("runs", ".json")
+        ids = (x.removesuffix(".json") for x in self.store.names("runs") if x.endswith(".json"))
+        return list(filter(RUN_ID.fullmatch, ids))
 
     def run(self, run_id: str) -> Run | None:
-        """The record of one run, if it is still kept."""
-        content = self.store.read(key := f"runs/{run_id}.json")
-        return Run.decode(content, self.store.url_of(key)) if content else None
+        return self._read(Run, f"runs/{run_id}.json")
 
     def runs(self, count: int) -> list[Run]:
-        """The newest records, oldest first."""
+        """Return the records of the last ``count`` runs, oldest first."""
         return list(filter(None, map(self.run, self.run_ids()[-count:])))
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Take the lock, and finish whatever a killed run left half done."""
-        self._owned_state()
+        self._read_state()  # to refuse a foreign folder before the lock is written in it
         with self.store.lock():
             if not self.store.exists(STATE):
                 self.save_state()
             if self.current is None and (lost := self.generations.get(self.state.settled or "")):
                 log.warning("%s had gone, and is restored", self.store.url_of("latest"))
                 self.publish(lost)
-            self._settle()
+            self._reconcile()
             yield
 
     def reload(self) -> None:
@@ -124,7 +124,7 @@ class Output:
 
     def require_latest(self) -> None:
         """Raise ``LockedError`` if another run has published since the folder was read."""
-        if (self.current and folder_of(self.current.id)) != self.store.latest():
+        if (self.current and self.current.folder) != self.store.latest():
             raise self.store.overtaken()
 
     def save_state(self) -> None:
@@ -132,17 +132,18 @@ class Output:
         self.store.write(STATE, self.state.encode())
 
     def save(self, generation: Generation) -> None:
-        self.store.write(f"{folder_of(generation.id)}/{MANIFEST}", generation.encode())
+        self.store.write(f"{generation.folder}/{MANIFEST}", generation.encode())
         self.generations[generation.id] = generation
 
     def publish(self, generation: Generation) -> None:
         files = {k: v for result in generation.results.values() for k, v in result.files.items()}
-        old = folder_of(self.current.id) if self.current else None
-        self.store.switch(old, folder_of(generation.id), files)
+        old = self.current.folder if self.current else None
+        self.store.switch(old, generation.folder, files)
         self.current = generation
-        self._settle()
+        self._reconcile()
 
     def rollback(self, to: str | None) -> Generation:
+        """Publish the generation ``to`` again, or by default the parent of the latest."""
         if self.current is None:
             raise InputError(f"{self.store.url} has no published generation to roll back")
         lineage, related = self.lineage(self.current), self.restorable()
@@ -153,14 +154,13 @@ class Output:
         self.publish(self.generations[to])
         return self.generations[to]
 
-    def _owned_state(self) -> State:
+    def _read_state(self) -> State:
+        """Return the stored state or a new one, or raise if the folder is someone else's."""
         names = self.store.names("")  # before the state, which a first run writes before the rest
         if (content := self.store.read(STATE)) is None:
-            if clash := sorted(_OURS.intersection(names)):
-                place = self.store.url_of(clash[0])
-                raise InputError(
-                    f"{place} exists and bigsvd did not write it; choose another output"
-                )
+            if clash := sorted({POINTER, *RESERVED_NAMES}.intersection(names)):
+                url = self.store.url_of(clash[0])
+                raise InputError(f"{url} exists and bigsvd did not write it; choose another output")
             return State(pipeline=self.name)
         state = State.decode(content, self.store.url_of(STATE))
         if state.pipeline != self.name:
@@ -170,12 +170,12 @@ class Output:
             )
         return state
 
-    def _ids(self, folder: str, suffix: str = "") -> list[str]:
-        names = (x.removesuffix(suffix) for x in self.store.names(folder) if x.endswith(suffix))
-        return [name for name in names if RUN_ID.fullmatch(name)]
+    def _read(self, kind: type[V], key: str) -> V | None:
+        content = self.store.read(key)
+        return kind.decode(content, self.store.url_of(key)) if content else None
 
-    def _settle(self) -> None:
-        """Bring the partitions and the holds in line with the latest generation.
+    def _reconcile(self) -> None:
+        """Bring the partitions and the held rows in line with the latest generation.
 
         Each step can be repeated, and the state is saved last, so a crash anywhere is harmless.
         """
@@ -187,20 +187,20 @@ class Output:
         shared = {x.id for x in before} & {x.id for x in after}
         undone = [x for x in before if shared and x.id not in shared]
         for generation in undone:
-            self._show({key: (b, a) for key, (a, b) in generation.partitions.items()})
+            self._change_partitions({k: v[::-1] for k, v in generation.partitions.items()})
         for generation in reversed([x for x in after if x.id not in shared]):
-            self._show(generation.partitions)
-        state.held = _outside([*state.held, *(undone[0].ledger.parts if undone else [])], new)
+            self._change_partitions(generation.partitions)
+        state.held = _not_absorbed([*state.held, *(undone[0].ledger.parts if undone else [])], new)
         state.held_inputs = undone[0].inputs if undone and undone[0].inputs != new.inputs else {}
-        state.waiting = _outside(state.waiting, new)
+        state.waiting = _not_absorbed(state.waiting, new)
         if old and old.id in state.served:
             state.served[old.id] = (state.served[old.id][0], now())
         state.served[new.id], state.settled = (now(), None), new.id
         self.save_state()
 
-    def _show(self, changes: Mapping[str, tuple[str | None, str | None]]) -> None:
+    def _change_partitions(self, changes: Mapping[str, tuple[str | None, str | None]]) -> None:
         """Change each partition's key from a copy of one result to a copy of another, or none."""
-        # A table's receipt names its label columns, so it comes before the table and goes after.
+        # A table's receipt names its label columns, so it arrives first and is removed last.
         for key in sorted(changes, key=lambda x: x.endswith(SEAL) == (changes[x][1] is None)):
             before, after = changes[key]
             if after is not None:
@@ -209,11 +209,9 @@ class Output:
                 self.store.withdraw(key, before, in_result)
 
 
-def _outside(parts: list[Part], generation: Generation) -> list[Part]:
-    """Those of ``parts`` that ``generation`` has not absorbed, in this or in a later form."""
+def _not_absorbed(parts: list[Part], generation: Generation) -> list[Part]:
+    """Return the ``parts`` that ``generation`` has not absorbed, in this or in a later form."""
     absorbed = set(generation.ledger.parts)
     days = {x.day for x in absorbed if x.dated}
     rest = (x for x in dict.fromkeys(parts) if x not in absorbed)
-    return [
-        x for x in rest if not (x.dated and x.day in days) and not any(map(x.overlaps, absorbed))
-    ]
+    return [x for x in rest if not (x.dated and x.day in days) and not x.overlaps(*absorbed)]

@@ -6,23 +6,26 @@ import re
 from datetime import timedelta
 
 from bigsvd.errors import BigSVDError
-from bigsvd.workflow.output.folder import MANIFEST, RUN_ID, Output, folder_of, in_result
+from bigsvd.workflow.output.folder import MANIFEST, RUN_ID, Output, in_result
 from bigsvd.workflow.output.store import POINTER
 from bigsvd.workflow.records import Generation, now
 
 GRACE = timedelta(days=1)
 """How long a reader may go on with a generation that has been replaced."""
-BRIEFLY = timedelta(hours=1)
-"""After a run, what was the latest for less than this gets no grace: backfills would pile up."""
+MIN_SERVED = timedelta(hours=1)
+"""A generation that was the latest for less than this gets no grace, or backfills would pile up."""
 RECORDS = 100
+"""How many runs keep their record and their log."""
 
 
-def prune(output: Output, keep: int, grace: timedelta, briefly: timedelta) -> list[str]:
-    """Keep the newest ``keep`` good generations. Returns the IDs of those that went."""
+def prune(
+    output: Output, keep: int, grace: timedelta = GRACE, min_served: timedelta = MIN_SERVED
+) -> list[str]:
+    """Keep the newest ``keep`` good generations. Return the IDs of those that were removed."""
     output.reload()
     if output.state.settled != output.current_id:  # a run is publishing, or was stopped at that
         return []
-    kept = _kept(output, keep, grace, briefly)
+    kept = _kept(output, keep, grace, min_served)
     output.require_latest()
     results = (result for x in kept for result in x.results.values())
     needed = {key for result in results for key in result.files.values()}
@@ -34,7 +37,9 @@ def prune(output: Output, keep: int, grace: timedelta, briefly: timedelta) -> li
     for name in output.store.names("generations"):  # killed before its first write had finished
         overtaken = name < (output.current_id or "")
         if RUN_ID.fullmatch(name) and overtaken and name not in output.generations:
-            output.store.remove(folder_of(name), lambda path: path.startswith(f".{MANIFEST}."))
+            output.store.remove(
+                f"generations/{name}", lambda path: path.startswith(f".{MANIFEST}.")
+            )
     if gone:
         served = output.state.served.items()
         output.state.served = {x: span for x, span in served if x not in gone}
@@ -45,16 +50,17 @@ def prune(output: Output, keep: int, grace: timedelta, briefly: timedelta) -> li
     return gone
 
 
-def _kept(output: Output, keep: int, grace: timedelta, briefly: timedelta) -> list[Generation]:
+def _kept(output: Output, keep: int, grace: timedelta, min_served: timedelta) -> list[Generation]:
+    """Return the generations to spare, which include the last failed one and the last trial."""
     served, unpublished = output.state.served, output.unpublished()
     good = [x for x in output.generations.values() if x.id in served and not x.expired]
 
     def may_be_read(generation: Generation) -> bool:
         start, end = served[generation.id]
-        return end is None or (now() - end < grace and end - start >= briefly)
+        return end is None or (now() - end < grace and end - start >= min_served)
 
     def may_be_published(generation: Generation) -> bool:
-        """A run that recorded no end may be alive, on a node that our lock does not reach."""
+        # A run that recorded no end may be alive, on a node that our lock does not reach.
         run = output.run(generation.id) if generation.parent == output.current_id else None
         return run is not None and run.finished is None and now() - run.started < grace
 
@@ -69,8 +75,8 @@ def _kept(output: Output, keep: int, grace: timedelta, briefly: timedelta) -> li
 
 
 def _remove(output: Output, generation: Generation, needed: set[str]) -> None:
-    """On an object store, later generations may still point at some of its results."""
-    folder = folder_of(generation.id)
+    """Remove a generation, except for the keys in ``needed``, which later ones share on S3."""
+    folder = generation.folder
     names = [*generation.claimed, ".partitions", ".replaced", POINTER]
     spared = {key.split("/")[2] for key in needed if key.startswith(f"{folder}/")}
     going = "|".join(re.escape(name) for name in names if name not in spared)

@@ -1,4 +1,4 @@
-"""Where a pipeline's output is kept: the few things that a disk and a bucket do differently."""
+"""The operations on an output folder, among them the few that a disk and S3 do differently."""
 
 from __future__ import annotations
 
@@ -12,39 +12,48 @@ from typing import Any
 
 from bigsvd.errors import LockedError
 from bigsvd.io.paths import DataPath
+from bigsvd.workflow.inputs.listing import digest_of, listing_of
 
 LOCK = ".lock"
 POINTER = "LATEST"
 
 
 class Store(ABC):
-    """A key is a path below the output folder."""
+    """Reads and writes an output folder by keys, which are paths relative to it."""
 
     pointer = POINTER
 
     def __init__(self, url: str, options: dict[str, Any] | None) -> None:
         self.url, self.options = url.rstrip("/"), options
-        self.place = DataPath.at(self.url, options)
+        self.path = DataPath.at(self.url, options)
 
     def url_of(self, key: str) -> str:
         return f"{self.url}/{key}"
 
     def read(self, key: str) -> bytes | None:
         try:
-            return (self.place / key).read()
+            return (self.path / key).read()
         except (FileNotFoundError, NotADirectoryError):
             return None
 
     def exists(self, key: str) -> bool:
-        return (self.place / key).exists()
+        return (self.path / key).exists()
 
     def names(self, key: str) -> list[str]:
-        return sorted((self.place / key).children())
+        return sorted((self.path / key).children())
 
     def latest(self) -> str | None:
-        """The key of the published generation."""
+        """Return the key of the published generation's folder, if there is one."""
         pointer = self.read(self.pointer)
         return None if pointer is None else pointer.decode().partition("\n")[0]
+
+    def signature(self, files: Mapping[str, str]) -> str:
+        """Hash the names and sizes in a result's visible ``files``, which maps names to keys."""
+        sizes = []
+        for name in sorted(x for x in files if not x.startswith(".")):
+            entries = listing_of(self.url_of(files[name]), self.options).entries
+            sizes.append((name, sorted((path, size) for path, (size, _) in entries.items())))
+        return digest_of(sizes)
 
     @abstractmethod
     def write(self, key: str, content: bytes) -> None:
@@ -52,7 +61,7 @@ class Store(ABC):
 
     @abstractmethod
     def share(self, key: str, wanted: str) -> str:
-        """Give a later generation a result, with no copy. Returns the key that it should use."""
+        """Give a later generation a result, with no copy. Return the key that it should use."""
 
     @abstractmethod
     def duplicate(self, key: str, target: str) -> None:
@@ -68,7 +77,7 @@ class Store(ABC):
 
     @abstractmethod
     def remove(self, key: str, ours: Callable[[str], bool]) -> None:
-        """Remove the files at and below ``key`` whose path from there is ``ours``."""
+        """Remove each file at or below ``key`` for whose path from there ``ours`` is true."""
 
     @abstractmethod
     def switch(self, old: str | None, new: str, results: Mapping[str, str]) -> None:
@@ -80,13 +89,13 @@ class Store(ABC):
 
     @abstractmethod
     def holder(self) -> str | None:
-        """Who has the lock."""
+        """Describe the process that has the lock, if any."""
 
     def locked_out(self, holder: str) -> LockedError:
-        return LockedError(f"another run holds {self.place.name}: {holder}")
+        return LockedError(f"another run holds {self.path.name}: {holder}")
 
     def overtaken(self) -> LockedError:
-        return LockedError(f"another run has published to {self.place.name} meanwhile; run again")
+        return LockedError(f"another run has published to {self.path.name} meanwhile; run again")
 
 
 def this_process() -> str:

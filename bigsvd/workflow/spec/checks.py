@@ -1,4 +1,4 @@
-"""``expect``: limits on a stage's result."""
+"""Parses the limits in a stage's ``expect``, and holds the measures of its result to them."""
 
 from __future__ import annotations
 
@@ -12,30 +12,33 @@ from bigsvd.workflow.spec.settings import Limit, refuse_unknown
 Limits: TypeAlias = dict[str, tuple[float | None, float | None]]
 
 DRIFT = ("mean_shift", "variance_ratio", "residual_ratio", "t2_ratio", "angle", "rotation")
-MEASURES = {
+_MEASURES = {
     "Matrix": ("rows", "columns", "gaps"),
     "Imputation": ("rows", "columns", "gaps", "error"),
     "Decomposition": ("rows", "columns", "rank", "variance", "error"),
     "Compressed": ("rows", "columns", "rank", "variance", "error"),
 }
-"""What can be limited, for each kind of result."""
 _MORE_IS_BETTER = ("rows", "columns", "variance")
 _SHARES = ("gaps", "variance")
 
 
 class FailedCheck(CheckError):
-    def __init__(
-        self, stage: str, measure: str, value: float, limit: float, detail: str = ""
-    ) -> None:
+    """A measure is beyond its limit. The run's record keeps the three attributes."""
+
+    def __init__(self, stage: str, measure: str, value: float, limit: float, where: str) -> None:
         side = "below" if value < limit else "above"
-        super().__init__(
-            f"{stage}: {measure} is {value:.6g}{detail}, {side} the limit of {limit:g}"
-        )
+        super().__init__(f"{stage}: {measure} is {value:.6g}{where}, {side} the limit of {limit:g}")
         self.measure, self.value, self.limit = measure, value, limit
 
 
+def measures_of(kind: str | None, update: bool) -> list[str]:
+    """Return what ``expect`` may limit on a stage that gives ``kind``, or an unknown kind."""
+    names = _MEASURES.get(kind, ()) if kind else sorted(set().union(*_MEASURES.values()))
+    return [*names, *DRIFT] if update and kind == "Decomposition" else list(names)
+
+
 def parse_limits(expect: Mapping[str, Limit], measures: list[str]) -> Limits:
-    """Each limit as its least and its most. A bare number limits the bad direction."""
+    """Return each limit as (least, most). A bare number limits the bad direction."""
     refuse_unknown(expect, measures, "this stage's expect")
     limits: Limits = {}
     for name, limit in expect.items():
@@ -55,14 +58,14 @@ def parse_limits(expect: Mapping[str, Limit], measures: list[str]) -> Limits:
 def failures(
     stage: str, limits: Limits, measures: Mapping[str, float | None], column: str | None
 ) -> list[FailedCheck]:
-    """The limits that are broken. Drift on a first night, which has no value, breaks none."""
+    """Return the broken limits. A measure with no value, as drift on a first night, breaks none."""
     failed = []
     for name, (least, most) in limits.items():
-        detail = f" at column {column}" if name == "mean_shift" else ""
+        where = f" at column {column}" if name == "mean_shift" else ""
         if (value := measures.get(name)) is None:
             continue
         if least is not None and value < least:
-            failed.append(FailedCheck(stage, name, value, least, detail))
+            failed.append(FailedCheck(stage, name, value, least, where))
         if most is not None and value > most:
-            failed.append(FailedCheck(stage, name, value, most, detail))
+            failed.append(FailedCheck(stage, name, value, most, where))
     return failed

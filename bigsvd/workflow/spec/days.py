@@ -1,4 +1,4 @@
-"""Days and spans of time, as people type them and as paths hold them."""
+"""Parses days and lengths of time, as people type them and as paths hold them."""
 
 from __future__ import annotations
 
@@ -19,11 +19,12 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def parse_days(given: str | date, parameter: str = "date") -> list[date]:
-    """One day, or every day of ``FIRST..LAST``."""
+    """Return the one day that is ``given``, or every day of ``FIRST..LAST``."""
     if isinstance(given, date):
         return [given.date() if isinstance(given, datetime) else given]
+    ends = given.split("..", 1)
     try:
-        first, last = (date.fromisoformat(x.strip()) for x in (given.split("..", 1) * 2)[:2])
+        first, last = date.fromisoformat(ends[0].strip()), date.fromisoformat(ends[-1].strip())
     except ValueError:
         form = "a day such as 2027-01-02, or a range such as 2027-01-02..2027-01-31"
         raise ParameterError(f"{parameter}={given!r} should be {form}") from None
@@ -37,14 +38,14 @@ def days_between(first: date, last: date) -> list[date]:
 
 
 def as_ranges(days: Iterable[date]) -> list[str]:
-    """The days in the form that ``parse_days`` takes, with neighbours joined."""
+    """Return the days as text that ``parse_days`` takes, with consecutive days joined."""
     runs = groupby(enumerate(sorted(set(days))), lambda x: x[1].toordinal() - x[0])
     spans = [[day for _, day in run] for _, run in runs]
     return [f"{x[0]}..{x[-1]}" if len(x) > 1 else str(x[0]) for x in spans]
 
 
 def day_in(path: str) -> date | None:
-    """The first day that ``path`` spells out, year first."""
+    """Return the first date that ``path`` spells out, year first, if there is one."""
     for match in _IN_PATH.finditer(path):
         year, _, month, day = (group for group in match.groups() if group is not None)
         with suppress(ValueError):
@@ -53,7 +54,7 @@ def day_in(path: str) -> date | None:
 
 
 def parse_seconds(given: str | float, parameter: str) -> float:
-    """A span such as ``90s``, ``1h30m`` or ``2d``; a bare number is seconds."""
+    """Return the seconds in a time such as ``90s``, ``1h30m`` or ``2d``, or in a bare number."""
     text, term = str(given).strip().lower(), r"(\d+(?:\.\d+)?) ?([smhd]|$)"
     if not re.fullmatch(f"(?:{term})+", text):
         raise ParameterError(f"{parameter}={given!r} should be a time such as 90s, 30m, 2h or 1d")

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,37 +20,54 @@ from bigsvd.errors import InputError, ParameterError
 MAX_BYTES = 100_000
 MAX_DEPTH = 20
 MAX_VALUES = 50_000
-"""Counted with every alias written out."""
+"""The most values in a file, counted with every alias written out."""
 
 Keys: TypeAlias = tuple[str | int, ...]
-"""The way from the top of a file to one value."""
+"""The keys and list positions that lead from the top of a file to one value."""
 
 _QUOTE_BRACES = 'put quotes around text with braces, as in "data/{date}.csv"'
 _LEADING_ZERO = re.compile(r"0[\d_]+")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Document:
     name: str
-    value: Any
+    value: Any = None
     lines: dict[Keys, int] = field(default_factory=dict)
+    """The line of each value, or 0 for one that ``--set`` gave."""
     spellings: dict[Keys, str] = field(default_factory=dict)
     """Each scalar as it was typed, so that 1.10 can go into a path unchanged."""
 
     def error(self, keys: Keys, message: str) -> InputError:
+        """Return an error about the value at ``keys`` that starts with the file, line and key."""
         known = (keys[:length] for length in range(len(keys), 0, -1))
         line = next((self.lines[x] for x in known if x in self.lines), 1)
-        place = f"{self.name}:{line}" if line else f"{self.name} with --set"
+        where = f"{self.name}:{line}" if line else f"{self.name} with --set"
         key = ".".join(map(str, keys))
-        return InputError(": ".join(filter(None, (place, key, message))))
+        return InputError(": ".join(filter(None, (where, key, message))))
 
     @contextmanager
-    def blaming(self, *keys: str | int) -> Iterator[None]:
-        """Give the file, line and key to an error about a parameter under ``keys``."""
+    def errors_under(self, *keys: str | int) -> Iterator[None]:
+        """Add the file, line and key to a ``ParameterError`` about a value under ``keys``."""
         try:
             yield
         except ParameterError as error:
             raise self.error((*keys, *filter(None, [error.parameter])), str(error)) from None
+
+    def override(self, name: str, keys: Keys, value: Any) -> None:
+        """Put ``value`` at ``keys``, for ``--set name=...``. Digits become a number."""
+        holder = self.value
+        for key in keys[:-1]:
+            if not isinstance(holder := holder.setdefault(key, {}), dict):
+                raise ParameterError(f"cannot set {name}: {key} is not a mapping")
+        self.spellings.pop(keys, None)
+        if isinstance(value, str) and _NUMBER.fullmatch(value):
+            self.spellings[keys], value = value, parse_document(value, name).value
+        holder[keys[-1]], self.lines[keys] = _as_yaml_value(value), 0
+
+    def is_overridden(self, *keys: str | int) -> bool:
+        return self.lines.get(keys) == 0
 
 
 def read_document(path: Path) -> Document:
@@ -62,14 +82,21 @@ def read_document(path: Path) -> Document:
 def parse_document(content: bytes | str, name: str) -> Document:
     if len(content) > MAX_BYTES:
         raise InputError(f"{name} is over the limit of {MAX_BYTES:,} bytes")
+    document = Document(name)
     try:
         _check_limits(content, name)
-        root = YAML(typ="safe", pure=True).compose(content)
-        builder = _Builder(name)
-        value = None if root is None else builder.build(root, ())
+        if (root := YAML(typ="safe", pure=True).compose(content)) is not None:
+            document.value = _Builder(document).build(root, ())
     except YAMLError as error:
         raise _syntax_error(error, content, name) from None
-    return Document(name, value, builder.lines, builder.spellings)
+    return document
+
+
+def _as_yaml_value(value: Any) -> Any:
+    """Return a copy of a value from Python, with tuples as lists and paths and dates as text."""
+    if isinstance(value, list | tuple):
+        return [_as_yaml_value(item) for item in value]
+    return str(value) if isinstance(value, os.PathLike | date) else deepcopy(value)
 
 
 def _check_limits(content: bytes | str, name: str) -> None:
@@ -113,10 +140,10 @@ def _syntax_error(error: YAMLError, content: bytes | str, name: str) -> InputErr
 
 
 class _Builder:
-    def __init__(self, name: str) -> None:
-        self.lines: dict[Keys, int] = {}
-        self.spellings: dict[Keys, str] = {}
-        self.error = Document(name, None, self.lines).error
+    """Turns YAML's nodes into plain values, and notes their lines and spellings in a document."""
+
+    def __init__(self, document: Document) -> None:
+        self.lines, self.spellings, self.error = document.lines, document.spellings, document.error
         self.constructor = YAML(typ="safe", pure=True).constructor
 
     def build(self, node: nodes.Node, keys: Keys) -> Any:

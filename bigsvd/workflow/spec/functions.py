@@ -1,4 +1,4 @@
-"""A stage that is the user's own function: loads it, checks its arguments and hashes its code."""
+"""Loads a user's own function as a stage, checks its arguments and hashes its code."""
 
 from __future__ import annotations
 
@@ -13,24 +13,28 @@ from hashlib import sha256
 from importlib import import_module, invalidate_caches
 from importlib.util import cache_from_source, find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from bigsvd.errors import ParameterError, nearest
+from bigsvd.verbs.verb import Parameter
 
 _imported: dict[str, tuple[Path, bytes]] = {}
-"""The source from which each module was last imported, to notice an edit in a live process."""
+"""The source from which each module was last imported, to notice an edit while Python runs."""
 
 
 @dataclass(frozen=True)
 class UserFunction:
+    """A user's function, with the attributes that a pipeline asks of a ``Verb``."""
+
     function: Callable[..., Any]
     code: str
     """A hash of the code that it can reach, without comments."""
-    gives = None
-    """What it returns is not known beforehand."""
+    parameters: ClassVar[dict[str, Parameter]] = {}
+    gives = update = data_parameter = None
+    only_opens = needs_gaps = False
 
     def role(self, name: str) -> str | None:
-        """Inputs are ``input``, ``model``, and what is annotated as a Matrix or a Path."""
+        """Return "data", "model" or "file" if the parameter ``name`` is an input, and else None."""
         declared = inspect.signature(self.function).parameters.get(name)
         types = re.findall(r"\w+", str(declared and declared.annotation))
         if name == "input" or "Matrix" in types:
@@ -55,14 +59,14 @@ class UserFunction:
         return self.function(*bound.args, **bound.kwargs)
 
     def _bound(self, arguments: Mapping[str, Any]) -> inspect.BoundArguments:
-        """``input`` is the first argument, unless the function has one of that name."""
+        """Bind ``input`` to the first parameter, unless the function has one of that name."""
         signature, named = inspect.signature(self.function), dict(arguments)
         first = "input" in named and "input" not in signature.parameters
         return signature.bind(*([named.pop("input")] if first else []), **named)
 
 
 def load_function(use: str, folder: Path) -> UserFunction:
-    """``module:function``, from beside the pipeline file or from an installed package."""
+    """Import ``module:function``, from beside the pipeline file or from an installed package."""
     module_name, _, name = use.partition(":")
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
     invalidate_caches()
@@ -87,12 +91,12 @@ def load_function(use: str, folder: Path) -> UserFunction:
 
 
 def _sources(name: str, folder: Path) -> dict[str, Path]:
-    """The file of this module, and of those that it imports from the same place."""
+    """Return the file of the module ``name``, and of each that it imports from the same tree."""
     root, top = folder, name.partition(".")[0]
     if _file_of(name, folder) is None:
         spec = find_spec(top)
-        places = spec and (spec.submodule_search_locations or [spec.origin or ""])
-        root = Path(next(iter(places))).parent if places else folder
+        paths = spec and (spec.submodule_search_locations or [spec.origin or ""])
+        root = Path(next(iter(paths))).parent if paths else folder
     found: dict[str, Path] = {}
     wanted = [name]
     while wanted:
@@ -110,6 +114,7 @@ def _file_of(module: str, root: Path) -> Path | None:
 
 
 def _imports(file: Path, root: Path) -> list[str]:
+    """Return the full name of everything that ``file`` imports, whether a module or not."""
     names = []
     for node in ast.walk(ast.parse(file.read_bytes(), file.name)):
         if isinstance(node, ast.Import):
@@ -122,6 +127,7 @@ def _imports(file: Path, root: Path) -> list[str]:
 
 
 def _forget_if_edited(files: Mapping[str, Path]) -> None:
+    """Make the next import read these modules again, if any has changed since the last."""
     now = {module: (file, file.read_bytes()) for module, file in files.items()}
     edited = any(_imported.get(module, source) != source for module, source in now.items())
     for module, file in files.items():
@@ -135,7 +141,7 @@ def _forget_if_edited(files: Mapping[str, Path]) -> None:
 
 
 def _reachable(tree: ast.Module, name: str) -> ast.Module:
-    """The module without the functions that ``name`` has no way of calling."""
+    """Return the module without the functions that ``name`` has no way of calling."""
     spare = [x for x in tree.body if isinstance(x, ast.FunctionDef) and not x.decorator_list]
     spare = [x for x in spare if x.name != name]
     while True:

@@ -1,4 +1,4 @@
-"""The JSON Schema of a pipeline file, for editors."""
+"""Builds the JSON Schema of a pipeline file, for editors, from the verbs' parameters."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from bigsvd.options.running import RunOptions
-from bigsvd.verbs import find_verb
-from bigsvd.verbs.verb import REQUIRED, Parameter
-from bigsvd.workflow.spec.settings import Settings, StageSettings, by_name
+from bigsvd.verbs.verb import REQUIRED, Parameter, Verb
+from bigsvd.workflow.spec.settings import Settings, StageSettings, fields_of
 from bigsvd.workflow.spec.stage import STAGE_VERBS
 
 _PLACEHOLDER = {"type": "string", "pattern": r"\{.+\}"}
@@ -16,15 +15,15 @@ _LINK = {"type": ["string", "array"], "items": {"type": "string"}}
 
 
 def pipeline_schema() -> dict[str, Any]:
-    uses = [{"const": name, "description": find_verb(name).summary} for name in STAGE_VERBS]
+    uses = [{"const": name, "description": verb.summary} for name, verb in STAGE_VERBS.items()]
     own = {"type": "string", "pattern": ":", "description": "Your own module:function."}
     stage = {
         "type": "object",
         "required": ["use"],
         "properties": {"use": {"anyOf": [*uses, own]}},
         "allOf": [
-            {"if": {"properties": {"use": {"const": name}}}, "then": _verb(name)}
-            for name in STAGE_VERBS
+            {"if": {"properties": {"use": {"const": name}}}, "then": _stage_schema(verb)}
+            for name, verb in STAGE_VERBS.items()
         ],
     }
     return {
@@ -34,15 +33,15 @@ def pipeline_schema() -> dict[str, Any]:
         "required": ["output", "stages"],
         "additionalProperties": False,
         "properties": {
-            **_properties(by_name(Settings, RunOptions).values()),
+            **_properties(fields_of(Settings, RunOptions).values()),
             "params": {"type": "object", "description": "Values for {name}; --set changes them."},
             "stages": {"type": "object", "minProperties": 1, "additionalProperties": stage},
         },
     }
 
 
-def _verb(name: str) -> dict[str, Any]:
-    parameters = by_name(StageSettings) | find_verb(name).parameters
+def _stage_schema(verb: Verb[Any]) -> dict[str, Any]:
+    parameters = fields_of(StageSettings) | verb.parameters
     return {
         "properties": {"use": True, **_properties(parameters.values())},
         "required": [x.name for x in parameters.values() if x.default is REQUIRED],

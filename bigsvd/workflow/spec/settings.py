@@ -1,16 +1,24 @@
-"""The keys of a pipeline file that are not a verb's parameters, each stated once."""
+"""The keys of pipeline files and config files that are not a verb's parameters."""
 
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import date
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from annotated_types import Ge, Gt, Le, MinLen
 
 from bigsvd.errors import ParameterError, nearest
+from bigsvd.execution.resources import parse_memory
+from bigsvd.options.cluster import ComputeConfig
 from bigsvd.options.running import RunOptions
 from bigsvd.verbs.verb import Parameter, parameters_of
+from bigsvd.workflow.spec.document import read_document
+from bigsvd.workflow.spec.templates import Secrets, Template
 
 G = TypeVar("G")
+R = TypeVar("R", bound=RunOptions)
 Command = Annotated[list[str], MinLen(1)]
 Ready = Annotated[str | None, "A marker file, such as _SUCCESS, to wait for before reading."]
 Limit = float | tuple[float | None, float | None] | dict[Literal["min", "max"], float]
@@ -50,17 +58,38 @@ class StageSettings:
     ready: Ready = None
 
 
-def by_name(*groups: type) -> dict[str, Parameter]:
+def load_config(path: str | os.PathLike[str], secrets: Secrets | None = None) -> ComputeConfig:
+    """Read a file that says where to compute. Its credentials are added to ``secrets``."""
+    document, secrets = read_document(Path(path)), secrets or Secrets()
+    folder = Path(path).absolute().parent
+    given = Template(document, folder, date.today(), secrets).fill(document.value or {}, ())
+    if not isinstance(given, dict):
+        raise document.error((), "a config is a mapping, with keys such as memory and workers")
+    with document.errors_under():
+        refuse_unknown(given, list(fields_of(ComputeConfig)), "a config")
+        config = build_run_options(ComputeConfig, given, folder)
+    secrets.add_credentials(config.arguments)
+    return config
+
+
+def fields_of(*groups: type) -> dict[str, Parameter]:
+    """Return the fields of these dataclasses, by name."""
     return {parameter.name: parameter for group in groups for parameter in parameters_of(group)}
 
 
-TOP_KEYS = ["stages", "params", *by_name(Settings, RunOptions)]
-
-
-def take(group: type[G], given: Mapping[str, Any]) -> G:
-    """The dataclass ``group``, from those of ``given`` that are its fields."""
-    known = by_name(group)
+def build(group: type[G], given: Mapping[str, Any]) -> G:
+    """Check those of ``given`` that are fields of the dataclass ``group``, and return it."""
+    known = fields_of(group)
     return group(**{key: known[key].check(value) for key, value in given.items() if key in known})
+
+
+def build_run_options(group: type[R], given: Mapping[str, Any], folder: Path) -> R:
+    """Do as ``build`` does, but also check ``memory``, and start relative paths at ``folder``."""
+    options = build(group, given)
+    if options.memory is not None:
+        parse_memory(options.memory)
+    paths: dict[str, Any] = {k: v for k, v in vars(options).items() if isinstance(v, Path)}
+    return replace(options, **{key: folder / path.expanduser() for key, path in paths.items()})
 
 
 def refuse_unknown(given: Mapping[str, Any], valid: list[str], owner: str) -> None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import date
 from itertools import count
 from typing import Any
@@ -13,92 +13,78 @@ from bigsvd.errors import InputError
 from bigsvd.io.target import SEAL
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.options.reading import ReadOptions
-from bigsvd.workflow.inputs.listing import digest_of, listing_of
-from bigsvd.workflow.inputs.rows import sliced
-from bigsvd.workflow.output.folder import Output, folder_of
+from bigsvd.workflow.inputs.files import row_range
+from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.output.store import Store
 from bigsvd.workflow.records import Generation, Result
 
 _BY_DAY = ".partitions/"
-"""Holds the days of a result that covers several."""
+"""The folder, in a generation, for the single days of a result that covers several."""
 
 
 @dataclass(frozen=True)
-class Product:
-    """What a stage gave."""
+class StageOutput:
+    """What a stage gave, before it is stored."""
 
     kind: str
     files: dict[str, Any]
     """Each matrix, model or page to store, by the end of its name: ``.zarr``, ``.model.zarr``."""
     summary: dict[str, Any]
-    measures: dict[str, float | None] = field(default_factory=dict)
+    measures: dict[str, float | None]
+    """The figures that ``expect`` can limit."""
 
 
-def stored_signature(store: Store, files: Mapping[str, str]) -> str:
-    whole = sorted((name, key) for name, key in files.items() if not name.startswith("."))
-    return digest_of([(x, listing_of(store.url_of(key), store.options).sizes) for x, key in whole])
-
-
-class Draft:
-    """A generation that is being made. It is saved at each step, so that a rerun can resume."""
+class GenerationBuilder:
+    """Fills a generation, whose manifest is saved at each step so that a rerun can resume."""
 
     def __init__(self, output: Output, generation: Generation) -> None:
         self.output, self.store, self.generation = output, output.store, generation
-        self.folder = folder_of(generation.id)
+        self.folder = generation.folder
 
-    def carry(self, results: Mapping[str, Result]) -> None:
-        """Take over results that other runs made."""
+    def reuse(self, results: Mapping[str, Result]) -> None:
+        """Add results that other runs made, without copying their files."""
         self._claim([name for result in results.values() for name in result.files])
         for stage, result in results.items():
-            keys = {
-                x: self.store.share(key, f"{self.folder}/{x}") for x, key in result.files.items()
-            }
+            keys = {k: self.store.share(v, f"{self.folder}/{k}") for k, v in result.files.items()}
             self.generation.results[stage] = result.model_copy(update={"files": keys}, deep=True)
-        self.save()
+        self.output.save(self.generation)
 
     def write(
-        self, stage: str, product: Product, days: Mapping[date, tuple[int, int]]
+        self, stage: str, made: StageOutput, days: Mapping[date, tuple[int, int]]
     ) -> dict[str, str]:
-        """Store ``product``, and also each of ``days`` by itself. Returns the keys, by name."""
+        """Store what a stage ``made``, and each of ``days`` by itself. Return the keys by name."""
         files: dict[str, str] = {}
-        for ending, value in product.files.items():
+        for ending, value in made.files.items():
             name = stage + ending
-            if (
-                isinstance(value, Matrix)
-                and (zarr := files.get(f"{stage}.zarr"))
-                and ending.count(".") == 1
-            ):
-                value = self._reopened(zarr)  # rather than compute it again
-            files |= self._write(name, _writer(value))
+            other_format = isinstance(value, Matrix) and ending.count(".") == 1
+            if other_format and f"{stage}.zarr" in files:  # read that, and do not compute it again
+                value = open_stored(self.store, files[f"{stage}.zarr"])
+            files |= self._write(name, value)
             if len(days) > 1:
                 files |= self._write_days(stage, name, value, days)
         return files
 
-    def add(self, stage: str, result: Result) -> None:
-        self.generation.results[stage] = result
-        self.save()
+    def partition(self, stage: str, day: date, add_to_day: bool) -> None:
+        """Note what publishing will put under ``<output>/<stage>``, and copy what it replaces.
 
-    def partition(self, stage: str, day: date, earlier_batches: bool) -> None:
-        """Note what publishing will put under ``<output>/<stage>``, and keep what it replaces."""
+        With ``add_to_day``, the result goes beside that day's earlier rows and replaces nothing.
+        """
         state, files = self.output.state, self.generation.results[stage].files
         if stage not in state.partitioned:
             if self.store.names(stage):
-                place = self.store.url_of(stage)
-                raise InputError(f"{place} exists and bigsvd did not write it; move it away")
+                url = self.store.url_of(stage)
+                raise InputError(f"{url} exists and bigsvd did not write it; move it away")
             state.partitioned.append(stage)
             self.output.save_state()
-        after: dict[str, str | None] = {
-            name.removeprefix(_BY_DAY): key
-            for name, key in files.items()
-            if name.startswith(_BY_DAY)
-        }
+        by_day = [name for name in files if name.startswith(_BY_DAY)]
+        after: dict[str, str | None] = {x.removeprefix(_BY_DAY): files[x] for x in by_day}
         if not after:
             folder = f"{stage}/date={day}"
-            batch = self._next_batch(stage, folder) if earlier_batches else stage
+            batch = self._next_batch(stage, folder) if add_to_day else stage
             after = {f"{folder}/{x.replace(stage, batch, 1)}": key for x, key in files.items()}
         for folder in {key.rpartition("/")[0] for key in after}:
             present = {f"{folder}/{name}" for name in self.store.names(folder)}
-            if not earlier_batches:  # the day is replaced whole
+            if not add_to_day:  # the day is replaced whole
                 after |= dict.fromkeys(x for x in present - after.keys() if self._is_ours(stage, x))
             for key in (x for x in after if x.startswith(f"{folder}/")):
                 before = f"{self.folder}/.replaced/{key}" if key in present else None
@@ -106,20 +92,19 @@ class Draft:
                     self.store.duplicate(key, before)
                 self.generation.partitions[key] = before, after[key]
 
-    def save(self) -> None:
-        self.output.save(self.generation)
-
     def _claim(self, names: list[str]) -> None:
+        """Put names in the manifest before they are written, so that pruning may remove them."""
         claimed = self.generation.claimed
         if new := [x for x in names if x not in claimed and not x.startswith(_BY_DAY)]:
             claimed += new
-            self.save()
+            self.output.save(self.generation)
 
-    def _write(self, name: str, write: Callable[..., None]) -> dict[str, str]:
-        """Formats other than zarr have a receipt beside them, which must go wherever they go."""
+    def _write(self, name: str, value: Any) -> dict[str, str]:
+        """Store ``value``. Return its key and, for a format other than zarr, its receipt's."""
         folder, slash, base = name.rpartition("/")
         names = [name, *([] if name.endswith(".zarr") else [f"{folder}{slash}.{base}{SEAL}"])]
         self._claim(names)
+        write = getattr(value, "write", None) or value.save
         write(self.store.url_of(f"{self.folder}/{name}"), storage_options=self.store.options)
         keys = {x: f"{self.folder}/{x}" for x in names}
         return {x: key for x, key in keys.items() if x == name or self.store.exists(key)}
@@ -127,6 +112,7 @@ class Draft:
     def _write_days(
         self, stage: str, name: str, value: Any, days: Mapping[date, tuple[int, int]]
     ) -> dict[str, str]:
+        """Store a matrix's rows day by day, or any other value under the last day."""
         last = list(days)[-1]
         pieces = {last: value}
         if isinstance(value, Matrix):
@@ -135,29 +121,27 @@ class Draft:
                     f"{stage} gives {len(value):,} rows for {days[last][1]:,} of several days, so "
                     "they cannot be partitioned; fit one day first, with --date"
                 )
-            whole = self._reopened(f"{self.folder}/{name}") if name.endswith(".zarr") else value
-            pieces = {day: sliced(whole, *span) for day, span in days.items()}
+            if name.endswith(".zarr"):
+                value = open_stored(self.store, f"{self.folder}/{name}")
+            pieces = {day: row_range(value, *span) for day, span in days.items()}
         files: dict[str, str] = {}
         for day, piece in pieces.items():
-            files |= self._write(f"{_BY_DAY}{stage}/date={day}/{name}", _writer(piece))
+            files |= self._write(f"{_BY_DAY}{stage}/date={day}/{name}", piece)
         return files
 
-    def _reopened(self, key: str) -> Matrix:
-        return as_matrix(self.store.url_of(key), ReadOptions(storage_options=self.store.options))
-
     def _next_batch(self, stage: str, folder: str) -> str:
-        """A day's later rows go beside its first, as ``scores_2`` and so on."""
+        """Return a free name for a day's later rows: ``scores_2``, ``scores_3`` and so on."""
         taken = {name.partition(".")[0] for name in self.store.names(folder)}
         return next(x for i in count(2) if (x := f"{stage}_{i}") not in taken)
 
     def _is_ours(self, stage: str, key: str) -> bool:
+        """Return whether bigsvd wrote ``key``, in a day's folder, as a result of ``stage``."""
         folder, _, name = key.rpartition("/")
         if not re.match(rf"\.?{stage}(_\d+)?\.", name):
             return False
-        marks = (f"{key}/{SEAL}", f"{folder}/.{name}{SEAL}")
-        return name.endswith(SEAL) or any(map(self.store.exists, marks))
+        seals = (f"{key}/{SEAL}", f"{folder}/.{name}{SEAL}")
+        return name.endswith(SEAL) or any(map(self.store.exists, seals))
 
 
-def _writer(value: Any) -> Callable[..., None]:
-    write: Callable[..., None] = getattr(value, "write", None) or value.save
-    return write
+def open_stored(store: Store, key: str) -> Matrix:
+    return as_matrix(store.url_of(key), ReadOptions(storage_options=store.options))
