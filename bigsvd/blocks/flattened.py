@@ -87,6 +87,7 @@ class Reversed(Stored):
     def __init__(self, stored: Stored) -> None:
         self.stored, self.dtype, self.resident = stored, stored.dtype, stored.resident
         self.shape, self.chunk_edges = stored.shape[::-1], stored.chunk_edges[::-1]
+        self.stored_dtype = stored.stored_dtype
 
     def read(self, box: Box) -> Array:
         return self.stored.read(box[::-1]).T

@@ -113,6 +113,7 @@ class Decoded(Stored):
         self.markers, self.valid = markers, valid
         self.shape, self.chunk_edges = stored.shape, stored.chunk_edges
         self.dtype = np.result_type(float_dtype(stored.dtype, name), *packing.factor_dtypes)
+        self.stored_dtype = stored.dtype
 
     def read(self, box: Box) -> Array:
         read, packing = self.stored.read(box), self.packing

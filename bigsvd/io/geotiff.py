@@ -37,6 +37,7 @@ class Bands(Stored):
         self.nodata = numbers("nodatavalue", page.tags.valueof(_NODATA) or np.nan)
         self.scaled = bool((self.scale != 1).any() or self.offset.any())
         self.dtype = float_dtype(stored.dtype, place.name)
+        self.stored_dtype = stored.dtype
         if stored.dtype.kind == "f":  # the marker is written in decimal, and may be rounded
             largest = float(np.finfo(stored.dtype).max)
             extreme = np.isclose(abs(self.nodata), largest, rtol=1e-5)

@@ -44,6 +44,7 @@ class CompressedRows(Source):
             nnz=int(self.before[-1]),
             absent_missing=absent_missing,
             resident=self.data.resident,
+            stored_dtype=self.data.dtype,
         )
 
     def read(self, rows: slice, columns: slice) -> Block:
