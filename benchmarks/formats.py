@@ -6,7 +6,9 @@ python -m benchmarks.formats
 from __future__ import annotations
 
 import shutil
+import time
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import xarray as xr
+import zarr
 from PIL import Image
 from scipy import io, sparse
 
@@ -78,6 +81,28 @@ def each_format() -> None:
         row([ending, *(f"{seconds:.2f}" for seconds in times), f"{least:.3f}"])
 
 
+def cpu_seconds(read: Any, bands: list[slice]) -> float:
+    started = time.process_time()
+    for band in bands:
+        read(band)
+    return time.process_time() - started
+
+
+def zstd_chunks() -> None:
+    """Compare bigsvd's own decoding of chunks with zarr's, reading one chunk at a time."""
+    heading("CPU seconds to read 96 MB of zstd chunks", "Cells", "Chunk", "bigsvd", "zarr")
+    x, path = matrix(400_000, 60, "f4", 1), WORK / "zstd.zarr"
+    for (cells, values), height in product(
+        {"noisy": x, "rounded": x.round()}.items(), (1000, 40_000)
+    ):
+        store(path, values, (height, 60))
+        source, array = bigsvd.read(path).data.source, zarr.open_array(path)
+        bands = [slice(top, top + height) for top in range(0, len(x), height)]
+        readers = partial(source.read, columns=source.all_columns), array.__getitem__
+        times = [min(cpu_seconds(read, bands) for _ in range(5)) for read in readers]
+        row([cells, f"{values[:height].nbytes / 1e6:g} MB", *(f"{t:.3f}" for t in times)])
+
+
 def load_csv(path: Path) -> int:
     return len(pd.read_csv(path))
 
@@ -101,6 +126,6 @@ def large_csv() -> None:
 
 
 if __name__ == "__main__":
-    for part in (each_format, large_csv):
+    for part in (each_format, zstd_chunks, large_csv):
         with workspace():
             part()

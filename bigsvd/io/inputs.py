@@ -1,18 +1,31 @@
-"""Finds the files and stores that a path, a glob or a list stands for."""
+"""Finds the files and stores that a path, a glob, a folder, a zip or a list stands for."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+from posixpath import basename
 from typing import Any
 
-from bigsvd.errors import InputError
+from bigsvd.errors import InputError, ParameterError
+from bigsvd.execution.budget import Budget
 from bigsvd.io.faults import reading
-from bigsvd.io.formats import ZARR_METADATA, tenx_samples
+from bigsvd.io.formats import (
+    TENX,
+    ZARR,
+    ZARR_METADATA,
+    Format,
+    file_format,
+    format_of,
+    tenx_samples,
+)
 from bigsvd.io.paths import DataPath
+from bigsvd.io.scratch import ScratchFile
+from bigsvd.options.reading import ReadOptions
 
 Locate = Callable[[str], DataPath]
 _TABLE_LOGS = (
@@ -25,6 +38,7 @@ _TABLE_LOGS = (
 """The names that mark a folder as a table whose log decides which of its files count."""
 _GDAL_SIDECARS = (".aux.xml", ".msk", ".ovr", ".tfw")
 _WILDCARD = re.compile(r"[*?\[]")
+_NOT_DATA_IN_ZIP = re.compile(r"(^|/)(\.|__MACOSX/|(readme|licen[cs]e)[^/]*$)", re.IGNORECASE)
 
 
 def expand(paths: Any, storage_options: Mapping[str, Any] | None = None) -> list[str]:
@@ -149,3 +163,49 @@ def _refuse_table_formats(folder: str, names: list[str], locate: Locate) -> None
             "also holds superseded files; export it to plain Parquet, or pass the list of its "
             "current files"
         )
+
+
+def zip_content(
+    path: DataPath, options: ReadOptions, budget: Budget
+) -> tuple[DataPath, Format, ReadOptions]:
+    """Return what to read in the zip, its format, and the options that are left for its reader."""
+    import fsspec
+
+    remote = {} if path.local else {"target_options": path.fs.storage_options}
+    archive = fsspec.filesystem("zip", fo=path.fs.unstrip_protocol(path.fs_path), **remote)
+    root = folder = DataPath(archive, "", path.name)
+    # Zipping a folder often wraps it in further folders that hold nothing else.
+    while not ZARR_METADATA.intersection(names := folder.children()):
+        inner = [folder / name for name in names if not _NOT_DATA_IN_ZIP.search(f"{name}/")]
+        if len(inner) != 1 or not inner[0].is_folder():
+            break
+        folder = replace(inner[0], name=path.name)
+    members = archive.find("")
+    if any(basename(x) in ZARR_METADATA for x in members):
+        return folder, ZARR, options
+    if tenx_samples(names):
+        return folder, TENX, options
+    files = [x for x in members if file_format(x) and not _NOT_DATA_IN_ZIP.search(x)]
+    if named := [x for x in files if options.variable in (x, basename(x))]:
+        files, options = named, replace(options, variable=None)
+    member = root / _only_member(files, path.name)
+    kind = format_of(member)
+    # Text is read from start to end, and NetCDF makes its own copy. The others need to seek.
+    if not kind.compressible and "nc" not in kind.extensions.split():
+        copy = ScratchFile(member.name, budget)
+        archive.get_file(member.fs_path, str(copy.path))
+        member = replace(copy.data_path, name=member.name)
+    return member, kind, options
+
+
+def _only_member(files: list[str], name: str) -> str:
+    if not files:
+        raise InputError(f"{name} holds no zarr store, and no file of a format that bigsvd reads")
+    if len(files) > 1:
+        listing = ", ".join(sorted(files, key=natural_order)[:30])
+        raise ParameterError(
+            f"{name} holds several files; unzip it, or choose one with variable=: {listing}"
+            + (", ..." if len(files) > 30 else ""),
+            "variable",
+        )
+    return files[0]

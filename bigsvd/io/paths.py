@@ -51,6 +51,8 @@ class DataPath:
     """The path as the file system ``fs`` spells it."""
     name: str
     """What messages call it: as the user wrote it, less any password."""
+    owner: object = field(default=None, repr=False, compare=False)
+    """Kept alive by this path, for a temporary file that is removed when its owner is."""
 
     @classmethod
     def at(cls, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> DataPath:

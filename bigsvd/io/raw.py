@@ -21,18 +21,12 @@ _SHORTEST_READ = 32_000
 
 
 class RawArray(Stored):
-    """The array at byte ``offset`` of a file. It keeps alive the ``owner`` of a scratch file."""
+    """The array at byte ``offset`` of a file."""
 
     def __init__(
-        self,
-        path: DataPath,
-        shape: Sequence[int],
-        dtype: np.dtype[Any],
-        offset: int = 0,
-        owner: object = None,
+        self, path: DataPath, shape: Sequence[int], dtype: np.dtype[Any], offset: int = 0
     ) -> None:
-        self.path, self.offset, self.owner = path, offset, owner
-        self.shape, self.dtype = tuple(shape), dtype
+        self.path, self.offset, self.shape, self.dtype = path, offset, tuple(shape), dtype
         self.file_stamp = FileStamp.of(path.name, path)
         self.strides = [prod(shape[dim + 1 :]) * dtype.itemsize for dim in range(len(shape))]
         shortest = _SHORTEST_READ * (1000 if path.remote else 1)

@@ -18,7 +18,7 @@ from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
 from bigsvd.io.choosing import positions_named, with_columns, with_rows
 from bigsvd.io.formats import ZARR, ZIP, Format, file_format, format_of, imported
-from bigsvd.io.inputs import expand
+from bigsvd.io.inputs import expand, zip_content
 from bigsvd.io.maps import one_row_each
 from bigsvd.io.objects import holds_arrays, read_object
 from bigsvd.io.paths import DataPath
@@ -150,8 +150,6 @@ def _identify(
     if kind is not ZARR and path.size() == 0:
         raise InputError(f"{path.name} is empty")
     while kind is ZIP:
-        from bigsvd.io.archives import zip_content
-
         path, kind, options = zip_content(path, options, budget)
     return path, kind, options
 

@@ -40,14 +40,17 @@ class ScratchFile:
     """
 
     def __init__(self, name: str, budget: Budget) -> None:
-        self.path = temporary_path(budget)
-        self.data_path = replace(
-            DataPath.at(self.path), name=f"the copy of {name} in {self.path.parent}"
-        )
+        self.name, self.path = name, temporary_path(budget)
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.touch(0o600, exist_ok=False)
         weakref.finalize(self, _remove, self.path, os.getpid())
         _files[str(self.path)] = self
+
+    @property
+    def data_path(self) -> DataPath:
+        """The file as a ``DataPath``, which keeps it from being removed."""
+        name = f"the copy of {self.name} in {self.path.parent}"
+        return replace(DataPath.at(self.path), name=name, owner=self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (self.path,)
@@ -85,9 +88,7 @@ class Spill:
         if self._shared and self._pieces and self._nbytes() > _spare_room(self._budget):
             self._flush()  # others have taken the room meanwhile
         if self._file:
-            return RawArray(
-                self._file.data_path, (self.size, *self.row), self.dtype, owner=self._file
-            )
+            return RawArray(self._file.data_path, (self.size, *self.row), self.dtype)
         values = np.concatenate([np.empty((0, *self.row), self.dtype), *self._pieces])
         self._pieces.clear()
         if self._shared:

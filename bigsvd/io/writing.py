@@ -34,7 +34,8 @@ def write(
     if ending == "zarr":
         from bigsvd.io.zarrs.matrix import write_matrix
 
-        write_matrix(data, target, chunks, attrs, budget)
+        tables = data.rows.table or data.columns.table  # writing them takes pandas
+        write_matrix(data, target, chunks, attrs, _less_imports(budget, 0, bool(tables)))
         return
     if chunks:
         raise ParameterError(f"chunks= is for zarr, not for {target.name}", "chunks")
@@ -46,8 +47,7 @@ def write(
 
         note |= {"labels": column_names(data)[1], "named": data.columns.labelled}
     with replacing_file(target, overwrite, note, budget) as path:
-        remaining = less_writer(budget, ending)
-        imported(WRITERS[ending].function)(data, path, remaining)
+        imported(WRITERS[ending].function)(data, path, less_writer(budget, ending))
 
 
 def less_writer(budget: Budget, ending: str) -> Budget:
@@ -55,11 +55,10 @@ def less_writer(budget: Budget, ending: str) -> Budget:
 
     ``write`` does this itself. A verb does it too, to refuse a job before a long fit.
     """
-    if ending not in WRITERS or not (budget.whole_process and budget.options.memory):
+    if ending not in WRITERS:
         return budget  # every budget leaves room for zarr
     writer = WRITERS[ending]
-    pandas = PANDAS_BYTES if writer.imports_pandas and "pandas" not in sys.modules else 0
-    return budget.less(writer.megabytes * 10**6 + pandas)
+    return _less_imports(budget, writer.megabytes * 10**6, writer.imports_pandas)
 
 
 def check_format(path: str | os.PathLike[str]) -> str:
@@ -69,3 +68,10 @@ def check_format(path: str | os.PathLike[str]) -> str:
         known = ", ".join(f".{x}" for x in ("zarr", *WRITERS))
         raise ParameterError(f"cannot tell how to write {path}; end it in {known}", "output")
     return ending
+
+
+def _less_imports(budget: Budget, size: int, pandas: bool) -> Budget:
+    """Set aside ``size`` bytes, and more for ``pandas``, if ``memory`` bounds the whole process."""
+    if pandas and "pandas" not in sys.modules:
+        size += PANDAS_BYTES
+    return budget.less(size) if budget.whole_process and budget.options.memory else budget

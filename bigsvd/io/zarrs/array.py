@@ -1,7 +1,9 @@
-"""Reads boxes of a zarr array, and notices chunks that should be there and are not."""
+"""Reads boxes of a zarr array, and notices chunks that are lost or have changed."""
 
 from __future__ import annotations
 
+import os
+import re
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,11 +21,18 @@ from bigsvd.blocks import buffers
 from bigsvd.blocks.flattened import Box, Stored, chunk_pieces, edges_of_chunks
 from bigsvd.blocks.source import Array, length
 from bigsvd.errors import BigSVDError, InputError
-from bigsvd.io.limits import chunk_counts
+from bigsvd.io.limits import check_shape, chunk_counts
 from bigsvd.io.paths import DataPath, one_line
-from bigsvd.io.stamps import ABSENT, FileStamp, as_stamp, stamp_and_size, stamp_of
+from bigsvd.io.stamps import (
+    ABSENT,
+    FileStamp,
+    as_stamp,
+    changed,
+    stamp_and_size,
+    stamp_from,
+    stamp_of,
+)
 from bigsvd.io.zarrs.chunks import SimpleCodecs
-from bigsvd.io.zarrs.stamps import ChunkStamps
 
 Index: TypeAlias = tuple[int, ...]
 Fetched: TypeAlias = tuple[bytes, int]
@@ -33,6 +42,10 @@ unfinished write. "error if band" fails only if all chunks at some index of a di
 """
 FETCHES = 16
 """Requests that a process has open to a remote store at once."""
+MOST_LISTED = 20_000
+"""The most chunks of an array on S3 that are listed, a thousand for each request."""
+_CHUNK_KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)")
+_UNSEEN = 0
 
 
 class ZarrArray(Stored):
@@ -41,7 +54,7 @@ class ZarrArray(Stored):
     def __init__(self, array: zarr.Array[Any], path: DataPath, absence: Absence) -> None:
         self.array, self.path, self.absence = array, path, absence
         self.shape, self.dtype = array.shape, array.dtype
-        self.stamps = ChunkStamps(array, path)
+        self.stamps = _ChunkStamps(array, path)
         self.chunk_edges = edges_of_chunks(array.shape, array.chunks)
         self.chunks = array.shards or array.chunks
         """The shape of what one file holds."""
@@ -248,3 +261,67 @@ class _ReadAhead(threading.local):
 @cache
 def _fetchers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(FETCHES, thread_name_prefix="bigsvd-fetch")
+
+
+class _ChunkStamps:
+    """Four bytes for each chunk file, which must be the same whenever the chunk is read.
+
+    If the files are ``listed``, the stamps are taken when the array is opened. Otherwise a chunk's
+    stamp is that of its first read: a web server has no listings, and long ones on S3 are slow.
+    """
+
+    def __init__(self, array: zarr.Array[Any], path: DataPath) -> None:
+        self.array, self.name, self.chunks = array, path.name, array.shards or array.chunks
+        grid = chunk_counts(array.shape, self.chunks)
+        count = max([prod(grid), *chunk_counts(array.shape, array.chunks)])
+        check_shape(self.name, array.shape, chunks=count)
+        self.stamps, stored = np.full(grid, _UNSEEN, np.uint32), 0
+        self.listed = path.local or path.fs.protocol == "zip"
+        self.listed |= "s3" in path.fs.protocol and prod(grid) <= MOST_LISTED
+        if not self.listed or not grid:
+            return
+        try:
+            self.stamps[...] = ABSENT
+            for name, stamp, size in _files(path):
+                key = _CHUNK_KEY.fullmatch(name)
+                index = tuple(map(int, key[1].replace(".", "/").split("/"))) if key else ()
+                if len(index) == len(grid) and all(map(int.__lt__, index, grid)):
+                    self.stamps[index], stored = stamp, stored + size
+        except PermissionError:  # one may be allowed to read files, and not to list them
+            self.stamps[...], self.listed = _UNSEEN, False
+        check_shape(self.name, array.shape, stored if self.listed else None, count)
+
+    def check(self, index: tuple[int, ...], stamp: int) -> None:
+        """Raise an ``InputError`` if the chunk had another stamp before."""
+        before = self.stamps[index]
+        if before not in (_UNSEEN, stamp) and not self._extended(index):
+            raise changed(self.name, stamp)
+        self.stamps[index] = stamp
+
+    def _extended(self, index: tuple[int, ...]) -> bool:
+        """Return whether an append has rewritten this chunk, to fill the room at its end."""
+        shape = self.array.shape
+        open_ends = [d for d, at in enumerate(index) if (at + 1) * self.chunks[d] > shape[d]]
+        if not open_ends:
+            return False
+        now = zarr.open_array(self.array.store_path, mode="r").shape
+        return any(now[dim] > shape[dim] for dim in open_ends)
+
+
+def _files(root: DataPath) -> Iterator[tuple[str, int, int]]:
+    """Yield the relative path, the stamp and the size of each file under the folder ``root``."""
+    start = len(root.fs_path) + 1
+    if not root.local:
+        for file, info in root.attempt(root.fs.find, root.fs_path, detail=True).items():
+            if not info["size"] and _CHUNK_KEY.fullmatch(file, start):
+                raise InputError(f"the chunk {file[start:]} of {root.name} is empty")
+            yield file[start:], stamp_from(info), info["size"]
+        return
+    folders = [root.fs_path]
+    while folders:
+        with os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                if entry.is_dir():
+                    folders.append(entry.path)
+                else:
+                    yield entry.path[start:], *stamp_and_size(entry.path)
