@@ -1,35 +1,116 @@
-"""Runs the manual's Python examples: each page in order, in a folder like a fresh clone's."""
+"""Runs the manual's examples, compares what they print with what it shows, and checks its links.
 
+Each page runs in order, in a folder like a fresh clone's. An example is a ``python`` block, whose
+output is the ``text`` block just after it, or a ``console`` block of ``$ commands`` and their
+output. ``sh`` blocks are not run, and nor is a block after ``<!-- not run: reason -->``.
+"""
+
+import os
 import re
 import shutil
+import subprocess
+import sys
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from io import StringIO
+from pathlib import Path
 
 import pytest
 
 from tests.known import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLE = re.compile(r"(<!-- not run: .+ -->\n+)?^```python\n((?s:.*?))^```", re.MULTILINE)
+BLOCK = re.compile(
+    r"(?P<skip><!-- not run: .+ -->\n+)?^```(?P<language>python|console)\n(?P<body>(?s:.*?))^```"
+    r"(?:\n\n```text\n(?P<output>(?s:.*?))^```)?",
+    re.MULTILINE,
+)
+COMMAND = re.compile(r"^\$ (.*\n)", re.MULTILINE)
+NUMBER = re.compile(r"(\d+\.\d+)")
+VARYING = re.compile(
+    r"""[\d.]+\ s\b(,\ [\d.]+[kMG]?B)?  # a time, and the peak memory after it
+    | within\ [\d.e+-]+                 # an estimate of rounding error
+    | run\ \d{8}T[\d.]+Z                # a run's ID
+    | /\S+/(?=results/)                 # the current folder
+    """,
+    re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class Example:
+    line: int
+    language: str
+    code: str
+    output: str
 
 
 def examples(page):
-    """Each is padded to its place, so that a traceback gives the page's own line."""
     text = page.read_text("utf-8")
-    found = [x for x in EXAMPLE.finditer(text) if not x[1]]
-    return ["\n" * text.count("\n", 0, x.start(2)) + x[2] for x in found]
+    found = []
+    for block in BLOCK.finditer(text):
+        code, output = block["body"], block["output"] or ""
+        if block["language"] == "console":
+            code, output = "".join(COMMAND.findall(code)), COMMAND.sub("", code)
+        if not block["skip"]:
+            line = text.count("\n", 0, block.start("body"))
+            found.append(Example(line, block["language"], code, output))
+    return found
+
+
+def run(example, page, namespace):
+    """Run an example in the current folder, and return its standard output."""
+    if example.language == "console":
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        command, environment = ["bash", "-ec", example.code], os.environ | {"PATH": path}
+        return subprocess.check_output(command, env=environment, encoding="utf-8")
+    with redirect_stdout(StringIO()) as output:
+        # The padding makes a traceback give the page's own line number.
+        exec(compile("\n" * example.line + example.code, page, "exec"), namespace)
+    return output.getvalue()
+
+
+def comparable(output):
+    """Split an output into words and decimal numbers, without what varies from run to run."""
+    words = NUMBER.sub(r" \1 ", VARYING.sub("", output)).split()
+    return [float(x) if NUMBER.fullmatch(x) else x for x in words]
 
 
 @pytest.mark.parametrize("page", [x for x in PAGES if examples(x)], ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_print_what_is_shown(page, tmp_path, monkeypatch):
     for folder in ("pipelines", "configs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for example in examples(page):
-        exec(compile(example, page, "exec"), namespace)
+        printed = run(example, page, namespace)
+        # The last digits depend on the machine's BLAS.
+        shown = [
+            pytest.approx(x, rel=0.01) if isinstance(x, float) else x
+            for x in comparable(example.output)
+        ]
+        assert comparable(printed) == shown, f"{page.name}:{example.line} printed:\n{printed}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def prose(page):
+    return re.sub(r"```(?s:.*?)```", "", page.read_text("utf-8"))
+
+
+def anchors(page):
+    """Return the anchors that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
-    prose = re.sub(r"```(?s:.*?)```|`.*?`", "", page.read_text("utf-8"))
-    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
-    assert [x for x in targets if not (page.parent / x).exists()] == []
+    text = re.sub(r"`.*?`", "", prose(page))
+    for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_the_readme_lists_every_page():
+    readme = prose(ROOT / "README.md")
+    assert [x.name for x in PAGES[1:] if f"(docs/{x.name})" not in readme] == []
