@@ -1,11 +1,18 @@
-"""The CF conventions: gap markers, valid ranges, packed numbers, and times."""
+"""Applies the CF conventions of NetCDF: gap markers, valid ranges, packed numbers, and times.
+
+Three kinds of number occur. *Stored* ones are in the file. *Real* ones are ``stored * scale +
+offset``. *Cells* are what the array gives: stored numbers, or real ones if xarray has unpacked
+them. Each marker and range is translated once into an interval of cells, which reads compare with.
+"""
 
 from __future__ import annotations
 
 import base64
 import logging
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import reduce
 from operator import ior
 from typing import Any, TypeAlias
@@ -37,10 +44,9 @@ _DEFAULT_FILLS = {
 
 
 class Packing:
-    """How stored numbers stand for real ones: ``real = stored * scale + offset``.
+    """Translates stored and real numbers into cells, whose dtype is ``cells``.
 
-    An array's cells are the stored numbers, unless xarray has unpacked them already. Then
-    ``encoding`` holds the attributes that it applied, and the stored ``dtype``.
+    If xarray has decoded the array, ``encoding`` has the stored dtype and what it applied.
     """
 
     def __init__(
@@ -51,13 +57,13 @@ class Packing:
         self.declared = np.dtype(encoding.get("dtype", cells) if self.unpacked else cells)
         self.stored = _with_sign(self.declared, attrs)
         self.cells = _with_sign(cells, attrs)
-        factors = [_numbers(attrs.get(key))[:1] for key in ("scale_factor", "add_offset")]
-        self.scale, self.offset = [*factors[0], 1][0], [*factors[1], 0][0]
+        scale, offset = (_numbers(attrs.get(key))[:1] for key in ("scale_factor", "add_offset"))
+        self.scale, self.offset = scale[0] if scale else 1, offset[0] if offset else 0
         self.scaled = bool(self.scale != 1 or self.offset != 0)
-        self.factor_dtypes = [] if self.unpacked else [x.dtype for own in factors for x in own]
+        self.factor_dtypes = [] if self.unpacked else [x.dtype for x in scale + offset]
 
     def as_stored(self, number: Any) -> Any:
-        """The stored number that ``number`` spells, or None if the stored type has no such one."""
+        """Return the stored number that ``number`` spells, or None if its type has no such one."""
         if self.stored.kind == "f":
             return _rounded(number, self.stored)
         for dtype in (self.stored, self.declared):  # -1 and 255 are the same unsigned byte
@@ -67,7 +73,7 @@ class Packing:
         return None
 
     def from_stored(self, low: Any, high: Any) -> Interval:
-        """The cells whose stored numbers lie from ``low`` to ``high``."""
+        """Return the cells whose stored numbers lie from ``low`` to ``high``."""
         if not self.unpacked or not (self.scaled or self.cells.kind != self.stored.kind):
             return self._as_cells(low, high)
         ends = (low - self._slack(low), high + self._slack(high))
@@ -75,7 +81,7 @@ class Packing:
         return self._as_cells(*(x * scale + offset for x in (ends if scale > 0 else ends[::-1])))
 
     def from_real(self, low: float, high: float) -> Interval:
-        """The cells that real numbers from ``low`` to ``high`` become when they are packed."""
+        """Return the cells that real numbers from ``low`` to ``high`` become once packed."""
         ends = [(x - float(self.offset)) / float(self.scale or 1) for x in (low, high)]
         low, high = ends if self.scale > 0 else ends[::-1]
         if self.stored.kind == "f":
@@ -83,37 +89,36 @@ class Packing:
         return self.from_stored(float(np.rint(low)), float(np.rint(high)))
 
     def _slack(self, stored: float) -> float:
-        """How far rounding may move a number that is packed or unpacked, in stored units."""
+        """Return how far packing or unpacking may round a number, in stored units."""
         if self.stored.kind != "f":
             return 0.5
         return 2e-7 * (abs(stored) + abs(float(self.offset) / float(self.scale or 1)))
 
     def _as_cells(self, low: Any, high: Any) -> Interval:
-        """The interval in the cells' own type, in which comparing is quickest."""
+        """Return the interval in the cells' own type, in which comparing is quickest."""
         if self.cells.kind == "f":
             with np.errstate(over="ignore"):
                 return self.cells.type(low), self.cells.type(high)
         least, most = _limits(self.cells)
         low, high = (min(max(x, least - 1), most + 1) for x in (low, high))
-        return -int(-low // 1), int(high // 1)
+        return math.ceil(low), math.floor(high)
 
 
+@dataclass(eq=False)
 class Decoded(Stored):
     """Makes gaps of the cells in any of ``markers`` or outside ``valid``, and unpacks the rest."""
 
-    def __init__(
-        self,
-        stored: Stored,
-        packing: Packing,
-        markers: list[Interval],
-        valid: Interval | None,
-        name: str,
-    ) -> None:
-        self.stored, self.packing, self.name = stored, packing, name
-        self.markers, self.valid = markers, valid
-        self.shape, self.chunk_edges = stored.shape, stored.chunk_edges
-        self.dtype = np.result_type(float_dtype(stored.dtype, name), *packing.factor_dtypes)
-        self.stored_dtype = stored.dtype
+    stored: Stored
+    packing: Packing
+    markers: list[Interval]
+    valid: Interval | None
+    name: str
+
+    def __post_init__(self) -> None:
+        self.shape, self.chunk_edges = self.stored.shape, self.stored.chunk_edges
+        self.stored_dtype = self.stored.dtype
+        floats = float_dtype(self.stored.dtype, self.name)
+        self.dtype = np.result_type(floats, *self.packing.factor_dtypes)
 
     def read(self, box: Box) -> Array:
         read, packing = self.stored.read(box), self.packing
@@ -134,8 +139,8 @@ class Decoded(Stored):
 
     def footprint(self, box: Box) -> int:
         copied = self.stored.resident or self.stored.dtype != self.dtype
-        size = self.nbytes(box)
-        return self.stored.footprint(box) + copied * size + 3 * size // self.dtype.itemsize
+        masks = 3 * self.nbytes(box) // self.dtype.itemsize
+        return self.stored.footprint(box) + masks + (self.nbytes(box) if copied else 0)
 
 
 def decoded(
@@ -146,13 +151,13 @@ def decoded(
     valid_range: bool | None = None,
     encoding: Mapping[str, Any] | None = None,
 ) -> Stored:
-    """``stored`` as its attributes say to read it: in real units, with NaN in its gaps.
+    """Return ``stored`` as its attributes say to read it: in real units, with NaN in its gaps.
 
     ``more`` are the user's own markers, and ``valid_range`` is the option of that name.
     ``encoding`` is what xarray has decoded already. A sample of the cells is read only where a
     valid range, or a user's marker for packed data, has to be judged.
     """
-    float_dtype(stored.dtype, name)
+    float_dtype(stored.dtype, name)  # This refuses what is not numbers.
     packing, markers = Packing(stored.dtype, attrs, encoding or {}), []
     for marker in gap_markers(attrs):
         markers += _stored_marker(marker, packing) or _real_marker(marker, packing)
@@ -164,12 +169,12 @@ def decoded(
 
 
 def gap_markers(attrs: Mapping[str, Any]) -> list[Any]:
-    """The numbers in ``_FillValue`` and ``missing_value``."""
+    """Return the numbers in ``_FillValue`` and ``missing_value``."""
     return [x.item() for key in ("_FillValue", "missing_value") for x in _numbers(attrs.get(key))]
 
 
 def with_default_fill(attrs: Mapping[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
-    """A NetCDF variable's attributes, with its type's default if it states no ``_FillValue``."""
+    """Return a NetCDF variable's attributes, with its type's ``_FillValue`` if it states none."""
     default = _DEFAULT_FILLS.get(dtype.str[1:])
     return dict(attrs) if default is None else {"_FillValue": default, **attrs}
 
@@ -188,7 +193,7 @@ def coordinate(dims: tuple[str, ...], stored: Stored, attrs: Mapping[str, Any]) 
 
 
 def _stored_marker(marker: Any, packing: Packing) -> list[Interval]:
-    """The cells that ``marker`` means in stored units; none if no stored number equals it."""
+    """Return the cells that ``marker`` means in stored units, if any stored number equals it."""
     spellings = [marker]
     # -999.9 or 1e20 may have passed through float32, in the cells or in the attribute.
     inexact = packing.stored.kind == "f" and (marker % 1 or abs(marker) > 2**53)
@@ -199,14 +204,14 @@ def _stored_marker(marker: Any, packing: Packing) -> list[Interval]:
 
 
 def _real_marker(marker: Any, packing: Packing) -> list[Interval]:
-    """The cells of packed data that ``marker`` means in real units."""
+    """Return the cells of packed data that ``marker`` means in real units."""
     return [packing.from_real(marker, marker)] if packing.scaled and np.isfinite(marker) else []
 
 
 def _users_markers(
     markers: list[Any], stored: Stored, packing: Packing, declared: list[Interval]
 ) -> list[Interval]:
-    """The cells that ``missing=`` means, which for packed data may be in either kind of units.
+    """Return the cells that ``missing=`` means. For packed data it may be in either kind of units.
 
     Real units always count. Stored units count too, unless the real value occurs, or the stored
     one lies amid the data: -99 must not take the anomalies of -0.99 that are stored as -99.
@@ -236,19 +241,17 @@ def _valid_cells(
     apply: bool | None,
     name: str,
 ) -> Interval | None:
-    """The valid range as an interval of cells, once a sample shows that it fits the data."""
+    """Return the valid range as an interval of cells, once a sample shows that it fits the data."""
     readings = [] if apply is False else list(_range_readings(attrs, packing))
     if not readings or (apply and len(readings) == 1):
         return readings[0] if readings else None
-    for boxes in (8, 64):  # the larger sample only if the small one leaves a doubt
+    for boxes in (8, 64):  # the larger sample only if the small one is not clear
         cells = _observed(stored, packing, markers, boxes)
         shares = [np.count_nonzero(_marked(cells, [], x)) / max(cells.size, 1) for x in readings]
         if cells.size and min(shares) < 0.02 and not 0.2 < shares[0] < 0.8:
             break
-    share, valid = next(
-        (pair for pair in zip(shares, readings, strict=True) if pair[0] <= 0.5),
-        (shares[0], readings[0]),
-    )
+    chosen = next((i for i, share in enumerate(shares) if share <= 0.5), 0)
+    share, valid = shares[chosen], readings[chosen]
     stated = ", ".join(f"{key}={np.asarray(attrs[key])}" for key in _RANGE if key in attrs)
     finding = f"about {share:.0%} of the values of {name} lie outside its {stated}"
     if share > 0.5 and not apply:
@@ -263,13 +266,14 @@ def _valid_cells(
 
 
 def _range_readings(attrs: Mapping[str, Any], packing: Packing) -> Iterator[Interval]:
-    """The cells that the valid range may mean: first in stored units, then in real ones.
+    """Yield the cells that the valid range may mean: first in stored units, then in real ones.
 
     CF asks for stored units, but many packed files give a range of floats in real units. As in
     netCDF4, a limit that is text, or an integer that the stored type lacks, is ignored.
     """
     pair, least, most = (_numbers(attrs.get(key), text=False) for key in _RANGE)
     limits = [pair[:1], pair[1:]] if len(pair) == 2 else [least[:1], most[:1]]
+    # The keys of ``given`` are 0 for the lower limit, and 1 for the upper.
     given = {side: x[0].item() for side, x in enumerate(limits) if x and np.isfinite(x[0])}
     fitting = {k: y for k, x in given.items() if (y := packing.as_stored(x)) is not None}
     floats = any(isinstance(x, float) for x in given.values())
@@ -284,14 +288,14 @@ def _range_readings(attrs: Mapping[str, Any], packing: Packing) -> Iterator[Inte
 
 
 def _observed(stored: Stored, packing: Packing, markers: list[Interval], boxes: int) -> Array:
-    """A sample of the cells that are neither NaN nor marked, shape (n,)."""
+    """Return a sample of the cells that are neither NaN nor marked, shape (n,)."""
     cells = sample_cells(stored, boxes)
     cells = cells if packing.cells == stored.dtype else cells.astype(packing.cells)
     return np.asarray(cells[~(_marked(cells, markers) | np.isnan(cells))])
 
 
 def _marked(cells: Array, markers: list[Interval], valid: Interval | None = None) -> Array:
-    """Whether each cell lies in one of ``markers``, or outside ``valid``."""
+    """Return whether each cell lies in one of ``markers``, or outside ``valid``."""
 
     def tests() -> Iterator[Array]:
         for low, high in markers:
@@ -304,7 +308,7 @@ def _marked(cells: Array, markers: list[Interval], valid: Interval | None = None
 
 
 def _numbers(attribute: Any, text: bool = True) -> list[Any]:
-    """The numbers in an attribute, as NumPy scalars; with ``text``, spelt-out ones too."""
+    """Return the numbers in an attribute as NumPy scalars; with ``text``, spelt-out ones too."""
     numbers: list[Any] = []
     for value in np.ravel([] if attribute is None else attribute):
         if np.asarray(value).dtype.kind in "biuf":
@@ -324,14 +328,14 @@ def _from_text(text: str | bytes) -> float:
 
 
 def _rounded(number: Any, dtype: np.dtype[Any]) -> float | None:
-    """The nearest float of ``dtype``; None for NaN, or for a number too large or small for it."""
+    """Return the nearest float of ``dtype``, or None for NaN or a number out of its range."""
     with np.errstate(over="ignore"):
         nearest = float(dtype.type(number))
     return nearest if nearest == number or (nearest and np.isfinite(nearest)) else None
 
 
 def _with_sign(dtype: np.dtype[Any], attrs: Mapping[str, Any]) -> np.dtype[Any]:
-    """The integer type that ``_Unsigned`` asks for, where the format has only the other kind."""
+    """Return the integer type that ``_Unsigned`` asks for, where a format has only the other."""
     kind = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower())
     return np.dtype(dtype.str.replace(dtype.kind, kind)) if kind and dtype.kind in "iu" else dtype
 
@@ -341,7 +345,7 @@ def _limits(dtype: np.dtype[Any]) -> Interval:
 
 
 def _dates(values: Array, attrs: Mapping[str, Any]) -> Array | None:
-    """None where the units are too vague for dates, as "months since" is."""
+    """Return times as dates, or None if the units are too vague, as "months since" is."""
     import cftime
 
     units, calendar = attrs["units"], attrs.get("calendar", "standard")
@@ -355,10 +359,7 @@ def _dates(values: Array, attrs: Mapping[str, Any]) -> Array | None:
     if np.ma.is_masked(dates):
         return None
     dates = np.asarray(dates)
-    if dates.size and getattr(dates.flat[0], "datetime_compatible", True) and _real(calendar):
+    real = calendar.lower() in ("standard", "gregorian", "proleptic_gregorian")
+    if dates.size and getattr(dates.flat[0], "datetime_compatible", True) and real:
         return np.array([x.isoformat() for x in dates.flat], "M8[us]").reshape(dates.shape)
     return dates
-
-
-def _real(calendar: str) -> bool:
-    return calendar.lower() in ("standard", "gregorian", "proleptic_gregorian")

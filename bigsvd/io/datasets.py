@@ -1,4 +1,4 @@
-"""Picks one matrix out of a file that holds several arrays."""
+"""Picks one matrix, with its coordinates, out of a NetCDF, HDF5 or zarr tree of arrays."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from bigsvd.blocks.labels import Axis, Coordinate, Labelled
+from bigsvd.blocks.labels import Coordinate, Labelled
 from bigsvd.blocks.source import Source
-from bigsvd.errors import InputError, ParameterError, nearest
+from bigsvd.errors import InputError
 from bigsvd.io.cf import coordinate
 from bigsvd.io.maps import as_matrix_or_map
 from bigsvd.io.sparse import PARTS, compressed_source
-from bigsvd.io.variables import Variable
+from bigsvd.io.variables import Variable, as_labelled, choose_variable, no_such_variable
 from bigsvd.options.reading import ReadOptions
 
 _AUXILIARY = ("coordinates", "bounds", "climatology")
@@ -22,7 +22,7 @@ _AUXILIARY = ("coordinates", "bounds", "climatology")
 
 
 class Outline(NamedTuple):
-    """As much of an array as tells whether it could be the matrix."""
+    """The metadata that tells whether an array could be the matrix."""
 
     shape: tuple[int, ...]
     kind: str
@@ -31,17 +31,17 @@ class Outline(NamedTuple):
 
 
 class Dataset(ABC):
-    """A tree of arrays. Paths have slashes between their parts, and none at either end."""
+    """A tree of arrays, each at a path such as ``"group/name"``. The root's path is empty."""
 
     name: str
 
     @abstractmethod
     def paths(self) -> list[str]:
-        """Every array."""
+        """Return the path of every array."""
 
     @abstractmethod
     def variable(self, path: str, coordinate: bool = False) -> Variable | None:
-        """None if no array is there."""
+        """Return the array at ``path``, or None. ``coordinate`` says that it will label an axis."""
 
     def outline(self, path: str) -> Outline | None:
         found = self.variable(path)
@@ -51,106 +51,98 @@ class Dataset(ABC):
         return {}
 
     def element(self, path: str) -> Any:
-        """A group as its own library gives it, for AnnData to read."""
+        """Return a group as its own library's object, for the single-cell readers."""
         raise NotImplementedError
 
 
 def read_dataset(dataset: Dataset, options: ReadOptions, group: str = "") -> Labelled:
     """Read the array that ``variable=`` names within ``group``, or else the only matrix there."""
-    folder = f"{group.strip('/')}/".lstrip("/")
-    annotated = dataset.group_attrs("var").get("encoding-type") == "dataframe"
-    if annotated and folder:
-        options = replace(options, variable=f"{folder}{options.variable or ''}".strip("/"))
-    if annotated:
-        from bigsvd.io.anndata import read_stored_anndata
+    folder, name = f"{group.strip('/')}/".lstrip("/"), dataset.name
+    wanted = (options.variable or "").strip("/")
+    if dataset.group_attrs("var").get("encoding-type") == "dataframe":
+        from bigsvd.io.single_cell import choose_matrix, with_stored_annotations
 
-        return read_stored_anndata(dataset, options)
-    if wanted := (options.variable or "").strip("/"):
-        path = folder + wanted
-    else:
-        inside = [x for x in candidates(dataset) if f"{x}/".startswith(folder)]
-        path = choose(inside, dataset.name)
-    if source := sparse_group(dataset, path, options):
-        return Labelled(source, Axis(source.shape[0]), Axis(source.shape[1]), dataset.name)
-    if dataset.variable(f"{path}/barcodes") and dataset.variable(f"{path}/indptr"):
-        from bigsvd.io.tenx import read_tenx_group
+        path = choose_matrix(f"{folder}{wanted}".strip("/"), _candidates(dataset), name)
+        source = bare_matrix(dataset, path, options)
+        return with_stored_annotations(source, dataset.element, path, name)
+    inside = [] if wanted else [x for x in _candidates(dataset) if f"{x}/".startswith(folder)]
+    path = folder + wanted if wanted else choose_variable(None, inside, name)
+    if sparse := _sparse_matrix(dataset, path, options):
+        if not dataset.variable(f"{path}/barcodes"):
+            return Labelled.plain(sparse, name)
+        from bigsvd.io.single_cell import with_tenx_labels
 
-        return read_tenx_group(dataset, path, options)
+        return with_tenx_labels(sparse, dataset.element(path), name, options)
     if (variable := dataset.variable(path)) is None:
-        raise no_such_variable(path, candidates(dataset), dataset.name)
+        raise no_such_variable(path, _candidates(dataset), name)
     variable = replace(variable, name=path.rpartition("/")[2], file_attrs=dataset.group_attrs(""))
-    return as_matrix_or_map(variable, options, dataset.name, *_coordinates(dataset, path, variable))
+    return as_matrix_or_map(variable, options, name, *_coordinates(dataset, path, variable))
 
 
-def choose(names: list[str], name: str) -> str:
-    """The only candidate."""
-    if not names:
-        raise InputError(f"{name} holds no numeric array of two or more dimensions")
-    if len(names) > 1:
-        listing = ", ".join(names[:30]) + ", ..." * (len(names) > 30)
-        raise ParameterError(
-            f"{name} holds several arrays; choose one with variable=: {listing}", "variable"
-        )
-    return names[0]
+def bare_matrix(dataset: Dataset, path: str, options: ReadOptions) -> Source:
+    """Return the dense or sparse matrix that is known to be at ``path``, without labels."""
+    if variable := dataset.variable(path):
+        return as_labelled(replace(variable, dims=None), options, dataset.name).source
+    if source := _sparse_matrix(dataset, path, options):
+        return source
+    raise InputError(f"{dataset.name} is damaged: {path} does not say how it is stored")
 
 
-def no_such_variable(variable: str, names: list[str], name: str) -> ParameterError:
-    hint = nearest(variable, names) if names else "it holds no matrix"
-    return ParameterError(f"{name} has no variable {variable!r}; {hint}", "variable")
-
-
-def candidates(dataset: Dataset) -> list[str]:
-    paths = dataset.paths()
-    variables = {path: found for path in paths if (found := dataset.outline(path))}
-    auxiliary = {
-        name
-        for attrs in (dataset.group_attrs(""), *(x.attrs for x in variables.values()))
-        for key in _AUXILIARY
-        for name in str(attrs.get(key, "")).split()
-    }
+def candidates(arrays: Mapping[str, Outline], other_attrs: list[Any]) -> list[str]:
+    """Return the paths of what could be the matrix: not a coordinate, nor the bounds of one."""
+    all_attrs = [*other_attrs, *(x.attrs for x in arrays.values())]
+    auxiliary = {*" ".join(str(x.get(key, "")) for x in all_attrs for key in _AUXILIARY).split()}
     numeric = {
         path: x
-        for path, x in variables.items()
+        for path, x in arrays.items()
         if x.kind in "biufc"
         if path.rpartition("/")[2] not in auxiliary and not path.endswith(("_bnds", "_bounds"))
     }
     dense = [path for path, x in numeric.items() if len(x.shape) > 1]
-    sparse = [path.removesuffix("/indptr") for path in paths if path.endswith("/indptr")]
+    sparse = [path.removesuffix("/indptr") for path in arrays if path.endswith("/indptr")]
     # A map on an unstructured grid has one dimension, and names its time as a coordinate.
     maps = [path for path, x in numeric.items() if "time" in str(x.attrs.get("coordinates"))]
     return dense + sparse or maps
 
 
-def sparse_group(dataset: Dataset, path: str, options: ReadOptions) -> Source | None:
-    """The matrix at ``path``, if it is sparse and in AnnData's layout."""
+def _candidates(dataset: Dataset) -> list[str]:
+    arrays = {path: found for path in dataset.paths() if (found := dataset.outline(path))}
+    return candidates(arrays, [dataset.group_attrs("")])
+
+
+def _sparse_matrix(dataset: Dataset, path: str, options: ReadOptions) -> Source | None:
+    """Return the matrix at ``path`` if it is a sparse one of AnnData's or 10x's."""
     attrs = dataset.group_attrs(path)
-    if attrs.get("encoding-type") not in ("csr_matrix", "csc_matrix"):
+    if attrs.get("encoding-type") in ("csr_matrix", "csc_matrix"):
+        shape, by_columns = attrs["shape"], attrs["encoding-type"] == "csc_matrix"
+    elif dataset.variable(f"{path}/barcodes") and dataset.variable(f"{path}/indptr"):
+        # 10x stores genes x cells by columns, which is cells x genes by rows.
+        shape, by_columns = dataset.element(path)["shape"][:][::-1], False
+    else:
         return None
     parts = [found.array for part in PARTS if (found := dataset.variable(f"{path}/{part}"))]
     if len(parts) < len(PARTS):
         raise InputError(f"{dataset.name} is damaged: {path} lacks one of {', '.join(PARTS)}")
-    by_columns = attrs["encoding-type"] == "csc_matrix"
-    missing = options.absent == "missing"
-    return compressed_source(parts, attrs["shape"], dataset.name, by_columns, missing)
+    return compressed_source(parts, shape, dataset.name, by_columns, options.absent == "missing")
 
 
 def _coordinates(
     dataset: Dataset, path: str, variable: Variable
 ) -> tuple[dict[str, Coordinate], dict[str, Callable[[], Coordinate]]]:
-    """The coordinates of a matrix's axes, and readers of those that only a whole map can use."""
+    """Return the coordinates of a matrix's axes, and loaders of those that only a map can use."""
     if variable.dims is None:
         return {}, {}
     folder = path[: path.rfind("/") + 1]
     sizes = dict(zip(variable.dims, variable.array.shape, strict=True))
     named = str(variable.attrs.get("coordinates", "")).split()
-    coords, further = {}, dict[str, Callable[[], Coordinate]]()
+    coords, loaders = {}, dict[str, Callable[[], Coordinate]]()
     for key in dict.fromkeys([*variable.dims, *named, "time"]):
         found = dataset.variable(folder + key, True) or dataset.variable(key, True)
         if found is None or folder + key == path:
             continue
         dims, shape = found.dims or (), found.array.shape
         if shape in ((), (1,)) and not set(dims) & set(sizes) and found.array.dtype.kind != "S":
-            further[key] = partial(coordinate, (), found.array, found.attrs)
+            loaders[key] = partial(coordinate, (), found.array, found.attrs)
         if not dims or not set(dims) <= set(sizes) or key not in (*sizes, *named):
             continue
         if shape != tuple(sizes[dim] for dim in dims):
@@ -159,7 +151,7 @@ def _coordinates(
                 f"{variable.array.shape}; an append to it may be unfinished"
             )
         if len(dims) == len(sizes) > 1:
-            further[key] = partial(coordinate, dims, found.array, found.attrs)
+            loaders[key] = partial(coordinate, dims, found.array, found.attrs)
         else:
             coords[key] = coordinate(dims, found.array, found.attrs)
-    return coords, further
+    return coords, loaders

@@ -36,7 +36,7 @@ class Writer(NamedTuple):
 
 
 ZARR = Format("zarr", "zarrs.reader:read_zarr")
-TENX = Format("", "tenx:read_tenx_folder")
+TENX = Format("", "single_cell:read_tenx_folder")
 ZIP = Format("zip", "")  # its content has a format of its own: see inputs.zip_content
 FORMATS = (
     ZARR,

@@ -1,9 +1,9 @@
-"""HDF5 files, AnnData's .h5ad among them, through h5py."""
+"""Reads HDF5 files in place through h5py, AnnData's .h5ad and 10x's .h5 among them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,10 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
+from bigsvd.io.arrays import FileArray, OpenFile, exclusive
 from bigsvd.io.cf import with_default_fill
-from bigsvd.io.datasets import Dataset, read_dataset
+from bigsvd.io.datasets import read_dataset
 from bigsvd.io.faults import library
-from bigsvd.io.handles import FileArray, exclusive
 from bigsvd.io.paths import DataPath
 from bigsvd.io.variables import Variable
 from bigsvd.options.reading import ReadOptions
@@ -28,12 +28,10 @@ _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
 
 class Hdf5Array(FileArray):
-    def __init__(self, dataset: Hdf5Dataset, node: Any) -> None:
-        shape, dtype = node.shape, node.dtype
+    def __init__(self, dataset: OpenFile, node: Any) -> None:
         elsewhere = node.is_virtual or node.external  # its cells are in other files
         size = None if elsewhere else node.file.id.get_filesize()
-        super().__init__(dataset.name, dataset.place, node.name, shape, dtype, node.chunks, size)
-        self.node = node if dataset.users else None
+        super().__init__(dataset, node.name, node, node.chunks, size)
 
     def is_open(self) -> bool:
         return bool(self.node)
@@ -41,21 +39,15 @@ class Hdf5Array(FileArray):
     def read_node(self, node: Any, box: Box) -> Array:
         return np.asarray((node.asstr() if self.dtype == object else node)[box])
 
-    def read_file(self, place: DataPath, box: Box) -> Array:
-        with _opened(place) as file:
-            return self.read_node(file[self.path], box)
+    def read_file(self, path: DataPath, box: Box) -> Array:
+        with open_hdf5(path) as file:
+            return self.read_node(file[self.key], box)
 
     def footprint(self, box: Box) -> int:
         return self.nbytes(box) + 3 * self.chunk_bytes
 
 
-class Hdf5Dataset(Dataset):
-    """The arrays of an open ``file``. It is the ``users`` own, or lies at ``place``, or both."""
-
-    def __init__(self, place: DataPath | None, file: Any, users: bool = False) -> None:
-        self.place, self.file, self.users = place, file, users
-        self.name = place.name if place else "the HDF5 file"
-
+class Hdf5Dataset(OpenFile):
     def paths(self) -> list[str]:
         paths: list[str] = []
         self.file.visit(paths.append)
@@ -65,6 +57,7 @@ class Hdf5Dataset(Dataset):
         node = self.file.get(path)
         if getattr(node, "shape", None) is None or _BARE_DIMENSION in str(node.attrs.get("NAME")):
             return None
+        # A dimension is named by its label, or by the array of coordinates that is attached to it.
         dims = [dim.label or (dim[0].name if len(dim) else "") for dim in node.dims]
         names = tuple(dim.rpartition("/")[2] for dim in ([node.name] if node.is_scale else dims))
         skipped = ("DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS", "CLASS", "NAME")
@@ -81,9 +74,9 @@ class Hdf5Dataset(Dataset):
         return self.file[path]
 
 
-def read_hdf5(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
-    with _opened(place) as file:
-        return read_dataset(Hdf5Dataset(place, file), options)
+def read_hdf5(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
+    with open_hdf5(path) as file:
+        return read_dataset(Hdf5Dataset(file, path.name, path), options)
 
 
 def read_hdf5_object(node: Any, options: ReadOptions) -> Labelled:
@@ -95,23 +88,22 @@ def read_hdf5_object(node: Any, options: ReadOptions) -> Labelled:
         if hasattr(node, "shape"):
             folder, _, name = folder.rpartition("/")
             options = replace(options, variable=name)
-        place = DataPath.at(file.filename) if Path(file.filename).is_file() else None
-        return read_dataset(Hdf5Dataset(place, file, users=True), options, folder)
+        path = DataPath.at(file.filename) if Path(file.filename).is_file() else None
+        dataset = Hdf5Dataset(file, path.name if path else "the HDF5 file", path, borrowed=True)
+        return read_dataset(dataset, options, folder)
 
 
 @contextmanager
-def _opened(place: DataPath) -> Iterator[Any]:
+def open_hdf5(path: DataPath) -> Iterator[Any]:
+    """Open the file for reading, under the lock."""
     h5py = library("h5py", "hdf5")
-    if place.local:
-        with exclusive(), h5py.File(place.fs_path, "r") as file:
-            yield file
-    else:
-        with place.open() as remote, exclusive(), h5py.File(remote, "r") as file:
-            yield file
+    opening = nullcontext(path.fs_path) if path.local else path.open()
+    with opening as source, exclusive(), h5py.File(source, "r") as file:
+        yield file
 
 
 def _plain(value: Any) -> Any:
-    """An attribute as netCDF4 gives it: text as str, and a list of one as its item."""
+    """Return an attribute as netCDF4 gives it: text as str, and a list of one as its item."""
     if isinstance(value, np.ndarray) and value.size == 1:
         value = value.flat[0]
     if type(value).__name__ == "Empty":

@@ -1,4 +1,8 @@
-"""Files that hold one map each, which become one row each when they are read together."""
+"""Decides whether a variable with no time dimension is a matrix, or one row of a series.
+
+A file may hold one map, such as a day's temperatures by latitude and longitude. Read alone, it is a
+matrix of latitudes by longitudes. Read with the other days, each map is flattened into one row.
+"""
 
 from __future__ import annotations
 
@@ -29,8 +33,8 @@ class Map:
     """The variable's array, decoded."""
     name: str
     coords: Mapping[str, Coordinate]
-    further: Mapping[str, Callable[[], Coordinate]]
-    """Readers of the coordinates that a row alone can use: scalars, and those as large as it."""
+    loaders: Mapping[str, Callable[[], Coordinate]]
+    """These load the coordinates that only a row can use: scalars, and those of the map's size."""
 
     @cached_property
     def grid(self) -> Grid:
@@ -45,14 +49,15 @@ class Map:
     @property
     def times(self) -> list[str]:
         """The names of the scalar coordinates that are times, with ``time`` itself first."""
-        return sorted((k for k, x in self.scalars.items() if _is_time(k, x)), key="time".__ne__)
+        times = [key for key, x in self.scalars.items() if _is_time(key, x)]
+        return sorted(times, key=lambda key: key != "time")
 
     @cached_property
     def _loaded(self) -> dict[str, Coordinate]:
-        return {key: read() for key, read in self.further.items()}
+        return {key: read() for key, read in self.loaders.items()}
 
     def as_row(self, dim: str, labels: Sequence[str]) -> Labelled:
-        """A matrix of one row along ``dim``, labelled by the scalar coordinates in ``labels``."""
+        """Return a matrix of one row along ``dim``, labelled by the scalars in ``labels``."""
         scalars = {key: self.scalars[key] for key in labels}
         if dim not in scalars:
             scalars = {dim: Coordinate((), np.array(self.name, object)), **scalars}
@@ -64,7 +69,7 @@ class Map:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _Undecided(Labelled):
+class _MatrixOrMap(Labelled):
     """A map as a matrix of its own, which becomes one row beside other maps or a model of them."""
 
     map: Map
@@ -77,28 +82,28 @@ def as_matrix_or_map(
     options: ReadOptions,
     name: str,
     coords: Mapping[str, Coordinate],
-    further: Mapping[str, Callable[[], Coordinate]],
+    loaders: Mapping[str, Callable[[], Coordinate]],
 ) -> Labelled:
-    """``as_labelled`` for a variable that may be a map. ``further`` is as in ``Map``.
+    """Return the variable as a matrix that ``one_row_each`` may yet turn into one row.
 
     It is one row at once if ``rows=`` names one of its scalar coordinates, or is ``"file"``.
     """
     dims, wanted = variable.dims or (), listed(options.rows)
-    own = Map(variable, cells_of(variable, options, name), name, coords, further)
+    map_ = Map(variable, cells_of(variable, options, name), name, coords, loaders)
     timeless = dims and not any(_is_time(dim, coords.get(dim)) for dim in dims)
     if len(dims) == 1 and timeless and not wanted:
-        wanted = own.times[:1]
-    if dims and len(wanted) == 1 and wanted[0] not in dims and wanted[0] in (FILE, *own.scalars):
-        return own.as_row(wanted[0], list(own.scalars))
-    data = as_labelled(variable, options, name, coords, own.cells)
+        wanted = map_.times[:1]
+    if dims and len(wanted) == 1 and wanted[0] not in dims and wanted[0] in (FILE, *map_.scalars):
+        return map_.as_row(wanted[0], list(map_.scalars))
+    data = as_labelled(variable, options, name, coords, map_.cells)
     if timeless and not wanted:
-        return _Undecided(**vars(data), map=own, whole=data.source)
+        return _MatrixOrMap(**vars(data), map=map_, whole=data.source)
     return data
 
 
 def one_row_each(parts: Sequence[Labelled]) -> list[Labelled]:
-    """The parts as they are, except that maps become one row each if they belong to a series."""
-    maps = [own for part in parts if (own := _map_of(part))]
+    """Return the parts of an input, with its maps as one row each if they belong to a series."""
+    maps = [map_ for part in parts if (map_ := _map_of(part))]
     if len(maps) < len(parts):
         series = next(part for part in parts if not _map_of(part))
         return [as_row_of(part, series.columns) for part in parts]
@@ -107,27 +112,27 @@ def one_row_each(parts: Sequence[Labelled]) -> list[Labelled]:
         labels = [key for key in shared if len({str(x.scalars[key].values) for x in maps}) > 1]
         if _form_a_series(maps, any(key in labels for key in maps[0].times)):
             dim = next((key for key in maps[0].times if key in labels), FILE)
-            return [own.as_row(dim, labels) for own in maps]
+            return [map_.as_row(dim, labels) for map_ in maps]
     return list(parts)
 
 
 def as_row_of(data: Labelled, columns: Axis) -> Labelled:
-    """``data`` as one row if it is a single map with the dimensions of ``columns``."""
-    own = _map_of(data)
-    if own and columns.grid and set(own.variable.dims or ()) == set(columns.grid.dims):
-        return own.as_row([*own.times, FILE][0], own.times[:1])
+    """Return ``data`` as one row if it is a single map with the dimensions of ``columns``."""
+    map_ = _map_of(data)
+    if map_ and columns.grid and set(map_.variable.dims or ()) == set(columns.grid.dims):
+        return map_.as_row([*map_.times, FILE][0], map_.times[:1])
     return data
 
 
 def _map_of(data: Labelled) -> Map | None:
-    """None unless ``data`` is a whole map, just as it was read."""
-    return data.map if isinstance(data, _Undecided) and data.source is data.whole else None
+    """Return the map that ``data`` is, or None if it is none, or has been changed since reading."""
+    return data.map if isinstance(data, _MatrixOrMap) and data.source is data.whole else None
 
 
 def _form_a_series(maps: Sequence[Map], timed: bool) -> bool:
-    """Whether the parts are states of one field, rather than batches of rows or bands of one map.
+    """Tell whether maps are states of one field, and not batches of rows or strips of one map.
 
-    ``timed`` says that they have different times.
+    ``timed`` says that their times differ.
     """
     first = maps[0].grid
     down = first.coords.get(first.dims[0])
@@ -144,7 +149,7 @@ def _form_a_series(maps: Sequence[Map], timed: bool) -> bool:
 
 
 def _same_rows(first: Grid, other: Grid) -> bool:
-    """Whether two grids have the same places along their first dimension, in any order."""
+    """Tell whether two grids' first dimensions have the same coordinates, in any order."""
     keys = [key for key, x in first.coords.items() if first.dims[0] in x.dims]
     return first.shape[0] == other.shape[0] and all(
         _same_values(first.coords[key], other.coords[key]) for key in keys if key in other.coords

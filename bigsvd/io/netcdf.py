@@ -1,4 +1,4 @@
-"""NetCDF files, classic and HDF5-based, through netCDF4."""
+"""Reads NetCDF files, classic and HDF5-based, in place through netCDF4."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import mmap
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,25 +17,24 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
+from bigsvd.io.arrays import FileArray, OpenFile, exclusive
 from bigsvd.io.cf import with_default_fill
-from bigsvd.io.datasets import Dataset, read_dataset
+from bigsvd.io.datasets import read_dataset
 from bigsvd.io.faults import library
-from bigsvd.io.handles import FileArray, exclusive
 from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import ScratchFile
 from bigsvd.io.variables import Variable
 from bigsvd.options.reading import ReadOptions
 
-_open: dict[str, Any] = {}
+_open_files: dict[str, Any] = {}
 
 
 class NetcdfArray(FileArray):
-    def __init__(self, dataset: NetcdfDataset, path: str, node: Any) -> None:
-        dtype = np.dtype(object if node.dtype is str else node.dtype)
+    def __init__(self, dataset: NetcdfDataset, key: str, node: Any) -> None:
         chunks = node.chunking() if isinstance(node.chunking(), list) else None
-        size = None if dataset.place is None or dataset.users else dataset.place.size()
-        super().__init__(dataset.name, dataset.place, path, node.shape, dtype, chunks, size)
-        self.copy, self.node = dataset.copy, node if dataset.users else None
+        size = None if dataset.path is None or dataset.borrowed else dataset.path.size()
+        super().__init__(dataset, key, node, chunks, size)
+        self.download = dataset.download
 
     def is_open(self) -> bool:
         return bool(_root(self.node.group()).isopen())
@@ -49,9 +48,9 @@ class NetcdfArray(FileArray):
             node.set_auto_mask(mask)
             node.set_auto_scale(scale)
 
-    def read_file(self, place: DataPath, box: Box) -> Array:
-        with opened(place.fs_path) as file:
-            node = file[self.path]
+    def read_file(self, path: DataPath, box: Box) -> Array:
+        with opened(path.fs_path) as file:
+            node = file[self.key]
             if self.chunk_bytes:
                 node.set_var_chunk_cache(self.chunk_bytes)
             return self.read_node(node, box)
@@ -60,19 +59,13 @@ class NetcdfArray(FileArray):
         return 2 * self.nbytes(box) + 3 * self.chunk_bytes
 
 
-class NetcdfDataset(Dataset):
-    """The variables of an open ``file``. It is the ``users`` own, or lies at ``place``, or both."""
+@dataclass
+class NetcdfDataset(OpenFile):
+    download: ScratchFile | None = None
+    """The local copy of a remote file. Each array holds it, to keep it from being removed."""
 
-    def __init__(
-        self,
-        name: str,
-        place: DataPath | None,
-        file: Any,
-        copy: ScratchFile | None = None,
-        users: bool = False,
-    ) -> None:
-        self.name, self.place, self.file, self.copy, self.users = name, place, file, copy, users
-        self.nodes = dict(_variables(file))
+    def __post_init__(self) -> None:
+        self.nodes = dict(_variables(self.file))
 
     def paths(self) -> list[str]:
         return list(self.nodes)
@@ -87,15 +80,15 @@ class NetcdfDataset(Dataset):
         return {} if path else dict(vars(self.file))
 
 
-def read_netcdf(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
-    copy = None if place.local else ScratchFile(place.name, budget)
-    path = str(copy.path) if copy else place.fs_path
-    if copy:  # the library reads only from a disk
-        place.attempt(place.fs.get_file, place.fs_path, path)
-    with opened(path) as file:
-        dataset = NetcdfDataset(place.name, DataPath.at(path), file, copy)
-        if file.data_model.startswith("NETCDF3"):
-            _check_length(dataset, path)
+def read_netcdf(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
+    download = None if path.local else ScratchFile(path.name, budget)
+    local = DataPath.at(download.path if download else path.fs_path)
+    if download:  # the library reads only from a disk
+        path.attempt(path.fs.get_file, path.fs_path, local.fs_path)
+    with opened(local.fs_path) as file:
+        dataset = NetcdfDataset(file, path.name, local, download=download)
+        if file.data_model.startswith("NETCDF3") and _is_cut_short(dataset, local):
+            raise InputError(f"{path.name} is cut short: it is too small for its variables")
         return read_dataset(dataset, options)
 
 
@@ -107,33 +100,32 @@ def read_netcdf_object(value: Any, options: ReadOptions) -> Labelled:
         if not (file := _root(group)).isopen():
             raise InputError("the netCDF4 Dataset is closed; open it again, or pass its path")
         name = file.filepath()
-        place = DataPath.at(name) if Path(name).is_file() else None
-        dataset = NetcdfDataset(name, place, file, users=True)
+        path = DataPath.at(name) if Path(name).is_file() else None
         options = replace(options, variable=value.name) if single else options
-        return read_dataset(dataset, options, group.path)
+        return read_dataset(NetcdfDataset(file, name, path, borrowed=True), options, group.path)
 
 
 @contextmanager
 def opened(path: str, mode: str = "r") -> Iterator[Any]:
-    """The file as a netCDF4 Dataset, under the lock. Nested calls share one handle."""
+    """Open a netCDF4 Dataset under the lock. Nested calls share one handle."""
     netcdf4 = library("netCDF4", "netcdf")
     with exclusive():
-        if path in _open:
-            yield _open[path]
+        if path in _open_files:
+            yield _open_files[path]
             return
         with (
             _private_image(path) if mode == "r" else nullcontext() as image,
-            netcdf4.Dataset(path, mode, memory=image) as _open[path],
+            netcdf4.Dataset(path, mode, memory=image) as _open_files[path],
         ):
             try:
-                yield _open[path]
+                yield _open_files[path]
             finally:
-                del _open[path]
+                del _open_files[path]
 
 
 @contextmanager
 def _private_image(path: str) -> Iterator[mmap.mmap | None]:
-    """A memory map of an HDF5-based file that this process is reading already; otherwise None.
+    """Yield a memory map of an HDF5-based file that this process is reading already, or None.
 
     Two handles on one file share HDF5's state. If the file holds strings, closing ours makes the
     user's, or our next, crash. A handle on a map shares nothing.
@@ -163,16 +155,14 @@ def _variables(group: Any, folder: str = "") -> Iterator[tuple[str, Any]]:
         yield from _variables(inner, f"{folder}{name}/")
 
 
-def _check_length(dataset: NetcdfDataset, path: str) -> None:
-    """The library reads zeros past the end of a classic file. SciPy's reader notices the end."""
+def _is_cut_short(dataset: NetcdfDataset, path: DataPath) -> bool:
+    """Tell whether a classic file ends early. netCDF4 would read zeros, but SciPy notices."""
     from scipy.io import netcdf_file
 
-    needed = sum(node.size * node.dtype.itemsize for node in dataset.nodes.values())
-    whole = DataPath.at(path).size() >= needed
-    if whole and dataset.file.data_model != "NETCDF3_64BIT_DATA":
+    short = path.size() < sum(x.size * x.dtype.itemsize for x in dataset.nodes.values())
+    if not short and dataset.file.data_model != "NETCDF3_64BIT_DATA":  # SciPy cannot read that.
         try:
-            netcdf_file(path, mmap=True).close()
+            netcdf_file(path.fs_path, mmap=True).close()
         except ValueError:
-            whole = False
-    if not whole:
-        raise InputError(f"{dataset.name} is cut short: it is too small for its variables")
+            return True
+    return bool(short)

@@ -1,4 +1,4 @@
-"""Pictures, through Pillow. A colour picture has a grid of x and channel as its columns."""
+"""Reads pictures through Pillow, and writes PNG. Rows are y, and columns x, or x and channel."""
 
 from __future__ import annotations
 
@@ -19,10 +19,12 @@ from bigsvd.io.faults import library
 from bigsvd.io.grids import unfolded_shape
 from bigsvd.io.output import densified, drain
 from bigsvd.io.paths import DataPath
-from bigsvd.io.scratch import local_budget, require_room
+from bigsvd.io.scratch import require_room
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
 
+Pixels = tuple[Array, Sequence[str]]
+"""An array of shape (y, x) or (y, x, channel), and the names of its channels."""
 _KEPT_MODES = ("L", "LA", "RGB", "RGBA", "I", "I;16", "I;16B", "F")
 _BRIGHTEST = 255
 _ORIENTATION = 274
@@ -30,23 +32,21 @@ _FLIPS = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
 """The axes that each EXIF orientation reverses, after those from 5 on have swapped the two."""
 
 
-def read_picture(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
+def read_picture(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     pillow = library("PIL.Image", "pictures")
-    with place.open() as file, pillow.open(file) as picture:
+    with path.open() as file, pillow.open(file) as picture:
         if (frames := getattr(picture, "n_frames", 1)) > 1 and picture.format != "MPO":
-            raise InputError(
-                f"{place.name} holds {frames} pictures; save each as a file of its own"
-            )
-        require_room(picture.width * picture.height * 12, place.name, budget)
-        cells, bands = _deep_pixels(picture, file, place.name) or _pixels(picture)
+            raise InputError(f"{path.name} holds {frames} pictures; save each as a file of its own")
+        require_room(picture.width * picture.height * 12, path.name, budget)
+        cells, bands = _deep_pixels(picture, file, path.name, budget) or _pixels(picture)
     variable = Variable(InMemory(cells), ("y", "x", "channel")[: cells.ndim])
-    return labelled_picture(variable, bands, options, place.name)
+    return labelled_picture(variable, bands, options, path.name)
 
 
 def labelled_picture(
     variable: Variable, bands: Sequence[Any], options: ReadOptions, name: str
 ) -> Labelled:
-    """A picture as a matrix whose axes keep their grids. ``bands`` names its channels."""
+    """Return a picture as a matrix whose axes keep their grids. ``bands`` names its channels."""
     dims, shape = variable.dims or (), variable.array.shape
     coords = {"channel": Coordinate(("channel",), np.array(bands))} if "channel" in dims else {}
     data = as_labelled(variable, options, name, coords)
@@ -57,8 +57,8 @@ def labelled_picture(
     return replace(data, rows=rows, columns=columns)
 
 
-def _pixels(picture: Any) -> tuple[Array, Sequence[str]]:
-    """The pixels as they are shown, and the names of their channels."""
+def _pixels(picture: Any) -> Pixels:
+    """Return the pixels as they are shown: upright, and with a palette's colours."""
     upright = library("PIL.ImageOps", "pictures").exif_transpose(picture)
     if upright.mode not in _KEPT_MODES:
         colour = "RGBA" if upright.has_transparency_data else "RGB"
@@ -66,13 +66,13 @@ def _pixels(picture: Any) -> tuple[Array, Sequence[str]]:
     return np.asarray(upright), upright.getbands()
 
 
-def _deep_pixels(picture: Any, file: IO[bytes], name: str) -> tuple[Array, Sequence[str]] | None:
-    """The same for a picture of more than 8 bits, which Pillow would narrow or rescale."""
+def _deep_pixels(picture: Any, file: IO[bytes], name: str, budget: Budget) -> Pixels | None:
+    """Return the pixels if they have more than 8 bits, which Pillow would narrow or rescale."""
     codec, _, offset, details = picture.tile[0] if picture.tile else ("", (), 0, "")
     shape = (picture.height, picture.width, len(picture.getbands()))
     if picture.format == "PNG" and details in ("RGB;16B", "RGBA;16B", "LA;16B"):
         bands = details.partition(";")[0]
-        require_room(24 * picture.width * picture.height, name, local_budget())
+        require_room(24 * picture.width * picture.height, name, budget)
         file.seek(0)
         cells = library("imagecodecs", "pictures").png_decode(file.read())[..., : len(bands)]
         turn = picture.getexif().get(_ORIENTATION, 1)
@@ -80,18 +80,14 @@ def _deep_pixels(picture: Any, file: IO[bytes], name: str) -> tuple[Array, Seque
         return np.flip(cells, _FLIPS.get(turn, ())), list(bands)
     if codec in ("ppm", "ppm_plain") and isinstance(details, tuple) and details[-1] > _BRIGHTEST:
         file.seek(offset)
-        content = file.read()
-        cells = (
-            np.frombuffer(content, ">u2")
-            if codec == "ppm"
-            else np.fromstring(content, "u2", sep=" ")
-        )
+        raw = file.read()
+        cells = np.frombuffer(raw, ">u2") if codec == "ppm" else np.fromstring(raw, "u2", sep=" ")
         return cells.reshape(shape if shape[2] > 1 else shape[:2]), picture.getbands()
     return None
 
 
 def write_png(data: Labelled, path: Path, budget: Budget) -> None:
-    """Cells are rounded and clipped to 0-255, and gaps are black.
+    """Write the cells rounded and clipped to 0-255, with gaps black.
 
     A grey picture is 16-bit if its cells are far brighter than rebuilding an 8-bit one leaves them.
     """
@@ -105,7 +101,7 @@ def write_png(data: Labelled, path: Path, budget: Budget) -> None:
     def store(rows: slice, block: Array) -> None:
         cells[rows] = np.rint(np.clip(np.nan_to_num(block.astype(np.float32)), 0, 2**16 - 1))
 
-    drain(by_rows(source, budget), store, budget, f"writing {data.name}", copies=3)
+    drain(by_rows(source, budget, copies=3), store, budget, f"writing {data.name}", copies=3)
     pixels = cells.reshape(shape[:2] if shape[2:] == (1,) else shape)
     if pixels.ndim == 3 or pixels.max(initial=0) <= 2 * _BRIGHTEST:
         pixels = pixels.clip(0, _BRIGHTEST).astype(np.uint8)

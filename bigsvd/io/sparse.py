@@ -1,25 +1,39 @@
-"""A sparse matrix that stays in storage, as the three arrays of CSR or CSC."""
+"""Sparse matrices that stay in storage, as the three arrays of CSR or CSC.
+
+``compressed_source`` reads blocks from such arrays. ``Entries`` builds them, out of core, from
+(row, column, value) triplets that come in any order.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from bigsvd.blocks.flattened import Stored
-from bigsvd.blocks.memory import as_floats, float_dtype
+from bigsvd.blocks.memory import SparseSource, as_floats, float_dtype
 from bigsvd.blocks.source import Array, Block, Layout, Source, length, regular_edges, spans
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError
+from bigsvd.execution.budget import Budget
 from bigsvd.io.limits import check_shape
+from bigsvd.io.scratch import Spill
+from bigsvd.options.reading import ReadOptions
 
 PARTS = ("data", "indices", "indptr")
-_PIECE = 2**12
-"""The fewest entries between two cuts, and the most cuts in an array that has no chunks."""
+_LEAST_STEP = 2**12
+"""The fewest entries between two row edges, and the most edges if the data has no chunks."""
+_BYTES_TO_SORT = 100
+"""For each entry of a band: the entry, its key, its position in the order, and sorted copies."""
+Triplets: TypeAlias = list[Array]
+"""The rows, the columns and the values of some entries."""
+Duplicates: TypeAlias = str | Callable[[int, int], Exception]
+"""The rule that combines the values of a repeated pair, or what makes the error for one."""
 
 
 class CompressedRows(Source):
-    """Holds only the rows at which it can be cut, and the number of entries before each."""
+    """A CSR matrix whose arrays are in storage. Memory holds only a sample of ``indptr``."""
 
     def __init__(
         self,
@@ -31,17 +45,16 @@ class CompressedRows(Source):
     ) -> None:
         self.data, self.indices, self.indptr = parts
         self.name, self.canonical = name, canonical
-        self._require(
-            self.indptr.shape == (shape[0] + 1,) and self.data.shape == self.indices.shape
-        )
-        self.chunk_edges, self.before = self._survey(shape[0])
-        self._curve = self.chunk_edges.astype(float), self.before.astype(float)
+        self._require(self.indptr.shape == (shape[0] + 1,))
+        self._require(self.data.shape == self.indices.shape)
+        row_edges, entries_before = self._find_edges(shape[0])
+        self._sampled_indptr = row_edges.astype(float), entries_before.astype(float)
         self.layout = Layout(
             shape,
             float_dtype(self.data.dtype, name),
-            self.chunk_edges,
+            row_edges,
             np.array([0, shape[1]]),
-            nnz=int(self.before[-1]),
+            nnz=int(entries_before[-1]),
             absent_missing=absent_missing,
             resident=self.data.resident,
             stored_dtype=self.data.dtype,
@@ -72,28 +85,30 @@ class CompressedRows(Source):
         entries = self._entries(rows)
         size = self.data.footprint((entries,)) + self.indices.footprint((entries,))
         size += self.indptr.footprint((slice(rows.start, rows.stop + 1),)) + 12 * length(rows)
-        converted = (self.data.dtype != self.layout.dtype) * self.layout.dtype.itemsize
-        size += length(entries) * (converted + 4 * (self.indices.dtype != np.int32))
-        return size + (columns != self.all_columns) * self.nbytes(rows, columns)
+        for stored, dtype in ((self.data, self.layout.dtype), (self.indices, np.dtype(np.int32))):
+            size += 0 if stored.dtype == dtype else length(entries) * dtype.itemsize
+        return size if columns == self.all_columns else size + self.nbytes(rows, columns)
 
     def _entries(self, rows: slice) -> slice:
-        """Exact at the cuts, and estimated between them."""
-        start, stop = np.interp([rows.start, rows.stop], *self._curve)
+        """Return the span of entries in ``rows``: exact at row edges, and estimated between."""
+        start, stop = np.interp([rows.start, rows.stop], *self._sampled_indptr)
         return slice(int(start), int(stop))
 
-    def _survey(self, m: int) -> tuple[Array, Array]:
-        """Cut at the first row to start in each chunk of entries."""
+    def _find_edges(self, m: int) -> tuple[Array, Array]:
+        """Return the first row to start in each chunk of entries, and the entries before it."""
         chunks, total = self.data.chunk_edges[0], self.data.shape[0]
-        step = max(total // _PIECE if chunks is None or len(chunks) < 2 else chunks[1], _PIECE)
-        cuts, before = [0], [0]
+        step = max(
+            total // _LEAST_STEP if chunks is None or len(chunks) < 2 else chunks[1], _LEAST_STEP
+        )
+        edges, before = [0], [0]
         for rows in spans(regular_edges(m, 2**18)):
             starts = self.indptr.read((slice(rows.start, rows.stop + 1),)).astype(np.int64)
             self._require(starts[0] == before[-1] and (np.diff(starts) >= 0).all())
             chosen = np.union1d(np.flatnonzero(np.diff(starts // step)) + 1, [length(rows)])
-            cuts += (rows.start + chosen).tolist()
+            edges += (rows.start + chosen).tolist()
             before += starts[chosen].tolist()
         self._require(before[-1] <= total)
-        return np.array(cuts), np.array(before)
+        return np.array(edges), np.array(before)
 
     def _require(self, sound: bool | np.bool_) -> None:
         if not sound:
@@ -108,8 +123,119 @@ def compressed_source(
     absent_missing: bool = False,
     canonical: bool = False,
 ) -> Source:
-    """``parts`` are data, indices and indptr. ``canonical``: known sorted, without repeats."""
+    """Read the arrays ``PARTS`` as CSR or CSC. ``canonical`` ones are sorted, with no repeats."""
     m, n = map(int, shape[::-1] if by_columns else shape)
     check_shape(name, shape, sum(x.shape[0] * x.dtype.itemsize for x in parts), sparse=True)
     source = CompressedRows(parts, (m, n), name, absent_missing, canonical)
     return transposed(source) if by_columns else source
+
+
+def sparse_source(matrix: Any, options: ReadOptions) -> Source:
+    """Wrap a SciPy matrix in memory. CSC is the transpose of CSR, so it needs no copy."""
+    if matrix.ndim != 2:
+        raise InputError(f"the sparse matrix has the shape {matrix.shape}, not two dimensions")
+    missing = options.absent == "missing"
+    if getattr(matrix, "format", None) == "csc":
+        return transposed(SparseSource(matrix.T, missing))
+    return SparseSource(matrix.tocsr(), missing)
+
+
+class Entries:
+    """Collects triplets, and sorts them into a CSR matrix in scratch space.
+
+    If they do not fit in memory, one pass counts the entries of each row, a second deals them into
+    files for bands of rows that do fit, and each band is then sorted on its own.
+    """
+
+    def __init__(self, name: str, dtype: Any, budget: Budget) -> None:
+        self.name, self.dtype, self.budget = name, np.dtype(dtype), budget
+        self._capacity = int(np.clip(self.budget.memory // _BYTES_TO_SORT, 2**12, 2**23))
+        self._given = self._spills(self._capacity)
+
+    def add(self, rows: Array, columns: Array, values: Array) -> None:
+        if max(rows.max(initial=0), columns.max(initial=0)) >= 2**31:
+            raise InputError(f"{self.name} has over 2**31 rows or columns; split it into files")
+        for spill, part in zip(self._given, (rows, columns, values), strict=True):
+            spill.append(part)
+
+    def finish(
+        self,
+        shape: tuple[int, int],
+        absent_missing: bool,
+        duplicates: Duplicates,
+        ranks: tuple[Array, Array] | None = None,
+    ) -> Source:
+        """Return the matrix. ``ranks`` maps the rows and columns given to ``add`` to final ones."""
+        dtypes = (self.dtype, np.int32, np.int64)
+        data, indices, indptr = (Spill(self.name, dtype, self.budget) for dtype in dtypes)
+        indptr.append(np.zeros(1))
+        for rows, triplets in self._bands(shape[0], ranks):
+            band = _as_csr(triplets, rows, shape[1], duplicates)
+            indptr.append(band.indptr[1:].astype(np.int64) + data.size)
+            data.append(band.data)
+            indices.append(band.indices)
+        parts = [spill.finish() for spill in (data, indices, indptr)]
+        return compressed_source(parts, shape, self.name, False, absent_missing, canonical=True)
+
+    def _bands(self, m: int, ranks: tuple[Array, Array] | None) -> Iterator[tuple[slice, Triplets]]:
+        """Yield each band of rows with its entries, which keep the order in which they came."""
+        given, self._given = [spill.finish() for spill in self._given], []
+
+        def read(part: int, span: slice) -> Array:
+            values = given[part].read((span,))
+            return ranks[part][values].astype(np.int32) if ranks and part < 2 else values
+
+        runs = spans(regular_edges(given[0].shape[0], self._capacity)) or [slice(0, 0)]
+        if len(runs) == 1 and m <= self._capacity:
+            yield slice(0, m), [read(part, runs[0]) for part in range(3)]
+            return
+        # Entries are counted by groups of 2**shift rows, so that any number of rows fits in memory.
+        shift = (m // (2 * self._capacity)).bit_length()
+        groups = ((m - 1) >> shift) + 1
+        counts = sum(np.bincount(read(0, run) >> shift, minlength=groups) for run in runs)
+        starts = np.flatnonzero(np.diff(np.cumsum(counts + (1 << shift)) // self._capacity)) + 1
+        firsts = np.unique([0, *starts, groups])
+        edges = np.minimum(firsts << shift, m)
+        bands = [self._spills(0) for _ in edges[1:]]
+        numbers = np.arange(len(bands), dtype=np.min_scalar_type(len(bands)))  # Small sorts fast.
+        band_of = numbers.repeat(np.diff(firsts))
+        for run in runs:
+            targets = band_of[read(0, run) >> shift]
+            order = np.argsort(targets, kind="stable")
+            ends = targets[order].searchsorted(np.arange(1, len(bands), dtype=targets.dtype))
+            for part in range(3):
+                for band, share in zip(bands, np.split(read(part, run)[order], ends), strict=True):
+                    band[part].append(share)
+        given.clear()
+        for rows in spans(edges):
+            yield rows, [spill.finish().whole() for spill in bands.pop(0)]
+
+    def _spills(self, held: int) -> list[Spill]:
+        """Return room for triplets, with at most ``held`` of them in memory."""
+        dtypes = map(np.dtype, (np.int32, np.int32, self.dtype))
+        return [Spill(self.name, x, self.budget, room=held * x.itemsize) for x in dtypes]
+
+
+def _as_csr(triplets: Triplets, rows: slice, width: int, duplicates: Duplicates) -> Any:
+    """Return the CSR array of ``rows``. SciPy sorts in linear time, but can only sum repeats."""
+    from scipy.sparse import csr_array
+
+    down, across, values = triplets
+    band = csr_array((values, (down - rows.start, across)), (length(rows), width))
+    if band.nnz == len(values) or duplicates == "sum":
+        return band
+    keys = down.astype(np.int64) * width + across
+    order = np.argsort(keys, kind="stable")
+    firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    counts = np.diff(firsts, append=len(keys))
+    if callable(duplicates):
+        repeated = order[firsts[np.argmax(counts > 1)]]
+        raise duplicates(down[repeated], across[repeated])
+    if duplicates in ("first", "last"):
+        band.data = values[order[firsts if duplicates == "first" else firsts + counts - 1]]
+    elif duplicates == "mean":
+        band.data = (np.add.reduceat(values[order], firsts) / counts).astype(values.dtype)
+    else:
+        extreme = np.minimum if duplicates == "min" else np.maximum
+        band.data = extreme.reduceat(values[order], firsts)
+    return band

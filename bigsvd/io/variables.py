@@ -1,16 +1,18 @@
-"""An N-dimensional variable, with its coordinates, as a labelled matrix."""
+"""Turns an N-dimensional variable, with its attributes and coordinates, into a labelled matrix."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from bigsvd.blocks.flattened import Flattened, InMemory, Stored
 from bigsvd.blocks.labels import Axis, Coordinate, Grid, Labelled, Quantity
 from bigsvd.blocks.memory import DenseSource
-from bigsvd.blocks.source import Array, Source
+from bigsvd.blocks.source import Source
 from bigsvd.errors import InputError, ParameterError, nearest
 from bigsvd.io.cf import decoded
 from bigsvd.options.reading import ReadOptions, listed
@@ -18,6 +20,8 @@ from bigsvd.options.reading import ReadOptions, listed
 
 @dataclass(frozen=True, eq=False)
 class Variable:
+    """An array as a file stores it, with the names of its dimensions and its CF attributes."""
+
     array: Stored
     dims: tuple[str, ...] | None = None
     attrs: Mapping[str, Any] = field(default_factory=dict)
@@ -34,7 +38,10 @@ def as_labelled(
     coords: Mapping[str, Coordinate] | None = None,
     cells: Stored | None = None,
 ) -> Labelled:
-    """The variable as a matrix. ``cells`` is its ``cells_of``, if the caller has that already."""
+    """Return the variable as a matrix: the dimensions in ``rows=`` by all the others.
+
+    ``name`` is the input's, for messages. ``cells`` is ``cells_of(variable)``, if that is known.
+    """
     shape = variable.array.shape
     if len(shape) < 2:
         raise InputError(f"{name} has the shape {shape}, but a matrix needs two dimensions or more")
@@ -53,7 +60,7 @@ def as_labelled(
 
 
 def cells_of(variable: Variable, options: ReadOptions, name: str) -> Stored:
-    """The variable's array in real units, with NaN in its gaps."""
+    """Return the variable's array in real units, with NaN in its gaps."""
     markers, ranged = options.numeric_markers(), options.valid_range
     return decoded(variable.array, variable.attrs, name, markers, ranged, variable.encoding)
 
@@ -61,6 +68,26 @@ def cells_of(variable: Variable, options: ReadOptions, name: str) -> Stored:
 def quantity_of(variable: Variable) -> Quantity | None:
     described = variable.name or variable.attrs or variable.file_attrs
     return Quantity(variable.name, variable.attrs, variable.file_attrs) if described else None
+
+
+def choose_variable(
+    wanted: str | None, matrices: list[str], name: str, known: Collection[str] = ()
+) -> str:
+    """Return ``wanted`` if it is among ``matrices`` or ``known``, or by default the only matrix."""
+    if wanted and wanted not in matrices and wanted not in known:
+        raise no_such_variable(wanted, matrices or known, name)
+    if not wanted and not matrices:
+        raise InputError(f"{name} holds no numeric array of two or more dimensions")
+    if not wanted and len(matrices) > 1:
+        listing = ", ".join(matrices[:30]) + (", ..." if len(matrices) > 30 else "")
+        message = f"{name} holds several arrays; choose one with variable=: {listing}"
+        raise ParameterError(message, "variable")
+    return wanted or matrices[0]
+
+
+def no_such_variable(wanted: str, names: Collection[str], name: str) -> ParameterError:
+    hint = nearest(wanted, names) if names else "it holds no matrix"
+    return ParameterError(f"{name} has no variable {wanted!r}; {hint}", "variable")
 
 
 def _row_dims(dims: tuple[str, ...], options: ReadOptions, name: str) -> list[int]:
@@ -78,13 +105,10 @@ def _row_dims(dims: tuple[str, ...], options: ReadOptions, name: str) -> list[in
 
 
 def _axis(dims: tuple[str, ...], shape: tuple[int, ...], coords: Mapping[str, Coordinate]) -> Axis:
+    """Return the axis that these dimensions flatten into. Distinct strings become its names."""
     own = {key: x for key, x in coords.items() if x.dims and set(x.dims) <= set(dims)}
     if len(dims) == 1 and not own:
         return Axis(shape[0])
-    keys = own[dims[0]].values if len(dims) == 1 and dims[0] in own else None
-    names = keys if keys is not None and _are_names(keys) else None
-    return Axis(prod(shape), names, grid=Grid(dims, shape, own))
-
-
-def _are_names(values: Array) -> bool:
-    return len(values) > 0 and isinstance(values[0], str) and len(set(values)) == len(values)
+    names = own[dims[0]].values if len(dims) == 1 and dims[0] in own else np.empty(0)
+    are_names = len(names) > 0 and isinstance(names[0], str) and len(set(names)) == len(names)
+    return Axis(prod(shape), names if are_names else None, grid=Grid(dims, shape, own))

@@ -12,7 +12,7 @@ from bigsvd.blocks.labels import Axis, Held, Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
-from bigsvd.io.entries import Entries
+from bigsvd.io.sparse import Entries
 from bigsvd.io.tables.labels import as_frame, typed
 from bigsvd.options.reading import ReadOptions
 

@@ -16,12 +16,12 @@ import zarr
 from bigsvd.blocks.labels import Labelled
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
+from bigsvd.io.arrays import Sliced
 from bigsvd.io.cf import gap_markers
 from bigsvd.io.compressed import read_compressed
 from bigsvd.io.datasets import Dataset, Outline, read_dataset
 from bigsvd.io.formats import ZARR_METADATA
 from bigsvd.io.inputs import natural_order
-from bigsvd.io.objects import Lazy
 from bigsvd.io.paths import DataPath
 from bigsvd.io.target import SEAL
 from bigsvd.io.variables import Variable, as_labelled
@@ -160,7 +160,7 @@ def read_zarr_object(node: Any, options: ReadOptions) -> Labelled:
 
 
 def _lazy_variable(array: zarr.Array[Any]) -> Variable:
-    return Variable(Lazy(array, array.chunks), *_dims_and_attrs(array))
+    return Variable(Sliced(array, array.chunks), *_dims_and_attrs(array))
 
 
 def _read_array(dataset: ZarrDataset, options: ReadOptions) -> Labelled:
