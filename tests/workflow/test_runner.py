@@ -318,7 +318,7 @@ def test_an_iterative_stage_resumes_from_its_last_sweep(project, monkeypatch):
     save, saves = Checkpoint.save, []
 
     def dying(self, state):
-        self._due = 0
+        self._next_save = 0
         save(self, state)
         saves.append(self)
         if len(saves) == stop:
