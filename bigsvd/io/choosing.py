@@ -33,6 +33,7 @@ _DATE = re.compile(
 
 
 def with_columns(data: Labelled, choice: Choice | None) -> Labelled:
+    """Return a lazy view of the chosen columns, without ``attrs``, which describe the whole."""
     if (kept := _chosen(data.columns, choice, "columns", data.name)) is None:
         return data
     source = Selected(data.source, None, kept)

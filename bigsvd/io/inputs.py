@@ -13,16 +13,9 @@ from typing import Any
 
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.budget import Budget
+from bigsvd.io import formats
 from bigsvd.io.faults import reading
-from bigsvd.io.formats import (
-    TENX,
-    ZARR,
-    ZARR_METADATA,
-    Format,
-    file_format,
-    format_of,
-    tenx_samples,
-)
+from bigsvd.io.formats import ZARR_METADATA, Format, tenx_samples
 from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import ScratchFile
 from bigsvd.options.reading import ReadOptions
@@ -182,14 +175,14 @@ def zip_content(
         folder = replace(inner[0], name=path.name)
     members = archive.find("")
     if any(basename(x) in ZARR_METADATA for x in members):
-        return folder, ZARR, options
+        return folder, formats.ZARR, options
     if tenx_samples(names):
-        return folder, TENX, options
-    files = [x for x in members if file_format(x) and not _NOT_DATA_IN_ZIP.search(x)]
+        return folder, formats.TENX, options
+    files = [x for x in members if formats.file_format(x) and not _NOT_DATA_IN_ZIP.search(x)]
     if named := [x for x in files if options.variable in (x, basename(x))]:
         files, options = named, replace(options, variable=None)
     member = root / _only_member(files, path.name)
-    kind = format_of(member)
+    kind = formats.format_of(member)
     # Text is read from start to end, and NetCDF makes its own copy. The others need to seek.
     if not kind.compressible and "nc" not in kind.extensions.split():
         copy = ScratchFile(member.name, budget)

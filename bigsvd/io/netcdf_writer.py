@@ -85,7 +85,7 @@ def _write_labels(
 
     A first pass finds the types, since a late gap turns a column of integers into floats.
     """
-    parts = list(spans(regular_edges(prod(shape), _LABELS_AT_ONCE))) or [slice(0, 0)]
+    parts = spans(regular_edges(prod(shape), _LABELS_AT_ONCE)) or [slice(0, 0)]
     dtypes: dict[str, np.dtype[Any]] = {}
     time_attrs = {}
     for span in parts:

@@ -61,7 +61,7 @@ def drain(
 def gathered(source: Source, name: str, budget: Budget) -> Array:
     """Return all the cells, shape (m, n). The budget covers the reading, but not the result."""
     source = densified(source)
-    size = source.nbytes(source.all_rows, source.all_columns)
+    size = source.total_bytes
     if size > memory_limit():
         raise BudgetError(
             f"{name} takes {format_bytes(size)} as an array, more than this machine's "

@@ -74,9 +74,8 @@ class DataPath:
     def __truediv__(self, key: str) -> DataPath:
         if not key:
             return self
-        return DataPath(
-            self.fs, f"{self.fs_path}/{key}" if self.fs_path else key, f"{self.name}/{key}"
-        )
+        inner = f"{self.fs_path}/{key}" if self.fs_path else key  # the root of a zip is ""
+        return DataPath(self.fs, inner, f"{self.name}/{key}")
 
     @property
     def local(self) -> bool:
@@ -91,6 +90,7 @@ class DataPath:
         return self.name.rstrip("/").rpartition("/")[2]
 
     def sibling(self, basename: str) -> DataPath:
+        """Return a helper file in the same folder. Messages call it by this path's name."""
         return DataPath(self.fs, f"{self.fs_path.rpartition('/')[0]}/{basename}", self.name)
 
     def info(self) -> dict[str, Any]:

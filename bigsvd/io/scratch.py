@@ -26,6 +26,8 @@ from bigsvd.execution.planner import SLACK, refusal
 from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import RawArray
 
+Files = dict[str, tuple[bytes, int]]
+"""The content and the time of modification of some scratch files, by path."""
 MOST_HELD = 64_000_000
 _held: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 """The parsed arrays that are in memory. They share one allowance, however many files there are."""
@@ -72,8 +74,8 @@ class Spill:
         A caller that has planned for it may give ``room``, the most bytes to keep in memory.
         """
         self.name, self.dtype, self.row, self.size = name, np.dtype(dtype), row, 0
-        self._budget = budget
-        self._shared, self._room = room is None, _spare_room(self._budget) if room is None else room
+        self._budget, self._shared = budget, room is None
+        self._room = _spare_room(budget) if room is None else room
         self._pieces: list[Array] = []
         self._file: ScratchFile | None = None
 
@@ -105,14 +107,14 @@ class Spill:
         self._pieces.clear()
 
 
-def pickled_with_files(value: Any) -> tuple[bytes, dict[str, tuple[bytes, int]]]:
+def pickled_with_files(value: Any) -> tuple[bytes, Files]:
     """Pickle ``value`` together with the content and time of each scratch file that it reads.
 
     A plain pickle holds only their paths, which suits a cluster's tasks but dies with ``value``.
     """
     import cloudpickle
 
-    files, output = dict[str, tuple[bytes, int]](), io.BytesIO()
+    files, output = Files(), io.BytesIO()
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, item: Any) -> tuple[bytes, bool] | None:
@@ -127,9 +129,7 @@ def pickled_with_files(value: Any) -> tuple[bytes, dict[str, tuple[bytes, int]]]
     return output.getvalue(), files
 
 
-def unpickled_with_files(
-    content: bytes, files: dict[str, tuple[bytes, int]], budget: Budget
-) -> Any:
+def unpickled_with_files(content: bytes, files: Files, budget: Budget) -> Any:
     """Undo ``pickled_with_files``. The value gets scratch files of its own."""
     copies = {path: ScratchFile("a pickled matrix", budget) for path in files}
     for path, (cells, time) in files.items():

@@ -38,17 +38,18 @@ def replacing_store(target: DataPath) -> Iterator[DataPath]:
         existed = _check_store(target)
         # An object store has no rename; there, a new store is refused until it is complete.
         temporary = temporary_beside(target) if target.local or existed else target
+        marker = temporary / SEAL
         try:
-            (temporary / SEAL).write(b"{}")
+            marker.write(b"{}")
             yield temporary
-            if not (temporary / SEAL).exists() or _json(temporary / SEAL):
+            if not marker.exists() or _json(marker):
                 raise BigSVDError(f"another process has disturbed {target.name}; write it again")
-            (temporary / SEAL).write(json.dumps({"members": sorted(temporary.children())}).encode())
+            marker.write(json.dumps({"members": sorted(temporary.children())}).encode())
             if temporary is not target:
                 _check_store(target)
         except BaseException:
             # Another process may have put a whole store in the place of an unfinished one.
-            stamp = _json(temporary / SEAL).get("stamp")
+            stamp = _json(marker).get("stamp")
             if stamp is None or stamp != _stamp(temporary):
                 temporary.remove()
             raise
@@ -70,21 +71,19 @@ def replacing_file(
     """
     with writing(target.name):
         _check_file(target, overwrite)
-        temporary = (
-            Path(temporary_beside(target).fs_path) if target.local else temporary_path(budget)
-        )
-        temporary.parent.mkdir(parents=True, exist_ok=True)
+        file = Path(temporary_beside(target).fs_path) if target.local else temporary_path(budget)
+        file.parent.mkdir(parents=True, exist_ok=True)
         try:
-            yield temporary
-            built = DataPath.at(temporary)
+            yield file
+            built = DataPath.at(file)
             sidecar = {"version": 1, "crc32": _checksum(built), "head": _head(built), **note}
             if target.local:
-                temporary.replace(target.fs_path)
+                file.replace(target.fs_path)
             else:
-                target.attempt(target.fs.put_file, str(temporary), target.fs_path)
+                target.attempt(target.fs.put_file, str(file), target.fs_path)
             _sidecar(target).write(json.dumps(sidecar).encode())
         finally:
-            temporary.unlink(missing_ok=True)
+            file.unlink(missing_ok=True)
 
 
 def check_output(
@@ -211,8 +210,8 @@ def copy_store(source: DataPath, target: DataPath) -> None:
 
 def redirect(store: DataPath, whole: DataPath) -> None:
     """Mark a store in a bucket as unfinished, and send its readers to a ``whole`` copy."""
-    mark = {"copy": posixpath.relpath(whole.fs_path, store.fs_path)}
-    root = {"zarr_format": 3, "node_type": "group", "attributes": {"bigsvd": mark}}
+    manifest = {"copy": posixpath.relpath(whole.fs_path, store.fs_path)}
+    root = {"zarr_format": 3, "node_type": "group", "attributes": {"bigsvd": manifest}}
     (store / ROOT).write(json.dumps(root).encode())
 
 

@@ -34,8 +34,9 @@ def write(
     if ending == "zarr":
         from bigsvd.io.zarrs.matrix import write_matrix
 
-        tables = data.rows.table or data.columns.table  # writing them takes pandas
-        write_matrix(data, target, chunks, attrs, _less_imports(budget, 0, bool(tables)))
+        # Tables of labels take pandas, and are written before dense cells but after sparse ones.
+        pandas = bool(data.rows.table or data.columns.table) and not data.source.layout.sparse
+        write_matrix(data, target, chunks, attrs, _less_imports(budget, 0, pandas))
         return
     if chunks:
         raise ParameterError(f"chunks= is for zarr, not for {target.name}", "chunks")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import re
 import threading
@@ -21,17 +22,10 @@ from bigsvd.blocks import buffers
 from bigsvd.blocks.flattened import Box, Stored, chunk_pieces, edges_of_chunks
 from bigsvd.blocks.source import Array, length
 from bigsvd.errors import BigSVDError, InputError
+from bigsvd.io import stamps
 from bigsvd.io.limits import check_shape, chunk_counts
 from bigsvd.io.paths import DataPath, one_line
-from bigsvd.io.stamps import (
-    ABSENT,
-    FileStamp,
-    as_stamp,
-    changed,
-    stamp_and_size,
-    stamp_from,
-    stamp_of,
-)
+from bigsvd.io.stamps import ABSENT, FileStamp, stamp_of
 from bigsvd.io.zarrs.chunks import SimpleCodecs
 
 Index: TypeAlias = tuple[int, ...]
@@ -70,11 +64,9 @@ class ZarrArray(Stored):
 
     def read(self, box: Box) -> Array:
         with self.file_stamp.reading():
-            return (
-                self._read_directly(self.codecs, box) if self.codecs else self._read_with_zarr(box)
-            )
+            return self._decode(self.codecs, box) if self.codecs else self._read_with_zarr(box)
 
-    def _read_directly(self, codecs: SimpleCodecs, box: Box) -> Array:
+    def _decode(self, codecs: SimpleCodecs, box: Box) -> Array:
         """Decode each chunk into the result, or into a spare buffer if it does not fit there."""
         out = buffers.empty([length(span) for span in box], self.dtype)
         fetches = self._ahead.fetches(self, box) if self.path.remote else {}
@@ -101,6 +93,7 @@ class ZarrArray(Stored):
             return size + 3 * self.covered(box)
         whole = all(x.start % c == x.stop % c == 0 for x, c in zip(box, self.chunks, strict=True))
         direct = not size or (whole and self._contiguous(box))
+        # The chunks' worth of buffers that decompressing takes, and then fetching.
         encoded = chunk * {None: 0, "gzip": 3, "zlib": 3}.get(self.codecs.compressor, 1)
         if not self.path.local:
             encoded += 2 * self.covered(box) + chunk if self.path.remote else 2 * chunk
@@ -111,7 +104,7 @@ class ZarrArray(Stored):
         file = self._file(index)
         if self.stamps.listed:  # a range spares the request that s3fs would make for the size
             return file.read(0), stamp_of(file)
-        return (content := file.read()), as_stamp(google_crc32c.value(content))
+        return (content := file.read()), stamps.as_stamp(google_crc32c.value(content))
 
     def indices(self, box: Box) -> Iterator[Index]:
         return (index for index, _, _ in chunk_pieces(box, self.chunks))
@@ -129,7 +122,7 @@ class ZarrArray(Stored):
         try:
             if self.path.local:
                 codecs.load(file := f"{self.path.fs_path}/{key}", out)
-                stamp = stamp_and_size(file)[0]
+                stamp = stamps.stamp_and_size(file)[0]
             else:
                 content, stamp = fetch.result() if fetch else self.fetch(index)
                 codecs.decode(np.frombuffer(content, np.uint8), out)
@@ -166,7 +159,7 @@ class ZarrArray(Stored):
 
         for index, _, in_box in chunk_pieces(box, self.array.chunks):
             first = values[tuple(span.start for span in in_box)]
-            if (first == fill or first != first) and not exists(index):
+            if (first == fill or first != first) and not exists(index):  # NaN != NaN
                 self._check_absent(index, exists)
 
     def _held_chunks(self, shard: Index) -> Array:
@@ -250,7 +243,8 @@ class _ReadAhead(threading.local):
             return {x: known.get(x) or _fetchers().submit(array.fetch, x) for x in indices}
 
         now = start(box, self.started)
-        self.started, before, self.last = {}, self.last, box
+        before, self.last = self.last, box
+        self.started = {}
         for dim, (earlier, span) in enumerate(zip(before, box, strict=False)):
             if earlier.stop == span.start:
                 after = slice(span.stop, min(span.stop + length(span), array.shape[dim]))
@@ -285,20 +279,20 @@ class _ChunkStamps:
             for name, stamp, size in _files(path):
                 key = _CHUNK_KEY.fullmatch(name)
                 index = tuple(map(int, key[1].replace(".", "/").split("/"))) if key else ()
-                if len(index) == len(grid) and all(map(int.__lt__, index, grid)):
+                if len(index) == len(grid) and all(map(operator.lt, index, grid)):
                     self.stamps[index], stored = stamp, stored + size
         except PermissionError:  # one may be allowed to read files, and not to list them
             self.stamps[...], self.listed = _UNSEEN, False
         check_shape(self.name, array.shape, stored if self.listed else None, count)
 
-    def check(self, index: tuple[int, ...], stamp: int) -> None:
+    def check(self, index: Index, stamp: int) -> None:
         """Raise an ``InputError`` if the chunk had another stamp before."""
         before = self.stamps[index]
         if before not in (_UNSEEN, stamp) and not self._extended(index):
-            raise changed(self.name, stamp)
+            raise stamps.changed(self.name, stamp)
         self.stamps[index] = stamp
 
-    def _extended(self, index: tuple[int, ...]) -> bool:
+    def _extended(self, index: Index) -> bool:
         """Return whether an append has rewritten this chunk, to fill the room at its end."""
         shape = self.array.shape
         open_ends = [d for d, at in enumerate(index) if (at + 1) * self.chunks[d] > shape[d]]
@@ -315,7 +309,7 @@ def _files(root: DataPath) -> Iterator[tuple[str, int, int]]:
         for file, info in root.attempt(root.fs.find, root.fs_path, detail=True).items():
             if not info["size"] and _CHUNK_KEY.fullmatch(file, start):
                 raise InputError(f"the chunk {file[start:]} of {root.name} is empty")
-            yield file[start:], stamp_from(info), info["size"]
+            yield file[start:], stamps.stamp_from(info), info["size"]
         return
     folders = [root.fs_path]
     while folders:
@@ -324,4 +318,4 @@ def _files(root: DataPath) -> Iterator[tuple[str, int, int]]:
                 if entry.is_dir():
                     folders.append(entry.path)
                 else:
-                    yield entry.path[start:], *stamp_and_size(entry.path)
+                    yield entry.path[start:], *stamps.stamp_and_size(entry.path)

@@ -93,10 +93,9 @@ def _write_labels(
     """Write an array of labels whole, and return its entry for the manifest."""
     stored, encoding = encode_values(values)
     chunks = [min(size, LABELS_AT_ONCE) for size in stored.shape]
-    attrs = _described(name, stored, {**attrs, **encoding.get("cf", {})})
-    store.create(name, dims, stored.shape, chunks, stored.dtype, attrs, compressed=True)[...] = (
-        stored
-    )
+    attrs = _with_anndata_attrs(name, stored, {**attrs, **encoding.get("cf", {})})
+    array = store.create(name, dims, stored.shape, chunks, stored.dtype, attrs, compressed=True)
+    array[...] = stored
     return {"array": name, **encoding}
 
 
@@ -107,18 +106,16 @@ def _read_labels(store: OwnStore, entry: Mapping[str, Any]) -> Array:
 def _write_table(store: StoreWriter, axis: Axis, dim: str, folder: str) -> list[dict[str, Any]]:
     """Write the table's columns, a span of rows at a time, and return their entries."""
     entries, arrays = [], []
-    parts = list(spans(regular_edges(axis.size, LABELS_AT_ONCE)))
+    parts = spans(regular_edges(axis.size, LABELS_AT_ONCE))
     wider = _wider_types(axis, parts)
     for span in parts:
         for number, (key, column) in enumerate(axis.frame(span).astype(wider).items()):
             stored, encoding = encode_column(column)
             if span.start == 0:
                 name = folder + store.unique_name(str(key))
-                attrs = _described(name, stored, encoding.get("cf", {}))
-                shape, chunks = [axis.size], [span.stop]
-                arrays.append(
-                    store.create(name, [dim], shape, chunks, stored.dtype, attrs, compressed=True)
-                )
+                attrs = _with_anndata_attrs(name, stored, encoding.get("cf", {}))
+                layout = [dim], [axis.size], [span.stop], stored.dtype
+                arrays.append(store.create(name, *layout, attrs, compressed=True))
                 if encoding["column"] == "category":
                     own = store.unique_name(f"{key}_categories")
                     levels = np.asarray(column.cat.categories)
@@ -151,7 +148,7 @@ def anndata_attrs(kind: str, version: str) -> dict[str, Any]:
     return {"encoding-type": kind, "encoding-version": version}
 
 
-def _described(name: str, stored: Array, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
+def _with_anndata_attrs(name: str, stored: Array, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
     """Add AnnData's attributes for an array in a folder, which is a column of obs or var."""
     kind = "string-array" if stored.dtype.kind == "O" else "array"
     return {**attrs, **anndata_attrs(kind, "0.2.0")} if "/" in name else attrs

@@ -41,6 +41,7 @@ def write_matrix(
     attrs: Mapping[str, Any],
     budget: Budget,
 ) -> None:
+    """Write the labels and the cells. Only dense data takes ``chunks``: see ``write_dense``."""
     if chunks and data.source.layout.sparse:
         raise ParameterError(f"chunks= is for dense data, and {data.name} is sparse", "chunks")
     with creating(target, "matrix", plain_json(attrs)) as store:
@@ -60,6 +61,7 @@ def write_matrix(
 
 
 def read_matrix(store: OwnStore, options: ReadOptions) -> Labelled:
+    """Open a store that ``write_matrix`` wrote. No cells are read yet."""
     rows, columns = store.manifest["axes"]["row"], store.manifest["axes"]["column"]
     name = store.path.name
     if "sparse" in store.manifest:
@@ -83,14 +85,12 @@ def _write_sparse(store: StoreWriter, data: Labelled, budget: Budget) -> None:
     shape = {"shape": data.source.shape}
     store.group.create_group("X", attributes={**anndata_attrs(encoding, "0.1.0"), **shape})
     _write_entries(store, source, budget)
-    store.manifest["sparse"] = {
-        "by_columns": by_columns,
-        "absent_missing": source.layout.absent_missing,
-    }
-    store.manifest["axes"] = {}
+    sparse = {"by_columns": by_columns, "absent_missing": source.layout.absent_missing}
+    store.manifest.update(sparse=sparse, axes={})
     for axis, dim, folder in ((data.rows, "row", "obs"), (data.columns, "column", "var")):
         table = store.group.create_group(folder)
         entry = store.manifest["axes"][dim] = write_axis(store, axis, dim, f"{folder}/").entry
+        # AnnData's index is an unnamed label column, or else the names, provided that it is text.
         columns = entry.get("table", [])
         index = next((x for x in columns if x["name"] == UNNAMED), entry.get("names"))
         if index is None or index["dtype"] != "O":
@@ -113,12 +113,12 @@ def _write_entries(store: StoreWriter, source: Source, budget: Budget) -> None:
         data.append(block.data)
         indices.append(block.indices)
 
-    drain(source, append, budget, f"writing {store.path.name}", _canonical, copies=1)
+    drain(source, append, budget, f"writing {store.path.name}", _sorted_csr, copies=1)
     for array, dim in ((data, "entry"), (indices, "entry"), (indptr, "edge")):
         array.close(dim)
 
 
-def _canonical(block: Block, first_row: int) -> Any:
+def _sorted_csr(block: Block, first_row: int) -> Any:
     from scipy.sparse import csr_array
 
     rows = csr_array(block)
@@ -128,9 +128,8 @@ def _canonical(block: Block, first_row: int) -> Any:
 def _write_index(store: StoreWriter, name: str, axis: Axis) -> None:
     """Write the index of text that AnnData insists on: the names, or else the positions."""
     step, attrs = min(axis.size, CHUNK_ENTRIES), anndata_attrs("string-array", "0.2.0")
-    array = store.create(
-        name, ["position"], [axis.size], [step], np.dtype(object), attrs, compressed=True
-    )
+    text = np.dtype(object)
+    array = store.create(name, ["position"], [axis.size], [step], text, attrs, compressed=True)
     for span in spans(regular_edges(axis.size, step)):
         keys = np.arange(span.start, span.stop) if axis.names is None else axis.names[span]
         array[span] = keys.astype(str).astype("T")
