@@ -1,5 +1,5 @@
-"""Gap filling: one loop over interchangeable models, and the trials that choose among them.
+"""Fills the gaps of a matrix with one of several interchangeable models, chosen on hidden cells.
 
-Everything here works on standardised columns. A gap is NaN in a dense block, and an absent entry
-in a sparse one.
+Start at ``fitting`` for the steps of an imputation, or at ``model`` to add a model. A gap is NaN
+in a dense block, and an absent entry in a sparse one.
 """

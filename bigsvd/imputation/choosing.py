@@ -1,76 +1,140 @@
-"""Which models to try on the sample, and which of them wins."""
+"""Chooses the model and its rank, by fitting candidates to a sample and comparing their errors."""
 
 from __future__ import annotations
 
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bigsvd.blocks.arithmetic import observed_counts
 from bigsvd.blocks.source import Block
-from bigsvd.execution.budget import Budget
-from bigsvd.imputation import trials
-from bigsvd.imputation.hiding import Fold
-from bigsvd.imputation.loop import rms
-from bigsvd.imputation.method import Method
-from bigsvd.imputation.task import Task
-from bigsvd.imputation.trials import Trial
+from bigsvd.errors import BudgetError
+from bigsvd.execution.checkpoint import checkpointing
+from bigsvd.execution.progress import retitled
+from bigsvd.imputation.loop import fit_in_memory, on_sample, rms
+from bigsvd.imputation.model import GapModel, Problem, Stop, TrialPlan
+from bigsvd.imputation.validation import Fold, make_folds
+from bigsvd.options.imputing import MODEL_NAMES
 
-GAUSSIAN_COLUMNS, GAUSSIAN_GAPS = 1024, 200
-"""With more columns, or more gaps in a row, a full covariance is too slow to try."""
-CERTAIN = 0.01
-"""Under this leverage no smaller model can gain enough on a full covariance to be worth a trial."""
-HOPELESS = 0.7
-"""Over this, a full covariance has too few rows to be worth one."""
-THIN, TOO_THIN = 0.5, 0.15
-"""EM for a full covariance learns a column only as fast as the share of it that is observed."""
-BRIEF_ROUNDS = 6
-"""Longer fitting to a sample only leads a full covariance away from that of the whole."""
+WORTHWHILE = 0.002
+"""A higher rank must lower the error by this share."""
+TRIAL_TOL = 0.015
+"""A trial stops when a round moves the fills by this share of their standard error."""
+LARGEST_MISS = 3
+"""A miss counts as at most this many deviations, so that one wild cell cannot decide."""
+WELL_OBSERVED = 20
+"""In columns with fewer cells than this, as in ratings, even a useful factor looks faded."""
 
 
-def choose(task: Task, small: Task, sample: Block, budget: Budget) -> tuple[Trial, list[Fold], str]:
-    """The winner, the folds that it was tried on, and why. ``small`` has the sample's columns."""
-    options, gaussian = task.options, _gaussian_candidate(task, sample, budget)
-    excess = trials.leverage(sample, task.counts) if gaussian else np.inf
-    certain = options.method == "gaussian" or (excess < CERTAIN and task.thinnest > THIN)
-    folds = trials.folds_of(sample, options.seed, choosing=not (certain or options.rank))
-    name = "svd" if options.method == "svd" else "factor"
-    if options.rank:
-        return trials.grown(partial(small.method, name), folds, options.rank, budget), folds, ""
-    limit = min(max(min(sample.shape) - 1, 1), trials.RANKS[name][-1])
-    full, rival = None, np.inf
-    if gaussian is not None:
-        brief = sample.shape != task.source.shape and task.thinnest > THIN
-        rounds = BRIEF_ROUNDS if brief else trials.TRIAL_ROUNDS
-        full = trials.attempt(gaussian, folds, None, budget, rounds)
-        if certain:
-            reason = "there are rows enough for a full covariance"
-            return full, folds, reason if options.method == "auto" else ""
-        # It gains more than a factor model does from the rows that the sample lacks.
-        in_sample = trials.leverage(sample, observed_counts(sample, axis=0))
-        rival = full.error * np.sqrt((1 + excess) / (1 + in_sample))
-        limit = min(limit, max(sample.shape[1] // 2, 32))  # more is a full covariance, but slower
-    ranks = [*(rank for rank in trials.RANKS[name] if rank < limit), limit]
-    ranks = [
-        rank for rank in ranks if rank == 1 or task.fits(task.method(name, rank), sample, budget)
-    ]
-    best = trials.climb(partial(small.method, name), folds, ranks, rival, budget)
-    reason = f"it did best on {sum(len(fold.scattered) for fold in folds):,} hidden cells"
-    if full is not None and rival < best.error:
-        return full, folds, reason
-    if best.method.rank == ranks[-1] < limit:
-        reason += "; more memory would let higher ranks be tried"
-    return best, folds, reason
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A candidate, its fitted model for each fold, and their RMSE on the validation cells."""
+
+    problem: Problem
+    models: list[GapModel]
+    error: float
+    reason: str = ""
 
 
-def _gaussian_candidate(task: Task, sample: Block, budget: Budget) -> Method | None:
-    options, n = task.options, task.source.shape[1]
-    method = task.method("gaussian", n)
-    if options.method == "gaussian":
-        return method
-    if options.method != "auto" or options.rank or task.source.layout.sparse or task.wide:
-        return None
-    seen = observed_counts(sample, axis=1)
-    quick = n <= GAUSSIAN_COLUMNS and rms(n - seen[seen > 0]) <= GAUSSIAN_GAPS
-    hopeful = quick and task.thinnest > TOO_THIN and trials.leverage(sample, task.counts) < HOPELESS
-    return method if hopeful and task.fits(method, sample, budget) else None
+def choose(problem: Problem, sample: Block) -> tuple[Trial, list[Fold]]:
+    """Return the winning trial, with the reason that it won, and the folds that it ran on."""
+    options, candidates = problem.options, _candidates(problem, sample)
+    first, plan = next((pair for pair in candidates if pair[1].certain), candidates[0])
+    settled = options.rank or plan.certain or (len(candidates) == 1 and not first.kind.ranks)
+    folds = make_folds(sample, options.seed, choosing=not settled)
+    if settled:
+        trial = _grow(first, folds, options.rank or 0, plan.rounds)
+        return replace(trial, reason=plan.certain if options.method == "auto" else ""), folds
+    reason = f"it did best on {sum(len(fold.validation) for fold in folds):,} hidden cells"
+    best, best_error, top = None, np.inf, max(min(sample.shape) - 1, 1)
+    for candidate, plan in candidates:
+        if candidate.kind.ranks:
+            trial = _search_ranks(candidate, sample, folds, top, best_error, plan.rounds)
+        else:
+            trial = _attempt(candidate, folds, None, plan.rounds)
+        if not best_error < trial.error * plan.error_ratio:
+            best, best_error = trial, trial.error * plan.error_ratio
+        top = int(min(top, plan.rival_rank))
+    assert best is not None
+    return replace(best, reason=reason + best.reason), folds
+
+
+def _candidates(problem: Problem, sample: Block) -> list[tuple[Problem, TrialPlan]]:
+    """Return the models to try. Those with no rank come first, as they can cut a search short."""
+    if problem.options.method != "auto":
+        return [(problem, problem.kind.plan_trial(problem, sample))]
+    found = []
+    for name in MODEL_NAMES:
+        candidate = replace(problem, options=replace(problem.options, method=name, rank=None))
+        kind = candidate.kind
+        if (
+            (kind.ranks or not problem.options.rank)
+            and (kind.takes_sparse or not problem.source.layout.sparse)
+            and (kind.takes_wide or not problem.wide)
+            and (plan := kind.plan_trial(candidate, sample)).auto
+            and (kind.ranks or _fits_budget(candidate, sample))
+        ):
+            found.append((candidate, plan))
+    return sorted(found, key=lambda pair: bool(pair[0].kind.ranks))
+
+
+def _fits_budget(problem: Problem, sample: Block) -> bool:
+    try:
+        problem.plan()
+        on_sample(problem, sample).plan()
+    except BudgetError:
+        return False
+    return True
+
+
+def _attempt(problem: Problem, folds: list[Fold], simpler: Trial | None, rounds: int) -> Trial:
+    """Fit a model to each fold's training cells, starting from a ``simpler`` trial's models."""
+    models, misses = [], []
+    title = f"trial at rank {problem.rank}: {{}}" if problem.rank else "trial: {}"
+    with checkpointing(None), retitled(title):
+        for index, fold in enumerate(folds):
+            sample, cells = fold.training, fold.validation
+            earlier = simpler.models[index] if simpler else None
+            model = problem.kind.start(sample, problem.rank, earlier)
+            model = fit_in_memory(problem, model, sample, Stop(1e-5, rounds, TRIAL_TOL)).model
+            misses.append(model.at(sample, cells.rows, cells.columns) - cells.values)
+            models.append(model)
+    return Trial(problem, models, rms(np.concatenate(misses).clip(-LARGEST_MISS, LARGEST_MISS)))
+
+
+def _grow(problem: Problem, folds: list[Fold], rank: int, rounds: int) -> Trial:
+    """Reach ``rank`` by brief fits at lower ones, which cost fewer rounds than a poor start."""
+    trial = None
+    for lower in (2, 4, 8, 16, 32, 64, 128):
+        if lower < rank:
+            trial = _attempt(replace(problem, rank=lower), folds, trial, rounds=4)
+    return _attempt(replace(problem, rank=rank), folds, trial, rounds)
+
+
+def _search_ranks(
+    problem: Problem, sample: Block, folds: list[Fold], top: int, rival_error: float, rounds: int
+) -> Trial:
+    """Try rising ranks, up to ``top`` and within the budget, and return the best trial.
+
+    It stops early when steps gain little, factors fade, or ``rival_error`` is out of reach.
+    """
+    top = min(top, problem.kind.ranks[-1])
+    ranks = [*(rank for rank in problem.kind.ranks if rank < top), top]
+    ranks[1:] = [rank for rank in ranks[1:] if _fits_budget(replace(problem, rank=rank), sample)]
+    best = last = _attempt(replace(problem, rank=ranks[0]), folds, None, rounds)
+    can_fade = np.quantile(observed_counts(folds[0].training, axis=0), 0.25) >= WELL_OBSERVED
+    failures = 0
+    for tried, rank in enumerate(ranks[1:], 2):
+        trial = _attempt(replace(problem, rank=rank), folds, last, rounds)
+        ratio, last = trial.error / max(last.error, 1e-300), trial
+        failures += 2 if rank >= 16 and ratio > 1 - WORTHWHILE / 4 else 1
+        if trial.error < best.error * (1 - WORTHWHILE) and best.error > 1e-4:
+            best, failures = trial, 0
+        # It is hopeless if it would lose even when each step to come gained twice as much.
+        hopeless = rank >= 8 and trial.error * ratio ** (2 * (len(ranks) - tried)) > rival_error
+        faded = can_fade and rank >= 8 and all(model.has_faded for model in trial.models)
+        if failures >= 2 or hopeless or faded:
+            break
+    if best.problem.rank == ranks[-1] < top:
+        return replace(best, reason="; more memory would let higher ranks be tried")
+    return best

@@ -1,20 +1,20 @@
-"""Factor analysis of the observed cells, by variational EM (Ilin and Raiko, 2010).
+"""The ``factor`` model: factor analysis by variational EM (Ilin and Raiko, 2010).
 
 The loadings have a normal prior that is learned from the loadings themselves, so thin columns
-lean on the others and needless factors fade. One sweep a round, or two when wide. The sums for a
-tall matrix take n·k²/2 numbers, and for a wide one m·k²/2.
+lean on the others and needless factors fade. A round takes one sweep, or two when the matrix is
+wide. At rank k, the sums take n·k²/2 numbers for a tall matrix, and m·k²/2 for a wide one.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from bigsvd.blocks.arithmetic import (
     entries,
     from_entries,
+    is_sparse,
     mapped,
     observed,
     observed_counts,
@@ -22,107 +22,132 @@ from bigsvd.blocks.arithmetic import (
     times,
     times_block,
 )
-from bigsvd.blocks.source import Array, Block, Source, regular_edges, spans
+from bigsvd.blocks.source import Array, Block, regular_edges, spans
 from bigsvd.execution.planner import Cost
-from bigsvd.execution.sweep import stream, sweep
-from bigsvd.imputation.lowrank import PAIR_CELLS, LowRank, Posterior, posterior_by_columns
-from bigsvd.imputation.method import Sweeps
+from bigsvd.execution.sweep import stream
+from bigsvd.imputation.lowrank import PAIR_CELLS, LowRank, Posterior
+from bigsvd.imputation.model import Problem, Sweeps, TrialPlan
 from bigsvd.imputation.systems import inverses, packed, packed_size, pairs, unpacked
 
-NOISE_PRIOR = 2.0
-RATINGS_NOISE_PRIOR = 10.0
-"""How many cells' worth a column's noise leans toward the typical noise."""
+NOISE_PRIOR, RATINGS_NOISE_PRIOR = 2.0, 10.0
+"""A column's noise leans toward the typical noise, as if by this many more cells."""
 LEAST_NOISE = 1e-9
 
 
-@dataclass(frozen=True)
-class Factor:
-    rank: int
-    name: str = "factor"
-    restore = staticmethod(LowRank.restore)
+class Factor(LowRank):
+    ranks = (1, 2, 4, 8, 16, 32, 64, 128)  # Needless factors fade, so coarse steps will do.
+    takes_sparse = True
+    transposes_samples = True
 
-    def cost(self, source: Source, wide: bool) -> Cost:
-        k, (height, width), sparse = self.rank, source.shape, source.layout.sparse
-        figures = packed_size(k + 1) + k + 2
-        model = (height if wide else width) * (k + 2) * 8 * 2
-        sums = width * figures * (4 if sparse else 8)
-        working = 4 * min(PAIR_CELLS, max(height, width) * figures) * 8
+    @classmethod
+    def cost(cls, problem: Problem) -> Cost:
+        k, (height, width) = problem.rank, problem.swept.shape
+        sparse, per_column = problem.source.layout.sparse, packed_size(k + 1) + k + 2
+        model = problem.source.shape[1] * (k + 2) * 8 * 2
+        sums = width * per_column * (4 if sparse else 8)
+        working = 4 * min(PAIR_CELLS, max(height, width) * per_column) * 8
+        posterior = width * k * k * 8 if problem.wide else 0
+        shared = 3 * model + sums + posterior if problem.wide else model + (sums if sparse else 0)
         return Cost(
-            shared=(3 if wide else 1) * model
-            + (sums + width * k * k * 8 if wide else sums * sparse),
+            shared=shared,
             task=5 * sums + working,
-            row=(0 if sparse else 26 * width) + 24 * (k + 1) ** 2 + 16 * figures,
+            row=(0 if sparse else 26 * width) + 24 * (k + 1) ** 2 + 16 * per_column,
             strip=max(2_000_000 // (k + 1) ** 2 if sparse else 250_000 // max(width, k * k), 256),
-            copies=3 * sparse,
-            driver=4 * model + 2 * sums + working + wide * width * k * k * 24,
+            copies=3 if sparse else 0,
+            driver=4 * model + 2 * sums + working + 3 * posterior,
             passes=5,
         )
 
-    def start(self, sample: Block, simpler: LowRank | None) -> LowRank:
-        """``simpler``, with the leading directions of what it leaves as new factors."""
+    @classmethod
+    def plan_trial(cls, problem: Problem, sample: Block) -> TrialPlan:
+        return TrialPlan(auto=True)
+
+    @property
+    def has_faded(self) -> bool:
+        """Whether a quarter of the factors have loadings smaller than their own uncertainty."""
+        weights = 1 / self.noise
+        faded = weights @ self.loadings**2 < weights @ self.uncertainty[:, :-1]
+        return bool(faded.mean() >= 0.25)
+
+    @classmethod
+    def start(cls, sample: Block, rank: int, simpler: Factor | None) -> Factor:
+        """Extend ``simpler``, with the leading directions of its residuals as the new factors."""
         m, n = sample.shape
-        rows, columns, left = entries(sample)
+        rows, columns, misses = entries(sample)
         if simpler is None:
-            simpler = LowRank(np.zeros((n, 0)), np.zeros(n), np.ones(n), np.zeros((n, 1)))
+            simpler = cls.blank(n, 0)
         else:
-            left = left - simpler.at(sample, rows, columns, spread=False)
-        spread, counts = np.sqrt(simpler.noise), observed_counts(sample, axis=0)
-        _, residual = observed(from_entries(sample, rows, columns, left / spread[columns]))
-        extra = self.rank - simpler.rank
-        values, vectors = _leading(residual, extra)
+            misses = misses - simpler.at(sample, rows, columns)
+        std, counts = np.sqrt(simpler.noise), observed_counts(sample, axis=0)
+        _, residual = observed(from_entries(sample, rows, columns, misses / std[columns]))
+        values, vectors = _rough_svd(residual, rank - simpler.rank)
         # With a share p of the cells observed, singular values are p times what they would be.
         new = vectors.T * values / np.sqrt(m) / max(counts.mean() / m, 1e-12)
         new /= np.linalg.norm(new, axis=1, keepdims=True).clip(0.9) / 0.9
         noise = (simpler.noise * (1 - np.sum(new**2, axis=1))).clip(LEAST_NOISE)
-        doubt = np.repeat((noise / (counts + 1))[:, None], self.rank + 1, axis=1)
-        loadings = np.hstack([simpler.loadings, new * spread[:, None]])
-        return LowRank(loadings, simpler.offset, noise, doubt * isinstance(sample, np.ndarray))
+        uncertainty = np.zeros((n, rank + 1))
+        if not is_sparse(sample):
+            uncertainty[:] = (noise / (counts + 1))[:, None]
+        loadings = np.hstack([simpler.loadings, new * std[:, None]])
+        return cls(loadings, simpler.offset, noise, uncertainty)
 
-    def refit(self, model: LowRank, data: Sweeps) -> LowRank:
+    def refit(self, data: Sweeps) -> Factor:
         strength = RATINGS_NOISE_PRIOR if data.source.layout.sparse else NOISE_PRIOR
-        prior, (n, k) = _Prior.of(model), model.loadings.shape
+        prior, (n, k), height = _Prior.of(self), self.loadings.shape, data.schedule.strip
         fitted = np.empty((n, 2 * k + 4))
-        if data.wide:
-            posterior, live = posterior_by_columns(model, data)
-            moments = _moments(posterior)
-            kernel = partial(
-                _fit_block, moments=moments, model=model, prior=prior, height=data.schedule.strip
-            )
-            stream(
-                data.source,
-                data.schedule,
-                kernel,
-                fitted.__setitem__,
-                title=f"{data.title} (columns)",
-            )
-            return _normalized(fitted, moments[live].sum(axis=0), strength)
-        kernel = partial(_sums_of_block, model=model, height=data.schedule.strip)
-        sums = sweep(data.source, data.schedule, kernel, title=data.title)
-        for columns in spans(regular_edges(n, PAIR_CELLS // (k + 1) ** 2)):
-            fitted[columns] = _fit_columns(sums[columns], model.noise[columns], prior)
-        return _normalized(fitted, sums[-1, : packed_size(k + 1)], strength)
+        if not data.problem.wide:
+            sums = data.sum(self._sums)
+            for columns in spans(regular_edges(n, PAIR_CELLS // (k + 1) ** 2)):
+                fitted[columns] = _fit_columns(sums[columns], self.noise[columns], prior)
+            return _rotated(fitted, sums[-1, : packed_size(k + 1)], strength)
+        posterior, has_cells = self.posterior_by_columns(data)
+        moments, noise = _moments(posterior), self.noise
+
+        def fit_block(block: Block, start: int) -> Array:
+            parts = []
+            for top, strip in strips(block, height):
+                sums = np.hstack(_column_sums(*observed(strip.T), moments, k))
+                parts.append(_fit_columns(sums, noise[start + top :][: len(sums)], prior))
+            return np.concatenate(parts)
+
+        title = f"{data.title} (columns)"
+        stream(data.source, data.schedule, fit_block, fitted.__setitem__, title=title)
+        return _rotated(fitted, moments[has_cells].sum(axis=0), strength)
+
+    def _sums(self, strip: Block, start: int) -> Array:
+        """Return ``_column_sums``, and in one more row the moments of the rows that have cells."""
+        mask, values = observed(strip)
+        moments = _moments(self.solve(*self.equations(mask, values), covariance=True))
+        sums = np.zeros((strip.shape[1] + 1, moments.shape[1] + self.rank + 2), mask.dtype)
+        np.concatenate(_column_sums(mask, values, moments, self.rank), axis=1, out=sums[:-1])
+        sums[-1, : moments.shape[1]] = (observed_counts(strip, axis=1) > 0) @ moments
+        return sums
 
 
 @dataclass(frozen=True, eq=False)
 class _Prior:
-    """Of a column's loadings and offset."""
+    """The normal prior on any column's loadings and offset. Both arrays have shape (k + 1,)."""
 
     mean: Array
     variance: Array
 
     @classmethod
     def of(cls, model: LowRank) -> _Prior:
-        known, doubt = np.column_stack([model.loadings, model.offset]), model.doubt
-        if (fitted := known.any(axis=1)).any():  # columns that a sample lacked have no say yet
-            known, doubt = known[fitted], doubt[fitted]
+        weights, uncertainty = np.column_stack([model.loadings, model.offset]), model.uncertainty
+        if (fitted := weights.any(axis=1)).any():  # Columns that a sample lacked have no say.
+            weights, uncertainty = weights[fitted], uncertainty[fitted]
         # The last term keeps a few like columns from pinning the others.
-        variance = known.var(axis=0) + doubt.mean(axis=0) + np.mean(known**2, axis=0) / len(known)
+        variance = (
+            weights.var(axis=0)
+            + uncertainty.mean(axis=0)
+            + np.mean(weights**2, axis=0) / len(weights)
+        )
         variance[-1] += 1e-2
-        return cls(known.mean(axis=0), variance.clip(1e-14))
+        return cls(weights.mean(axis=0), variance.clip(1e-14))
 
 
 def _moments(posterior: Posterior) -> Array:
-    """Each row's expected outer product of its scores and a 1, packed. It ends with those."""
+    """Return each row's expected zzᵀ, packed, where z is its scores and a 1. It ends with z."""
     assert posterior.covariance is not None
     rows, k = posterior.scores.shape
     extended = np.ones_like(posterior.scores, shape=(rows, k + 1))
@@ -132,84 +157,56 @@ def _moments(posterior: Posterior) -> Array:
     return moments
 
 
-def _column_sums(mask: Block, values: Block, moments: Array, k: int) -> Array:
-    """For each column, over its observed cells: moments, value times scores, and value squared."""
+def _column_sums(mask: Block, values: Block, moments: Array, k: int) -> list[Array]:
+    """Return, for each column, the sums of zzᵀ, of x·z and of x² over its observed cells x."""
     moments = moments.astype(mask.dtype, copy=False)
     scores = np.ascontiguousarray(moments[:, -k - 1 :])
     squares = times_block(scores[:, -1:], mapped(values, np.square))
-    return np.hstack([times_block(moments, mask).T, times_block(scores, values).T, squares.T])
-
-
-def _sums_of_block(block: Block, start: int, *, model: LowRank, height: int) -> Array:
-    """The columns' sums, and in a last row the moments of all the rows that have any cell."""
-    k, total = model.rank, None
-    for _, strip in strips(block, height):
-        mask, values = observed(strip)
-        moments = _moments(model.solve(*model.equations(mask, values), spread=True))
-        sums = _column_sums(mask, values, moments, k)
-        if total is None:
-            total = np.zeros((len(sums) + 1, sums.shape[1]), sums.dtype)
-        total[:-1] += sums
-        total[-1, : moments.shape[1]] += (observed_counts(strip, axis=1) > 0) @ moments
-    assert total is not None
-    return total
-
-
-def _fit_block(
-    block: Block, start: int, *, moments: Array, model: LowRank, prior: _Prior, height: int
-) -> Array:
-    parts = []
-    for offset, strip in strips(block, height):
-        sums = _column_sums(*observed(strip.T), moments, model.rank)
-        parts.append(_fit_columns(sums, model.noise[start + offset :][: len(sums)], prior))
-    return np.concatenate(parts)
+    return [times_block(moments, mask).T, times_block(scores, values).T, squares.T]
 
 
 def _fit_columns(sums: Array, noise: Array, prior: _Prior) -> Array:
-    """Each column's loadings and offset, their variances, its squared misses and its count."""
+    """Regress each column on the scores, from its ``_column_sums``, and return a row for each.
+
+    A row holds k loadings and an offset, their k + 1 variances, the squared misses and the count.
+    """
     size = len(prior.mean)
     gram, right = unpacked(sums, size), sums[:, packed_size(size) : -1]
     covariance = inverses(gram / noise[:, None, None] + np.diag(1 / prior.variance))
-    known = np.einsum(
-        "bij,bj->bi", covariance, right / noise[:, None] + prior.mean / prior.variance
-    )
-    doubt = np.einsum("bii->bi", covariance)
-    left = sums[:, -1] + np.einsum(
-        "bi,bi->b", known, np.einsum("bij,bj->bi", gram, known) - 2 * right
-    )
-    left = left.clip(0) + noise * (size - doubt @ (1 / prior.variance))
-    return np.column_stack([known, doubt, left, gram[:, -1, -1]])
+    evidence = right / noise[:, None] + prior.mean / prior.variance
+    weights = np.einsum("bij,bj->bi", covariance, evidence)
+    uncertainty = np.einsum("bii->bi", covariance)
+    cross = np.einsum("bij,bj->bi", gram, weights) - 2 * right
+    misses = (sums[:, -1] + np.einsum("bi,bi->b", weights, cross)).clip(0)
+    misses += noise * (size - uncertainty @ (1 / prior.variance))
+    return np.column_stack([weights, uncertainty, misses, gram[:, -1, -1]])
 
 
-def _noise(misses: Array, counts: Array, strength: float) -> Array:
-    """Each column's mean squared miss, drawn toward that of a typical column."""
-    own = (misses / counts.clip(1)).clip(LEAST_NOISE)
-    typical = np.exp(np.average(np.log(own.clip(np.median(own) / 100)), weights=counts + 1e-9))
-    return np.asarray((misses + strength * typical) / (counts + strength)).clip(LEAST_NOISE)
-
-
-def _normalized(fitted: Array, moments: Array, strength: float) -> LowRank:
-    """The same model, turned so that the scores are white and the loadings uncorrelated.
+def _rotated(fitted: Array, moments: Array, strength: float) -> Factor:
+    """Build the model from ``_fit_columns``, rotated to white scores and uncorrelated loadings.
 
     EM alone would take hundreds of rounds to get there (Luttinen and Ilin, 2010).
     """
     k = (fitted.shape[1] - 4) // 2
-    loadings, offset, doubt = fitted[:, :k], fitted[:, k], fitted[:, k + 1 : -2].copy()
+    loadings, offset, uncertainty = fitted[:, :k], fitted[:, k], fitted[:, k + 1 : -2].copy()
     second = unpacked(moments[None], k + 1)[0] / max(moments[-1], 1)
     mean = second[-1, :-1]
     values, vectors = np.linalg.eigh(second[:-1, :-1] - np.outer(mean, mean))
-    turn = vectors * np.sqrt(values.clip(1e-12))
+    rotation = vectors * np.sqrt(values.clip(1e-12))
     centre = loadings.mean(axis=0)
-    spread = loadings.T @ loadings / len(loadings) - np.outer(centre, centre)
-    spread += np.diag(doubt[:, :-1].mean(axis=0))
-    turn = turn @ np.linalg.eigh(turn.T @ spread @ turn)[1][:, ::-1]
-    doubt[:, :-1] = doubt[:, :-1] @ turn**2
-    noise = _noise(fitted[:, -2], fitted[:, -1], strength)
-    return LowRank(loadings @ turn, offset + loadings @ mean, noise, doubt)
+    scatter = loadings.T @ loadings / len(loadings) - np.outer(centre, centre)
+    scatter += np.diag(uncertainty[:, :-1].mean(axis=0))
+    rotation = rotation @ np.linalg.eigh(rotation.T @ scatter @ rotation)[1][:, ::-1]
+    uncertainty[:, :-1] = uncertainty[:, :-1] @ rotation**2
+    misses, counts = fitted[:, -2], fitted[:, -1]
+    own = (misses / counts.clip(1)).clip(LEAST_NOISE)
+    typical = np.exp(np.average(np.log(own.clip(np.median(own) / 100)), weights=counts + 1e-9))
+    noise = ((misses + strength * typical) / (counts + strength)).clip(LEAST_NOISE)
+    return Factor(loadings @ rotation, offset + loadings @ mean, noise, uncertainty)
 
 
-def _leading(block: Block, count: int) -> tuple[Array, Array]:
-    """Rough leading singular values and right vectors, with zeros where the block has too few."""
+def _rough_svd(block: Block, count: int) -> tuple[Array, Array]:
+    """Return ``count`` rough singular values and right vectors, padded with zeros if need be."""
     right = np.random.default_rng(0).standard_normal((block.shape[1], count + 4))
     for _ in range(3):
         left = np.linalg.qr(times(block, right.astype(block.dtype)))[0]

@@ -1,4 +1,4 @@
-"""A matrix with its gaps filled, as a lazy view."""
+"""Applies a fitted model to data: as lazy views of a whole matrix, or at single cells."""
 
 from __future__ import annotations
 
@@ -8,128 +8,187 @@ from typing import Any, Literal
 import numpy as np
 
 from bigsvd.blocks import buffers
-from bigsvd.blocks.arithmetic import dense, strips
+from bigsvd.blocks.arithmetic import dense, entries, strips
+from bigsvd.blocks.labels import Labelled, Quantity
 from bigsvd.blocks.source import Array, Block, Source, length
 from bigsvd.blocks.views import View
-from bigsvd.imputation.lowrank import LowRank, Posterior
-from bigsvd.imputation.profile import Units, refuse_infinities, standardized
+from bigsvd.imputation.lowrank import Posterior, with_mean
+from bigsvd.imputation.model import GapModel
+from bigsvd.imputation.profile import Standardized, Units
+from bigsvd.matrix import Matrix
+from bigsvd.statistics.gaps import refuse_infinities
+from bigsvd.statistics.standardize import Standardizer
 
 STRIP_CELLS = 400_000
 BYTES_PER_CELL = 72
-"""Of a strip that is being filled."""
+"""The working memory for each cell of a strip that is being filled."""
 
 
 @dataclass(frozen=True, eq=False)
 class Filler:
-    """A model, with what it takes to speak in the data's own units."""
+    """A model with the units of its data. It is also the ``Predictor`` that rankings use."""
 
-    model: Any
+    model: GapModel
     units: Units
-    low: Array
-    high: Array
-    deviation: Array
-    """For the live columns."""
-    stretch: float
-    """Turns the model's deviations into standard errors that hold on hidden cells."""
-    least: int
-    """Rows with fewer observed cells are left as they are."""
+    calibration: float
+    """The factor that makes the model's standard errors hold on hidden cells."""
+    min_observed: int
+    """Rows with fewer observed cells than this keep their gaps."""
 
-    def values(self, estimate: Array, columns: slice | Array, spread: bool) -> Array:
-        """From the model's units. ``columns`` are among the live ones."""
-        unit = self.units.unit[columns]
-        if spread:
-            return np.asarray(
-                np.sqrt(estimate) * (unit * self.stretch * (self.deviation[columns] > 0))
+    @property
+    def kept(self) -> Array:
+        return self.units.kept
+
+    def views(
+        self,
+        data: Labelled,
+        quantity: Quantity | None,
+        posterior: Posterior | None = None,
+        kept_rows: Array | None = None,
+    ) -> tuple[Matrix, Matrix, Matrix]:
+        """Return the lazy matrices ``filled``, ``mask`` and ``std``. See ``Filled``."""
+
+        def view(kind: Literal["filled", "mask", "std"], holds: Quantity | None) -> Matrix:
+            source = Filled(data, self, kind, posterior, kept_rows)
+            name = f"{data.name}, {kind}"
+            return Matrix(
+                Labelled(source, data.rows, data.columns, name, origin=data, quantity=holds)
             )
-        return np.asarray(
-            (estimate * unit + self.units.mean[columns]).clip(self.low[columns], self.high[columns])
+
+        std = None
+        if quantity:  # A standard error shares the variable's unit, but not its meaning.
+            attrs = {"units": quantity.units} if quantity.units else {}
+            std = Quantity(quantity.name and f"{quantity.name}_std", attrs, quantity.file_attrs)
+        return view("filled", quantity), view("mask", None), view("std", std)
+
+    def standardized(self, source: Source, kept_rows: Array | None = None) -> Source:
+        return Standardized(source, self.units, self.model.takes_sparse, kept_rows)
+
+    def to_values(self, fills: Array, columns: Array) -> Array:
+        """Convert the model's fills, each in the given kept column, to the data's units."""
+        return self.clip(self.units.standardizer.take(columns).invert(fills), columns)
+
+    def to_std(self, variance: Array, columns: Array) -> Array:
+        """Convert the model's variances likewise, to calibrated standard errors."""
+        scale = self.units.standardizer.scale[columns] * self.calibration
+        return np.where(self.units.deviation[columns] > 0, np.sqrt(variance) * scale, 0)
+
+    def clip(self, values: Array, columns: Array) -> Array:
+        return np.asarray(values.clip(self.units.low[columns], self.units.high[columns]))
+
+    def ranking(self, block: Block) -> Array:
+        values = self.model.expected(block)
+        values *= -self.units.standardizer.scale  # This is minus ``invert``, with no copies.
+        values -= self.units.standardizer.mean
+        return values
+
+    def predict(self, block: Block, rows: Array, columns: Array) -> Array:
+        wanted, rows = np.unique(rows, return_inverse=True)
+        block, width = block[wanted], block.shape[1] + 1
+        mean, variance = self.model.predict(block, rows, columns)
+        down, across, values = entries(block)
+        if len(values):  # A cell that is observed keeps its value.
+            cells, asked = down * width + across, rows * width + columns
+            order = np.argsort(cells, kind="stable")
+            found = order.take(np.searchsorted(cells, asked, sorter=order), mode="clip")
+            seen = cells[found] == asked
+            mean[seen], variance[seen] = values[found[seen]], 0
+        units, scaling = self.units, self.units.standardizer
+        with_typical = replace(
+            units,
+            standardizer=Standardizer(with_mean(scaling.mean), with_mean(scaling.scale)),
+            deviation=with_mean(units.deviation),
+            low=np.append(units.low, units.low.min()),
+            high=np.append(units.high, units.high.max()),
         )
+        filler = replace(self, units=with_typical)
+        return np.column_stack([filler.to_values(mean, columns), filler.to_std(variance, columns)])
 
-
-@dataclass(frozen=True, eq=False)
-class KnownRows:
-    """What a fit has found of every row, which lets a wide matrix be read by columns."""
-
-    posterior: Posterior
-    live: Array
+    def working_bytes(self, rows: int, sparse: bool) -> int:
+        return self.model.filling_bytes(rows, len(self.kept), sparse)
 
 
 class Filled(View):
-    """The values with their gaps filled; ones where they were; or each fill's standard error.
+    """A lazy view of the values with their gaps filled, of ones at the fills, or of their errors.
 
     Observed cells are copied as they are. Rows and columns that were left out keep their gaps.
+    A fill needs its whole row, unless a wide fit gives the ``posterior`` of every row and says
+    which are the ``kept_rows``. Then the view can be read by blocks of columns too.
     """
 
     def __init__(
         self,
-        base: Source,
+        data: Labelled,
         filler: Filler,
         kind: Literal["filled", "mask", "std"],
-        name: str,
-        known: KnownRows | None = None,
+        posterior: Posterior | None,
+        kept_rows: Array | None,
     ) -> None:
-        super().__init__(base)
-        self.filler, self.kind, self.name, self.known = filler, kind, name, known
+        super().__init__(data.source)
+        self.name, self.filler, self.kind = data.name, filler, kind
+        self.posterior, self.kept_rows = posterior, kept_rows if posterior else None
+        m, n = self.shape
         self.layout = replace(
-            base.layout,
-            column_edges=base.layout.column_edges if known else np.array([0, base.shape[1]]),
-            divisible=True,
+            self.layout,
+            column_edges=self.layout.column_edges if posterior else np.array([0, n]),
             nnz=None,
             absent_missing=False,
             resident=False,
-            effort=8 * base.shape[0] * base.shape[1],
+            effort=8 * m * n,
+            divisible=True,
         )
 
     def read(self, rows: slice, columns: slice) -> Block:
-        wanted = columns if self.known else self.all_columns
-        block = self.base.read(rows, wanted)
-        refuse_infinities(block, rows, wanted, self.name)
+        span = columns if self.posterior else self.all_columns
+        block = self.base.read(rows, span)
+        refuse_infinities(block, rows.start, span.start, self.name)
         result = buffers.empty(block.shape, self.layout.dtype)
-        live = self.filler.units.live
-        among = slice(*np.searchsorted(live, [wanted.start, wanted.stop]).tolist())
-        places = slice(None) if length(among) == length(wanted) else live[among] - wanted.start
-        model = self.filler.model.take(among) if self.known else self.filler.model
-        for offset, strip in strips(block, self._height(wanted)):
-            here = slice(rows.start + offset, rows.start + offset + strip.shape[0])
-            out = result[offset : offset + strip.shape[0]]
+        # These are the kept columns within the span: their range in the model, and their offsets.
+        in_model = slice(*np.searchsorted(self.filler.kept, [span.start, span.stop]).tolist())
+        in_block = self.filler.kept[in_model] - span.start
+        for top, strip in strips(block, self._strip_height(span)):
             values = dense(strip, self.base.layout.absent_missing)
+            out = result[top : top + len(values)]
             if self.kind == "filled":
                 out[:] = values
             else:
                 out[:] = np.where(np.isnan(values), np.nan, 0) if self.kind == "std" else 0
-            down, across, fills = self._fills(model, values[:, places], here, among)
-            out[down, live[among][across] - wanted.start] = fills
-        return result if wanted == columns else result[:, columns]
+            values = values if len(in_block) == length(span) else values[:, in_block]
+            down, across, fills = self._fills(values, rows.start + top, in_model)
+            out[down, in_block[across]] = fills
+        return result if span == columns else result[:, columns]
 
-    def _fills(
-        self, model: Any, values: Array, rows: slice, columns: slice
-    ) -> tuple[Array, Array, Array | int]:
-        """The row and the column in ``values`` of each gap to fill, and what goes there."""
-        filler, gaps = self.filler, np.isnan(values)
+    def _fills(self, values: Array, top: int, columns: slice) -> tuple[Array, Array, Array | int]:
+        """Return the row and the column in ``values`` of each gap to fill, and what goes there."""
+        filler, gaps, rows = self.filler, np.isnan(values), slice(top, top + len(values))
         counts = np.count_nonzero(gaps, axis=1)
-        live = self.known.live[rows] if self.known else values.shape[1] - counts >= filler.least
-        needy = np.flatnonzero(live & (counts > 0))
-        chosen = slice(None) if len(needy) == len(values) else needy
-        down, across = np.divmod(np.flatnonzero(gaps[chosen]), max(values.shape[1], 1))
-        if self.kind == "mask" or not len(needy):
-            return needy[down], across, 1
-        spread = self.kind == "std"
-        if self.known:
-            estimate = model.rebuilt(self.known.posterior[rows][chosen], spread)
+        if self.kept_rows is None:
+            kept_rows = values.shape[1] - counts >= filler.min_observed
         else:
-            estimate = model.estimate(standardized(values[chosen], filler.units, columns), spread)
-        fills = filler.values(estimate[down, across], across + columns.start, spread)
-        return needy[down], across, fills
+            kept_rows = self.kept_rows[rows]
+        gappy = np.flatnonzero(kept_rows & (counts > 0))
+        chosen = slice(None) if len(gappy) == len(values) else gappy
+        down, across = np.divmod(np.flatnonzero(gaps[chosen]), max(values.shape[1], 1))
+        if self.kind == "mask" or not len(gappy):
+            return gappy[down], across, 1
+        model: Any = filler.model
+        std = self.kind == "std"
+        if self.posterior:
+            estimate = model.take(columns).from_scores(self.posterior[rows][chosen], std)
+        else:
+            block = filler.units.standardize(values[chosen], columns)
+            estimate = model.variance(block) if std else model.expected(block)
+        convert = filler.to_std if std else filler.to_values
+        return gappy[down], across, convert(estimate[down, across], across + columns.start)
 
     def footprint(self, rows: slice, columns: slice) -> int:
-        wanted = columns if self.known else self.all_columns
-        strip = min(length(rows), self._height(wanted)), length(wanted)
-        working = BYTES_PER_CELL * strip[0] * strip[1] + self.filler.model.filling_bytes(*strip)
-        return super().footprint(rows, wanted) + int(working)
+        span = columns if self.posterior else self.all_columns
+        height, width = min(length(rows), self._strip_height(span)), length(span)
+        working = BYTES_PER_CELL * height * width + self.filler.model.filling_bytes(height, width)
+        return super().footprint(rows, span) + int(working)
 
-    def _height(self, columns: slice) -> int:
+    def _strip_height(self, columns: slice) -> int:
         model, width = self.filler.model, max(length(columns), 1)
-        least = 512
-        if isinstance(model, LowRank):
-            width, least = max(width, model.rank**2), 32
-        return max(STRIP_CELLS // width, least)
+        if model.ranks:  # Each row also takes a system of rank x rank.
+            return max(STRIP_CELLS // max(width, model.rank**2), 32)
+        return max(STRIP_CELLS // width, 512)

@@ -1,4 +1,4 @@
-"""From a matrix and options to an imputation."""
+"""The steps of ``impute``: plan, profile the matrix, fit or apply a model, and build the result."""
 
 from __future__ import annotations
 
@@ -9,35 +9,33 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.labels import Axis, Labelled, naming_cells
+from bigsvd.blocks.labels import Labelled, naming_cells
 from bigsvd.blocks.source import Array, Source
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import AccuracyWarning, InputError, ParameterError, nearest
 from bigsvd.execution.budget import Budget, Meter, metered
-from bigsvd.execution.orientation import by_rows
-from bigsvd.execution.staging import Staged, needs_staging, staging_bytes
-from bigsvd.imputation import trials
-from bigsvd.imputation.filling import Filler, KnownRows
+from bigsvd.execution.orientation import Orientation, by_rows, orient
+from bigsvd.imputation.filling import Filler
 from bigsvd.imputation.imputer import HiddenCells, Imputation, Imputer
-from bigsvd.imputation.loop import plan
-from bigsvd.imputation.profile import Profile, Standardized, Units, profile, with_columns
-from bigsvd.imputation.selection import impute, least_sample_bytes, take_sample
-from bigsvd.imputation.task import Task
-from bigsvd.imputation.trials import Score
+from bigsvd.imputation.loop import Fit
+from bigsvd.imputation.model import Problem
+from bigsvd.imputation.profile import Profile, Standardized, Units, find_profile
+from bigsvd.imputation.training import Outcome, least_sample_bytes, take_sample, train
+from bigsvd.imputation.validation import Score, make_folds
 from bigsvd.matrix import Matrix
 from bigsvd.models.diagnostics import GapDiagnostics
 from bigsvd.options.imputing import ImputeOptions
-from bigsvd.statistics.standardize import divisors
+from bigsvd.statistics.standardize import Standardizer, divisors
 
 WIDE = 2048
 """With more columns than this, and than rows, a dense matrix is swept by blocks of columns."""
-KEPT_CELLS = 5000
+SAVED_HIDDEN_CELLS = 5000
 TYPICAL_ROUNDS = 5
 
 
 @dataclass(frozen=True)
 class ImputePlan:
-    """The least that an imputation takes. Its model, rank and passes depend on the data."""
+    """The least that an imputation takes. Its real model, rank and passes depend on the data."""
 
     method: str
     passes: int
@@ -46,191 +44,134 @@ class ImputePlan:
 
 
 def plan_impute(matrix: Matrix, options: ImputeOptions, budget: Budget) -> ImputePlan:
-    """It reads no data, and refuses a job whose smallest model cannot fit."""
-    data = matrix.data
-    (m, n), source = data.source.shape, data.source
+    """Plan without reading any data, and refuse a job whose smallest model cannot fit."""
+    data, (m, n) = matrix.data, matrix.shape
     if not (m and n):
         raise InputError(f"{data.name} has no {'columns' if m else 'rows'}")
     if options.rank and options.rank > min(m, n):
         size, side = min((n, "columns"), (m, "rows"))
         message = f"rank={options.rank} is more than the {size} {side} of {data.name}"
         raise ParameterError(f"{message}; use rank<={size}, or none", "rank")
-    wide, ones = _is_wide(source, options), np.ones(n, source.layout.dtype)
-    swept = transposed(source) if wide else source
-    disk = staging_bytes(source) * needs_staging(swept, budget)
-    if disk:
-        source = transposed(Staged(swept.layout)) if wide else Staged(swept.layout)
-    units = Units(np.arange(n), ones, ones)
-    view = Standardized(source, units, None, _stays_sparse(source, options))
-    task = Task(view, wide, units, _bounds(options.bounds, data.columns, data.name), ones, options)
-    method = task.method(options.method, options.rank or 1)
-    what = f"imputing {data.name} ({m:,} x {n:,})"
-    budget = budget.less(_held(source) + least_sample_bytes(method, view, wide))
-    schedule = plan(method, view, wide, budget, what)
-    return ImputePlan(options.method, 3 + TYPICAL_ROUNDS * (1 + wide), schedule.memory, disk)
+    orientation, ones = _orient(data.source, options, budget), np.ones(n, matrix.dtype)
+    wide = orientation.by_columns
+    source = transposed(orientation.planned) if wide else orientation.planned
+    units = Units(np.arange(n), Standardizer(ones, ones), ones, *_bounds(options.bounds, data))
+    view = Standardized(source, units, options.kind.takes_sparse)
+    problem = Problem(view, wide, units, ones, options, budget, options.rank or 1)
+    spare = budget.less(_profile_bytes(source) + least_sample_bytes(problem))
+    schedule = replace(problem, budget=spare).plan(f"imputing {data.name} ({m:,} x {n:,})")
+    passes = 3 + TYPICAL_ROUNDS * (2 if wide else 1)
+    return ImputePlan(options.method, passes, schedule.memory, orientation.disk)
 
 
 def fit_imputer(matrix: Matrix, options: ImputeOptions, budget: Budget) -> Imputation:
-    data = matrix.data
+    """Fit a model to the observed cells, and return it with lazy views of the filled matrix."""
+    data, (m, n) = matrix.data, matrix.shape
     with metered(budget) as meter, naming_cells(data):
-        planned, wide = plan_impute(matrix, options, budget), _is_wide(data.source, options)
-        source = (
-            transposed(by_rows(transposed(data.source), budget))
-            if wide
-            else by_rows(data.source, budget)
-        )
-        left = budget.less(_held(source))
-        seen = profile(source, left)
-        live = np.flatnonzero(seen.counts >= _least(options.min_observed, source.shape[0]))
-        least = _least(options.min_observed, len(live))
-        seen_live = _of_live(source, seen, live, left)
-        rows = seen_live.row_counts >= least
-        if not (len(live) and rows.any()):
-            raise InputError(
-                f"{data.name} has no row and column with {least} or more observed cells"
-            )
-        filler = _filler(data, options, seen_live, live, least)
-        task = _task(source, filler, rows, seen_live, options, wide)
-        outcome = impute(task, left)
-        fit, score = outcome.fit, outcome.score
-        filler = replace(filler, model=fit.model, stretch=score.stretch)
-        mean = np.full(source.shape[1], np.nan)
-        deviation = mean.copy()
-        mean[live], deviation[live] = seen_live.mean, seen_live.deviation
-        diagnostics = replace(
-            _diagnostics(filler, mean, score, seen_live, rows, meter, data.rows),
-            method=outcome.method.name,
-            passes=outcome.passes,
-            converged=fit.converged,
-            predicted_memory=planned.memory,
-            rank_reason=outcome.reason,
-            iterations=fit.rounds,
-        )
-    if not fit.converged:
-        warnings.warn(
-            f"the fills were still changing after {fit.rounds} iterations"
-            + (f" (max_iter={options.max_iter})" if options.max_iter else "; try a lower rank"),
-            AccuracyWarning,
-            stacklevel=4,
-        )
-    hidden = _hidden_cells(filler, score)
+        predicted_memory = plan_impute(matrix, options, budget).memory
+        orientation = _orient(data.source, options, budget)
+        swept, wide = orientation.open(budget), orientation.by_columns
+        data = replace(data, source=transposed(swept) if wide else swept)
+        spare = budget.less(_profile_bytes(data.source))
+        profile = find_profile(data.source, spare)
+        kept = np.flatnonzero(profile.counts >= _as_count(options.min_observed, m))
+        profile = profile.of_columns(data.source, kept, spare)
+        fewest = _as_count(options.min_observed, len(kept))
+        rows = profile.row_counts >= fewest
+        if not (len(kept) and rows.any()):
+            message = f"{data.name} has no row and column with {fewest} or more observed cells"
+            raise InputError(message)
+        units = _find_units(data, options, profile, kept)
+        row_mask = rows if profile.row_counts[~rows].any() else None  # Empty rows need no mask.
+        view = Standardized(data.source, units, options.kind.takes_sparse, row_mask)
+        outcome = train(Problem(view, wide, units, profile.counts, options, spare))
+        mean, deviation = np.full((2, n), np.nan)
+        mean[kept], deviation[kept] = profile.columns.mean, profile.columns.deviations
+        filler = Filler(outcome.fit.model, units, outcome.score.calibration, fewest)
+        diagnostics = _diagnostics(data, filler, mean, outcome, profile, meter, predicted_memory)
+    if not diagnostics.converged:
+        remedy = f" (max_iter={options.max_iter})" if options.max_iter else "; try a lower rank"
+        message = f"the fills were still changing after {diagnostics.iterations} iterations"
+        warnings.warn(message + remedy, AccuracyWarning, stacklevel=4)
+    views = filler.views(data, data.quantity, outcome.posterior, rows)
+    filler = replace(filler, model=filler.model.for_new_rows())
+    hidden = _hidden_cells(units, outcome.score)
     imputer = Imputer(
         filler, data.columns, mean, deviation, hidden, diagnostics, budget.options, data.quantity
     )
-    known = KnownRows(outcome.posterior, rows) if outcome.posterior else None
-    result = _result(imputer, replace(data, source=source), diagnostics, known)
-    if getattr(fit.model, "projects", False):  # only the first round's own fills are projections
-        filler = replace(filler, model=replace(fit.model, projects=False))
-        result = replace(result, model=replace(imputer, filler=filler))
-    return replace(result, input=matrix)
+    return Imputation(*views, matrix, imputer, diagnostics, hidden)
 
 
-def apply_imputer(matrix: Matrix, imputer: Imputer, seed: int, budget: Budget) -> Imputation:
+def apply_imputer(matrix: Matrix, imputer: Imputer, seed: int) -> Imputation:
     """Fill with no refit, and measure the error on hidden cells of these rows."""
     filler = imputer.filler
-    with (
-        metered(budget) as meter,
-        imputer.reading(matrix) as data,
-        naming_cells(data),
-    ):
+    with imputer.reading(matrix) as (data, budget), metered(budget) as meter, naming_cells(data):
         if not data.source.shape[0]:
             raise InputError(f"{data.name} has no rows")
-        source, live = by_rows(data.source, budget), filler.units.live
-        left = budget.less(_held(source))
-        seen = _of_live(source, profile(source, left), live, left)
-        rows = seen.row_counts >= filler.least
-        sample, _ = take_sample(imputer.standardized(source, rows), False, seed, left)
-        folds = trials.folds_of(sample, seed, choosing=False)
-        score = trials.score([filler.model] * len(folds), folds, _limits(filler))
-        diagnostics = _diagnostics(filler, imputer.mean, score, seen, rows, meter, data.rows)
-        diagnostics = replace(diagnostics, method=imputer.diagnostics.method)
-        result = _result(imputer, replace(data, source=source), diagnostics, None)
-        return replace(result, trial=_hidden_cells(filler, score))
+        data = replace(data, source=by_rows(data.source, budget))
+        spare = budget.less(_profile_bytes(data.source))
+        profile = find_profile(data.source, spare).of_columns(data.source, filler.kept, spare)
+        view = filler.standardized(data.source, profile.row_counts >= filler.min_observed)
+        folds = make_folds(take_sample(view, seed, spare)[0], seed, choosing=False)
+        score = Score.of_folds([filler.model] * len(folds), folds, filler.units)
+        outcome = Outcome(Fit(filler.model, 0, True), score, imputer.diagnostics.method, "")
+        diagnostics = _diagnostics(data, filler, imputer.mean, outcome, profile, meter)
+        views = filler.views(data, data.quantity or imputer.quantity)
+        hidden = _hidden_cells(filler.units, score)
+        return Imputation(*views, Matrix(data), imputer, diagnostics, hidden)
 
 
-def _result(
-    imputer: Imputer, data: Labelled, diagnostics: GapDiagnostics, known: KnownRows | None
-) -> Imputation:
-    filled, mask, std = (imputer.view(data, kind, known) for kind in ("filled", "mask", "std"))
-    return Imputation(filled, mask, std, Matrix(data), imputer, diagnostics, imputer.trial)
-
-
-def _is_wide(source: Source, options: ImputeOptions) -> bool:
+def _orient(source: Source, options: ImputeOptions, budget: Budget) -> Orientation:
     m, n = source.shape
-    return n > max(m, WIDE) and not source.layout.sparse and options.method != "gaussian"
+    wide = n > max(m, WIDE) and not source.layout.sparse and options.kind.takes_wide
+    return orient(source, budget, "columns" if wide else "rows")
 
 
-def _stays_sparse(source: Source, options: ImputeOptions) -> bool:
-    return source.layout.absent_missing and options.method in ("auto", "factor")
-
-
-def _held(source: Source) -> int:
-    """Bytes of figures about each row and each column."""
+def _profile_bytes(source: Source) -> int:
+    """Return the memory for the counts and statistics of every row and every column."""
     m, n = source.shape
     return m * (1 + np.min_scalar_type(n).itemsize) + n * 100
 
 
-def _least(min_observed: float, size: int) -> int:
+def _as_count(min_observed: float, size: int) -> int:
     return max(math.ceil(min_observed * size if min_observed < 1 else min_observed), 1)
 
 
-def _of_live(source: Source, seen: Profile, live: Array, budget: Budget) -> Profile:
-    """The profile of the live columns. It takes another pass only if the others had cells."""
-    if seen.counts.sum() > seen.counts[live].sum() and len(live):
-        return profile(with_columns(source, live), budget)
-    return replace(seen, counts=seen.counts[live], mean=seen.mean[live], squares=seen.squares[live])
-
-
-def _filler(
-    data: Labelled, options: ImputeOptions, seen: Profile, live: Array, least: int
-) -> Filler:
-    """All but the model."""
-    layout, mean, deviation = data.source.layout, seen.mean, seen.deviation
-    low, high = (x[live] for x in _bounds(options.bounds, data.columns, data.name))
-    if _stays_sparse(data.source, options):  # ratings share one scale, and columns may be thin
-        overall = seen.counts @ mean / seen.counts.sum()
-        squares = seen.squares.sum() + seen.counts @ (mean - overall) ** 2
-        mean = np.full(len(live), overall)
-        deviation = np.full(len(live), np.sqrt(squares / seen.counts.sum()))
+def _find_units(data: Labelled, options: ImputeOptions, profile: Profile, kept: Array) -> Units:
+    """Decide how each of the ``kept`` columns is standardised, and what bounds its fills."""
+    moments, counts, dtype = profile.columns, profile.counts, data.source.layout.dtype
+    mean, deviation = moments.mean, moments.deviations
+    low, high = (x[kept] for x in _bounds(options.bounds, data))
+    if profile.extremes is not None and options.kind.takes_sparse:
+        # Ratings share one scale, and a column may have too few of them to find its own.
+        overall = counts @ mean / counts.sum()
+        variance = (moments.squares.sum() + counts @ (mean - overall) ** 2) / counts.sum()
+        mean, deviation = np.full(len(kept), overall), np.full(len(kept), np.sqrt(variance))
         if options.bounds is None:
-            low[:], high[:] = seen.extremes
-    units = Units(live, mean.astype(layout.dtype), divisors(mean, deviation).astype(layout.dtype))
+            low[:], high[:] = profile.extremes
     constant = deviation == 0
     low[constant] = high[constant] = mean.clip(low, high)[constant]
     # Rounding a fill to the data's type must not carry it past a bound.
-    rough_low, rough_high = low.astype(layout.dtype), high.astype(layout.dtype)
+    rough_low, rough_high = low.astype(dtype), high.astype(dtype)
     low = np.where(rough_low < low, np.nextafter(rough_low, np.inf), rough_low).astype(float)
     high = np.where(rough_high > high, np.nextafter(rough_high, -np.inf), rough_high).astype(float)
-    return Filler(None, units, low, high, deviation, 1.0, least)
+    standardizer = Standardizer(mean.astype(dtype), divisors(mean, deviation).astype(dtype))
+    return Units(kept, standardizer, deviation, low, high)
 
 
-def _limits(filler: Filler) -> tuple[Array, Array]:
-    mean, unit = filler.units.mean, filler.units.unit
-    return (filler.low - mean) / unit, (filler.high - mean) / unit
-
-
-def _task(
-    source: Source, filler: Filler, rows: Array, seen: Profile, options: ImputeOptions, wide: bool
-) -> Task:
-    thin = rows if seen.row_counts[~rows].any() else None
-    view = Standardized(
-        with_columns(source, filler.units.live), filler.units, thin, _stays_sparse(source, options)
-    )
-    return Task(view, wide, filler.units, _limits(filler), seen.counts, options)
-
-
-def _bounds(bounds: Any, columns: Axis, name: str) -> tuple[Array, Array]:
-    limits = np.full((columns.size, 2), np.nan)
+def _bounds(bounds: Any, data: Labelled) -> tuple[Array, Array]:
+    """Turn the ``bounds`` option into a low and a high for every column, infinite if not given."""
+    n, name, names = data.columns.size, data.name, data.columns.names
+    limits = np.full((n, 2), np.nan)
     if isinstance(bounds, dict):
-        names = range(columns.size) if columns.names is None else columns.names
-        places = {str(key): place for place, key in enumerate(names)}
+        positions = {str(key): i for i, key in enumerate(range(n) if names is None else names)}
         for key, pair in bounds.items():
-            if str(key) not in places:
-                hint = nearest(str(key), places)
+            if str(key) not in positions:
+                hint = nearest(str(key), positions)
                 raise ParameterError(f"bounds names {key!r}, no column of {name}; {hint}", "bounds")
-            limits[places[str(key)]] = np.array(pair, float)
-    elif isinstance(bounds, list) and len(bounds) != columns.size:
-        message = f"bounds has {len(bounds)} pairs, but {name} has {columns.size} columns"
+            limits[positions[str(key)]] = np.array(pair, float)
+    elif isinstance(bounds, list) and len(bounds) != n:
+        message = f"bounds has {len(bounds)} pairs, but {name} has {n} columns"
         raise ParameterError(message, "bounds")
     elif bounds is not None:
         limits[:] = np.array(bounds, float)
@@ -238,37 +179,44 @@ def _bounds(bounds: Any, columns: Axis, name: str) -> tuple[Array, Array]:
 
 
 def _diagnostics(
-    filler: Filler, mean: Array, score: Score, seen: Profile, rows: Array, meter: Meter, axis: Axis
+    data: Labelled,
+    filler: Filler,
+    mean: Array,
+    outcome: Outcome,
+    profile: Profile,
+    meter: Meter,
+    predicted_memory: int = 0,
 ) -> GapDiagnostics:
-    units = filler.units
-    means = ((mean[units.live] - units.mean) / units.unit)[score.columns]
-    # Tomorrow's ratings are like today's, and not like the cells that nobody rated.
-    by_column = (rows.sum() - seen.counts).clip(0) if np.isnan(seen.extremes[0]) else None
-    errors = [score.error(guess, by_column) for guess in (score.guess, means)]
-    cells = int(rows.sum()) * len(units.live)
-    gaps = cells - int(seen.row_counts[rows].sum(dtype=np.int64))
+    """Gather the figures that a result reports. ``mean`` holds the baseline's fills, shape (n,)."""
+    score, rows = outcome.score, profile.row_counts >= filler.min_observed
+    baseline = filler.units.standardizer.apply(mean[filler.kept])[score.columns]
+    # Ratings are not weighted by gaps: tomorrow's are like today's, not like the unrated cells.
+    weights = (rows.sum() - profile.counts).clip(0) if profile.extremes is None else None
+    cells = int(rows.sum()) * len(filler.kept)
+    gaps = cells - int(profile.row_counts[rows].sum(dtype=np.int64))
     return GapDiagnostics(
-        method="",
-        passes=2,
-        error=errors[0],
-        converged=True,
+        method=outcome.method,
+        passes=outcome.passes,
+        error=score.error(score.guess, weights),
+        converged=outcome.fit.converged,
         seconds=meter.seconds,
         peak_memory=meter.peak_memory,
+        predicted_memory=predicted_memory,
         empty_rows=int((~rows).sum()),
-        empty_columns=len(mean) - len(units.live),
-        labels=axis.titles if axis.table else [],
-        baseline_error=errors[1],
+        empty_columns=len(mean) - len(filler.kept),
+        rank_reason=outcome.reason,
+        labels=data.rows.titles if data.rows.table else [],
+        baseline_error=score.error(baseline, weights),
         hidden_cells=len(score.truth),
         rank=filler.model.rank,
+        iterations=outcome.fit.rounds,
         gaps=gaps,
         gap_share=gaps / max(cells, 1),
     )
 
 
-def _hidden_cells(filler: Filler, score: Score) -> HiddenCells:
-    some = slice(None, None, -(-len(score.truth) // KEPT_CELLS) or 1)
-    columns, units = score.columns[some], filler.units
-    truth, guess = (
-        x[some] * units.unit[columns] + units.mean[columns] for x in (score.truth, score.guess)
-    )
-    return HiddenCells(units.live[columns], truth, guess)
+def _hidden_cells(units: Units, score: Score) -> HiddenCells:
+    some = slice(None, None, math.ceil(len(score.truth) / SAVED_HIDDEN_CELLS) or 1)
+    units = units.take(score.columns[some])
+    truth, guess = (units.standardizer.invert(x[some]) for x in (score.truth, score.guess))
+    return HiddenCells(units.kept, truth, guess)

@@ -1,145 +1,215 @@
-"""A normal distribution with a full covariance, by EM (Dempster, Laird and Rubin, 1977).
+"""The ``gaussian`` model: a normal distribution with a full covariance, fitted by EM.
 
-Each row solves only for its own gaps, against the precision matrix, or for its observed cells if
-those are fewer. One sweep a round, and a few n x n matrices of memory.
+Each row solves a system only for its own gaps, against the precision matrix, or for its observed
+cells if those are fewer. It takes one sweep a round, and a few n x n matrices of memory. See
+Dempster, Laird and Rubin (1977).
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import dense, observed, strips
-from bigsvd.blocks.source import Array, Block, Source
+from bigsvd.blocks.arithmetic import observed, observed_counts
+from bigsvd.blocks.source import Array, Block
 from bigsvd.execution.planner import Cost
-from bigsvd.execution.sweep import sweep
-from bigsvd.imputation.method import Sweeps
+from bigsvd.imputation.loop import rms
+from bigsvd.imputation.model import GapModel, Problem, Stop, Sweeps, TrialPlan
 from bigsvd.imputation.systems import inverses, memory_order, solutions
 
+MOST_COLUMNS, MOST_GAPS = 1024, 200
+"""With more columns, or more gaps in a row, the model is too slow for ``auto`` to try."""
+LOW_LEVERAGE, HIGH_LEVERAGE = 0.01, 0.7
+"""Under the first, no smaller model can gain enough to be worth a trial. Over the second, there are
+too few rows for this one."""
+THIN, TOO_THIN = 0.5, 0.15
+"""EM learns a column only as fast as the share of it that is observed."""
 BATCH_CELLS = 120_000
 """The cells of the systems that are solved at once; or half those of the rows, if that is more."""
-SPARE = 3
-"""Independent columns that rows take as further gaps, so that there are fewer sizes of system."""
-STEADY = 3e6
+PADDING = 3
+"""Independent extra columns. Rows take them as further gaps, so that systems have fewer sizes."""
+WELL_CONDITIONED = 3e6
 """Up to about this condition number, a difference of covariances keeps several digits."""
 LEAST_NOISE = 1e-9
-SHRINKAGE = 1.0
-"""The diagonal gains what each column's regression leaves, times this many columns per row."""
 
 
 @dataclass(frozen=True, eq=False)
-class Normal:
+class Gaussian(GapModel):
+    """The mean of the columns, shape (n,), and the inverse of their covariance, shape (n, n)."""
+
     offset: Array
     precision: Array
+    stored = ("offset", "precision")
 
     @property
     def rank(self) -> int:
         return len(self.offset)
 
     @classmethod
-    def restore(cls, arrays: dict[str, Array]) -> Normal:
-        return cls(**arrays)
+    def cost(cls, problem: Problem) -> Cost:
+        m, n = problem.source.shape
+        square = (n + 1) ** 2 * 8
+        return Cost(
+            shared=4 * square,
+            task=7 * square + min(BATCH_CELLS, m * n**2) * 40,
+            row=(n + PADDING) * 60,
+            strip=max(1_000_000 // n, 1024),
+            driver=8 * square,
+            passes=5,
+        )
 
-    def take(self, columns: slice | Array) -> Normal:
-        covariance = np.linalg.inv(self.precision)[columns][:, columns]
-        return Normal(self.offset[columns], np.linalg.inv(covariance))
+    def filling_bytes(self, rows: int, columns: int, sparse: bool = False) -> int:
+        return 32 * (columns + PADDING) ** 2 + 32 * min(BATCH_CELLS, rows * columns**2)
 
-    def estimate(self, block: Array, spread: bool) -> Array:
-        if not spread:
-            return np.asarray(self._completed(block, None)[:, :-SPARE] + self.offset)
-        variance = np.zeros((len(block), self.rank + SPARE))
-        marked = np.pad(np.isnan(block), ((0, 0), (0, SPARE)))
-        places, counts = _topped_up(marked)
-        for among, cells in _batches(places, counts, marked.shape[1]):
+    @classmethod
+    def plan_trial(cls, problem: Problem, sample: Block) -> TrialPlan:
+        n, seen = sample.shape[1], observed_counts(sample, axis=1)
+        seen, thinnest = seen[seen > 0], _thinnest(problem)
+        # Leverage is the share by which having to estimate the covariance adds to squared errors.
+        leverage, in_sample = (
+            n * np.mean(1 / counts.clip(1))
+            for counts in (problem.counts, observed_counts(sample, axis=0))
+        )
+        quick = n <= MOST_COLUMNS and rms(n - seen) <= MOST_GAPS
+        certain = leverage < LOW_LEVERAGE and thinnest > THIN
+        # A long fit to a mere sample only leads away from the covariance of the whole.
+        brief = sample.shape != problem.source.shape and thinnest > THIN
+        return TrialPlan(
+            auto=quick and thinnest > TOO_THIN and leverage < HIGH_LEVERAGE,
+            certain="there are rows enough for a full covariance" if certain else "",
+            rounds=6 if brief else TrialPlan.rounds,
+            error_ratio=np.sqrt((1 + leverage) / (1 + in_sample)),
+            rival_rank=max(n // 2, 32),  # A higher rank is a full covariance, but slower.
+        )
+
+    @classmethod
+    def stop(cls, problem: Problem, whole: bool) -> Stop:
+        """Stop later where a column is thin: EM creeps there, so a small step is not the end."""
+        usual = super().stop(problem, whole)
+        return replace(usual, relative_tol=_thinnest(problem) * usual.relative_tol)
+
+    @classmethod
+    def start(cls, sample: Block, rank: int, simpler: Gaussian | None) -> Gaussian:
+        """Take the covariance of each pair where both are observed, and make it positive."""
+        mask, values = observed(sample)
+        values, vectors = np.linalg.eigh(values.T @ values / (mask.T @ mask).clip(1))
+        values = values.clip(0) + max(-values[0] / 2, 1e-3)
+        return cls(np.zeros(len(values)), vectors / values @ vectors.T)
+
+    def refit(self, data: Sweeps) -> Gaussian:
+        scatter = data.sum(lambda strip, _: self.expected_scatter(strip))
+        rows = max(scatter[-1, -1], 1)
+        step = scatter[-1, :-1] / rows
+        covariance = scatter[:-1, :-1] / rows - np.outer(step, step)
+        # The diagonal gains what each column's regression leaves, times the columns per row.
+        residual = 1 / self.precision.diagonal()
+        ridge = min(self.rank / rows, 0.9) * np.sqrt(residual * np.median(residual))
+        covariance += np.diag(ridge + LEAST_NOISE)
+        precision = np.linalg.inv(covariance)
+        return Gaussian(self.offset + step, (precision + precision.T) / 2)
+
+    def expected(self, block: Array) -> Array:
+        return np.asarray(self._completed(block, None)[:, :-PADDING] + self.offset)
+
+    def variance(self, block: Array) -> Array:
+        gaps = np.pad(np.isnan(block), ((0, 0), (0, PADDING)))
+        variance, (positions, counts) = np.zeros(gaps.shape), _padded(gaps)
+        for among, cells in _batches(positions, counts, gaps.shape[1]):
             covariance = inverses(_taken(self._precision, cells))
-            variance.reshape(-1)[places[among]] = np.einsum("bii->bi", covariance)
-        return variance[:, :-SPARE].clip(0)
-
-    def at(self, block: Block, rows: Array, columns: Array, spread: bool) -> Array:
-        wanted, rows = np.unique(rows, return_inverse=True)
-        return np.asarray(self.estimate(dense(block[wanted], True), spread)[rows, columns])
+            variance.reshape(-1)[positions[among]] = np.einsum("bii->bi", covariance)
+        return variance[:, :-PADDING].clip(0)
 
     def expected_scatter(self, block: Array) -> Array:
-        """Of the rows about ``offset``, each with a 1 appended. Rows with no cell are left out."""
+        """Return the expected XᵀX, shape (n + 1, n + 1), of the rows that have any observed cell.
+
+        X holds those rows less ``offset``, and then a column of ones.
+        """
         n, suspects = self.rank, np.flatnonzero(np.isnan(block[:, 0]))
         if len(empty := suspects[np.isnan(block[suspects]).all(axis=1)]):
             block = np.delete(block, empty, axis=0)
-        scatter = np.zeros((n + SPARE, n + SPARE))
+        scatter = np.zeros((n + PADDING, n + PADDING))
         filled = self._completed(block, scatter)
         filled[:, n], scatter[n, :], scatter[:, n] = 1, 0, 0
         scatter += filled.T @ filled
         return scatter[: n + 1, : n + 1]
 
-    def _completed(self, block: Array, doubt: Array | None) -> Array:
-        """The rows about ``offset``, filled. The fills' covariances are added to ``doubt``."""
-        filled = np.zeros((len(block), self.rank + SPARE))
-        np.subtract(block, self.offset, out=filled[:, :-SPARE])
+    def _completed(self, block: Array, total: Array | None) -> Array:
+        """Return the filled, padded rows less ``offset``. Add their covariances to ``total``."""
+        filled = np.zeros((len(block), self.rank + PADDING))
+        np.subtract(block, self.offset, out=filled[:, :-PADDING])
         gaps = np.isnan(filled)
         thin = np.flatnonzero(_counts(gaps) > self._most_gaps)
         seen, cells = ~gaps[thin], np.nan_to_num(filled[thin])
         gaps[thin] = False
         filled[thin] = 0
-        places, counts = _topped_up(gaps)
-        filled.reshape(-1)[places] = 0
-        pull = -(filled @ self._precision).take(places)
-        filled.reshape(-1)[places] = _solved(self._precision, places, counts, pull, doubt)
+        positions, counts = _padded(gaps)
+        filled.reshape(-1)[positions] = 0
+        pull = -(filled @ self._precision).take(positions)
+        filled.reshape(-1)[positions] = _solved(self._precision, positions, counts, pull, total)
         if len(thin):
-            filled[thin] = self._regressed(cells, seen, doubt)
+            filled[thin] = self._regressed(cells, seen, total)
         return filled
 
-    def _regressed(self, cells: Array, seen: Array, doubt: Array | None) -> Array:
-        """``_completed`` by way of the observed cells' covariance, for rows that have few."""
-        covariance, (places, counts) = self._covariance, _topped_up(seen)
-        known = None if doubt is None else np.zeros_like(doubt)
-        cells.reshape(-1)[places] = _solved(covariance, places, counts, cells.take(places), known)
-        if doubt is not None:
-            doubt += len(cells) * covariance - covariance @ known @ covariance
+    def _regressed(self, cells: Array, seen: Array, total: Array | None) -> Array:
+        """Do what ``_completed`` does, but solve for the ``seen`` cells, of which there are few."""
+        covariance, (positions, counts) = self._covariance, _padded(seen)
+        known = None if total is None else np.zeros_like(total)
+        cells.reshape(-1)[positions] = _solved(
+            covariance, positions, counts, cells.take(positions), known
+        )
+        if total is not None:
+            total += len(cells) * covariance - covariance @ known @ covariance
         return np.asarray(cells @ covariance)
 
     @cached_property
     def _most_gaps(self) -> int:
-        """Rows with more are solved for their observed cells, if that keeps enough digits."""
-        steady = self.rank * self.precision.diagonal().max() < STEADY
-        return max(self.rank // 2, 12) if steady else self.rank
+        """The number of gaps above which a row is solved for its observed cells instead."""
+        accurate = self.rank * self.precision.diagonal().max() < WELL_CONDITIONED
+        return max(self.rank // 2, 12) if accurate else self.rank
 
     @cached_property
     def _precision(self) -> Array:
-        padded = np.eye(self.rank + SPARE)
-        padded[:-SPARE, :-SPARE] = self.precision
+        padded = np.eye(self.rank + PADDING)
+        padded[:-PADDING, :-PADDING] = self.precision
         return padded
 
     @cached_property
     def _covariance(self) -> Array:
         return np.linalg.inv(self._precision)
 
-    def filling_bytes(self, rows: int, columns: int) -> int:
-        return 32 * (columns + SPARE) ** 2 + 32 * min(BATCH_CELLS, rows * columns**2)
 
-    def __reduce__(self) -> tuple[type[Normal], tuple[Array, Array]]:
-        return Normal, (self.offset, self.precision)
+def _thinnest(problem: Problem) -> float:
+    """Return the observed cells of the emptiest column, as a share of the fullest one's."""
+    return float(problem.counts.min() / problem.counts.max())
 
 
 def _counts(marked: Array) -> Array:
     return np.asarray(np.einsum("ij->i", marked.view(np.uint8), dtype=np.int32))
 
 
-def _topped_up(marked: Array) -> tuple[Array, Array]:
-    """The flat positions of the marked cells and of the spare ones; and how many each row has."""
-    counts = _counts(marked[:, :-SPARE])
-    extra = -counts % (SPARE + 1) * (counts > 2)
-    marked[:, -SPARE:] = np.arange(SPARE) < extra[:, None]
+def _padded(marked: Array) -> tuple[Array, Array]:
+    """Mark padding cells too, to round each row's count of marked cells up to a multiple of four.
+
+    Return the flat positions of all the marked cells, and the count for each row.
+    """
+    counts = _counts(marked[:, :-PADDING])
+    extra = np.where(counts > 2, -counts % (PADDING + 1), 0)
+    marked[:, -PADDING:] = np.arange(PADDING) < extra[:, None]
     return np.flatnonzero(marked), counts + extra
 
 
 def _solved(
-    matrix: Array, places: Array, counts: Array, right: Array, total: Array | None
+    matrix: Array, positions: Array, counts: Array, right: Array, total: Array | None
 ) -> Array:
-    """Each row's system is ``matrix`` at its columns. Their inverses are added to ``total``."""
-    found = np.empty(len(places))
-    for among, cells in _batches(places, counts, len(matrix)):
+    """Solve, for each row, the system that ``matrix`` has at that row's marked columns.
+
+    ``right`` and the result have an entry for each position. The inverses are added to ``total``.
+    """
+    found = np.empty(len(positions))
+    for among, cells in _batches(positions, counts, len(matrix)):
         systems = _taken(matrix, cells)
         if total is None:
             found[among] = solutions(systems, _taken(right, among))
@@ -151,8 +221,12 @@ def _solved(
     return found
 
 
-def _batches(places: Array, counts: Array, width: int) -> Iterator[tuple[Array, Array]]:
-    """For rows with equally many ``places``: which of those, and their pairs' cells in a square."""
+def _batches(positions: Array, counts: Array, width: int) -> Iterator[tuple[Array, Array]]:
+    """Yield batches of b rows that each have s positions, as two arrays of indices.
+
+    The first, shape (b, s), indexes ``positions``. The second, shape (b, s, s), picks each row's
+    system out of a flattened ``width`` x ``width`` matrix.
+    """
     firsts, most = counts.cumsum() - counts, max(BATCH_CELLS, len(counts) * width // 2)
     for size in (np.flatnonzero(np.bincount(counts)[1:]) + 1).tolist():
         alike = np.flatnonzero(counts == size)
@@ -161,54 +235,10 @@ def _batches(places: Array, counts: Array, width: int) -> Iterator[tuple[Array, 
         for first in range(0, len(alike), step):
             rows = alike[first : first + step, None]
             among = np.add(firsts[rows], np.arange(size), order=order)
-            columns = _taken(places, among) - rows * width
+            columns = _taken(positions, among) - rows * width
             yield among, np.add(columns[:, :, None] * width, columns[:, None, :], order=order)
 
 
 def _taken(values: Array, positions: Array) -> Array:
-    """``values.take(positions)``, in the memory order of ``positions``."""
+    """Return ``values.take(positions)``, in the memory order of ``positions``."""
     return values.take(positions) if positions.flags.c_contiguous else values.take(positions.T).T
-
-
-@dataclass(frozen=True)
-class Gaussian:
-    rank: int
-    """The number of columns."""
-    name: str = "gaussian"
-    restore = staticmethod(Normal.restore)
-
-    def cost(self, source: Source, wide: bool) -> Cost:
-        square = (self.rank + 1) ** 2 * 8
-        return Cost(
-            shared=4 * square,
-            task=7 * square + min(BATCH_CELLS, source.shape[0] * self.rank**2) * 40,
-            row=(self.rank + SPARE) * 60,
-            strip=max(1_000_000 // self.rank, 1024),
-            driver=8 * square,
-            passes=5,
-        )
-
-    def start(self, sample: Block, simpler: Normal | None) -> Normal:
-        """From the covariances of the pairs that are observed together, made positive."""
-        mask, values = observed(sample)
-        values, vectors = np.linalg.eigh(values.T @ values / (mask.T @ mask).clip(1))
-        values = values.clip(0) + max(-values[0] / 2, 1e-3)
-        return Normal(np.zeros(self.rank), vectors / values @ vectors.T)
-
-    def refit(self, model: Normal, data: Sweeps) -> Normal:
-        kernel = partial(_scatter_of_block, model=model, height=data.schedule.strip)
-        scatter = sweep(data.source, data.schedule, kernel, title=data.title)
-        rows = max(scatter[-1, -1], 1)
-        step = scatter[-1, :-1] / rows
-        covariance = scatter[:-1, :-1] / rows - np.outer(step, step)
-        left = 1 / model.precision.diagonal()
-        ridge = min(SHRINKAGE * self.rank / rows, 0.9) * np.sqrt(left * np.median(left))
-        covariance += np.diag(ridge + LEAST_NOISE)
-        precision = np.linalg.inv(covariance)
-        return Normal(model.offset + step, (precision + precision.T) / 2)
-
-
-def _scatter_of_block(block: Block, start: int, *, model: Normal, height: int) -> Array:
-    return np.asarray(
-        sum(model.expected_scatter(dense(strip)) for _, strip in strips(block, height))
-    )

@@ -1,30 +1,42 @@
-"""A fitted model of the gaps, and the result of imputing with one."""
+"""What ``impute`` returns: the ``Imputation``, and its ``Imputer``, which can be saved."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from html import escape
 from os import PathLike
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bigsvd.blocks.align import aligned
 from bigsvd.blocks.labels import Axis, Labelled, Quantity, require_same_quantity
-from bigsvd.blocks.source import Array, Source
-from bigsvd.execution.context import budget_for, using
+from bigsvd.blocks.source import Array
+from bigsvd.execution.budget import Budget
+from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.execution.orientation import by_rows
-from bigsvd.imputation.filling import Filled, Filler, KnownRows
-from bigsvd.imputation.method import arrays_of
-from bigsvd.imputation.profile import Standardized, with_columns
+from bigsvd.imputation.filling import Filler
+from bigsvd.imputation.profile import Units
 from bigsvd.io.maps import as_row_of
 from bigsvd.matrix import Matrix, as_matrix
+from bigsvd.matrix.description import columns_used
 from bigsvd.models.diagnostics import GapDiagnostics
+from bigsvd.models.display import SHOWN, aligned_lines, effort
 from bigsvd.models.identity import content_id, with_id
+from bigsvd.models.stored import COLUMN, VERSION
+from bigsvd.options.imputing import model_class
 from bigsvd.options.running import RunOptions
-from bigsvd.recommendation import ratings
+from bigsvd.recommendation.ratings import Ratings, in_known_columns
+from bigsvd.statistics.standardize import Standardizer
+
+if TYPE_CHECKING:
+    from bigsvd.io.bundle import Bundle
+
+PRINTED_ROWS, PRINTED_COLUMNS = 30, 12
+"""A result no larger than this is printed whole."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,58 +50,64 @@ class HiddenCells:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Imputer:
-    """It keeps nothing about the rows that it was fitted on, so it fills any rows alike."""
+    """A fitted model of the gaps. It keeps nothing for each row, so it fills any rows alike."""
 
     filler: Filler
     columns: Axis
     mean: Array
     deviation: Array
-    """Of each column's observed cells; NaN for a column that was left out."""
+    """Both describe each column's observed cells, and are NaN for a column that was left out."""
     trial: HiddenCells
     diagnostics: GapDiagnostics
-    run_options: RunOptions = field(default_factory=RunOptions)
-    quantity: Quantity | None = None
+    run_options: RunOptions
+    quantity: Quantity | None
     """The variable and the unit of the fitted data, if it stated them."""
 
     @property
     def rank(self) -> int:
         return self.diagnostics.rank
 
+    @property
+    def has_rank(self) -> bool:
+        """Whether the rank is a setting of this kind of model, and so worth showing."""
+        return bool(self.filler.model.ranks)
+
     @cached_property
     def id(self) -> str:
         """A hash of everything that the fills and their standard errors depend on."""
-        filler, units = self.filler, self.filler.units
-        return content_id(
-            self.columns,
-            *arrays_of(filler.model).values(),
-            *(self.mean, units.mean, units.unit, filler.low, filler.high),
-            *(filler.deviation, filler.stretch, filler.least),
-        )
+        filler = self.filler
+        _, *units = self._unit_arrays().values()
+        parts = (*filler.model.arrays().values(), self.mean, *units)
+        return content_id(self.columns, *parts, filler.calibration, filler.min_observed)
 
     def fill(self, new_rows: Any) -> Matrix:
-        """``new_rows`` with their gaps filled, lazily and with no refit."""
-        with self.reading(new_rows) as data:
-            return self.view(replace(data, source=by_rows(data.source, budget_for())), "filled")
+        """Return ``new_rows`` with their gaps filled, lazily and with no refit."""
+        with self.reading(new_rows) as (data, budget):
+            data = replace(data, source=by_rows(data.source, budget))
+            return self.filler.views(data, data.quantity or self.quantity)[0]
 
     def predict(self, rated: Any, pairs: Any) -> Matrix:
-        """The value at each (row, column) of ``pairs``, given the rows' cells in ``rated``."""
-        with self.reading(rated, drop_unknown=True) as data:
-            return ratings.predict(self, data, pairs, budget_for())
+        """Return the value at each (row, column) of ``pairs``, given the cells in ``rated``."""
+        with self.reading(rated, drop_unknown=True) as (data, budget):
+            return Ratings(data, self.columns, self.filler, budget).predict(pairs)
 
     def recommend(self, rated: Any, top: int = 10) -> Matrix:
-        """For each row of ``rated``, the ``top`` gaps with the highest expected values."""
-        with self.reading(rated, drop_unknown=True) as data:
-            return ratings.recommend(self, data, top, budget_for())
+        """Return, for each row of ``rated``, the ``top`` gaps with the highest expected values."""
+        with self.reading(rated, drop_unknown=True) as (data, budget):
+            return Ratings(data, self.columns, self.filler, budget).recommend(top)
 
-    def save(
-        self, path: str | PathLike[str], storage_options: Mapping[str, Any] | None = None
-    ) -> None:
-        from bigsvd.imputation.stored import save
-
-        save(self, path, storage_options)
+    @contextmanager
+    def reading(self, x: Any, drop_unknown: bool = False) -> Iterator[tuple[Labelled, Budget]]:
+        """Open ``x`` in the model's columns. Results made inside remember the model's options."""
+        with using(inherited_options(self.run_options)):
+            data = as_row_of(as_matrix(x).data, self.columns)
+            require_same_quantity(data, self.quantity, "the model")
+            if data.source.layout.absent_missing:
+                data = in_known_columns(data, self.columns, drop_unknown)
+            yield aligned(data, self.columns, "the model"), budget_for()
 
     def summary(self) -> dict[str, Any]:
-        """The model in figures, ready for JSON."""
+        """Return the model's figures, ready for JSON, with None in place of NaN."""
         figures = {k: None if v != v else v for k, v in asdict(self.diagnostics).items()}
         return {
             "kind": "imputer",
@@ -101,49 +119,91 @@ class Imputer:
         }
 
     def left_out(self, most: int = 20) -> list[str]:
-        """The first of the columns that had too few observed cells."""
+        """Name the first of the columns that had too few observed cells."""
         return [self.columns.describe(int(i)) for i in np.flatnonzero(np.isnan(self.mean))[:most]]
 
     def __repr__(self) -> str:
-        from bigsvd.imputation.display import imputer_lines
+        found = self.diagnostics
+        model = f"{found.method} at rank {found.rank}" if self.has_rank else found.method
+        reason = f", since {found.rank_reason}" if found.rank_reason else ""
+        error = "too few observed cells to hide any and measure an error"
+        if found.hidden_cells:
+            error = f"error on {found.hidden_cells:,} hidden cells: {found.error:.3g} column "
+            error += f"deviations (column means: {found.baseline_error:.3g})"
+        lines = [f"imputer of {self.columns.size:,} columns: {model}{reason}", error]
+        lines += effort(found)
+        if found.empty_columns and self.columns.grid is None:
+            more = ", ..." if found.empty_columns > SHOWN else ""
+            lines.append(f"columns left out: {', '.join(self.left_out(SHOWN))}{more}")
+        return "\n".join(lines + columns_used(self.columns, found.labels))
 
-        return "\n".join(imputer_lines(self))
+    def save(
+        self, path: str | PathLike[str], storage_options: Mapping[str, Any] | None = None
+    ) -> None:
+        """Save the model as a zarr folder, which ``bigsvd.load`` opens."""
+        from bigsvd.io import bundle
 
-    @contextmanager
-    def reading(self, x: Any, drop_unknown: bool = False) -> Iterator[Labelled]:
-        """``x`` in the model's columns, under the model's budget."""
-        with using(budget_for(self.run_options).options):
-            data = as_row_of(as_matrix(x).data, self.columns)
-            require_same_quantity(data, self.quantity, "the model")
-            if data.source.layout.absent_missing:
-                data = ratings.in_known_columns(data, self.columns, drop_unknown)
-            yield aligned(data, self.columns, "the model")
+        arrays: dict[str, tuple[tuple[str, ...], Array]] = {
+            "mean": (COLUMN, self.mean),
+            "deviation": (COLUMN, self.deviation),
+            **{name: (("live_column",), x) for name, x in self._unit_arrays().items()},
+            "trial_columns": (("hidden_cell",), self.trial.columns),
+            "trial_truth": (("hidden_cell",), self.trial.truth),
+            "trial_guess": (("hidden_cell",), self.trial.guess),
+        }
+        for name, x in self.filler.model.arrays().items():
+            first = "live_column" if x.shape[:1] == self.filler.kept.shape else f"{name}_row"
+            dims = (first, f"{name}_entry", *(f"{name}_{i}" for i in range(2, x.ndim)))
+            arrays[f"model_{name}"] = (dims[: x.ndim], x)
+        attrs = {
+            "model_version": VERSION,
+            "id": self.id,
+            "stretch": self.filler.calibration,
+            "least": self.filler.min_observed,
+            "diagnostics": self.summary()["diagnostics"],
+            "quantity": self.quantity and self.quantity.to_json(),
+        }
+        bundle.save(path, "imputer", attrs, arrays, {"column": self.columns}, storage_options)
 
-    def standardized(self, source: Source, live_rows: Array | None = None) -> Source:
-        """``source`` as the model sees it."""
-        sparse = source.layout.absent_missing and self.diagnostics.method == "factor"
+    def _unit_arrays(self) -> dict[str, Array]:
+        """Return the filler's units under their stored names."""
         units = self.filler.units
-        return Standardized(with_columns(source, units.live), units, live_rows, sparse)
-
-    def view(
-        self, data: Labelled, kind: Literal["filled", "mask", "std"], known: KnownRows | None = None
-    ) -> Matrix:
-        source = Filled(data.source, self.filler, kind, data.name, known)
-        name, own = f"{data.name}, {kind}", data.quantity or self.quantity
-        quantity = {"filled": own, "std": own and _standard_error(own), "mask": None}[kind]
-        return Matrix(
-            Labelled(source, data.rows, data.columns, name, origin=data, quantity=quantity)
-        )
+        return {
+            "live": units.kept,
+            "origin": units.standardizer.mean,
+            "unit": units.standardizer.scale,
+            "low": units.low,
+            "high": units.high,
+            "spread": units.deviation,
+        }
 
 
-def _standard_error(quantity: Quantity) -> Quantity:
-    """Describe the standard error of ``quantity``, which shares its unit but not its meaning."""
-    attrs = {"units": quantity.units} if quantity.units else {}
-    return Quantity(quantity.name and f"{quantity.name}_std", attrs, quantity.file_attrs)
+def restore(stored: Bundle) -> Imputer:
+    """Rebuild the imputer that ``Imputer.save`` stored."""
+    arrays, attrs = stored.arrays, stored.attrs
+    figures: dict[str, Any] = {
+        k: np.nan if v is None else v for k, v in attrs["diagnostics"].items()
+    }
+    kind = model_class(figures["method"])
+    model = kind.from_arrays({name: arrays[f"model_{name}"] for name in kind.stored})
+    standardizer = Standardizer(arrays["origin"], arrays["unit"])
+    units = Units(arrays["live"], standardizer, arrays["spread"], arrays["low"], arrays["high"])
+    return Imputer(
+        Filler(model, units, attrs["stretch"], attrs["least"]),
+        stored.axes["column"],
+        arrays["mean"],
+        arrays["deviation"],
+        HiddenCells(arrays["trial_columns"], arrays["trial_truth"], arrays["trial_guess"]),
+        GapDiagnostics(**figures),
+        inherited_options(),
+        Quantity.from_json(attrs.get("quantity")),
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Imputation:
+    """A matrix with its gaps filled, and the model that filled them. The matrices are lazy."""
+
     filled: Matrix
     mask: Matrix
     """1 where a gap was filled, and 0 elsewhere."""
@@ -157,7 +217,7 @@ class Imputation:
 
     @property
     def scored(self) -> Imputer:
-        """The model, with how it did on this matrix."""
+        """The model, with the diagnostics and the hidden cells of this matrix."""
         scored = replace(self.model, diagnostics=self.diagnostics, trial=self.trial)
         return with_id(scored, self.model.id)
 
@@ -171,11 +231,22 @@ class Imputation:
         return {**self.scored.summary(), "kind": "imputation", "n_rows": self.filled.shape[0]}
 
     def __repr__(self) -> str:
-        from bigsvd.imputation.display import imputation_text
-
-        return imputation_text(self)
+        (m, n), found = self.filled.shape, self.diagnostics
+        lines = [f"filled {found.gaps:,} gaps ({found.gap_share:.1%}) in {m:,} x {n:,}"]
+        if m <= PRINTED_ROWS and n <= PRINTED_COLUMNS:
+            # So few cells need no plan, which the tightest budget could refuse.
+            whole = slice(0, m), slice(0, n)
+            values, mask = (x.data.source.read(*whole).tolist() for x in (self.filled, self.mask))
+            cells = [list(map(_printed_cell, *row)) for row in zip(values, mask, strict=True)]
+            names = self.filled.columns
+            header = [[repr(str(name))[1:-1] for name in names]] if names else []
+            lines += aligned_lines([*header, *cells], " ")
+        return "\n".join([*lines, repr(self.scored)])
 
     def _repr_html_(self) -> str:
-        from html import escape
-
         return f"<pre>{escape(repr(self))}</pre>"
+
+
+def _printed_cell(value: float, is_fill: bool) -> str:
+    text = f"{value:.3f}" if value == 0 or 0.01 <= abs(value) < 1e7 else f"{value:.3g}"
+    return f"[{text}]" if is_fill else text

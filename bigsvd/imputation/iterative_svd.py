@@ -1,140 +1,128 @@
-"""Fill with column means, take a rank-k SVD, replace only the gaps, and repeat.
+"""The ``svd`` model: fill with column means, take a rank-k SVD, replace the gaps, and repeat.
 
 Shrinking follows Josse and Husson (2012). After the first round each row's scores are solved from
 its observed cells, which reaches the same fixed point in far fewer rounds than projecting does.
+Each round is one decomposition, with the passes and the memory that it takes.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import dense, strips
-from bigsvd.blocks.source import Array, Block, Source, length
+from bigsvd.blocks.arithmetic import strips
+from bigsvd.blocks.source import Array, Block, length
 from bigsvd.blocks.views import View, transposed
-from bigsvd.decompose.problem import FLOAT64, Problem, Spectrum
+from bigsvd.decompose.problem import Problem as Decomposing
 from bigsvd.decompose.solving import decompose
 from bigsvd.decompose.target import Target
 from bigsvd.execution.planner import Cost
 from bigsvd.execution.progress import retitled
 from bigsvd.imputation.factor import Factor
-from bigsvd.imputation.lowrank import PAIR_CELLS, LowRank, Posterior, posterior_by_columns
-from bigsvd.imputation.method import Sweeps
-from bigsvd.imputation.profile import Units
+from bigsvd.imputation.lowrank import PAIR_CELLS, LowRank
+from bigsvd.imputation.model import Problem, Stop, Sweeps
 
 NO_NOISE = 1e-13
 """The noise of a model that does not shrink, as a share of its largest variance."""
+SMALL_CELLS = 5000
+"""On a matrix of fewer cells than this, more digits cost next to nothing."""
 
 
-@dataclass(frozen=True, eq=False)
-class IterativeSVD:
-    rank: int
-    units: Units
-    limits: tuple[Array, Array]
-    """The bounds of each column, standardised."""
-    center: bool = True
-    scale: bool = True
-    shrink: bool = True
-    name: str = "svd"
-    restore = staticmethod(LowRank.restore)
+class IterativeSVD(LowRank):
+    ranks = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128)
+    flags = ("center", "scale", "shrink")
+    is_reference = True
 
-    def cost(self, source: Source, wide: bool) -> Cost:
-        # Each decomposition plans its own sweeps; this covers finding the rows' scores.
-        cost = Factor(self.rank).cost(source, wide)
-        return replace(cost, task=cost.task if wide else 0, driver=cost.driver * wide, passes=1)
+    @classmethod
+    def cost(cls, problem: Problem) -> Cost:
+        """Cover finding the rows' scores. Each decomposition plans its own sweeps."""
+        cost = replace(Factor.cost(problem), passes=1)
+        return cost if problem.wide else replace(cost, task=0, driver=0)
 
-    def start(self, sample: Block, simpler: LowRank | None) -> LowRank | None:
-        return simpler
+    @classmethod
+    def stop(cls, problem: Problem, whole: bool) -> Stop:
+        return Stop(1e-4, polish_tol=1e-8 if np.prod(problem.source.shape) < SMALL_CELLS else None)
 
-    def refit(self, model: LowRank | None, data: Sweeps) -> LowRank:
-        source = transposed(data.source) if data.wide else data.source
-        known = posterior_by_columns(model or _means(source.shape[1]), data) if data.wide else None
-        # Standardising took out the means and the units, which these put back if they are wanted.
-        lift = self.units.mean.astype(float) / self.units.unit * (not self.center)
-        problem = Problem(
-            _Completed(source, model, known, self.limits, lift),
-            Target(min(self.rank + self.shrink, *source.shape)),
-            self.center,
-            self.scale,
-            None if self.scale else self.units.unit.astype(float),
+    @classmethod
+    def start(cls, sample: Block, rank: int, simpler: IterativeSVD | None) -> IterativeSVD:
+        return simpler or cls.blank(sample.shape[1], 1)
+
+    def for_new_rows(self) -> IterativeSVD:
+        """Solve new rows from their observed cells, even if the only round was a projection."""
+        return replace(self, projects=False)
+
+    def refit(self, data: Sweeps) -> IterativeSVD:
+        options, rank, (m, n) = data.problem.options, data.problem.rank, data.problem.source.shape
+        completed, scale = _Completed(self, data), data.problem.units.standardizer.scale
+        svd = Decomposing(
+            completed,
+            Target(min(rank + 1 if options.shrink else rank, m, n)),
+            options.center,
+            options.scale,
+            None if options.scale else scale.astype(float),  # These weights undo standardising.
             tol=1e-3,
             eps=1e-7,
             updatable=False,
         )
-        held = (
-            source.shape[1] * (self.rank + 2) * 32 + data.wide * source.shape[0] * self.rank**2 * 8
-        )
-        budget = data.schedule.budget.less(held)
+        held = n * (rank + 2) * 32 + (m * rank**2 * 8 if data.problem.wide else 0)
+        budget = data.problem.budget.less(held)
         with retitled(data.title):
-            spectrum = decompose(problem, "auto", budget, "imputing by svd").spectrum
-        return self._model(problem, spectrum, lift, projects=model is None)
-
-    def _model(self, problem: Problem, spectrum: Spectrum, lift: Array, projects: bool) -> LowRank:
-        """The shrunk SVD is probabilistic PCA, with the shrinkage as its noise."""
-        moments = spectrum.moments
-        m, n = moments.rows, len(lift)
-        variances, k = spectrum.values**2 / m, min(self.rank, len(spectrum.values))
-        noise, free = 0.0, m - self.center
-        if self.shrink and k < min(free, n, len(variances)):
+            spectrum = decompose(svd, "auto", budget, "imputing by svd").spectrum
+        # A shrunk SVD is probabilistic PCA, with the shrinkage as its noise.
+        moments, m = spectrum.moments, spectrum.moments.rows
+        variances, k = spectrum.values**2 / m, min(rank, len(spectrum.values))
+        noise, free = 0.0, m - 1 if options.center else m
+        if options.shrink and k < min(free, n, len(variances)):
             beyond = variances[k] + spectrum.remainder / m
             noise = min(variances[k], m * n / min(n, free) * beyond / ((free - k) * (n - k)))
-        noise = max(noise, NO_NOISE * (variances[0] or 1))
-        factors = problem.factors(moments)
-        loadings = (
-            spectrum.vectors[:k].T * np.sqrt((variances[:k] - noise).clip(0)) / factors[:, None]
-        )
-        offset = moments.mean * self.center - lift
-        return LowRank(loadings, offset, noise / factors**2, np.zeros((n, k + 1)), projects)
-
-
-def _means(n: int) -> LowRank:
-    return LowRank(np.zeros((n, 1)), np.zeros(n), np.ones(n), np.zeros((n, 2)))
+        noise, factors = max(noise, NO_NOISE * (variances[0] or 1)), svd.factors(moments)
+        loadings = spectrum.vectors[:k].T * np.sqrt((variances[:k] - noise).clip(0))
+        loadings, noises = loadings / factors[:, None], noise / factors**2
+        offset = moments.mean if options.center else -completed.shift
+        return IterativeSVD(loadings, offset, noises, np.zeros((n, k + 1)), completed.is_first)
 
 
 class _Completed(View):
-    """``base`` with its gaps filled by ``model``, or else by zeros, plus ``lift``.
+    """The standardised matrix with its gaps filled by ``model``, but for rows that have no cell.
 
-    Rows with no cell stay gaps. What is ``known`` of the rows lets a block have only some columns.
+    For a wide matrix it first sweeps for the rows' scores, so that a block needs no whole rows.
     """
 
-    def __init__(
-        self,
-        base: Source,
-        model: LowRank | None,
-        known: tuple[Posterior, Array] | None,
-        limits: tuple[Array, Array],
-        lift: Array,
-    ) -> None:
-        super().__init__(base)
-        self.model, self.known, self.limits, self.lift = model, known, limits, lift
-        cuts = base.layout.column_edges if known else np.array([0, base.shape[1]])
-        self.layout = replace(base.layout, dtype=FLOAT64, column_edges=cuts, resident=False)
+    def __init__(self, model: LowRank, data: Sweeps) -> None:
+        problem, standardizer = data.problem, data.problem.units.standardizer
+        super().__init__(transposed(data.source) if problem.wide else data.source)
+        self.model, self.limits = model, problem.units.limits
+        self.is_first = not (model.loadings.any() or model.offset.any())
+        self.by_row = model.posterior_by_columns(data) if problem.wide else None
+        # Standardising took the means out, so ``center=False`` has to put them back.
+        means = standardizer.mean.astype(float) / standardizer.scale
+        self.shift: Array = np.zeros(len(means)) if problem.options.center else means
+        edges = self.layout.column_edges if problem.wide else np.array([0, self.shape[1]])
+        self.layout = replace(
+            self.layout, dtype=np.dtype(float), column_edges=edges, resident=False
+        )
 
     def read(self, rows: slice, columns: slice) -> Block:
-        block = dense(self.base.read(rows, columns)).astype(np.float64)
-        model = self.model.take(columns) if self.model and self.known else self.model
-        for offset, strip in strips(block, self._height(columns)):
-            gaps, here = (
-                np.isnan(strip),
-                slice(rows.start + offset, rows.start + offset + len(strip)),
-            )
-            gaps[~self.known[1][here] if self.known else gaps.all(axis=1)] = False
-            if model is None:
+        block = self.base.read(rows, columns).astype(np.float64)
+        model = self.model.take(columns) if self.by_row else self.model
+        for top, strip in strips(block, self._strip_height(columns)):
+            gaps, here = np.isnan(strip), slice(rows.start + top, rows.start + top + len(strip))
+            gaps[~self.by_row[1][here] if self.by_row else gaps.all(axis=1)] = False
+            if self.is_first:
                 strip[gaps] = 0
                 continue
-            posterior = self.known[0][here] if self.known else model.posterior(strip, False)
-            fills = model.rebuilt(posterior, spread=False)
+            posterior = self.by_row[0][here] if self.by_row else model.posterior(strip, False)
+            fills = model.from_scores(posterior, variance=False)
             np.copyto(strip, fills.clip(*(x[columns] for x in self.limits), out=fills), where=gaps)
-        block += self.lift[columns]
+        block += self.shift[columns]
         return block
 
     def footprint(self, rows: slice, columns: slice) -> int:
-        k, height = self.model.rank if self.model else 0, min(length(rows), self._height(columns))
-        pairs = 24 * min(length(columns) * k * k // 2, PAIR_CELLS) * (self.known is None)
-        return (
-            super().footprint(rows, columns) + height * (36 * length(columns) + 24 * k * k) + pairs
-        )
+        k, width = 0 if self.is_first else self.model.rank, length(columns)
+        working = min(length(rows), self._strip_height(columns)) * (36 * width + 24 * k * k)
+        pairs = 0 if self.by_row else 24 * min(width * k * k // 2, PAIR_CELLS)
+        return super().footprint(rows, columns) + working + pairs
 
-    def _height(self, columns: slice) -> int:
-        return max(200_000 // max(length(columns), self.model.rank**2 if self.model else 1), 64)
+    def _strip_height(self, columns: slice) -> int:
+        return max(200_000 // max(length(columns), self.model.rank**2), 64)

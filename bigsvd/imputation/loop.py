@@ -1,4 +1,4 @@
-"""The one loop: sweep, refit, and check how far the fills have moved."""
+"""The iteration that all models share: refit, and stop once the fills no longer move."""
 
 from __future__ import annotations
 
@@ -7,121 +7,100 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import entries
+from bigsvd.blocks.arithmetic import entries, is_sparse
 from bigsvd.blocks.memory import DenseSource, SparseSource
-from bigsvd.blocks.source import Array, Block, Source
-from bigsvd.blocks.views import transposed
-from bigsvd.execution.budget import Budget
+from bigsvd.blocks.source import Array, Block
 from bigsvd.execution.cache import caching
 from bigsvd.execution.checkpoint import Checkpoint, checkpointing
 from bigsvd.execution.job import blas_threads
-from bigsvd.execution.planner import Schedule, plan_sweep
-from bigsvd.imputation.method import Method, Model, Sweeps, arrays_of
+from bigsvd.imputation.model import GapModel, Problem, Stop, Sweeps
 
-PROBE_CELLS = 20_000
-PROBE_ROWS = 256
+PROBE_CELLS, PROBE_ROWS = 20_000, 256
 FEW_ROWS = 1000
 
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """A few rows, whose fills stand for all: no fill is stored from one round to the next."""
+    """The gaps of a few rows. Their fills show convergence, so that no other fill is stored."""
 
     block: Block
     rows: Array
     columns: Array
-    of_columns: Array | None = None
-    """The matrix's columns that the block has, if not all."""
+    subset: Array | None = None
+    """The columns of a wide matrix that the block holds, or None if it holds all."""
 
     @classmethod
-    def of(cls, sample: Block, of_columns: Array | None = None) -> Probe:
-        count = int(np.clip(PROBE_CELLS // sample.shape[1], 16, PROBE_ROWS))
-        if not isinstance(sample, np.ndarray):  # nearly every cell is a gap: watch likely ones
+    def of(cls, sample: Block, subset: Array | None = None) -> Probe:
+        if is_sparse(sample):  # Nearly every cell is a gap, so pair busy rows with busy columns.
             block = sample[:: max(sample.shape[0] // PROBE_ROWS, 1)]
             rows, columns, _ = entries(block)
             return cls(block, rows[:PROBE_CELLS], columns[::-1][:PROBE_CELLS])
-        gaps = np.isnan(sample)
-        some = np.flatnonzero(gaps.any(axis=1) & ~gaps.all(axis=1))
-        block = sample[some[:: -(-len(some) // count)]] if len(some) else sample[:count]
-        rows, columns = np.nonzero(np.isnan(block) == bool(len(some)))  # with no gaps, any cells
-        return cls(block, rows, columns, of_columns)
+        count, gaps = int(np.clip(PROBE_CELLS // sample.shape[1], 16, PROBE_ROWS)), np.isnan(sample)
+        gappy = np.flatnonzero(gaps.any(axis=1) & ~gaps.all(axis=1))
+        if len(gappy):
+            block = sample[gappy[:: -(-len(gappy) // count)]]
+            rows, columns = np.nonzero(np.isnan(block))
+        else:  # With no gaps, watch observed cells.
+            block = sample[:count]
+            rows, columns, _ = entries(block)
+        return cls(block, rows, columns, subset)
 
-    def fills(self, model: Model, spread: bool = False) -> Array:
-        model = model if self.of_columns is None else model.take(self.of_columns)
-        return model.at(self.block, self.rows, self.columns, spread)
-
-
-@dataclass(frozen=True)
-class Stop:
-    tol: float
-    """On the RMS change of the fills in one round, in column deviations."""
-    rounds: int
-    share: float = 0.0
-    """Or on that change as a share of the fills' own standard error."""
-    aim: float | None = None
-    """A smaller change to carry on toward, for up to twice the rounds that ``tol`` took."""
+    def fills(self, model: Any, variance: bool = False) -> Array:
+        model = model if self.subset is None else model.take(self.subset)
+        return np.asarray(model.at(self.block, self.rows, self.columns, variance))
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    model: Any
+    model: GapModel
     rounds: int
     converged: bool
 
 
-def plan(method: Method, source: Source, wide: bool, budget: Budget, what: str) -> Schedule:
-    swept = transposed(source) if wide else source
-    return plan_sweep(swept, method.cost(swept, wide), budget, what)
-
-
-def iterate(
-    method: Method, model: Any, source: Source, wide: bool, probe: Probe, stop: Stop, budget: Budget
-) -> Fit:
-    schedule = plan(method, source, wide, budget, f"imputing by {method.name}")
-    checkpoint, done, change = Checkpoint(f"impute-{method.name}-{method.rank}"), 0, np.inf
+def iterate(problem: Problem, model: GapModel, probe: Probe, stop: Stop) -> Fit:
+    """Refit ``model`` until the probe's fills settle. In a pipeline, resume from a checkpoint."""
+    schedule = problem.plan(f"imputing by {problem.options.method}")
+    checkpoint = Checkpoint(f"impute-{problem.options.method}-{problem.rank}")
+    done, change = 0, np.inf
     if saved := checkpoint.load():
-        done, change = int(saved.pop("done")), float(saved.pop("change"))
-        model = method.restore(saved)
-    before = None if model is None else probe.fills(model)
-    tol, last = stop.tol, stop.rounds
-    with caching(transposed(source) if wide else source, schedule) as swept, checkpointing(None):
-        while done < last and change >= (stop.aim or tol):
+        model, done, change = model.from_arrays(saved), int(saved["done"]), float(saved["change"])
+    fills, tol, last_round = probe.fills(model), stop.tol, stop.rounds
+    with caching(problem.swept, schedule) as swept, checkpointing(None):
+        while done < last_round and change >= (stop.polish_tol or tol):
             done += 1
-            title = f"{method.name} iteration {done}"
+            title = f"{problem.options.method} iteration {done}"
             title += f", last change {change:.1e}" if np.isfinite(change) else ""
-            model = method.refit(model, Sweeps(swept, schedule, wide, title))
-            after = probe.fills(model)
-            change, before = rms(after if before is None else after - before), after
-            if change < stop.share and (tol == stop.tol or change < tol):
-                tol = max(stop.tol, stop.share * rms(np.sqrt(probe.fills(model, spread=True))))
+            model = model.refit(Sweeps(problem, swept, schedule, title))
+            before, fills = fills, probe.fills(model)
+            change = rms(fills - before)
+            # Standard errors are slow to find, so do it only when they may end the loop.
+            if change < stop.relative_tol and (tol == stop.tol or change < tol):
+                std = rms(np.sqrt(probe.fills(model, variance=True)))
+                tol = max(stop.tol, stop.relative_tol * std)
             if change < tol:
-                last = min(last, 3 * done)
-            checkpoint.save({**arrays_of(model), "done": done, "change": change})
+                last_round = min(last_round, 3 * done)
+            checkpoint.save({**model.arrays(), "done": done, "change": change})
     return Fit(model, done, change < tol)
+
+
+def on_sample(problem: Problem, sample: Block) -> Problem:
+    """Return the problem of fitting the same model to ``sample``, in this process."""
+    source = SparseSource(sample, True) if is_sparse(sample) else DenseSource(sample)
+    m, n = sample.shape
+    wide = problem.kind.transposes_samples and m <= FEW_ROWS and n > max(4 * m, FEW_ROWS)
+    return replace(problem, source=source, wide=wide, budget=problem.budget.local())
+
+
+def fit_in_memory(problem: Problem, model: GapModel, sample: Block, stop: Stop) -> Fit:
+    problem, probe = on_sample(problem, sample), Probe.of(sample)
+    # A row is solved for its scores, or else for its gaps. That takes far longer than reading
+    # it, and so the planner is told that even a small sample is worth several threads.
+    unknowns = problem.rank or len(probe.rows) // probe.block.shape[0]
+    effort = 2 * sample.size + sample.shape[0] * unknowns**2
+    problem.source.layout = replace(problem.source.layout, effort=effort)
+    with blas_threads(1):
+        return iterate(problem, model, probe, stop)
 
 
 def rms(values: Array) -> float:
     return float(np.sqrt(np.mean(np.square(values, dtype=float)))) if len(values) else 0.0
-
-
-def held(sample: Block) -> Source:
-    return DenseSource(sample) if isinstance(sample, np.ndarray) else SparseSource(sample, True)
-
-
-def by_columns(method: Method, sample: Block) -> bool:
-    """Whether sums for the rows are far smaller than sums for the columns, and worth a sweep."""
-    m, n = sample.shape
-    return method.name == "factor" and m <= FEW_ROWS and n > max(4 * m, FEW_ROWS)
-
-
-def fit_in_memory(method: Method, model: Any, sample: Block, stop: Stop, budget: Budget) -> Fit:
-    """The same loop, in this process."""
-    source, probe = held(sample), Probe.of(sample)
-    # Solving a row takes far longer than reading it, so a large rank makes it worth sharing out.
-    unknowns = len(probe.rows) // probe.block.shape[0] if method.name == "gaussian" else method.rank
-    effort = 2 * sample.size + sample.shape[0] * unknowns**2
-    source.layout = replace(source.layout, effort=effort)
-    with blas_threads(1):
-        return iterate(
-            method, model, source, by_columns(method, sample), probe, stop, budget.local()
-        )

@@ -1,21 +1,21 @@
-"""A row is ``offset + loadings @ scores + noise``, with scores from a standard normal.
+"""The base of the ``factor`` and ``svd`` models: a row is ``offset + loadings @ scores + noise``.
 
-Each row's scores come from a k x k system over its observed cells. One product of the mask with
-the loadings' pairwise products makes all those systems at once.
+A row's k scores are standard normal beforehand. Their posterior comes from a k x k system over the
+row's observed cells. One product of the mask with the loadings' pairwise products makes the
+systems of all rows at once.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Self
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import observed, observed_counts, strips, times
+from bigsvd.blocks.arithmetic import is_sparse, observed, observed_counts, times
 from bigsvd.blocks.source import Array, Block, regular_edges, spans
-from bigsvd.execution.sweep import sweep
-from bigsvd.imputation.method import Sweeps
+from bigsvd.imputation.model import GapModel, Sweeps
 from bigsvd.imputation.systems import (
     inverses,
     memory_order,
@@ -33,81 +33,101 @@ PAIR_CELLS = 500_000
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """What a model believes of some rows' scores."""
+    """The mean of b rows' scores, shape (b, k), and if asked for their covariance, (b, k, k)."""
 
     scores: Array
     covariance: Array | None
 
     def __getitem__(self, rows: slice | Array) -> Posterior:
-        return Posterior(
-            self.scores[rows], None if self.covariance is None else self.covariance[rows]
-        )
+        covariance = None if self.covariance is None else self.covariance[rows]
+        return Posterior(self.scores[rows], covariance)
 
 
 @dataclass(frozen=True, eq=False)
-class LowRank:
+class LowRank(GapModel):
+    """A model of n columns with k factors. A subclass says how it is fitted."""
+
     loadings: Array
-    """n x k."""
+    """Shape (n, k)."""
     offset: Array
     noise: Array
-    """Each column's variance about the model."""
-    doubt: Array
-    """The variance of each loading, and last of the offset: n x (k + 1)."""
+    """Each column's variance about the model, shape (n,)."""
+    uncertainty: Array
+    """The posterior variance of each loading, and last of the offset, shape (n, k + 1)."""
     projects: bool = False
     """Whether gaps count as observed zeros, as in the first round of the iterative SVD."""
+    stored = ("loadings", "offset", "noise", "doubt", "projects")
+    takes_wide = True
+
+    @classmethod
+    def blank(cls, n: int, k: int, noise: float = 1.0) -> Self:
+        """Return a model that fills every gap with zero, which is its column's mean."""
+        return cls(np.zeros((n, k)), np.zeros(n), np.full(n, noise), np.zeros((n, k + 1)))
 
     @property
     def rank(self) -> int:
         return int(self.loadings.shape[1])
 
-    @classmethod
-    def restore(cls, arrays: dict[str, Array]) -> LowRank:
-        fields: dict[str, Any] = {**arrays, "projects": bool(arrays["projects"])}
-        return cls(**fields)
+    def take(self, columns: slice | Array) -> Self:
+        """Return the model of some of the columns."""
+        loadings, offset, noise = self.loadings[columns], self.offset[columns], self.noise[columns]
+        return type(self)(loadings, offset, noise, self.uncertainty[columns], self.projects)
 
-    def take(self, columns: slice | Array) -> LowRank:
-        loadings, offset = self.loadings[columns], self.offset[columns]
-        return LowRank(loadings, offset, self.noise[columns], self.doubt[columns], self.projects)
+    def widened(self, columns: Array, n: int) -> Self:
+        """Undo ``take``: put this model at ``columns`` of a blank one with ``n`` columns."""
+        wide = self.blank(n, self.rank, np.median(self.noise))
+        wide.loadings[columns], wide.offset[columns] = self.loadings, self.offset
+        wide.noise[columns], wide.uncertainty[columns] = self.noise, self.uncertainty
+        return wide
 
-    @property
-    def has_faded(self) -> bool:
-        """Whether a quarter of the factors have loadings within their own doubt."""
-        weights = 1 / self.noise
-        return bool(np.mean(weights @ self.loadings**2 < weights @ self.doubt[:, :-1]) >= 0.25)
+    def filling_bytes(self, rows: int, columns: int, sparse: bool = False) -> int:
+        k, products = self.rank, columns * (packed_size(self.rank) + self.rank)
+        held = len(self.noise) * (2 * k + 3) * 8 + (4 * products if sparse else 0)
+        return held + 32 * rows * k * k + 32 * min(products, PAIR_CELLS)
 
-    def filling_bytes(self, rows: int, columns: int) -> int:
-        k = self.rank
-        own = len(self.noise) * (2 * k + 3) * 8
-        return own + 32 * rows * k * k + 32 * min(columns * (packed_size(k) + k), PAIR_CELLS)
+    def expected(self, block: Block) -> Array:
+        return self.from_scores(self.posterior(block, False), False)
 
-    def estimate(self, block: Array, spread: bool) -> Array:
-        """Every cell's expected value or, with ``spread``, its variance."""
-        return self.rebuilt(self.posterior(block, spread), spread)
+    def variance(self, block: Block) -> Array:
+        return self.from_scores(self.posterior(block, True), True)
 
-    def at(self, block: Block, rows: Array, columns: Array, spread: bool) -> Array:
-        """``estimate`` at some cells only, so that a sparse block stays sparse."""
-        if isinstance(block, np.ndarray):
-            return np.asarray(self.estimate(block, spread)[rows, columns])
-        return self.at_scores(self.posterior(block, spread), rows, columns, spread)
+    def at(self, block: Block, rows: Array, columns: Array, variance: bool = False) -> Array:
+        posterior = self.posterior(block, variance)
+        if is_sparse(block):
+            return self.at_scores(posterior, rows, columns, variance)
+        return np.asarray(self.from_scores(posterior, variance)[rows, columns])
 
-    def at_scores(self, posterior: Posterior, rows: Array, columns: Array, spread: bool) -> Array:
-        values = np.empty(len(rows))
-        posterior = posterior if spread else Posterior(posterior.scores, None)
-        for part in spans(regular_edges(len(rows), PAIR_CELLS // (self.rank + 1) ** (1 + spread))):
-            values[part] = self.take(columns[part])._paired(posterior[rows[part]], spread)
-        return values
+    def predict(self, block: Block, rows: Array, columns: Array) -> tuple[Array, Array]:
+        """Take an unseen column for the mean of the others, and as uncertain as they vary."""
+        parameters = np.column_stack([self.loadings, self.offset])
+        uncertainty = parameters.var(axis=0) + self.uncertainty.mean(axis=0)
+        loadings, offset, noise = map(with_mean, (self.loadings, self.offset, self.noise))
+        model = type(self)(loadings, offset, noise, np.vstack([self.uncertainty, uncertainty]))
+        cells = self.posterior(block, True), rows, columns
+        return model.at_scores(*cells, False), model.at_scores(*cells, True)
 
-    def posterior(self, block: Block, spread: bool) -> Posterior:
-        return self.solve(*self.equations(*self.cells(block)), spread)
+    def posterior(self, block: Block, covariance: bool) -> Posterior:
+        return self.solve(*self.equations(*self._observed(block)), covariance)
 
-    def cells(self, block: Block) -> tuple[Block, Block]:
-        """The mask and the values that ``equations`` takes."""
+    def posterior_by_columns(self, data: Sweeps) -> tuple[Posterior, Array]:
+        """Sweep a wide matrix, and return every row's posterior and whether it has any cell."""
+
+        def kernel(strip: Block, start: int) -> Array:
+            part = self.take(slice(start, start + strip.shape[0]))
+            equations = part.equations(*part._observed(strip.T))
+            return np.column_stack([*equations, observed_counts(strip, axis=0)])
+
+        total = np.ascontiguousarray(replace(data, title=f"{data.title} (rows)").sum(kernel))
+        triangles, right, counts = np.split(total, [-self.rank - 1, -1], axis=1)
+        return self.solve(triangles, right, covariance=True), counts[:, 0] > 0
+
+    def _observed(self, block: Block) -> tuple[Block, Block]:
         return observed(np.nan_to_num(block) if self.projects else block)
 
     def equations(self, mask: Block, values: Block) -> tuple[Array, Array]:
-        """These columns' share of each row's system: its packed triangle, and its right side."""
+        """Return each row's system, a packed triangle and a right side. They add over columns."""
         k = self.rank
-        if not isinstance(mask, np.ndarray):
+        if is_sparse(mask):
             sums = times(mask, self._all_pairs)
             right = times(values, (self.loadings / self.noise[:, None]).astype(np.float32))
             return sums[:, :-k], right - sums[:, -k:]
@@ -121,73 +141,64 @@ class LowRank:
                 sums += np.matmul(mask[:, columns], self.take(columns)._pairs, np.empty_like(sums))
         return sums[:, :-k], values @ (self.loadings / self.noise[:, None]) - sums[:, -k:]
 
-    def solve(self, triangles: Array, right: Array, spread: bool) -> Posterior:
-        k = self.rank
-        systems = unpacked(triangles, k)
+    def solve(self, triangles: Array, right: Array, covariance: bool) -> Posterior:
+        """Add the scores' prior to the ``equations``, and solve them."""
+        systems = unpacked(triangles, self.rank)
         # The second term keeps a system with too few observed cells solvable when noise is tiny.
         diagonal = np.einsum("bii->bi", systems)
         diagonal += 1 + diagonal * (1e-13 if triangles.dtype == np.float64 else 1e-6)
-        if not spread:
+        if not covariance:
             return Posterior(solutions(systems, right), None)
-        covariance = inverses(systems)
-        right = np.asfortranarray(right) if covariance.flags.f_contiguous else right
-        return Posterior(np.einsum("bij,bj->bi", covariance, right), covariance)
+        inverse = inverses(systems)
+        right = np.asfortranarray(right) if inverse.flags.f_contiguous else right
+        return Posterior(np.einsum("bij,bj->bi", inverse, right), inverse)
 
-    def rebuilt(self, posterior: Posterior, spread: bool) -> Array:
-        """For every row of ``posterior`` and every column."""
-        if not spread:
+    def from_scores(self, posterior: Posterior, variance: bool) -> Array:
+        """Return the expected value, or the variance, of every cell of b rows, shape (b, n)."""
+        if not variance:
             return np.asarray(posterior.scores @ self.loadings.T + self.offset)
         assert posterior.covariance is not None
         first, second = triangle_indices(self.rank)
         weighted = packed(posterior.covariance) * np.where(first == second, 1, 2)
-        variance = posterior.scores**2 @ self.doubt[:, :-1].T + (self.noise + self.doubt[:, -1])
+        total = posterior.scores**2 @ self.uncertainty[:, :-1].T
+        total += self.noise + self.uncertainty[:, -1]
         for columns in spans(regular_edges(len(self.noise), PAIR_CELLS // len(first))):
-            variance[:, columns] += weighted @ pairs(self.loadings[columns]).T
-        return np.asarray(variance.clip(0))
+            total[:, columns] += weighted @ pairs(self.loadings[columns]).T
+        return np.asarray(total.clip(0))
 
-    def _paired(self, posterior: Posterior, spread: bool) -> Array:
-        """For row i of ``posterior`` and column i alone."""
-        w, scores = self.loadings, posterior.scores
-        if not spread:
-            return np.asarray(np.einsum("bi,bi->b", w, scores) + self.offset)
-        assert posterior.covariance is not None
-        variance = np.einsum("bi,bij,bj->b", w, posterior.covariance, w) + self.noise
-        return np.asarray(
-            variance + np.einsum("bi,bi->b", scores**2, self.doubt[:, :-1]) + self.doubt[:, -1]
-        )
+    def at_scores(self, posterior: Posterior, rows: Array, columns: Array, variance: bool) -> Array:
+        """Return ``from_scores(posterior, variance)[rows, columns]``, forming only those cells."""
+        values, step = np.empty(len(rows)), PAIR_CELLS // (self.rank + 1) ** (2 if variance else 1)
+        for some in spans(regular_edges(len(rows), step)):
+            part, scores = self.take(columns[some]), posterior.scores[rows[some]]
+            w, uncertainty = part.loadings, part.uncertainty
+            if variance:
+                assert posterior.covariance is not None
+                values[some] = np.einsum("bi,bij,bj->b", w, posterior.covariance[rows[some]], w)
+                values[some] += np.einsum("bi,bi->b", scores**2, uncertainty[:, :-1])
+                values[some] += part.noise + uncertainty[:, -1]
+            else:
+                values[some] = np.einsum("bi,bi->b", w, scores) + part.offset
+        return values
 
     @cached_property
     def _pairs(self) -> Array:
-        """Each column's expected products of two loadings, then of one with the offset."""
+        """Each column's expected products, loading by loading and by offset, over its noise."""
         first, second = triangle_indices(self.rank)
         products = np.hstack([pairs(self.loadings), self.loadings * self.offset[:, None]])
-        products[:, np.flatnonzero(first == second)] += self.doubt[:, :-1]
+        products[:, np.flatnonzero(first == second)] += self.uncertainty[:, :-1]
         products /= self.noise[:, None]
         return products
 
     @cached_property
     def _all_pairs(self) -> Array:
+        """``_pairs`` in float32, made a few columns at a time, for the many columns of ratings."""
         products = np.empty((len(self.noise), packed_size(self.rank) + self.rank), np.float32)
         for columns in spans(regular_edges(len(products), PAIR_CELLS // products.shape[1])):
             products[columns] = self.take(columns)._pairs
         return products
 
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
-
-def posterior_by_columns(model: LowRank, data: Sweeps) -> tuple[Posterior, Array]:
-    """For every row of a wide matrix, with which rows have any cell. One sweep."""
-
-    def kernel(block: Block, start: int) -> Array:
-        total = np.zeros((block.shape[1], packed_size(model.rank) + model.rank + 1))
-        for offset, strip in strips(block, data.schedule.strip):
-            part = model.take(slice(start + offset, start + offset + strip.shape[0]))
-            total[:, : -model.rank - 1] += (equations := part.equations(*part.cells(strip.T)))[0]
-            total[:, -model.rank - 1 : -1] += equations[1]
-            total[:, -1] += observed_counts(strip, axis=0)
-        return total
-
-    total = sweep(data.source, data.schedule, kernel, title=f"{data.title} (rows)")
-    triangles, right, counts = np.split(total, [-model.rank - 1, -1], axis=1)
-    return model.solve(triangles, right, spread=True), counts[:, 0] > 0
+def with_mean(values: Array) -> Array:
+    """Return ``values`` with their mean along the first axis as one more entry."""
+    return np.concatenate([values, values.mean(axis=0, keepdims=True)])

@@ -1,163 +1,161 @@
-"""Where the gaps are, and the units in which the models see each column."""
+"""Measures a matrix's observed cells, and converts them to the units that the models work in."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
 from bigsvd.blocks import buffers
-from bigsvd.blocks.arithmetic import dense, entries, first_cell, from_entries
+from bigsvd.blocks.arithmetic import (
+    dense,
+    entries,
+    from_entries,
+    is_sparse,
+    observed_counts,
+    stored_values,
+)
 from bigsvd.blocks.select import Selected
-from bigsvd.blocks.source import Array, Block, Source, length
+from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.views import View
-from bigsvd.errors import CellError
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import stream_tiles
 from bigsvd.execution.planner import Cost
-
-_UNSEEN = np.full(2, np.nan)
+from bigsvd.statistics.columns import TileMoments, observed_moments
+from bigsvd.statistics.gaps import refuse_infinities
+from bigsvd.statistics.moments import Moments
+from bigsvd.statistics.standardize import Standardizer
 
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """Of the observed cells: each column's count, mean and squares about it; each row's count."""
+    """The statistics of the observed cells of an m x n matrix."""
 
-    counts: Array
-    mean: Array
-    squares: Array
+    columns: Moments
     row_counts: Array
-    extremes: Array
-    """The least value and the greatest; for ratings only."""
+    """The number of observed cells in each row, shape (m,)."""
+    extremes: Array | None
+    """For ratings, the lowest value and the highest. It is None for other data."""
 
     @property
-    def deviation(self) -> Array:
-        return np.asarray(np.sqrt(self.squares / (self.counts - 1).clip(1)))
+    def counts(self) -> Array:
+        """The number of observed cells in each column, shape (n,)."""
+        return np.asarray(self.columns.cells)
+
+    def of_columns(self, source: Source, kept: Array, budget: Budget) -> Profile:
+        """Return the profile of the ``kept`` columns. It takes a pass only if others had cells."""
+        if self.counts.sum() > self.counts[kept].sum() and len(kept):
+            return find_profile(_with_columns(source, kept), budget)
+        whole, counts = self.columns, self.counts[kept]
+        some = Moments.of(whole.rows, whole.mean[kept], whole.squares[kept], counts=counts)
+        return replace(self, columns=some)
+
+
+def find_profile(source: Source, budget: Budget) -> Profile:
+    """Profile ``source`` in one pass along either axis. An infinity is an error."""
+    (m, n), ratings = source.shape, source.layout.absent_missing
+    tiles, row_counts = TileMoments(), np.zeros(m, np.min_scalar_type(n))
+    extremes = np.full(2, np.nan)
+
+    def kernel(block: Block, rows: slice, columns: slice) -> Profile:
+        refuse_infinities(block, rows.start, columns.start)
+        block = without_stored_gaps(block) if ratings else dense(block)
+        span = _extremes(stored_values(block)) if ratings else None
+        return Profile(observed_moments(block), observed_counts(block, axis=1), span)
+
+    def add(rows: slice, columns: slice, tile: Profile) -> None:
+        tiles.add(rows, columns, tile.columns)
+        row_counts[rows] += tile.row_counts.astype(row_counts.dtype)
+        if tile.extremes is not None:
+            extremes[:] = _extremes(np.append(extremes, tile.extremes))
+
+    cost = Cost(shared=82 * n + row_counts.nbytes, copies=2)
+    if source.layout.sparse:
+        cost = replace(cost, copies=6, row=0 if ratings else 12 * n)
+    stream_tiles(source, cost, budget, kernel, add, title="finding gaps")
+    return Profile(tiles.total(), row_counts, extremes if ratings else None)
 
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """The models see ``(x - mean) / unit``, of the columns that are ``live``."""
+    """Which columns a model sees, and how they are standardised. Arrays have shape (n kept,)."""
 
-    live: Array
-    """Positions."""
-    mean: Array
-    unit: Array
-    """For the live columns, in the data's type."""
+    kept: Array
+    """The positions in the input of the columns that have enough observed cells."""
+    standardizer: Standardizer
+    deviation: Array
+    """Each column's standard deviation. Unlike the standardiser's scale, it is 0 if constant."""
+    low: Array
+    high: Array
+    """The bounds on each column's fills, in the data's units."""
 
+    def take(self, columns: Array) -> Units:
+        """Return the units of some of the kept columns."""
+        others = (x[columns] for x in (self.deviation, self.low, self.high))
+        return Units(self.kept[columns], self.standardizer.take(columns), *others)
 
-def profile(source: Source, budget: Budget) -> Profile:
-    """One pass along either axis. It refuses infinities."""
-    m, n = source.shape
-    whole = Profile(
-        np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(m, np.min_scalar_type(n)), _UNSEEN.copy()
-    )
+    @property
+    def limits(self) -> tuple[Array, Array]:
+        """``low`` and ``high``, standardised."""
+        return self.standardizer.apply(self.low), self.standardizer.apply(self.high)
 
-    def add(rows: slice, columns: slice, part: Profile) -> None:
-        total = whole.counts[columns] + part.counts
-        step, share = part.mean - whole.mean[columns], part.counts / total.clip(1)
-        whole.squares[columns] += part.squares + step**2 * whole.counts[columns] * share
-        whole.mean[columns] += step * share
-        whole.counts[columns] = total
-        whole.row_counts[rows] += part.row_counts.astype(whole.row_counts.dtype)
-        whole.extremes[:] = _range(np.append(whole.extremes, part.extremes))
-
-    layout = source.layout
-    made_dense = 12 * n * (layout.sparse and not layout.absent_missing)
-    cost = Cost(
-        shared=64 * n + whole.row_counts.nbytes, copies=2 + 4 * layout.sparse, row=made_dense
-    )
-    kernel = partial(_profile_of, ratings=layout.absent_missing)
-    stream_tiles(source, cost, budget, kernel, add, title="finding gaps")
-    return whole
-
-
-def _profile_of(block: Block, rows: slice, columns: slice, *, ratings: bool) -> Profile:
-    refuse_infinities(block, rows, columns)
-    n = length(columns)
-    if ratings:
-        row, column, values = entries(only_observed(block))
-        counts = np.bincount(column, minlength=n)
-        mean = np.bincount(column, values, n) / counts.clip(1)
-        squares = np.bincount(column, (values - mean[column]) ** 2, n)
-        return Profile(
-            counts, mean, squares, np.bincount(row, minlength=length(rows)), _range(values)
-        )
-    block = dense(block)
-    gaps = np.isnan(block)
-    counts = len(block) - gaps.sum(axis=0)
-    # About a value of the column itself, so that a constant column has exactly no spread.
-    shift = np.nan_to_num(block[gaps.argmin(axis=0), np.arange(n)])
-    centred = np.subtract(block, shift, out=buffers.empty_like(block, block.dtype))
-    np.copyto(centred, 0, where=gaps)
-    rest = centred.sum(axis=0, dtype=np.float64) / counts.clip(1)
-    centred -= rest.astype(block.dtype)
-    np.copyto(centred, 0, where=gaps)
-    squares = np.einsum("ij,ij->j", centred, centred, dtype=np.float64)
-    return Profile(counts, shift + rest, squares, n - gaps.sum(axis=1), _UNSEEN)
-
-
-def _range(values: Array) -> Array:
-    return np.array([f.reduce(values, initial=np.nan) for f in (np.fmin, np.fmax)], float)
-
-
-def refuse_infinities(block: Block, rows: slice, columns: slice, name: str = "the input") -> None:
-    if cell := first_cell(block, np.isinf):
-        raise CellError(rows.start + cell[0], columns.start + cell[1], True, name)
-
-
-def only_observed(block: Block) -> Block:
-    """A sparse block without the NaN that it stores, which are gaps like its absent cells."""
-    if first_cell(block, np.isnan) is None:
-        return block
-    rows, columns, values = entries(block)
-    seen = ~np.isnan(values)
-    return from_entries(block, rows[seen], columns[seen], values[seen])
-
-
-def standardized(block: Block, units: Units, columns: slice) -> Block:
-    """A block of the live ``columns``, in the models' units."""
-    mean, unit = units.mean[columns], units.unit[columns]
-    if isinstance(block, np.ndarray):
-        values = np.subtract(block, mean, out=buffers.empty_like(block, block.dtype))
-        values /= unit
-        return np.asarray(values)
-    block = only_observed(block)
-    rows, column, values = entries(block)
-    return from_entries(block, rows, column, (values - mean[column]) / unit[column])
+    def standardize(self, block: Block, columns: slice) -> Block:
+        """Return a standardised copy of a block, which holds the given range of kept columns."""
+        standardizer = self.standardizer.take(columns)
+        if not is_sparse(block):
+            return standardizer.apply(block, out=buffers.empty_like(block, block.dtype))
+        down, across, values = entries(without_stored_gaps(block))
+        return from_entries(block, down, across, standardizer.take(across).apply(values))
 
 
 class Standardized(View):
-    """``base``, which has only the live columns, as the models see it. Other rows are all gaps."""
+    """The input as a model sees it: only the kept columns, standardised.
 
-    def __init__(self, base: Source, units: Units, live_rows: Array | None, sparse: bool) -> None:
-        super().__init__(base)
-        self.units, self.live_rows = units, live_rows
-        nnz = base.layout.nnz if sparse else None
-        self.layout = replace(base.layout, nnz=nnz, absent_missing=sparse, resident=False)
+    Rows that are False in ``kept_rows`` become all gaps. Ratings stay sparse only if the model
+    ``takes_sparse`` blocks; any other sparse input is made dense.
+    """
+
+    def __init__(
+        self, source: Source, units: Units, takes_sparse: bool, kept_rows: Array | None = None
+    ) -> None:
+        super().__init__(_with_columns(source, units.kept))
+        self.units, self.kept_rows = units, kept_rows
+        sparse = takes_sparse and source.layout.absent_missing
+        nnz = self.layout.nnz if sparse else None
+        self.layout = replace(self.layout, nnz=nnz, absent_missing=sparse, resident=False)
 
     def read(self, rows: slice, columns: slice) -> Block:
         block = self.base.read(rows, columns)
         if not self.layout.sparse:
             block = dense(block, self.base.layout.absent_missing)
-        block = standardized(block, self.units, columns)
-        return block if self.live_rows is None else without_rows(block, ~self.live_rows[rows])
+        block = self.units.standardize(block, columns)
+        if self.kept_rows is None:
+            return block
+        if self.layout.sparse:
+            return only_cells(block, self.kept_rows[rows][entries(block)[0]])
+        block[~self.kept_rows[rows]] = np.nan
+        return block
 
     def footprint(self, rows: slice, columns: slice) -> int:
-        more = 3 * self.layout.sparse + self.base.layout.sparse
-        return super().footprint(rows, columns) + more * self.nbytes(rows, columns)
+        copies = 4 if self.layout.sparse else int(self.base.layout.sparse)
+        return super().footprint(rows, columns) + copies * self.nbytes(rows, columns)
 
 
-def with_columns(source: Source, live: Array) -> Source:
-    return source if len(live) == source.shape[1] else Selected(source, None, live)
+def only_cells(block: Block, chosen: Array) -> Block:
+    """Return a copy of ``block`` with gaps at those of its ``entries`` that are not ``chosen``."""
+    return from_entries(block, *(x[chosen] for x in entries(block)))
 
 
-def without_rows(block: Block, dropped: Array) -> Block:
-    """``block``, which this may change, with the ``dropped`` rows all gaps."""
-    if isinstance(block, np.ndarray):
-        block[dropped] = np.nan
+def without_stored_gaps(block: Block) -> Block:
+    """Drop the NaN that a sparse block stores, which are gaps just as its absent cells are."""
+    if not np.isnan(stored_values(block)).any():
         return block
-    rows, columns, values = entries(block)
-    kept = ~dropped[rows]
-    return from_entries(block, rows[kept], columns[kept], values[kept])
+    return only_cells(block, ~np.isnan(entries(block)[2]))
+
+
+def _with_columns(source: Source, kept: Array) -> Source:
+    return source if len(kept) == source.shape[1] else Selected(source, None, kept)
+
+
+def _extremes(values: Array) -> Array:
+    return np.array([f.reduce(values.ravel(), initial=np.nan) for f in (np.fmin, np.fmax)], float)

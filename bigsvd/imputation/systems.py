@@ -1,4 +1,4 @@
-"""Many small positive definite systems at once, as an array of shape (count, k, k).
+"""Solves many small positive definite systems at once, held in an array of shape (count, k, k).
 
 LAPACK takes them one by one, and spends most of its time on getting started. Up to ``ACROSS``
 unknowns it is quicker to take each step of one factorisation across all the systems, which is
@@ -16,18 +16,19 @@ from bigsvd.blocks.source import Array, regular_edges, spans
 
 ACROSS = 32
 CACHED_CELLS = 300_000
-STIFF = 1e7
+"""About this many cells of systems stay in the processor's cache."""
+ILL_CONDITIONED = 1e7
 FEW_CELLS = 8_000
 """With fewer cells than this in all, NumPy's calls cost more than LAPACK's."""
 
 
 def memory_order(count: int, k: int) -> Literal["C", "F"]:
-    """The order in which such systems are solved fastest."""
+    """Return the memory order in which such systems are solved fastest."""
     return "F" if k <= ACROSS and count >= 64 + 4 * k else "C"
 
 
 def inverses(systems: Array) -> Array:
-    """It may overwrite ``systems``."""
+    """Return the inverse of each system. It may overwrite ``systems``."""
     count, k, _ = systems.shape
     if systems.size < FEW_CELLS:
         return np.linalg.inv(systems)
@@ -45,9 +46,9 @@ def inverses(systems: Array) -> Array:
 
 
 def solutions(systems: Array, right: Array) -> Array:
-    """For a ``right`` of shape (count, k). It may overwrite ``systems``."""
+    """Solve each system for its row of ``right``, shape (count, k). It may overwrite them."""
     # The answer to a nearly singular system would depend on the way, and so on the batch's size.
-    if not _suits_across(systems) or np.einsum("bii->bi", systems).max() > STIFF:
+    if not _suits_across(systems) or np.einsum("bii->bi", systems).max() > ILL_CONDITIONED:
         return np.asarray(np.linalg.solve(systems, right[..., None])[..., 0])
     a, x = _factored(systems), right.T.copy()
     for j in range(1, len(a)):
@@ -68,7 +69,7 @@ def triangle_indices(k: int) -> tuple[Array, Array]:
 
 
 def pairs(rows: Array) -> Array:
-    """The packed lower triangle of each row's outer product."""
+    """Return the packed lower triangle of each row's outer product."""
     first, second = triangle_indices(rows.shape[1])
     products = _columns(rows, first)
     products *= _columns(rows, second)
@@ -76,14 +77,14 @@ def pairs(rows: Array) -> Array:
 
 
 def packed(systems: Array) -> Array:
-    """The lower triangle of each."""
+    """Return the lower triangle of each system as one row, shape (count, k(k + 1) / 2)."""
     count, k, _ = systems.shape
     first, second = triangle_indices(k)
     return _columns(systems.reshape(count, k * k, order="A"), first * k + second)
 
 
 def unpacked(triangles: Array, k: int) -> Array:
-    """Symmetric k x k matrices, in float64, from their packed lower triangles."""
+    """Return symmetric k x k matrices, in float64, from their packed lower triangles."""
     return _columns(triangles, _square_indices(k)).astype(np.float64, copy=False)
 
 
@@ -94,7 +95,7 @@ def _square_indices(k: int) -> Array:
 
 
 def _columns(rows: Array, positions: Array) -> Array:
-    """``rows[:, positions]``, in the memory order of ``rows``."""
+    """Return ``rows[:, positions]``, in the memory order of ``rows``."""
     if rows.strides[0] < rows.strides[1]:
         return rows.T.take(positions.T, axis=0).T
     return rows.take(positions, axis=1)
@@ -106,7 +107,7 @@ def _suits_across(systems: Array) -> bool:
 
 
 def _factored(systems: Array) -> Array:
-    """LDLᵀ, as (k, k, count): L below the diagonal, and DLᵀ on and above it."""
+    """Return the LDLᵀ factors, shape (k, k, count): L below the diagonal, and DLᵀ in the rest."""
     a = np.ascontiguousarray(systems.T)
     for j in range(len(a)):
         if j:
@@ -116,7 +117,7 @@ def _factored(systems: Array) -> Array:
 
 
 def _inverted(a: Array) -> Array:
-    """Turns those factors into the inverses, from the last row up."""
+    """Turn the result of ``_factored`` into the inverses, in place and from the last row up."""
     for j in reversed(range(len(a))):
         below = -a[j + 1 :, j]
         row = np.einsum("pb,pib->ib", below, a[j + 1 :, j + 1 :], out=a[j, j + 1 :])
@@ -126,7 +127,7 @@ def _inverted(a: Array) -> Array:
 
 
 def _triangular_inverses(lower: Array) -> Array:
-    """By halves, with both halves of every matrix in one batch."""
+    """Invert lower triangular matrices by halves, with both halves of each in one batch."""
     count, k, _ = lower.shape
     if k <= 8:
         across, found = lower.transpose(1, 2, 0).copy(), np.zeros((k, k, count))

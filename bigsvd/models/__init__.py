@@ -1,1 +1,1 @@
-"""Fitted decompositions and imputers, and their stored form."""
+"""What decompositions and imputers share: diagnostics, an id, and printed and stored forms."""

@@ -15,7 +15,7 @@ class Diagnostics:
     converged: bool
     seconds: float
     peak_memory: int
-    """Measured, in the terms of the budget."""
+    """The measured peak in bytes, counted as the ``memory`` option counts it."""
     predicted_memory: int = 0
     empty_rows: int = 0
     empty_columns: int = 0
@@ -28,6 +28,8 @@ class Diagnostics:
 
 @dataclass(frozen=True)
 class GapDiagnostics(Diagnostics):
+    """The further figures of an imputation."""
+
     baseline_error: float = 0.0
     """The same RMSE, for filling with each column's mean."""
     hidden_cells: int = 0
@@ -35,5 +37,5 @@ class GapDiagnostics(Diagnostics):
     rank: int = 0
     iterations: int = 0
     gaps: int = 0
-    """In the rows and columns that were not left out."""
+    """The number of gaps in the rows and columns that were not left out."""
     gap_share: float = 0.0

@@ -1,4 +1,6 @@
-"""Models as zarr groups: arrays that plain xarray opens, and the rest as attributes."""
+"""Constants of a saved model, which is a zarr group that plain xarray can open."""
 
 VERSION = 1
+"""The version of the stored form. A model of a later version is refused."""
 COLUMN = ("column",)
+"""The dimensions of an array with one value for each column of the input."""

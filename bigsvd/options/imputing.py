@@ -1,22 +1,37 @@
-"""The parameters of ``impute``."""
+"""The parameters of ``impute``, and the table of the models that ``method`` can name."""
 
 from dataclasses import dataclass
+from functools import cache
 from math import inf
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt
 
 from bigsvd.errors import ParameterError
 from bigsvd.options.fitting import Count
+from bigsvd.registry import Registry
 
+IMPUTERS: Registry[Any] = Registry(
+    "bigsvd.imputers",
+    "method",
+    {
+        # Until it has chosen, auto plans for the one model that takes any input.
+        "auto": "bigsvd.imputation.factor:Factor",
+        "factor": "bigsvd.imputation.factor:Factor",
+        "gaussian": "bigsvd.imputation.gaussian:Gaussian",
+        "svd": "bigsvd.imputation.iterative_svd:IterativeSVD",
+    },
+)
+MODEL_NAMES = [name for name in IMPUTERS.built_in if name != "auto"]
+model_class = cache(IMPUTERS.__getitem__)
 Range = tuple[float | None, float | None]
 
 
 @dataclass(frozen=True)
 class ImputeOptions:
     method: Annotated[
-        Literal["auto", "factor", "gaussian", "svd"],
-        "The model; auto takes the one that does best on hidden cells.",
+        Literal[*IMPUTERS.built_in] | str,  # type: ignore[valid-type]
+        "The model; auto takes the one that does best on hidden cells. Packages can add more.",
     ] = "auto"
     rank: Annotated[Count | None, "Of the factor or svd model. Default: chosen likewise."] = None
     bounds: Annotated[
@@ -40,12 +55,20 @@ class ImputeOptions:
     shrink: Annotated[bool, "For svd: shrink the singular values by the noise."] = True
     seed: Annotated[int, Ge(0), "Seed for sampling and for hiding cells."] = 0
 
+    @property
+    def kind(self) -> Any:
+        """The subclass of ``GapModel`` that ``method`` names."""
+        return model_class(self.method)
+
     def __post_init__(self) -> None:
-        for name in ("center", "scale", "shrink"):
-            if not getattr(self, name) and self.method != "svd":
-                raise ParameterError(f"{name}=False applies only with method='svd'", name)
-        if self.rank and self.method == "gaussian":
-            raise ParameterError("method='gaussian' has no rank; use 'factor' or 'svd'", "rank")
+        for flag in ("center", "scale", "shrink"):
+            if not getattr(self, flag) and flag not in self.kind.flags:
+                names = " or ".join(repr(x) for x in MODEL_NAMES if flag in model_class(x).flags)
+                raise ParameterError(f"{flag}=False applies only with method={names}", flag)
+        # This also refuses an unknown name. The default needs no look-up, and so no import.
+        if self.method != "auto" and not self.kind.ranks and self.rank:
+            names = " or ".join(repr(x) for x in MODEL_NAMES if model_class(x).ranks)
+            raise ParameterError(f"method={self.method!r} has no rank; use {names}", "rank")
         given = self.bounds or []
         ranges = [given] if isinstance(given, tuple) else given
         for low, high in ranges.values() if isinstance(ranges, dict) else ranges:

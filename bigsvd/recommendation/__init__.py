@@ -1,1 +1,1 @@
-"""Predictions and rankings from a matrix of ratings."""
+"""Predicts single cells of a matrix of ratings, and ranks each row's unrated columns."""

@@ -1,4 +1,4 @@
-"""A table of (row, column) pairs, whose cells are to be predicted."""
+"""Reads a table of (row, column) pairs, whose cells are to be predicted."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from bigsvd.io.tables.whole import read_labels
 
 
 def read_pairs(pairs: Any, row: str, column: str, is_row: Callable[[str], bool]) -> pd.DataFrame:
-    """The columns named ``row`` and ``column`` or, if it has neither, its first two.
+    """Return the table's columns named ``row`` and ``column``, or its first two if it has neither.
 
     ``is_row`` tells a row's ID from a header, where both are words.
     """

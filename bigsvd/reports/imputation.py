@@ -16,7 +16,7 @@ def imputation_findings(imputer: Imputer, gaps: GapMap | None, alone: bool) -> F
     diagnostics = imputer.diagnostics
     facts, cards = [], []
     error, baseline = number(diagnostics.error), number(diagnostics.baseline_error)
-    rank = "" if diagnostics.method == "gaussian" else f" of rank {imputer.rank}"
+    rank = f" of rank {imputer.rank}" if imputer.has_rank else ""
     model = f"the {diagnostics.method} model{rank}"
     if gaps is not None:
         facts.append(Fact("Gaps", percent(gaps.share), f"{count(gaps.total, 'cell')} of the input"))

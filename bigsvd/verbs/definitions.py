@@ -214,7 +214,7 @@ def impute(
     for name, value in vars(options).items():
         if name != "seed" and value != getattr(ImputeOptions, name):
             raise ParameterError(f"{name} is fixed by the model; leave it or the model out", name)
-    return apply_imputer(input, _imputer(model), options.seed, budget)
+    return apply_imputer(input, _imputer(model), options.seed)
 
 
 @verb(needs_gaps=True)

@@ -14,7 +14,7 @@ from bigsvd.models.stored import VERSION
 
 _LOADERS = {
     "decomposition": "bigsvd.decompose.stored:restore",
-    "imputer": "bigsvd.imputation.stored:restore",
+    "imputer": "bigsvd.imputation.imputer:restore",
 }
 
 

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from bigsvd.imputation import systems
-from bigsvd.imputation.gaussian import Normal
+from bigsvd.imputation.gaussian import Gaussian
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -30,15 +30,15 @@ def test_a_normal_conditions_rows_with_any_number_of_gaps():
     root, mean = random.normal(size=(n, n + 5)), random.normal(size=n)
     covariance, x = root @ root.T, random.normal(size=(1500, n))
     gaps = random.random(x.shape) < random.choice([0, 0.1, 0.5, 0.9, 1], (len(x), 1))
-    filled, variance, doubt = x - mean, np.zeros(x.shape), np.zeros((n, n))
-    for row, spread, gap in zip(filled, variance, gaps, strict=True):
+    filled, variance, covariances = x - mean, np.zeros(x.shape), np.zeros((n, n))
+    for row, row_variance, gap in zip(filled, variance, gaps, strict=True):
         slopes = np.linalg.solve(covariance[~gap][:, ~gap], covariance[~gap][:, gap])
         left = covariance[gap][:, gap] - covariance[gap][:, ~gap] @ slopes
-        row[gap], spread[gap] = row[~gap] @ slopes, left.diagonal()
-        doubt[np.ix_(gap, gap)] += left * (not gap.all())
-    model, gappy = Normal(mean, np.linalg.inv(covariance)), np.where(gaps, np.nan, x)
-    assert_allclose(model.estimate(gappy, False)[gaps], (filled + mean)[gaps], atol=1e-9)
-    assert_allclose(model.estimate(gappy, True)[gaps], variance[gaps])
+        row[gap], row_variance[gap] = row[~gap] @ slopes, left.diagonal()
+        covariances[np.ix_(gap, gap)] += left * (not gap.all())
+    model, gappy = Gaussian(mean, np.linalg.inv(covariance)), np.where(gaps, np.nan, x)
+    assert_allclose(model.expected(gappy)[gaps], (filled + mean)[gaps], atol=1e-9)
+    assert_allclose(model.variance(gappy)[gaps], variance[gaps])
     scatter = model.expected_scatter(gappy)
-    assert_allclose(scatter[:n, :n], filled.T @ filled + doubt, atol=1e-7)
+    assert_allclose(scatter[:n, :n], filled.T @ filled + covariances, atol=1e-7)
     assert_allclose(scatter[n], [*filled.sum(axis=0), (~gaps.all(axis=1)).sum()], atol=1e-8)

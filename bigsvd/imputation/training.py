@@ -1,0 +1,123 @@
+"""Fits the model for a standardised matrix: choose it on a sample, and finish it on all rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from bigsvd.blocks.source import Array, Block, Source
+from bigsvd.execution.budget import Budget
+from bigsvd.execution.job import blas_threads
+from bigsvd.execution.planner import Cost, plan_sweep
+from bigsvd.execution.resources import release_memory
+from bigsvd.execution.sampling import sample_rows
+from bigsvd.imputation.choosing import choose
+from bigsvd.imputation.loop import Fit, Probe, fit_in_memory, iterate
+from bigsvd.imputation.lowrank import LowRank, Posterior
+from bigsvd.imputation.model import Problem, Stop, Sweeps
+from bigsvd.imputation.validation import Score, Withheld
+
+SAMPLE_CELLS = (600_000, 4_000_000)
+SAMPLE_RATINGS = 2_000_000
+FEWEST_ROWS = 16
+BYTES_PER_SAMPLE_CELL = 80
+"""This covers the sample, its folds, and the positions of its cells while they are being hidden."""
+WITHHELD_SHARE = 0.02
+"""The largest share of the observed cells that may stay hidden from the last fit."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """The fitted model with its score, the name of its method, and why that was chosen."""
+
+    fit: Fit
+    score: Score
+    method: str
+    reason: str
+    passes: int = 2
+    posterior: Posterior | None = None
+    """For a wide matrix, the scores of every row."""
+
+
+def train(problem: Problem) -> Outcome:
+    """Choose, fit and score a model. It takes one pass to sample, and one or two for each round."""
+    budget, units, wide = problem.budget, problem.units, problem.wide
+    sample, positions = take_sample(problem.swept, problem.options.seed, budget)
+    sample = np.ascontiguousarray(sample.T) if wide else sample
+    release_memory()
+    sampled_units = units.take(positions) if wide else units
+    spare = budget.less(sample.size * BYTES_PER_SAMPLE_CELL // 2)
+    with blas_threads(1):  # Small products lose more by waking BLAS's threads than they gain.
+        trial, folds = choose(replace(problem, units=sampled_units, budget=spare), sample)
+        score = Score.of_folds(trial.models, folds, sampled_units)
+    problem, model = replace(trial.problem, units=units, budget=budget), trial.models[0]
+    method, reason = problem.options.method, trial.reason
+    whole = sample.shape == problem.source.shape
+    if model.is_reference and (whole or problem.options.max_iter):
+        model = model.start(sample, problem.rank, None)  # Start as the published method does.
+    stop = _stop(problem, whole)
+    if whole and not wide:
+        return Outcome(fit_in_memory(problem, model, sample, stop), score, method, reason)
+
+    probe = Probe.of(sample, positions if wide else None)
+    test, without_test = folds[0].test, folds[0].without_test
+    del sample, folds, trial
+    release_memory()
+    if wide:
+        score = replace(score, columns=positions[score.columns])
+        model = cast(LowRank, model).widened(positions, problem.source.shape[1])
+        test_in_whole = replace(test, columns=positions[test.columns])
+    else:
+        test_in_whole = replace(test, rows=positions[test.rows])
+    # The last model is better than the sample's. A large matrix can spare the cells to show it.
+    rescore = not model.is_reference and 0 < len(test) < WITHHELD_SHARE * int(problem.counts.sum())
+    source = Withheld(problem.source, test_in_whole) if rescore else problem.source
+    last = replace(problem, source=source, budget=budget.less(without_test.size * 8))
+    fit = iterate(last, model, probe, stop)
+    passes, posterior = 2 + fit.rounds, None
+    if wide:
+        model = cast(LowRank, fit.model)
+        if rescore:
+            score = Score.of(test_in_whole, partial(model.at_scores, _scores(last, model)), units)
+        posterior = _scores(problem, model)
+        passes += fit.rounds + (2 if rescore else 1)
+    elif rescore:
+        score = Score.of(test, partial(fit.model.at, without_test), units)
+    release_memory()
+    return Outcome(fit, score, method, reason, passes, posterior)
+
+
+def _stop(problem: Problem, whole: bool) -> Stop:
+    options = problem.options
+    stop = Stop(options.tol) if options.tol else problem.kind.stop(problem, whole)
+    return replace(stop, rounds=options.max_iter or stop.rounds)
+
+
+def _scores(problem: Problem, model: LowRank) -> Posterior:
+    return model.posterior_by_columns(Sweeps(problem, problem.swept, problem.plan(), "filling"))[0]
+
+
+def take_sample(source: Source, seed: int, budget: Budget) -> tuple[Block, Array]:
+    """Return as many random rows as trials need and the budget allows, and their positions."""
+    m, n = source.shape
+    per_row = n if source.layout.nnz is None else max(source.layout.nnz / m, 1)
+    wanted = n * max(50 * n, m // 30)
+    cells = SAMPLE_RATINGS if source.layout.sparse else np.clip(wanted, *SAMPLE_CELLS)
+    # Shrink by halves, so that similar budgets give the same sample, and so the same answer.
+    while cells > max(budget.memory // 2 // BYTES_PER_SAMPLE_CELL, 1):
+        cells //= 2
+    count = max(int(cells / per_row), FEWEST_ROWS)
+    count = m if count > m * 0.8 else count
+    cost = Cost(shared=int(count * per_row * 24), copies=1)
+    return sample_rows(source, plan_sweep(source, cost, budget, "sampling"), count, seed, spread=50)
+
+
+def least_sample_bytes(problem: Problem) -> int:
+    """Return what the sample would take of the smallest budget in which the model can run."""
+    swept, cost = problem.swept, problem.kind.cost(problem)
+    one_row = swept.nbytes(slice(0, 1), swept.all_columns) // swept.layout.dtype.itemsize
+    sweeping = cost.shared + cost.task + cost.row
+    return max(sweeping, cost.driver) // 2 + FEWEST_ROWS * one_row * BYTES_PER_SAMPLE_CELL
