@@ -49,19 +49,36 @@ def transposed(source: Source) -> Source:
     return source.base if isinstance(source, Transposed) else Transposed(source)
 
 
-class Shifted(View):
-    """Subtracts ``shift``, shape (n,), from each row of ``base``. Its blocks are dense."""
+class Transformed(View):
+    """Passes each block through ``function(block, rows, columns)``, which keeps its shape.
 
-    def __init__(self, base: Source, shift: Array) -> None:
+    The function gets dense blocks unless it ``keeps_sparse``, and every column if it needs
+    ``whole_rows``. ``copies`` is its working memory, as a multiple of its result.
+    """
+
+    def __init__(
+        self,
+        base: Source,
+        function: Callable[[Block, slice, slice], Block],
+        keeps_sparse: bool = False,
+        whole_rows: bool = False,
+        copies: float = 0,
+    ) -> None:
         super().__init__(base)
-        self.layout, self.shift = replace(base.layout, nnz=None), shift
+        self.function, self.whole_rows, self.copies = function, whole_rows, copies
+        edges = np.array([0, base.shape[1]]) if whole_rows else base.layout.column_edges
+        nnz = base.layout.nnz if keeps_sparse else None
+        self.layout = replace(base.layout, column_edges=edges, nnz=nnz)
 
     def read(self, rows: slice, columns: slice) -> Block:
-        shift = self.shift[columns]
-        rough = shift.astype(self.layout.dtype)  # float32 needs two steps for a large shift
-        block = dense(self.base.read(rows, columns)) - rough
-        block -= (shift - rough).astype(rough.dtype)
-        return np.asarray(block)
+        span = self.all_columns if self.whole_rows else columns
+        block = self.base.read(rows, span)
+        block = self.function(block if self.layout.sparse else dense(block), rows, span)
+        block = block.astype(self.layout.dtype, copy=False)
+        return block if span == columns else block[:, columns]
+
+    def footprint(self, rows: slice, columns: slice) -> int:
+        return super().footprint(rows, columns) + int(self.copies * self.nbytes(rows, columns))
 
 
 class Relocated(View):

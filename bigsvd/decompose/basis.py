@@ -1,4 +1,4 @@
-"""An orthonormal block Krylov basis, and the spectrum that it reveals."""
+"""An orthonormal block Krylov basis of a symmetric matrix M, and M's eigenvalues from it."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigsvd.blocks.source import Array, regular_edges, spans
+from bigsvd.statistics.moments import EPS, TINY
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,10 +17,10 @@ class Extraction:
     ritz: Array
     nystrom: Array
     noise: Array
-    """How far rounding may have moved each."""
+    """How far rounding may have moved each value."""
     ritz_vectors: Array
     nystrom_vectors: Array
-    """As columns, in the coordinates of the basis."""
+    """Both kinds of eigenvectors are columns, in the coordinates of the basis."""
 
 
 class Basis:
@@ -65,11 +66,9 @@ class Basis:
         self.done, self.size = self.size, self.size + count
 
     def ritz(self, count: int) -> tuple[Array, Array, Array]:
-        """The leading Ritz values, their vectors in the basis, and the norms of their residuals."""
+        """Return the leading Ritz values, their vectors in the basis, and their residual norms."""
         square, coupling = self.coefficients[: self.done], self.coefficients[self.done :]
-        values, vectors = (
-            x[..., : -count - 1 : -1] for x in np.linalg.eigh((square + square.T) / 2)
-        )
+        values, vectors = _leading((square + square.T) / 2, count)
         return values, vectors, np.linalg.norm(coupling @ vectors, axis=0)
 
     def extract(self) -> Extraction:
@@ -80,10 +79,11 @@ class Basis:
         reach = coupling @ inner
         corner = reach / (ritz.clip(0) + noise) @ reach.T
         whole = np.block([[(square + square.T) / 2, coupling.T], [coupling, corner]])
-        nystrom, outer = (x[..., ::-1][..., : self.done] for x in np.linalg.eigh(whole))
+        nystrom, outer = _leading(whole, self.done)
         return Extraction(ritz, nystrom, noise, inner, outer)
 
     def vectors(self, found: Extraction, count: int) -> Array:
+        """Return the ``count`` leading Nyström vectors as rows, shape (count, n)."""
         weights = np.ascontiguousarray(found.nystrom_vectors[:, :count].T, self.rows.dtype)
         return np.asarray(weights @ self.rows[: self.size])
 
@@ -103,18 +103,23 @@ class Basis:
         self.rows[: self.size], self.coefficients = rows, coefficients
 
     def _noise(self, square: Array, ritz: Array, vectors: Array) -> Array:
-        """Q M Qᵀ is symmetric, so its measured asymmetry is a sample of the rounding errors."""
-        top = max(float(ritz[0]), np.finfo(float).tiny)
+        """Estimate each Ritz value's rounding error from the asymmetry of the computed Q M Qᵀ."""
+        top = max(float(ritz[0]), TINY)
         skew, shares, ritz = (square - square.T) / top, vectors**2, ritz.clip(0) / top
         direct = 2 * np.sqrt(np.sum(shares * (skew**2 @ shares), axis=0))
         spill = np.linalg.norm(skew @ vectors, axis=0)
-        indirect = spill**2 / np.maximum(ritz, spill).clip(np.finfo(float).tiny)
-        relative = 4 * float(np.finfo(self.rows.dtype).eps) * ritz + 4 * np.finfo(float).eps
-        return np.asarray((direct + indirect + relative) * top + np.finfo(float).tiny)
+        indirect = spill**2 / np.maximum(ritz, spill).clip(TINY)
+        relative = 4 * float(np.finfo(self.rows.dtype).eps) * ritz + 4 * EPS
+        return np.asarray((direct + indirect + relative) * top + TINY)
+
+
+def _leading(symmetric: Array, count: int) -> tuple[Array, Array]:
+    values, vectors = np.linalg.eigh(symmetric)
+    return values[::-1][:count], vectors[:, ::-1][:, :count]
 
 
 def orthonormal(rows: Array, known: Array, random: np.random.Generator) -> Array:
-    """Orthonormal rows that span what ``rows`` add to ``known``, made up with random ones.
+    """Return orthonormal rows that span what ``rows`` add to ``known``, filled up with random ones.
 
     SVQB (Stathopoulos and Wu, 2002): only matrix products, repeated until nothing cancels.
     """

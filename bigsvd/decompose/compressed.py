@@ -10,16 +10,17 @@ from __future__ import annotations
 import numpy as np
 
 from bigsvd.blocks.source import Array
-from bigsvd.decompose.iteration import CLUSTER, Convergence, judge, out_of_room, starting_rows
-from bigsvd.decompose.krylov import GUESSED_RANK, OVERSAMPLING
+from bigsvd.decompose import iteration
+from bigsvd.decompose.iteration import CLUSTER, OVERSAMPLING, Convergence
 from bigsvd.decompose.operator import Operator
-from bigsvd.decompose.problem import Estimate, Problem, Spectrum, flop_seconds
+from bigsvd.decompose.problem import Estimate, Problem, Spectrum
+from bigsvd.execution import timings
 from bigsvd.execution.checkpoint import Checkpoint
 from bigsvd.execution.planner import Cost, Schedule
 
 PASSES = 8
 LAGGING = 5
-"""The last values of a block lag too far to go by."""
+"""This many values at the end of a block converge too slowly to judge the others by."""
 
 
 def _width(rank: int, n: int) -> int:
@@ -29,7 +30,7 @@ def _width(rank: int, n: int) -> int:
 def estimate(problem: Problem, room: int) -> Estimate:
     layout, size = problem.source.layout, problem.dtype.itemsize
     m, n = layout.shape
-    width = _width(problem.target.expected(min(m, n), GUESSED_RANK), n)
+    width = _width(problem.target.expected(min(m, n)), n)
     capacity = min(max(room // (800 * n), width), 4 * width, n)
     if problem.target.from_data:
         capacity = min(max(room // (200 * n), _width(1, n)), n)
@@ -38,13 +39,15 @@ def estimate(problem: Problem, room: int) -> Estimate:
         task=capacity * n * 56 + 96 * n,
         row=capacity * 32 + (0 if layout.sparse else n * (2 * size + 10)),
         strip=None if layout.sparse else max(8 * width, 512, 2_000_000 // (n * size)),
-        copies=2.5 * layout.sparse,
+        copies=2.5 if layout.sparse else 0,
         driver=capacity * n * 56,
         passes=PASSES,
     )
-    products = 4 * m * n * flop_seconds(problem.dtype) if layout.nnz is None else layout.nnz * 1e-9
-    each = width * (products + m * width * 2e-10)
-    return Estimate(cost, each * PASSES, n * width**2 * 5e-10 * PASSES, capacity)
+    products = 4 * m * n * size * timings.FLOP_SECONDS
+    if layout.nnz is not None:
+        products = layout.nnz * timings.SPARSE_PROJECTION_SECONDS
+    each = width * (products + m * width * timings.THIN_QR_SECONDS)
+    return Estimate(cost, each * PASSES, n * width**2 * timings.THIN_SVD_SECONDS * PASSES, capacity)
 
 
 def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
@@ -53,11 +56,11 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
     checkpoint, convergence = Checkpoint(f"compressed-{problem.dtype}-{n}"), Convergence()
 
     def block(rank: int, guess: Array | None) -> Array:
-        rows = starting_rows(problem, min(_width(rank, n), capacity), random, guess)
+        rows = iteration.starting_rows(problem, min(_width(rank, n), capacity), random, guess)
         return np.asarray(np.linalg.qr(rows.T)[0].T)
 
     saved = checkpoint.load()
-    rank = problem.target.expected(min(m, n), GUESSED_RANK)
+    rank = problem.target.expected(min(m, n))
     vectors = saved["vectors"][:capacity] if saved else block(rank, problem.start)
     while True:
         triangle, image = operator.project(vectors)
@@ -65,7 +68,7 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
         _, values, vectors = np.linalg.svd(image, full_matrices=False)
         squares, ritz = values**2, np.linalg.svd(triangle, compute_uv=False) ** 2
         rounding = 3 * float(np.finfo(problem.dtype).eps) * operator.magnitude(values[0])
-        noise = rounding * (2 * values + rounding) / (1 + (values < rounding))
+        noise = rounding * (2 * values + rounding) / np.where(values < rounding, 2, 1)
         shortfall = convergence.errors(squares, ritz, noise)
         crowded = np.zeros(width, bool)
         if width >= min(m, n):
@@ -78,20 +81,20 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
             rising = _still_to_rise(squares, np.abs(squares - ritz), end)
             # A block that cuts through a cluster may have missed its top.
             shortfall = np.max([shortfall, rising, 2 * spread * crowded], axis=0)
-        verdict = judge(operator, squares, shortfall, noise)
-        if verdict.finished:
-            return verdict.spectrum(operator, vectors[: verdict.rank])
-        if width < min(_width(verdict.rank, n), capacity):
-            vectors, convergence = block(verdict.rank * 3 // 2, vectors), Convergence()
-        elif crowded[verdict.rank - 1]:
+        progress = iteration.assess(operator, squares, shortfall, noise)
+        if progress.finished:
+            return progress.spectrum(operator, vectors[: progress.rank])
+        if width < min(_width(progress.rank, n), capacity):
+            vectors, convergence = block(progress.rank * 3 // 2, vectors), Convergence()
+        elif crowded[progress.rank - 1]:
             vectors, convergence = block(width, vectors), Convergence()
-        elif verdict.choice is None and ritz.sum() > 0.999 * squares.sum():
-            raise out_of_room(operator, squares)
+        elif progress.choice is None and ritz.sum() > 0.999 * squares.sum():
+            raise iteration.out_of_room(operator, squares)
         checkpoint.save({"vectors": vectors})
 
 
 def _still_to_rise(squares: Array, step: Array, end: float) -> Array:
-    """What remains after half a pass has added ``step``, at the pace that the spectrum allows.
+    """Return how far ``squares`` may still rise, given that half a pass has added ``step``.
 
     The pace is set by the distance to where the ``end`` of the block may yet rise. Within a cluster
     there is no distance, and the step is about the square of what remains.

@@ -7,42 +7,41 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any, ClassVar
 
-import numpy as np
-
 from bigsvd.decompose.model import Decomposition
-from bigsvd.execution.context import budget_for, current_budget, using
+from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.io.compressed import write_compressed
 from bigsvd.matrix import Matrix
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Compressed:
+    """The result of ``compress``. The left vectors are computed from ``input`` as it is saved."""
+
     model: Decomposition
     input: Matrix
     suffix: ClassVar[str] = ".zarr"
 
     @property
     def numbers(self) -> int:
-        """In the left vectors, times their singular values, and the components."""
+        """How many numbers the two factors hold, with the singular values taken into one."""
         return sum(self.input.shape) * self.model.rank
 
     def save(
         self, path: str | PathLike[str], storage_options: Mapping[str, Any] | None = None
     ) -> None:
         model = self.model
-        scale = 1 / np.where(model.factors, model.factors, np.inf)
-        with using(budget_for(model.run_options).options):
+        with using(inherited_options(model.run_options)):
             write_compressed(
                 path,
                 model.left_vectors(self.input).data,
                 model.singular_values,
                 model.components,
                 model.mean,
-                scale,
+                model.standardizer.inverse_factors,
                 model.columns,
                 model.quantity,
                 {"model": model.id, "relative_error": float(model.relative_error[-1])},
-                current_budget(),
+                budget_for(),
                 storage_options,
             )
 

@@ -1,4 +1,4 @@
-"""Judges new rows against a model that has not seen them."""
+"""Measures how new rows differ from those that a model was fitted on, and how models differ."""
 
 from __future__ import annotations
 
@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks.arithmetic import dense
-from bigsvd.blocks.labels import Axis, Labelled, naming_cells
+from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.products import Projected
-from bigsvd.blocks.source import Block, Source
-from bigsvd.decompose.model import Decomposition
+from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.decompose.problem import FLOAT64
+from bigsvd.decompose.state import FitState
 from bigsvd.errors import InputError
-from bigsvd.execution.context import budget_for
-from bigsvd.matrix import Matrix
+from bigsvd.execution.budget import Budget
 from bigsvd.statistics.columns import scan_columns
 
 NEGLIGIBLE = 1e-6
@@ -24,7 +23,7 @@ NEGLIGIBLE = 1e-6
 
 @dataclass(frozen=True)
 class Drift:
-    """Each ratio is near 1 for rows like those that were fitted."""
+    """How a set of rows differs from the fitted ones. Each ratio is near 1 if they are alike."""
 
     rows: int
     mean_shift: float
@@ -45,7 +44,7 @@ class Drift:
 
 @dataclass(frozen=True)
 class Change:
-    """Components count from 1."""
+    """How one component, counted from 1, differs from that of an earlier model."""
 
     component: int
     angle: float
@@ -55,42 +54,44 @@ class Change:
 
 
 class _Distances(Source):
-    """From whitened scores and rows' squares, to each row's residual and T²."""
+    """The residual and Hotelling's T² of each of the prepared rows, shape (m, 2)."""
 
-    def __init__(self, model: Decomposition, source: Source, name: str) -> None:
+    def __init__(self, model: FitState, data: Labelled) -> None:
         self.variance = model.explained_variance
         projection = replace(model.projection(np.sqrt(self.variance)), with_squares=True)
-        self.base = Projected(source, projection, FLOAT64, name)
-        shape = (source.shape[0], 2)
+        self.base = Projected(data.source, projection, FLOAT64, data.name)
+        shape = (data.rows.size, 2)
         self.layout = replace(self.base.layout, shape=shape, column_edges=np.array([0, 2]))
 
     def read(self, rows: slice, columns: slice) -> Block:
         block = dense(self.base.read(rows, self.base.all_columns))
-        squares = block[:, :-1] ** 2
-        residual = np.sqrt((block[:, -1] - squares @ self.variance).clip(0))
-        return np.column_stack([residual, squares.sum(axis=1)])[:, columns]
+        return residuals_and_t2(block, self.variance)[:, columns]
 
     def footprint(self, rows: slice, columns: slice) -> int:
         everything = self.base.all_columns
         return self.base.footprint(rows, everything) + self.base.nbytes(rows, everything)
 
 
-def outliers(model: Decomposition, x: Any) -> Matrix:
-    with model.reading(x) as data:
-        columns = Axis(2, np.array(["residual", "t2"]))
-        source = _Distances(model, data.source, data.name)
-        return Matrix(Labelled(source, data.rows, columns, f"outliers of {data.name}", origin=data))
+def residuals_and_t2(block: Array, variances: Array) -> Array:
+    """Return both distances, shape (m, 2), from whitened scores projected ``with_squares``."""
+    squares = block[:, :-1] ** 2
+    residuals = np.sqrt((block[:, -1] - squares @ variances).clip(0))
+    return np.column_stack([residuals, squares.sum(axis=1)])
 
 
-def drift(model: Decomposition, x: Any) -> Drift:
-    with model.reading(x) as data, naming_cells(data):
-        budget = budget_for()
-        new = scan_columns(data.source, budget, "drift") if data.source.shape[0] else None
-        if new is None or not new.rows:
-            raise InputError(f"{data.name} has no observed cell")
-        distances = scan_columns(_Distances(model, data.source, data.name), budget, "residuals")
+def outliers(model: FitState, data: Labelled) -> Labelled:
+    columns, name = Axis(2, np.array(["residual", "t2"])), f"outliers of {data.name}"
+    return Labelled(_Distances(model, data), data.rows, columns, name, origin=data)
+
+
+def measure(model: FitState, data: Labelled, budget: Budget) -> Drift:
+    """Return the drift of the prepared rows ``data``, in two passes."""
+    new = scan_columns(data.source, budget, "drift") if data.rows.size else None
+    if new is None or not new.rows:
+        raise InputError(f"{data.name} has no observed cell")
+    distances = scan_columns(_Distances(model, data), budget, "residuals")
     old, count = model.moments, new.rows
-    weights, degrees = np.nan_to_num(model.factors) ** 2, max(old.weight - 1, 1)
+    weights, degrees = np.nan_to_num(model.factors) ** 2, model.degrees_of_freedom
     variance = float(old.deviations**2 @ weights) or 1.0
     # A column that never varied is measured against a typical one.
     spread = old.deviations
@@ -111,7 +112,7 @@ def drift(model: Decomposition, x: Any) -> Drift:
     )
 
 
-def changes(previous: Decomposition, model: Decomposition) -> list[Change]:
+def changes(previous: FitState, model: FitState) -> list[Change]:
     if previous.columns.size != model.columns.size:
         sizes = f"{previous.columns.size} and {model.columns.size}"
         raise InputError(f"the models have different numbers of columns: {sizes}")
@@ -123,7 +124,7 @@ def changes(previous: Decomposition, model: Decomposition) -> list[Change]:
     ]
 
 
-def _degrees_between(a: Any, b: Any) -> float:
+def _degrees_between(a: Array, b: Array) -> float:
     # From the chord, since the cosine of a small angle rounds to 1.
     chord = min(np.linalg.norm(a - b), np.linalg.norm(a + b))
     return float(np.degrees(2 * np.arcsin(chord / 2)))

@@ -13,102 +13,152 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks import buffers
-from bigsvd.blocks.arithmetic import dense
+from bigsvd.blocks.arithmetic import dense, stored_values
 from bigsvd.blocks.source import Array, Block
-from bigsvd.decompose.direct import all_moments, conclude, rounding_of_squares, strip_rows
-from bigsvd.decompose.eigen import eigenpairs, few
-from bigsvd.decompose.problem import Estimate, Problem, Spectrum, flop_seconds, value_errors
+from bigsvd.decompose.basis import Basis
+from bigsvd.decompose.one_pass import all_moments, rounding_of_squares, truncated
+from bigsvd.decompose.problem import Estimate, Problem, Spectrum, value_errors
+from bigsvd.execution import timings
+from bigsvd.execution.job import blas_threads
 from bigsvd.execution.planner import Cost, Schedule
+from bigsvd.execution.progress import reporting
+from bigsvd.execution.sampling import sample_rows
 from bigsvd.statistics.columns import centred_strips, column_moments
 from bigsvd.statistics.gaps import finite_rows
-from bigsvd.statistics.moments import Moments
+from bigsvd.statistics.moments import EPS, TINY, Moments
 
 SPARSE_PRODUCT = 0.04
 """Below this density, multiplying the entries beats BLAS on strips that were made dense."""
+SCIPY_COLUMNS = 900
+"""With fewer columns, finding only some eigenpairs does not repay loading SciPy."""
+WIDTH = 16
+"""The vectors in a block, when the leading eigenpairs are found by iteration."""
 
 
 def estimate(problem: Problem, room: int) -> Estimate:
     layout, size = problem.source.layout, problem.dtype.itemsize
     m, n = layout.shape
-    partial_solve = _partial_rank(problem) is not None
-    matrices = (3 if partial_solve and n >= 900 else 6) + 2 * (problem.prior is not None)
+    leading = _leading(problem) is not None
+    matrices = (3 if leading and n >= SCIPY_COLUMNS else 6) + (2 if problem.prior else 0)
     cost = Cost(
         task=n * n * 28,
-        row=n * (size + layout.sparse * layout.dtype.itemsize + 1),
-        strip=strip_rows(n, size),
-        copies=4 * layout.sparse,
+        row=n * (size + 1 + (layout.dtype.itemsize if layout.sparse else 0)),
+        # A strip should stay in cache, and be tall enough to outweigh adding up the results.
+        strip=max(4096, 500_000 // (n * size)),
+        copies=4 if layout.sparse else 0,
         driver=matrices * n * n * 8,
         share=2 * n if layout.resident and not layout.sparse else 1,
     )
-    seconds = m * n * (n * flop_seconds(problem.dtype) + 2e-10 * size)
-    if layout.nnz is not None and layout.nnz < SPARSE_PRODUCT * m * n:
-        seconds = layout.nnz * (2e-8 + 8e-9 * layout.nnz / m)
-    return Estimate(cost, seconds, n**3 * (2e-11 if partial_solve else 1e-10))
+    seconds = m * n * size * (n * timings.FLOP_SECONDS + timings.CENTRE_SECONDS)
+    if (nnz := layout.nnz) is not None and nnz < SPARSE_PRODUCT * m * n:
+        seconds = nnz * (timings.SPARSE_ENTRY_SECONDS + timings.SPARSE_PAIR_SECONDS * nnz / m)
+    solving = timings.LEADING_EIGH_SECONDS if leading else timings.EIGH_SECONDS
+    return Estimate(cost, seconds, n**3 * solving)
 
 
 def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
     kernel = partial(scatter_of, height=schedule.strip, dtype=problem.dtype)
     moments = all_moments(problem, schedule, kernel, "gram")
-    factors = problem.factors(moments)
-    scatter = moments.as_scatter()
+    factors, scatter = problem.factors(moments), moments.as_scatter()
     if (factors != 1).any():
         scatter = scatter * factors
         scatter *= factors[:, None]
     if not np.isfinite(scatter.diagonal()).all():
         raise OverflowError
-    squares, vectors = eigenpairs(scatter, _partial_rank(problem))
-    spectrum = conclude(problem, moments, np.sqrt(squares.clip(0)), vectors)
+    squares, vectors = eigenpairs(scatter, _leading(problem))
+    spectrum = truncated(problem, moments, np.sqrt(squares.clip(0)), vectors)
     k = len(spectrum.values)
     noise = rounding_of_squares(spectrum.vectors[:k], squares[:k], moments, factors)
-    noise += (2 + np.sqrt(len(factors)) / 4) * np.finfo(float).eps * squares[0]
+    noise += (2 + np.sqrt(len(factors)) / 4) * EPS * squares[0]
     # A share that is lost in the rounding cannot fix the rank.
-    leave, resolution = problem.target.leave, 1000 * np.finfo(problem.dtype).eps
-    settled = leave is None or leave > resolution or k == len(factors)
+    share, resolution = problem.target.residual, 1000 * np.finfo(problem.dtype).eps
+    settled = share is None or share > resolution or k == len(factors)
     return replace(spectrum, errors=value_errors(squares[:k], noise), settled=settled)
 
 
-def too_rough(problem: Problem, sample: Array) -> bool:
-    """Whether float32 would miss ``tol`` on a few of the rows, whose own Gram matrix is small."""
-    rows = finite_rows(sample).astype(float)
+def too_rough(problem: Problem, schedule: Schedule) -> bool:
+    """Return whether float32 misses ``tol`` on a sample of rows, where a sample costs little."""
+    source, (m, n) = problem.source, problem.source.shape
+    count = min(150 + 3 * problem.target.expected(n), schedule.strip // 2)
+    cheap = m * n > 150 * count**2 and (source.layout.resident or len(schedule.edges) > 40)
+    if source.layout.sparse or count < 100 or not cheap:
+        return False
+    with reporting():
+        rows = finite_rows(dense(sample_rows(source, schedule, count, problem.seed)[0]))
     if len(rows) < 2:
         return False
-    moments = column_moments(rows, 0, height=len(rows))
-    factors = problem.factors(moments)
-    rows = (rows - moments.mean * problem.center) * factors
-    squares, left = eigenpairs(rows @ rows.T, None)
-    values = np.sqrt(squares[: rows.shape[1]].clip(1e-16 * squares[0] + np.finfo(float).tiny))
-    choice = problem.target.choose(values, squares.sum(), rows.shape, problem.zero(values))
-    k = choice.rank if choice else len(values)
-    rounding = np.finfo(np.float32).eps * moments.squares
-    moments = replace(moments, rounding=rounding, centered=problem.center)
-    noise = rounding_of_squares(left[:k] @ rows / values[:k, None], squares[:k], moments, factors)
+    with blas_threads(1):
+        moments = column_moments(rows, 0, height=len(rows))
+        rounding = np.finfo(np.float32).eps * moments.squares
+        moments = replace(moments, rounding=rounding, centered=problem.center)
+        standardizer = problem.standardizer(moments)
+        rows = standardizer.apply(rows.astype(float))
+        squares, left = eigenpairs(rows @ rows.T, None)
+        values = np.sqrt(squares[:n].clip(1e-16 * squares[0] + TINY))
+        choice = problem.target.choose(values, squares.sum(), rows.shape, problem.zero(values))
+        k = choice[0] if choice else len(values)
+        vectors = left[:k] @ rows / values[:k, None]
+        noise = rounding_of_squares(vectors, squares[:k], moments, standardizer.factors)
     return bool((value_errors(squares[:k], noise) > problem.allowed(values[:k])).any())
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def scatter_of(block: Block, start: int, *, height: int, dtype: np.dtype[Any]) -> Moments:
+    """Return the moments of a block, with its scatter matrix about its own mean."""
     m, n = block.shape
-    if not isinstance(block, np.ndarray) and block.nnz < SPARSE_PRODUCT * m * n:
-        return _sparse_scatter(block, start)
+    if stored_values(block).size < SPARSE_PRODUCT * m * n:
+        moments, block = column_moments(block, start, height=height), block.astype(np.float64)
+        scatter = dense(block.T @ block)
+        rounding = EPS * np.sqrt(m) * scatter.diagonal()
+        scatter -= np.outer(moments.mean * m, moments.mean)
+        return replace(moments, scatter=scatter, rounding=rounding)
     scatter, product = np.zeros((n, n)), buffers.empty((n, n), dtype)
     for moments, strip in centred_strips(block, start, height, dtype):  # noqa: B007
         scatter += np.matmul(strip.T, strip, out=product)  # NumPy sees a syrk, and frees the GIL
     squares, limits = scatter.diagonal().copy(), np.finfo(dtype)
-    underflow = m * float(limits.smallest_normal) * (moments.mean != 0)
-    return replace(
-        moments, squares=squares, scatter=scatter, rounding=float(limits.eps) * squares + underflow
-    )
+    underflow = np.where(moments.mean, m * float(limits.smallest_normal), 0)
+    rounding = float(limits.eps) * squares + underflow
+    return replace(moments, squares=squares, scatter=scatter, rounding=rounding)
 
 
-def _sparse_scatter(block: Any, start: int) -> Moments:
-    moments = column_moments(block, start, height=0)
-    block = block.astype(np.float64)
-    scatter = dense(block.T @ block)
-    rounding = np.finfo(float).eps * np.sqrt(moments.weight) * scatter.diagonal()
-    scatter -= np.outer(moments.mean * moments.weight, moments.mean)
-    return replace(moments, scatter=scatter, rounding=rounding)
+def few(rank: int | None, n: int) -> bool:
+    """Return whether finding only ``rank`` of n eigenpairs can be faster than finding all."""
+    return rank is not None and n >= 300 and rank < n / 6
 
 
-def _partial_rank(problem: Problem) -> int | None:
+def eigenpairs(scatter: Array, rank: int | None) -> tuple[Array, Array]:
+    """Return at least the ``rank`` largest eigenvalues, or all, with their vectors as rows."""
+    n = len(scatter)
+    if rank is not None and n >= 7 * rank + 350 and (found := _by_iteration(scatter, rank)):
+        return found
+    if rank is None or n < SCIPY_COLUMNS:
+        values, vectors = np.linalg.eigh(scatter)
+    else:
+        from scipy.linalg import eigh
+
+        values, vectors = eigh(scatter.T, subset_by_index=(n - rank, n - 1), check_finite=False)
+    return values[::-1], vectors.T[::-1]
+
+
+def _leading(problem: Problem) -> int | None:
+    """Return how many leading eigenpairs to find, or None for all."""
     rank = problem.target.rank
     return rank if few(rank, problem.source.shape[1]) and not problem.all_vectors else None
+
+
+def _by_iteration(scatter: Array, rank: int) -> tuple[Array, Array] | None:
+    """Run block Krylov to LAPACK's accuracy in the values. Return None once LAPACK is quicker."""
+    n, random = len(scatter), np.random.default_rng(0)
+    basis = Basis(random.standard_normal((WIDTH, n)), min(n // 2, 4 * rank + 200), random)
+    while not basis.full:
+        basis.absorb(basis.pending @ scatter)
+        if basis.done < 2 * rank or basis.done % (2 * WIDTH):
+            continue  # Checking costs more than a step.
+        values, vectors, residuals = basis.ritz(rank)
+        if residuals.max() <= max(1e-9 * values[-1], 1e-14 * values[0]):
+            # A block finds at most WIDTH equal values, and small ones need all of LAPACK's digits.
+            crowded = (values[WIDTH - 1 :] > 0.999 * values[: 1 - WIDTH]).any()
+            if crowded or values[-1] < 1e-6 * values[0]:
+                return None
+            return values, vectors.T @ basis.rows[: basis.done]
+    return None

@@ -11,26 +11,29 @@ from bigsvd.decompose.operator import Operator
 from bigsvd.decompose.problem import Problem, Spectrum, value_errors
 from bigsvd.decompose.target import Choice
 from bigsvd.errors import AccuracyError
+from bigsvd.statistics.moments import TINY
 
 MOST_PASSES = 1000
 SLOWEST_RATE = 0.99
+OVERSAMPLING = 14
+"""The fewest vectors to iterate on beyond those that are wanted."""
 CLUSTER = 0.03
 """Squares within this share of each other can seem to stand still before they are told apart."""
 
 
 @dataclass
 class Convergence:
-    """Follows the squared singular values from pass to pass."""
+    """Estimates, from their rise between passes, how low the squared singular values still are."""
 
     history: list[tuple[Array, Array]] = field(default_factory=list)
     """The Nyström and the Ritz values of the last three passes."""
     restarted: bool = False
     """A restart sets Nyström values back, so after one only the Ritz values show the pace."""
     rate: Array = field(default_factory=lambda: np.zeros(0))
-    """Each one's last rise, over the rise before."""
+    """Each value's last rise, over the rise before."""
 
     def errors(self, nystrom: Array, ritz: Array, noise: Array) -> Array:
-        """How far each of ``nystrom`` may still rise. Unknown until it has been seen three times.
+        """Return how far each of ``nystrom`` may still rise: infinity until it is seen 3 times.
 
         The distance from the Ritz value, which is half a pass behind, flatters when convergence
         is slow; the extrapolated change flatters when it stalls. So the larger counts, or how far
@@ -39,11 +42,11 @@ class Convergence:
         self.history = [*self.history[-2:], (nystrom, ritz)]
         errors = np.full(len(nystrom), np.inf)
         if len(self.history) == 3:
-            rising = [pair[self.restarted] for pair in self.history]
+            rising = [pair[1] if self.restarted else pair[0] for pair in self.history]
             seen = min(map(len, rising))
             first, second, third = (values[:seen] for values in rising)
             earlier, change = second - first, (third - second - noise[:seen]).clip(0)
-            rate = change / np.maximum(earlier, change / SLOWEST_RATE).clip(np.finfo(float).tiny)
+            rate = change / np.maximum(earlier, change / SLOWEST_RATE).clip(TINY)
             # A restart makes the pace uneven, so the slower of the last two counts.
             before, self.rate = np.pad(self.rate, (0, seen))[:seen], rate
             rate = np.maximum(rate, before)
@@ -54,13 +57,13 @@ class Convergence:
 
 
 @dataclass(frozen=True, eq=False)
-class Verdict:
-    """Where an iteration stands."""
+class Progress:
+    """The squared singular values after a pass, the rank that they give, and whether to stop."""
 
     squares: Array
     choice: Choice | None
     errors: Array
-    """Of the singular values that would be returned."""
+    """The error of each singular value that would be returned."""
     finished: bool
 
     @property
@@ -76,32 +79,33 @@ class Verdict:
             max(operator.total - float(squares.sum()), 0),
             operator.moments,
             operator.passes,
-            choice.reason if choice else "",
+            choice[1] if choice else "",
             settled=choice is not None,
         )
 
 
-def judge(operator: Operator, squares: Array, shortfall: Array, noise: Array) -> Verdict:
-    """Finished when ``tol`` is met, when rounding forbids that, or when the passes are used up."""
+def assess(operator: Operator, squares: Array, shortfall: Array, noise: Array) -> Progress:
+    """Decide whether to stop: at ``tol``, when rounding forbids that, or when passes are used up.
+
+    Each of ``squares`` may be too low by its ``shortfall``, and off by its ``noise`` from rounding.
+    """
     problem = operator.problem
     squares = squares.clip(0)
     values = np.sqrt(squares)
-    shape = problem.shape(operator.moments)
-    choice = problem.target.choose(values, operator.total, shape, problem.zero(values))
-    k = choice.rank if choice else len(values)
-    # No square can rise by more than what all of them together leave of the total.
-    spare = (
-        abs(operator.total - squares.sum())
-        + 16 * float(np.finfo(problem.dtype).eps) * operator.total
+    choice = problem.target.choose(
+        values, operator.total, operator.moments.shape, problem.zero(values)
     )
-    shortfall = np.minimum(shortfall, spare)
+    k = choice[0] if choice else len(values)
+    # No square can rise by more than what all of them together leave of the total.
+    slack = 16 * float(np.finfo(problem.dtype).eps) * operator.total
+    shortfall = np.minimum(shortfall, abs(operator.total - squares.sum()) + slack)
     errors = value_errors(squares[:k], (shortfall + noise)[:k])
     allowed = problem.allowed(values)[:k]
     rounding = value_errors(squares[:k], noise[:k])
     hopeless = (rounding > 0.7 * allowed) & (shortfall[:k] < 1e3 * noise[:k] + 0.1 * squares[:k])
     finished = choice is not None and bool((errors <= allowed).all() or hopeless.any())
     capped = operator.passes >= (problem.max_passes or MOST_PASSES)
-    return Verdict(squares, choice, errors, finished or capped)
+    return Progress(squares, choice, errors, finished or capped)
 
 
 def out_of_room(operator: Operator, squares: Array) -> AccuracyError:
@@ -115,7 +119,7 @@ def out_of_room(operator: Operator, squares: Array) -> AccuracyError:
 def starting_rows(
     problem: Problem, width: int, random: np.random.Generator, guess: Array | None
 ) -> Array:
-    """The rows of ``guess``, and then random ones, which find what it missed."""
+    """Return ``width`` rows: those of ``guess``, and then random ones to find what it missed."""
     rows = random.standard_normal((width, problem.source.shape[1]), problem.dtype)
     if guess is not None:
         count = min(len(guess), width - max(width // 8, 1))

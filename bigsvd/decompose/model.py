@@ -1,106 +1,48 @@
-"""A fitted SVD or PCA."""
+"""The fitted SVD or PCA that users hold, with all that they can do with it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from html import escape
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bigsvd.blocks.align import aligned
-from bigsvd.blocks.labels import Axis, Labelled, Quantity, naming_cells, require_same_quantity
+from bigsvd.blocks.labels import Labelled, Quantity, naming_cells
 from bigsvd.blocks.memory import DenseSource
-from bigsvd.blocks.products import Expanded, Projected, Projection
+from bigsvd.blocks.products import Expanded, Projected
 from bigsvd.blocks.source import Array
-from bigsvd.decompose.target import remainders
+from bigsvd.decompose import drift
+from bigsvd.decompose.drift import Change, Drift
+from bigsvd.decompose.state import FitState
 from bigsvd.errors import InputError
-from bigsvd.execution.context import budget_for, using
-from bigsvd.io.maps import as_row_of
+from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.matrix import Matrix, as_matrix
-from bigsvd.models.diagnostics import Diagnostics
-from bigsvd.models.identity import content_id
-from bigsvd.options.fitting import FitOptions
-from bigsvd.options.running import RunOptions
+from bigsvd.matrix.description import columns_used
+from bigsvd.models.display import SHOWN, aligned_lines, effort
 from bigsvd.prepare.preparation import Preparation
-from bigsvd.statistics.gaps import refuse_ratings
-from bigsvd.statistics.moments import Moments
-from bigsvd.statistics.standardize import divisors
 
 if TYPE_CHECKING:
-    from bigsvd.decompose.drift import Change, Drift
+    from bigsvd.io.bundle import Bundle
 
-MILD_OFFSET = 32
-"""Means up to this many deviations cost scores no digit that matters if taken off afterwards."""
 SMALL_SCORES = 32_000_000
+"""Scores of fewer bytes than this may be held in memory while rows are rebuilt from them."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Decomposition:
+class Decomposition(FitState):
     """The matrix is close to ``left_vectors * singular_values @ components * scale + mean``.
 
     Columns that had no observed cell are NaN in ``components``, ``mean`` and ``scale``.
     """
 
-    singular_values: Array
-    components: Array
-    remainder: float
-    """The sum of the squares of the singular values that were not kept."""
-    moments: Moments
-    """What ``update`` continues from."""
-    weights: Array | None
-    preparation: Preparation
-    columns: Axis
-    options: FitOptions
-    diagnostics: Diagnostics
-    run_options: RunOptions = field(default_factory=RunOptions)
-    """The budget of the fit, which holds for the model's methods too."""
-    quantity: Quantity | None = None
-    """The variable and the unit of the fitted data, if it stated them."""
+    @classmethod
+    def restore(cls, bundle: Bundle) -> Decomposition:
+        from bigsvd.decompose.stored import restore
 
-    @property
-    def rank(self) -> int:
-        return len(self.singular_values)
-
-    @property
-    def centered(self) -> bool:
-        return self.moments.centered
-
-    @property
-    def n_rows(self) -> int:
-        return self.moments.rows
-
-    @property
-    def mean(self) -> Array:
-        """What is subtracted from each column: zeros, for ``svd``."""
-        return self._masked(self.moments.mean * self.centered)
-
-    @property
-    def scale(self) -> Array:
-        """What each column is divided by: ones, without ``scale=True``."""
-        spread = self.moments.deviations * self.options.scale
-        return self._masked(divisors(self.moments.mean, spread))
-
-    @property
-    def factors(self) -> Array:
-        """What each column is multiplied by, once centred: its weight over its scale."""
-        return np.asarray((1 if self.weights is None else self.weights) / self.scale)
-
-    @property
-    def explained_variance(self) -> Array:
-        return np.asarray(self.singular_values**2 / self._degrees)
-
-    @property
-    def explained_variance_ratio(self) -> Array:
-        return np.asarray(self.singular_values**2 / self._total)
-
-    @property
-    def relative_error(self) -> Array:
-        """The Frobenius error of the reconstruction at each rank, over the matrix's norm."""
-        return np.asarray(np.sqrt(remainders(self.singular_values, self.remainder) / self._total))
+        return restore(cls, bundle)
 
     @property
     def loadings(self) -> Matrix:
@@ -108,34 +50,15 @@ class Decomposition:
         source = DenseSource(self.components)
         return Matrix(Labelled(source, self.component_axis, self.columns, "the loadings"))
 
-    @property
-    def component_names(self) -> list[str]:
-        return [f"{'PC' if self.centered else 'SV'}{i + 1}" for i in range(self.rank)]
-
-    @property
-    def component_axis(self) -> Axis:
-        return Axis(self.rank, np.array(self.component_names))
-
-    @cached_property
-    def id(self) -> str:
-        """A hash of everything that the model's results depend on."""
-        steps, normals = self.preparation, self.preparation.normals
-        return content_id(
-            self.columns,
-            *(self.singular_values, self.components, self.mean, self.factors, self.remainder),
-            *(self.centered, self.options.whiten, self._degrees, self.moments.squares),
-            *(steps.normalize, steps.norm, steps.log1p, normals and normals.means),
-        )
-
     def transform(self, x: Any) -> Matrix:
-        """The scores of the rows of ``x``."""
+        """Return the scores of the rows of ``x``, shape (m, rank)."""
         with self.reading(x) as data:
-            return self._scores(data, self.projection(self._whitening))
+            return self._scores(data, self._whitening)
 
     def left_vectors(self, x: Any) -> Matrix:
-        """U, if ``x`` is the matrix that was fitted: scores over singular values."""
+        """Return the scores over the singular values, which are U if ``x`` is what was fitted."""
         with self.reading(x) as data:
-            return self._scores(data, self.projection(self.singular_values))
+            return self._scores(data, self.singular_values)
 
     def inverse_transform(self, scores: Any) -> Matrix:
         """Rebuild rows from their scores, shape (m, rank), undoing the preparation.
@@ -144,63 +67,56 @@ class Decomposition:
         the result of a model with ``anomaly`` is the anomalies.
         """
         data = as_matrix(scores).data
-        if (count := data.source.shape[1]) != self.rank:
-            raise InputError(
-                f"{data.name} has {count} columns, but the model's rank is {self.rank}"
-            )
+        if (k := data.source.shape[1]) != self.rank:
+            raise InputError(f"{data.name} has {k} columns, but the model's rank is {self.rank}")
         names = data.columns.names
         if names is not None and set(names) == set(self.component_names):
             data = aligned(data, self.component_axis, "the model")
-        with using(budget_for(self.run_options).options):
-            return self._rows(data, self.projection(self._whitening), None, self.quantity)
+        with using(inherited_options(self.run_options)):
+            return self._rows(data, self._whitening, self.preparation, self.quantity)
 
     def reconstruct(self, x: Any) -> Matrix:
         """Rebuild the rows of ``x`` from the components alone, in the units of ``x``."""
-        projection = self.projection(np.ones(self.rank))
-        with self._matching(x) as given, naming_cells(given):
-            powers = self.preparation.powers(given.source, budget_for())
-            prepared = replace(given, source=self.preparation.apply(given, budget_for(), powers))
-            scores = self._scores(prepared, projection)
-            data, m = scores.data, scores.shape[0]
+        with self.reading(x, prepare=False) as data, naming_cells(data):
+            preparation, prepared = self.preparation.for_rows(data, budget_for())
+            ones, m = np.ones(self.rank), data.rows.size
+            scores = self._scores(prepared, ones).data
             if m < self.columns.size and m * self.rank * 8 < SMALL_SCORES:
                 # A wide result is read by blocks of columns, each of which needs all the scores.
-                data = replace(data, source=DenseSource(scores.to_numpy()))
-            return self._rows(data, projection, powers, given.quantity or self.quantity)
+                scores = replace(scores, source=DenseSource(Matrix(scores).to_numpy()))
+            return self._rows(scores, ones, preparation, data.quantity or self.quantity)
 
     def update(self, new_rows: Any, forget: float = 1.0) -> Decomposition:
-        """The model of the old rows, each weighted by ``forget``, and the new ones together."""
+        """Return the model of the old rows, each weighted by ``forget``, and the new ones."""
         from bigsvd.decompose.update import updated
 
-        with self._matching(new_rows) as data:
+        with self.reading(new_rows, prepare=False) as data:
             return updated(self, data, forget, budget_for())
 
     def outliers(self, x: Any) -> Matrix:
-        """Each row's distance from the components (residual), and along them (Hotelling's T²)."""
-        from bigsvd.decompose.drift import outliers
-
-        return outliers(self, x)
+        """Return each row's distance from the components (residual), and along them (t2)."""
+        with self.reading(x) as data:
+            return Matrix(drift.outliers(self, data))
 
     def drift(self, x: Any) -> Drift:
-        """How the rows of ``x``, as a whole, differ from those that were fitted."""
-        from bigsvd.decompose.drift import drift
-
-        return drift(self, x)
+        """Measure how the rows of ``x``, as a whole, differ from those that were fitted."""
+        with self.reading(x) as data, naming_cells(data):
+            return drift.measure(self, data, budget_for())
 
     def changes_from(self, previous: Decomposition) -> list[Change]:
-        """How far each component has turned since ``previous``."""
-        from bigsvd.decompose.drift import changes
-
-        return changes(previous, self)
+        """Return how far each component has rotated since the ``previous`` model."""
+        return drift.changes(previous, self)
 
     def save(
         self, path: str | PathLike[str], storage_options: Mapping[str, Any] | None = None
     ) -> None:
+        """Store the model as a zarr group, which ``load`` opens."""
         from bigsvd.decompose.stored import save
 
         save(self, path, storage_options)
 
     def summary(self) -> dict[str, Any]:
-        """The model in figures, ready for JSON."""
+        """Return the model's figures, ready for JSON."""
         series = ("singular_values", "explained_variance", "explained_variance_ratio")
         return {
             "kind": "pca" if self.centered else "svd",
@@ -213,69 +129,53 @@ class Decomposition:
         }
 
     def __repr__(self) -> str:
-        from bigsvd.decompose.display import decomposition_text
-
-        return decomposition_text(self)
+        heading, rows, notes = self._printed()
+        return "\n".join([heading, *aligned_lines(rows), *notes])
 
     def _repr_html_(self) -> str:
-        from bigsvd.decompose.display import decomposition_html
+        heading, (header, *rows), notes = self._printed()
+        cells = ["".join(f"<th>{escape(cell)}</th>" for cell in header)]
+        cells += ["".join(f"<td>{escape(cell)}</td>" for cell in row) for row in rows]
+        table, footer = "".join(f"<tr>{row}</tr>" for row in cells), "<br>".join(map(escape, notes))
+        return f"<p><b>{escape(heading)}</b></p><table>{table}</table><p>{footer}</p>"
 
-        return decomposition_html(self)
+    def _printed(self) -> tuple[str, list[list[str]], list[str]]:
+        """Return the heading, the table and the notes that a terminal or a notebook shows."""
+        shares, diagnostics = self.explained_variance_ratio, self.diagnostics
+        kind, what = ("PCA", "variance") if self.centered else ("SVD", "sum of squares")
+        heading = (
+            f"{kind} of {self.n_rows:,} x {self.columns.size:,}: "
+            f"rank {self.rank} keeps {shares.sum():.2%} of the {what}"
+        )
+        rows = [["", "singular value", "share", "cumulative", "relative error"]]
+        series = (self.singular_values, shares, shares.cumsum(), self.relative_error)
+        for i, (value, share, total, error) in enumerate(zip(*series, strict=True), 1):
+            if i < SHOWN or i == self.rank:
+                rows.append(
+                    [str(i), f"{value:.7g}", f"{share:.2%}", f"{total:.2%}", f"{error:.4g}"]
+                )
+            elif i == SHOWN:
+                rows.append(["...", "", "", "", ""])
+        notes = [diagnostics.rank_reason] if diagnostics.rank_reason else []
+        notes.append(f"singular values are within {diagnostics.error:.1e}, relative (estimated)")
+        notes += effort(diagnostics) + columns_used(self.columns, diagnostics.labels)
+        return heading, rows, notes
 
-    @contextmanager
-    def reading(self, x: Any) -> Iterator[Labelled]:
-        """``x`` in the model's columns, prepared as its rows were, under the model's budget."""
-        with self._matching(x) as data:
-            yield replace(data, source=self.preparation.apply(data, budget_for()))
-
-    @contextmanager
-    def _matching(self, x: Any) -> Iterator[Labelled]:
-        """Yield ``x`` in the model's columns, not yet prepared, under the model's budget."""
-        with using(budget_for(self.run_options).options):
-            data = as_row_of(as_matrix(x).data, self.columns)
-            require_same_quantity(data, self.quantity, "the model")
-            data = aligned(data, self.columns, "the model")
-            refuse_ratings(data)
-            yield data
-
-    def projection(self, spreads: Array) -> Projection:
-        """The map from prepared rows to scores that are divided by ``spreads``."""
-        offset = np.nansum((self.mean * self.factors) ** 2) * self.moments.weight
-        first = bool(offset > MILD_OFFSET**2 * self._total)
-        # Along a singular value of zero there is nothing to divide, and scores are zero.
-        spreads = np.where(spreads > 0, spreads, np.inf)
-        return Projection(self.components, self.mean, self.factors, spreads, first)
-
-    def _scores(self, prepared: Labelled, projection: Projection) -> Matrix:
+    def _scores(self, prepared: Labelled, divisors: Array) -> Matrix:
         dtype, name = prepared.source.layout.dtype, f"scores of {prepared.name}"
-        source = Projected(prepared.source, projection, dtype, prepared.name)
+        source = Projected(prepared.source, self.projection(divisors), dtype, prepared.name)
         return Matrix(Labelled(source, prepared.rows, self.component_axis, name, origin=prepared))
 
     def _rows(
-        self,
-        scores: Labelled,
-        projection: Projection,
-        powers: Array | None,
-        quantity: Quantity | None,
+        self, scores: Labelled, divisors: Array, preparation: Preparation, quantity: Quantity | None
     ) -> Matrix:
-        """Return the rebuilt rows, which measure ``quantity`` only if every step was undone."""
-        source, undone = self.preparation.undo(
-            Expanded(scores.source, projection), scores, powers, budget_for()
-        )
-        rows = Labelled(source, scores.rows, self.columns, "the reconstruction")
-        return Matrix(replace(rows, origin=scores.origin, quantity=quantity if undone else None))
-
-    def _masked(self, values: Array) -> Array:
-        return np.where(self.moments.empty, np.nan, values)
+        """Rebuild rows from scores that were divided by ``divisors``, and undo ``preparation``."""
+        source = Expanded(scores.source, self.projection(divisors))
+        rows = replace(scores, source=source, columns=self.columns, attrs={}, quantity=quantity)
+        if preparation.steps:
+            rows = preparation.invert(rows, budget_for())
+        return Matrix(replace(rows, name="the reconstruction"))
 
     @property
     def _whitening(self) -> Array:
         return np.sqrt(self.explained_variance) if self.options.whiten else np.ones(self.rank)
-
-    @property
-    def _degrees(self) -> float:
-        return max(self.moments.weight - 1, 1)
-
-    @property
-    def _total(self) -> float:
-        return float(self.singular_values @ self.singular_values + self.remainder) or 1.0

@@ -1,4 +1,4 @@
-"""What a method is asked, what it says that will cost, and what it answers."""
+"""The types that all methods share: the problem, a method's estimate of its cost, the answer."""
 
 from __future__ import annotations
 
@@ -10,15 +10,21 @@ import numpy as np
 from bigsvd.blocks.source import Array, Source
 from bigsvd.decompose.target import Target
 from bigsvd.execution.planner import Cost
-from bigsvd.statistics.moments import Moments
-from bigsvd.statistics.standardize import divisors
+from bigsvd.statistics.moments import EPS, Moments
+from bigsvd.statistics.standardize import Standardizer
 
 FLOAT64 = np.dtype(np.float64)
+LONG_SUM = 256
+"""How far a long sum may be off, in units of eps times its result.
+
+BLAS adds up to about 512 terms in a row, and each addition can lose half an eps. The losses cancel
+on most data, but not after an outlier, or along a one-hot column, where they all have one sign.
+"""
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """The SVD of ``source``, swept by rows, after centring, scaling and weighting its columns."""
+    """Asks for the SVD of A: ``source``, shape (m, n), with its columns standardised."""
 
     source: Source
     target: Target
@@ -40,51 +46,61 @@ class Problem:
     """The type that products are taken in."""
     compiled: bool = False
     """Whether sparse products go through Numba, which is faster but slow to start."""
-    eps: float = float(np.finfo(float).eps)
+    eps: float = EPS
     """The precision of the data as it is stored."""
     start: Array | None = None
     """Rows that are near the wanted vectors, from a less exact attempt."""
 
-    def factors(self, moments: Moments) -> Array:
-        """What each column is multiplied by."""
-        factors = np.ones(len(moments.squares)) if self.weights is None else self.weights
-        if self.scale:
-            return np.asarray(factors / divisors(moments.mean, moments.deviations))
-        return factors
+    def standardizer(self, moments: Moments) -> Standardizer:
+        return Standardizer.fit(moments, self.center, self.scale, self.weights)
 
-    def shape(self, moments: Moments) -> tuple[int, int]:
-        """Without the rows and columns that are empty."""
-        return moments.rows, int((~moments.empty).sum())
+    def factors(self, moments: Moments) -> Array:
+        """Return what each column is multiplied by, shape (n,)."""
+        return self.standardizer(moments).factors
 
     def zero(self, values: Array) -> float:
-        """Singular values below this count as zero, and errors below it are always allowed."""
+        """Return the size below which a singular value counts as zero, and an error is allowed."""
         return 10 * self.eps * float(values[0])
 
     def allowed(self, values: Array) -> Array:
+        """Return the absolute error that ``tol`` allows in each singular value."""
         return np.asarray(np.maximum(self.tol * values, self.zero(values)))
+
+    def meets_tol(self, spectrum: Spectrum) -> bool:
+        return spectrum.settled and bool((spectrum.errors <= self.allowed(spectrum.values)).all())
+
+    def relative_error(self, spectrum: Spectrum) -> float:
+        """Return the largest estimated relative error, among values that may not be zero."""
+        values, zero = spectrum.values, self.zero(spectrum.values)
+        counted = (values > zero) | (spectrum.errors > zero)
+        errors = spectrum.errors[counted] / np.maximum(values, spectrum.errors)[counted]
+        # LAPACK's rotations cost every value a share that grows with their number, by any method.
+        return float(errors.max(initial=0) + 4 * np.sqrt(min(spectrum.moments.shape)) * EPS)
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A method's own account of what it needs."""
+    """The memory and time that a method expects to take. Only ratios of the times matter."""
 
     cost: Cost
     seconds: float
-    """Arithmetic in the sweeps, on one core. Only ratios between methods matter."""
+    """Arithmetic in the sweeps, on one core."""
     serial_seconds: float = 0.0
-    """Arithmetic in the driver."""
+    """Arithmetic in the driver, between sweeps."""
     capacity: int = 0
     """The most vectors that an iterative method may hold."""
 
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
+    """The k leading singular values of A and their right vectors, which every method returns."""
+
     values: Array
-    """The singular values that the target asks for, largest first."""
+    """The singular values that the target asks for, largest first, shape (k,)."""
     errors: Array
     """An estimate of the absolute error of each."""
     vectors: Array
-    """Right singular vectors as rows: one for each value, and perhaps more."""
+    """Right singular vectors as rows, shape (k or more, n)."""
     remainder: float
     """The sum of the squares of all the other singular values."""
     moments: Moments
@@ -92,15 +108,11 @@ class Spectrum:
     reason: str = ""
     """Why there are this many values, if the data decided."""
     settled: bool = True
-    """False if rounding or ``max_passes`` left the number of values in doubt."""
-
-
-def flop_seconds(dtype: np.dtype[Any]) -> float:
-    return 2.5e-12 * dtype.itemsize
+    """False if rounding or ``max_passes`` left the number of values uncertain."""
 
 
 def value_errors(squares: Array, errors: Array) -> Array:
-    """Errors of singular values, from the errors of their squares."""
+    """Return the errors of singular values, from their squares and the errors of those."""
     values = np.sqrt(squares.clip(0))
     above, below = np.sqrt((squares + errors).clip(0)), np.sqrt((squares - errors).clip(0))
     return np.asarray(np.maximum(above - values, values - below))

@@ -1,22 +1,22 @@
-"""Saves a decomposition, and restores it."""
+"""Saves a decomposition as a zarr group, and restores it. The names here must never change."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
 from bigsvd.blocks.labels import Quantity
-from bigsvd.decompose.model import Decomposition
-from bigsvd.execution.context import budget_for
+from bigsvd.decompose.state import FitState, Model
+from bigsvd.errors import InputError, ParameterError
+from bigsvd.execution.context import inherited_options
 from bigsvd.io import bundle
 from bigsvd.models.diagnostics import Diagnostics
 from bigsvd.models.stored import COLUMN, VERSION
 from bigsvd.options.fitting import FitOptions
-from bigsvd.prepare.normals import Normals
 from bigsvd.prepare.preparation import Preparation
 from bigsvd.statistics.moments import Moments
 
@@ -24,11 +24,12 @@ COMPONENT = ("component",)
 
 
 def save(
-    model: Decomposition, path: str | PathLike[str], storage_options: Mapping[str, Any] | None
+    model: FitState, path: str | PathLike[str], storage_options: Mapping[str, Any] | None
 ) -> None:
-    moments, preparation = model.moments, model.preparation
-    normals = preparation.normals
-    arrays = {
+    moments, options = model.moments, asdict(model.options)
+    if not options["steps"]:  # Releases without that option can then open the model.
+        del options["steps"]
+    arrays: dict[str, Any] = {
         "singular_values": (COMPONENT, model.singular_values),
         "explained_variance": (COMPONENT, model.explained_variance),
         "explained_variance_ratio": (COMPONENT, model.explained_variance_ratio),
@@ -36,8 +37,6 @@ def save(
         "mean": (COLUMN, model.mean),
         "scale": (COLUMN, model.scale),
         "weights": (COLUMN, model.weights),
-        "normals": (("period", *COLUMN), normals.means if normals else None),
-        "state_shares": (("period",), normals.shares if normals else None),
         "state_shift": (COLUMN, moments.shift),
         "state_rest": (COLUMN, moments.rest),
         "state_squares": (COLUMN, moments.squares),
@@ -54,21 +53,29 @@ def save(
         "fade": moments.fade,
         "lost": moments.lost,
         "remainder": model.remainder,
-        "norm": preparation.norm,
-        "options": asdict(model.options),
+        "norm": 1.0,
+        "options": options,
         "diagnostics": asdict(model.diagnostics),
         "quantity": model.quantity and model.quantity.to_json(),
     }
-    present = {
-        name: (dims, values) for name, (dims, values) in arrays.items() if values is not None
-    }
+    for step in model.preparation.steps:
+        step_attrs, step_arrays = step.stored()
+        attrs |= step_attrs
+        arrays |= step_arrays
     axes = {"column": model.columns, "component": model.component_axis}
+    if model.preparation.columns:
+        axes["input_column"] = model.preparation.columns
+    present = {name: entry for name, entry in arrays.items() if entry[1] is not None}
     bundle.save(path, "decomposition", attrs, present, axes, storage_options)
 
 
-def restore(stored: bundle.Bundle) -> Decomposition:
+def restore(kind: type[Model], stored: bundle.Bundle) -> Model:
     arrays, attrs = stored.arrays, stored.attrs
-    options = FitOptions(**attrs["options"])
+    try:
+        options = FitOptions(**attrs["options"])
+    except ParameterError as error:
+        message = f"the model uses a step from a package that is not installed: {error}"
+        raise InputError(message) from None
     moments = Moments(
         attrs["n_rows"],
         arrays["state_shift"],
@@ -83,19 +90,18 @@ def restore(stored: bundle.Bundle) -> Decomposition:
         rounding=arrays["state_rounding"],
         lost=attrs["lost"],
     )
-    normals = None
-    if options.anomaly:
-        normals = Normals(options.anomaly, arrays["normals"], arrays.get("state_shares"))
-    return Decomposition(
+    unfitted = Preparation.of(options)
+    steps = tuple(replace(step, state=step.restore(attrs, arrays)) for step in unfitted.steps)
+    return kind(
         arrays["singular_values"],
         arrays["components"],
         attrs["remainder"],
         moments,
         arrays.get("weights"),
-        Preparation(options.normalize, attrs["norm"], options.log1p, normals),
+        Preparation(steps, unfitted.scale, stored.axes.get("input_column")),
         stored.axes["column"],
         options,
         Diagnostics(**attrs["diagnostics"]),
-        budget_for().options,
+        inherited_options(),
         Quantity.from_json(attrs.get("quantity")),
     )

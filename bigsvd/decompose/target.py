@@ -1,4 +1,4 @@
-"""How many components to keep."""
+"""Decides how many components to keep, from the singular values found so far."""
 
 from __future__ import annotations
 
@@ -8,34 +8,31 @@ import numpy as np
 
 from bigsvd.blocks.source import Array
 
-
-@dataclass(frozen=True)
-class Choice:
-    rank: int
-    reason: str = ""
+Choice = tuple[int, str]
+"""A rank, and the reason for it if the data decided."""
 
 
 @dataclass(frozen=True)
 class Target:
-    """A fixed rank, a share to leave out, or a noise threshold. With none: every component."""
+    """Asks for a rank, a residual share or a noise threshold. With none, it keeps everything."""
 
     rank: int | None = None
-    leave: float | None = None
+    residual: float | None = None
     """The largest share of the sum of squares that the components may leave unexplained."""
     above_noise: bool = False
 
     @property
     def from_data(self) -> bool:
-        return self.leave is not None or self.above_noise
+        return self.residual is not None or self.above_noise
 
-    def expected(self, limit: int, guess: int) -> int:
-        """The rank to plan for: ``guess``, if it depends on the data."""
+    def expected(self, limit: int, guess: int = 50) -> int:
+        """Return the rank to plan for, at most ``limit``: ``guess``, if it depends on the data."""
         return min(self.rank or (guess if self.from_data else limit), limit)
 
     def choose(
         self, values: Array, total: float, shape: tuple[int, int], zero: float
     ) -> Choice | None:
-        """The rank, from the leading singular ``values``; None if it lies beyond them.
+        """Choose the rank from the leading singular ``values``, or None if it lies beyond them.
 
         ``total`` is the sum of the squares of all the values, and those under ``zero`` are zero.
         """
@@ -43,31 +40,31 @@ class Target:
         complete = len(values) >= limit
         if not self.from_data:
             rank = self.rank or limit
-            return Choice(min(rank, len(values))) if complete or rank <= len(values) else None
+            return (min(rank, len(values)), "") if complete or rank <= len(values) else None
         values = np.where(values > zero, values, 0)[:limit]
         left = remainders(values, 0 if complete else max(total - float(values @ values), 0))
         if self.above_noise:
             return _above_noise(values, left, shape, complete)
-        enough = left <= (self.leave or 0) * total * (1 + 1e-12)
+        enough = left <= (self.residual or 0) * total * (1 + 1e-12)
         enough[:-1] |= values[1:] == 0
         if not enough.any():
             return None
         rank = int(enough.argmax()) + 1
         if not total:
-            return Choice(rank, "nothing varies, so there is nothing to explain")
+            return (rank, "nothing varies, so there is nothing to explain")
         share = 1 - left[rank - 1] / total
-        return Choice(rank, f"{rank} is the lowest rank that is enough; it explains {share:.2%}")
+        return (rank, f"{rank} is the lowest rank that is enough; it explains {share:.2%}")
 
 
 def remainders(values: Array, beyond: float) -> Array:
-    """The sum of squares that is left after each rank, summed from the small end."""
+    """Return the sum of squares that each rank leaves, with ``beyond`` for the values not given."""
     return np.asarray(np.append(np.cumsum(values[:0:-1] ** 2)[::-1], 0) + beyond)
 
 
 def _above_noise(
     values: Array, left: Array, shape: tuple[int, int], complete: bool
 ) -> Choice | None:
-    """The optimal hard threshold of Gavish and Donoho (2014), for white noise of unknown level."""
+    """Apply the hard threshold of Gavish and Donoho (2014) for white noise of unknown level."""
     short, long = sorted(shape)
     beta = max(short, 1) / max(long, 1)
     factor = np.sqrt(2 * (beta + 1) + 8 * beta / (beta + 1 + np.sqrt(beta**2 + 14 * beta + 1)))
@@ -85,10 +82,11 @@ def _above_noise(
         f"{rank} singular values stand above {factor * level:.4g}, the Gavish-Donoho threshold "
         f"for the noise level that {basis} implies"
     )
-    return Choice(max(rank, 1), reason + ("" if rank else "; one is kept all the same"))
+    return (max(rank, 1), reason + ("" if rank else "; one is kept all the same"))
 
 
 def _marchenko_pastur_median(beta: float) -> float:
+    """Return the median squared singular value of unit white noise with aspect ``beta``."""
     # In terms of the angle, the density has no singularity at either edge.
     angles = (np.arange(4096) + 0.5) * np.pi / 4096
     points = 1 + beta - 2 * np.sqrt(beta) * np.cos(angles)

@@ -11,11 +11,12 @@ from functools import partial
 import numpy as np
 
 from bigsvd.blocks.source import Block
-from bigsvd.decompose.direct import all_moments, conclude, rounding_of_squares
+from bigsvd.decompose.one_pass import all_moments, rounding_of_squares, truncated
 from bigsvd.decompose.problem import FLOAT64, Estimate, Problem, Spectrum, value_errors
+from bigsvd.execution import timings
 from bigsvd.execution.planner import Cost, Schedule
 from bigsvd.statistics.columns import centred_strips
-from bigsvd.statistics.moments import Moments, column_squares, triangle
+from bigsvd.statistics.moments import EPS, Moments, column_squares, triangle
 
 
 def estimate(problem: Problem, room: int) -> Estimate:
@@ -24,12 +25,13 @@ def estimate(problem: Problem, room: int) -> Estimate:
     side = n if problem.prior else min(m + 1, n)
     cost = Cost(
         task=side * n * 8 * 8,
-        row=n * (8 * 4 + layout.sparse * layout.dtype.itemsize),
+        row=n * (8 * 4 + (layout.dtype.itemsize if layout.sparse else 0)),
         strip=max(4 * n, 500_000 // (n * 8), 2048),
-        copies=layout.sparse,
+        copies=int(layout.sparse),
         driver=side * n * 8 * 10,
     )
-    return Estimate(cost, m * n * (side * 7e-11 + 1e-8), side**2 * n * 3e-10)
+    seconds = m * n * (side * timings.QR_SECONDS + timings.QR_CELL_SECONDS)
+    return Estimate(cost, seconds, side**2 * n * timings.SVD_SECONDS)
 
 
 def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
@@ -38,16 +40,17 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
         raise OverflowError
     factors = problem.factors(moments)
     _, values, vectors = np.linalg.svd(moments.as_root() * factors, full_matrices=False)
-    spectrum = conclude(problem, moments, values, vectors)
+    spectrum = truncated(problem, moments, values, vectors)
     k = len(spectrum.values)
     # Only rows seen before, and kept as a scatter matrix, bring rounding of that kind.
     inherited = rounding_of_squares(vectors[:k], values[:k] ** 2, moments, factors)
-    errors = value_errors(values[:k] ** 2, inherited) + 8 * np.finfo(float).eps * values[0]
+    errors = value_errors(values[:k] ** 2, inherited) + 8 * EPS * values[0]
     return replace(spectrum, errors=errors)
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def root_of(block: Block, start: int, *, height: int) -> Moments:
+    """Return the moments of a block, with the R of its rows less their own mean."""
     root = np.empty((0, block.shape[1]))
     for moments, strip in centred_strips(block, start, height, FLOAT64):  # noqa: B007
         root = triangle(root, strip)

@@ -1,4 +1,8 @@
-"""Adds new rows to a decomposition, without reading the old ones."""
+"""Adds new rows to a decomposition, without reading the old ones.
+
+A model that holds all of AᵀA adds the new rows' moments to it, and is then as exact as a new fit.
+One that holds only leading components is stacked on the new rows, and decomposed again.
+"""
 
 from __future__ import annotations
 
@@ -10,21 +14,19 @@ import numpy as np
 
 from bigsvd.blocks.labels import Labelled, naming_cells
 from bigsvd.blocks.memory import DenseSource
-from bigsvd.blocks.source import Array
 from bigsvd.blocks.stack import Stacked
-from bigsvd.blocks.views import Shifted
-from bigsvd.decompose.fitting import assemble
-from bigsvd.decompose.model import Decomposition
-from bigsvd.decompose.problem import Problem
-from bigsvd.decompose.routes import EXACT_STATE, small_state
-from bigsvd.decompose.solving import Solution, decompose
+from bigsvd.blocks.views import Transformed
+from bigsvd.decompose.planning import EXACT_STATE, Plan, small_state
+from bigsvd.decompose.problem import Problem, Spectrum
+from bigsvd.decompose.solving import decompose
+from bigsvd.decompose.state import FitState, Model
 from bigsvd.decompose.target import Target
 from bigsvd.errors import AccuracyWarning, ParameterError
 from bigsvd.execution.budget import Budget, metered
-from bigsvd.prepare.preparation import held_bytes
 from bigsvd.statistics.columns import scan_columns
 from bigsvd.statistics.gaps import refuse_new_columns
-from bigsvd.statistics.moments import Moments
+from bigsvd.statistics.moments import TINY, Moments
+from bigsvd.statistics.standardize import Standardizer, unscaled
 
 LARGEST_SCATTER = 8192
 """With more columns, solving an n x n state at each update would take minutes."""
@@ -32,43 +34,47 @@ SPARE_COMPONENTS = 16
 """A truncated state holds at least this many more than the model shows, to lose less each time."""
 
 
-def updated(model: Decomposition, data: Labelled, forget: float, budget: Budget) -> Decomposition:
+def updated(model: Model, data: Labelled, forget: float, budget: Budget) -> Model:
+    """Return the model of the old rows, weighted by ``forget``, and the unprepared ``data``."""
     if not (isinstance(forget, Real) and 0 < float(forget) <= 1):
         raise ParameterError(f"forget={forget} should be above 0 and at most 1", "forget")
-    prior, options = _state(model).faded(forget), model.options
     if not data.source.shape[0]:
         return model
+    old, options = _old_moments(model).faded(forget), replace(model.options, max_passes=None)
     data = replace(data, quantity=model.quantity or data.quantity)
-    keeps_all = (options.rank, options.variance, options.error) == (None, None, None)
-    job, held = f"updating the model with {data.name}", held_bytes(data.source.shape, options)
+    what = f"updating the model with {data.name}"
+    held = model.preparation.held_bytes(data.source.shape)
     with metered(budget) as meter, naming_cells(data):
-        # The old and merged normals, their links and a copy of those.
-        preparation, source, links = model.preparation.extended(
-            data, prior.weight, budget.less(4 * held)
-        )
+        # A step that learns holds its old and its merged state, the links, and a copy of those.
+        preparation, data, links = model.preparation.update(data, old.weight, budget.less(4 * held))
         problem = Problem(
-            source,
-            Target(None if keeps_all else model.rank),
+            data.source,
+            Target(None if options.keeps_all else model.rank),
             model.centered,
-            options.scale,
+            preparation.scale,
             model.weights,
             options.tol,
             seed=options.seed,
-            prior=prior.with_scatter_of(links),
-            eps=float(np.finfo(np.result_type(model.components)).eps),
+            prior=old.with_scatter_of(links),
+            eps=float(np.finfo(model.components.dtype).eps),
         )
         if preparation is not model.preparation:
-            # These are the normals of the new rows and of all rows, and a copy of the state.
-            state = prior.as_scatter() if prior.root is None else prior.root
-            held = 2 * held + 2 * links.nbytes + state.nbytes
+            # These are its state for the new rows and for all rows, and a copy of AᵀA with links.
+            matrix = old.as_scatter() if old.root is None else old.root
+            held = 2 * held + 2 * links.nbytes + matrix.nbytes
         del links
-        solution = _solved(problem, prior, model, budget.less(held), job)
-        options = replace(options, max_passes=None)
-        result = assemble(problem, solution, data, options, preparation, meter)
+        budget = budget.less(held)
+        if spare := _spare_components(old, model.rank, data.source.shape, budget):
+            solved = _stacked(problem, old, model.rank + spare, budget, what)
+        else:
+            solved = decompose(
+                problem, "tsqr" if options.method == "tsqr" else "gram", budget, what
+            )
+        result = model.from_spectrum(problem, solved, data, preparation, options, meter)
     shared = min(model.rank, result.rank)
     overlap = np.nansum(model.components[:shared] * result.components[:shared], axis=1)
     result.components[:shared][overlap < 0] *= -1
-    if not solution.converged:
+    if not result.diagnostics.converged:
         warnings.warn(
             f"the updated singular values may be off by {result.diagnostics.error:.1e}, more than "
             f"tol={options.tol:g}, because the model's state is not whole. A model that is first "
@@ -80,77 +86,60 @@ def updated(model: Decomposition, data: Labelled, forget: float, budget: Budget)
     return replace(result, components=components, columns=model.columns)
 
 
-def _solved(
-    problem: Problem, prior: Moments, model: Decomposition, budget: Budget, job: str
-) -> Solution:
-    m, n = problem.source.shape
-    if prior.root is not None and n > max(EXACT_STATE, len(prior.root)):
-        if not prior.lost and small_state(len(prior.root) + m, n):
-            return _stacked(problem, prior, model.rank, n, budget, job)
-        if prior.lost or n > LARGEST_SCATTER or 100 * n * n > budget.memory:
-            return _stacked(
-                problem, prior, model.rank, max(model.rank, SPARE_COMPONENTS), budget, job
-            )
-    elif prior.lost:
-        return _stacked(problem, prior, model.rank, n, budget, job)
-    return decompose(problem, "tsqr" if model.options.method == "tsqr" else "gram", budget, job)
-
-
-def _state(model: Decomposition) -> Moments:
-    """The model's moments; where they hold no matrix, its components stand in for one."""
+def _old_moments(model: FitState) -> Moments:
+    """Return the model's moments. Where they hold no AᵀA, its components stand in for a root."""
     moments, values = model.moments, model.singular_values
     if moments.scatter is not None or moments.root is not None:
         return moments
     root = np.nan_to_num(model.components) * values.astype(model.components.dtype)[:, None]
     inexact = 2 * model.diagnostics.error * values[-1] ** 2
-    lost = min(values[-1] ** 2, model.remainder) + inexact + np.finfo(float).tiny
-    return replace(moments, root=_unscaled(root, model.factors), lost=float(lost))
+    lost = min(values[-1] ** 2, model.remainder) + inexact + TINY
+    return replace(moments, root=unscaled(root, model.factors, root.dtype), lost=float(lost))
+
+
+def _spare_components(old: Moments, rank: int, shape: tuple[int, int], budget: Budget) -> int:
+    """Return how many components past ``rank`` to keep by stacking, or 0 to add to AᵀA instead."""
+    m, n = shape
+    if old.root is None or n <= max(EXACT_STATE, len(old.root)):
+        return n if old.lost else 0
+    if not old.lost and small_state(len(old.root) + m, n):
+        return n
+    if old.lost or n > LARGEST_SCATTER or 100 * n * n > budget.memory:
+        return max(rank, SPARE_COMPONENTS)
+    return 0
 
 
 def _stacked(
-    problem: Problem, prior: Moments, rank: int, spare: int, budget: Budget, job: str
-) -> Solution:
-    """Decompose the old state on top of the new rows (Ross et al., 2008), keeping spares.
+    problem: Problem, old: Moments, most: int, budget: Budget, what: str
+) -> tuple[Spectrum, Plan]:
+    """Decompose the old root stacked with the new rows (Ross et al., 2008), keeping ``most``.
 
-    ``problem.prior`` is ``prior`` with the rows that make up for the move of any normals.
+    ``problem.prior`` is ``old`` with the preparation's links. The new means take one more pass.
     """
-    linked = problem.prior
-    assert prior.root is not None
-    assert linked is not None
+    assert old.root is not None
+    assert problem.prior is not None
     new = scan_columns(problem.source, budget, "means")
-    refuse_new_columns(prior, new)
-    moments, link = replace(linked, rounding=0.0).merge_columns(new)
+    refuse_new_columns(old, new)
+    moments, link = replace(problem.prior, rounding=0.0).merge_columns(new)
     # About this point, the new rows' squares also make up for the move of the mean.
-    shift = (new.mean - link / np.sqrt(max(new.rows, 1))) * problem.center
-    old = linked.as_root().astype(problem.source.layout.dtype)
-    old[:, moments.empty] = np.nan
-    stack = Stacked([Shifted(problem.source, shift), DenseSource(old)])
+    point = (new.mean - link / np.sqrt(max(new.rows, 1))) * problem.center
+    shift = Standardizer(point, np.broadcast_to(1.0, len(point)))
+    rows = Transformed(problem.source, lambda block, _, columns: shift.take(columns).apply(block))
+    old_rows = problem.prior.as_root().astype(problem.source.layout.dtype)
+    old_rows[:, moments.empty] = np.nan
     # New anomalies lose a dimension for each row that links their normals to the old ones.
-    whole_rank = min(len(prior.root) + new.rows, problem.shape(moments)[1])
-    kept = min(rank + spare, whole_rank)
-    factors = problem.factors(moments)
+    full_rank = min(len(old.root) + new.rows, moments.shape[1])
+    kept, factors = min(most, full_rank), problem.factors(moments)
+    stack = Stacked([rows, DenseSource(old_rows)])
     inner = Problem(
         stack, Target(kept), weights=factors, tol=problem.tol, eps=problem.eps, updatable=False
     )
-    solution = decompose(inner, "auto", budget.less(3 * old.nbytes), job)
-    whole = solution.spectrum
-    values, vectors = whole.values, whole.vectors[:kept]
-    rank = problem.target.rank or kept
-    total = float(moments.sums_of_squares @ factors**2)
-    rescaled = float(np.max((factors / problem.factors(prior).clip(1e-300)) ** 2))
-    lost = prior.lost * rescaled
-    remainder = max(total - float(values[:rank] @ values[:rank]), 0)
-    errors = whole.errors[:rank] + np.sqrt(values[:rank] ** 2 + lost) - values[:rank]
-    root = _unscaled(vectors * values.astype(vectors.dtype)[:, None], factors)
-    cut = min(values[-1] ** 2, whole.remainder) if kept < whole_rank else 0
-    moments = replace(moments, root=root, lost=lost + cut)
-    spectrum = replace(
-        whole, values=values[:rank], errors=errors, remainder=remainder, moments=moments
-    )
-    converged = bool((errors <= problem.allowed(values[:rank])).all())
-    plan = replace(solution.plan, route=replace(solution.plan.route, wide=False))
-    return Solution(spectrum, plan, solution.passes + 1, converged)
-
-
-def _unscaled(root: Array, factors: Array) -> Array:
-    return np.asarray(root / np.where(factors > 0, factors, 1).astype(root.dtype))
+    found, plan = decompose(inner, "auto", budget.less(3 * old_rows.nbytes), what)
+    values = found.values[: problem.target.rank or kept]
+    lost = old.lost * float(np.max((factors / problem.factors(old).clip(1e-300)) ** 2))
+    errors = found.errors[: len(values)] + np.sqrt(values**2 + lost) - values
+    remainder = max(float(moments.sums_of_squares @ factors**2) - float(values @ values), 0)
+    root = found.vectors[:kept] * found.values.astype(found.vectors.dtype)[:, None]
+    lost += min(found.values[-1] ** 2, found.remainder) if kept < full_rank else 0
+    moments = replace(moments, root=unscaled(root, factors, root.dtype), lost=lost)
+    return Spectrum(values, errors, found.vectors, remainder, moments, found.passes + 1), plan

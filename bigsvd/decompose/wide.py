@@ -1,6 +1,7 @@
-"""A wide matrix is swept by blocks of columns, each of which can be centred and scaled alone.
+"""Decomposes a wide matrix A, shape (m, n), by sweeping blocks of its columns.
 
-The methods see the transpose, so they find the left vectors; a second read gives the components.
+Each block has whole columns, so it can be standardised alone. A method is given Aᵀ, and so finds
+the left vectors U. One more pass computes UᵀA, whose rows lie along the components.
 """
 
 from __future__ import annotations
@@ -13,125 +14,137 @@ import numpy as np
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense, scaled_rows, sparse_moments, strips, times
-from bigsvd.blocks.source import Array, Block, Source, regular_edges, spans
+from bigsvd.blocks.source import Array, Block, regular_edges, spans
 from bigsvd.blocks.views import View
 from bigsvd.decompose.problem import Problem, Spectrum
-from bigsvd.execution.planner import Cost, Schedule
+from bigsvd.errors import AccuracyError, BudgetError
+from bigsvd.execution.budget import Budget
+from bigsvd.execution.planner import Cost, Schedule, plan_sweep
+from bigsvd.execution.resources import format_bytes
 from bigsvd.execution.sweep import stream
+from bigsvd.statistics.columns import subtract_means
 from bigsvd.statistics.moments import Moments, column_squares
-from bigsvd.statistics.standardize import Standardizer
+from bigsvd.statistics.standardize import Standardizer, unscaled
 
 
-class Standardized(View):
-    """``base``, whose rows are the problem's columns, with each row centred, scaled and weighted.
+class StandardizedRows(View):
+    """Aᵀ, shape (n, m): the problem's transposed source, with each row standardised.
 
     Rows that stay sparse are not centred. Gaps and infinities stay where they are.
     """
 
-    def __init__(self, base: Source, problem: Problem, stay_sparse: bool) -> None:
-        super().__init__(base)
-        nnz = base.layout.nnz if stay_sparse else None
-        self.layout = replace(base.layout, dtype=problem.dtype, nnz=nnz)
+    def __init__(self, problem: Problem, stay_sparse: bool) -> None:
+        super().__init__(problem.source)
+        nnz = self.layout.nnz if stay_sparse else None
+        self.layout = replace(self.layout, dtype=problem.dtype, nnz=nnz)
         self.center, self.scale, self.weights = problem.center, problem.scale, problem.weights
+        self.rescaled = self.scale or self.weights is not None
 
     def read(self, rows: slice, columns: slice) -> Block:
         block = self.base.read(rows, self.all_columns)
-        if self.layout.sparse and not self.scale and self.weights is None:
+        if self.layout.sparse and not self.rescaled:
             return block
-        return self.prepare(block, rows.start)[0]
+        return self.standardize(block, rows.start)[0]
 
-    def prepare(self, block: Block, start: int) -> tuple[Block, Array, Array]:
-        """The block prepared, with each row's mean and its sum of squares about that."""
+    def standardize(self, block: Block, start: int) -> tuple[Block, Moments]:
+        """Return a block of ``base`` standardised, and the moments of its rows."""
         if self.layout.sparse:
-            (mean, squares), count = sparse_moments(block.T), block.shape[1]
+            moments = Moments.of(block.shape[1], *sparse_moments(block.T))
         else:
             block = dense(block)
-            centred, mean, squares, count = _centred_rows(block, self.layout.dtype)
+            centred, moments = _centred_rows(block, self.layout.dtype)
             block = centred if self.center else block.astype(self.layout.dtype, copy=False)
-        if self.scale or self.weights is not None:
-            factors = Standardizer.fit(Moments.of(count, mean, squares), scale=self.scale).factors
-            if self.weights is not None:
-                factors *= self.weights[start : start + len(mean)]
-            block = scaled_rows(block, factors)
-        return block, mean, squares
+        if self.rescaled:
+            weights = None if self.weights is None else self.weights[start:][: block.shape[0]]
+            block = scaled_rows(block, Standardizer.fit(moments, True, self.scale, weights).factors)
+        return block, moments
 
     def footprint(self, rows: slice, columns: slice) -> int:
-        copies = 1.25 + (self.scale or self.weights is not None) + self.base.layout.sparse
+        copies = 1.25 + int(self.rescaled) + int(self.base.layout.sparse)
         return self.base.footprint(rows, columns) + int(copies * self.nbytes(rows, columns))
 
 
-def turned(problem: Problem, base: Source, stay_sparse: bool) -> Problem:
-    """The problem for the left vectors, where ``base`` is the transpose of its source."""
-    view = Standardized(base, problem, stay_sparse)
-    center_rows = problem.center and view.layout.sparse
-    return replace(
-        problem, source=view, center=False, scale=False, weights=None, center_rows=center_rows
+def left_problem(problem: Problem, stay_sparse: bool) -> Problem:
+    """Return the problem for the left vectors. The source of ``problem`` is already transposed."""
+    view = StandardizedRows(problem, stay_sparse)
+    plain = replace(problem, source=view, center=False, scale=False, weights=None)
+    return replace(plain, center_rows=problem.center and view.layout.sparse)
+
+
+def with_components(cost: Cost, left: Problem, count: int) -> Cost:
+    """Return ``cost`` with one more pass, and with room for the ``count`` components it finds."""
+    (n, m), size = left.source.shape, left.dtype.itemsize
+    result = n * (count * size + 48)
+    shared, driver = cost.shared + result + m * count * 16, result + n * count * size
+    return replace(cost, shared=shared, driver=max(cost.driver, driver), passes=cost.passes + 1)
+
+
+def plan_components(spectrum: Spectrum, left: Problem, budget: Budget) -> Schedule:
+    """Plan the last pass anew for all of ``spectrum``, or raise with how much of it would fit."""
+    squares, needed = spectrum.values**2, 0
+    for count in range(len(squares), 0, -max(len(squares) // 50, 1)):
+        try:
+            schedule = plan_sweep(left.source, with_components(Cost(), left, count), budget)
+        except BudgetError as refusal:
+            needed = needed or refusal.needed
+            continue
+        if not needed:
+            return schedule
+        break
+    raise AccuracyError(
+        f"the {count} components that fit in memory explain "
+        f"{squares[:count].sum() / (squares.sum() + spectrum.remainder):.2%} of the variance; "
+        f"the {len(squares)} that are needed take memory={format_bytes(needed)}"
     )
 
 
-def with_components(cost: Cost, shape: tuple[int, int], rank: int, itemsize: int) -> Cost:
-    """``cost``, for a matrix of this ``shape``, with room for the second read and its result."""
-    m, n = shape
-    result = n * (rank * itemsize + 48)
-    return replace(
-        cost,
-        shared=cost.shared + result + m * rank * 16,
-        driver=max(cost.driver, result + n * rank * itemsize),
-        passes=cost.passes + 1,
-    )
-
-
-def components(left: Spectrum, problem: Problem, schedule: Schedule, count: int) -> Spectrum:
-    """The spectrum of the matrix itself, from that of the ``turned`` problem.
-
-    Its moments hold a root of ``count`` rows: UᵀA, still scaled.
-    """
-    view = problem.source
-    assert isinstance(view, Standardized)
-    inner, n = left.moments, view.shape[0]
-    vectors = left.vectors[:count]
-    if problem.center_rows:
+def components(spectrum: Spectrum, left: Problem, schedule: Schedule, count: int) -> Spectrum:
+    """Return the spectrum of A, from that of Aᵀ, in one pass. Its root is UᵀA, shape (count, n)."""
+    view, observed = left.source, ~spectrum.moments.empty
+    assert isinstance(view, StandardizedRows)
+    n, vectors = view.shape[0], spectrum.vectors[:count]
+    if left.center_rows:
         vectors = vectors - vectors.mean(axis=1, keepdims=True)
-    right = np.ascontiguousarray(vectors[:, ~inner.empty].T, view.layout.dtype)
-    root = np.empty((right.shape[1], n), view.layout.dtype)
-    mean, squares = np.empty(n), np.empty(n)
+    u = np.ascontiguousarray(vectors[:, observed].T, view.layout.dtype)
+    root, mean, squares = np.empty((u.shape[1], n), u.dtype), np.empty(n), np.empty(n)
 
-    def place(rows: slice, part: tuple[Array, Array, Array]) -> None:
-        root[:, rows], mean[rows], squares[rows] = part
+    def store(columns: slice, part: tuple[Array, Array, Array]) -> None:
+        root[:, columns], mean[columns], squares[columns] = part
 
-    kernel = partial(_images, view=view, right=right, seen=~inner.empty, height=schedule.strip)
-    stream(view.base, schedule, kernel, place, title="components")
-    empty = np.isnan(mean)
+    kernel = partial(_times_u, view=view, u=u, observed=observed, height=schedule.strip)
+    stream(view.base, schedule, kernel, store, title="components")
+    empty, empty_rows = np.isnan(mean), len(observed) - len(u)
     root[:, empty] = mean[empty] = squares[empty] = 0
-    moments = Moments(
-        len(right),
-        mean,
-        np.zeros(n),
-        squares,
-        empty,
-        empty_rows=int(inner.empty.sum()),
-        root=root,
-        centered=view.center,
-    )
-    vectors = _unit_rows(root[: len(left.values)], empty)
-    return replace(left, vectors=vectors, moments=moments, passes=left.passes + 1)
+    moments = Moments.of(len(u), mean, squares, empty_rows=empty_rows, centered=view.center)
+    moments = replace(moments, empty=empty, root=root)
+    vectors = _unit_rows(root[: len(spectrum.values)], empty)
+    return replace(spectrum, vectors=vectors, moments=moments, passes=spectrum.passes + 1)
 
 
-def _images(
-    block: Block, start: int, *, view: Standardized, right: Array, seen: Array, height: int
+def with_state(spectrum: Spectrum, problem: Problem, whole: bool) -> Spectrum:
+    """Make the result of ``components`` like any other, with a root only if that is ``whole``."""
+    moments, root = spectrum.moments, spectrum.moments.root
+    assert root is not None
+    rounding = np.finfo(root.dtype).eps ** 2 * moments.sums_of_squares
+    root = unscaled(root, problem.factors(moments), np.float64) if whole else None
+    return replace(spectrum, moments=replace(moments, root=root, rounding=rounding))
+
+
+def _times_u(
+    block: Block, start: int, *, view: StandardizedRows, u: Array, observed: Array, height: int
 ) -> tuple[Array, Array, Array]:
+    """Return the block's columns of UᵀA, with their means and their squares about those."""
     parts = []
     for offset, strip in strips(block, height):
-        prepared, mean, squares = view.prepare(
-            strip if seen.all() else strip[:, seen], start + offset
-        )
-        parts.append((times(prepared, right), mean, squares))
-    image, mean, squares = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    return image.T, mean, squares
+        rows = strip if observed.all() else strip[:, observed]
+        rows, moments = view.standardize(rows, start + offset)
+        parts.append((times(rows, u), moments.mean, moments.squares))
+    product, mean, squares = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    return product.T, mean, squares
 
 
 def _unit_rows(root: Array, empty: Array) -> Array:
-    """Orthonormal rows along those of ``root``, which are orthogonal but for rounding."""
+    """Return orthonormal rows along those of ``root``, which are orthogonal but for rounding."""
     largest = np.maximum(root.max(axis=1), -root.min(axis=1))
     rows: Array = root / np.where(largest, largest, 1)[:, None]
     overlap = (rows @ rows.T).astype(np.float64)
@@ -144,30 +157,26 @@ def _unit_rows(root: Array, empty: Array) -> Array:
     # Some rows belong to singular values of zero, and are only noise.
     from scipy.linalg import qr
 
-    live = ~empty if empty.any() else slice(None)
-    rows[:, live] = qr(rows[:, live].T, mode="economic", overwrite_a=True)[0].T
+    kept = ~empty if empty.any() else slice(None)
+    rows[:, kept] = qr(rows[:, kept].T, mode="economic", overwrite_a=True)[0].T
     return rows
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def _centred_rows(block: Array, dtype: np.dtype[Any]) -> tuple[Array, Array, Array, int]:
-    """The rows less their means; those means; the rows' squares; and how many cells they have."""
-    n = block.shape[1]
-    shift = block[:, :: max(n // 16, 1)].mean(axis=1, dtype=dtype)
-    centred = np.subtract(block, shift[:, None], out=buffers.empty_like(block, dtype))
-    rest = centred @ np.ones(n, dtype) / n
+def _centred_rows(block: Array, dtype: np.dtype[Any]) -> tuple[Array, Moments]:
+    """Return the rows less their means, and their moments. A row of gaps has a mean of NaN."""
+    centred = buffers.empty_like(block, dtype)
+    shift, rest = subtract_means(block.T, centred.T)
     if not (odd := ~np.isfinite(rest)).any() or np.isnan(block[odd]).all():
-        centred -= rest[:, None]
         squares = column_squares(centred.T).astype(np.float64)
-        return centred, shift.astype(np.float64) + rest, squares, n
-    # Go by the columns that have values. The census refuses any other gap.
+        return centred, Moments.of(block.shape[1], shift + rest, squares)
+    # Go by the columns that have values. The method's own sweep refuses any other gap.
     finite = np.isfinite(block)
-    seen = finite.any(axis=0)
     if finite.all():
         raise OverflowError
-    centred = block.astype(dtype)
-    if not seen.any():
-        return centred, np.zeros(len(block)), np.zeros(len(block)), 0
-    inner, mean, squares, count = _centred_rows(np.where(finite, block, 0)[:, seen], dtype)
-    centred[:, seen] = np.where(finite[:, seen], inner, centred[:, seen])
-    return centred, mean, squares, count
+    centred, observed = block.astype(dtype), finite.any(axis=0)
+    if not observed.any():
+        return centred, Moments.of(0, np.zeros(len(block)), np.zeros(len(block)))
+    inner, moments = _centred_rows(np.where(finite, block, 0)[:, observed], dtype)
+    centred[:, observed] = np.where(finite[:, observed], inner, centred[:, observed])
+    return centred, moments

@@ -68,7 +68,7 @@ class IterativeSVD(LowRank):
         held = n * (rank + 2) * 32 + (m * rank**2 * 8 if data.problem.wide else 0)
         budget = data.problem.budget.less(held)
         with retitled(data.title):
-            spectrum = decompose(svd, "auto", budget, "imputing by svd").spectrum
+            spectrum = decompose(svd, "auto", budget, "imputing by svd")[0]
         # A shrunk SVD is probabilistic PCA, with the shrinkage as its noise.
         moments, m = spectrum.moments, spectrum.moments.rows
         variances, k = spectrum.values**2 / m, min(rank, len(spectrum.values))

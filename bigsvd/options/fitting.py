@@ -1,14 +1,22 @@
 """The parameters of ``svd`` and ``pca``."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Le, Lt
 
 from bigsvd.errors import ParameterError
+from bigsvd.registry import Registry
 
 Count = Annotated[int, Ge(1)]
 Method = Literal["auto", "gram", "krylov", "tsqr", "compressed"]
+BUILT_IN_STEPS = {
+    "normalize": "bigsvd.prepare.normalize:Normalize",
+    "log1p": "bigsvd.prepare.log1p:Log1p",
+    "anomaly": "bigsvd.prepare.anomaly:Anomaly",
+}
+"""Each is asked for by the option of its name."""
+STEPS: Registry[Any] = Registry("bigsvd.steps", "steps", BUILT_IN_STEPS)
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,10 @@ class FitOptions:
         Literal["month", "dayofyear"] | None,
         "Then subtract each column's mean for the row's month, or day of the year.",
     ] = None
+    steps: Annotated[
+        list[str] | dict[str, Any] | None,
+        "Preparation steps from other packages: their names, or a setting for each name.",
+    ] = None
     seed: Annotated[int, Ge(0), "Seed of the random start."] = 0
 
     def __post_init__(self) -> None:
@@ -54,3 +66,20 @@ class FitOptions:
             raise ParameterError(f"give only one of {' and '.join(given)}", given[1])
         if self.normalize_to is not None and self.normalize is None:
             raise ParameterError("normalize_to needs normalize='total' or 'l2'", "normalize_to")
+        for name in self.steps or ():
+            if name in BUILT_IN_STEPS:
+                raise ParameterError(f"{name} is an option of its own, and not for steps", "steps")
+            STEPS[name]  # This raises if no installed package has it.
+
+    @property
+    def keeps_all(self) -> bool:
+        """Whether nothing limits the number of components."""
+        return (self.rank, self.variance, self.error) == (None, None, None)
+
+    def step_settings(self) -> dict[str, Any]:
+        """Return the setting of each preparation step that is asked for, by the step's name."""
+        asked = {name: getattr(self, name) for name in BUILT_IN_STEPS if getattr(self, name)}
+        others = (
+            self.steps if isinstance(self.steps, dict) else dict.fromkeys(self.steps or (), True)
+        )
+        return asked | others

@@ -1,1 +1,1 @@
-"""The steps that prepare a matrix for a decomposition."""
+"""The steps that prepare a matrix for a decomposition, one to a file."""

@@ -1,140 +1,93 @@
-"""The steps before a decomposition: fitted once, saved with the model, replayed and undone."""
+"""Runs the steps that a fit asks for, in their fixed order."""
 
 from __future__ import annotations
 
-import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bigsvd.blocks.labels import Labelled
-from bigsvd.blocks.source import Array, Source
+from bigsvd.blocks.labels import Axis, Labelled
+from bigsvd.blocks.source import Array
 from bigsvd.execution.budget import Budget
-from bigsvd.execution.orientation import stream_tiles
-from bigsvd.execution.planner import Cost
-from bigsvd.options.fitting import FitOptions
-from bigsvd.prepare.normals import PERIODS, Normals, fit_normals, required_groups, row_groups
-from bigsvd.prepare.views import (
-    Anomalies,
-    Exponentiated,
-    Logged,
-    Normalized,
-    RescaledRows,
-    row_powers,
-)
-
-log = logging.getLogger("bigsvd")
-POWERS = {"total": 1, "l2": 2}
+from bigsvd.options.fitting import STEPS, FitOptions
+from bigsvd.prepare.step import Step
 
 
 @dataclass(frozen=True, eq=False)
 class Preparation:
-    """Rows are normalised, then logged, then turned into anomalies."""
+    """The steps before a decomposition. Each method loops over the ``Step`` method of its name.
 
-    normalize: str | None = None
-    norm: float = 1.0
-    log1p: bool = False
-    normals: Normals | None = None
+    Centring, scaling and weighting come last, and are not steps: see ``Standardizer``.
+    """
 
-    def powers(self, source: Source, budget: Budget) -> Array | None:
-        """Read each row's total or squared length, shape (m,), if the rows are normalised."""
-        return _row_powers(source, POWERS[self.normalize], budget) if self.normalize else None
+    steps: tuple[Step, ...]
+    scale: bool
+    """Whether the decomposition is to scale the columns: it was asked for, and no step does it."""
+    columns: Axis | None = None
+    """The columns that the first step takes, if the last gives others."""
 
-    def apply(self, data: Labelled, budget: Budget, powers: Array | None = None) -> Source:
-        source, layout = data.source, data.source.layout
-        if self.normalize:
-            if powers is None and layout.row_edges is not None and layout.cut_by_columns:
-                powers = self.powers(source, budget)
-            source = Normalized(source, POWERS[self.normalize], self.norm, powers)
-        if self.log1p:
-            source = Logged(source)
-        if self.normals:
-            source = Anomalies(source, self.normals.means, self.normals.groups_of(data, budget))
-        return source
+    @classmethod
+    def of(cls, options: FitOptions) -> Preparation:
+        """Return the steps that ``options`` ask for, not yet fitted."""
+        light = replace(options, weights=None)  # Steps travel to workers with their views.
+        steps = [STEPS[name](name, x, light) for name, x in options.step_settings().items()]
+        steps.sort(key=lambda step: step.order)
+        return cls(tuple(steps), options.scale and not any(step.scales for step in steps))
 
-    def undo(
-        self, source: Source, scores: Labelled, powers: Array | None, budget: Budget
-    ) -> tuple[Source, bool]:
-        """Undo the steps on ``source``, the rows rebuilt from ``scores``, from the last step back.
+    def held_bytes(self, shape: tuple[int, int]) -> int:
+        return sum(step.held_bytes(shape) for step in self.steps)
 
-        It stops at anomalies if the scores have no dates, and at normalised rows if the original
-        rows' ``powers`` are unknown. The second result says whether every step was undone.
+    def planned(self, data: Labelled) -> Labelled:
+        for step in self.steps:
+            data = step.planned(data)
+        return data
+
+    def fit(self, data: Labelled, budget: Budget) -> tuple[Preparation, Labelled]:
+        steps, prepared = list(self.steps), data
+        for i, step in enumerate(steps):
+            steps[i], prepared = step.fit(prepared, budget)
+        columns = None if prepared.columns is data.columns else data.columns
+        return Preparation(tuple(steps), self.scale, columns), prepared
+
+    def apply(self, data: Labelled, budget: Budget) -> Labelled:
+        for step in self.steps:
+            data = step.apply(data, budget)
+        return data
+
+    def for_rows(self, data: Labelled, budget: Budget) -> tuple[Preparation, Labelled]:
+        """Return a preparation that can invert these very rows, and the rows prepared."""
+        steps = []
+        for step in self.steps:
+            steps.append(step.for_rows(data, budget))
+            data = steps[-1].apply(data, budget)
+        return replace(self, steps=tuple(steps)), data
+
+    def invert(self, data: Labelled, budget: Budget) -> Labelled:
+        """Undo the steps from the last back, as far as they allow.
+
+        Rows that stop short of the first step are not in their own units, and lose ``quantity``.
         """
-        if self.normals:
-            if row_groups(scores.rows, self.normals.period) is None:
-                log.warning("%s has no dates, so the rebuilt rows stay anomalies", scores.name)
-                return source, False
-            source = Anomalies(
-                source, self.normals.means, self.normals.groups_of(scores, budget), np.add
-            )
-        if self.log1p:
-            source = Exponentiated(source)
-        if self.normalize:
-            if powers is None:
-                return source, False
-            source = RescaledRows(source, powers ** (1 / POWERS[self.normalize]) / self.norm)
-        return source, True
+        for step in reversed(self.steps):
+            if (undone := step.invert(data, budget)) is None:
+                return replace(data, quantity=None)
+            data = undone
+            if self.columns and data.columns.size == self.columns.size:
+                data = replace(data, columns=self.columns)
+        return data
 
-    def extended(
+    def update(
         self, data: Labelled, weight: float, budget: Budget
-    ) -> tuple[Preparation, Source, Array]:
-        """Learn the normals again, from old rows of total ``weight`` and the new ``data``.
+    ) -> tuple[Preparation, Labelled, Array]:
+        """Let only the last step learn, since each step was fitted on what those before it gave."""
+        if not self.steps:
+            return self, data, np.empty((0, data.columns.size))
+        *earlier, last = self.steps
+        data = replace(self, steps=tuple(earlier)).apply(data, budget)
+        updated, data, links = last.update(data, weight, budget)
+        return self if updated is last else replace(self, steps=(*earlier, updated)), data, links
 
-        The other results are the prepared rows, and the rows of ``Normals.merge`` that make up
-        for the move of the normals.
-        """
-        if self.normals is None or self.normals.shares is None:
-            return self, self.apply(data, budget), np.empty((0, data.source.shape[1]))
-        own, count, source = _anomalies(
-            replace(self, normals=None), data, self.normals.period, budget
-        )
-        normals, links = self.normals.merge(weight, own, count)
-        return replace(self, normals=normals), source, links
-
-
-def prepare(data: Labelled, options: FitOptions, budget: Budget) -> tuple[Preparation, Source]:
-    """Fit the steps that ``options`` ask for. Gives the prepared source too."""
-    preparation = Preparation(options.normalize, options.normalize_to or 1.0, options.log1p)
-    powers = None
-    if options.normalize == "total" and options.normalize_to is None:
-        powers = _row_powers(data.source, 1, budget)
-        median = np.median(powers[powers != 0]) if powers.any() else 1
-        preparation = replace(preparation, norm=float(median))
-    if not options.anomaly:
-        return preparation, preparation.apply(data, budget, powers)
-    normals, _, source = _anomalies(preparation, data, options.anomaly, budget, powers)
-    return replace(preparation, normals=normals), source
-
-
-def held_bytes(shape: tuple[int, int], options: FitOptions) -> int:
-    """Return the bytes that a preparation keeps: its normals, and a number or two for each row."""
-    m, n = shape
-    normals = PERIODS.get(options.anomaly or "", 0) * n * 8
-    return normals + 2 * m * bool(options.anomaly) + 8 * m * bool(options.normalize)
-
-
-def _anomalies(
-    earlier: Preparation, data: Labelled, period: str, budget: Budget, powers: Array | None = None
-) -> tuple[Normals, int, Source]:
-    """Return the normals of ``data`` after the ``earlier`` steps, its row count and anomalies."""
-    groups = required_groups(data, period)
-    source = earlier.apply(data, budget, powers)
-    normals, count = fit_normals(source, groups, period, budget)
-    return normals, count, Anomalies(source, normals.means, groups)
-
-
-def _row_powers(source: Source, power: int, budget: Budget) -> Array:
-    powers = np.zeros(source.shape[0])
-
-    def add(rows: slice, columns: slice, sums: Array) -> None:
-        powers[rows] += sums
-
-    stream_tiles(
-        source,
-        Cost(shared=2 * powers.nbytes, copies=1 + 2 * power),
-        budget,
-        lambda block, rows, columns: row_powers(block, power, rows, columns),
-        add,
-        title="row totals",
-    )
-    return powers
+    def identity(self) -> list[object]:
+        # A model's id has always had a place for these three steps, even when they are off.
+        absent = {"normalize": (None, 1.0), "log1p": (False,), "anomaly": (None,)}
+        parts = absent | {step.name: step.identity() for step in self.steps}
+        return [value for values in parts.values() for value in values]

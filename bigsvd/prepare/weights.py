@@ -1,4 +1,4 @@
-"""The weight of each column, from a list, from names, or from latitudes."""
+"""Turns the option ``weights`` into a factor for each column, for the ``Standardizer``."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ RADIANS = ("rad", "radian", "radians")
 
 
 def column_weights(data: Labelled, weights: Any) -> Array | None:
+    """Return the weights, shape (n,), given as a list, as a mapping by name, or as "coslat"."""
     if weights is None:
         return None
     n = data.source.shape[1]
@@ -72,9 +73,11 @@ def _evidence(name: str, coordinate: Coordinate) -> int:
     named, north = name.lower() in LATITUDES, bool(DEGREES_NORTH.fullmatch(_units(coordinate)))
     if standard_name == "latitude":
         return 4
+    if not (named or north):
+        return 0
     if standard_name == "grid_latitude":  # It is measured from a rotated pole.
-        return int(named or north)
-    return 3 if named else 2 * north
+        return 1
+    return 3 if named else 2
 
 
 def _units(coordinate: Coordinate) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -43,8 +44,9 @@ class TileMoments(dict[int, Moments]):
         """Return the moments of all the columns, side by side."""
         fullest = max(self.values(), key=lambda band: band.rows)
         vectors = [name for name, x in vars(fullest).items() if isinstance(x, np.ndarray)]
-        joined = {x: np.concatenate([vars(band)[x] for band in self.values()]) for x in vectors}
-        return Moments(**(vars(fullest) | joined))
+        bands = [vars(band) for band in self.values()]
+        joined: dict[str, Any] = {x: np.concatenate([band[x] for band in bands]) for x in vectors}
+        return replace(fullest, **joined)
 
 
 def column_moments(block: Block, start: int, *, height: int) -> Moments:

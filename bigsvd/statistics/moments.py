@@ -53,6 +53,11 @@ class Moments:
         return cls(rows, mean, np.zeros(len(mean)), squares, np.zeros(len(mean), bool), **others)
 
     @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of columns that are not empty."""
+        return self.rows, int((~self.empty).sum())
+
+    @property
     def weight(self) -> float:
         """The total weight of the rows, which is their number unless some were forgotten."""
         return self.rows * self.fade

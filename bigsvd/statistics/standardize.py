@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bigsvd.blocks.source import Array
 from bigsvd.statistics.moments import EPS, Moments
@@ -64,3 +65,8 @@ class Standardizer:
 def divisors(mean: Array, deviations: Array) -> Array:
     """Return what scaling divides by: the deviation, but 1 for a column that is constant."""
     return np.where(deviations > 4 * EPS * np.abs(mean), deviations, 1.0)
+
+
+def unscaled(root: Array, factors: Array, dtype: DTypeLike) -> Array:
+    """Return rows of the standardised matrix without the ``factors`` of their columns."""
+    return np.asarray(root / np.where(factors > 0, factors, 1).astype(dtype))

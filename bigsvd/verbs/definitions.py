@@ -150,9 +150,9 @@ def compress(input: Data, options: FitOptions, budget: "Budget") -> "Compressed"
     from bigsvd.decompose.compression import Compressed
     from bigsvd.decompose.fitting import fit
 
-    for name in ("normalize", "log1p", "anomaly"):
-        if getattr(options, name):
-            raise ParameterError(f"compress cannot undo {name}, so it does not take it", name)
+    for name in options.step_settings():
+        parameter = "steps" if name in (options.steps or ()) else name
+        raise ParameterError(f"compress cannot undo {name}, so it does not take it", parameter)
     return Compressed(fit(input, options, center=False, budget=budget), input)
 
 

@@ -13,7 +13,7 @@ from bigsvd.models.identity import with_id
 from bigsvd.models.stored import VERSION
 
 _LOADERS = {
-    "decomposition": "bigsvd.decompose.stored:restore",
+    "decomposition": "bigsvd.decompose.model:Decomposition.restore",
     "imputer": "bigsvd.imputation.imputer:restore",
 }
 

@@ -72,7 +72,7 @@ def test_every_method_matches_lapack(m, n, dtype, storage, method, center, scale
 @pytest.mark.parametrize("scale", [False, True])
 @pytest.mark.parametrize("shape", [(900, 200), (200, 9000)])
 def test_compiled_sparse_products_give_lapacks_answer(shape, scale, dtype, monkeypatch):
-    monkeypatch.setattr("bigsvd.decompose.krylov.COMPILER_SECONDS", 0)
+    monkeypatch.setattr("bigsvd.execution.timings.COMPILER_SECONDS", 0)
     x = sparse.random_array(shape, density=0.05, format="csr", dtype=dtype, rng=0)
     options = FitOptions(rank=20, scale=scale, method="krylov")
     assert plan_fit(bigsvd.read(x), options, center=True, budget=budget_for()).route.compiled

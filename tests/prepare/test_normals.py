@@ -83,7 +83,8 @@ def test_a_model_with_no_counts_keeps_its_own_normals(tmp_path):
     model = bigsvd.load(tmp_path / "models/anomalies.zarr")
     warmer = xr.load_dataarray(tmp_path / "in/field.nc") + 3
     assert_array_equal(
-        model.update(warmer).preparation.normals.means, model.preparation.normals.means
+        model.update(warmer).preparation.steps[-1].state["normals"],
+        model.preparation.steps[-1].state["normals"],
     )
 
 

@@ -1,4 +1,4 @@
-"""What the two one-pass methods share."""
+"""What the two one-pass methods, ``gram`` and ``tsqr``, share."""
 
 from __future__ import annotations
 
@@ -7,29 +7,17 @@ from collections.abc import Callable
 import numpy as np
 
 from bigsvd.blocks.source import Array, Block
-from bigsvd.decompose.problem import Problem, Spectrum
+from bigsvd.decompose.problem import LONG_SUM, Problem, Spectrum
 from bigsvd.execution.planner import Schedule
 from bigsvd.execution.sweep import sweep
 from bigsvd.statistics.gaps import refuse_new_columns
 from bigsvd.statistics.moments import Moments
 
-LONG_SUM = 256
-"""How far a long sum may be off, in units of eps times its result.
-
-BLAS adds up to about 512 terms in a row, and each addition can lose half an eps. The losses cancel
-on most data, but not after an outlier, or along a one-hot column, where they all have one sign.
-"""
-
-
-def strip_rows(n: int, itemsize: int) -> int:
-    """Small enough to stay in cache, and tall enough to outweigh adding up the results."""
-    return max(4096, 500_000 // (n * itemsize))
-
 
 def all_moments(
     problem: Problem, schedule: Schedule, kernel: Callable[[Block, int], Moments], title: str
 ) -> Moments:
-    """The moments of the source's rows, with those of the rows seen before."""
+    """Sweep the source with ``kernel``, and add the moments of any rows seen before."""
     moments = sweep(problem.source, schedule, kernel, title=title)
     if not problem.center:
         moments = moments.about_origin()
@@ -39,14 +27,13 @@ def all_moments(
     return problem.prior + moments
 
 
-def conclude(problem: Problem, moments: Moments, values: Array, vectors: Array) -> Spectrum:
-    """Cut a spectrum at the target. The caller fills in the errors."""
+def truncated(problem: Problem, moments: Moments, values: Array, vectors: Array) -> Spectrum:
+    """Return the spectrum that keeps as many ``values`` as the target asks, with errors of zero."""
     total = float(moments.sums_of_squares @ problem.factors(moments) ** 2)
-    shape = problem.shape(moments)
-    choice = problem.target.choose(values, total, shape, problem.zero(values))
-    rank, reason = (choice.rank, choice.reason) if choice else (len(values), "")
+    choice = problem.target.choose(values, total, moments.shape, problem.zero(values))
+    rank, reason = choice or (len(values), "")
     kept, others = values[:rank], values[rank:]
-    complete = len(values) >= min(shape)
+    complete = len(values) >= min(moments.shape)
     remainder = float(others @ others) if complete else max(total - float(kept @ kept), 0)
     return Spectrum(kept, np.zeros(rank), vectors, remainder, moments, 1, reason)
 

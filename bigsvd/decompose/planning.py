@@ -1,0 +1,187 @@
+"""Lists the ways to solve a problem, prices each, and picks the cheapest that fits the budget.
+
+A method is a module in ``METHODS`` with two functions: ``estimate(problem, room)``, where
+``room`` is the bytes that it may size its basis by, and ``solve(problem, schedule, capacity)``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from bigsvd.blocks.source import Source
+from bigsvd.decompose import compressed, gram, krylov, tsqr, wide
+from bigsvd.decompose.problem import FLOAT64, Estimate, Problem
+from bigsvd.errors import BudgetError
+from bigsvd.execution import timings
+from bigsvd.execution.budget import Budget
+from bigsvd.execution.orientation import Orientation, candidates
+from bigsvd.execution.planner import Schedule, plan_sweep
+from bigsvd.execution.staging import plan_staging
+
+METHODS = {"gram": gram, "tsqr": tsqr, "krylov": krylov, "compressed": compressed}
+ONE_PASS = ("gram", "tsqr")
+EXACT_STATE = 2048
+"""Up to this many columns, ``auto`` keeps to methods whose models update exactly."""
+TRIVIAL_FLOPS = 5e7
+"""Work this small is done in float64 from the start."""
+FLOAT32_TOL = 2e-5
+"""Long sums in float32 cannot be trusted to meet a smaller ``tol``."""
+WIDE_RANK = 10
+"""The components of a wide matrix to leave room for, until the data says how many."""
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """One way to solve a problem: a method, in one precision, along one axis."""
+
+    method: str
+    dtype: np.dtype[Any]
+    orientation: Orientation
+    whole: bool
+    """Whether it finds all of AᵀA, so that the model updates exactly."""
+    compiled: bool
+
+    @property
+    def exactness(self) -> int:
+        """0 in float32, 1 in float64 for a method that squares the matrix, and otherwise 2."""
+        if self.dtype != FLOAT64:
+            return 0
+        return 1 if self.method in ("gram", "krylov") else 2
+
+    def swept_problem(self, problem: Problem, swept: Source) -> Problem:
+        """Return the problem that the method solves, given the source that its sweeps read."""
+        problem = replace(problem, source=swept, dtype=self.dtype, compiled=self.compiled)
+        if not self.orientation.by_columns:
+            return problem
+        problem = replace(problem, all_vectors=self.whole)
+        return wide.left_problem(problem, stay_sparse=self.method not in ONE_PASS)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A route that fits the budget, with what it is expected to take."""
+
+    route: Route
+    schedule: Schedule
+    capacity: int
+    """The most vectors that an iterative method may hold."""
+    components: int
+    """How many components the last pass of a wide matrix has room for."""
+    passes: int
+    memory: int
+    disk: int
+    seconds: float
+    """The whole time, which is good only for comparing plans."""
+    driver_seconds: float
+    """The time of the arithmetic in the driver after each pass."""
+
+    @property
+    def method(self) -> str:
+        return self.route.method
+
+
+def choose(
+    problem: Problem, method: str, budget: Budget, what: str, after: Route | None = None
+) -> Plan:
+    """Return the cheapest plan, or the cheapest that is more exact than ``after``.
+
+    It reads no data. If nothing fits, the error names the job as ``what``.
+    """
+    plans, refusals = [], []
+    for route in _routes(problem, method, after):
+        # A refusal must name the least memory that would do, so also try the smallest basis.
+        for room in (max(budget.memory, 0), 0):
+            try:
+                plans.append(_priced(problem, route, budget, room, what))
+                break
+            except BudgetError as refusal:
+                refusals.append(refusal)
+    if not plans:
+        raise min(refusals, key=lambda refusal: refusal.needed)
+    m, n = problem.source.shape
+    if problem.updatable and (n <= EXACT_STATE or small_state(m, n)):
+        plans = [plan for plan in plans if plan.route.whole] or plans
+    return min(plans, key=lambda plan: plan.seconds)
+
+
+def small_state(m: int, n: int) -> bool:
+    """Return whether a wide matrix is small enough for its model to hold all of its variation."""
+    return m <= n and (n <= EXACT_STATE or (m <= 256 and m * n <= EXACT_STATE**2))
+
+
+def _routes(problem: Problem, method: str, after: Route | None) -> Iterator[Route]:
+    source = problem.source
+    worth_whole = problem.updatable and small_state(*source.shape)
+    for (name, dtype), way in product(_methods(problem, method, after), candidates(source)):
+        if way.by_columns and problem.prior is not None:
+            continue
+        if name in ONE_PASS and not way.by_columns:
+            yield Route(name, dtype, way, whole=True, compiled=False)
+            continue
+        yield Route(name, dtype, way, whole=False, compiled=False)
+        if name in ONE_PASS and worth_whole:
+            yield Route(name, dtype, way, whole=True, compiled=False)
+        if name == "krylov" and source.layout.sparse:
+            yield Route(name, dtype, way, whole=False, compiled=True)
+
+
+def _methods(problem: Problem, method: str, after: Route | None) -> list[tuple[str, np.dtype[Any]]]:
+    """Return the methods that are worth pricing, each with the precision to run it in."""
+    dtype, (short, long) = problem.source.layout.dtype, sorted(problem.source.shape)
+    # float32 cannot reach the small end of most spectra, and gains little on few columns.
+    every_value = not problem.target.from_data and problem.target.expected(short, 0) == short
+    cheap = short <= 32 or long * short**2 < TRIVIAL_FLOPS
+    if after or problem.prior or every_value or cheap or problem.tol < FLOAT32_TOL:
+        dtype = FLOAT64
+    if problem.prior is not None:
+        names = ["tsqr"] if after or method == "tsqr" else ["gram"]
+    elif after is None:
+        names = ["gram", "krylov", "tsqr"] if method == "auto" else [method]
+    elif after.exactness == 0:
+        names = ["gram", "krylov"] if method == "auto" else [after.method]
+    else:
+        names = {"gram": ["tsqr"], "krylov": ["compressed"]}.get(method, ["tsqr", "compressed"])
+    # Where solving outweighs multiplying, float32 saves little and risks solving twice.
+    solving = long < 6 * short and not gram.few(problem.target.rank, short)
+    return [(x, FLOAT64 if x == "tsqr" or (x == "gram" and solving) else dtype) for x in names]
+
+
+def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str) -> Plan:
+    way = route.orientation
+    size, memory, seconds = way.direct.total_bytes, 0, 0.0
+    reading = 0 if way.direct.layout.resident else size * timings.READ_SECONDS
+    if way.staged:
+        staging = plan_staging(way.direct, budget, what)
+        seconds = (reading + way.disk * timings.STAGE_SECONDS) / staging.threads
+        memory, reading = staging.memory, size * timings.READ_SECONDS / 2
+    swept = route.swept_problem(problem, way.planned)
+    estimate: Estimate = METHODS[route.method].estimate(swept, room)
+    cost, arithmetic, source = estimate.cost, estimate.seconds, swept.source
+    count = problem.target.expected(
+        min(source.shape), min(estimate.capacity or WIDE_RANK, WIDE_RANK)
+    )
+    if way.by_columns:
+        count = source.shape[1] if route.whole else count
+        cost = wide.with_components(cost, swept, count)
+        arithmetic += size * (
+            cost.passes * timings.CENTRE_SECONDS + 2 * count * timings.FLOP_SECONDS
+        )
+    schedule = plan_sweep(source, cost, budget, what)
+    rereads = (cost.passes - 1) * (1 - min(schedule.keep / max(size, 1), 1))
+    tasks, cores = (x * max(budget.processes, 1) for x in (schedule.threads, budget.threads))
+    seconds += reading * (1 + rereads) / tasks + estimate.serial_seconds
+    # BLAS uses the cores that tasks leave idle, but sparse products do not.
+    seconds += arithmetic / (tasks if source.layout.sparse else cores)
+    # Each strip ends in a result as large as the accumulator, which short strips do not repay.
+    strips = source.shape[0] / schedule.strip * cost.passes
+    seconds += cost.task * strips * timings.MERGE_SECONDS / tasks
+    passes, memory = cost.passes + int(way.staged), max(memory, schedule.memory)
+    between = estimate.serial_seconds / estimate.cost.passes
+    return Plan(
+        route, schedule, estimate.capacity, count, passes, memory, way.disk, seconds, between
+    )

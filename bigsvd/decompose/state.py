@@ -1,0 +1,204 @@
+"""What a fitted decomposition holds, and the figures that follow from that alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import numpy as np
+
+from bigsvd.blocks.align import aligned
+from bigsvd.blocks.labels import Axis, Labelled, Quantity, require_same_quantity
+from bigsvd.blocks.products import Projection
+from bigsvd.blocks.source import Array
+from bigsvd.decompose.problem import Problem, Spectrum
+from bigsvd.decompose.target import remainders
+from bigsvd.execution.context import budget_for, inherited_options, using
+from bigsvd.io.maps import as_row_of
+from bigsvd.matrix import as_matrix
+from bigsvd.models.diagnostics import Diagnostics
+from bigsvd.models.identity import content_id
+from bigsvd.options.fitting import FitOptions
+from bigsvd.options.running import RunOptions
+from bigsvd.prepare.preparation import Preparation
+from bigsvd.statistics.gaps import refuse_ratings
+from bigsvd.statistics.moments import Moments
+from bigsvd.statistics.standardize import Standardizer
+
+if TYPE_CHECKING:
+    from bigsvd.decompose.planning import Plan
+    from bigsvd.execution.budget import Meter
+
+Model = TypeVar("Model", bound="FitState")
+MILD_OFFSET = 32
+"""Means up to this many deviations cost scores no digit that matters if taken off afterwards."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FitState:
+    """The data of a ``Decomposition``, which saving, updating and drift all work on."""
+
+    singular_values: Array
+    components: Array
+    """The right singular vectors as rows, shape (rank, n)."""
+    remainder: float
+    """The sum of the squares of the singular values that were not kept."""
+    moments: Moments
+    """The statistics of the prepared rows, from which ``update`` continues."""
+    weights: Array | None
+    preparation: Preparation
+    columns: Axis
+    options: FitOptions
+    diagnostics: Diagnostics
+    run_options: RunOptions
+    """The ``memory``, ``workers`` and ``scratch`` of the fit, which the model's methods use too."""
+    quantity: Quantity | None
+    """The variable and the unit of the fitted data, if it stated them."""
+
+    @classmethod
+    def from_spectrum(
+        cls,
+        problem: Problem,
+        solved: tuple[Spectrum, Plan],
+        data: Labelled,
+        preparation: Preparation,
+        options: FitOptions,
+        meter: Meter,
+    ) -> Self:
+        """Return the model of the prepared ``data``, given what ``decompose`` found for it."""
+        spectrum, plan = solved
+        moments, values = spectrum.moments, spectrum.values
+        components = spectrum.vectors[: len(values)].astype(data.source.layout.dtype, copy=False)
+        components = components.copy() if components.base is not None else components
+        components[:, moments.empty] = 0
+        for component in components:
+            # The first entry within 1% of the largest is positive, so no tie can flip the sign.
+            sizes = np.abs(component)
+            if component[np.argmax(sizes >= 0.99 * sizes.max())] < 0:
+                component *= -1
+        components[:, moments.empty] = np.nan
+        diagnostics = Diagnostics(
+            plan.method,
+            spectrum.passes,
+            problem.relative_error(spectrum),
+            problem.meets_tol(spectrum),
+            meter.seconds,
+            meter.peak_memory,
+            plan.memory,
+            moments.empty_rows,
+            int(moments.empty.sum()),
+            spectrum.reason,
+            data.rows.titles if data.rows.table else [],
+        )
+        return cls(
+            np.where(values > problem.zero(values), values, 0),
+            components,
+            spectrum.remainder,
+            moments,
+            problem.weights,
+            preparation,
+            data.columns,
+            replace(options, weights=None),
+            diagnostics,
+            plan.schedule.budget.options,
+            data.quantity,
+        )
+
+    @property
+    def rank(self) -> int:
+        return len(self.singular_values)
+
+    @property
+    def centered(self) -> bool:
+        return self.moments.centered
+
+    @property
+    def n_rows(self) -> int:
+        return self.moments.rows
+
+    @property
+    def standardizer(self) -> Standardizer:
+        """The map from prepared rows to those that were decomposed. It is NaN in empty columns."""
+        fitted = Standardizer.fit(self.moments, self.centered, self.preparation.scale)
+        mean, scale = (np.where(self.moments.empty, np.nan, x) for x in (fitted.mean, fitted.scale))
+        return Standardizer(mean, scale, self.weights)
+
+    @property
+    def mean(self) -> Array:
+        """What is subtracted from each column: zeros, for ``svd``."""
+        return self.standardizer.mean
+
+    @property
+    def scale(self) -> Array:
+        """What each column is divided by: ones, without ``scale=True``."""
+        return self.standardizer.scale
+
+    @property
+    def factors(self) -> Array:
+        """What each column is multiplied by, once centred: its weight over its scale."""
+        return self.standardizer.factors
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        return max(self.moments.weight - 1, 1)
+
+    @property
+    def explained_variance(self) -> Array:
+        return np.asarray(self.singular_values**2 / self.degrees_of_freedom)
+
+    @property
+    def explained_variance_ratio(self) -> Array:
+        return np.asarray(self.singular_values**2 / self._total)
+
+    @property
+    def relative_error(self) -> Array:
+        """The Frobenius error of the reconstruction at each rank, over the matrix's norm."""
+        return np.asarray(np.sqrt(remainders(self.singular_values, self.remainder) / self._total))
+
+    @property
+    def component_names(self) -> list[str]:
+        return [f"{'PC' if self.centered else 'SV'}{i + 1}" for i in range(self.rank)]
+
+    @property
+    def component_axis(self) -> Axis:
+        return Axis(self.rank, np.array(self.component_names))
+
+    @cached_property
+    def id(self) -> str:
+        """A hash of everything that the model's results depend on."""
+        return content_id(
+            self.columns,
+            *(self.singular_values, self.components, self.mean, self.factors, self.remainder),
+            *(self.centered, self.options.whiten, self.degrees_of_freedom, self.moments.squares),
+            *self.preparation.identity(),
+        )
+
+    def projection(self, divisors: Array) -> Projection:
+        """Return the map from prepared rows to scores, each divided by one of ``divisors``."""
+        standardizer = self.standardizer
+        mean, factors = standardizer.mean, standardizer.factors
+        offset = np.nansum((mean * factors) ** 2) * self.moments.weight
+        centre_first = bool(offset > MILD_OFFSET**2 * self._total)
+        # Along a singular value of zero there is nothing to divide, and scores are zero.
+        divisors = np.where(divisors > 0, divisors, np.inf)
+        return Projection(self.components, mean, factors, divisors, centre_first)
+
+    @contextmanager
+    def reading(self, x: Any, prepare: bool = True) -> Iterator[Labelled]:
+        """Open ``x`` in the model's columns and ``prepare`` it, under the model's run options."""
+        columns = self.preparation.columns or self.columns
+        with using(inherited_options(self.run_options)):
+            data = as_row_of(as_matrix(x).data, columns)
+            require_same_quantity(data, self.quantity, "the model")
+            data = aligned(data, columns, "the model")
+            refuse_ratings(data)
+            if prepare and self.preparation.steps:
+                data = self.preparation.apply(data, budget_for())
+            yield data
+
+    @property
+    def _total(self) -> float:
+        return float(self.singular_values @ self.singular_values + self.remainder) or 1.0
