@@ -22,7 +22,7 @@ from bigsvd.io.faults import writing
 from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import temporary_beside, temporary_path
 
-SEAL = ".bigsvd"
+MARKER = ".bigsvd"
 """The marker file. Unlike an attribute, it does not pass to a store that is made from ours."""
 ROOT = "zarr.json"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -38,7 +38,7 @@ def replacing_store(target: DataPath) -> Iterator[DataPath]:
         existed = _check_store(target)
         # An object store has no rename; there, a new store is refused until it is complete.
         temporary = temporary_beside(target) if target.local or existed else target
-        marker = temporary / SEAL
+        marker = temporary / MARKER
         try:
             marker.write(b"{}")
             yield temporary
@@ -111,11 +111,11 @@ def _check_store(target: DataPath) -> bool:
     _check_folder(target)
     if not target.exists() or (target.is_folder() and not target.children()):
         return False
-    if not (target / SEAL).exists():
+    if not (target / MARKER).exists():
         raise InputError(
             f"{target.name} exists and bigsvd did not write it; remove it, or choose another path"
         )
-    members = _json(target / SEAL).get("members")
+    members = _json(target / MARKER).get("members")
     if members and (added := [x for x in target.children() if x not in members and x[0] != "."]):
         raise InputError(
             f"{target.name} holds {added[0]!r}, which bigsvd did not write; move that away, or "
@@ -196,16 +196,16 @@ def move_over(temporary: DataPath, target: DataPath) -> None:
 
 def copy_store(source: DataPath, target: DataPath) -> None:
     """Replace a store in a bucket, key by key. Meanwhile its readers are sent to ``source``."""
-    marker = _json(source / SEAL)
+    marker = _json(source / MARKER)
     redirect(target, source)
-    target.remove(keep=(ROOT, SEAL))
-    (target / SEAL).write(json.dumps(marker).encode())
+    target.remove(keep=(ROOT, MARKER))
+    (target / MARKER).write(json.dumps(marker).encode())
     files = source.attempt(source.fs.find, source.fs_path)
-    keys = {x.removeprefix(f"{source.fs_path}/") for x in files if x[-1] != "/"} - {ROOT, SEAL}
+    keys = {x.removeprefix(f"{source.fs_path}/") for x in files if x[-1] != "/"} - {ROOT, MARKER}
     paths = ([(store / key).fs_path for key in sorted(keys)] for store in (source, target))
     target.attempt(target.fs.copy, *paths)
     (target / ROOT).write((source / ROOT).read())
-    (target / SEAL).write(json.dumps({**marker, "stamp": _stamp(target)}).encode())
+    (target / MARKER).write(json.dumps({**marker, "stamp": _stamp(target)}).encode())
 
 
 def redirect(store: DataPath, whole: DataPath) -> None:
@@ -218,7 +218,7 @@ def redirect(store: DataPath, whole: DataPath) -> None:
 def _stamp(store: DataPath) -> int:
     """Return a checksum of a store's listing in a bucket, leaving out the marker."""
     found = store.attempt(store.fs.find, store.fs_path, detail=True)
-    found.pop((store / SEAL).fs_path, None)
+    found.pop((store / MARKER).fs_path, None)
     tags = [(path, x.get("ETag") or x.get("etag"), x["size"]) for path, x in sorted(found.items())]
     return zlib.crc32(repr(tags).encode())
 

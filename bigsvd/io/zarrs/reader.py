@@ -23,7 +23,7 @@ from bigsvd.io.datasets import Dataset, Outline, read_dataset
 from bigsvd.io.formats import ZARR_METADATA
 from bigsvd.io.inputs import natural_order
 from bigsvd.io.paths import DataPath
-from bigsvd.io.target import SEAL
+from bigsvd.io.target import MARKER
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.io.zarrs.array import Absence, ZarrArray
 from bigsvd.io.zarrs.group import OwnStore, find_node, own_store, read_metadata
@@ -170,7 +170,7 @@ def _read_array(dataset: ZarrDataset, options: ReadOptions) -> Labelled:
     parent, _, name = path.fs_path.rpartition("/")
     above = DataPath(path.fs, parent, path.name.rstrip("/").rpartition("/")[0] or ".")
     if variable.dims and _is_group(above):
-        absence: Absence = "error" if (above / SEAL).exists() else dataset.absence
+        absence: Absence = "error" if (above / MARKER).exists() else dataset.absence
         return read_dataset(ZarrDataset(above, path.name, absence), replace(options, variable=name))
     return as_labelled(variable, options, path.name)
 
@@ -197,7 +197,9 @@ def _is_outdated(store: OwnStore) -> bool:
     if store.manifest["kind"] != "matrix" or "sparse" in store.manifest:
         return False
     cells = prod(axis["size"] for axis in store.manifest["axes"].values())
-    return not (store.path / SEAL).exists() or prod(store.array(values_name(store)).shape) != cells
+    return (
+        not (store.path / MARKER).exists() or prod(store.array(values_name(store)).shape) != cells
+    )
 
 
 def _is_gap(fill: Any, attrs: Mapping[str, Any]) -> bool:

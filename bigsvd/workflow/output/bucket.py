@@ -19,7 +19,7 @@ from typing import Any
 
 from bigsvd.errors import BigSVDError, LockedError
 from bigsvd.io.faults import reading, writing
-from bigsvd.io.target import ROOT, SEAL, copy_store, redirect
+from bigsvd.io.target import MARKER, ROOT, copy_store, redirect
 from bigsvd.workflow.output.store import LOCK, POINTER, Store, this_process
 
 log = logging.getLogger("bigsvd")
@@ -71,7 +71,7 @@ class Bucket(Store):
     def withdraw(self, key: str, copy: str | None, ours: Callable[[str], bool]) -> None:
         if copy and self.exists(f"{key}/{ROOT}"):
             redirect(self.path / key, self.path / copy)
-            self.remove(key, lambda path: ours(path) and path not in (ROOT, SEAL))
+            self.remove(key, lambda path: ours(path) and path not in (ROOT, MARKER))
         # The root goes in one request with the folders that this empties.
         folder, _, name = key.rpartition("/")
         self.remove(folder, lambda x: x.partition("/")[0] == name and ours(x.partition("/")[2]))

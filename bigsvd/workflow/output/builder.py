@@ -10,7 +10,7 @@ from itertools import count
 from typing import Any
 
 from bigsvd.errors import InputError
-from bigsvd.io.target import SEAL
+from bigsvd.io.target import MARKER
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.options.reading import ReadOptions
 from bigsvd.workflow.inputs.files import row_range
@@ -102,7 +102,7 @@ class GenerationBuilder:
     def _write(self, name: str, value: Any) -> dict[str, str]:
         """Store ``value``. Return its key and, for a format other than zarr, its receipt's."""
         folder, slash, base = name.rpartition("/")
-        names = [name, *([] if name.endswith(".zarr") else [f"{folder}{slash}.{base}{SEAL}"])]
+        names = [name, *([] if name.endswith(".zarr") else [f"{folder}{slash}.{base}{MARKER}"])]
         self._claim(names)
         write = getattr(value, "write", None) or value.save
         write(self.store.url_of(f"{self.folder}/{name}"), storage_options=self.store.options)
@@ -139,8 +139,8 @@ class GenerationBuilder:
         folder, _, name = key.rpartition("/")
         if not re.match(rf"\.?{stage}(_\d+)?\.", name):
             return False
-        seals = (f"{key}/{SEAL}", f"{folder}/.{name}{SEAL}")
-        return name.endswith(SEAL) or any(map(self.store.exists, seals))
+        seals = (f"{key}/{MARKER}", f"{folder}/.{name}{MARKER}")
+        return name.endswith(MARKER) or any(map(self.store.exists, seals))
 
 
 def open_stored(store: Store, key: str) -> Matrix:

@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from bigsvd.errors import BigSVDError, InputError
-from bigsvd.io.target import SEAL
+from bigsvd.io.target import MARKER
 from bigsvd.workflow.output.bucket import Bucket
 from bigsvd.workflow.output.disk import Disk
 from bigsvd.workflow.output.store import POINTER, Store
@@ -32,7 +32,7 @@ RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{6}Z")
 
 def in_result(path: str) -> bool:
     """Return whether a path relative to a result is the result itself or a file of its store."""
-    return path in ("", SEAL) or bool(re.fullmatch(r"zarr\.json|\d+", path.rpartition("/")[2]))
+    return path in ("", MARKER) or bool(re.fullmatch(r"zarr\.json|\d+", path.rpartition("/")[2]))
 
 
 def open_store(url: str, options: dict[str, Any] | None = None) -> Store:
@@ -201,7 +201,7 @@ class Output:
     def _change_partitions(self, changes: Mapping[str, tuple[str | None, str | None]]) -> None:
         """Change each partition's key from a copy of one result to a copy of another, or none."""
         # A table's receipt names its label columns, so it arrives first and is removed last.
-        for key in sorted(changes, key=lambda x: x.endswith(SEAL) == (changes[x][1] is None)):
+        for key in sorted(changes, key=lambda x: x.endswith(MARKER) == (changes[x][1] is None)):
             before, after = changes[key]
             if after is not None:
                 self.store.duplicate(after, key)
