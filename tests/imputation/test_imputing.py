@@ -307,3 +307,10 @@ def test_a_model_that_is_applied_keeps_its_own_score(tmp_path):
 def test_bounds_of_the_wrong_form_are_shown_the_right_one(bounds):
     with pytest.raises(InputError, match="such as 0,None"):
         bigsvd.impute(RANK_ONE, bounds=bounds)
+
+
+def test_a_filled_matrix_is_written_under_a_smaller_budget_than_it_was_made_in(tmp_path):
+    zarr.create_array(tmp_path / "x.zarr", data=low_rank(4000, 40)[1], chunks=(2000, 40))
+    filled = bigsvd.impute(tmp_path / "x.zarr", rank=3, memory="1GB").filled
+    filled.write(tmp_path / "filled.zarr", memory="5MB")
+    assert_allclose(bigsvd.read(tmp_path / "filled.zarr"), filled, rtol=1e-9)
