@@ -6,7 +6,8 @@ import mmap
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +31,10 @@ _open_files: dict[str, Any] = {}
 
 
 class NetcdfArray(FileArray):
-    def __init__(self, dataset: NetcdfDataset, key: str, node: Any) -> None:
+    def __init__(self, dataset: OpenFile, key: str, node: Any) -> None:
         chunks = node.chunking() if isinstance(node.chunking(), list) else None
         size = None if dataset.path is None or dataset.borrowed else dataset.path.size()
         super().__init__(dataset, key, node, chunks, size)
-        self.download = dataset.download
 
     def is_open(self) -> bool:
         return bool(_root(self.node.group()).isopen())
@@ -59,13 +59,10 @@ class NetcdfArray(FileArray):
         return 2 * self.nbytes(box) + 3 * self.chunk_bytes
 
 
-@dataclass
 class NetcdfDataset(OpenFile):
-    download: ScratchFile | None = None
-    """The local copy of a remote file. Each array holds it, to keep it from being removed."""
-
-    def __post_init__(self) -> None:
-        self.nodes = dict(_variables(self.file))
+    @cached_property
+    def nodes(self) -> dict[str, Any]:
+        return dict(_variables(self.file))
 
     def paths(self) -> list[str]:
         return list(self.nodes)
@@ -81,12 +78,11 @@ class NetcdfDataset(OpenFile):
 
 
 def read_netcdf(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
-    download = None if path.local else ScratchFile(path.name, budget)
-    local = DataPath.at(download.path if download else path.fs_path)
-    if download:  # the library reads only from a disk
+    local = path if path.local else ScratchFile(path.name, budget).data_path
+    if not path.local:  # the library reads only from a disk
         path.attempt(path.fs.get_file, path.fs_path, local.fs_path)
     with opened(local.fs_path) as file:
-        dataset = NetcdfDataset(file, path.name, local, download=download)
+        dataset = NetcdfDataset(file, path.name, local)
         if file.data_model.startswith("NETCDF3") and _is_cut_short(dataset, local):
             raise InputError(f"{path.name} is cut short: it is too small for its variables")
         return read_dataset(dataset, options)

@@ -21,7 +21,6 @@ import psutil
 from bigsvd.blocks.flattened import InMemory, Stored
 from bigsvd.blocks.source import Array
 from bigsvd.execution.budget import Budget
-from bigsvd.execution.context import computing, current_budget
 from bigsvd.execution.planner import SLACK, refusal
 from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import RawArray
@@ -142,12 +141,6 @@ def unpickled_with_files(content: bytes, files: Files, budget: Budget) -> Any:
             return copy if is_owner else str(copy.path)
 
     return Unpickler(io.BytesIO(content)).load()
-
-
-def local_budget() -> Budget:
-    """What this process may use for parsing, even where sweeps run on a cluster."""
-    with computing(local=True):
-        return current_budget()
 
 
 def require_room(size: int, name: str, budget: Budget) -> None:

@@ -17,25 +17,20 @@ from bigsvd.io.tables.long import Cells
 from bigsvd.io.tables.text import read_text, text_cells
 from bigsvd.options.reading import ReadOptions
 
+_SAVED: dict[str, Any] = {"delimiter": ",", "quote": '"', "encoding": "utf-8", "decimal": None}
 _MEMORY_PER_BYTE = 16
 """How many times the size of its file a workbook may take in memory."""
 
 
 def read_excel(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
-    copy = _as_csv(path, options.variable, budget)
-    return read_text(replace(copy.data_path, name=path.name), _as_saved(options), budget)
+    return read_text(_as_csv(path, options.variable, budget), replace(options, **_SAVED), budget)
 
 
 def excel_cells(path: DataPath, options: ReadOptions, budget: Budget) -> Cells:
-    copy = _as_csv(path, options.variable, budget)
-    yield from text_cells(replace(copy.data_path, name=path.name), _as_saved(options), budget)
+    return text_cells(_as_csv(path, options.variable, budget), replace(options, **_SAVED), budget)
 
 
-def _as_saved(options: ReadOptions) -> ReadOptions:
-    return replace(options, delimiter=",", quote='"', encoding="utf-8", decimal=None)
-
-
-def _as_csv(path: DataPath, wanted: str | None, budget: Budget) -> ScratchFile:
+def _as_csv(path: DataPath, wanted: str | None, budget: Budget) -> DataPath:
     """Save the sheet ``wanted``, or the only one with numbers. Its rows keep their numbers."""
     require_room(_MEMORY_PER_BYTE * path.size(), path.name, budget)
     with path.open() as file:
@@ -54,7 +49,7 @@ def _as_csv(path: DataPath, wanted: str | None, budget: Budget) -> ScratchFile:
     copy = ScratchFile(path.name, budget)
     with copy.path.open("w", encoding="utf-8", newline="") as text:
         csv.writer(text).writerows(_shown(row) for row in sheet.iter_rows())
-    return copy
+    return replace(copy.data_path, name=path.name)
 
 
 def _has_numbers(sheet: Any) -> bool:

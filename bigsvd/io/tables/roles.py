@@ -11,7 +11,7 @@ from bigsvd.blocks.align import require_unique
 from bigsvd.blocks.labels import UNNAMED
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.io.choosing import positions_named
-from bigsvd.io.tables.numbers import GAPS, is_figure
+from bigsvd.io.tables.numbers import GAPS, is_number
 from bigsvd.options.reading import ReadOptions, listed
 
 log = logging.getLogger("bigsvd")
@@ -83,11 +83,11 @@ def _refuse_numbers(cells: list[str], column: str, name: str) -> None:
     Digits alone are codes: they would have been read as numbers, had nobody asked for text.
     """
     filled = [x for x in cells if x.strip().lower() not in GAPS]
-    figures = [x for x in filled if is_figure(x)]
-    if 2 * len(figures) > len(filled) and not all(x.isdigit() for x in cells if x):
-        word = next((x for x in cells if x and not is_figure(x)), None)
+    numbers = [x for x in filled if is_number(x)]
+    if 2 * len(numbers) > len(filled) and not all(x.isdigit() for x in cells if x):
+        word = next((x for x in cells if x and not is_number(x)), None)
         raise InputError(
-            f"the column {column!r} of {name} holds numbers as text, such as {figures[0]!r:.40}"
+            f"the column {column!r} of {name} holds numbers as text, such as {numbers[0]!r:.40}"
             + (f", beside {word!r:.40}" if word else "")
             + "; convert it to numbers, or name it in labels="
         )

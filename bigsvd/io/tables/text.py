@@ -1,18 +1,17 @@
-"""CSV and its like, parsed once into a copy that sweeps can read quickly."""
+"""Reads CSV and its like, by parsing the file once into a copy that sweeps can read quickly."""
 
 from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from bigsvd.blocks.labels import Axis, Labelled
-from bigsvd.blocks.source import Array, Source
+from bigsvd.blocks.source import Source
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.io.choosing import positions_named, with_rows
@@ -20,7 +19,7 @@ from bigsvd.io.output import drain
 from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import Spill
 from bigsvd.io.tables.labels import TextLabels
-from bigsvd.io.tables.long import TextIds
+from bigsvd.io.tables.long import Cells, TextIds
 from bigsvd.io.tables.parsing import TextTable
 from bigsvd.io.tables.roles import assign_roles
 from bigsvd.io.target import note_on
@@ -35,20 +34,24 @@ _CODES = re.compile("|".join(rf"(\d{{{n}}},)*\d{{{n}}}" for n in range(3, 16)))
 """Cells of digits, all of one length, as postcodes are."""
 
 
-def read_text(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
-    note = note_on(place)
-    table = TextTable(place, options, budget, True if "labels" in note else None)
-    places = [j for j, name in enumerate(table.names) if name]
-    names = [_FORMULA.sub("", table.names[j]) for j in places]
-    numeric = [table.numeric[j] for j in places]
-    roles = assign_roles(names, numeric, options, place.name, note.get("labels"))
-    data, keys = ([places[i] for i in role] for role in (roles.data, roles.labels))
+def read_text(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
+    """Read a table with a row of the matrix on each line, as float64."""
+    note = note_on(path)  # On a file that bigsvd wrote, this lists the labels.
+    if "labels" in note and options.header is None:
+        options = replace(options, header=True)
+    table = TextTable(path, options, budget)
+    used = [j for j, name in enumerate(table.names) if name]
+    names = [_FORMULA.sub("", table.names[j]) for j in used]
+    numeric = [table.numeric[j] for j in used]
+    roles = assign_roles(names, numeric, options, path.name, note.get("labels"))
+    data, keys = [used[i] for i in roles.data], [used[i] for i in roles.labels]
     guessed = options.columns is None and options.labels is None and not note
-    codes = [j for j in data[:200] if guessed and _CODES.fullmatch(",".join(table.column(j)))]
-    distinct = {places[i]: set(table.column(places[i])) for i in roles.inferred}
-    values = Spill(place.name, np.float64, budget, (len(data),))
-    labels, last_label = TextLabels(place.name, [names[i] for i in roles.labels], budget), ""
-    for cells, texts in table.pieces(data, keys, codes):
+    codes = [j for j in data[:200] if guessed and _CODES.fullmatch(",".join(table.sample(j)))]
+    # A column of a few distinct words may be a long run of gaps, with its numbers still to come.
+    distinct = {used[i]: set(table.sample(used[i])) for i in roles.inferred}
+    values = Spill(path.name, np.float64, budget, (len(data),))
+    labels, last_label = TextLabels(path.name, [names[i] for i in roles.labels], budget), ""
+    for cells, texts in table.chunks(data, keys, codes):
         values.append(cells)
         if texts and len(cells):
             labels.append(pa.table(texts, labels.titles), len(cells))
@@ -57,45 +60,37 @@ def read_text(place: DataPath, options: ReadOptions, budget: Budget) -> Labelled
             distinct[j].update(pc.unique(texts[keys.index(j)])[:200].to_pylist())
     pa.default_memory_pool().release_unused()
     if not values.size:
-        raise InputError(f"{place.name} has no rows of data")
-    for j, seen in distinct.items():  # Numbers may come after a long run of a word for gaps.
-        word = next((x for x in table.column(j) if table.numbers.parse(x) is None), None)
-        if word and table.numbers.is_numeric([*table.column(j), *seen - {*table.column(j)}]):
-            raise InputError(f"{place.name} has {table.numbers.complaint(word, table.names[j])}")
-    source = as_labelled(Variable(values.finish()), options, place.name).source
+        raise InputError(f"{path.name} has no rows of data")
+    for j, seen in distinct.items():
+        word = next((x for x in table.sample(j) if table.numbers.parse(x) is None), None)
+        if word and table.numbers.is_numeric([*table.sample(j), *seen - {*table.sample(j)}]):
+            raise InputError(f"{path.name} has {table.numbers.complaint(word, table.names[j])}")
+    source = as_labelled(Variable(values.finish()), options, path.name).source
     named = table.named and note.get("named", True)
     columns = Axis(len(data), np.array([names[i] for i in roles.data], object) if named else None)
     rows = Axis(values.size, table=labels.finish() if keys else None)
-    result = Labelled(source, rows, columns, place.name)
+    result = Labelled(source, rows, columns, path.name)
     if _TOTAL.fullmatch(last_label) and not note and _ends_in_sums(source, budget):
-        log.info("left out the last row of %s, which sums the others", place.name)
+        log.info("left out the last row of %s, which sums the others", path.name)
         return with_rows(result, ":-1")
     return result
 
 
-def text_cells(
-    place: DataPath, options: ReadOptions, budget: Budget
-) -> Iterator[tuple[Any, Any, Array]]:
-    """Yield the rows, columns and values of a long table. Its IDs are still text."""
-    table, wanted = TextTable(place, options, budget), options.long or []
-    places = positions_named(wanted, table.names, "long", place.name)
-    *keys, value = (places[name] for name in wanted)
-    for values, texts in table.pieces([value], keys, []):
+def text_cells(path: DataPath, options: ReadOptions, budget: Budget) -> Cells:
+    table, wanted = TextTable(path, options, budget), options.long or []
+    positions = positions_named(wanted, table.names, "long", path.name)
+    *ids, value = (positions[name] for name in wanted)
+    for values, texts in table.chunks([value], ids, []):
         yield TextIds(texts[0]), TextIds(texts[1]), values[:, 0]
 
 
 def _ends_in_sums(source: Source, budget: Budget) -> bool:
     """Tell whether the last row is a spreadsheet's totals, which would swamp the data."""
     m, sums = source.shape[0], np.zeros(source.shape[1])
-    drain(
-        source,
-        lambda _, block: np.add(sums, np.nansum(block, 0), out=sums),
-        budget,
-        "checking totals",
-    )
+    drain(source, lambda _, x: np.add(sums, np.nansum(x, 0), out=sums), budget, "checking totals")
     last = source.read(slice(m - 1, m), source.all_columns)[0]
     informative = np.isfinite(last) & (last != 0)
     summed = informative & np.isclose(2 * last, sums, rtol=1e-3)
     # Other columns may hold means. But one small whole number can match by chance.
-    telling = summed & ((abs(last) >= 20) | (last % 1 != 0))
-    return m > 2 and bool(telling.any() or 2 * summed.sum() > informative.sum())
+    convincing = summed & ((abs(last) >= 20) | (last % 1 != 0))
+    return m > 2 and bool(convincing.any() or 2 * summed.sum() > informative.sum())
