@@ -7,4 +7,3 @@ from bigsvd.verbs.verb import Verb
 
 VERBS: dict[str, Verb[Any]] = {k: v for k, v in vars(definitions).items() if isinstance(v, Verb)}
 """Each verb by its name, in the order in which ``bigsvd --help`` lists them."""
-find_verb = VERBS.__getitem__

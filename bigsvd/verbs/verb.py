@@ -162,8 +162,6 @@ class Verb(Generic[R]):
             options_from(group, checked)  # a group checks its fields against each other
         return checked
 
-    options = staticmethod(options_from)
-
     def run(self, checked: Mapping[str, Any], budget: Budget | None = None) -> R:
         """Open the input and the model, and call the function.
 

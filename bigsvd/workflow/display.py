@@ -35,9 +35,8 @@ def plan_text(plan: Mapping[str, Any]) -> str:
         action = "run" if x.runs else "skip"
         rows.append([name, action, _shown(x.method), _shown(x.passes), *sizes, x.reason])
     absorbs = f", absorbing {_days(plan['absorbs'])}" if plan["absorbs"] else ""
-    return "\n".join(
-        [f"{plan['pipeline']} on {plan['day']}{absorbs}", *_table(rows), *plan["notes"]]
-    )
+    title = f"{plan['pipeline']} on {plan['day']}{absorbs}"
+    return "\n".join([title, *_table(rows), *plan["notes"]])
 
 
 def status_text(status: Status) -> str:
@@ -74,6 +73,7 @@ def _run_row(run: Run, status: Status) -> list[str]:
 
 
 def _failure(record: Run, message: bool = True) -> list[str]:
+    """Return the lines that say why a run failed and what to type next; none if it did not."""
     if (failure := record.failure) is None:
         return []
     facts = {

@@ -70,9 +70,8 @@ class RunPlan:
     def is_incremental(self, stage: Stage, key: str) -> bool:
         """Return whether the input ``key`` of ``stage`` gets only tonight's rows."""
         reader = self.pipeline.incremental_stage
-        return bool(
-            reader and key == stage.data_parameter and stage.data_paths == reader.data_paths
-        )
+        same_paths = reader is not None and stage.data_paths == reader.data_paths
+        return same_paths and key == stage.data_parameter
 
     def drift_history(self, stage: str, results: Mapping[str, Result]) -> list[dict[str, Any]]:
         """Return a stage's drift on each night, with tonight's if ``results`` has that."""
@@ -129,7 +128,7 @@ class RunPlan:
 
     def _recipe(self, stage: Stage, made_by: Mapping[str, str]) -> Recipe:
         """Return a stage's recipe. Its keys and digests are stored, so they must never change."""
-        inputs = {f"stage {name}": made_by[name] for name in stage.sources}
+        inputs = {f"stage {name}": made_by[name] for _, name in stage.links}
         links = dict(stage.upstream)
         for key in stage.paths:
             if self.is_incremental(stage, key):
@@ -174,12 +173,11 @@ class RunPlan:
         signatures = {x.signature for x in self.night.parts if self.night.new}
         for other in self.output.unpublished():
             same_start = (other.parent, other.fresh) == (self.output.current_id, self.night.fresh)
-            if (
-                (same_start or not stage.settings.update)
-                and signatures <= {x.signature for x in other.night}
-                and not self._why_unusable(stage, recipe, other.results.get(stage.name))
-            ):
-                return other.results[stage.name]
+            comparable = same_start or not stage.settings.update
+            same_files = signatures <= {x.signature for x in other.night}
+            result = other.results.get(stage.name)
+            if comparable and same_files and not self._why_unusable(stage, recipe, result):
+                return result
         return None
 
     def _why_unusable(self, stage: Stage, recipe: Recipe, result: Result | None) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from bigsvd.matrix.description import describe, surveyed
 from bigsvd.verbs.loading import load
 from bigsvd.verbs.verb import Verb
 from bigsvd.workflow.inputs.files import row_range
-from bigsvd.workflow.output.builder import StageOutput, open_stored
+from bigsvd.workflow.output.builder import open_stored
 from bigsvd.workflow.records import Result
 from bigsvd.workflow.run_plan import RunPlan
 from bigsvd.workflow.spec.checks import DRIFT
@@ -33,6 +33,18 @@ NAMES_KEPT = 100
 ROTATION = 10.0
 """A component that turns by more degrees than this in one night is reported."""
 _LIGHTEST = 1e-30
+"""The least weight that rows get, which keeps their sums from underflowing."""
+
+
+@dataclass(frozen=True)
+class StageOutput:
+    """What a stage gave, before it is stored. Its other fields go into its ``Result``."""
+
+    kind: str
+    files: dict[str, Any]
+    """Each matrix, model or page to store, by the end of its name: ``.zarr``, ``.model.zarr``."""
+    summary: dict[str, Any]
+    measures: dict[str, float | None]
 
 
 class StageRunner:
@@ -120,9 +132,8 @@ class StageRunner:
         try:
             drift = before.drift(rows)
         except UnseenPeriodError:
-            log.warning(
-                "drift is not measured, since some rows are the first of their month or day"
-            )
+            reason = "some rows are the first of their month or day"
+            log.warning("drift is not measured, since %s", reason)
             drift = None
         day = self.plan.days[-1]
         age = (self.plan.ledger.days[-1] - day).days
@@ -163,9 +174,8 @@ class StageRunner:
         files = self._in_formats(stage, Matrix(matrix.data, matrix.attrs | notes))
         summary: dict[str, Any] = {"shape": info.shape, "dtype": info.dtype, "labels": info.labels}
         summary |= {"columns": info.columns and info.columns[:NAMES_KEPT], **notes}
-        return StageOutput(
-            "Matrix", files, summary, {"rows": len(matrix), "columns": info.shape[1]}
-        )
+        m, n = matrix.shape
+        return StageOutput("Matrix", files, summary, {"rows": m, "columns": n})
 
     def _described_imputation(self, stage: Stage, value: Imputation) -> StageOutput:
         filled = Matrix(value.filled.data, {"model_id": value.model.id})

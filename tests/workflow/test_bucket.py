@@ -46,6 +46,15 @@ def test_a_skipped_stage_is_reachable_with_no_copy_and_outlives_retention(s3, ur
     assert len(s3.fs.ls(f"{url}/out/generations")) == 2
 
 
+def test_a_finished_stage_leaves_no_checkpoint_in_its_own_scratch_folder(url, project):
+    project.save("x.npy", np.random.default_rng(0).normal(size=(400, 300)))
+    project.edit("output: out", f"output: {url}")
+    project.edit("rank: 2", "rank: 2, method: krylov, scratch: tmp")
+    project.run()
+    assert (project.folder / "tmp/bigsvd").is_dir()
+    assert not list((project.folder / "tmp").rglob("*.npz"))
+
+
 def test_nights_and_a_rollback_with_storage_options(s3_server, nightly, monkeypatch):
     url, options = s3_server.url(), s3_server.storage_options
     monkeypatch.setenv("S3_SECRET", SECRET)

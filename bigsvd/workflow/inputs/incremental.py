@@ -71,9 +71,9 @@ class IncrementalInput:
         self._list_days(one_day_only)
         absorbed = _by_path(self.ledger.parts)
         seen = _by_path([*self._parts_to_refit(), *state.held, *state.waiting])
-        parts = [
-            x for path in self.files for x in self._unabsorbed(path, absorbed[path], seen[path])
-        ]
+        parts = []
+        for path in self.files:
+            parts += self._unabsorbed(path, absorbed[path], seen[path])
         self._remember(x for x in parts if x.day in state.excluded)
         parts = self._without_held([x for x in parts if x.day not in state.excluded])
         if self.request.days and not one_day_only:
@@ -96,9 +96,8 @@ class IncrementalInput:
             file = self.files[unread.path]
             stop = unread.stop or len(file.matrix)
             digest = file.digest(unread.start, stop)
-            parts.append(
-                part := unread.replace(stop=stop, file_rows=len(file.matrix), digest=digest)
-            )
+            part = unread.replace(stop=stop, file_rows=len(file.matrix), digest=digest)
+            parts.append(part)
             if stop and file.is_fill(stop - 1):
                 failed.append(
                     f"{part.path} ends, at row {stop - 1}, in rows that are all fill, as an "
@@ -203,9 +202,8 @@ class IncrementalInput:
         self._verified.add(path)
         count, found = file.row_count([*absorbed, *seen]), list[Part]()
         for part in seen:
-            if part.start < (stop := min(part.stop, count)) and not part.overlaps(
-                *absorbed, *found
-            ):
+            stop = min(part.stop, count)
+            if part.start < stop and not part.overlaps(*absorbed, *found):
                 found.append(whole.replace(day=part.day, start=part.start, stop=stop))
         row = 0  # whatever lies between the known ranges, or after them, is new
         for start, stop in [*sorted((x.start, x.stop) for x in absorbed + found), (count, count)]:

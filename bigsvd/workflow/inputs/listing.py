@@ -90,10 +90,9 @@ def _local(path: str) -> Iterator[tuple[str, tuple[int, str]]]:
 
 
 def _remote(top: DataPath) -> Iterator[tuple[str, tuple[int, str]]]:
-    if top.is_folder():
+    found = {top.fs_path: info} if (info := top.info()) else {}
+    if info.get("type") == "directory":
         found = top.attempt(top.fs.find, top.fs_path, detail=True)
-    else:
-        found = {top.fs_path: top.attempt(top.fs.info, top.fs_path)} if top.exists() else {}
     for path, info in found.items():
         stamp = next((str(info[key]) for key in _STAMPS if info.get(key)), _UNKNOWN)
         yield path.removeprefix(top.fs_path).lstrip("/"), (int(info.get("size") or 0), stamp)

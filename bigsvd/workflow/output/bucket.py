@@ -127,9 +127,8 @@ class Bucket(Store):
         """Take the lease. Its holder is alive if it changes while we watch, whatever clocks say."""
         seen = self._get(LOCK)
         if seen and seen.content != _FREE:
-            log.info(
-                "Waiting up to %g s to see if the lock's holder lives: %s", LEASE, seen.first_line
-            )
+            holder = seen.first_line
+            log.info("Waiting up to %g s to see if the lock's holder lives: %s", LEASE, holder)
             until = time.monotonic() + LEASE
             while (now := self._get(LOCK)) == seen and time.monotonic() < until:
                 time.sleep(LEASE / 60)
@@ -137,7 +136,7 @@ class Bucket(Store):
                 raise self.locked_out(now.first_line)
             seen = now
         if not self._put(LOCK, self._lease(who), seen):
-            raise self.locked_out(self.holder() or "it has just ended")
+            raise self.locked_out(self.holder())
         if self._put(LOCK, self._lease(who), None):  # this must be refused, as the lock exists
             self.write(LOCK, _FREE)
             raise BigSVDError(

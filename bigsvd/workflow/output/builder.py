@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import date
 from itertools import count
 from typing import Any
@@ -22,24 +21,12 @@ _BY_DAY = ".partitions/"
 """The folder, in a generation, for the single days of a result that covers several."""
 
 
-@dataclass(frozen=True)
-class StageOutput:
-    """What a stage gave, before it is stored."""
-
-    kind: str
-    files: dict[str, Any]
-    """Each matrix, model or page to store, by the end of its name: ``.zarr``, ``.model.zarr``."""
-    summary: dict[str, Any]
-    measures: dict[str, float | None]
-    """The figures that ``expect`` can limit."""
-
-
 class GenerationBuilder:
     """Fills a generation, whose manifest is saved at each step so that a rerun can resume."""
 
     def __init__(self, output: Output, generation: Generation) -> None:
-        self.output, self.store, self.generation = output, output.store, generation
-        self.folder = generation.folder
+        self.output, self.generation = output, generation
+        self.store, self.folder = output.store, generation.folder
 
     def reuse(self, results: Mapping[str, Result]) -> None:
         """Add results that other runs made, without copying their files."""
@@ -50,11 +37,11 @@ class GenerationBuilder:
         self.output.save(self.generation)
 
     def write(
-        self, stage: str, made: StageOutput, days: Mapping[date, tuple[int, int]]
+        self, stage: str, values: Mapping[str, Any], days: Mapping[date, tuple[int, int]]
     ) -> dict[str, str]:
-        """Store what a stage ``made``, and each of ``days`` by itself. Return the keys by name."""
+        """Store each value as ``stage`` + its ending, and also by day. Return the keys by name."""
         files: dict[str, str] = {}
-        for ending, value in made.files.items():
+        for ending, value in values.items():
             name = stage + ending
             other_format = isinstance(value, Matrix) and ending.count(".") == 1
             if other_format and f"{stage}.zarr" in files:  # read that, and do not compute it again
@@ -100,7 +87,7 @@ class GenerationBuilder:
             self.output.save(self.generation)
 
     def _write(self, name: str, value: Any) -> dict[str, str]:
-        """Store ``value``. Return its key and, for a format other than zarr, its receipt's."""
+        """Store ``value``. Return its key and, for a format other than zarr, its sidecar's."""
         folder, slash, base = name.rpartition("/")
         names = [name, *([] if name.endswith(".zarr") else [f"{folder}{slash}.{base}{MARKER}"])]
         self._claim(names)
@@ -139,8 +126,8 @@ class GenerationBuilder:
         folder, _, name = key.rpartition("/")
         if not re.match(rf"\.?{stage}(_\d+)?\.", name):
             return False
-        seals = (f"{key}/{MARKER}", f"{folder}/.{name}{MARKER}")
-        return name.endswith(MARKER) or any(map(self.store.exists, seals))
+        markers = (f"{key}/{MARKER}", f"{folder}/.{name}{MARKER}")
+        return name.endswith(MARKER) or any(map(self.store.exists, markers))
 
 
 def open_stored(store: Store, key: str) -> Matrix:

@@ -109,7 +109,7 @@ class Disk(Store):
             if not _flock(file, fcntl.LOCK_EX):
                 time.sleep(0.1)  # status holds it for an instant
                 if not _flock(file, fcntl.LOCK_EX):
-                    raise self.locked_out(self.holder() or "it has just ended")
+                    raise self.locked_out(self.holder())
             with suppress(OSError):  # clean must work on a full disk
                 file.truncate(0)
                 file.write(this_process().encode())

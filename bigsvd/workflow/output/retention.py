@@ -34,12 +34,10 @@ def prune(
         if not any(generation is x for x in kept):
             gone += [] if generation.expired else [generation.id]
             _remove(output, generation, needed)
-    for name in output.store.names("generations"):  # killed before its first write had finished
+    for name in output.store.names("generations"):  # a run may have died writing its manifest
         overtaken = name < (output.current_id or "")
         if RUN_ID.fullmatch(name) and overtaken and name not in output.generations:
-            output.store.remove(
-                f"generations/{name}", lambda path: path.startswith(f".{MANIFEST}.")
-            )
+            output.store.remove(f"generations/{name}", lambda x: x.startswith(f".{MANIFEST}."))
     if gone:
         served = output.state.served.items()
         output.state.served = {x: span for x, span in served if x not in gone}

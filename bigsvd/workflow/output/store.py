@@ -91,8 +91,8 @@ class Store(ABC):
     def holder(self) -> str | None:
         """Describe the process that has the lock, if any."""
 
-    def locked_out(self, holder: str) -> LockedError:
-        return LockedError(f"another run holds {self.path.name}: {holder}")
+    def locked_out(self, holder: str | None) -> LockedError:
+        return LockedError(f"another run holds {self.path.name}: {holder or 'it has just ended'}")
 
     def overtaken(self) -> LockedError:
         return LockedError(f"another run has published to {self.path.name} meanwhile; run again")

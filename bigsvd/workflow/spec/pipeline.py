@@ -16,13 +16,7 @@ from bigsvd.errors import ParameterError, nearest
 from bigsvd.options.running import RunOptions
 from bigsvd.workflow.spec.days import parse_seconds
 from bigsvd.workflow.spec.document import Document, Keys, parse_document, read_document
-from bigsvd.workflow.spec.settings import (
-    Settings,
-    build,
-    build_run_options,
-    fields_of,
-    refuse_unknown,
-)
+from bigsvd.workflow.spec.settings import Settings, build, fields_of, refuse_unknown
 from bigsvd.workflow.spec.stage import Stage, parse_stage
 from bigsvd.workflow.spec.templates import PathPattern, Secrets, Template, leading_param
 
@@ -32,7 +26,7 @@ _WRONG_KINDS = {"data": ("Decomposition", "Report"), "model": ("Matrix", "Report
 
 @dataclass(frozen=True)
 class Pipeline:
-    """Each part is checked when first used, so ``status`` works on a file with a broken stage."""
+    """A pipeline file. Each part is checked on first use, so ``status`` survives a broken stage."""
 
     document: Document
     folder: Path
@@ -69,10 +63,9 @@ class Pipeline:
     @cached_property
     def settings(self) -> Settings:
         """The top-level settings, other than those that ``command`` and ``markers`` give."""
+        keys = fields_of(Settings).keys() - {*_HOOKS, "ready"}
         with self.document.errors_under():
-            settings = build(
-                Settings, self._filled(*fields_of(Settings).keys() - {*_HOOKS, "ready"})
-            )
+            settings = build(Settings, self._filled(*keys), self.folder)
             if not settings.output:
                 raise ParameterError("a pipeline needs 'output', the folder for its results")
         with self.document.errors_under("wait"):
@@ -87,7 +80,7 @@ class Pipeline:
     @cached_property
     def run_options(self) -> RunOptions:
         with self.document.errors_under():
-            return build_run_options(RunOptions, self._filled(*fields_of(RunOptions)), self.folder)
+            return build(RunOptions, self._filled(*fields_of(RunOptions)), self.folder)
 
     @property
     def overridden_options(self) -> RunOptions:
@@ -104,12 +97,10 @@ class Pipeline:
         for name in given:
             with self.document.errors_under("stages", name):
                 stages[name] = parse_stage(name, self._template(), self.settings.storage_options)
-        self._check_links(stages)
-        ordered: dict[str, Stage] = {}
-        while waiting := [x for x in stages.values() if x.name not in ordered]:
-            ready = next(x for x in waiting if ordered.keys() >= set(x.sources))
-            ordered[ready.name] = ready
-        return ordered
+        for stage in stages.values():
+            for key, name in stage.links:
+                self._check_link(stage, key, stages[name])
+        return {name: stages[name] for name in self._order(stages)}
 
     @cached_property
     def incremental_stage(self) -> Stage | None:
@@ -130,7 +121,7 @@ class Pipeline:
         """The paths of the ``ready`` files to wait for: each stage's, and then the pipeline's."""
         owners: list[Keys] = [("stages", x.name) for x in self.stages.values() if x.settings.ready]
         with self.document.errors_under():
-            owners += [()] if build(Settings, self._filled("ready")).ready else []
+            owners += [()] if build(Settings, self._filled("ready"), self.folder).ready else []
         return [self._template().path((*keys, "ready")).pattern for keys in owners]
 
     @cached_property
@@ -163,10 +154,8 @@ class Pipeline:
 
     def is_consumed(self, name: str) -> bool:
         """Return whether another stage takes the result of the stage ``name`` as data."""
-        stages = self.stages.values()
-        return any(
-            x.roles[k] == "data" and name in x.upstream[k] for x in stages for k in x.upstream
-        )
+        roles = (x.roles[key] for x in self.stages.values() for key, y in x.links if y == name)
+        return "data" in roles
 
     def _template(self, day: date | None = None) -> Template:
         params = self.document.value["params"]
@@ -177,25 +166,28 @@ class Pipeline:
         given = {key: value for key, value in self.document.value.items() if key in keys}
         return dict(self._template(day).fill(given, ()))
 
-    def _check_links(self, stages: Mapping[str, Stage]) -> None:
-        """Refuse a stage whose input comes from the wrong kind of stage, and any cycle."""
-        links = (
-            (x, k, stages[y]) for x in stages.values() for k in x.upstream for y in x.upstream[k]
-        )
-        for stage, key, source in links:
-            keys, kind = ("stages", stage.name, key), source.function.gives
-            if kind in _WRONG_KINDS[stage.roles[key]]:
-                fault = f"{source.name} gives a {kind}, which cannot be the {key}"
-                raise self.document.error(keys, fault)
-            if stage.function.needs_gaps and key == "input" and kind == "Imputation":
-                fault = f"{stage.use} needs the rows with their gaps: {source.name}'s input"
-                raise self.document.error(keys, fault)
+    def _check_link(self, stage: Stage, key: str, source: Stage) -> None:
+        """Refuse a ``source`` whose kind of result cannot be the input ``key`` of ``stage``."""
+        keys, kind = ("stages", stage.name, key), source.function.gives
+        if kind in _WRONG_KINDS[stage.roles[key]]:
+            fault = f"{source.name} gives a {kind}, which cannot be the {key}"
+            raise self.document.error(keys, fault)
+        if stage.function.needs_gaps and key == "input" and kind == "Imputation":
+            fault = f"{stage.use} needs the rows with their gaps: {source.name}'s input"
+            raise self.document.error(keys, fault)
+
+    def _order(self, stages: Mapping[str, Stage]) -> list[str]:
+        sources = {x.name: [name for _, name in x.links] for x in stages.values()}
         try:
-            TopologicalSorter({x.name: x.sources for x in stages.values()}).prepare()
+            TopologicalSorter(sources).prepare()
         except CycleError as error:
             cycle = error.args[1]
             fault = f"these stages wait for each other: {' -> '.join(cycle)}"
             raise self.document.error(("stages", cycle[0]), fault) from None
+        order: list[str] = []
+        while waiting := [name for name in sources if name not in order]:
+            order.append(next(name for name in waiting if set(sources[name]) <= set(order)))
+        return order
 
 
 def load_pipeline(

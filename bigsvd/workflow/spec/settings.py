@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -12,13 +12,11 @@ from annotated_types import Ge, Gt, Le, MinLen
 from bigsvd.errors import ParameterError, nearest
 from bigsvd.execution.resources import parse_memory
 from bigsvd.options.cluster import ComputeConfig
-from bigsvd.options.running import RunOptions
 from bigsvd.verbs.verb import Parameter, parameters_of
 from bigsvd.workflow.spec.document import read_document
 from bigsvd.workflow.spec.templates import Secrets, Template
 
 G = TypeVar("G")
-R = TypeVar("R", bound=RunOptions)
 Command = Annotated[list[str], MinLen(1)]
 Ready = Annotated[str | None, "A marker file, such as _SUCCESS, to wait for before reading."]
 Limit = float | tuple[float | None, float | None] | dict[Literal["min", "max"], float]
@@ -26,6 +24,8 @@ Limit = float | tuple[float | None, float | None] | dict[Literal["min", "max"], 
 
 @dataclass(frozen=True)
 class Settings:
+    """The top-level keys of a pipeline file, other than its stages, params and run options."""
+
     output: Annotated[str, "The folder, or s3:// URL, that holds the results."] = ""
     name: Annotated[str, "The owner of the output. Default: this file's name."] = ""
     timezone: Annotated[str, "Where it is today, such as Europe/Oslo."] = "UTC"
@@ -41,6 +41,8 @@ class Settings:
 
 @dataclass(frozen=True)
 class StageSettings:
+    """The keys that any stage may have, beside the parameters of its verb."""
+
     format: Annotated[
         Literal["zarr", "parquet", "csv", "tsv", "npy", "nc", "png"] | None,
         "The format of a matrix that the stage gives. Default: zarr.",
@@ -67,7 +69,7 @@ def load_config(path: str | os.PathLike[str], secrets: Secrets | None = None) ->
         raise document.error((), "a config is a mapping, with keys such as memory and workers")
     with document.errors_under():
         refuse_unknown(given, list(fields_of(ComputeConfig)), "a config")
-        config = build_run_options(ComputeConfig, given, folder)
+        config = build(ComputeConfig, given, folder)
     secrets.add_credentials(config.arguments)
     return config
 
@@ -77,19 +79,17 @@ def fields_of(*groups: type) -> dict[str, Parameter]:
     return {parameter.name: parameter for group in groups for parameter in parameters_of(group)}
 
 
-def build(group: type[G], given: Mapping[str, Any]) -> G:
-    """Check those of ``given`` that are fields of the dataclass ``group``, and return it."""
+def build(group: type[G], given: Mapping[str, Any], folder: Path) -> G:
+    """Return the dataclass ``group``, from those of ``given`` that are its fields, checked.
+
+    A relative ``Path`` among them, such as ``scratch``, starts at ``folder``.
+    """
     known = fields_of(group)
-    return group(**{key: known[key].check(value) for key, value in given.items() if key in known})
-
-
-def build_run_options(group: type[R], given: Mapping[str, Any], folder: Path) -> R:
-    """Do as ``build`` does, but also check ``memory``, and start relative paths at ``folder``."""
-    options = build(group, given)
-    if options.memory is not None:
-        parse_memory(options.memory)
-    paths: dict[str, Any] = {k: v for k, v in vars(options).items() if isinstance(v, Path)}
-    return replace(options, **{key: folder / path.expanduser() for key, path in paths.items()})
+    values = {key: known[key].check(value) for key, value in given.items() if key in known}
+    if values.get("memory") is not None:
+        parse_memory(values["memory"])
+    paths = {key: folder / x.expanduser() for key, x in values.items() if isinstance(x, Path)}
+    return group(**values | paths)
 
 
 def refuse_unknown(given: Mapping[str, Any], valid: list[str], owner: str) -> None:

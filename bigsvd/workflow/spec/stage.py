@@ -12,20 +12,14 @@ from typing import Any, get_args
 from bigsvd.errors import ParameterError, nearest
 from bigsvd.options.reading import ReadOptions, listed
 from bigsvd.options.running import RunOptions
-from bigsvd.verbs import VERBS, find_verb
+from bigsvd.verbs import VERBS
 from bigsvd.verbs.verb import REQUIRED, Verb
 from bigsvd.workflow.spec.checks import Limits, measures_of, parse_limits
 from bigsvd.workflow.spec.functions import UserFunction, load_function
-from bigsvd.workflow.spec.settings import (
-    StageSettings,
-    build,
-    build_run_options,
-    fields_of,
-    refuse_unknown,
-)
+from bigsvd.workflow.spec.settings import StageSettings, build, fields_of, refuse_unknown
 from bigsvd.workflow.spec.templates import PathPattern, Template, leading_param
 
-STAGE_VERBS = {name: verb for name in VERBS if (verb := find_verb(name)).gives != "Info"}
+STAGE_VERBS = {name: verb for name, verb in VERBS.items() if verb.gives != "Info"}
 RESERVED_NAMES = ("latest", "generations", "runs", "work")
 """The folders of an output, which a stage's partitions would clash with."""
 _NEUTRAL = (*fields_of(RunOptions), "storage_options")
@@ -77,9 +71,9 @@ class Stage:
         return ReadOptions(**self.read_arguments, storage_options=self.storage_options)
 
     @property
-    def sources(self) -> list[str]:
-        """The names of all the stages that it reads."""
-        return [name for names in self.upstream.values() for name in names]
+    def links(self) -> list[tuple[str, str]]:
+        """Each stage that it reads, as (the parameter, that stage's name)."""
+        return [(key, name) for key, names in self.upstream.items() for name in names]
 
 
 def parse_stage(name: str, template: Template, storage_options: dict[str, Any] | None) -> Stage:
@@ -97,8 +91,8 @@ def parse_stage(name: str, template: Template, storage_options: dict[str, Any] |
     if own:
         refuse_unknown(given, [*own, *fields_of(StageSettings)], use)
     setting_keys = [key for key in fields_of(StageSettings) if key in given and key not in own]
-    settings = build(StageSettings, {key: given.pop(key) for key in setting_keys})
-    run_options = build_run_options(RunOptions, given, template.folder)
+    settings = build(StageSettings, {key: given.pop(key) for key in setting_keys}, template.folder)
+    run_options = build(RunOptions, given, template.folder)
     storage = given.get("storage_options", storage_options)
     storage = fields_of(ReadOptions)["storage_options"].check(storage)
     template.secrets.add_credentials(storage)
@@ -134,7 +128,7 @@ def parse_stage(name: str, template: Template, storage_options: dict[str, Any] |
 def _stage_verb(name: str) -> Verb[Any]:
     if name in STAGE_VERBS:
         return STAGE_VERBS[name]
-    if name in VERBS and "output" in find_verb(name).parameters:
+    if name in VERBS and "output" in VERBS[name].parameters:
         raise ParameterError(f"to {name} in a pipeline, use read with format: zarr", "use")
     hint = nearest(name, [*STAGE_VERBS, "your_module:function"])
     raise ParameterError(f"there is no stage {name!r}; {hint}", "use")
