@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -98,11 +98,17 @@ def _stream_on_threads(job: Job[T], edges: Array) -> Generator[T, None, None]:
     if job.threads == 1:
         yield from map(job.apply, spans(edges))
         return
-    with blas_threads(1), ThreadPoolExecutor(job.threads) as pool:
+    with blas_threads(1):
+        yield from ordered_map(job.apply, spans(edges), job.threads)
+
+
+def ordered_map(function: Callable[[Any], T], items: Iterable[Any], threads: int) -> Iterator[T]:
+    """Yield ``function(item)`` in order. Unlike ``Executor.map``, it takes few items ahead."""
+    with ThreadPoolExecutor(threads) as pool:
         ahead: deque[Future[T]] = deque()
-        for rows in spans(edges):
-            ahead.append(pool.submit(job.apply, rows))
-            if len(ahead) > job.threads:
+        for item in items:
+            ahead.append(pool.submit(function, item))
+            if len(ahead) > threads:
                 yield ahead.popleft().result()
         while ahead:
             yield ahead.popleft().result()

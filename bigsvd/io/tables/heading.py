@@ -13,9 +13,7 @@ from bigsvd.errors import ParameterError
 from bigsvd.io.tables.numbers import NumberFormat, is_comment, is_number
 from bigsvd.io.tables.splitting import usual_width
 
-_UNIT = re.compile(
-    r"(?i)|-|units?|[(\[°%].*|deg(rees?)?([\W_].*|.?)|ts|utc|[ymdh]{2,4}\W.*|[kc]?m[mg]?|kg"
-)
+_UNIT = re.compile(r"(?i)|-|units?|[(\[°%].*|deg(.?|[ _r].*)|ts|utc|[ymdh]{2,4}\W.*|[kc]?m[mg]?|kg")
 """The first cell in a row of units."""
 _PROSE = {"the", "of", "on", "for", "by", "from", "and", "with", "is"}
 
@@ -36,9 +34,7 @@ class Heading:
         """Return the first row of data, and the header if any. ``named`` overrules the guess."""
         rows, top = self.rows, self._below_titles() if titled else self.content[0]
         is_header = named is not False and self._is_header(top)
-        if is_header:
-            return self._below_units(top), self._names(rows[top])
-        start, above = top, [i for i in range(top) if any(rows[i])]
+        start, above = top, [] if is_header else [i for i in range(top) if any(rows[i])]
         while above and self._could_be_data(rows[above[-1]]):
             start = above.pop()
         # The header may be a comment, perhaps above another of units, in which cells repeat.
@@ -46,7 +42,7 @@ class Heading:
         header = next((x for x in candidates if len(set(x)) == len(x) or "" in x), [])
         if named is not False and self._fits(header):
             return above[-1] + 1, self._names(header)
-        if named:
+        if is_header or named:
             return self._below_units(start), self._names(rows[start])
         doubtful = [i for i in above if i in self.content and self._may_name(rows[i], start - i)]
         lone_label = start < top and not any(rows[start][1:]) and 0 not in self.numeric
@@ -75,7 +71,8 @@ class Heading:
         keys = [row[0] for row in self.body]
         counted = all(map(str.isdigit, keys)) and (len(header) > 1 or keys[1:2] in (["1"], ["2"]))
         row_names = len(set(keys)) == len(keys) and (counted or not all(map(is_number, keys)))
-        return row_names and bool(header) and all(header)
+        sizes = header[1:] == ["2"] and header[0].isdigit() and int(header[0]) > 1  # of vectors
+        return row_names and bool(header) and all(header) and not sizes
 
     def _below_titles(self) -> int:
         """Return the first row that is about as full as the table's, and is no logger's banner."""
@@ -121,7 +118,8 @@ class Heading:
         """Take the ``#`` off a header that is written as a comment. Prose gives no cells."""
         if is_comment(row) and (_PROSE & set(row) or sum(x.endswith(":") for x in row[:-1]) == 1):
             return []
-        return row[1:] if row[0] == "#" and len(row) != self.width else _without_hash(row)
+        first = [] if row[0] == "#" and len(row) != self.width else [row[0].lstrip("# ") or row[0]]
+        return first + row[1:]
 
     def _below_units(self, header: int) -> int:
         """Return the first row after the header and any rows of units, such as ``(mm)``."""
@@ -138,16 +136,12 @@ class Heading:
     def _names(self, header: list[str]) -> list[str]:
         """Name each column. One with neither a name nor any cells gets the empty name."""
         row_names = [""] if len(header) + 1 == self.width == self.filled_width else []
-        names = row_names + _without_hash(header)
+        names = [*row_names, header[0].lstrip("# ") or header[0], *header[1:]]
         names += [""] * (self.width - len(names))
         for j in range(self.width):
             if not names[j] and any(row[j] for row in self.body):
                 names[j] = f"column {j + 1}" if j else UNNAMED
         return names
-
-
-def _without_hash(row: list[str]) -> list[str]:
-    return [row[0].lstrip("# ") or row[0], *row[1:]]
 
 
 def _are_names(top: Array, below: Array, whole: bool, labelled: bool, corner: bool) -> bool | None:
@@ -163,19 +157,20 @@ def _are_names(top: Array, below: Array, whole: bool, labelled: bool, corner: bo
     low, span = cells.min(), np.ptp(cells)
     far = len(cells) > 3 and bool((abs(top - low - span / 2) > 1.5 * span).all())
     rounder = whole and np.mean(cells % 1 != 0) > (0.5 if n > 2 else 0.9)
-    ordered = abs(np.sign(steps).sum()) == n - 1  # They only rise, or only fall...
-    alone = ordered and n > 1 and np.mean(abs(np.sign(np.diff(below)).sum(1)) == n - 1) <= 0.5
+    ordered = abs(np.sign(steps).sum()) == n - 1
+    rows_ordered = abs(np.sign(np.diff(below)).sum(1)) == n - 1
+    only_top = ordered and n > 1 and rows_ordered.mean() <= 0.5
     even = n > 1 and np.allclose(steps, steps[0]) and (n > 2 or abs(steps[0]) == 1)
     counting = whole and top.tolist() in (list(range(n)), list(range(1, n + 1)) if n > 2 else [])
     years = whole and 1800 <= top.min() <= top.max() <= 2200 and not 1500 <= low <= 2500 - span
     if (
         (corner and (labelled or (whole and ordered and (n > 1 or years or counting))))
         or (years and ordered and (even or far))
-        or (counting and n > 1 and (rounder or far or (alone and n * np.log10(span + 1) >= 4)))
+        or (counting and n > 1 and (rounder or far or (only_top and n * np.log10(span + 1) >= 4)))
         or (n > 2 and sum([rounder, far, labelled and ordered]) > 1)
-        or (labelled and alone and n > (4 if even else 7))
+        or (labelled and only_top and n > (4 if even else 7))
     ):
         return True
     continued = len(below) > 1 and span and not np.diff(np.vstack([top, below]), 2, axis=0).any()
-    counting = counting and not continued and (alone or top[0] == 0)
-    return None if corner or far or rounder or years or counting or (alone and n > 5) else False
+    counting = counting and not continued and (only_top or top[0] == 0)
+    return None if corner or far or rounder or years or counting or (only_top and n > 5) else False

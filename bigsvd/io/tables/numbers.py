@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -32,8 +31,7 @@ _ALL_PLAIN = re.compile(r"(?:(?:-?(?:0|[1-9]\d*)(?:[.,]\d+)?(?:e[-+]\d+)?)?\0)+"
 """Cells, each ended by a NUL, that are all blank or numbers as programs print them."""
 
 
-@dataclass(frozen=True)
-class NumberFormat:
+class NumberFormat(NamedTuple):
     """How a table spells numbers and, in lower case, gaps."""
 
     decimal: str | None = "."
@@ -46,7 +44,7 @@ class NumberFormat:
             return float(cell)
         text = unicodedata.normalize("NFKC", cell.strip().lower()).replace("−", "-")
         if text in self.gaps or text in _BOOLEANS:
-            return _BOOLEANS.get(text, math.nan)
+            return _BOOLEANS.get(text, np.nan)
         ambiguous = not self.decimal and "," in text and NumberFormat(",").parse(text) is not None
         if ambiguous or ":" in text:  # Times are common, and the rest would be slow on them.
             return None

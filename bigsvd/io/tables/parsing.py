@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import islice, zip_longest
+from itertools import zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +16,7 @@ from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.progress import track
+from bigsvd.execution.sweep import ordered_map
 from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import count_bytes
 from bigsvd.io.tables.heading import Heading
@@ -85,14 +84,10 @@ class TextTable:
             return self._by_cells(first_line, text)
 
         texts = self.file.chunks(self._skip, size if narrow else size // 4, self.dialect.quote)
-        progress = track(f"parsing {self.name}", self._expected_rows)
-        with ThreadPoolExecutor(threads) as pool, progress as advance:
-            jobs = (pool.submit(parse, *text) for text in texts)
-            running = deque(islice(jobs, threads))
-            while running:
-                running.extend(islice(jobs, 1))
-                advance(len(running[0].result()[0]))
-                yield running.popleft().result()
+        with track(f"parsing {self.name}", self._expected_rows) as advance:
+            for values, cells in ordered_map(lambda text: parse(*text), texts, threads):
+                advance(len(values))
+                yield values, cells
 
     def _by_columns(self, text: bytes) -> Chunk | None:
         """Have Arrow convert plain numbers as it parses. Return None if ``_by_cells`` must look."""
