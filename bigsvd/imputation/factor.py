@@ -7,8 +7,6 @@ wide. At rank k, the sums take n·k²/2 numbers for a tall matrix, and m·k²/2 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from bigsvd.blocks.arithmetic import (
@@ -35,6 +33,8 @@ LEAST_NOISE = 1e-9
 
 
 class Factor(LowRank):
+    """A low-rank model in which each column has its own noise, and its loadings an error."""
+
     ranks = (1, 2, 4, 8, 16, 32, 64, 128)  # Needless factors fade, so coarse steps will do.
     takes_sparse = True
     transposes_samples = True
@@ -93,14 +93,14 @@ class Factor(LowRank):
 
     def refit(self, data: Sweeps) -> Factor:
         strength = RATINGS_NOISE_PRIOR if data.source.layout.sparse else NOISE_PRIOR
-        prior, (n, k), height = _Prior.of(self), self.loadings.shape, data.schedule.strip
+        prior, (n, k), height = self._prior(), self.loadings.shape, data.schedule.strip
         fitted = np.empty((n, 2 * k + 4))
         if not data.problem.wide:
             sums = data.sum(self._sums)
             for columns in spans(regular_edges(n, PAIR_CELLS // (k + 1) ** 2)):
                 fitted[columns] = _fit_columns(sums[columns], self.noise[columns], prior)
             return _rotated(fitted, sums[-1, : packed_size(k + 1)], strength)
-        posterior, has_cells = self.posterior_by_columns(data)
+        posterior = self.posterior_by_columns(data)
         moments, noise = _moments(posterior), self.noise
 
         def fit_block(block: Block, start: int) -> Array:
@@ -112,7 +112,7 @@ class Factor(LowRank):
 
         title = f"{data.title} (columns)"
         stream(data.source, data.schedule, fit_block, fitted.__setitem__, title=title)
-        return _rotated(fitted, moments[has_cells].sum(axis=0), strength)
+        return _rotated(fitted, moments[posterior.has_cells].sum(axis=0), strength)
 
     def _sums(self, strip: Block, start: int) -> Array:
         """Return ``_column_sums``, and in one more row the moments of the rows that have cells."""
@@ -123,27 +123,15 @@ class Factor(LowRank):
         sums[-1, : moments.shape[1]] = (observed_counts(strip, axis=1) > 0) @ moments
         return sums
 
-
-@dataclass(frozen=True, eq=False)
-class _Prior:
-    """The normal prior on any column's loadings and offset. Both arrays have shape (k + 1,)."""
-
-    mean: Array
-    variance: Array
-
-    @classmethod
-    def of(cls, model: LowRank) -> _Prior:
-        weights, uncertainty = np.column_stack([model.loadings, model.offset]), model.uncertainty
+    def _prior(self) -> tuple[Array, Array]:
+        """Return the prior mean and variance of any column's loadings and offset, each (k + 1,)."""
+        weights, uncertainty = np.column_stack([self.loadings, self.offset]), self.uncertainty
         if (fitted := weights.any(axis=1)).any():  # Columns that a sample lacked have no say.
             weights, uncertainty = weights[fitted], uncertainty[fitted]
-        # The last term keeps a few like columns from pinning the others.
-        variance = (
-            weights.var(axis=0)
-            + uncertainty.mean(axis=0)
-            + np.mean(weights**2, axis=0) / len(weights)
-        )
+        floor = np.mean(weights**2, axis=0) / len(weights)  # Lest a few columns pin the rest.
+        variance = weights.var(axis=0) + uncertainty.mean(axis=0) + floor
         variance[-1] += 1e-2
-        return cls(weights.mean(axis=0), variance.clip(1e-14))
+        return weights.mean(axis=0), variance.clip(1e-14)
 
 
 def _moments(posterior: Posterior) -> Array:
@@ -165,20 +153,21 @@ def _column_sums(mask: Block, values: Block, moments: Array, k: int) -> list[Arr
     return [times_block(moments, mask).T, times_block(scores, values).T, squares.T]
 
 
-def _fit_columns(sums: Array, noise: Array, prior: _Prior) -> Array:
+def _fit_columns(sums: Array, noise: Array, prior: tuple[Array, Array]) -> Array:
     """Regress each column on the scores, from its ``_column_sums``, and return a row for each.
 
     A row holds k loadings and an offset, their k + 1 variances, the squared misses and the count.
     """
-    size = len(prior.mean)
+    mean, variance = prior
+    size = len(mean)
     gram, right = unpacked(sums, size), sums[:, packed_size(size) : -1]
-    covariance = inverses(gram / noise[:, None, None] + np.diag(1 / prior.variance))
-    evidence = right / noise[:, None] + prior.mean / prior.variance
+    covariance = inverses(gram / noise[:, None, None] + np.diag(1 / variance))
+    evidence = right / noise[:, None] + mean / variance
     weights = np.einsum("bij,bj->bi", covariance, evidence)
     uncertainty = np.einsum("bii->bi", covariance)
     cross = np.einsum("bij,bj->bi", gram, weights) - 2 * right
     misses = (sums[:, -1] + np.einsum("bi,bi->b", weights, cross)).clip(0)
-    misses += noise * (size - uncertainty @ (1 / prior.variance))
+    misses += noise * (size - uncertainty @ (1 / variance))
     return np.column_stack([weights, uncertainty, misses, gram[:, -1, -1]])
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense, entries, strips
 from bigsvd.blocks.labels import Labelled, Quantity
-from bigsvd.blocks.source import Array, Block, Source, length
+from bigsvd.blocks.source import Array, Block, Layout, Source, length
 from bigsvd.blocks.views import View
 from bigsvd.imputation.lowrank import Posterior, with_mean
 from bigsvd.imputation.model import GapModel
@@ -19,6 +19,7 @@ from bigsvd.matrix import Matrix
 from bigsvd.statistics.gaps import refuse_infinities
 from bigsvd.statistics.standardize import Standardizer
 
+Kind = Literal["filled", "mask", "std"]
 STRIP_CELLS = 400_000
 BYTES_PER_CELL = 72
 """The working memory for each cell of a strip that is being filled."""
@@ -26,7 +27,7 @@ BYTES_PER_CELL = 72
 
 @dataclass(frozen=True, eq=False)
 class Filler:
-    """A model with the units of its data. It is also the ``Predictor`` that rankings use."""
+    """A model with the units of its data. As a ``Predictor``, it also serves ``Ratings``."""
 
     model: GapModel
     units: Units
@@ -35,25 +36,15 @@ class Filler:
     min_observed: int
     """Rows with fewer observed cells than this keep their gaps."""
 
-    @property
-    def kept(self) -> Array:
-        return self.units.kept
-
     def views(
-        self,
-        data: Labelled,
-        quantity: Quantity | None,
-        posterior: Posterior | None = None,
-        kept_rows: Array | None = None,
+        self, data: Labelled, quantity: Quantity | None, posterior: Posterior | None = None
     ) -> tuple[Matrix, Matrix, Matrix]:
         """Return the lazy matrices ``filled``, ``mask`` and ``std``. See ``Filled``."""
 
-        def view(kind: Literal["filled", "mask", "std"], holds: Quantity | None) -> Matrix:
-            source = Filled(data, self, kind, posterior, kept_rows)
-            name = f"{data.name}, {kind}"
-            return Matrix(
-                Labelled(source, data.rows, data.columns, name, origin=data, quantity=holds)
-            )
+        def view(kind: Kind, holds: Quantity | None) -> Matrix:
+            source, name = Filled(data, self, kind, posterior), f"{data.name}, {kind}"
+            result = Labelled(source, data.rows, data.columns, name, origin=data, quantity=holds)
+            return Matrix(result)
 
         std = None
         if quantity:  # A standard error shares the variable's unit, but not its meaning.
@@ -63,18 +54,6 @@ class Filler:
 
     def standardized(self, source: Source, kept_rows: Array | None = None) -> Source:
         return Standardized(source, self.units, self.model.takes_sparse, kept_rows)
-
-    def to_values(self, fills: Array, columns: Array) -> Array:
-        """Convert the model's fills, each in the given kept column, to the data's units."""
-        return self.clip(self.units.standardizer.take(columns).invert(fills), columns)
-
-    def to_std(self, variance: Array, columns: Array) -> Array:
-        """Convert the model's variances likewise, to calibrated standard errors."""
-        scale = self.units.standardizer.scale[columns] * self.calibration
-        return np.where(self.units.deviation[columns] > 0, np.sqrt(variance) * scale, 0)
-
-    def clip(self, values: Array, columns: Array) -> Array:
-        return np.asarray(values.clip(self.units.low[columns], self.units.high[columns]))
 
     def ranking(self, block: Block) -> Array:
         values = self.model.expected(block)
@@ -93,59 +72,42 @@ class Filler:
             found = order.take(np.searchsorted(cells, asked, sorter=order), mode="clip")
             seen = cells[found] == asked
             mean[seen], variance[seen] = values[found[seen]], 0
-        units, scaling = self.units, self.units.standardizer
-        with_typical = replace(
-            units,
-            standardizer=Standardizer(with_mean(scaling.mean), with_mean(scaling.scale)),
-            deviation=with_mean(units.deviation),
-            low=np.append(units.low, units.low.min()),
-            high=np.append(units.high, units.high.max()),
-        )
-        filler = replace(self, units=with_typical)
-        return np.column_stack([filler.to_values(mean, columns), filler.to_std(variance, columns)])
+        units, scaling = self.units, self.units.standardizer  # These gain a typical column too.
+        centre, scale, deviation = map(with_mean, (scaling.mean, scaling.scale, units.deviation))
+        low, high = np.append(units.low, units.low.min()), np.append(units.high, units.high.max())
+        units = Units(units.kept, Standardizer(centre, scale), deviation, low, high)
+        std = units.to_std(variance, columns, self.calibration)
+        return np.column_stack([units.to_values(mean, columns), std])
 
     def working_bytes(self, rows: int, sparse: bool) -> int:
-        return self.model.filling_bytes(rows, len(self.kept), sparse)
+        return self.model.filling_bytes(rows, len(self.units.kept), sparse)
 
 
 class Filled(View):
     """A lazy view of the values with their gaps filled, of ones at the fills, or of their errors.
 
     Observed cells are copied as they are. Rows and columns that were left out keep their gaps.
-    A fill needs its whole row, unless a wide fit gives the ``posterior`` of every row and says
-    which are the ``kept_rows``. Then the view can be read by blocks of columns too.
+    A fill needs its whole row, unless a wide fit gives the ``posterior`` of every row. Then the
+    view can be read by blocks of columns too.
     """
 
     def __init__(
-        self,
-        data: Labelled,
-        filler: Filler,
-        kind: Literal["filled", "mask", "std"],
-        posterior: Posterior | None,
-        kept_rows: Array | None,
+        self, data: Labelled, filler: Filler, kind: Kind, posterior: Posterior | None
     ) -> None:
         super().__init__(data.source)
-        self.name, self.filler, self.kind = data.name, filler, kind
-        self.posterior, self.kept_rows = posterior, kept_rows if posterior else None
-        m, n = self.shape
-        self.layout = replace(
-            self.layout,
-            column_edges=self.layout.column_edges if posterior else np.array([0, n]),
-            nnz=None,
-            absent_missing=False,
-            resident=False,
-            effort=8 * m * n,
-            divisible=True,
-        )
+        self.name, self.filler, self.kind, self.posterior = data.name, filler, kind, posterior
+        base, (m, n) = self.layout, self.shape
+        edges = base.row_edges, base.column_edges if posterior else np.array([0, n])
+        self.layout = Layout(base.shape, base.dtype, *edges, effort=8 * m * n, divisible=True)
 
     def read(self, rows: slice, columns: slice) -> Block:
         span = columns if self.posterior else self.all_columns
         block = self.base.read(rows, span)
         refuse_infinities(block, rows.start, span.start, self.name)
-        result = buffers.empty(block.shape, self.layout.dtype)
+        result, kept = buffers.empty(block.shape, self.layout.dtype), self.filler.units.kept
         # These are the kept columns within the span: their range in the model, and their offsets.
-        in_model = slice(*np.searchsorted(self.filler.kept, [span.start, span.stop]).tolist())
-        in_block = self.filler.kept[in_model] - span.start
+        in_model = slice(*np.searchsorted(kept, [span.start, span.stop]).tolist())
+        in_block = kept[in_model] - span.start
         for top, strip in strips(block, self._strip_height(span)):
             values = dense(strip, self.base.layout.absent_missing)
             out = result[top : top + len(values)]
@@ -162,10 +124,10 @@ class Filled(View):
         """Return the row and the column in ``values`` of each gap to fill, and what goes there."""
         filler, gaps, rows = self.filler, np.isnan(values), slice(top, top + len(values))
         counts = np.count_nonzero(gaps, axis=1)
-        if self.kept_rows is None:
-            kept_rows = values.shape[1] - counts >= filler.min_observed
+        if self.posterior:
+            kept_rows = self.posterior.has_cells[rows]
         else:
-            kept_rows = self.kept_rows[rows]
+            kept_rows = values.shape[1] - counts >= filler.min_observed
         gappy = np.flatnonzero(kept_rows & (counts > 0))
         chosen = slice(None) if len(gappy) == len(values) else gappy
         down, across = np.divmod(np.flatnonzero(gaps[chosen]), max(values.shape[1], 1))
@@ -178,8 +140,9 @@ class Filled(View):
         else:
             block = filler.units.standardize(values[chosen], columns)
             estimate = model.variance(block) if std else model.expected(block)
-        convert = filler.to_std if std else filler.to_values
-        return gappy[down], across, convert(estimate[down, across], across + columns.start)
+        cells, units = (estimate[down, across], across + columns.start), filler.units
+        fills = units.to_std(*cells, filler.calibration) if std else units.to_values(*cells)
+        return gappy[down], across, fills
 
     def footprint(self, rows: slice, columns: slice) -> int:
         span = columns if self.posterior else self.all_columns

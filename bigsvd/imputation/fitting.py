@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,18 +33,11 @@ SAVED_HIDDEN_CELLS = 5000
 TYPICAL_ROUNDS = 5
 
 
-@dataclass(frozen=True)
-class ImputePlan:
-    """The least that an imputation takes. Its real model, rank and passes depend on the data."""
+def plan_impute(matrix: Matrix, options: ImputeOptions, budget: Budget) -> tuple[int, int, int]:
+    """Return the typical passes, the least memory and the scratch space, without reading data.
 
-    method: str
-    passes: int
-    memory: int
-    disk: int
-
-
-def plan_impute(matrix: Matrix, options: ImputeOptions, budget: Budget) -> ImputePlan:
-    """Plan without reading any data, and refuse a job whose smallest model cannot fit."""
+    It refuses a job whose smallest model cannot fit. The real model and rank depend on the data.
+    """
     data, (m, n) = matrix.data, matrix.shape
     if not (m and n):
         raise InputError(f"{data.name} has no {'columns' if m else 'rows'}")
@@ -60,15 +53,14 @@ def plan_impute(matrix: Matrix, options: ImputeOptions, budget: Budget) -> Imput
     problem = Problem(view, wide, units, ones, options, budget, options.rank or 1)
     spare = budget.less(_profile_bytes(source) + least_sample_bytes(problem))
     schedule = replace(problem, budget=spare).plan(f"imputing {data.name} ({m:,} x {n:,})")
-    passes = 3 + TYPICAL_ROUNDS * (2 if wide else 1)
-    return ImputePlan(options.method, passes, schedule.memory, orientation.disk)
+    return 3 + TYPICAL_ROUNDS * (2 if wide else 1), schedule.memory, orientation.disk
 
 
 def fit_imputer(matrix: Matrix, options: ImputeOptions, budget: Budget) -> Imputation:
     """Fit a model to the observed cells, and return it with lazy views of the filled matrix."""
     data, (m, n) = matrix.data, matrix.shape
     with metered(budget) as meter, naming_cells(data):
-        predicted_memory = plan_impute(matrix, options, budget).memory
+        _, least_memory, _ = plan_impute(matrix, options, budget)
         orientation = _orient(data.source, options, budget)
         swept, wide = orientation.open(budget), orientation.by_columns
         data = replace(data, source=transposed(swept) if wide else swept)
@@ -88,12 +80,13 @@ def fit_imputer(matrix: Matrix, options: ImputeOptions, budget: Budget) -> Imput
         mean, deviation = np.full((2, n), np.nan)
         mean[kept], deviation[kept] = profile.columns.mean, profile.columns.deviations
         filler = Filler(outcome.fit.model, units, outcome.score.calibration, fewest)
-        diagnostics = _diagnostics(data, filler, mean, outcome, profile, meter, predicted_memory)
+        diagnostics = _diagnostics(data, filler, mean, outcome, profile, meter)
+    diagnostics = replace(diagnostics, predicted_memory=least_memory)
     if not diagnostics.converged:
         remedy = f" (max_iter={options.max_iter})" if options.max_iter else "; try a lower rank"
         message = f"the fills were still changing after {diagnostics.iterations} iterations"
         warnings.warn(message + remedy, AccuracyWarning, stacklevel=4)
-    views = filler.views(data, data.quantity, outcome.posterior, rows)
+    views = filler.views(data, data.quantity, outcome.posterior)
     filler = replace(filler, model=filler.model.for_new_rows())
     hidden = _hidden_cells(units, outcome.score)
     imputer = Imputer(
@@ -104,21 +97,20 @@ def fit_imputer(matrix: Matrix, options: ImputeOptions, budget: Budget) -> Imput
 
 def apply_imputer(matrix: Matrix, imputer: Imputer, seed: int) -> Imputation:
     """Fill with no refit, and measure the error on hidden cells of these rows."""
-    filler = imputer.filler
+    filler, units = imputer.filler, imputer.filler.units
     with imputer.reading(matrix) as (data, budget), metered(budget) as meter, naming_cells(data):
         if not data.source.shape[0]:
             raise InputError(f"{data.name} has no rows")
         data = replace(data, source=by_rows(data.source, budget))
         spare = budget.less(_profile_bytes(data.source))
-        profile = find_profile(data.source, spare).of_columns(data.source, filler.kept, spare)
+        profile = find_profile(data.source, spare).of_columns(data.source, units.kept, spare)
         view = filler.standardized(data.source, profile.row_counts >= filler.min_observed)
         folds = make_folds(take_sample(view, seed, spare)[0], seed, choosing=False)
-        score = Score.of_folds([filler.model] * len(folds), folds, filler.units)
+        score = Score.of_folds([filler.model] * len(folds), folds, units)
         outcome = Outcome(Fit(filler.model, 0, True), score, imputer.diagnostics.method, "")
         diagnostics = _diagnostics(data, filler, imputer.mean, outcome, profile, meter)
         views = filler.views(data, data.quantity or imputer.quantity)
-        hidden = _hidden_cells(filler.units, score)
-        return Imputation(*views, Matrix(data), imputer, diagnostics, hidden)
+        return Imputation(*views, Matrix(data), imputer, diagnostics, _hidden_cells(units, score))
 
 
 def _orient(source: Source, options: ImputeOptions, budget: Budget) -> Orientation:
@@ -179,20 +171,14 @@ def _bounds(bounds: Any, data: Labelled) -> tuple[Array, Array]:
 
 
 def _diagnostics(
-    data: Labelled,
-    filler: Filler,
-    mean: Array,
-    outcome: Outcome,
-    profile: Profile,
-    meter: Meter,
-    predicted_memory: int = 0,
+    data: Labelled, filler: Filler, mean: Array, outcome: Outcome, profile: Profile, meter: Meter
 ) -> GapDiagnostics:
     """Gather the figures that a result reports. ``mean`` holds the baseline's fills, shape (n,)."""
     score, rows = outcome.score, profile.row_counts >= filler.min_observed
-    baseline = filler.units.standardizer.apply(mean[filler.kept])[score.columns]
+    baseline = filler.units.standardizer.apply(mean[filler.units.kept])[score.columns]
     # Ratings are not weighted by gaps: tomorrow's are like today's, not like the unrated cells.
     weights = (rows.sum() - profile.counts).clip(0) if profile.extremes is None else None
-    cells = int(rows.sum()) * len(filler.kept)
+    cells = int(rows.sum()) * len(filler.units.kept)
     gaps = cells - int(profile.row_counts[rows].sum(dtype=np.int64))
     return GapDiagnostics(
         method=outcome.method,
@@ -201,9 +187,8 @@ def _diagnostics(
         converged=outcome.fit.converged,
         seconds=meter.seconds,
         peak_memory=meter.peak_memory,
-        predicted_memory=predicted_memory,
         empty_rows=int((~rows).sum()),
-        empty_columns=len(mean) - len(filler.kept),
+        empty_columns=len(mean) - len(filler.units.kept),
         rank_reason=outcome.reason,
         labels=data.rows.titles if data.rows.table else [],
         baseline_error=score.error(baseline, weights),

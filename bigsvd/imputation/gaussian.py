@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import ceil
 
 import numpy as np
 
@@ -69,10 +70,8 @@ class Gaussian(GapModel):
         n, seen = sample.shape[1], observed_counts(sample, axis=1)
         seen, thinnest = seen[seen > 0], _thinnest(problem)
         # Leverage is the share by which having to estimate the covariance adds to squared errors.
-        leverage, in_sample = (
-            n * np.mean(1 / counts.clip(1))
-            for counts in (problem.counts, observed_counts(sample, axis=0))
-        )
+        leverage = n * np.mean(1 / problem.counts.clip(1))
+        in_sample = n * np.mean(1 / observed_counts(sample, axis=0).clip(1))
         quick = n <= MOST_COLUMNS and rms(n - seen) <= MOST_GAPS
         certain = leverage < LOW_LEVERAGE and thinnest > THIN
         # A long fit to a mere sample only leads away from the covariance of the whole.
@@ -157,9 +156,8 @@ class Gaussian(GapModel):
         """Do what ``_completed`` does, but solve for the ``seen`` cells, of which there are few."""
         covariance, (positions, counts) = self._covariance, _padded(seen)
         known = None if total is None else np.zeros_like(total)
-        cells.reshape(-1)[positions] = _solved(
-            covariance, positions, counts, cells.take(positions), known
-        )
+        weights = _solved(covariance, positions, counts, cells.take(positions), known)
+        cells.reshape(-1)[positions] = weights
         if total is not None:
             total += len(cells) * covariance - covariance @ known @ covariance
         return np.asarray(cells @ covariance)
@@ -187,6 +185,7 @@ def _thinnest(problem: Problem) -> float:
 
 
 def _counts(marked: Array) -> Array:
+    """Count each row's marked cells. This is faster than ``sum`` along short rows."""
     return np.asarray(np.einsum("ij->i", marked.view(np.uint8), dtype=np.int32))
 
 
@@ -230,7 +229,7 @@ def _batches(positions: Array, counts: Array, width: int) -> Iterator[tuple[Arra
     firsts, most = counts.cumsum() - counts, max(BATCH_CELLS, len(counts) * width // 2)
     for size in (np.flatnonzero(np.bincount(counts)[1:]) + 1).tolist():
         alike = np.flatnonzero(counts == size)
-        step = -(-len(alike) // -(-len(alike) * size**2 // most))
+        step = ceil(len(alike) / ceil(len(alike) * size**2 / most))  # Batches are about equal.
         order = memory_order(step, size)
         for first in range(0, len(alike), step):
             rows = alike[first : first + step, None]

@@ -152,7 +152,7 @@ class Imputer:
             "trial_guess": (("hidden_cell",), self.trial.guess),
         }
         for name, x in self.filler.model.arrays().items():
-            first = "live_column" if x.shape[:1] == self.filler.kept.shape else f"{name}_row"
+            first = "live_column" if x.shape[:1] == arrays["live"][1].shape else f"{name}_row"
             dims = (first, f"{name}_entry", *(f"{name}_{i}" for i in range(2, x.ndim)))
             arrays[f"model_{name}"] = (dims[: x.ndim], x)
         attrs = {

@@ -30,6 +30,8 @@ SMALL_CELLS = 5000
 
 
 class IterativeSVD(LowRank):
+    """A low-rank model whose loadings are the shrunk singular vectors of the filled matrix."""
+
     ranks = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128)
     flags = ("center", "scale", "shrink")
     is_reference = True
@@ -94,7 +96,7 @@ class _Completed(View):
         super().__init__(transposed(data.source) if problem.wide else data.source)
         self.model, self.limits = model, problem.units.limits
         self.is_first = not (model.loadings.any() or model.offset.any())
-        self.by_row = model.posterior_by_columns(data) if problem.wide else None
+        self.known = model.posterior_by_columns(data) if problem.wide else None
         # Standardising took the means out, so ``center=False`` has to put them back.
         means = standardizer.mean.astype(float) / standardizer.scale
         self.shift: Array = np.zeros(len(means)) if problem.options.center else means
@@ -105,14 +107,14 @@ class _Completed(View):
 
     def read(self, rows: slice, columns: slice) -> Block:
         block = self.base.read(rows, columns).astype(np.float64)
-        model = self.model.take(columns) if self.by_row else self.model
+        model = self.model.take(columns) if self.known else self.model
         for top, strip in strips(block, self._strip_height(columns)):
             gaps, here = np.isnan(strip), slice(rows.start + top, rows.start + top + len(strip))
-            gaps[~self.by_row[1][here] if self.by_row else gaps.all(axis=1)] = False
+            gaps[~self.known.has_cells[here] if self.known else gaps.all(axis=1)] = False
             if self.is_first:
                 strip[gaps] = 0
                 continue
-            posterior = self.by_row[0][here] if self.by_row else model.posterior(strip, False)
+            posterior = self.known[here] if self.known else model.posterior(strip, False)
             fills = model.from_scores(posterior, variance=False)
             np.copyto(strip, fills.clip(*(x[columns] for x in self.limits), out=fills), where=gaps)
         block += self.shift[columns]
@@ -121,7 +123,7 @@ class _Completed(View):
     def footprint(self, rows: slice, columns: slice) -> int:
         k, width = 0 if self.is_first else self.model.rank, length(columns)
         working = min(length(rows), self._strip_height(columns)) * (36 * width + 24 * k * k)
-        pairs = 0 if self.by_row else 24 * min(width * k * k // 2, PAIR_CELLS)
+        pairs = 0 if self.known else 24 * min(width * k * k // 2, PAIR_CELLS)
         return super().footprint(rows, columns) + working + pairs
 
     def _strip_height(self, columns: slice) -> int:

@@ -9,23 +9,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from bigsvd.blocks.arithmetic import is_sparse, observed, observed_counts, times
 from bigsvd.blocks.source import Array, Block, regular_edges, spans
+from bigsvd.imputation import systems
 from bigsvd.imputation.model import GapModel, Sweeps
-from bigsvd.imputation.systems import (
-    inverses,
-    memory_order,
-    packed,
-    packed_size,
-    pairs,
-    solutions,
-    triangle_indices,
-    unpacked,
-)
+from bigsvd.imputation.systems import packed, packed_size, pairs, triangle_indices, unpacked
 
 PAIR_CELLS = 500_000
 """The most pairwise products to form at once for a dense block."""
@@ -37,6 +29,8 @@ class Posterior:
 
     scores: Array
     covariance: Array | None
+    has_cells: Any = None
+    """For a wide matrix, a mask of the rows that have any observed cell."""
 
     def __getitem__(self, rows: slice | Array) -> Posterior:
         covariance = None if self.covariance is None else self.covariance[rows]
@@ -109,8 +103,8 @@ class LowRank(GapModel):
     def posterior(self, block: Block, covariance: bool) -> Posterior:
         return self.solve(*self.equations(*self._observed(block)), covariance)
 
-    def posterior_by_columns(self, data: Sweeps) -> tuple[Posterior, Array]:
-        """Sweep a wide matrix, and return every row's posterior and whether it has any cell."""
+    def posterior_by_columns(self, data: Sweeps) -> Posterior:
+        """Return the posterior of every row of a wide matrix, from one sweep over its columns."""
 
         def kernel(strip: Block, start: int) -> Array:
             part = self.take(slice(start, start + strip.shape[0]))
@@ -119,7 +113,7 @@ class LowRank(GapModel):
 
         total = np.ascontiguousarray(replace(data, title=f"{data.title} (rows)").sum(kernel))
         triangles, right, counts = np.split(total, [-self.rank - 1, -1], axis=1)
-        return self.solve(triangles, right, covariance=True), counts[:, 0] > 0
+        return replace(self.solve(triangles, right, covariance=True), has_cells=counts[:, 0] > 0)
 
     def _observed(self, block: Block) -> tuple[Block, Block]:
         return observed(np.nan_to_num(block) if self.projects else block)
@@ -131,7 +125,7 @@ class LowRank(GapModel):
             sums = times(mask, self._all_pairs)
             right = times(values, (self.loadings / self.noise[:, None]).astype(np.float32))
             return sums[:, :-k], right - sums[:, -k:]
-        sums = np.empty((len(mask), packed_size(k) + k), order=memory_order(len(mask), k))
+        sums = np.empty((len(mask), packed_size(k) + k), order=systems.memory_order(len(mask), k))
         step = PAIR_CELLS // sums.shape[1]
         if step >= len(self.noise):
             np.matmul(mask, self._pairs, out=sums)
@@ -143,13 +137,13 @@ class LowRank(GapModel):
 
     def solve(self, triangles: Array, right: Array, covariance: bool) -> Posterior:
         """Add the scores' prior to the ``equations``, and solve them."""
-        systems = unpacked(triangles, self.rank)
+        matrices = unpacked(triangles, self.rank)
         # The second term keeps a system with too few observed cells solvable when noise is tiny.
-        diagonal = np.einsum("bii->bi", systems)
+        diagonal = np.einsum("bii->bi", matrices)
         diagonal += 1 + diagonal * (1e-13 if triangles.dtype == np.float64 else 1e-6)
         if not covariance:
-            return Posterior(solutions(systems, right), None)
-        inverse = inverses(systems)
+            return Posterior(systems.solutions(matrices, right), None)
+        inverse = systems.inverses(matrices)
         right = np.asfortranarray(right) if inverse.flags.f_contiguous else right
         return Posterior(np.einsum("bij,bj->bi", inverse, right), inverse)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from functools import partial, reduce
+from functools import reduce
 from operator import iadd
 from typing import Any, ClassVar, Self, cast
 
@@ -190,9 +190,9 @@ class Sweeps:
 
     def sum(self, kernel: Callable[[Block, int], Array]) -> Array:
         """Sweep once, and add up ``kernel(strip, first_row)``, a new array, over strips of rows."""
-        of_block = partial(_sum_of_strips, kernel, self.schedule.strip)
+        height = self.schedule.strip
+
+        def of_block(block: Block, start: int) -> Array:
+            return reduce(iadd, (kernel(x, start + top) for top, x in strips(block, height)))
+
         return sweep(self.source, self.schedule, of_block, title=self.title)
-
-
-def _sum_of_strips(kernel: Callable[..., Array], height: int, block: Block, start: int) -> Array:
-    return reduce(iadd, (kernel(strip, start + top) for top, strip in strips(block, height)))

@@ -34,7 +34,7 @@ class Profile:
     columns: Moments
     row_counts: Array
     """The number of observed cells in each row, shape (m,)."""
-    extremes: Array | None
+    extremes: tuple[float, float] | None
     """For ratings, the lowest value and the highest. It is None for other data."""
 
     @property
@@ -55,25 +55,25 @@ def find_profile(source: Source, budget: Budget) -> Profile:
     """Profile ``source`` in one pass along either axis. An infinity is an error."""
     (m, n), ratings = source.shape, source.layout.absent_missing
     tiles, row_counts = TileMoments(), np.zeros(m, np.min_scalar_type(n))
-    extremes = np.full(2, np.nan)
+    extremes: list[float] = []
 
     def kernel(block: Block, rows: slice, columns: slice) -> Profile:
         refuse_infinities(block, rows.start, columns.start)
         block = without_stored_gaps(block) if ratings else dense(block)
-        span = _extremes(stored_values(block)) if ratings else None
+        values = stored_values(block)
+        span = (values.min(), values.max()) if ratings and values.size else None
         return Profile(observed_moments(block), observed_counts(block, axis=1), span)
 
     def add(rows: slice, columns: slice, tile: Profile) -> None:
         tiles.add(rows, columns, tile.columns)
         row_counts[rows] += tile.row_counts.astype(row_counts.dtype)
-        if tile.extremes is not None:
-            extremes[:] = _extremes(np.append(extremes, tile.extremes))
+        extremes.extend(tile.extremes or ())
 
     cost = Cost(shared=82 * n + row_counts.nbytes, copies=2)
     if source.layout.sparse:
         cost = replace(cost, copies=6, row=0 if ratings else 12 * n)
     stream_tiles(source, cost, budget, kernel, add, title="finding gaps")
-    return Profile(tiles.total(), row_counts, extremes if ratings else None)
+    return Profile(tiles.total(), row_counts, (min(extremes), max(extremes)) if extremes else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +107,16 @@ class Units:
         down, across, values = entries(without_stored_gaps(block))
         return from_entries(block, down, across, standardizer.take(across).apply(values))
 
+    def to_values(self, fills: Array, columns: Array) -> Array:
+        """Convert a model's fills, each in its own kept column, to bounded values of the data."""
+        values = self.standardizer.take(columns).invert(fills)
+        return np.asarray(values.clip(self.low[columns], self.high[columns]))
+
+    def to_std(self, variance: Array, columns: Array, calibration: float) -> Array:
+        """Convert its variances likewise, to standard errors, and multiply by ``calibration``."""
+        scale = self.standardizer.scale[columns] * calibration
+        return np.where(self.deviation[columns] > 0, np.sqrt(variance) * scale, 0)
+
 
 class Standardized(View):
     """The input as a model sees it: only the kept columns, standardised.
@@ -132,7 +142,8 @@ class Standardized(View):
         if self.kept_rows is None:
             return block
         if self.layout.sparse:
-            return only_cells(block, self.kept_rows[rows][entries(block)[0]])
+            cells = entries(block)
+            return from_entries(block, *(x[self.kept_rows[rows][cells[0]]] for x in cells))
         block[~self.kept_rows[rows]] = np.nan
         return block
 
@@ -141,21 +152,13 @@ class Standardized(View):
         return super().footprint(rows, columns) + copies * self.nbytes(rows, columns)
 
 
-def only_cells(block: Block, chosen: Array) -> Block:
-    """Return a copy of ``block`` with gaps at those of its ``entries`` that are not ``chosen``."""
-    return from_entries(block, *(x[chosen] for x in entries(block)))
-
-
 def without_stored_gaps(block: Block) -> Block:
     """Drop the NaN that a sparse block stores, which are gaps just as its absent cells are."""
     if not np.isnan(stored_values(block)).any():
         return block
-    return only_cells(block, ~np.isnan(entries(block)[2]))
+    cells = entries(block)
+    return from_entries(block, *(x[~np.isnan(cells[2])] for x in cells))
 
 
 def _with_columns(source: Source, kept: Array) -> Source:
     return source if len(kept) == source.shape[1] else Selected(source, None, kept)
-
-
-def _extremes(values: Array) -> Array:
-    return np.array([f.reduce(values.ravel(), initial=np.nan) for f in (np.fmin, np.fmax)], float)

@@ -20,6 +20,7 @@ CACHED_CELLS = 300_000
 ILL_CONDITIONED = 1e7
 FEW_CELLS = 8_000
 """With fewer cells than this in all, NumPy's calls cost more than LAPACK's."""
+triangle_indices = cache(np.tril_indices)
 
 
 def memory_order(count: int, k: int) -> Literal["C", "F"]:
@@ -61,11 +62,6 @@ def solutions(systems: Array, right: Array) -> Array:
 
 def packed_size(k: int) -> int:
     return k * (k + 1) // 2
-
-
-@cache
-def triangle_indices(k: int) -> tuple[Array, Array]:
-    return np.tril_indices(k)
 
 
 def pairs(rows: Array) -> Array:

@@ -30,20 +30,17 @@ class Predictor(Protocol):
     """A model of n of the columns. It takes standardised blocks, and answers in data units."""
 
     @property
-    def kept(self) -> Array:
-        """The positions of those columns, shape (n,)."""
+    def units(self) -> Any:
+        """Their positions ``kept``, and the bounds ``low`` and ``high``, each of shape (n,)."""
 
     def standardized(self, source: Source) -> Source:
-        """Return those columns of ``source``, in the form that the methods below take."""
+        """Return those n columns of ``source``, in the form that the methods below take."""
 
     def predict(self, block: Block, rows: Array, columns: Array) -> Array:
         """Return a row of (value, standard error) for each cell. Column n is an unknown one."""
 
     def ranking(self, block: Block) -> Array:
         """Return minus each gap's unbounded value, in a new array of the block's shape."""
-
-    def clip(self, values: Array, columns: Array) -> Array:
-        """Return ``values`` within the bounds of their ``columns``."""
 
     def working_bytes(self, rows: int, sparse: bool) -> int:
         """Return the memory that the model needs for a block of so many rows."""
@@ -62,7 +59,7 @@ class Ratings:
         """Predict each (row, column) of ``pairs``. An unknown one is taken for a typical one."""
         from bigsvd.recommendation.pairs import read_pairs
 
-        data, model, n = self.data, self.model, len(self.model.kept)
+        data, model, n = self.data, self.model, len(self.model.units.kept)
         table = read_pairs(
             pairs.labels if isinstance(pairs, Matrix) else pairs,
             _title(data.rows, "row"),
@@ -70,7 +67,7 @@ class Ratings:
             lambda name: bool(_positions(data.rows, [name])[0] >= 0),
         )
         in_model = np.full(self.columns.size + 1, n)  # The last entry serves position -1.
-        in_model[model.kept] = np.arange(n)
+        in_model[model.units.kept] = np.arange(n)
         rows = _positions(data.rows, table.iloc[:, 0])
         columns = in_model[_positions(self.columns, table.iloc[:, 1])]
         result = np.empty((len(table), 3), data.source.layout.dtype)
@@ -95,10 +92,10 @@ class Ratings:
         """Return a line for each of every row's ``top`` gaps, labelled by row, column and rank."""
         if top < 1:
             raise ParameterError(f"top={top} should be at least 1", "top")
-        model, users, layout = self.model, self.data.rows, self.data.source.layout
-        top, height = min(top, len(model.kept)), max(STRIP_CELLS // len(model.kept), 1)
+        model, users, kept = self.model, self.data.rows, self.model.units.kept
+        top, height = min(top, len(kept)), max(STRIP_CELLS // len(kept), 1)
         columns = np.empty((users.size, top), np.int32)
-        values = np.empty(columns.shape, layout.dtype)
+        values = np.empty(columns.shape, self.data.source.layout.dtype)
 
         def kernel(block: Block, start: int) -> list[Array]:
             parts = [_best_gaps(model, strip, top) for _, strip in strips(block, height)]
@@ -109,7 +106,7 @@ class Ratings:
 
         self._sweep(kernel, store, 32 * values.size, "recommending")
         found = np.flatnonzero(~np.isnan(values))  # A row may have fewer than ``top`` gaps.
-        items, title = _keys(self.columns)[model.kept], _title(self.columns, "column")
+        items, title = _keys(self.columns)[kept], _title(self.columns, "column")
 
         def labels(span: slice) -> pd.DataFrame:
             import pandas as pd
@@ -154,7 +151,8 @@ def _best_gaps(model: Predictor, block: Block, top: int) -> tuple[Array, Array]:
     best = np.take_along_axis(negated, columns, axis=1)
     order = np.lexsort((columns, best))
     columns, best = np.take_along_axis(columns, order, 1), -np.take_along_axis(best, order, 1)
-    return columns, np.where(np.isinf(best), np.nan, model.clip(best, columns))
+    bounded = best.clip(model.units.low[columns], model.units.high[columns])
+    return columns, np.where(np.isinf(best), np.nan, bounded)
 
 
 def _keys(axis: Axis) -> Array:
