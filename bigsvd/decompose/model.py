@@ -22,7 +22,7 @@ from bigsvd.errors import InputError
 from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import columns_used
-from bigsvd.models.display import SHOWN, aligned_lines, effort
+from bigsvd.models.diagnostics import SHOWN, aligned_lines, effort
 from bigsvd.prepare.preparation import Preparation
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.io.maps import as_row_of
 from bigsvd.matrix import as_matrix
 from bigsvd.models.diagnostics import Diagnostics
-from bigsvd.models.identity import content_id
+from bigsvd.models.stored import content_id
 from bigsvd.options.fitting import FitOptions
 from bigsvd.options.running import RunOptions
 from bigsvd.prepare.preparation import Preparation

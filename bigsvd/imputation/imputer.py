@@ -23,10 +23,8 @@ from bigsvd.imputation.profile import Units
 from bigsvd.io.maps import as_row_of
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import columns_used
-from bigsvd.models.diagnostics import GapDiagnostics
-from bigsvd.models.display import SHOWN, aligned_lines, effort
-from bigsvd.models.identity import content_id, with_id
-from bigsvd.models.stored import COLUMN, VERSION
+from bigsvd.models.diagnostics import SHOWN, GapDiagnostics, aligned_lines, effort
+from bigsvd.models.stored import COLUMN, VERSION, content_id, with_id
 from bigsvd.options.imputing import model_class
 from bigsvd.options.running import RunOptions
 from bigsvd.recommendation.ratings import Ratings, in_known_columns

@@ -197,9 +197,9 @@ def _plan_impute(call: Call) -> Plan:
     m, n = call.input.shape
     if call.has_model:
         return plan_one_sweep(call, n)
-    fit = plan_impute(call.input, options_from(ImputeOptions, call.arguments), call.budget)
-    disk = fit.disk + m * n * call.input.dtype.itemsize
-    return Plan(fit.method, fit.passes, fit.memory, disk, (m, n))
+    options = options_from(ImputeOptions, call.arguments)
+    passes, memory, scratch = plan_impute(call.input, options, call.budget)
+    return Plan(options.method, passes, memory, scratch + m * n * call.input.dtype.itemsize, (m, n))
 
 
 @verb(plan=_plan_impute, update="apply")

@@ -9,8 +9,7 @@ from typing import Any
 
 from bigsvd.errors import InputError
 from bigsvd.io import bundle
-from bigsvd.models.identity import with_id
-from bigsvd.models.stored import VERSION
+from bigsvd.models.stored import VERSION, with_id
 
 _LOADERS = {
     "decomposition": "bigsvd.decompose.model:Decomposition.restore",
