@@ -95,14 +95,17 @@ def fit_imputer(matrix: Matrix, options: ImputeOptions, budget: Budget) -> Imput
     return Imputation(*views, matrix, imputer, diagnostics, hidden)
 
 
-def apply_imputer(matrix: Matrix, imputer: Imputer, seed: int) -> Imputation:
-    """Fill with no refit, and measure the error on hidden cells of these rows."""
+def apply_imputer(matrix: Matrix, imputer: Imputer, seed: int, reserved: int) -> Imputation:
+    """Fill with no refit, and measure the error on hidden cells of these rows.
+
+    It runs in the budget that the imputer remembers, less the ``reserved`` bytes of a writer.
+    """
     filler, units = imputer.filler, imputer.filler.units
     with imputer.reading(matrix) as (data, budget), metered(budget) as meter, naming_cells(data):
         if not data.source.shape[0]:
             raise InputError(f"{data.name} has no rows")
         data = replace(data, source=by_rows(data.source, budget))
-        spare = budget.less(_profile_bytes(data.source))
+        spare = budget.less(reserved + _profile_bytes(data.source))
         profile = find_profile(data.source, spare).of_columns(data.source, units.kept, spare)
         view = filler.standardized(data.source, profile.row_counts >= filler.min_observed)
         folds = make_folds(take_sample(view, seed, spare)[0], seed, choosing=False)

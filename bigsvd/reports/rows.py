@@ -14,6 +14,7 @@ from bigsvd.blocks.labels import Axis, Held, naming_cells
 from bigsvd.blocks.products import Projected
 from bigsvd.blocks.select import selected_axis
 from bigsvd.blocks.source import Array, Block
+from bigsvd.decompose.drift import residuals_and_t2
 from bigsvd.decompose.model import Decomposition
 from bigsvd.errors import InputError, ParameterError, nearest
 from bigsvd.execution.budget import Budget
@@ -55,12 +56,12 @@ def survey_rows(model: Decomposition, x: Any, components: list[int], budget: Bud
         outliers: list[Outliers] = [pd.Series(np.empty(0), np.empty(0, int))] * 2
 
         def measure(block: Block, start: int) -> tuple[slice, Array, list[Outliers]]:
-            whitened, totals = dense(block)[:, :-1], dense(block)[:, -1]
-            rows, squares = np.arange(start, start + len(totals)), whitened**2
-            residuals = np.sqrt((totals - squares @ variances).clip(0))
-            part = slice(*np.searchsorted(positions, [start, start + len(totals)]))
-            found = [_largest(pd.Series(x, rows)) for x in (residuals, squares.sum(axis=1))]
-            return part, whitened[positions[part] - start][:, components], found
+            """Return where this block's rows are in the sample, their scores, and its outliers."""
+            projected, rows = dense(block), np.arange(start, start + block.shape[0])
+            part = slice(*np.searchsorted(positions, [start, start + len(rows)]))
+            distances = residuals_and_t2(projected, variances)
+            found = [_largest(pd.Series(x, rows)) for x in distances.T]
+            return part, projected[positions[part] - start][:, components], found
 
         def keep(rows: slice, result: tuple[slice, Array, list[Outliers]]) -> None:
             part, sampled, found = result

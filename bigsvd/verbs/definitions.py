@@ -150,7 +150,7 @@ def compress(input: Data, options: FitOptions, budget: "Budget") -> "Compressed"
     from bigsvd.decompose.compression import Compressed
     from bigsvd.decompose.fitting import fit
 
-    for name in options.step_settings():
+    if name := next(iter(options.step_settings()), None):
         parameter = "steps" if name in (options.steps or ()) else name
         raise ParameterError(f"compress cannot undo {name}, so it does not take it", parameter)
     return Compressed(fit(input, options, center=False, budget=budget), input)
@@ -214,7 +214,7 @@ def impute(
     for name, value in vars(options).items():
         if name != "seed" and value != getattr(ImputeOptions, name):
             raise ParameterError(f"{name} is fixed by the model; leave it or the model out", name)
-    return apply_imputer(input, _imputer(model), options.seed)
+    return apply_imputer(input, _imputer(model), options.seed, budget.reserved)
 
 
 @verb(needs_gaps=True)

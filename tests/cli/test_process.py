@@ -72,9 +72,11 @@ def test_a_warning_is_one_line(cli):
     assert result.stderr.count("\n") == 1
 
 
-def test_the_budget_that_impute_names_also_covers_writing_a_table(tmp_path):
+@pytest.mark.parametrize("model", [[], ["--model", "model.zarr"]])
+def test_the_budget_that_impute_names_also_covers_writing_a_table(tmp_path, model):
     bigsvd.read([[1.0, 2, 3], [2, 4, float("nan")], [3, 6, 9]]).write(tmp_path / "x.npy")
-    command = [*BIGSVD, "impute", "x.npy", "-o", "filled.csv", "--memory"]
+    bigsvd.impute(tmp_path / "x.npy").model.save(tmp_path / "model.zarr")
+    command = [*BIGSVD, "impute", "x.npy", *model, "-o", "filled.csv", "--memory"]
     refusal = subprocess.run([*command, "10MB"], cwd=tmp_path, capture_output=True, text=True)
     needed = refusal.stderr.partition("use memory=")[2].split()[0]
     subprocess.run([*command, needed], cwd=tmp_path, capture_output=True, check=True)
