@@ -17,16 +17,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bigsvd.blocks.memory import as_floats, float_dtype
-from bigsvd.blocks.source import (
-    Array,
-    Block,
-    Edges,
-    Layout,
-    Source,
-    length,
-    regular_edges,
-    whole_chunks,
-)
+from bigsvd.blocks.source import Array, Edges, Layout, Source, length, regular_edges, whole_chunks
 from bigsvd.errors import InputError
 
 Box: TypeAlias = tuple[slice, ...]
@@ -48,7 +39,8 @@ class Stored(ABC):
     """The dtype in the file, if ``read`` decodes the cells to another."""
 
     @abstractmethod
-    def read(self, box: Box) -> Array: ...
+    def read(self, box: Box) -> Array:
+        """Return the cells in ``box``, in ``dtype``."""
 
     @abstractmethod
     def footprint(self, box: Box) -> int:
@@ -121,7 +113,7 @@ class Flattened(Source):
             stored_dtype=array.stored_dtype or array.dtype,
         )
 
-    def read(self, rows: slice, columns: slice) -> Block:
+    def read(self, rows: slice, columns: slice) -> Array:
         tiles = list(self._tiles(rows, columns))
         if len(tiles) == 1:
             return self._tile(*tiles[0])
@@ -150,7 +142,7 @@ class Flattened(Source):
 
 
 def boxes(shape: Sequence[int], span: slice) -> Iterator[tuple[Box, slice]]:
-    """Yield the fewest boxes that make up ``span`` of a flattened ``shape``, each with its part."""
+    """Yield the fewest boxes that make up ``span`` of a flattened ``shape``, and their offsets."""
     if not shape:
         yield (), slice(0, 1)
         return

@@ -50,15 +50,6 @@ class Layout:
     def sparse(self) -> bool:
         return self.nnz is not None
 
-    @property
-    def cut_by_columns(self) -> bool:
-        """Whether its chunks part it into more bands of columns than of rows."""
-        rows, columns = (
-            size if cuts is None else len(cuts) - 1
-            for size, cuts in zip(self.shape, (self.row_edges, self.column_edges), strict=True)
-        )
-        return columns > rows
-
     def transposed(self) -> Layout:
         m, n = self.shape
         return replace(self, shape=(n, m), row_edges=self.column_edges, column_edges=self.row_edges)

@@ -31,6 +31,8 @@ class View(Source):
 
 
 class Transposed(Source):
+    """Shape (n, m), so that a sweep over its rows takes blocks of the base's columns."""
+
     def __init__(self, base: Source) -> None:
         self.base = base
         self.layout = base.layout.transposed()

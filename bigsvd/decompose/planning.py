@@ -21,7 +21,6 @@ from bigsvd.execution import timings
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import Orientation, candidates
 from bigsvd.execution.planner import Schedule, plan_sweep
-from bigsvd.execution.staging import plan_staging
 
 METHODS = {"gram": gram, "tsqr": tsqr, "krylov": krylov, "compressed": compressed}
 ONE_PASS = ("gram", "tsqr")
@@ -156,7 +155,7 @@ def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str
     size, memory, seconds = way.direct.total_bytes, 0, 0.0
     reading = 0 if way.direct.layout.resident else size * timings.READ_SECONDS
     if way.staged:
-        staging = plan_staging(way.direct, budget, what)
+        staging = way.plan_staging(budget, what)
         seconds = (reading + way.disk * timings.STAGE_SECONDS) / staging.threads
         memory, reading = staging.memory, size * timings.READ_SECONDS / 2
     swept = route.swept_problem(problem, way.planned)

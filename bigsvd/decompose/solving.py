@@ -14,7 +14,6 @@ from bigsvd.execution.budget import Budget
 from bigsvd.execution.cache import caching
 from bigsvd.execution.job import blas_threads
 from bigsvd.execution.resources import release_memory
-from bigsvd.execution.staging import staged
 from bigsvd.execution.timings import BLAS_SPIN_SECONDS
 
 log = logging.getLogger("bigsvd")
@@ -72,7 +71,7 @@ def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
             stack.enter_context(blas_threads(1))
         source = route.orientation.direct
         if route.orientation.staged:
-            source = stack.enter_context(closing(staged(source, schedule.budget)))
+            source = stack.enter_context(closing(route.orientation.stage(schedule.budget)))
         swept = route.swept_problem(problem, cache.enter_context(caching(source, schedule)))
         try:
             spectrum: Spectrum = METHODS[route.method].solve(swept, schedule, plan.capacity)

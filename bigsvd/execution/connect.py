@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias
 
-from bigsvd.execution.context import supposing, using
+from bigsvd.execution.context import using
 from bigsvd.options.cluster import ComputeConfig
 
 Location: TypeAlias = str | os.PathLike[str] | tuple[str, Mapping[str, Any] | None]
@@ -26,19 +26,6 @@ def connected(
             writes = [*writes, config.scratch] if config.scratch else writes
             stack.enter_context(launched(config, map(_parts, reads), map(_parts, writes)))
         stack.enter_context(using(config.run_options))
-        yield
-
-
-@contextmanager
-def supposed(config: ComputeConfig) -> Iterator[None]:
-    """Plan the sweeps inside for the cluster that ``config`` describes, and start nothing."""
-    options, given = config.run_options, config.arguments or {}
-    with ExitStack() as stack:
-        if config.distributed:
-            processes = given.get("processes") or 1  # for each of a batch system's jobs
-            threads = given.get("threads_per_worker") or given.get("cores", 1) // processes
-            stack.enter_context(supposing(config.workers or 1, max(threads, 1)))
-        stack.enter_context(using(options))
         yield
 
 

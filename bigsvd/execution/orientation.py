@@ -7,23 +7,90 @@ if it must have rows, by first staging a rechunked copy in scratch space.
 
 from __future__ import annotations
 
+import logging
+import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal
+from math import prod
+from pathlib import Path
+from typing import Any, Literal
 
-from bigsvd.blocks.source import Block, Source, band_bytes, band_count
+import numpy as np
+
+from bigsvd.blocks import buffers
+from bigsvd.blocks.source import Block, Layout, Source, band_bytes, band_count, length
 from bigsvd.blocks.views import transposed
+from bigsvd.errors import BigSVDError, ClusterError
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.job import T
-from bigsvd.execution.planner import BLOCK_BYTES, Cost, plan_sweep
-from bigsvd.execution.staging import Staged, staged, staging_bytes
-from bigsvd.execution.sweep import stream
+from bigsvd.execution.planner import BLOCK_BYTES, Cost, Schedule, plan_sweep
+from bigsvd.execution.resources import format_bytes
+from bigsvd.execution.sweep import stream, sweep
 
+log = logging.getLogger("bigsvd")
 Need = Literal["rows", "columns", "prefer rows", "either"]
 LARGEST_BAND = 500_000_000
 """Bands of more bytes than this are staged, whatever the budget."""
 FEW_BANDS = 32
 """With more bands than this, threads have enough blocks to share, and a copy gains nothing."""
+
+
+class Staged(Source):
+    """A raw file that holds one column after another, so that any block is cheap to read.
+
+    ``file`` is a path for a cluster, a descriptor on threads, or nothing if it is only planned.
+    """
+
+    close: Callable[[], object]
+    """Removes the file. Only the process that made the copy has it."""
+
+    def __init__(self, like: Layout, file: str | int = "") -> None:
+        self.layout = Layout(like.shape, like.dtype)
+        self.file = file
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        block = buffers.empty((length(columns), length(rows)), self.layout.dtype)
+        with self._opened() as descriptor:
+            for column, values in enumerate(block, columns.start):
+                count = os.preadv(descriptor, [values], self._offset(rows.start, column))
+                if count < values.nbytes:
+                    raise BigSVDError(f"the scratch copy {self.file} was cut short")
+        return block.T
+
+    def store(self, block: Block, start: int) -> int:
+        """Write k columns from ``start`` on, given with shape (k, m), as a sweep's kernel."""
+        unwritten = np.ascontiguousarray(block).data.cast("B")
+        position = self._offset(0, start)
+        with self._opened() as descriptor:
+            while unwritten:
+                written = os.pwrite(descriptor, unwritten, position)
+                unwritten, position = unwritten[written:], position + written
+        return 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(self.file, int):
+            raise ClusterError("a copy staged on threads cannot go to a cluster; write it first")
+        return Staged, (self.layout, self.file)
+
+    def _offset(self, row: int, column: int) -> int:
+        return (column * self.shape[0] + row) * self.layout.dtype.itemsize
+
+    @contextmanager
+    def _opened(self) -> Iterator[int]:
+        if isinstance(self.file, int):
+            yield self.file
+            return
+        try:
+            with Path(self.file).open("r+b", buffering=0) as file:
+                yield file.fileno()
+        except FileNotFoundError:
+            raise ClusterError(
+                f"a worker cannot see {self.file}; set scratch to a folder that all workers share"
+            ) from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +116,38 @@ class Orientation:
     @property
     def disk(self) -> int:
         """The bytes of scratch space that ``open`` takes."""
-        return staging_bytes(self.source) if self.staged else 0
+        return prod(self.source.shape) * self.source.layout.dtype.itemsize if self.staged else 0
 
     def open(self, budget: Budget) -> Source:
         """Return the source to sweep, after staging the copy if there is to be one."""
-        return staged(self.direct, budget) if self.staged else self.direct
+        return self.stage(budget) if self.staged else self.direct
+
+    def plan_staging(self, budget: Budget, what: str) -> Schedule:
+        """Plan the sweep that writes the copy. It runs along the other axis."""
+        return plan_sweep(transposed(self.direct), Cost(copies=1), budget, what)
+
+    def stage(self, budget: Budget) -> Staged:
+        """Make the copy, in one pass. It lasts until it is closed, or until nothing uses it."""
+        folder, size = budget.scratch, format_bytes(self.disk)
+        folder.mkdir(parents=True, exist_ok=True)
+        if (free := shutil.disk_usage(folder).free) < self.disk:
+            raise BigSVDError(
+                f"the input's chunks call for a rechunked copy of {size}, but {folder} "
+                f"has {format_bytes(free)} free; set scratch to a folder with more room"
+            )
+        log.info("staging a rechunked copy of %s in %s", size, folder)
+        schedule = self.plan_staging(budget, "staging")
+        descriptor, name = tempfile.mkstemp(prefix="bigsvd-", dir=folder)
+        copy = Staged(self.direct.layout, name if budget.processes else descriptor)
+        copy.close = weakref.finalize(copy, _remove, descriptor, Path(name))
+        if not budget.processes:
+            Path(name).unlink()  # a file with no name is gone even if the process is killed
+        try:
+            sweep(transposed(self.direct), schedule, copy.store, title="staging")
+        except BaseException:
+            copy.close()
+            raise
+        return copy
 
 
 def orient(source: Source, budget: Budget, need: Need, copies: float = 0) -> Orientation:
@@ -122,6 +216,11 @@ def stream_tiles(
         consume(rows, columns, result)
 
     stream(swept, plan_sweep(swept, cost, budget, title), apply, deliver, title=title)
+
+
+def _remove(descriptor: int, path: Path) -> None:
+    os.close(descriptor)
+    path.unlink(missing_ok=True)
 
 
 def _can_stage(swept: Source) -> bool:
