@@ -101,9 +101,7 @@ class _Completed(View):
         means = standardizer.mean.astype(float) / standardizer.scale
         self.shift: Array = np.zeros(len(means)) if problem.options.center else means
         edges = self.layout.column_edges if problem.wide else np.array([0, self.shape[1]])
-        self.layout = replace(
-            self.layout, dtype=np.dtype(float), column_edges=edges, resident=False
-        )
+        self.layout = replace(self.layout, dtype=np.dtype("f8"), column_edges=edges, resident=False)
 
     def read(self, rows: slice, columns: slice) -> Block:
         block = self.base.read(rows, columns).astype(np.float64)

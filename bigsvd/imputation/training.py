@@ -56,8 +56,8 @@ class Outcome:
 
 def train(problem: Problem) -> Outcome:
     """Choose, fit and score a model. It takes one pass to sample, and one or two for each round."""
-    budget, units, wide = problem.budget, problem.units, problem.wide
-    sample, positions = take_sample(problem.swept, problem.options.seed, budget)
+    options, budget, units, wide = problem.options, problem.budget, problem.units, problem.wide
+    sample, positions = take_sample(problem.swept, options.seed, budget)
     sample = np.ascontiguousarray(sample.T) if wide else sample
     release_memory()
     sampled_units = units.take(positions) if wide else units
@@ -68,9 +68,10 @@ def train(problem: Problem) -> Outcome:
     problem, model = replace(trial.problem, units=units, budget=budget), trial.models[0]
     method, reason = problem.options.method, trial.reason
     whole = sample.shape == problem.source.shape
-    if model.is_reference and (whole or problem.options.max_iter):
+    if model.is_reference and (whole or options.max_iter):
         model = model.start(sample, problem.rank, None)  # Start as the published method does.
-    stop = _stop(problem, whole)
+    stop = Stop(options.tol) if options.tol else model.stop(problem, whole)
+    stop = replace(stop, rounds=options.max_iter or stop.rounds)
     if whole and not wide:
         return Outcome(fit_in_memory(problem, model, sample, stop), score, method, reason)
 
@@ -100,12 +101,6 @@ def train(problem: Problem) -> Outcome:
         score = Score.of(test, partial(fit.model.at, without_test), units)
     release_memory()
     return Outcome(fit, score, method, reason, passes, posterior)
-
-
-def _stop(problem: Problem, whole: bool) -> Stop:
-    options = problem.options
-    stop = Stop(options.tol) if options.tol else problem.kind.stop(problem, whole)
-    return replace(stop, rounds=options.max_iter or stop.rounds)
 
 
 def _scores(problem: Problem, model: LowRank) -> Posterior:
