@@ -139,7 +139,7 @@ class Attempt:
             checkpoints = self._checkpoint_folder(step, budget.options.scratch)
             with checkpointing(checkpoints), metered(budget) as meter:
                 made = runner.run(stage)
-                files = builder.write(stage.name, made.files, days)
+                files = builder.write(stage.name, made.files, days, made.budget)
                 entry.seconds, entry.peak_memory = meter.seconds, meter.peak_memory
         builder.generation.results[stage.name] = Result(
             recipe=step.recipe,

@@ -5,13 +5,13 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from datetime import date
 from pathlib import Path
 from typing import Any
 
 from bigsvd.decompose.compression import Compressed
 from bigsvd.decompose.model import Decomposition
 from bigsvd.errors import InputError, UnseenPeriodError
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.context import budget_for
 from bigsvd.imputation.imputer import Imputation, Imputer
 from bigsvd.io.writing import less_writer
@@ -24,6 +24,7 @@ from bigsvd.workflow.output.builder import open_stored
 from bigsvd.workflow.records import Result
 from bigsvd.workflow.run_plan import RunPlan
 from bigsvd.workflow.spec.checks import DRIFT
+from bigsvd.workflow.spec.days import Spans
 from bigsvd.workflow.spec.stage import Stage
 
 log = logging.getLogger("bigsvd")
@@ -38,13 +39,15 @@ _LIGHTEST = 1e-30
 
 @dataclass(frozen=True)
 class StageOutput:
-    """What a stage gave, before it is stored. Its other fields go into its ``Result``."""
+    """What a stage gave, before it is stored."""
 
     kind: str
     files: dict[str, Any]
     """Each matrix, model or page to store, by the end of its name: ``.zarr``, ``.model.zarr``."""
     summary: dict[str, Any]
     measures: dict[str, float | None]
+    budget: Budget | None = None
+    """The budget of an imputation's fit. Its write shares it, and so cannot be refused later."""
 
 
 class StageRunner:
@@ -66,11 +69,19 @@ class StageRunner:
             stored = settings.format or settings.partition
             return replace(self._described(stage, matrix), files=files if stored else {})
         inputs = {key: self.open_input(stage, key) for key in stage.roles}
+        arguments = self._arguments(stage) | inputs
         if settings.update and not self.plan.night.fresh:
-            return self._updated(stage, inputs["input"])
-        value = _call(stage, self._arguments(stage) | inputs)
+            published = self._model_of(stage.name, self.plan.published[stage.name])
+            if stage.absorbs:
+                return self._absorbed(stage, published, inputs["input"])
+            arguments = {"input": inputs["input"], "model": published}
+        if isinstance(stage.function, Verb) and stage.function.gives == "Imputation":
+            budget = budget_for()
+            value = stage.function.run(arguments, less_writer(budget, settings.format or "zarr"))
+            return replace(self._described(stage, value), budget=budget)
+        value = stage.function(**arguments)
         if settings.forget:
-            value = _weighted_by_day(value, inputs["input"], self.plan.night.spans, settings.forget)
+            value = _fade_by_day(value, inputs["input"], self.plan.night.spans, settings.forget)
         return self._described(stage, value, inputs.get("model"))
 
     def open_input(self, stage: Stage, key: str) -> Any:
@@ -124,11 +135,8 @@ class StageRunner:
             arguments.setdefault("history", self.plan.drift_history(model[0], self.results) or None)
         return arguments
 
-    def _updated(self, stage: Stage, rows: Matrix) -> StageOutput:
-        """Give new rows to the published model. If it absorbs them, also measure their drift."""
-        before = self._model_of(stage.name, self.plan.published[stage.name])
-        if not stage.absorbs:
-            return self._described(stage, _call(stage, {"input": rows, "model": before}))
+    def _absorbed(self, stage: Stage, before: Decomposition, rows: Matrix) -> StageOutput:
+        """Add tonight's rows to the model from ``before`` them, and measure their drift."""
         try:
             drift = before.drift(rows)
         except UnseenPeriodError:
@@ -196,13 +204,6 @@ class StageRunner:
         return {f".{ending}": matrix for ending in (*first, stage.settings.format or "zarr")}
 
 
-def _call(stage: Stage, arguments: dict[str, Any]) -> Any:
-    """Call a stage's function. An imputation leaves room for its writer, to fail before the fit."""
-    if not isinstance(stage.function, Verb) or stage.function.gives != "Imputation":
-        return stage.function(**arguments)
-    return stage.function.run(arguments, less_writer(budget_for(), stage.settings.format or "zarr"))
-
-
 def absorb(model: Decomposition, rows: Matrix, age: int, forget: float) -> Decomposition:
     """Add rows that are ``age`` days older than the model's newest, which is usually -1.
 
@@ -214,9 +215,7 @@ def absorb(model: Decomposition, rows: Matrix, age: int, forget: float) -> Decom
     return _reweighted(_reweighted(model, 1 / weight).update(rows), weight)
 
 
-def _weighted_by_day(
-    fit: Decomposition, rows: Matrix, spans: Mapping[date, tuple[int, int]], forget: float
-) -> Decomposition:
+def _fade_by_day(fit: Decomposition, rows: Matrix, spans: Spans, forget: float) -> Decomposition:
     """Redo a first fit over many days, at the same rank, as if each had come on its own night."""
     if forget == 1 or len(spans) == 1:
         return fit

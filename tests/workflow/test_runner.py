@@ -336,6 +336,15 @@ def test_an_iterative_stage_resumes_from_its_last_sweep(project, monkeypatch):
     assert not list((project.out / "work").iterdir())
 
 
+def test_the_budget_that_an_imputation_names_also_covers_writing_its_table(project):
+    project.write("output: out\nstages: {filled: {use: impute, input: x.npy, format: csv}}")
+    refusal = project.start("--set", "filled.memory=10MB").communicate()[1]
+    needed = refusal.partition("use memory=")[2].split()[0]
+    process = project.start("--set", f"filled.memory={needed}")
+    assert "error" not in process.communicate()[1]
+    assert project.read("latest/filled.csv").shape == (40, 6)
+
+
 def test_a_compression_is_held_to_its_limits(project):
     project.write("""
         output: out

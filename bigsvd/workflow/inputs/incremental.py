@@ -18,7 +18,7 @@ from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.workflow.inputs.files import InputFile, list_files, row_range
 from bigsvd.workflow.records import Ledger, Part, State
 from bigsvd.workflow.request import Request
-from bigsvd.workflow.spec.days import as_ranges, day_in
+from bigsvd.workflow.spec.days import Spans, as_ranges, day_in
 from bigsvd.workflow.spec.pipeline import Pipeline
 from bigsvd.workflow.spec.stage import Stage
 from bigsvd.workflow.spec.templates import PathPattern
@@ -39,9 +39,9 @@ class Night:
     """Reasons not to absorb them, which ``--accept`` overrules."""
 
     @property
-    def spans(self) -> dict[date, tuple[int, int]]:
+    def spans(self) -> Spans:
         """The start and stop of each day among the rows, once the parts are stacked."""
-        spans: dict[date, tuple[int, int]] = {}
+        spans: Spans = {}
         stop = 0
         for part in self.parts:
             start = spans[part.day][0] if part.day in spans else stop

@@ -9,13 +9,16 @@ from itertools import count
 from typing import Any
 
 from bigsvd.errors import InputError
+from bigsvd.execution.budget import Budget
 from bigsvd.io.target import MARKER
+from bigsvd.io.writing import write
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.options.reading import ReadOptions
 from bigsvd.workflow.inputs.files import row_range
 from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.output.store import Store
 from bigsvd.workflow.records import Generation, Result
+from bigsvd.workflow.spec.days import Spans
 
 _BY_DAY = ".partitions/"
 """The folder, in a generation, for the single days of a result that covers several."""
@@ -37,7 +40,7 @@ class GenerationBuilder:
         self.output.save(self.generation)
 
     def write(
-        self, stage: str, values: Mapping[str, Any], days: Mapping[date, tuple[int, int]]
+        self, stage: str, values: Mapping[str, Any], days: Spans, budget: Budget | None
     ) -> dict[str, str]:
         """Store each value as ``stage`` + its ending, and also by day. Return the keys by name."""
         files: dict[str, str] = {}
@@ -46,9 +49,10 @@ class GenerationBuilder:
             other_format = isinstance(value, Matrix) and ending.count(".") == 1
             if other_format and f"{stage}.zarr" in files:  # read that, and do not compute it again
                 value = open_stored(self.store, files[f"{stage}.zarr"])
-            files |= self._write(name, value)
+            files |= self._write(name, value, budget)
             if len(days) > 1:
-                files |= self._write_days(stage, name, value, days)
+                for day, piece in self._split_by_day(stage, name, value, days).items():
+                    files |= self._write(f"{_BY_DAY}{stage}/date={day}/{name}", piece, budget)
         return files
 
     def partition(self, stage: str, day: date, add_to_day: bool) -> None:
@@ -86,35 +90,32 @@ class GenerationBuilder:
             claimed += new
             self.output.save(self.generation)
 
-    def _write(self, name: str, value: Any) -> dict[str, str]:
+    def _write(self, name: str, value: Any, budget: Budget | None) -> dict[str, str]:
         """Store ``value``. Return its key and, for a format other than zarr, its sidecar's."""
         folder, slash, base = name.rpartition("/")
         names = [name, *([] if name.endswith(".zarr") else [f"{folder}{slash}.{base}{MARKER}"])]
         self._claim(names)
-        write = getattr(value, "write", None) or value.save
-        write(self.store.url_of(f"{self.folder}/{name}"), storage_options=self.store.options)
         keys = {x: f"{self.folder}/{x}" for x in names}
+        if budget and isinstance(value, Matrix):
+            write(value.data, self.store.path / keys[name], None, False, value.attrs, budget)
+        else:
+            save = getattr(value, "write", None) or value.save
+            save(self.store.url_of(keys[name]), storage_options=self.store.options)
         return {x: key for x, key in keys.items() if x == name or self.store.exists(key)}
 
-    def _write_days(
-        self, stage: str, name: str, value: Any, days: Mapping[date, tuple[int, int]]
-    ) -> dict[str, str]:
-        """Store a matrix's rows day by day, or any other value under the last day."""
+    def _split_by_day(self, stage: str, name: str, value: Any, days: Spans) -> dict[date, Any]:
+        """Return a stored matrix's rows day by day, or any other value under the last day."""
         last = list(days)[-1]
-        pieces = {last: value}
-        if isinstance(value, Matrix):
-            if len(value) != days[last][1]:
-                raise InputError(
-                    f"{stage} gives {len(value):,} rows for {days[last][1]:,} of several days, so "
-                    "they cannot be partitioned; fit one day first, with --date"
-                )
-            if name.endswith(".zarr"):
-                value = open_stored(self.store, f"{self.folder}/{name}")
-            pieces = {day: row_range(value, *span) for day, span in days.items()}
-        files: dict[str, str] = {}
-        for day, piece in pieces.items():
-            files |= self._write(f"{_BY_DAY}{stage}/date={day}/{name}", piece)
-        return files
+        if not isinstance(value, Matrix):
+            return {last: value}
+        if len(value) != days[last][1]:
+            raise InputError(
+                f"{stage} gives {len(value):,} rows for {days[last][1]:,} of several days, so "
+                "they cannot be partitioned; fit one day first, with --date"
+            )
+        if name.endswith(".zarr"):
+            value = open_stored(self.store, f"{self.folder}/{name}")
+        return {day: row_range(value, *span) for day, span in days.items()}
 
     def _next_batch(self, stage: str, folder: str) -> str:
         """Return a free name for a day's later rows: ``scores_2``, ``scores_3`` and so on."""

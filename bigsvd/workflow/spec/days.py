@@ -7,9 +7,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from itertools import groupby
+from typing import TypeAlias
 
 from bigsvd.errors import ParameterError
 
+Spans: TypeAlias = dict[date, tuple[int, int]]
+"""The start and stop of each day's rows, in a matrix that holds several days in order."""
 MAX_DAYS = 36_600
 _IN_PATH = re.compile(
     r"(?<!\d)((?:19|20)\d\d)([-_./]?)(\d\d)\2(\d\d)(?:\d\d){0,3}(?!\d)"
