@@ -29,6 +29,8 @@ _ID = "%Y%m%dT%H%M%S.%fZ"
 
 
 class Journal:
+    """Holds a run's ``record`` and the lines of its log. Only ``save`` stores them."""
+
     def __init__(self, pipeline: Pipeline, output: Output, request: Request) -> None:
         self.secrets, self.output, self.request = pipeline.secrets, output, request
         self.lines: list[str] = []

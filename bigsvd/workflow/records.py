@@ -79,12 +79,12 @@ class Tail(BaseModel, frozen=True):
 
 
 class Ledger(BaseModel, frozen=True):
-    """What the models of a generation have absorbed."""
+    """The rows that the models of a generation have absorbed."""
 
     parts: list[Part] = []
     tails: dict[str, Tail] = {}
     drift: dict[str, list[dict[str, Any]]] = {}
-    """For each stage, a record of each night."""
+    """For each stage, the drift that was measured on each night."""
 
     @property
     def days(self) -> list[date]:
@@ -100,7 +100,7 @@ class Recipe(BaseModel, frozen=True):
     """A hash of the real values of ``parameters``, in which secrets are masked."""
     code: str
     inputs: dict[str, str]
-    """A signature for each file, and for each stage the run that made its result."""
+    """The signature of each input file, and for each input stage the run that made its result."""
     format: str | None
     partition: date | None
 
@@ -165,6 +165,8 @@ class State(Versioned):
 
 
 class StageRecord(BaseModel):
+    """What became of one stage in one run."""
+
     status: Literal["ran", "skipped", "failed"] = "skipped"
     reason: str = "the run stopped before it"
     use: str = ""
@@ -177,6 +179,8 @@ class StageRecord(BaseModel):
 
 
 class Failure(BaseModel, frozen=True):
+    """Why a run stopped. The last three fields are set only for a failed ``expect`` check."""
+
     message: str
     exit_code: int
     next_command: str

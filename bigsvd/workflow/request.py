@@ -19,6 +19,8 @@ from bigsvd.workflow.spec.settings import load_config
 
 @dataclass(frozen=True)
 class Request:
+    """The checked flags of one ``bigsvd run``, which may cover several days."""
+
     config: ComputeConfig = field(default_factory=ComputeConfig)
     days: tuple[date, ...] = ()
     """The dates that were given; none, for today."""

@@ -29,6 +29,8 @@ HELD = "its inputs are held back by a rollback"
 
 @dataclass(frozen=True)
 class Step:
+    """The decision on one stage, with the ``reason`` that the log and the plan show."""
+
     stage: Stage
     recipe: Recipe
     reason: str

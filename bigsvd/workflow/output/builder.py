@@ -1,4 +1,4 @@
-"""Stores what stages give in a new generation, and makes it ready to publish."""
+"""Writes the results of stages into a new generation, and prepares its daily partitions."""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ from bigsvd.workflow.output.store import LOCK, POINTER, Store, this_process
 
 
 class Disk(Store):
-    """``LATEST`` is a link to a file in ``latest``, so that one rename switches both."""
+    """A local output. ``LATEST`` links to a file in ``latest``, so one rename switches both."""
 
     pointer = f"latest/{POINTER}"
 

@@ -32,6 +32,8 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 @dataclass
 class Document:
+    """The ``value`` of a YAML file, as dicts, lists and scalars, and where each part stood."""
+
     name: str
     value: Any = None
     lines: dict[Keys, int] = field(default_factory=dict)
