@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import re
-from itertools import pairwise
 
 import numpy as np
 
 from bigsvd.blocks.labels import UNNAMED
-from bigsvd.blocks.source import Array
 from bigsvd.errors import ParameterError
 from bigsvd.io.tables.numbers import NumberFormat, is_comment, is_number
 from bigsvd.io.tables.splitting import usual_width
@@ -77,7 +75,7 @@ class Heading:
     def _below_titles(self) -> int:
         """Return the first row that is about as full as the table's, and is no logger's banner."""
         fullest = max(len(row) - row.count("") for row in self.body)
-        for i, below in pairwise([*self.content, self.content[-1]]):
+        for i, below in zip(self.content, self.content[1:] + self.content[-1:], strict=True):
             row, filled = self.rows[i], sum(map(bool, self.rows[i]))
             names_follow = all(self.rows[below]) and not any(map(is_number, self.rows[below]))
             full = filled >= (fullest if row[0] and (filled == 1 or names_follow) else fullest - 1)
@@ -94,16 +92,48 @@ class Heading:
         row, below = self.rows[top], [x for x in self.body[:100] if x is not self.rows[top]]
         if not below or len(row) < self.filled_width or not self.numeric:
             return bool(below) or any(self.numbers.parse(cell) is None for cell in row)
-        parsed = self._values(row)
-        words, present = parsed.count(None), ~np.isnan(values := np.array(parsed, float))
-        if words > present.sum() or (row[0].startswith("#") and parsed[0] is None):
+        values = self._values(row)
+        words, numbers = values.count(None), np.count_nonzero(~np.isnan(np.array(values, float)))
+        corner = not row[0] and all(x[0] for x in below)  # as over an index of pandas or R
+        hashed = row[0].startswith("#") and values[0] is None
+        if words > numbers or hashed or (corner and self.numeric == [0]):
             return True
-        table = np.array([self._values(x) for x in below], float)[:, present]
-        whole = all(row[j].isdigit() for j in np.array(self.numeric)[present])
-        labelled = words > 0 or len(self.numeric) < min(self.width, 100)
-        corner = not row[0] and all(x[0] for x in below)
-        verdict = present.any() and _are_names(values[present], table, whole, labelled, corner)
+        verdict = self._are_names(row, below, corner)
         return None if words and not verdict else verdict
+
+    def _are_names(self, row: list[str], body: list[list[str]], corner: bool) -> bool | None:
+        """Tell whether a row's numbers are names, which chance could hardly have made: 0, 1, 2.
+
+        Return None if they are only unusual beside the numbers in ``body``.
+        """
+        table = np.array([self._values(x) for x in (row, *body)], float)
+        top, below = table[0, (present := ~np.isnan(table[0]))], table[1:, present]
+        cells, n, steps = below[np.isfinite(below)], len(top), np.diff(top)
+        if len(set(top)) < n or not len(cells):
+            return False
+        labelled = None in self._values(row) or len(self.numeric) < min(self.width, 100)
+        whole = all(row[j].isdigit() for j in np.array(self.numeric)[present])
+        low, span = cells.min(), np.ptp(cells)
+        far = len(cells) > 3 and bool((abs(top - low - span / 2) > 1.5 * span).all())
+        rounder = whole and np.mean(cells % 1 != 0) > (0.5 if n > 2 else 0.9)
+        is_ordered = abs(np.sign(np.diff(table[:, present])).sum(1)) == n - 1  # rising or falling
+        ordered, only_top = is_ordered[0], is_ordered[0] and is_ordered[1:].mean() <= 0.5
+        even = n > 1 and np.allclose(steps, steps[0]) and (n > 2 or abs(steps[0]) == 1)
+        counting = whole and (steps == 1).all() and top[0] in ((0, 1) if n > 2 else (0,))
+        years = whole and 1800 <= top.min() <= top.max() <= 2200 and not 1500 <= low <= 2500 - span
+        run = ordered and n > (1 if whole else 2 if even else 6)
+        unlikely = n * np.log10(span + 1) >= 4  # One row in 10,000 would be this one.
+        if (
+            (corner and (labelled or run or (n == 1 and (years or counting))))
+            or (years and ordered and (even or far))
+            or (counting and n > 1 and (rounder or far or (only_top and unlikely)))
+            or (n > 2 and sum([rounder, far, labelled and ordered]) > 1)
+            or (labelled and only_top and n > (4 if even else 7))
+        ):
+            return True
+        continued = len(below) > 1 and span and not np.diff(table[:, present], 2, axis=0).any()
+        counting = counting and not continued and (only_top or top[0] == 0)
+        return None if any([corner, far, rounder, years, counting, only_top and n > 5]) else False
 
     def _could_be_data(self, row: list[str]) -> bool:
         """Tell a sparse or short row of data from a title or a comment."""
@@ -140,37 +170,5 @@ class Heading:
         names += [""] * (self.width - len(names))
         for j in range(self.width):
             if not names[j] and any(row[j] for row in self.body):
-                names[j] = f"column {j + 1}" if j else UNNAMED
+                names[j] = f"column {j + 1}" if j else "row" if UNNAMED in names else UNNAMED
         return names
-
-
-def _are_names(top: Array, below: Array, whole: bool, labelled: bool, corner: bool) -> bool | None:
-    """Tell whether the numbers ``top``, shape (n,), name the columns ``below``, shape (m, n).
-
-    They do if chance could hardly have made them, as with years or 0, 1, 2. The answer is None if
-    they are only unusual. ``whole``: they are spelt with digits alone. ``labelled``: the table has
-    labels. ``corner``: the cell to their left is the only blank one in its column.
-    """
-    cells, n, steps = below[np.isfinite(below)], len(top), np.diff(top)
-    if len(set(top)) < n or not len(cells):
-        return False
-    low, span = cells.min(), np.ptp(cells)
-    far = len(cells) > 3 and bool((abs(top - low - span / 2) > 1.5 * span).all())
-    rounder = whole and np.mean(cells % 1 != 0) > (0.5 if n > 2 else 0.9)
-    ordered = abs(np.sign(steps).sum()) == n - 1
-    rows_ordered = abs(np.sign(np.diff(below)).sum(1)) == n - 1
-    only_top = ordered and n > 1 and rows_ordered.mean() <= 0.5
-    even = n > 1 and np.allclose(steps, steps[0]) and (n > 2 or abs(steps[0]) == 1)
-    counting = whole and top.tolist() in (list(range(n)), list(range(1, n + 1)) if n > 2 else [])
-    years = whole and 1800 <= top.min() <= top.max() <= 2200 and not 1500 <= low <= 2500 - span
-    if (
-        (corner and (labelled or (whole and ordered and (n > 1 or years or counting))))
-        or (years and ordered and (even or far))
-        or (counting and n > 1 and (rounder or far or (only_top and n * np.log10(span + 1) >= 4)))
-        or (n > 2 and sum([rounder, far, labelled and ordered]) > 1)
-        or (labelled and only_top and n > (4 if even else 7))
-    ):
-        return True
-    continued = len(below) > 1 and span and not np.diff(np.vstack([top, below]), 2, axis=0).any()
-    counting = counting and not continued and (only_top or top[0] == 0)
-    return None if corner or far or rounder or years or counting or (only_top and n > 5) else False

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -78,7 +77,7 @@ class NumberFormat(NamedTuple):
     def gap_spellings(self) -> list[str]:
         return sorted({form for x in self.gaps for form in (x, x.upper(), x.title())})
 
-    def is_numeric(self, cells: Sequence[str]) -> bool:
+    def is_numeric(self, cells: list[str] | tuple[str, ...]) -> bool:
         """Tell whether a column is mostly numbers, and not codes such as 007."""
         if _ALL_PLAIN.fullmatch("\0".join(cells) + "\0"):
             return True

@@ -29,7 +29,7 @@ Chunk = tuple[Array, list[pa.Array]]
 """Some rows of a table: the columns of data, shape (rows, columns), and each column of labels."""
 _COLUMN_BYTES = 2000
 """Arrow takes time and memory to set up each column, which less text than this does not repay."""
-_NOTE = r"(?is)(# |\*|notes?\b|sources?\b|.*: |(\S+ ){3}).*"
+_NOTE = r"(?is)(# |\*|notes?\b|sources?\b|.*: |(\S+ ){3}).*"  # how a footnote starts
 
 
 class TextTable:
@@ -71,8 +71,8 @@ class TextTable:
     def chunks(self, data: list[int], labels: list[int], codes: list[int]) -> Iterator[Chunk]:
         """Parse these columns on threads. In those of ``codes``, a leading zero is an error."""
         self._data, self._labels = np.array(data, int), labels
-        self._digits = {j: len(self.sample(j)[0]) for j in codes}
         self._named = np.array([bool(name) for name in self.names])
+        self._digits = {j: len(self.sample(j)[0]) for j in codes}
         threads = max(min(self.budget.threads, 8, self.budget.memory // (500 * len(self.names))), 1)
         size = min(4_000_000, max(self.budget.memory // (24 * threads), 2**16))
         narrow = len(self.names) * _COLUMN_BYTES <= size and len(self.dialect.delimiter) == 1
@@ -103,10 +103,9 @@ class TextTable:
             values[top : top + len(batch)], top = tensor, top + len(batch)
         texts = [table[str(j)].combine_chunks() for j in labels]
         quotes = count_bytes(text, self.dialect.quote)
-        if quotes and (quotes % 2 or len(table) < count_bytes(text, "\n")):
-            return None  # A quote may have joined lines.
-        if quotes and any(pc.any(pc.starts_with(x, " ")).as_py() for x in texts):
-            return None  # A blank may have hidden a quote.
+        padded = (pc.any(pc.starts_with(x, " ")).as_py() for x in texts)
+        if quotes and (quotes % 2 or len(table) < count_bytes(text, "\n") or any(padded)):
+            return None  # A quote may have joined lines, or a blank have hidden a quote.
         high, low = (x.reduce(values, None, initial=0) for x in (np.fmax, np.fmin))
         if max(high, -low) >= 2**53 and _holds(as_cell(text), r"(^|[^\d.])\d{16}"):
             return None  # An integer may have been rounded.
@@ -138,8 +137,8 @@ class TextTable:
         values, is_word = (x.reshape(len(kept), len(data)) for x in self.numbers.parse_all(cells))
         valid, is_data = fits & ~is_word.any(1), np.ones(len(kept), bool)
         like_header = pc.equal(rows.take(kept, named[:1]), self.names[named[0]]).to_numpy(False)
-        odd = ~valid | like_header | (rows.filled[kept] == 1) if len(data) else ~valid
-        for i in np.flatnonzero(odd):
+        odd = ~valid | like_header | (rows.filled[kept] == 1)
+        for i in np.flatnonzero(odd if len(data) else ~valid):
             row, line = rows[kept[i]], lines[kept[i]]
             is_data[i] = not self._is_aside(row, rows.filled[: kept[i]], valid[i])
             if is_data[i] and not fits[i]:
