@@ -41,7 +41,7 @@ def fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> De
             f"max_passes={options.max_passes} stopped the fit at an error of "
             f"{model.diagnostics.error:.1e}, short of tol={options.tol:g}",
             AccuracyWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
     return model
 

@@ -85,7 +85,7 @@ def fit_imputer(matrix: Matrix, options: ImputeOptions, budget: Budget) -> Imput
     if not diagnostics.converged:
         remedy = f" (max_iter={options.max_iter})" if options.max_iter else "; try a lower rank"
         message = f"the fills were still changing after {diagnostics.iterations} iterations"
-        warnings.warn(message + remedy, AccuracyWarning, stacklevel=4)
+        warnings.warn(message + remedy, AccuracyWarning, stacklevel=5)
     views = filler.views(data, data.quantity, outcome.posterior)
     filler = replace(filler, model=filler.model.for_new_rows())
     hidden = _hidden_cells(units, outcome.score)
@@ -96,10 +96,7 @@ def fit_imputer(matrix: Matrix, options: ImputeOptions, budget: Budget) -> Imput
 
 
 def apply_imputer(matrix: Matrix, imputer: Imputer, seed: int, reserved: int) -> Imputation:
-    """Fill with no refit, and measure the error on hidden cells of these rows.
-
-    It runs in the budget that the imputer remembers, less the ``reserved`` bytes of a writer.
-    """
+    """Fill with no refit and score on hidden cells, leaving ``reserved`` bytes for a writer."""
     filler, units = imputer.filler, imputer.filler.units
     with imputer.reading(matrix) as (data, budget), metered(budget) as meter, naming_cells(data):
         if not data.source.shape[0]:

@@ -34,7 +34,7 @@ def build_report(
 ) -> Report:
     """Build the page. Given both models, ``model`` is of ``x`` as ``imputer`` fills it."""
     # The budget is made here, and not by the verb, so that it counts matplotlib and pandas.
-    budget = budget_for(model.run_options if model else None)
+    budget = budget_for(model.run_options) if model else budget_for()
     gaps = survey_gaps(x.data, budget) if imputer is not None and x is not None else None
     parts, steps = [], dict[str, Decomposition | Imputer]()
     if model is not None:

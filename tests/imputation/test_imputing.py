@@ -42,8 +42,9 @@ def test_one_round_on_a_table_of_ratings():
     random = np.random.RandomState(42)
     ratings = random.uniform(1, 5, (5, 5))
     ratings[random.random_sample(ratings.shape) < 0.3] = np.nan
-    with pytest.warns(AccuracyWarning, match="max_iter=1"):
+    with pytest.warns(AccuracyWarning, match="max_iter=1") as caught:
         result = bigsvd.impute(ratings, rank=2, max_iter=1, bounds=(1, 5), **PLAIN)
+    assert caught[0].filename == __file__
     fills = [
         3.102215,
         3.231569,
