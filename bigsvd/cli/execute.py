@@ -64,21 +64,18 @@ def execute(
             reads = [(path, storage) for path in paths]
             stack.enter_context(connected(load_config(config), reads, writes))
         stack.enter_context(using(options_from(RunOptions, checked)))
-        matrix = None
-        if paths:  # It is opened here, to print which of its columns were used.
-            matrix = as_matrix(checked["input"], options_from(ReadOptions, checked))
-            rest = {k: v for k, v in checked.items() if verb.parameters[k].group is not ReadOptions}
-            checked = rest | {"input": matrix, "storage_options": storage}
+        opened = verb.open(checked)
         if verb.gives == "Imputation" and output:
             # The fit and the write share one budget, so the write cannot be refused afterwards.
             budget = budget_for()
-            result = verb.run(checked, less_writer(budget, check_format(output)))
+            result = verb.call(opened, less_writer(budget, check_format(output)))
             outputs.save(result, budget)
         else:
-            result = verb.run(checked)
+            result = verb.call(opened)
             if not writes_itself:
                 outputs.save(result)
-        _show(result, matrix, [outputs.locate(path).name for path in outputs.paths], as_json)
+        saved = [outputs.locate(path).name for path in outputs.paths]
+        _show(result, opened.get("input"), saved, as_json)
 
 
 @dataclass(frozen=True)

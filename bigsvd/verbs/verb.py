@@ -163,17 +163,23 @@ class Verb(Generic[R]):
         return checked
 
     def run(self, checked: Mapping[str, Any], budget: Budget | None = None) -> R:
-        """Open the input and the model, and call the function.
-
-        A caller that will store the result gives the ``budget`` that it has planned that with.
-        """
-        from bigsvd.execution.context import budget_for, using
+        """Open the input and the model, and call the function, under the call's ``RunOptions``."""
+        from bigsvd.execution.context import using
 
         with using(options_from(RunOptions, checked)):
-            arguments = {p.name: _argument(p, checked) for p in self._declared}
-            if self._takes_budget:
-                arguments["budget"] = budget or budget_for()
-            return self.function(**arguments)
+            return self.call(self.open(checked), budget)
+
+    def open(self, checked: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the function's own arguments, with the input opened and the model loaded."""
+        return {p.name: _argument(p, checked) for p in self._declared}
+
+    def call(self, opened: Mapping[str, Any], budget: Budget | None = None) -> R:
+        """Call the function. A caller gives a ``budget`` to leave room for storing the result."""
+        from bigsvd.execution.context import budget_for
+
+        if self._takes_budget:
+            return self.function(**opened, budget=budget or budget_for())
+        return self.function(**opened)
 
 
 def verb(**facts: Any) -> Callable[[Callable[..., R]], Verb[R]]:
