@@ -41,12 +41,12 @@ def using(options: RunOptions, whole_process: bool = False) -> Iterator[None]:
         _settings.reset(token)
 
 
-def inherited_options(remembered: RunOptions = _UNSET) -> RunOptions:
+def inherited_options(remembered: RunOptions | None = None) -> RunOptions:
     """Return the options in force, and for any that is unset, what a result ``remembered``."""
-    return _overridden(remembered, _settings.get()[0])
+    return _overridden(remembered or _UNSET, _settings.get()[0])
 
 
-def budget_for(remembered: RunOptions = _UNSET, *, local: bool = False) -> Budget:
+def budget_for(remembered: RunOptions | None = None, *, local: bool = False) -> Budget:
     """Return the budget of a public call that starts now, with ``inherited_options(remembered)``.
 
     It is for the active Dask client's workers, or for threads if ``local`` or there is none.
