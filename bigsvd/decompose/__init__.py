@@ -1,1 +1,1 @@
-"""SVD and PCA: the methods, the choice among them, and the fitted model."""
+"""SVD and PCA: ``fitting`` states a problem, ``planning`` picks a method, ``solving`` runs it."""

@@ -44,10 +44,12 @@ class Basis:
 
     @property
     def exhausted(self) -> bool:
+        """Whether the basis spans the whole space, so that its eigenvalues are final."""
         return self.done == int(self.rows.shape[1])
 
     @property
     def full(self) -> bool:
+        """Whether there is no room for another block without a ``restart``."""
         return bool(min(self.size + self.width, self.rows.shape[1]) > len(self.rows))
 
     def absorb(self, product: Array) -> None:
@@ -72,6 +74,7 @@ class Basis:
         return values, vectors, np.linalg.norm(coupling @ vectors, axis=0)
 
     def extract(self) -> Extraction:
+        """Return both estimates of the leading ``done`` eigenpairs, with no further product."""
         square, coupling = self.coefficients[: self.done], self.coefficients[self.done :]
         ritz, inner, _ = self.ritz(self.done)
         noise = self._noise(square, ritz, inner)

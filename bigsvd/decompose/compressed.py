@@ -7,6 +7,8 @@ which grows while a cluster of values fills it.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from bigsvd.blocks.source import Array
@@ -51,17 +53,18 @@ def estimate(problem: Problem, room: int) -> Estimate:
 
 
 def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
+    """Take power steps, and widen the block while the rank or a cluster reaches its end."""
     operator, (m, n) = Operator(problem, schedule, "compressed"), problem.source.shape
     random = np.random.default_rng(problem.seed)
     checkpoint, convergence = Checkpoint(f"compressed-{problem.dtype}-{n}"), Convergence()
 
-    def block(rank: int, guess: Array | None) -> Array:
+    def start(rank: int, guess: Array | None) -> Array:
         rows = iteration.starting_rows(problem, min(_width(rank, n), capacity), random, guess)
         return np.asarray(np.linalg.qr(rows.T)[0].T)
 
     saved = checkpoint.load()
     rank = problem.target.expected(min(m, n))
-    vectors = saved["vectors"][:capacity] if saved else block(rank, problem.start)
+    vectors = saved["vectors"][:capacity] if saved else start(rank, problem.start)
     while True:
         triangle, image = operator.project(vectors)
         width = len(vectors)
@@ -81,14 +84,14 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
             rising = _still_to_rise(squares, np.abs(squares - ritz), end)
             # A block that cuts through a cluster may have missed its top.
             shortfall = np.max([shortfall, rising, 2 * spread * crowded], axis=0)
-        progress = iteration.assess(operator, squares, shortfall, noise)
-        if progress.finished:
-            return progress.spectrum(operator, vectors[: progress.rank])
-        if width < min(_width(progress.rank, n), capacity):
-            vectors, convergence = block(progress.rank * 3 // 2, vectors), Convergence()
-        elif crowded[progress.rank - 1]:
-            vectors, convergence = block(width, vectors), Convergence()
-        elif progress.choice is None and ritz.sum() > 0.999 * squares.sum():
+        spectrum, finished = iteration.assess(operator, squares, shortfall, noise)
+        if finished:
+            return replace(spectrum, vectors=vectors[: spectrum.rank])
+        if width < min(_width(spectrum.rank, n), capacity):
+            vectors, convergence = start(spectrum.rank * 3 // 2, vectors), Convergence()
+        elif crowded[spectrum.rank - 1]:
+            vectors, convergence = start(width, vectors), Convergence()
+        elif not spectrum.settled and ritz.sum() > 0.999 * squares.sum():
             raise iteration.out_of_room(operator, squares)
         checkpoint.save({"vectors": vectors})
 

@@ -8,7 +8,7 @@ from os import PathLike
 from typing import Any, ClassVar
 
 from bigsvd.decompose.model import Decomposition
-from bigsvd.execution.context import budget_for, inherited_options, using
+from bigsvd.execution.context import budget_for
 from bigsvd.io.compressed import write_compressed
 from bigsvd.matrix import Matrix
 
@@ -30,20 +30,19 @@ class Compressed:
         self, path: str | PathLike[str], storage_options: Mapping[str, Any] | None = None
     ) -> None:
         model = self.model
-        with using(inherited_options(model.run_options)):
-            write_compressed(
-                path,
-                model.left_vectors(self.input).data,
-                model.singular_values,
-                model.components,
-                model.mean,
-                model.standardizer.inverse_factors,
-                model.columns,
-                model.quantity,
-                {"model": model.id, "relative_error": float(model.relative_error[-1])},
-                budget_for(),
-                storage_options,
-            )
+        write_compressed(
+            path,
+            model.left_vectors(self.input).data,
+            model.singular_values,
+            model.components,
+            model.mean,
+            model.standardizer.inverse_factors,
+            model.columns,
+            model.quantity,
+            {"model": model.id, "relative_error": float(model.relative_error[-1])},
+            budget_for(model.run_options),
+            storage_options,
+        )
 
     def summary(self) -> dict[str, Any]:
         m, n = self.input.shape

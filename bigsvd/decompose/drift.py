@@ -94,12 +94,12 @@ def measure(model: FitState, data: Labelled, budget: Budget) -> Drift:
     weights, degrees = np.nan_to_num(model.factors) ** 2, model.degrees_of_freedom
     variance = float(old.deviations**2 @ weights) or 1.0
     # A column that never varied is measured against a typical one.
-    spread = old.deviations
-    spread = np.where(spread > 0, spread, np.median(spread[spread > 0]) if spread.any() else 1)
-    shifts = np.abs(new.mean - old.mean) / spread * ~old.empty
+    units = old.deviations
+    units = np.where(units > 0, units, np.median(units[units > 0]) if units.any() else 1)
+    shifts = np.where(old.empty, 0, np.abs(new.mean - old.mean) / units)
     residual = float(distances.about_origin().sums_of_squares[0]) / count
     offsets = np.nan_to_num(new.mean - model.mean)
-    whole = float((new.squares / count + offsets**2) @ weights)
+    total = float((new.squares / count + offsets**2) @ weights)
     floor, column = NEGLIGIBLE * variance, int(shifts.argmax())
     return Drift(
         count,
@@ -108,11 +108,12 @@ def measure(model: FitState, data: Labelled, budget: Budget) -> Drift:
         float(new.deviations**2 @ weights) / variance if count > 1 else 1.0,
         (residual + floor) / (model.remainder / degrees + floor),
         float(distances.mean[1]) / max(int(np.count_nonzero(model.singular_values)), 1),
-        float(np.degrees(np.arcsin(min(np.sqrt(residual / (whole or 1)), 1)))),
+        float(np.degrees(np.arcsin(min(np.sqrt(residual / (total or 1)), 1)))),
     )
 
 
 def changes(previous: FitState, model: FitState) -> list[Change]:
+    """Compare each component with that of the same number in ``previous``, ignoring signs."""
     if previous.columns.size != model.columns.size:
         sizes = f"{previous.columns.size} and {model.columns.size}"
         raise InputError(f"the models have different numbers of columns: {sizes}")

@@ -67,7 +67,7 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
         raise OverflowError
     squares, vectors = eigenpairs(scatter, _leading(problem))
     spectrum = truncated(problem, moments, np.sqrt(squares.clip(0)), vectors)
-    k = len(spectrum.values)
+    k = spectrum.rank
     noise = rounding_of_squares(spectrum.vectors[:k], squares[:k], moments, factors)
     noise += (2 + np.sqrt(len(factors)) / 4) * EPS * squares[0]
     # A share that is lost in the rounding cannot fix the rank.

@@ -1,4 +1,8 @@
-"""What the two iterative methods share: where to start, and when to stop."""
+"""What the two iterative methods, ``krylov`` and ``compressed``, share: how to start and stop.
+
+Each pass gives two lower bounds on every squared singular value: the Ritz value, from the vectors
+that were multiplied, and the closer Nyström value, which also uses their products.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,6 @@ import numpy as np
 from bigsvd.blocks.source import Array
 from bigsvd.decompose.operator import Operator
 from bigsvd.decompose.problem import Problem, Spectrum, value_errors
-from bigsvd.decompose.target import Choice
 from bigsvd.errors import AccuracyError
 from bigsvd.statistics.moments import TINY
 
@@ -56,46 +59,19 @@ class Convergence:
         return np.asarray(np.maximum(errors, np.append(overtaking, 0)))
 
 
-@dataclass(frozen=True, eq=False)
-class Progress:
-    """The squared singular values after a pass, the rank that they give, and whether to stop."""
-
-    squares: Array
-    choice: Choice | None
-    errors: Array
-    """The error of each singular value that would be returned."""
-    finished: bool
-
-    @property
-    def rank(self) -> int:
-        return len(self.errors)
-
-    def spectrum(self, operator: Operator, vectors: Array) -> Spectrum:
-        squares, choice = self.squares[: self.rank], self.choice
-        return Spectrum(
-            np.sqrt(squares),
-            self.errors,
-            vectors,
-            max(operator.total - float(squares.sum()), 0),
-            operator.moments,
-            operator.passes,
-            choice[1] if choice else "",
-            settled=choice is not None,
-        )
-
-
-def assess(operator: Operator, squares: Array, shortfall: Array, noise: Array) -> Progress:
-    """Decide whether to stop: at ``tol``, when rounding forbids that, or when passes are used up.
+def assess(
+    operator: Operator, squares: Array, shortfall: Array, noise: Array
+) -> tuple[Spectrum, bool]:
+    """Return the spectrum so far, with no vectors, and whether to stop.
 
     Each of ``squares`` may be too low by its ``shortfall``, and off by its ``noise`` from rounding.
+    It is time to stop at ``tol``, when rounding forbids that, or when the passes are used up.
     """
-    problem = operator.problem
+    problem, moments = operator.problem, operator.moments
     squares = squares.clip(0)
     values = np.sqrt(squares)
-    choice = problem.target.choose(
-        values, operator.total, operator.moments.shape, problem.zero(values)
-    )
-    k = choice[0] if choice else len(values)
+    choice = problem.target.choose(values, operator.total, moments.shape, problem.zero(values))
+    k, reason = choice or (len(values), "")
     # No square can rise by more than what all of them together leave of the total.
     slack = 16 * float(np.finfo(problem.dtype).eps) * operator.total
     shortfall = np.minimum(shortfall, abs(operator.total - squares.sum()) + slack)
@@ -103,9 +79,11 @@ def assess(operator: Operator, squares: Array, shortfall: Array, noise: Array) -
     allowed = problem.allowed(values)[:k]
     rounding = value_errors(squares[:k], noise[:k])
     hopeless = (rounding > 0.7 * allowed) & (shortfall[:k] < 1e3 * noise[:k] + 0.1 * squares[:k])
-    finished = choice is not None and bool((errors <= allowed).all() or hopeless.any())
-    capped = operator.passes >= (problem.max_passes or MOST_PASSES)
-    return Progress(squares, choice, errors, finished or capped)
+    settled, passes = choice is not None, operator.passes
+    finished = settled and bool((errors <= allowed).all() or hopeless.any())
+    rest = max(operator.total - float(squares[:k].sum()), 0)
+    spectrum = Spectrum(values[:k], errors, np.empty(0), rest, moments, passes, reason, settled)
+    return spectrum, finished or passes >= (problem.max_passes or MOST_PASSES)
 
 
 def out_of_room(operator: Operator, squares: Array) -> AccuracyError:

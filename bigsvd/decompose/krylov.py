@@ -26,7 +26,6 @@ from bigsvd.execution.sampling import sample_rows
 from bigsvd.statistics.gaps import finite_rows
 
 SPARSE_WIDTH = 16
-SAMPLE_SHARE = 0.1
 COMPILER_BYTES = 115_000_000
 """The memory that loading Numba and compiling the sparse product take in each process."""
 
@@ -51,7 +50,8 @@ def estimate(problem: Problem, room: int) -> Estimate:
     capacity = min(max(min(wanted, fits), least), n)
     basis, vectors = capacity * n * size, width * n
     passes = 14 + 2 * rank // width if layout.sparse else 4
-    used = min(capacity, width * passes) if not problem.target.from_data else capacity
+    used = min(capacity, width * passes)
+    eigenproblem = 80 * (capacity if problem.target.from_data else used) ** 2
     compiler = COMPILER_BYTES if problem.compiled else 0
     cost = Cost(
         shared=basis + vectors * size + 48 * n + compiler,
@@ -59,18 +59,15 @@ def estimate(problem: Problem, room: int) -> Estimate:
         row=2 * width * size if layout.sparse else n * (size + 1),
         strip=None if layout.sparse else max(4 * width, 512, 2_000_000 // (n * size)),
         copies=1.2 if layout.sparse else 0,
-        driver=basis + vectors * (16 + 3 * size) + rank * n * size + 80 * used**2 + compiler,
+        driver=basis + vectors * (16 + 3 * size) + rank * n * size + eigenproblem + compiler,
         passes=passes,
     )
     flop = timings.FLOP_SECONDS * size
     if layout.nnz is None:
         each = m * n * (4 * width * flop + size * timings.STRIP_SECONDS)
     else:
-        rate = (
-            timings.COMPILED_PRODUCT_SECONDS if problem.compiled else timings.SCIPY_PRODUCT_SECONDS
-        )
+        rate = timings.NUMBA_PRODUCT_SECONDS if problem.compiled else timings.SCIPY_PRODUCT_SECONDS
         each = layout.nnz * width * size * rate
-    used = min(capacity, width * passes)
     between = 6 * vectors * used * flop + used**3 * timings.EIGH_SECONDS + timings.PASS_SECONDS
     serial = between * passes + (timings.COMPILER_SECONDS if problem.compiled else 0)
     return Estimate(cost, each * passes, serial, capacity)
@@ -83,7 +80,7 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
     width = block_width(problem)
     while True:
         spectrum, missed = _iterate(operator, width, capacity, guess)
-        k, allowed = len(spectrum.values), problem.allowed(spectrum.values)
+        k, allowed = spectrum.rank, problem.allowed(spectrum.values)
         wider = min(max(k + OVERSAMPLING, 2 * width), (capacity - k - OVERSAMPLING) // 2)
         if (missed <= allowed).all() or wider <= width or problem.max_passes:
             return replace(spectrum, errors=np.maximum(spectrum.errors, missed))
@@ -110,15 +107,15 @@ def _iterate(
         # The measured noise misses rounding that takes the same share from every product.
         rounding = np.maximum(noise[: basis.done], found.noise)
         rounding += LONG_SUM * float(np.finfo(problem.dtype).eps) * found.nystrom.clip(0)
-        progress = assess(operator, found.nystrom, shortfall, rounding)
-        if progress.finished or basis.exhausted:
-            missed = _missed_in_clusters(np.sqrt(progress.squares), width)[: progress.rank]
-            spectrum = progress.spectrum(operator, basis.vectors(found, progress.rank))
+        spectrum, finished = assess(operator, found.nystrom, shortfall, rounding)
+        if finished or basis.exhausted:
+            missed = _missed_in_clusters(np.sqrt(found.nystrom.clip(0)), width)[: spectrum.rank]
+            spectrum = replace(spectrum, vectors=basis.vectors(found, spectrum.rank))
             return spectrum, np.zeros_like(missed) if basis.exhausted else missed
         if basis.full:
             keep = min(len(basis.rows) - 2 * basis.width, basis.done)
-            if progress.choice and progress.rank <= keep:
-                keep = min(keep, progress.rank + max((keep - progress.rank) // 2, OVERSAMPLING))
+            if spectrum.settled and spectrum.rank <= keep:
+                keep = min(keep, spectrum.rank + max((keep - spectrum.rank) // 2, OVERSAMPLING))
             elif found.ritz[:keep].sum() > 0.999 * found.nystrom[:keep].sum():
                 raise out_of_room(operator, found.nystrom[:keep])  # The values no longer rise.
             basis.restart(found, keep)
@@ -152,7 +149,7 @@ def _warm_start(problem: Problem, schedule: Schedule, capacity: int) -> Array | 
     m, n = source.shape
     room = schedule.keep + source.nbytes(slice(0, schedule.strip), source.all_columns)
     fits = room // (n * problem.dtype.itemsize) if not source.layout.resident else m
-    rows = int(min(m * SAMPLE_SHARE, 100 * width, fits))
+    rows = int(min(0.1 * m, 100 * width, fits))
     if source.layout.sparse or rows < 8 * width or capacity < 4 * width:
         return None
     sample = finite_rows(dense(sample_rows(source, schedule, rows, problem.seed)[0]))

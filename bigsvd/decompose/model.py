@@ -78,7 +78,9 @@ class Decomposition(FitState):
     def reconstruct(self, x: Any) -> Matrix:
         """Rebuild the rows of ``x`` from the components alone, in the units of ``x``."""
         with self.reading(x, prepare=False) as data, naming_cells(data):
-            preparation, prepared = self.preparation.for_rows(data, budget_for())
+            preparation, prepared = self.preparation, data
+            if preparation.steps:
+                preparation, prepared = preparation.for_rows(data, budget_for())
             ones, m = np.ones(self.rank), data.rows.size
             scores = self._scores(prepared, ones).data
             if m < self.columns.size and m * self.rank * 8 < SMALL_SCORES:

@@ -151,6 +151,7 @@ def _methods(problem: Problem, method: str, after: Route | None) -> list[tuple[s
 
 
 def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str) -> Plan:
+    """Schedule a route, and add up its staging, reading and arithmetic. Raise if it cannot fit."""
     way = route.orientation
     size, memory, seconds = way.direct.total_bytes, 0, 0.0
     reading = 0 if way.direct.layout.resident else size * timings.READ_SECONDS
@@ -161,15 +162,13 @@ def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str
     swept = route.swept_problem(problem, way.planned)
     estimate: Estimate = METHODS[route.method].estimate(swept, room)
     cost, arithmetic, source = estimate.cost, estimate.seconds, swept.source
-    count = problem.target.expected(
-        min(source.shape), min(estimate.capacity or WIDE_RANK, WIDE_RANK)
-    )
+    guess = min(estimate.capacity or WIDE_RANK, WIDE_RANK)
+    count = problem.target.expected(min(source.shape), guess)
     if way.by_columns:
         count = source.shape[1] if route.whole else count
         cost = wide.with_components(cost, swept, count)
-        arithmetic += size * (
-            cost.passes * timings.CENTRE_SECONDS + 2 * count * timings.FLOP_SECONDS
-        )
+        arithmetic += size * cost.passes * timings.CENTRE_SECONDS
+        arithmetic += size * 2 * count * timings.FLOP_SECONDS
     schedule = plan_sweep(source, cost, budget, what)
     rereads = (cost.passes - 1) * (1 - min(schedule.keep / max(size, 1), 1))
     tasks, cores = (x * max(budget.processes, 1) for x in (schedule.threads, budget.threads))

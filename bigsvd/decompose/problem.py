@@ -108,7 +108,11 @@ class Spectrum:
     reason: str = ""
     """Why there are this many values, if the data decided."""
     settled: bool = True
-    """False if rounding or ``max_passes`` left the number of values uncertain."""
+    """False if rounding or too few passes left the number of values uncertain."""
+
+    @property
+    def rank(self) -> int:
+        return len(self.values)
 
 
 def value_errors(squares: Array, errors: Array) -> Array:

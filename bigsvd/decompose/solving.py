@@ -26,13 +26,8 @@ def decompose(problem: Problem, method: str, budget: Budget, what: str) -> tuple
     before. Otherwise it raises, and names the job as ``what``.
     """
     plan, passes = choose(problem, method, budget, what), 0
-    way = plan.route.orientation
-    float32_gram = plan.method == "gram" and plan.route.exactness == 0
-    if (
-        float32_gram
-        and not (way.by_columns or way.staged)
-        and gram.too_rough(problem, plan.schedule)
-    ):
+    way, rough_gram = plan.route.orientation, plan.method == "gram" and plan.route.exactness == 0
+    if rough_gram and not (way.by_columns or way.staged) and gram.too_rough(problem, plan.schedule):
         with suppress(BudgetError):
             plan = choose(problem, method, budget, what, plan.route)
     while True:
@@ -54,7 +49,7 @@ def decompose(problem: Problem, method: str, budget: Budget, what: str) -> tuple
             *(plan.method, plan.route.dtype, problem.tol, better.method),
         )
         by_rows = not (way.by_columns or better.route.orientation.by_columns)
-        guess = spectrum.vectors[: len(spectrum.values)].copy() if spectrum and by_rows else None
+        guess = spectrum.vectors[: spectrum.rank].copy() if spectrum and by_rows else None
         problem, plan, spectrum = replace(problem, start=guess), better, None
         release_memory()
 
@@ -85,7 +80,7 @@ def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
             raise InputError("the input has no observed cell")
         if not by_columns or not (problem.max_passes or problem.meets_tol(spectrum)):
             return spectrum
-        count = plan.components if route.whole else len(spectrum.values)
+        count = plan.components if route.whole else spectrum.rank
         if count > plan.components:
             cache.close()
             release_memory()

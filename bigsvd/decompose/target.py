@@ -51,9 +51,9 @@ class Target:
             return None
         rank = int(enough.argmax()) + 1
         if not total:
-            return (rank, "nothing varies, so there is nothing to explain")
+            return rank, "nothing varies, so there is nothing to explain"
         share = 1 - left[rank - 1] / total
-        return (rank, f"{rank} is the lowest rank that is enough; it explains {share:.2%}")
+        return rank, f"{rank} is the lowest rank that is enough; it explains {share:.2%}"
 
 
 def remainders(values: Array, beyond: float) -> Array:
@@ -82,7 +82,7 @@ def _above_noise(
         f"{rank} singular values stand above {factor * level:.4g}, the Gavish-Donoho threshold "
         f"for the noise level that {basis} implies"
     )
-    return (max(rank, 1), reason + ("" if rank else "; one is kept all the same"))
+    return max(rank, 1), reason + ("" if rank else "; one is kept all the same")
 
 
 def _marchenko_pastur_median(beta: float) -> float:

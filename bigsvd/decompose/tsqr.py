@@ -41,7 +41,7 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
     factors = problem.factors(moments)
     _, values, vectors = np.linalg.svd(moments.as_root() * factors, full_matrices=False)
     spectrum = truncated(problem, moments, values, vectors)
-    k = len(spectrum.values)
+    k = spectrum.rank
     # Only rows seen before, and kept as a scatter matrix, bring rounding of that kind.
     inherited = rounding_of_squares(vectors[:k], values[:k] ** 2, moments, factors)
     errors = value_errors(values[:k] ** 2, inherited) + 8 * EPS * values[0]

@@ -117,7 +117,7 @@ def components(spectrum: Spectrum, left: Problem, schedule: Schedule, count: int
     root[:, empty] = mean[empty] = squares[empty] = 0
     moments = Moments.of(len(u), mean, squares, empty_rows=empty_rows, centered=view.center)
     moments = replace(moments, empty=empty, root=root)
-    vectors = _unit_rows(root[: len(spectrum.values)], empty)
+    vectors = _unit_rows(root[: spectrum.rank], empty)
     return replace(spectrum, vectors=vectors, moments=moments, passes=spectrum.passes + 1)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
@@ -188,3 +189,11 @@ def test_loading_a_model_names_the_step_that_is_not_installed(installed):
     (installed / "entry_points.txt").unlink()
     with pytest.raises(InputError, match=r"not installed.*arcsinh"):
         bigsvd.load("model.zarr")
+
+
+def test_a_model_that_drops_columns_of_a_grid_can_be_saved():
+    coords = {"lat": [10.0, 20.0], "lon": [1.0, 2.0, 3.0]}
+    maps = xr.DataArray(X.reshape(-1, 2, 3), coords, ("time", "lat", "lon"))
+    bigsvd.pca(maps, rank=2, steps={"widest": 3}).save("model.zarr")
+    model = bigsvd.load("model.zarr")
+    assert_pca_of(X[:, [1, 3, 5]], model, model.transform(maps))
