@@ -10,6 +10,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from io import StringIO
@@ -70,6 +71,21 @@ def run(example, page, namespace):
     return output.getvalue()
 
 
+def install_plugins(page, folder):
+    """Install the page's modules (blocks that start ``# name.py``) and entry points in a folder."""
+    text = page.read_text("utf-8")
+    for name, code in re.findall(r"```python\n# (\w+\.py)\n(.*?)```", text, re.DOTALL):
+        (folder / name).write_text(code, "utf-8")
+    lines = []
+    for block in re.findall(r"```toml\n(.*?)```", text, re.DOTALL):
+        for group, entries in tomllib.loads(block)["project"]["entry-points"].items():
+            lines += [f"[{group}]", *(f"{name} = {target}" for name, target in entries.items())]
+    metadata = folder / "examples-1.0.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Name: examples\nVersion: 1.0\n")
+    (metadata / "entry_points.txt").write_text("\n".join(lines))
+
+
 def comparable(output):
     """Split an output into words and decimal numbers, without what varies from run to run."""
     words = NUMBER.sub(r" \1 ", VARYING.sub("", output)).split()
@@ -80,6 +96,8 @@ def comparable(output):
 def test_the_examples_print_what_is_shown(page, tmp_path, monkeypatch):
     for folder in ("pipelines", "configs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
+    install_plugins(page, tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for example in examples(page):
