@@ -147,6 +147,7 @@ def test_a_header_is_told_from_a_first_row(text, columns, rows, read):
         ("1,2\n1.5,2,3,4,5\n7,8,9,1,2\n1,3,4,1,1\n", "line 1 .* has 2 cells"),
         ("a,b\n#DIV/0!,2\n1,2\n3,4\n", "'#DIV/0!' in the numeric column 'a'"),
         ("k,a\n9007199254740993,1\n5,3\n", "9007199254740993, which no float holds"),
+        ('"","name"\n"1","Ann"\n"2","Bo"\n"","Cy"\n', "no numeric data"),
         ('a,b\n1,x\n2,"y\n', "line 3 .* quote that is not closed"),
     ],
 )

@@ -95,8 +95,8 @@ class Heading:
         values = self._values(row)
         words, numbers = values.count(None), np.count_nonzero(~np.isnan(np.array(values, float)))
         corner = not row[0] and all(x[0] for x in below)  # as over an index of pandas or R
-        hashed = row[0].startswith("#") and values[0] is None
-        if words > numbers or hashed or (corner and self.numeric == [0]):
+        indexed = self.numeric == [0] and not row[0] and (corner or below[0][0] == "1")
+        if words > numbers or indexed or (row[0].startswith("#") and values[0] is None):
             return True
         verdict = self._are_names(row, below, corner)
         return None if words and not verdict else verdict

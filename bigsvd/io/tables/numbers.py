@@ -39,13 +39,14 @@ class NumberFormat(NamedTuple):
 
     def parse(self, cell: str) -> float | None:
         """Return the cell's number: NaN for a gap, and None for a word."""
+        if ":" in cell and cell.strip().lower() not in self.gaps:
+            return None  # Times are common, and the rest would be slow on them.
         if self.decimal != "," and _PLAIN.match(cell):
             return float(cell)
         text = unicodedata.normalize("NFKC", cell.strip().lower()).replace("−", "-")
         if text in self.gaps or text in _BOOLEANS:
             return _BOOLEANS.get(text, np.nan)
-        ambiguous = not self.decimal and "," in text and NumberFormat(",").parse(text) is not None
-        if ambiguous or ":" in text:  # Times are common, and the rest would be slow on them.
+        if self.decimal is None and "," in text and NumberFormat(",").parse(text) is not None:
             return None
         bracket, minus, digits, percent, minus_after = _FORMATTED.split(text, 1)[1:6]
         if _GROUPED[mark := self.decimal or "."].fullmatch(digits):

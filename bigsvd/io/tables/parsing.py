@@ -43,7 +43,7 @@ class TextTable:
         quote = '"' if options.quote is None else options.quote
         self.dialect = Dialect(delimiter or find_delimiter(text), quote)
         rows = Rows(text, self.dialect)
-        if options.quote is None and self.dialect.has_stray_quotes(text, rows):
+        if options.quote is None and self.dialect.joins_lines(text, rows):
             self.dialect = Dialect(self.dialect.delimiter, "")
             rows = Rows(text, self.dialect)
         cells = [rows[i] for i in range(min(len(rows.widths), 1000 + text.count(b"\n#")))]
@@ -72,7 +72,7 @@ class TextTable:
         """Parse these columns on threads. In those of ``codes``, a leading zero is an error."""
         self._data, self._labels = np.array(data, int), labels
         self._named = np.array([bool(name) for name in self.names])
-        self._digits = {j: len(self.sample(j)[0]) for j in codes}
+        self._least_code = {j: 10 ** (len(self.sample(j)[0]) - 1) for j in codes}
         threads = max(min(self.budget.threads, 8, self.budget.memory // (500 * len(self.names))), 1)
         size = min(4_000_000, max(self.budget.memory // (24 * threads), 2**16))
         narrow = len(self.names) * _COLUMN_BYTES <= size and len(self.dialect.delimiter) == 1
@@ -96,20 +96,21 @@ class TextTable:
         types |= {str(j): pa.null() for j in np.flatnonzero(~self._named)}
         convert = {"column_types": types, "include_columns": [*types]}
         convert |= {"null_values": self._gaps_seen, "decimal_point": self.numbers.decimal or "."}
-        table = self.dialect.parse(text, width, max(2**20, _COLUMN_BYTES * width), True, **convert)
+        table = self.dialect.parse(text, width, max(2**20, _COLUMN_BYTES * width), convert)
         values, top = np.empty((len(table), len(data))), 0
         for batch in table.select(range(len(data))).to_batches() if data else ():
             tensor = batch.to_tensor(True, memory_pool=pa.system_memory_pool())
             values[top : top + len(batch)], top = tensor, top + len(batch)
         texts = [table[str(j)].combine_chunks() for j in labels]
-        quotes = count_bytes(text, self.dialect.quote)
-        padded = (pc.any(pc.starts_with(x, " ")).as_py() for x in texts)
-        if quotes and (quotes % 2 or len(table) < count_bytes(text, "\n") or any(padded)):
-            return None  # A quote may have joined lines, or a blank have hidden a quote.
-        high, low = (x.reduce(values, None, initial=0) for x in (np.fmax, np.fmin))
+        if (quote := self.dialect.quote.encode()) and quote in text:
+            unclosed = text[text.rfind(b"\n", 0, -1) + 1 :].count(quote) % 2  # in the last line
+            padded = any(pc.any(pc.starts_with(x, " ")).as_py() for x in texts)
+            if unclosed or padded or len(table) < count_bytes(text, "\n") + int(text[-1:] != b"\n"):
+                return None  # A quote may have joined lines, or a blank have hidden a quote.
+        high, low = (x.reduce(values, None, initial=np.nan) for x in (np.fmax, np.fmin))
         if max(high, -low) >= 2**53 and _holds(as_cell(text), r"(^|[^\d.])\d{16}"):
             return None  # An integer may have been rounded.
-        short = (values[:, data.index(j)] < 10 ** (n - 1) for j, n in self._digits.items())
+        short = (values[:, data.index(j)] < x for j, x in self._least_code.items() if low < x)
         if any(map(np.any, short)) and _holds(as_cell(text), r"(^|[^\d.:/-])0\d\d"):
             return None  # A code may have lost a leading zero.
         if not labels:
@@ -124,8 +125,7 @@ class TextTable:
         """Read numbers in any spelling, leave out what is not data, and name any line at fault."""
         rows, named, data = Rows(text, self.dialect), np.flatnonzero(self._named), self._data
         lines = first_line + np.cumsum([0, *rows.heights])
-        stray = not self.options.quote and self.dialect.has_stray_quotes(text, rows)
-        if stray or not rows.closed:
+        if not rows.closed or (not self.options.quote and self.dialect.joins_lines(text, rows)):
             line = lines[np.argmax([*(rows.heights > 1), True])]
             raise self._fault(line, "a quote that is not closed; if it is a letter, pass quote=''")
         # A row of blank cells is a row of gaps, unless the table has labels.
@@ -149,7 +149,7 @@ class TextTable:
                 raise self._fault(line, self.numbers.complaint(row[j], self.names[j]))
         large = cells.take(np.flatnonzero((abs(values) >= 2**53) & is_data[:, None])).to_pylist()
         require_exact((int(x) for x in large if x.lstrip("+-").isdigit()), self.name)
-        for j in (j for j in self._digits if _holds(rows.take(kept, [j]), r"^0\d\d+$")):
+        for j in (j for j in self._least_code if _holds(rows.take(kept, [j]), r"^0\d\d+$")):
             remedy = "name it in labels= if it holds codes, or else in columns="
             raise InputError(f"{self.names[j]!r} in {self.name} has leading zeros; {remedy}")
         texts = [rows.take(kept[is_data], [j]) for j in self._labels]

@@ -84,17 +84,15 @@ class Dialect(NamedTuple):
     delimiter: str
     quote: str
 
-    def parse(self, text: bytes, width: int, block: int, skip_empty: bool, **more: Any) -> pa.Table:
-        """Parse ``width`` columns, named by position. ``more`` are Arrow's ``ConvertOptions``."""
-        parsing = csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=skip_empty)
-        parsing.quote_char = self.quote or False
-        parsing.newlines_in_values = bool(self.quote) and self.quote.encode() in text
+    def parse(self, text: bytes, width: int, block: int, convert: Any, **more: Any) -> pa.Table:
+        """Parse ``width`` columns, named by position, with Arrow's convert and parse options."""
         names = [str(j) for j in range(width)]
         reading = csv.ReadOptions(column_names=names, use_threads=False, block_size=block)
-        options = (reading, parsing, csv.ConvertOptions(**more))
+        parsing = csv.ParseOptions(delimiter=self.delimiter, quote_char=self.quote or False, **more)
+        options = (reading, parsing, csv.ConvertOptions(**convert))
         return csv.read_csv(pa.BufferReader(text), *options, memory_pool=pa.system_memory_pool())
 
-    def has_stray_quotes(self, text: bytes, rows: Rows) -> bool:
+    def joins_lines(self, text: bytes, rows: Rows) -> bool:
         """Tell whether quotes, as in the words ``"we`` and ``done"``, joined lines of numbers."""
         if rows.closed and rows.heights.max() == 1:
             return False
@@ -125,7 +123,8 @@ class Rows:
         column = marker.encode().join([*lines, b""]).replace(dialect.delimiter.encode(), b"\n")
         convert = {"column_types": {"0": pa.string()}, "check_utf8": False}
         convert |= {"null_values": [marker[1]], "strings_can_be_null": True}
-        parsed = Dialect("\x1f", dialect.quote).parse(column, 1, len(column), blanks, **convert)[0]
+        more = {"ignore_empty_lines": blanks, "newlines_in_values": quoted > 0}
+        parsed = Dialect("\x1f", dialect.quote).parse(column, 1, len(column), convert, **more)[0]
         ends = as_numpy(pc.indices_nonzero(parsed.chunk(0).is_null())).astype(int)
         cells = without_nulls(parsed.chunk(0))
         self.closed = len(ends) > 0 and ends[-1] == len(cells) - 1
@@ -160,8 +159,8 @@ def usual_width(widths: Any) -> int:
 def find_delimiter(text: bytes) -> str:
     """Choose the delimiter under which most lines have one length, and their cells are numbers."""
     lines = [line for line in text.splitlines() if line.strip()]
-    uncommented = [line for line in lines if not line.startswith(b"#")]
-    lines = uncommented if len(uncommented) > 1 else lines
+    if len(uncommented := [line for line in lines if not line.startswith(b"#")]) > 1:
+        lines = uncommented
     text = b"\n".join(lines[-2:] if len(text) > 1_000_000 else lines[-40:])
 
     def score(dialect: Dialect) -> float:
