@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from importlib import import_module
 from math import prod
 from pathlib import Path
 from threading import Lock, local
@@ -65,8 +66,8 @@ class Sliced(Stored):
 
 def is_persisted(array: Any) -> bool:
     """Tell whether a Dask array is held by workers, so that only its cluster can compute it."""
-    distributed = sys.modules.get("distributed")
-    return bool(distributed and distributed.futures_of(array))
+    # ``import_module`` waits for a thread that is still importing it.
+    return "distributed" in sys.modules and bool(import_module("distributed").futures_of(array))
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from bigsvd.io.maps import one_row_each
 from bigsvd.io.objects import holds_arrays, read_object
 from bigsvd.io.paths import DataPath
 from bigsvd.io.stamps import unchanged
-from bigsvd.io.tables.partitions import keyed_cells, partition_keys, with_partitions
+from bigsvd.io.tables.partitions import partition_keys, with_partitions
 from bigsvd.options.reading import ReadOptions, listed
 
 
@@ -126,7 +126,7 @@ def _read_long(
     paths: list[DataPath], keys: list[dict[str, str]], options: ReadOptions, budget: Budget
 ) -> list[Labelled]:
     """Read tables that have one cell a line. All the files together make one matrix."""
-    from bigsvd.io.tables.long import read_long
+    from bigsvd.io.tables.long import keyed_cells, read_long
 
     def cells(path: DataPath, options: ReadOptions) -> Iterator[Any]:
         with faults.reading(path.name):

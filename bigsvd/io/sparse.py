@@ -97,14 +97,13 @@ class CompressedRows(Source):
     def _find_edges(self, m: int) -> tuple[Array, Array]:
         """Return the first row to start in each chunk of entries, and the entries before it."""
         chunks, total = self.data.chunk_edges[0], self.data.shape[0]
-        step = max(
-            total // _LEAST_STEP if chunks is None or len(chunks) < 2 else chunks[1], _LEAST_STEP
-        )
+        step = total // _LEAST_STEP if chunks is None or len(chunks) < 2 else chunks[1]
         edges, before = [0], [0]
         for rows in spans(regular_edges(m, 2**18)):
             starts = self.indptr.read((slice(rows.start, rows.stop + 1),)).astype(np.int64)
             self._require(starts[0] == before[-1] and (np.diff(starts) >= 0).all())
-            chosen = np.union1d(np.flatnonzero(np.diff(starts // step)) + 1, [length(rows)])
+            chunk_of_row = starts // max(step, _LEAST_STEP)
+            chosen = np.union1d(np.flatnonzero(np.diff(chunk_of_row)) + 1, [length(rows)])
             edges += (rows.start + chosen).tolist()
             before += starts[chosen].tolist()
         self._require(before[-1] <= total)
@@ -149,7 +148,7 @@ class Entries:
 
     def __init__(self, name: str, dtype: Any, budget: Budget) -> None:
         self.name, self.dtype, self.budget = name, np.dtype(dtype), budget
-        self._capacity = int(np.clip(self.budget.memory // _BYTES_TO_SORT, 2**12, 2**23))
+        self._capacity = int(np.clip(budget.memory // _BYTES_TO_SORT, 2**12, 2**23))
         self._given = self._spills(self._capacity)
 
     def add(self, rows: Array, columns: Array, values: Array) -> None:
@@ -193,11 +192,12 @@ class Entries:
         shift = (m // (2 * self._capacity)).bit_length()
         groups = ((m - 1) >> shift) + 1
         counts = sum(np.bincount(read(0, run) >> shift, minlength=groups) for run in runs)
+        # A band ends where its entries and rows, added up, fill the capacity.
         starts = np.flatnonzero(np.diff(np.cumsum(counts + (1 << shift)) // self._capacity)) + 1
         firsts = np.unique([0, *starts, groups])
         edges = np.minimum(firsts << shift, m)
         bands = [self._spills(0) for _ in edges[1:]]
-        numbers = np.arange(len(bands), dtype=np.min_scalar_type(len(bands)))  # Small sorts fast.
+        numbers = np.arange(len(bands), dtype=np.min_scalar_type(len(bands)))  # sorts faster
         band_of = numbers.repeat(np.diff(firsts))
         for run in runs:
             targets = band_of[read(0, run) >> shift]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bigsvd.blocks.labels import UNNAMED
 from bigsvd.errors import ParameterError
-from bigsvd.io.tables.whole import read_labels
+from bigsvd.io.tables.labels import read_labels
 
 
 def read_pairs(pairs: Any, row: str, column: str, is_row: Callable[[str], bool]) -> pd.DataFrame:

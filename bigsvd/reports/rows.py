@@ -19,7 +19,7 @@ from bigsvd.decompose.model import Decomposition
 from bigsvd.errors import InputError, ParameterError, nearest
 from bigsvd.execution.budget import Budget
 from bigsvd.io.output import drain
-from bigsvd.io.tables.whole import read_labels
+from bigsvd.io.tables.labels import read_labels
 from bigsvd.matrix import Matrix
 
 SAMPLE = 100_000

@@ -1,7 +1,7 @@
 import pytest
 
 from bigsvd.errors import InputError
-from bigsvd.io.tables.whole import read_labels
+from bigsvd.io.tables.labels import read_labels
 
 
 @pytest.mark.parametrize(

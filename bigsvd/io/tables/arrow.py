@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -42,8 +42,7 @@ LabelReader = Callable[[int, slice], tuple[int, pa.Table]]
 """Takes a row group and a span of its rows. Returns a first row, and labels that cover the span."""
 
 
-@dataclass(frozen=True)
-class Field:
+class Field(NamedTuple):
     """A column of a table, or a member of a column of structs, such as ``("wind", "speed")``."""
 
     path: tuple[str, ...]
@@ -78,6 +77,7 @@ class Columns:
         name: str,
         categories: Iterable[str] = (),
     ) -> None:
+        """``read`` is used for the first cells of lists and of text. ``categories`` are labels."""
         self.name, self.note = name, json.loads((schema.metadata or {}).get(NOTE, "{}"))
         described = schema.pandas_metadata or {}
         self.index = described.get("index_columns", [])
@@ -131,9 +131,8 @@ class Columns:
         names: list[str] = []
         for x in self.fields:
             names += [f"{x.name}_{i}" for i in range(x.size)] if x.shape else [x.name]
-        columns = Axis(
-            len(names), np.array(names, object) if self.note.get("named", True) else None
-        )
+        named = self.note.get("named", True)
+        columns = Axis(len(names), np.array(names, object) if named else None)
         source = as_labelled(Variable(array), options, self.name).source
         rows = Axis(array.shape[0], table=table if self.labels or counted else None)
         return Labelled(source, rows, columns, self.name)
@@ -151,7 +150,7 @@ class Columns:
             shape.append(len(cells))
         if not shape:
             raise InputError(f"the column {field.name!r} of {self.name} holds no lists at all")
-        return Field(field.path, field.type, tuple(shape))
+        return field._replace(shape=tuple(shape))
 
     def _flat(self, column: pa.Array, shape: tuple[int, ...], name: str) -> Array:
         """Return a column of numbers or lists, shape (rows, size). A null list is all gaps."""
@@ -179,6 +178,7 @@ class _GroupedLabels:
     read: LabelReader
     empty: pa.Table
     counted: dict[str, range]
+    """Label columns that are ranges, and are not stored."""
     _last: tuple[int, int, Any] = (-1, 0, ())
     """The row group, the first row and the table of the last read."""
 

@@ -70,7 +70,7 @@ def read_frame(frame: pd.DataFrame, options: ReadOptions, budget: Budget) -> Lab
     index, labels = pd.DataFrame(index=frame.index), {}
     index = index.reset_index(drop=_is_default(frame.index), allow_duplicates=True)
     for key, level in ((str(key), level) for key, level in index.items()):
-        if key not in own or not level.equals(own[key]):
+        if key not in own or not level.equals(own[key]):  # A column may repeat the index.
             labels[f"{key}_{UNNAMED}" if key in own else key] = level
     labels |= own
     rows = Axis(len(frame), table=Held(pd.DataFrame(labels)) if labels else None)
@@ -142,13 +142,13 @@ def _with_numbers_typed(frame: pd.DataFrame) -> pd.DataFrame:
         elif words.sum() <= len(words) / 2:
             raise InputError(
                 f"{NAME} has {column[words].iloc[0]!r} among the numbers of column "
-                f"{frame.columns[j]!r}, in row {column.index[words][0]!r}; make it a number "
-                "or NaN"
+                f"{frame.columns[j]!r}, in row {column.index[words][0]!r}; make it a number or NaN"
             )
     return frame
 
 
 def _text(column: pd.Series[Any]) -> list[str]:
+    """Return the first cells of a column that are text. Categories are labels by choice."""
     if column.dtype.name == "category":
         return []
     return [x for x in column.dropna().iloc[:JUDGED_ROWS] if isinstance(x, str)]
@@ -165,10 +165,6 @@ def _cells(frame: pd.DataFrame, long: list[str]) -> Cells:
     if not set(long) <= set(map(str, frame.columns)):
         frame = frame.reset_index()
     positions = positions_named(long, [str(x) for x in frame.columns], "long", NAME)
-    rows, columns, values = (frame.iloc[:, positions[key]] for key in long)
-    if values.dtype.kind not in "biuf":
-        raise not_numbers(values.name, NAME, values.dtype)
-    dtype = _FrameArray(values.to_frame()).dtype
     for span in spans(regular_edges(len(frame), 2**20)):
-        floats = values.iloc[span].to_numpy(dtype, na_value=np.nan)
-        yield as_arrow(rows.iloc[span]), as_arrow(columns.iloc[span]), floats
+        batch = pa.record_batch({x: as_arrow(frame.iloc[span, j]) for x, j in positions.items()})
+        yield from long_cells(batch.schema, [batch], long, NAME)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,12 @@ import pyarrow.compute as pc
 
 from bigsvd.blocks.stack import overlaps
 from bigsvd.execution.budget import Budget
+from bigsvd.io import faults
+from bigsvd.io.formats import extension
+from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import Spill
+from bigsvd.options.reading import ReadOptions
+from bigsvd.options.running import RunOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -93,6 +99,28 @@ _CONVERSIONS = (
     _Conversion(r"\d{4}/.*", _TIME, "%Y/%m/%d"),
     *(_Conversion(r".*\d{4}", _TIME, x) for x in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y")),
 )
+
+
+def read_labels(url: str | os.PathLike[str], header: bool | None = None) -> pd.DataFrame:
+    """Read a whole table of labels alone, from Parquet or text. A code such as 007 stays text."""
+    import pandas as pd
+
+    from bigsvd.io.tables.parsing import TextTable
+
+    path, budget = DataPath.at(url), Budget.on_threads(RunOptions(workers=1))
+    with faults.reading(path.name):
+        if (ending := extension(path.name)[0]) == "parquet":
+            with path.open() as file:
+                return pd.read_parquet(file)
+        table = TextTable(path, ReadOptions(header=header), budget)
+        if table.dialect.delimiter == " " and ending == "csv":  # one column, of several words
+            table = TextTable(path, ReadOptions(header=header, delimiter=","), budget)
+        if header is None and not table.named and not table.sample(0)[0]:
+            return read_labels(url, True)  # a header over an index
+        used = [j for j, name in enumerate(table.names) if name]
+        schema = pa.schema((table.names[j], pa.string()) for j in used)
+        batches = [pa.record_batch(texts, schema=schema) for _, texts in table.chunks([], used, [])]
+        return typed(pa.Table.from_batches(batches, schema))
 
 
 def typed(table: pa.Table) -> pd.DataFrame:

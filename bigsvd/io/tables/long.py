@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,3 +91,16 @@ def read_long(batches: Cells, options: ReadOptions, name: str, budget: Budget) -
     shape, ranks = (rows.size, columns.size), (row_ranks, column_ranks)
     source = entries.finish(shape, missing, options.duplicates or repeated, ranks)
     return Labelled(source, rows, columns, name)
+
+
+def keyed_cells(
+    cells: Callable[[ReadOptions], Cells], keys: dict[str, str], options: ReadOptions
+) -> Cells:
+    """Yield the ``cells`` of a long table's file, whose IDs may be partition ``keys``."""
+    *ids, value = options.long or []
+    stored = [name for name in ids if name not in keys] or ids  # These stand in for the others.
+    for *read, values in cells(replace(options, long=[stored[0], stored[-1], value])):
+        for axis, name in enumerate(ids):
+            if name in keys:
+                read[axis] = TextIds(pa.repeat(keys[name], len(values)))
+        yield read[0], read[1], values

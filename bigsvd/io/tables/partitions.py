@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.io.formats import file_format
 from bigsvd.io.paths import DataPath
-from bigsvd.options.reading import ReadOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,27 +46,10 @@ def with_partitions(parts: list[Labelled], keys: list[dict[str, str]]) -> list[L
     def keyed(number: int, part: Labelled) -> Labelled:
         taken = {*part.rows.titles, *part.columns.headings()}
         own = values.loc[[number], [name for name in names if name not in taken]]
-        table: Callable[[slice], pd.DataFrame] = partial(_labels, part.rows, own)
+        table = partial(_labels, part.rows, own)
         return replace(part, rows=replace(part.rows, table=table)) if own.size else part
 
     return [keyed(number, part) for number, part in enumerate(parts)]
-
-
-def keyed_cells(
-    cells: Callable[[ReadOptions], Iterator[Any]], keys: dict[str, str], options: ReadOptions
-) -> Iterator[Any]:
-    """Yield the ``cells`` of a long table's file, whose row or column may be among ``keys``."""
-    import pyarrow as pa
-
-    from bigsvd.io.tables.long import TextIds
-
-    *ids, value = options.long or []
-    stored = [name for name in ids if name not in keys] or ids
-    for *read, values in cells(replace(options, long=[stored[0], stored[-1], value])):
-        for axis, name in enumerate(ids):
-            if name in keys:
-                read[axis] = TextIds(pa.repeat(keys[name], len(values)))
-        yield *read, values
 
 
 def _labels(rows: Axis, keys: pd.DataFrame, span: slice) -> pd.DataFrame:
