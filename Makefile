@@ -26,6 +26,7 @@ bench: $(VENV)/.bench .venv-softimpute/.ready
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.cluster
 	$(BIN)/python -m benchmarks.honesty
+	$(BIN)/python -m benchmarks.timings
 
 $(VENV)/.%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
