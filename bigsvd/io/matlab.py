@@ -28,12 +28,12 @@ from bigsvd.options.reading import ReadOptions
 _NUMERIC = {"double", "single", "logical", "sparse"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
-_HEADER_BYTES, _COMPRESSED = 128, 15
+_HEADER_BYTES, _COMPRESSED = 128, 15  # the file's header, and the tag of a compressed variable
 
 
 def read_matlab(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     with path.open() as file:
-        if matfile_version(file)[0] < 2:
+        if matfile_version(file)[0] < 2:  # 0 is version 4, 1 is versions 5 to 7, and 2 is 7.3.
             return _read_whole(file, path, options, budget)
     with open_hdf5(path) as hdf5:
         return _read_in_place(hdf5, path, options)

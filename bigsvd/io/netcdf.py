@@ -27,7 +27,7 @@ from bigsvd.io.scratch import ScratchFile
 from bigsvd.io.variables import Variable
 from bigsvd.options.reading import ReadOptions
 
-_open_files: dict[str, Any] = {}
+_open_files: dict[str, Any] = {}  # by path, for nested calls of ``opened``
 
 
 class NetcdfArray(FileArray):
@@ -40,7 +40,7 @@ class NetcdfArray(FileArray):
         return bool(_root(self.node.group()).isopen())
 
     def read_node(self, node: Any, box: Box) -> Array:
-        mask, scale = node.mask, node.scale
+        mask, scale = node.mask, node.scale  # cf.py decodes. A borrowed node keeps its settings.
         node.set_auto_maskandscale(False)
         try:
             return np.asarray(node[box])

@@ -46,6 +46,7 @@ class TiffArray(Stored):
     def __init__(self, path: DataPath, series: Sequence[Any]) -> None:
         page, self.path = series[0].keyframe, path
         self.file_stamp, self.page_offset = FileStamp.of(path.name, path), page.offset
+        # Bands are stored either as separate planes, or as samples within each pixel.
         planes, depth, height, width, samples = page.shaped
         self.pages, self.dtype = _page_shape(series), page.dtype
         self.banded = planes * samples > 1
@@ -264,7 +265,6 @@ def _band_metadata(page: Any, path: DataPath) -> list[dict[str, str]]:
     beside = path.sibling(f"{path.fs_path.rpartition('/')[2]}.aux.xml")
     if path.local and beside.exists():
         for band in ElementTree.fromstring(beside.read()).iter("PAMRasterBand"):
-            metadata[int(band.attrib["band"]) - 1] |= {
-                x.tag.lower(): x.text for x in band if x.text
-            }
+            entries = {x.tag.lower(): x.text for x in band if x.text}
+            metadata[int(band.attrib["band"]) - 1] |= entries
     return metadata

@@ -53,3 +53,12 @@ def test_a_faulty_table_is_explained(table, options, cause):
 def test_movielens():
     matrix = bigsvd.read(data_file("impute/movielens_small.csv"), long=KEYS, absent="missing")
     assert (matrix.shape, matrix.to_scipy().sum()) == ((610, 9724), 353083)
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"), [(2**53 + 1, "no float holds"), (1j, "holds complex128, not numbers")]
+)
+def test_a_frames_values_must_fit_floats(value, cause):
+    table = pd.DataFrame({"user": [1], "item": ["a"], "count": [value]})
+    with pytest.raises(InputError, match=cause):
+        bigsvd.read(table, long=("user", "item", "count"), absent="zero")

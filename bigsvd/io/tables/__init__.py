@@ -1,1 +1,6 @@
-"""Tables: DataFrames, CSV and Parquet, with a row of the matrix on each line or one cell."""
+"""Reads and writes tables: text, Parquet, Feather, workbooks, and DataFrames.
+
+Text goes through ``splitting`` (lines into cells), ``heading`` (where the data starts), ``numbers``
+(cells into floats) and ``parsing``, which ``text`` drives. Typed tables go through ``arrow`` or
+``frames``. For all of them, ``roles`` decides which columns are labels.
+"""

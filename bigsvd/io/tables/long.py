@@ -59,9 +59,8 @@ class _IdEncoder:
         return Axis(len(names), np.asarray(names), Held(pd.DataFrame({self.column: names}))), ranks
 
     def _blank(self) -> InputError:
-        return InputError(
-            f"{self.name} has a line with no {self.column!r}; every line needs both IDs"
-        )
+        remedy = "every line needs both IDs"
+        return InputError(f"{self.name} has a line with no {self.column!r}; {remedy}")
 
 
 def read_long(batches: Cells, options: ReadOptions, name: str, budget: Budget) -> Labelled:
@@ -98,7 +97,8 @@ def keyed_cells(
 ) -> Cells:
     """Yield the ``cells`` of a long table's file, whose IDs may be partition ``keys``."""
     *ids, value = options.long or []
-    stored = [name for name in ids if name not in keys] or ids  # These stand in for the others.
+    stored = [name for name in ids if name not in keys] or ids
+    # An ID that is a key is not in the file, so the other is read twice, and then replaced.
     for *read, values in cells(replace(options, long=[stored[0], stored[-1], value])):
         for axis, name in enumerate(ids):
             if name in keys:

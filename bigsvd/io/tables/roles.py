@@ -78,7 +78,7 @@ def not_numbers(column: object, name: str, kind: object, remedy: str = "") -> In
 
 
 def _refuse_numbers(cells: list[str], column: str, name: str) -> None:
-    """Refuse measurements that a stray word has turned into text, lest they pass for a label.
+    """Refuse measurements that a stray word has turned into text, and so into a label.
 
     Digits alone are codes: they would have been read as numbers, had nobody asked for text.
     """

@@ -1,4 +1,4 @@
-"""Views of one memory as an array of NumPy's or of Arrow's.
+"""Passes arrays between NumPy and Arrow by sharing their buffers.
 
 Arrow's own conversions import pandas, which takes longer than the whole of a small job.
 """

@@ -36,7 +36,7 @@ def write_parquet(data: Labelled, path: Path, budget: Budget) -> None:
     # those descriptions, and the group that is being gathered, smallest together.
     size = data.source.shape[0] * len(names) * data.source.layout.dtype.itemsize
     group_bytes = isqrt(size * len(names) * _CHUNK_BYTES)
-    writers: list[Any] = []
+    writers: list[Any] = []  # There is one, once the first block has given the labels' types.
     group: list[pa.Table] = []
 
     def append(keys: list[pa.Array], block: Array) -> None:
