@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +10,7 @@ import click
 
 from bigsvd.cli.terminal import say, say_json
 from bigsvd.errors import InputError
-from bigsvd.execution.budget import Budget
-from bigsvd.execution.context import budget_for, using
+from bigsvd.execution.context import budget_for
 from bigsvd.io.formats import extension
 from bigsvd.io.inputs import expand
 from bigsvd.io.paths import DataPath
@@ -21,9 +18,7 @@ from bigsvd.io.target import check_output
 from bigsvd.io.writing import check_format, less_writer, write
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import Info, columns_used, describe
-from bigsvd.options import options_from
 from bigsvd.options.reading import ReadOptions
-from bigsvd.options.running import RunOptions
 from bigsvd.verbs.verb import Verb
 
 _PREVIEW = ReadOptions(where="0:10", columns="0:8")
@@ -52,8 +47,10 @@ def execute(
         arguments["input"] = paths if len(paths) > 1 else paths[0]
     checked = verb.check(arguments)
     storage = checked.get("storage_options")
-    outputs = Outputs(output, save_model, overwrite, storage)
-    outputs.check(verb.gives, paths, checked.get("model"))
+    kinds = ((output, verb.gives), (save_model, "Imputer"))
+    targets = [_target(path, kind, overwrite, storage) for path, kind in kinds if path is not None]
+    model = None if verb.gives == "Decomposition" else checked.get("model")  # update may replace it
+    _protect_inputs(targets, paths, model, storage)
     with ExitStack() as stack:
         if config is not None:
             from bigsvd.execution.connect import connected
@@ -63,75 +60,47 @@ def execute(
             writes = [(output, storage)] if output and extension(output)[0] == "zarr" else []
             reads = [(path, storage) for path in paths]
             stack.enter_context(connected(load_config(config), reads, writes))
-        stack.enter_context(using(options_from(RunOptions, checked)))
-        opened = verb.open(checked)
+        opened = stack.enter_context(verb.opening(checked))
+        budget = fit_budget = None
         if verb.gives == "Imputation" and output:
             # The fit and the write share one budget, so the write cannot be refused afterwards.
             budget = budget_for()
-            result = verb.call(opened, less_writer(budget, check_format(output)))
-            outputs.save(result, budget)
-        else:
-            result = verb.call(opened)
-            if not writes_itself:
-                outputs.save(result)
-        saved = [outputs.locate(path).name for path in outputs.paths]
-        _show(result, opened.get("input"), saved, as_json)
-
-
-@dataclass(frozen=True)
-class Outputs:
-    """The paths at which a command saves its result and its imputer, where it was given any."""
-
-    result: str | None
-    imputer: str | None
-    overwrite: bool
-    storage_options: Mapping[str, Any] | None
-
-    @property
-    def paths(self) -> list[str]:
-        return [path for path in (self.result, self.imputer) if path is not None]
-
-    def locate(self, path: str) -> DataPath:
-        return DataPath.at(path, self.storage_options)
-
-    def check(self, gives: str, inputs: list[str], model: str | None) -> None:
-        """Refuse now what could not be saved, or would destroy an input, after hours of work."""
-        for path, kind in ((self.result, gives), (self.imputer, "Imputer")):
-            if path is None:
-                continue
-            if kind not in _SUFFIXES:
-                check_format(path)
-            elif not self.locate(path).basename.lower().endswith(suffix := _SUFFIXES[kind]):
-                name = self.locate(path).name
-                raise InputError(f"the {kind.lower()} is saved as {suffix}; end {name} in that")
-            check_output(path, self.overwrite, self.storage_options)
-        protected = expand(inputs, self.storage_options) if inputs and self.paths else []
-        if model is not None and gives != "Decomposition":  # update may replace its own model
-            protected.append(model)
-        for path in self.paths:
-            target = self.locate(path)
-            if clash := next((x for x in map(self.locate, protected) if _overlap(target, x)), None):
-                message = f"writing {target.name} would destroy {clash.name}; choose another path"
-                raise InputError(message)
-            protected.append(path)
-
-    def save(self, result: Any, budget: Budget | None = None) -> None:
-        """Save ``result``. An imputation comes with the ``budget`` that it was planned in."""
-        storage = self.storage_options
-        if self.imputer is not None:
-            result.model.save(self.imputer, storage)
-        if self.result is None:
-            return
+            fit_budget = less_writer(budget, check_format(output))
+        result = verb.call(opened, fit_budget)
+        if save_model is not None:
+            result.model.save(save_model, storage)
         if budget is not None:
-            write(result.filled.data, self.locate(self.result), None, self.overwrite, {}, budget)
-        elif hasattr(result, "save"):
-            result.save(self.result, storage)
-        else:
-            result.write(self.result, overwrite=self.overwrite, storage_options=storage)
+            write(result.filled.data, targets[0], None, overwrite, {}, budget)
+        elif output is not None and hasattr(result, "save"):
+            result.save(output, storage)
+        elif output is not None and not writes_itself:
+            result.write(output, overwrite=overwrite, storage_options=storage)
+        _show(result, opened.get("input"), [target.name for target in targets], as_json)
+
+
+def _target(path: str, kind: str, overwrite: bool, storage: Any) -> DataPath:
+    """Return where a ``kind`` of result goes. Refuse now what would fail after hours of work."""
+    target = DataPath.at(path, storage)
+    if (suffix := _SUFFIXES.get(kind)) is None:
+        check_format(path)
+    elif not target.basename.lower().endswith(suffix):
+        raise InputError(f"the {kind.lower()} is saved as {suffix}; end {target.name} in that")
+    check_output(path, overwrite, storage)
+    return target
+
+
+def _protect_inputs(targets: list[DataPath], paths: list[str], model: Any, storage: Any) -> None:
+    """Refuse a target that is, holds or lies inside an input, the model or another target."""
+    inputs = expand(paths, storage) if paths and targets else []
+    protected = [DataPath.at(path, storage) for path in (*inputs, model) if path is not None]
+    for target in targets:
+        if clash := next((x for x in protected if _overlap(target, x)), None):
+            message = f"writing {target.name} would destroy {clash.name}; choose another path"
+            raise InputError(message)
+        protected.append(target)
 
 
 def _overlap(*paths: DataPath) -> bool:
-    """Return whether two paths are the same, or one lies inside the other."""
     a, b = (Path(x.fs_path).resolve() if x.local else Path(x.fs_path) for x in paths)
     return a.is_relative_to(b) or b.is_relative_to(a)
 

@@ -13,8 +13,8 @@ Every verb also takes ``RunOptions``.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cached_property, partial, update_wrapper
 from os import PathLike
@@ -86,16 +86,15 @@ class Parameter:
         except ValidationError as error:
             faults = error.errors()
             if self.help and any(x["type"] in _MISSHAPEN for x in faults):
-                message = f"{self.name}={value!r:.80} has the wrong form. {self.help}"
-                raise ParameterError(message, self.name) from None
+                raise self._error(value, f"has the wrong form. {self.help}") from None
             wanted = dict.fromkeys(x["msg"].removeprefix("Input should be ") for x in faults)
-            raise self._error(value, " or ".join(wanted)) from None
+            raise self._error(value, f"should be {' or '.join(wanted)}") from None
         if isinstance(value, bool) and not isinstance(checked, bool):
-            raise self._error(value, "a number, not true or false")
+            raise self._error(value, "should be a number, not true or false")
         return checked
 
-    def _error(self, value: Any, wanted: str) -> ParameterError:
-        return ParameterError(f"{self.name}={value!r:.80} should be {wanted}", self.name)
+    def _error(self, value: Any, fault: str) -> ParameterError:
+        return ParameterError(f"{self.name}={value!r:.80} {fault}", self.name)
 
 
 @dataclass(eq=False, repr=False)
@@ -116,7 +115,7 @@ class Verb(Generic[R]):
     def __post_init__(self) -> None:
         update_wrapper(self, self.function)
         self.name = self.function.__name__
-        self.summary = (inspect.getdoc(self.function) or "").partition("\n")[0]
+        self.summary = (self.__doc__ or "").partition("\n")[0]
         signature = inspect.signature(self.function)
         self.gives = str(signature.return_annotation)
         """The name of its result's type, such as Matrix or Decomposition."""
@@ -146,7 +145,8 @@ class Verb(Generic[R]):
         positional = self.__signature__.bind_partial(*args).arguments
         if name := next((x for x in positional if x in kwargs), None):
             raise ParameterError(f"{self.name} got {name!r} both by position and by name", name)
-        return self.run(self.check(positional | kwargs))
+        with self.opening(self.check(positional | kwargs)) as opened:
+            return self.call(opened)
 
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Return ``arguments`` validated and converted, without reading anything."""
@@ -162,16 +162,13 @@ class Verb(Generic[R]):
             options_from(group, checked)  # a group checks its fields against each other
         return checked
 
-    def run(self, checked: Mapping[str, Any], budget: Budget | None = None) -> R:
-        """Open the input and the model, and call the function, under the call's ``RunOptions``."""
+    @contextmanager
+    def opening(self, checked: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        """Apply the ``RunOptions``, and yield the function's arguments with the inputs opened."""
         from bigsvd.execution.context import using
 
         with using(options_from(RunOptions, checked)):
-            return self.call(self.open(checked), budget)
-
-    def open(self, checked: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the function's own arguments, with the input opened and the model loaded."""
-        return {p.name: _argument(p, checked) for p in self._declared}
+            yield {p.name: _argument(p, checked) for p in self._declared}
 
     def call(self, opened: Mapping[str, Any], budget: Budget | None = None) -> R:
         """Call the function. A caller gives a ``budget`` to leave room for storing the result."""

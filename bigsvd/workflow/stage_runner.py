@@ -77,7 +77,8 @@ class StageRunner:
             arguments = {"input": inputs["input"], "model": published}
         if isinstance(stage.function, Verb) and stage.function.gives == "Imputation":
             budget = budget_for()
-            value = stage.function.run(arguments, less_writer(budget, settings.format or "zarr"))
+            with stage.function.opening(arguments) as opened:
+                value = stage.function.call(opened, less_writer(budget, settings.format or "zarr"))
             return replace(self._described(stage, value), budget=budget)
         value = stage.function(**arguments)
         if settings.forget:
