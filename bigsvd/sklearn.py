@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import KW_ONLY, dataclass
 from os import PathLike
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
-from sklearn.base import (
-    BaseEstimator,
-    ClassNamePrefixFeaturesOutMixin,
-    OneToOneFeatureMixin,
-    TransformerMixin,
-)
+from sklearn import base
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from bigsvd.blocks.source import Array
@@ -25,7 +21,13 @@ _FLOATS = (np.float64, np.float32)
 _SOLVERS = {"full": "tsqr", "covariance_eigh": "gram", "arpack": "krylov", "randomized": "krylov"}
 
 
-class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Transformer(base.TransformerMixin, base.BaseEstimator):  # type: ignore[misc]
+    """The parameters that all the estimators have, and the checks of their input."""
+
+    random_state: Any = None
+    memory: int | str | None = None
+    n_jobs: int | None = None
     _takes_gaps: ClassVar[bool] = False
 
     def __sklearn_tags__(self) -> Any:
@@ -62,7 +64,7 @@ class _Transformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return {"seed": int(seed), "memory": self.memory, "workers": workers}
 
 
-class _Decomposer(ClassNamePrefixFeaturesOutMixin, _Transformer):  # type: ignore[misc]
+class _Decomposer(base.ClassNamePrefixFeaturesOutMixin, _Transformer):  # type: ignore[misc]
     model_: Decomposition
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -93,6 +95,7 @@ class _Decomposer(ClassNamePrefixFeaturesOutMixin, _Transformer):  # type: ignor
         return self
 
 
+@dataclass(eq=False, repr=False)
 class PCA(_Decomposer):
     """As ``sklearn.decomposition.PCA``, with ``IncrementalPCA``'s ``partial_fit``.
 
@@ -100,19 +103,11 @@ class PCA(_Decomposer):
     ``bigsvd`` model.
     """
 
-    def __init__(
-        self,
-        n_components: int | float | str | None = None,
-        *,
-        whiten: bool = False,
-        svd_solver: str = "auto",
-        tol: float = 1e-4,
-        random_state: Any = None,
-        memory: int | str | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_components, self.whiten, self.svd_solver = n_components, whiten, svd_solver
-        self.tol, self.random_state, self.memory, self.n_jobs = tol, random_state, memory, n_jobs
+    n_components: int | float | str | None = None
+    _: KW_ONLY
+    whiten: bool = False
+    svd_solver: str = "auto"
+    tol: float = 1e-4
 
     def fit(self, X: Any, y: Any = None) -> Self:
         rows = self._matrix(X, reset=True, fewest_rows=2)
@@ -127,21 +122,14 @@ class PCA(_Decomposer):
         return super()._set_fitted(model)
 
 
+@dataclass(eq=False, repr=False)
 class TruncatedSVD(_Decomposer):
     """As ``sklearn.decomposition.TruncatedSVD``: the matrix is not centred."""
 
-    def __init__(
-        self,
-        n_components: int | str = 2,
-        *,
-        algorithm: str = "auto",
-        tol: float = 1e-4,
-        random_state: Any = None,
-        memory: int | str | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_components, self.algorithm, self.tol = n_components, algorithm, tol
-        self.random_state, self.memory, self.n_jobs = random_state, memory, n_jobs
+    n_components: int | str = 2
+    _: KW_ONLY
+    algorithm: str = "auto"
+    tol: float = 1e-4
 
     def fit(self, X: Any, y: Any = None) -> Self:
         return self._set_fitted(svd(self._matrix(X, reset=True), **self._options(self.algorithm)))
@@ -155,29 +143,20 @@ class TruncatedSVD(_Decomposer):
         return super()._set_fitted(model)
 
 
-class Imputer(OneToOneFeatureMixin, _Transformer):  # type: ignore[misc]
+@dataclass(eq=False, repr=False)
+class Imputer(base.OneToOneFeatureMixin, _Transformer):  # type: ignore[misc]
     """Fills gaps, in place of ``IterativeImputer``. By default it picks its method and rank.
 
     No gap is left: a row with no value gets the column means, and a column that had none gets 0.
     """
 
+    n_components: int | None = None
+    _: KW_ONLY
+    method: str = "auto"
+    min_value: float | None = None
+    max_value: float | None = None
+    max_iter: int | None = None
     _takes_gaps = True
-
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        method: str = "auto",
-        min_value: float | None = None,
-        max_value: float | None = None,
-        max_iter: int | None = None,
-        random_state: Any = None,
-        memory: int | str | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_components, self.method, self.max_iter = n_components, method, max_iter
-        self.min_value, self.max_value = min_value, max_value
-        self.random_state, self.memory, self.n_jobs = random_state, memory, n_jobs
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self.model_ = impute(
