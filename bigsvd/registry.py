@@ -21,13 +21,12 @@ class Registry(Generic[T]):
         self.group, self.parameter, self.built_in = group, parameter, built_in
 
     def __getitem__(self, name: str) -> type[T]:
-        known = self.built_in if name in self.built_in else self._installed() | self.built_in
+        known = self.built_in
+        if name not in known:
+            from importlib.metadata import entry_points
+
+            known = {x.name: x.value for x in entry_points(group=self.group)} | known
         if name not in known:
             message = f"{self.parameter}={name!r} is unknown; {nearest(name, known)}"
             raise ParameterError(message, self.parameter)
         return cast(type[T], resolve_name(known[name]))
-
-    def _installed(self) -> dict[str, str]:
-        from importlib.metadata import entry_points
-
-        return {entry.name: entry.value for entry in entry_points(group=self.group)}
