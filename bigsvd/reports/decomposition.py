@@ -12,7 +12,7 @@ from bigsvd.execution.budget import Budget
 from bigsvd.matrix import Matrix
 from bigsvd.reports.charts import loadings, pictures, ranks, scores
 from bigsvd.reports.charts.canvas import WIDTH, embedded
-from bigsvd.reports.page import Card, Fact, Findings, Section, Table
+from bigsvd.reports.page import Card, Fact, Report, Section
 from bigsvd.reports.rows import Outliers, RowSample, coloring, is_date, labels_at, survey_rows
 from bigsvd.reports.wording import count, label, left_out, number, percent, variance_word
 
@@ -21,9 +21,9 @@ COMPONENTS, DATED_COMPONENTS = 6, 4
 RANKS_LISTED = 8
 
 
-def decomposition_findings(
-    model: Decomposition, x: Matrix | None, color: Any, budget: Budget
-) -> Findings:
+def add_decomposition(
+    report: Report, model: Decomposition, x: Matrix | None, color: Any, budget: Budget
+) -> None:
     """Describe ``model`` and, in one pass, the rows of ``x`` or the picture that it is."""
     if x is None:
         sections = [_ranks(model), _components(model, None)]
@@ -35,7 +35,9 @@ def decomposition_findings(
         if loadings.chart_kind(model.columns) == "map":
             views.reverse()
         sections = [*views, _ranks(model), _outliers(model, rows)]
-    return Findings(_sentences(model), _facts(model, x), sections)
+    report.sentences += _sentences(model)
+    report.facts += _facts(model, x)
+    report.sections += sections
 
 
 def _sentences(model: Decomposition) -> list[str]:
@@ -126,9 +128,9 @@ def _ranks(model: Decomposition) -> Section:
     figures = np.column_stack([shares, shares.cumsum(), model.relative_error])
     values = model.singular_values
     lines = [[str(i + 1), f"{values[i]:,.7g}", *map(percent, figures[i])] for i in listed]
-    table = Table(["Rank", "Value", "Share", "Total", "Error"], lines)
-    charts = ranks.spectrum, ranks.variance, ranks.error
-    spectrum, variance, error = (embedded(draw(model)) for draw in charts)
+    table = [["Rank", "Value", "Share", "Total", "Error"], *lines]
+    charts = ranks.spectrum(model), ranks.variance(model), ranks.error(model)
+    spectrum, variance, error = map(embedded, charts)
     cards = [
         Card("Spectrum", "Where it levels off, the rest is mostly noise.", spectrum),
         Card(f"{what.capitalize()} kept", "By the components up to each rank.", variance),
@@ -168,16 +170,15 @@ def _drivers(model: Decomposition, component: int, most: int) -> str:
 
 def _outliers(model: Decomposition, rows: RowSample) -> Section:
     note = f"Hotelling's T²; about {np.count_nonzero(model.singular_values)} is typical."
-    cards = [Card("Furthest along the components", note, table=_table(rows, rows.by_t2, "T²"))]
+    cards = [_listed("Furthest along the components", note, "T²", rows.by_t2, rows)]
     if model.relative_error[-1] > 1e-4:  # else residuals are rounding
         typical = number(np.sqrt(model.remainder / model.moments.weight))
         note = f"Distance from the rebuilt row; about {typical} is typical."
-        table = _table(rows, rows.by_residual, "Residual")
-        cards.append(Card("Worst explained", note, table=table))
+        cards.append(_listed("Worst explained", note, "Residual", rows.by_residual, rows))
     return Section("The oddest rows", f"Among all {rows.axis.size:,}; rows count from 0.", cards)
 
 
-def _table(rows: RowSample, outliers: Outliers, measure: str) -> Table:
+def _listed(title: str, note: str, measure: str, outliers: Outliers, rows: RowSample) -> Card:
     """List outlying rows by position, with the first two labels that vary."""
     names = [name for name, x in rows.labels.items() if x.nunique() > 1][:2]
     labels = labels_at(rows.axis, outliers.index.to_numpy())[names]
@@ -185,4 +186,5 @@ def _table(rows: RowSample, outliers: Outliers, measure: str) -> Table:
         [str(position), *(label(x.iloc[i]) for _, x in labels.items()), number(value)]
         for i, (position, value) in enumerate(outliers.items())
     ]
-    return Table(["Row", *map(label, names), measure], cells, 1 + len(names))
+    header = ["Row", *map(label, names), measure]
+    return Card(title, note, table=[header, *cells], text_columns=1 + len(names))

@@ -7,17 +7,17 @@ from bigsvd.reports.charts import filling
 from bigsvd.reports.charts.canvas import embedded
 from bigsvd.reports.charts.loadings import column_names, largest
 from bigsvd.reports.gaps import GapMap
-from bigsvd.reports.page import Card, Fact, Findings, Section
+from bigsvd.reports.page import Card, Fact, Report, Section
 from bigsvd.reports.wording import count, left_out, number, percent
 
 
-def imputation_findings(imputer: Imputer, gaps: GapMap | None, alone: bool) -> Findings:
+def add_imputation(report: Report, imputer: Imputer, gaps: GapMap | None, alone: bool) -> None:
     """Describe ``imputer``, and its input's ``gaps``. ``alone`` on a page, it shows more facts."""
     diagnostics = imputer.diagnostics
-    facts, cards = [], []
+    facts, cards = report.facts, []
     error, baseline = number(diagnostics.error), number(diagnostics.baseline_error)
     rank = f" of rank {imputer.rank}" if imputer.has_rank else ""
-    model = f"the {diagnostics.method} model{rank}"
+    filled_by = f"Gaps are filled by the {diagnostics.method} model{rank}."
     if gaps is not None:
         facts.append(Fact("Gaps", percent(gaps.share), f"{count(gaps.total, 'cell')} of the input"))
         chart = embedded(filling.gaps(gaps))
@@ -26,24 +26,21 @@ def imputation_findings(imputer: Imputer, gaps: GapMap | None, alone: bool) -> F
         note = f"of {count(imputer.columns.size, 'column')}"
         facts.append(Fact("Model", diagnostics.method, note))
     if diagnostics.hidden_cells:
-        sentences = [
-            f"Gaps are filled by {model}. On hidden test cells it was off by {error} column "
-            f"deviations, and column means by {baseline}."
-        ]
+        result = f"it was off by {error} column deviations, and column means by {baseline}"
+        report.sentences.append(f"{filled_by} On hidden test cells {result}.")
         worse = diagnostics.error > diagnostics.baseline_error
         facts.append(Fact("Fill error", error, "RMSE, in column deviations", alarming=worse))
         if alone:
             facts.append(Fact("With column means", baseline, "on the same hidden cells"))
         note = f"{count(len(imputer.trial.truth), 'hidden cell')}; a perfect fill is on the line."
-        cards.append(
-            Card("True against filled", note, embedded(filling.true_against_filled(imputer)))
-        )
+        chart = embedded(filling.true_against_filled(imputer))
+        cards.append(Card("True against filled", note, chart))
     else:
-        sentences = [f"Gaps are filled by {model}. There were too few cells to test it on."]
-    sentences += left_out(diagnostics) if alone else []
+        report.sentences.append(f"{filled_by} There were too few cells to test it on.")
+    report.sentences += left_out(diagnostics) if alone else []
     if not diagnostics.converged:
-        sentences.append("The imputer stopped before its fills had settled.")
-    return Findings(sentences, facts, [Section("The gaps", "", cards)])
+        report.sentences.append("The imputer stopped before its fills had settled.")
+    report.sections.append(Section("The gaps", "", cards))
 
 
 def _extreme_columns(gaps: GapMap) -> str:

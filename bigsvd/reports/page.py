@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from html import escape
 from os import PathLike
@@ -28,14 +28,6 @@ class Fact:
 
 
 @dataclass(frozen=True)
-class Table:
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    labels: int = 1
-    """The number of columns, from the left, that hold text. The others hold numbers."""
-
-
-@dataclass(frozen=True)
 class Card:
     """A box in a section, with an image or a table."""
 
@@ -43,8 +35,11 @@ class Card:
     note: str = ""
     image: str = ""
     """The image, as a data URL."""
-    table: Table | None = None
     alt: str = ""
+    table: Sequence[Sequence[str]] = ()
+    """The header, and then the rows."""
+    text_columns: int = 1
+    """The number of the table's columns, from the left, that hold text and not numbers."""
 
 
 @dataclass(frozen=True)
@@ -56,16 +51,7 @@ class Section:
     """The number of cards side by side on a wide screen."""
 
 
-@dataclass(frozen=True)
-class Findings:
-    """The opening sentences, figures and sections of a page, or one model's part of them."""
-
-    sentences: Sequence[str]
-    facts: Sequence[Fact]
-    sections: Sequence[Section]
-
-
-@dataclass(frozen=True, repr=False)
+@dataclass(repr=False)
 class Report:
     """One HTML page that needs no other file, no script and no network."""
 
@@ -73,7 +59,9 @@ class Report:
 
     title: str
     subtitle: str
-    findings: Findings
+    sentences: list[str] = field(default_factory=list)
+    facts: list[Fact] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
 
     @cached_property
     def html(self) -> str:
@@ -101,13 +89,13 @@ class Report:
         return {
             "kind": "report",
             "title": self.title,
-            "findings": list(self.findings.sentences),
-            "facts": {fact.name: fact.value for fact in self.findings.facts},
-            "sections": [section.title for section in self.findings.sections if section.cards],
+            "findings": list(self.sentences),
+            "facts": {fact.name: fact.value for fact in self.facts},
+            "sections": [section.title for section in self.sections if section.cards],
         }
 
     def __repr__(self) -> str:
-        return "\n".join([f"Report: {self.title}", *self.findings.sentences])
+        return "\n".join([f"Report: {self.title}", *self.sentences])
 
     def _repr_html_(self) -> str:
         style = "width:100%;height:80vh;border:0"

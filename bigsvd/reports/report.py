@@ -13,10 +13,10 @@ from bigsvd.imputation.imputer import Imputer
 from bigsvd.matrix import Matrix
 from bigsvd.reports.charts.canvas import embedded
 from bigsvd.reports.charts.drift import History, drift
-from bigsvd.reports.decomposition import decomposition_findings
+from bigsvd.reports.decomposition import add_decomposition
 from bigsvd.reports.gaps import survey_gaps
-from bigsvd.reports.imputation import imputation_findings
-from bigsvd.reports.page import Card, Findings, Report, Section, Table
+from bigsvd.reports.imputation import add_imputation
+from bigsvd.reports.page import Card, Report, Section
 from bigsvd.reports.rows import with_labels
 from bigsvd.reports.wording import label, number
 
@@ -35,30 +35,26 @@ def build_report(
     """Build the page. Given both models, ``model`` is of ``x`` as ``imputer`` fills it."""
     # The budget is made here, and not by the verb, so that it counts matplotlib and pandas.
     budget = budget_for(model.run_options) if model else budget_for()
-    gaps = survey_gaps(x.data, budget) if imputer is not None and x is not None else None
-    parts, steps = [], dict[str, Decomposition | Imputer]()
-    if model is not None:
-        filled = x if imputer is None or x is None else imputer.fill(x)
-        if filled is not None and color_file is not None:
-            filled, last = with_labels(filled, color_file)
-            color = last if color is None else color
-        parts.append(decomposition_findings(model, filled, color, budget))
-    if imputer is not None:
-        parts.append(imputation_findings(imputer, gaps, alone=model is None))
-        steps["Imputation"] = imputer
-    if model is not None:
-        steps["PCA" if model.centered else "SVD"] = model
-    sections = [_nights(history)] if history else []
-    findings = Findings(
-        [sentence for part in parts for sentence in part.sentences],
-        [fact for part in parts for fact in part.facts],
-        [*sections, *(section for part in parts for section in part.sections), _run(steps)],
-    )
-    subject = " and ".join(steps)
-    if x is not None:
-        subject += f" of {label(Path(x.data.name).name)}"
+    models = {"Imputation": imputer, "PCA" if model and model.centered else "SVD": model}
+    steps = {name: step for name, step in models.items() if step is not None}
+    subject = " and ".join(steps) + ("" if x is None else f" of {label(Path(x.data.name).name)}")
     made = f"Made by bigsvd on {datetime.now(UTC):%Y-%m-%d at %H:%M} UTC"
-    return Report(label(title or subject, 200), made, findings)
+    report = Report(label(title or subject, 200), made)
+    if history:
+        report.sections.append(_nights(history))
+    gaps = None
+    if imputer is not None and x is not None:
+        gaps = survey_gaps(x.data, budget)
+        x = imputer.fill(x) if model else x
+    if color_file is not None and x is not None:
+        x, last = with_labels(x, color_file)
+        color = last if color is None else color
+    if model is not None:
+        add_decomposition(report, model, x, color, budget)
+    if imputer is not None:
+        add_imputation(report, imputer, gaps, alone=model is None)
+    report.sections.append(_run(steps))
+    return report
 
 
 def _nights(history: History) -> Section:
@@ -66,23 +62,24 @@ def _nights(history: History) -> Section:
     figures = ("mean_shift", "variance_ratio", "residual_ratio")
     latest = reversed(history[-NIGHTS_LISTED:])
     lines = [[label(night["day"]), *(number(night[x]) for x in figures)] for night in latest]
-    table = Table(["Day", "Shift", "Variance", "Residual"], lines)
-    note = "The furthest shift of a column's mean, and ratios."
+    table = [["Day", "Shift", "Variance", "Residual"], *lines]
     cards = [
         Card("Drift", "A night like the earlier ones has ratios near 1.", chart),
-        Card("The latest nights", note, table=table),
+        Card(
+            "The latest nights", "The furthest shift of a column's mean, and ratios.", table=table
+        ),
     ]
-    note = "Each night's rows, against the model from before them."
-    return Section("Night by night", note, cards)
+    return Section(
+        "Night by night", "Each night's rows, against the model from before them.", cards
+    )
 
 
 def _run(steps: dict[str, Decomposition | Imputer]) -> Section:
     """List how each model was fitted, and what that took."""
-    rows = [
-        [name, x.method, str(x.passes), f"{x.seconds:,.2f} s", format_bytes(x.peak_memory)]
-        for name, model in steps.items()
-        for x in [model.diagnostics]
-    ]
-    table = Table(["Step", "Method", "Passes", "Time", "Memory"], rows, labels=2)
+    table = [["Step", "Method", "Passes", "Time", "Memory"]]
+    for name, model in steps.items():
+        fit = model.diagnostics
+        time, memory = f"{fit.seconds:,.2f} s", format_bytes(fit.peak_memory)
+        table.append([name, fit.method, str(fit.passes), time, memory])
     ids = " and ".join(model.id for model in steps.values())
-    return Section("The run", f"Model {ids}.", [Card("", table=table)])
+    return Section("The run", f"Model {ids}.", [Card("", table=table, text_columns=2)])
