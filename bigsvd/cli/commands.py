@@ -88,7 +88,7 @@ def main() -> None:
 
 def _run_command(callback: Callable[..., Any] | None, /, **arguments: Any) -> Any:
     """Run a subcommand with logs and progress shown, and ``memory`` bounding the whole process."""
-    # The arguments are parsed by now, so --help never loads NumPy.
+    # The arguments are parsed by now, so --help does without these imports.
     from bigsvd.execution.context import using
     from bigsvd.execution.progress import reporting
 

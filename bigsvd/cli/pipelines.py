@@ -66,11 +66,10 @@ def run(as_json: bool, **given: Any) -> None:
         with redirect_stdout(sys.stderr):  # what a user's function prints is not the result
             execute(*_prepared(**given), records)
     finally:
-        if records and as_json:
-            earlier = [x.model_dump(include={"id", "day", "status", "new_days"}) for x in records]
-            say_json({**records[-1].summary(), "earlier_runs": earlier[:-1]})
-        elif records:
-            say("\n".join(map(run_text, records)))
+        if records:
+            runs = [x.model_dump(include={"id", "day", "status", "new_days"}) for x in records]
+            found = {**records[-1].summary(), "earlier_runs": runs[:-1]}
+            _show(as_json, found, "\n".join(map(run_text, records)))
 
 
 @click.command(params=[*_PIPELINE, *_WHERE_AND_WHEN, *_WHAT_TO_REDO])
@@ -159,6 +158,7 @@ def schema() -> None:
 
 
 def _prepared(memory: str | None, params: dict[str, Any], **given: Any) -> tuple[Pipeline, Request]:
+    """Load the pipeline and check the flags. ``--memory X`` is short for ``--set memory=X``."""
     from bigsvd.workflow.request import prepare
 
     return prepare(params=params | ({"memory": memory} if memory else {}), **given)

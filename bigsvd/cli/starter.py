@@ -64,7 +64,7 @@ def long_options(x: Matrix) -> dict[str, Any]:
     """Return the options to read ``x`` with if it is a table of one cell a line, or else none."""
     labels, data = x.data.rows.titles, [str(name) for name in x.columns or ()]
     names = [*labels, *data]
-    if len(names) == 4:
+    if len(names) == 4:  # ratings often come with a timestamp
         names = [name for name in names if not _TIME_KEY.search(name)]
     if len(names) != 3 or names[-1] not in data or x.data.rows.grid:
         return {}
@@ -78,8 +78,9 @@ def long_options(x: Matrix) -> dict[str, Any]:
         return {}
     # Unless their names say that they are keys, pairs must repeat far less than by chance.
     named = {*keys} <= {*labels} or _USER_KEY.search(keys.columns[0])
-    chances = [np.sum(keys[name].value_counts(normalize=True) ** 2) for name in keys]
-    if not (named or len(keys) ** 2 / 2 * np.prod(chances) > 10 * (repeated_pairs + 1)):
+    two_lines_match = [np.sum(keys[name].value_counts(normalize=True) ** 2) for name in keys]
+    by_chance = len(keys) ** 2 / 2 * np.prod(two_lines_match)
+    if not named and by_chance <= 10 * (repeated_pairs + 1):
         return {}
     return {"long": [*keys, names[-1]], "absent": "zero" if _COUNT.search(names[-1]) else "missing"}
 

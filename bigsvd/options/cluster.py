@@ -42,9 +42,8 @@ class ComputeConfig(RunOptions):
 
     def __post_init__(self) -> None:
         if self.cluster and self.scheduler:
-            raise ParameterError(
-                "cluster starts a cluster and scheduler joins one; give only one", "scheduler"
-            )
+            message = "cluster starts a cluster and scheduler joins one; give only one"
+            raise ParameterError(message, "scheduler")
         if self.cluster not in (None, "local") and "." not in self.cluster:
             raise ParameterError(
                 f"cluster={self.cluster!r} should be local, or a class with its module, such as "
@@ -56,9 +55,8 @@ class ComputeConfig(RunOptions):
         if self.min_workers and not self.distributed:
             raise ParameterError("min_workers needs cluster or scheduler", "min_workers")
         if self.min_workers and self.workers and self.min_workers > self.workers:
-            raise ParameterError(
-                f"min_workers={self.min_workers} is more than workers={self.workers}", "min_workers"
-            )
+            message = f"min_workers={self.min_workers} is more than workers={self.workers}"
+            raise ParameterError(message, "min_workers")
         for name in TLS_FILES:
             if getattr(self, name) and not (self.scheduler or "").startswith("tls://"):
                 raise ParameterError(f"{name} needs a scheduler that starts with tls://", name)

@@ -19,6 +19,8 @@ BINS = 250
 
 @dataclass(frozen=True, eq=False)
 class GapMap:
+    """Where the gaps of ``data`` are."""
+
     data: Labelled
     shares: Array
     """The share of gaps in each patch of a grid of at most ``BINS`` by ``BINS``."""
@@ -57,7 +59,7 @@ def survey_gaps(data: Labelled, budget: Budget) -> GapMap:
             found[i, j] = np.add.reduceat(bands, lefts, axis=1)
             return found, bands.sum(axis=0)
         row, column, values = entries(block)
-        marked = np.isnan(values) != absent_missing
+        marked = ~np.isnan(values) if absent_missing else np.isnan(values)
         cells = row[marked] + rows.start, column[marked] + columns.start
         counts = np.bincount(column[marked], minlength=block.shape[1])
         return np.histogram2d(*cells, (down, across))[0], counts

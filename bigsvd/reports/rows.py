@@ -72,7 +72,7 @@ def survey_rows(model: Decomposition, x: Any, components: list[int], budget: Bud
         source = Projected(data.source, projection, np.dtype(float), data.name)
         drain(source, keep, budget.less(SAMPLE * _SAMPLED_ROW_BYTES), "report", measure, copies=2)
         labels = labels_at(data.rows, positions)
-    scores *= 1 if model.options.whiten else spreads[components]
+    scores *= 1 if model.options.whiten else spreads[components]  # the projection was whitened
     by_component = dict(zip(components, scores.T, strict=True))
     return RowSample(data.rows, positions, by_component, labels, *outliers)
 

@@ -68,11 +68,7 @@ def convert(
     return describe(as_matrix(output, ReadOptions(storage_options=storage)).data)
 
 
-def _plan_generate(call: Call) -> Plan:
-    return plan_copy(generate(**call.arguments))
-
-
-@verb(plan=_plan_generate)
+@verb(plan=lambda call: plan_copy(generate(**call.arguments)))  # type: ignore[has-type]
 def generate(
     rows: Annotated[int, Ge(2), "The number of rows."] = 100_000,
     columns: Annotated[Count, "The number of columns."] = 100,
@@ -124,10 +120,6 @@ def _plan_fit(call: Call, center: bool = False, with_rows: bool = False) -> Plan
     return Plan(fit.method, fit.passes, fit.memory, fit.disk + cells * call.input.dtype.itemsize)
 
 
-def _plan_scores(call: Call) -> Plan:
-    return plan_one_sweep(call, call.rank)
-
-
 @verb(plan=_plan_fit, update="absorb")
 def svd(input: Data, options: FitOptions, budget: "Budget") -> "Decomposition":
     """Find the largest singular values of a matrix, and their vectors."""
@@ -166,7 +158,7 @@ def update(
     return _decomposition(model).update(input, forget)
 
 
-@verb(plan=_plan_scores)
+@verb(plan=lambda call: plan_one_sweep(call, call.rank))
 def transform(input: Data, model: Fitted) -> "Matrix":
     """Project rows onto a model's components, giving their scores."""
     return _decomposition(model).transform(input)
@@ -184,7 +176,7 @@ def reconstruct(input: Data, model: Fitted) -> "Matrix":
     return _decomposition(model).reconstruct(input)
 
 
-@verb(plan=_plan_scores)
+@verb(plan=lambda call: plan_one_sweep(call, call.rank))
 def left_vectors(input: Data, model: Fitted) -> "Matrix":
     """Give the left singular vectors: scores divided by the singular values."""
     return _decomposition(model).left_vectors(input)

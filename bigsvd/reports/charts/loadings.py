@@ -101,11 +101,11 @@ def _curve(values: Array, xs: Array, name: str, width: float) -> Figure:
 
 
 def _map(values: Array, grid: Grid) -> Figure:
-    """Draw a map. Of a grid with more than two dimensions, it takes the heaviest layer."""
+    """Draw a map. Of a grid with more than two dimensions, it takes the strongest layer."""
     field, dims = values.reshape(grid.shape), list(grid.dims)
     layers = []
     while field.ndim > 2:
-        axis = int(np.argmin(field.shape))
+        axis = int(np.argmin(field.shape))  # the shortest, such as depth
         squares = np.nansum(field**2, axis=tuple(x for x in range(field.ndim) if x != axis))
         dim, field = dims.pop(axis), field.take(squares.argmax(), axis)
         if len(squares) > 1:
