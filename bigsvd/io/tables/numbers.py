@@ -60,7 +60,8 @@ class NumberFormat(NamedTuple):
 
     def parse_all(self, cells: pa.Array) -> tuple[Array, Array]:
         """Return each cell's number, or NaN, and whether the cell is a word. Both are (n,)."""
-        text = pc.if_else(pc.is_in(cells, pa.array(self.gap_spellings())), None, cells)
+        is_gap = pc.is_in(cells, pa.array(self.gap_spellings()))
+        text = pc.if_else(is_gap, None, cells) if is_gap.true_count else cells
         if self.decimal == ",":  # Spoil the cells with a point, which is no decimal mark here.
             text = pc.replace_substring(pc.replace_substring(text, ".", "_"), ",", ".")
         is_word = np.zeros(len(cells), bool)

@@ -157,8 +157,7 @@ class TextTable:
 
     def _is_aside(self, row: list[str], filled_above: Array, valid: bool) -> bool:
         """Tell whether a row is the header again, a comment, or a note under a blank line."""
-        cells = list(filter(None, row))
-        if not cells or self.numbers.parse(cells[0]) is not None:
+        if not (cells := list(filter(None, row))) or self.numbers.parse(cells[0]) is not None:
             return False
         if cells == list(filter(None, self.names)) or (is_comment(row) and not valid):
             return True
