@@ -85,7 +85,7 @@ def _target(path: str, kind: str, overwrite: bool, storage: Any) -> DataPath:
         check_format(path)
     elif not target.basename.lower().endswith(suffix):
         raise InputError(f"the {kind.lower()} is saved as {suffix}; end {target.name} in that")
-    check_output(path, overwrite, storage)
+    check_output(target, overwrite)
     return target
 
 

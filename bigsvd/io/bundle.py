@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigsvd.blocks.labels import Axis, plain_json
+from bigsvd.blocks.labels import Axis
 from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.io.faults import reading
@@ -23,12 +22,12 @@ from bigsvd.io.zarrs.dense import CHUNK_BYTES, chunk_shape
 from bigsvd.io.zarrs.group import OwnStore, StoreWriter, creating, find_node, own_store
 
 Arrays = Mapping[str, tuple[Sequence[str], Array]]
+"""For each array's name: the names of its dimensions, and its values."""
 _FILE_EXTENSION = re.compile(r".\.(?!zarr$|v?\d+$)[a-z\d]+$", re.IGNORECASE)
 """Matches a name that has any extension but ``.zarr``. A version or a decimal is not one."""
 
 
-@dataclass(frozen=True, eq=False)
-class Bundle:
+class Bundle(NamedTuple):
     """A loaded model: its kind, its JSON attributes, its arrays, and each dimension's labels."""
 
     kind: str
@@ -46,7 +45,7 @@ def save(
     storage_options: Mapping[str, Any] | None = None,
 ) -> None:
     """Store ``arrays``, each with its dimensions. One whose axis has a grid is unfolded."""
-    with creating(store_at(url, storage_options), kind, plain_json(attrs)) as store:
+    with creating(store_at(url, storage_options), kind, attrs) as store:
         write_contents(store, arrays, axes)
 
 
@@ -70,7 +69,7 @@ def load(url: str | os.PathLike[str], storage_options: Mapping[str, Any] | None 
         store = own_store(path, find_node(path))
         if store is None or "arrays" not in store.manifest:
             raise InputError(f"{path.name} is not a model that bigsvd saved")
-        axes = {dim: read_axis(store, x, lazy=False) for dim, x in store.manifest["axes"].items()}
+        axes = {dim: read_axis(store, dim, lazy=False) for dim in store.manifest.get("axes", ())}
         return Bundle(store.manifest["kind"], store.manifest["attrs"], read_arrays(store), axes)
 
 
@@ -81,12 +80,11 @@ def write_contents(
     plain = {dim for dims, _ in arrays.values() for dim in dims} - set(axes)
     store.taken.update(name.lower() for name in (*arrays, *plain))
     stored = {dim: write_axis(store, axis, dim) for dim, axis in axes.items()}
-    store.manifest["axes"] = {dim: axis.entry for dim, axis in stored.items()}
     store.manifest["arrays"] = {}
     for name, (dims, values) in arrays.items():
         values, encoding = encode_values(np.asarray(values))
         along = [
-            stored.get(dim) or StoredAxis((dim,), (size,), [], {})
+            stored.get(dim) or StoredAxis((dim,), (size,))
             for dim, size in zip(dims, values.shape, strict=True)
         ]
         shape = [size for axis in along for size in axis.shape]

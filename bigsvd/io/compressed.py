@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.labels import Axis, Labelled, Quantity, plain_json
+from bigsvd.blocks.labels import Axis, Labelled, Quantity
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.execution.budget import Budget
 from bigsvd.io.bundle import read_arrays, store_at, write_contents
-from bigsvd.io.zarrs.axes import StoredAxis, read_axis
+from bigsvd.io.zarrs.axes import StoredAxis
 from bigsvd.io.zarrs.dense import read_dense, write_dense
 from bigsvd.io.zarrs.group import OwnStore, creating
+from bigsvd.io.zarrs.matrix import with_labels
 
 
 class Rebuilt(Source):
@@ -58,21 +59,15 @@ def write_compressed(
         "mean": (["column"], np.broadcast_to(mean, columns.size)),
         "scale": (["column"], np.broadcast_to(scale, columns.size)),
     }
-    with creating(store_at(url, storage_options), "compressed", plain_json(attrs)) as store:
+    with creating(store_at(url, storage_options), "compressed", attrs) as store:
         store.taken.add("left")
         store.manifest["quantity"] = quantity and quantity.to_json()
         rows = write_contents(store, arrays, {"row": left.rows, "column": columns})["row"]
-        write_dense(
-            store, "left", left.source, [rows, StoredAxis(("component",), (rank,), [], {})], budget
-        )
+        write_dense(store, "left", left.source, [rows, StoredAxis(("component",), (rank,))], budget)
 
 
 def read_compressed(store: OwnStore) -> Labelled:
-    axes, arrays = store.manifest["axes"], read_arrays(store)
+    """Open a store that ``write_compressed`` wrote. All but ``left`` is read into memory."""
+    arrays = read_arrays(store)
     right = arrays["singular_values"][:, None] * arrays["components"] * arrays["scale"]
-    source = Rebuilt(read_dense(store, "left", axes["row"]), right, arrays["mean"])
-    rows, columns = read_axis(store, axes["row"]), read_axis(store, axes["column"])
-    quantity = Quantity.from_json(store.manifest.get("quantity"))
-    return Labelled(
-        source, rows, columns, store.path.name, store.manifest["attrs"], quantity=quantity
-    )
+    return with_labels(Rebuilt(read_dense(store, "left"), right, arrays["mean"]), store)

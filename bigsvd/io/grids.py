@@ -17,7 +17,7 @@ UNNAMED_VARIABLE = "data"
 
 def variable_name(data: Labelled) -> str:
     """Return the name to store the cells under: their variable's, made safe as a file's name."""
-    name = re.sub(r"[^\w .+-]", "_", data.quantity.name or "" if data.quantity else "")
+    name = re.sub(r"[^\w .+-]", "_", (data.quantity and data.quantity.name) or "")
     return name[:80].lstrip("_ .+-").rstrip(" .") or UNNAMED_VARIABLE
 
 
@@ -28,6 +28,7 @@ def unfolded(data: Labelled, row_table: bool = True) -> Grid:
     """
     rows = _as_grid(data.rows if row_table else replace(data.rows, table=None), "row")
     columns = _as_grid(data.columns, "column")
+    # A name that both axes use, as in a matrix of (lat) by (lat), gets a suffix in the columns.
     taken = {*rows.dims, *rows.coords, *(data.rows.titles if data.rows.table else ())}
     fresh = {x: f"{x}_2" if x in taken else x for x in (*columns.dims, *columns.coords)}
     coords = {

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks.flattened import boxes
-from bigsvd.blocks.labels import Coordinate, Labelled, Quantity, plain_json
+from bigsvd.blocks.labels import Labelled, Quantity, plain_json
 from bigsvd.blocks.source import Array, length, regular_edges, spans
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import by_rows
@@ -59,13 +59,16 @@ def write_netcdf(data: Labelled, path: Path, budget: Budget) -> None:
         frame = data.rows.frame(span).rename(columns=str)
         return {names[title]: frame[title] for title in titles}
 
+    def coordinate(key: str, span: slice) -> dict[str, Any]:
+        return {names[key]: grid.coords[key].values.flat[span]}
+
     # The labels come last, to reuse the memory that the cells' sweep was planned with.
     release_memory()
     if titles:
         _write_labels(path, dims[: len(row_shape)], row_shape, table, {})
     for key, x in grid.coords.items():
-        part = partial(_part_of_coordinate, names[key], x)
-        _write_labels(path, [names[dim] for dim in x.dims], x.values.shape, part, x.attrs)
+        along = [names[dim] for dim in x.dims]
+        _write_labels(path, along, x.values.shape, partial(coordinate, key), x.attrs)
 
 
 def _write_rows(variable: Any, row_shape: Sequence[int], rows: slice, block: Array) -> None:
@@ -98,32 +101,23 @@ def _write_labels(
             _set_attributes(variable, {**attrs, **time_attrs[name]})
     for span in parts:
         for name, labels in read(span).items():
-            stored = _encoded(labels)[0]
-            if dtypes[name].kind == "O" and stored.dtype.kind != "O":
-                stored = encode_column(labels.astype("string"))[0]
+            stored, _ = _encoded(labels, as_text=dtypes[name].kind == "O")
             with opened(str(path), "a") as file:  # closing it empties the library's caches
                 _write_rows(file[name], shape, span, stored)
 
 
-def _part_of_coordinate(name: str, coordinate: Coordinate, span: slice) -> dict[str, Any]:
-    values = coordinate.values.flat[span]
-    if values.dtype.kind != "O":
-        return {name: values}
-    import pandas as pd
-
-    return {name: pd.Series(values)}
-
-
-def _encoded(labels: Any) -> tuple[Array, Mapping[str, str]]:
+def _encoded(labels: Any, as_text: bool = False) -> tuple[Array, Mapping[str, str]]:
     """Return an array or a Series as numbers or text, with the CF attributes of any times."""
-    if isinstance(labels, np.ndarray):
+    if isinstance(labels, np.ndarray) and labels.dtype.kind != "O":
         stored, encoding = encode_values(labels)
     else:
         import pandas as pd
 
-        if labels.dtype.name == "category" or labels.dtype.kind in "biuf":
-            labels = pd.Series(np.asarray(labels))
-        stored, encoding = encode_column(labels.infer_objects())
+        numeric = labels.dtype.name == "category" or labels.dtype.kind in "biuf"
+        column = pd.Series(np.asarray(labels) if numeric else labels)
+        stored, encoding = encode_column(column.infer_objects())
+        if as_text and stored.dtype.kind != "O":
+            stored, encoding = encode_column(pd.Series(labels).astype("string"))
     return stored.astype(np.uint8) if stored.dtype == bool else stored, encoding.get("cf", {})
 
 

@@ -31,9 +31,9 @@ _LASTING_FAULTS = (
     ValueError,
     MemoryError,
 )
+"""Trying again would not help with these. Any other fault is taken to be transient."""
 _ZIP_LOCK = Lock()
 """Threads that read one zip at once can lose their positions in it."""
-_EXTRAS = {"s3": "s3", "s3a": "s3"}
 _OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs")
 """Their listing cache is turned off. Others, such as FTP's, need theirs, so it is emptied."""
 
@@ -62,12 +62,13 @@ class DataPath:
         url = os.fspath(url)
         if "://" not in url:
             return cls(fsspec.filesystem("file"), str(Path(url).expanduser().absolute()), url)
-        name, protocol = re.sub(r"(?<=://)[^/]*@|\?[^/]*=.*", "", url), url.partition("://")[0]
+        name = re.sub(r"(?<=://)[^/]*@|\?[^/]*=.*", "", url)  # without a password or a signature
+        protocol = url.partition("://")[0]
         fresh = {"use_listings_cache": False} if protocol in _OBJECT_STORES else {}
         try:
             fs, path = fsspec.url_to_fs(url, **{**fresh, **(options or {})})
         except (ImportError, ValueError) as error:
-            remedy = f'pip install ".[{_EXTRAS[protocol]}]"' if protocol in _EXTRAS else error
+            remedy = 'pip install ".[s3]"' if protocol in ("s3", "s3a") else error
             raise InputError(f"cannot open {name}: {remedy}") from error
         return cls(fs, path.rstrip("/"), name.rstrip("/"))
 

@@ -54,7 +54,9 @@ class RawArray(Stored):
 
 def count_bytes(content: bytes, letter: str) -> int:
     """Count as ``bytes.count`` does, but several times as fast, and without the GIL."""
-    cells = np.frombuffer(content if letter and letter.encode() in content else b"", np.uint8)
+    if not letter or letter.encode() not in content:
+        return 0
+    cells = np.frombuffer(content, np.uint8)
     strips = (cells[start : start + 2**20] for start in range(0, len(cells), 2**20))
     return sum(int(np.count_nonzero(strip == ord(letter))) for strip in strips)
 

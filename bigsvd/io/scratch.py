@@ -28,6 +28,7 @@ from bigsvd.io.raw import RawArray
 Files = dict[str, tuple[bytes, int]]
 """The content and the time of modification of some scratch files, by path."""
 MOST_HELD = 64_000_000
+"""The most bytes of parsed input that stay in memory, whatever the budget."""
 _held: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 """The parsed arrays that are in memory. They share one allowance, however many files there are."""
 _files: weakref.WeakValueDictionary[str, ScratchFile] = weakref.WeakValueDictionary()
@@ -73,7 +74,8 @@ class Spill:
         A caller that has planned for it may give ``room``, the most bytes to keep in memory.
         """
         self.name, self.dtype, self.row, self.size = name, np.dtype(dtype), row, 0
-        self._budget, self._shared = budget, room is None
+        self._budget = budget
+        self._shared = room is None  # whether it draws on the allowance that ``_held`` shares
         self._room = _spare_room(budget) if room is None else room
         self._pieces: list[Array] = []
         self._file: ScratchFile | None = None

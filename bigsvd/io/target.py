@@ -11,7 +11,7 @@ import json
 import os
 import posixpath
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,10 @@ from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import temporary_beside, temporary_path
 
 MARKER = ".bigsvd"
-"""The marker file. Unlike an attribute, it does not pass to a store that is made from ours."""
+"""The marker file. Unlike an attribute, it does not pass to a store that is made from ours.
+
+It holds {} during a write, then the store's "members", and after ``copy_store`` also a "stamp".
+"""
 ROOT = "zarr.json"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
@@ -86,13 +89,8 @@ def replacing_file(
             file.unlink(missing_ok=True)
 
 
-def check_output(
-    path: str | os.PathLike[str],
-    overwrite: bool = False,
-    storage_options: Mapping[str, Any] | None = None,
-) -> None:
-    """Raise what writing a store (.zarr) or a file to ``path`` would, and touch nothing."""
-    target = DataPath.at(path, storage_options)
+def check_output(target: DataPath, overwrite: bool) -> None:
+    """Raise what writing a store (.zarr) or a file to ``target`` would, and touch nothing."""
     with writing(target.name):
         if target.basename.lower().endswith(".zarr"):
             _check_store(target)

@@ -21,10 +21,10 @@ def encode_values(values: Array) -> tuple[Array, dict[str, Any]]:
 
     Times become integers. The JSON then has their CF attributes (units, calendar) under "cf".
     """
-    kind, encoding = values.dtype.kind, dict[str, Any](dtype=values.dtype.str)
+    kind, encoding = values.dtype.kind, {"dtype": values.dtype.str}
     if kind in "biuf":
         return values, encoding
-    if kind in "Mm":
+    if kind in "Mm":  # dates and durations
         if (unit := np.datetime_data(values.dtype)[0]) not in (*_UNITS, "ns"):
             values, unit = values.astype(f"{kind}8[s]"), "s"
         cf: dict[str, Any] = {"units": _UNITS.get(unit, "nanoseconds")}
@@ -59,7 +59,8 @@ def encode_column(column: pd.Series[Any]) -> tuple[Array, dict[str, Any]]:
     """Encode a pandas column. A dtype that NumPy lacks becomes text, empty where missing."""
     import pandas as pd
 
-    dtype, encoding = column.dtype, dict[str, Any](column=str(column.dtype))
+    dtype = column.dtype
+    encoding: dict[str, Any] = {"column": str(dtype)}
     if isinstance(dtype, pd.DatetimeTZDtype):
         values = column.dt.tz_convert(None).to_numpy()
         encoding["zone"] = str(dtype.tz)

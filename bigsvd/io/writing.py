@@ -36,7 +36,7 @@ def write(
 
         # Tables of labels take pandas, and are written before dense cells but after sparse ones.
         pandas = bool(data.rows.table or data.columns.table) and not data.source.layout.sparse
-        write_matrix(data, target, chunks, attrs, _less_imports(budget, 0, pandas))
+        write_matrix(data, target, chunks, attrs, less_writer(budget, ending, pandas))
         return
     if chunks:
         raise ParameterError(f"chunks= is for zarr, not for {target.name}", "chunks")
@@ -51,15 +51,18 @@ def write(
         imported(WRITERS[ending].function)(data, path, less_writer(budget, ending))
 
 
-def less_writer(budget: Budget, ending: str) -> Budget:
-    """Return what is left of ``budget`` once the libraries that write this format are loaded.
+def less_writer(budget: Budget, ending: str, pandas: bool = False) -> Budget:
+    """Return what is left of ``budget`` once this format's libraries, and any ``pandas``, load.
 
     ``write`` does this itself. A verb does it too, to refuse a job before a long fit.
     """
-    if ending not in WRITERS:
-        return budget  # every budget leaves room for zarr
-    writer = WRITERS[ending]
-    return _less_imports(budget, writer.megabytes * 10**6, writer.imports_pandas)
+    if not (budget.whole_process and budget.options.memory):
+        return budget  # it bounds only what a call adds
+    writer = WRITERS.get(ending)  # every budget leaves room for zarr
+    size = writer.megabytes * 10**6 if writer else 0
+    if (pandas or (writer and writer.imports_pandas)) and "pandas" not in sys.modules:
+        size += PANDAS_BYTES
+    return budget.less(size)
 
 
 def check_format(path: str | os.PathLike[str]) -> str:
@@ -69,10 +72,3 @@ def check_format(path: str | os.PathLike[str]) -> str:
         known = ", ".join(f".{x}" for x in ("zarr", *WRITERS))
         raise ParameterError(f"cannot tell how to write {path}; end it in {known}", "output")
     return ending
-
-
-def _less_imports(budget: Budget, size: int, pandas: bool) -> Budget:
-    """Set aside ``size`` bytes, and more for ``pandas``, if ``memory`` bounds the whole process."""
-    if pandas and "pandas" not in sys.modules:
-        size += PANDAS_BYTES
-    return budget.less(size) if budget.whole_process and budget.options.memory else budget

@@ -29,10 +29,12 @@ from bigsvd.io.stamps import ABSENT, FileStamp, stamp_of
 from bigsvd.io.zarrs.chunks import SimpleCodecs
 
 Index: TypeAlias = tuple[int, ...]
-Fetched: TypeAlias = tuple[bytes, int]
+Fetch: TypeAlias = Future[tuple[bytes, int]]
+"""A request for a chunk, which gives its bytes and their stamp."""
 Absence: TypeAlias = Literal["error", "error if band", "fill"]
 """What an absent chunk means. Zarr leaves out chunks that hold only the fill value, but so does an
-unfinished write. "error if band" fails only if all chunks at some index of a dimension are absent.
+unfinished write. "error if band" fails only if a whole *band* is absent: all the chunks at one
+index of some dimension.
 """
 FETCHES = 16
 """Requests that a process has open to a remote store at once."""
@@ -40,6 +42,7 @@ MOST_LISTED = 20_000
 """The most chunks of an array on S3 that are listed, a thousand for each request."""
 _CHUNK_KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)")
 _UNSEEN = 0
+"""The stamp of a chunk that has been neither listed nor read."""
 
 
 class ZarrArray(Stored):
@@ -51,7 +54,7 @@ class ZarrArray(Stored):
         self.stamps = _ChunkStamps(array, path)
         self.chunk_edges = edges_of_chunks(array.shape, array.chunks)
         self.chunks = array.shards or array.chunks
-        """The shape of what one file holds."""
+        """The shape of what one file holds: a chunk, or a *shard* of several chunks."""
         metadata = array.metadata.to_dict()
         if "pickle" in str([metadata.get(key) for key in ("codecs", "filters", "compressor")]):
             raise InputError(f"{self.path.name} holds pickles, which can run code when read")
@@ -70,21 +73,22 @@ class ZarrArray(Stored):
         """Decode each chunk into the result, or into a spare buffer if it does not fit there."""
         out = buffers.empty([length(span) for span in box], self.dtype)
         fetches = self._ahead.fetches(self, box) if self.path.remote else {}
-        spare, held = _LAST_CHUNKS.chunks.pop(self, (None, None))  # the buffer, and its index
+        spare, in_spare = _LAST_CHUNKS.chunks.pop(self, (None, None))  # a buffer, and an index
         for index, in_chunk, in_box in chunk_pieces(box, self.chunks):
-            part = out[in_box] if in_box else out
+            part = out[in_box] if in_box else out  # out[()] would be a scalar, and not a view
             direct = part.shape == self.chunks and part.flags.c_contiguous
             if not direct and spare is None:
                 spare = buffers.empty(self.chunks, self.dtype)
-            chunk = part if direct or spare is None else spare
-            ready = not direct and index == held
+            chunk: Any = part if direct else spare
+            ready = not direct and index == in_spare
             if not ready and not self._load(codecs, index, chunk, fetches.pop(index, None)):
                 self._check_absent(index, self._exists)
                 part[...] = self.array.fill_value or 0
             elif not direct:
-                part[...], held = chunk[in_chunk], index
-        if len(box) == 1 and held and box[0].stop < self.shape[0]:
-            _LAST_CHUNKS.keep(self, (spare, held))
+                part[...] = chunk[in_chunk]
+                in_spare = index
+        if len(box) == 1 and in_spare and box[0].stop < self.shape[0]:
+            _LAST_CHUNKS.keep(self, (spare, in_spare))
         return out
 
     def footprint(self, box: Box) -> int:
@@ -92,31 +96,23 @@ class ZarrArray(Stored):
         if self.codecs is None:
             return size + 3 * self.covered(box)
         whole = all(x.start % c == x.stop % c == 0 for x, c in zip(box, self.chunks, strict=True))
-        direct = not size or (whole and self._contiguous(box))
+        # A chunk is one run of bytes in the result if it spans the box's inner dimensions.
+        inner = next((dim for dim, x in enumerate(self.chunks) if x > 1), len(box)) + 1
+        direct = not size or (whole and tuple(map(length, box[inner:])) == self.chunks[inner:])
         # The chunks' worth of buffers that decompressing takes, and then fetching.
         encoded = chunk * {None: 0, "gzip": 3, "zlib": 3}.get(self.codecs.compressor, 1)
         if not self.path.local:
             encoded += 2 * self.covered(box) + chunk if self.path.remote else 2 * chunk
         return size + encoded + (0 if direct else chunk)
 
-    def fetch(self, index: Index) -> Fetched:
+    def fetch(self, index: Index) -> tuple[bytes, int]:
         """Return the bytes of a chunk that is not on a local disk, and their stamp."""
         file = self._file(index)
         if self.stamps.listed:  # a range spares the request that s3fs would make for the size
             return file.read(0), stamp_of(file)
         return (content := file.read()), stamps.as_stamp(google_crc32c.value(content))
 
-    def indices(self, box: Box) -> Iterator[Index]:
-        return (index for index, _, _ in chunk_pieces(box, self.chunks))
-
-    def _contiguous(self, box: Box) -> bool:
-        """Return whether each chunk is one run of bytes in the result."""
-        first = next((dim for dim, size in enumerate(self.chunks) if size > 1), len(box))
-        return tuple(map(length, box[first + 1 :])) == self.chunks[first + 1 :]
-
-    def _load(
-        self, codecs: SimpleCodecs, index: Index, out: Array, fetch: Future[Fetched] | None
-    ) -> bool:
+    def _load(self, codecs: SimpleCodecs, index: Index, out: Array, fetch: Fetch | None) -> bool:
         """Decode a chunk into ``out``, and return whether the chunk is there."""
         key = self.array.metadata.encode_chunk_key(index)
         try:
@@ -140,7 +136,7 @@ class ZarrArray(Stored):
 
     def _read_with_zarr(self, box: Box) -> Array:
         values = np.asarray(self.array[box])
-        for index in self.indices(box):
+        for index, _, _ in chunk_pieces(box, self.chunks):
             self.stamps.check(index, stamp := stamp_of(self._file(index)))
             if stamp == ABSENT and not self.array.shards:
                 self._check_absent(index, self._exists)
@@ -188,7 +184,9 @@ class ZarrArray(Stored):
             raise InputError(
                 f"{self.path.name} has lost a chunk of {self._band(0, index)}; write it again"
             )
-        for dim, at in enumerate(index) if self.absence == "error if band" else ():
+        if self.absence == "fill":
+            return
+        for dim, at in enumerate(index):
             if (dim, at) in self._bands_seen:
                 continue
             band = [range(count) for count in chunk_counts(self.shape, self.array.chunks)]
@@ -232,14 +230,14 @@ class _ReadAhead(threading.local):
 
     def __init__(self) -> None:
         self.last: Box = ()
-        self.started: dict[Index, Future[Fetched]] = {}
+        self.started: dict[Index, Fetch] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _ReadAhead, ()
 
-    def fetches(self, array: ZarrArray, box: Box) -> dict[Index, Future[Fetched]]:
-        def start(wanted: Box, known: dict[Index, Future[Fetched]]) -> dict[Index, Future[Fetched]]:
-            indices = array.indices(wanted)
+    def fetches(self, array: ZarrArray, box: Box) -> dict[Index, Fetch]:
+        def start(wanted: Box, known: dict[Index, Fetch]) -> dict[Index, Fetch]:
+            indices = (index for index, _, _ in chunk_pieces(wanted, array.chunks))
             return {x: known.get(x) or _fetchers().submit(array.fetch, x) for x in indices}
 
         now = start(box, self.started)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from bigsvd.blocks.flattened import InMemory, Stored
 from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Coordinate, Grid, descriptive, plain_json
 from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.io.values import decode_column, decode_values, encode_column, encode_values
@@ -17,21 +18,23 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True)
-class StoredAxis:
+class StoredAxis(NamedTuple):
     """One axis of a matrix as dimensions of a store: several for a grid, and otherwise one."""
 
     dims: tuple[str, ...]
     shape: tuple[int, ...]
-    coordinates: list[str]
+    coordinates: Sequence[str] = ()
     """The names of the arrays of labels that lie along ``dims``."""
-    entry: dict[str, Any]
-    """The JSON that goes into the manifest, from which ``read_axis`` rebuilds the axis."""
 
 
 def write_axis(store: StoreWriter, axis: Axis, dim: str, folder: str = "") -> StoredAxis:
-    """Write the labels under ``folder``. ``dim`` names the dimension, unless there is a grid."""
-    grid, entry = axis.grid, dict[str, Any](size=axis.size)
+    """Write the labels under ``folder``, and describe them in the manifest's ``axes[dim]``.
+
+    ``dim`` also names the dimension, unless the axis has a grid with dimensions of its own.
+    """
+    grid = axis.grid
+    entry: dict[str, Any] = {"size": axis.size}
+    store.manifest.setdefault("axes", {})[dim] = entry
     dims = tuple(store.unique_name(x) for x in (grid.dims if grid else [dim]))
     flat = dims if len(dims) == 1 else (store.unique_name(dim),)  # of the names and the table
     arrays = []
@@ -51,7 +54,7 @@ def write_axis(store: StoreWriter, axis: Axis, dim: str, folder: str = "") -> St
     if axis.table is not None:
         entry["table"] = _write_table(store, axis, flat[0], folder)
         arrays += [column["array"] for column in entry["table"]] if flat == dims else []
-    return StoredAxis(dims, grid.shape if grid else (axis.size,), arrays, entry)
+    return StoredAxis(dims, grid.shape if grid else (axis.size,), arrays)
 
 
 def coordinates_attribute(axes: Sequence[StoredAxis]) -> dict[str, str]:
@@ -60,8 +63,9 @@ def coordinates_attribute(axes: Sequence[StoredAxis]) -> dict[str, str]:
     return {"coordinates": " ".join(names)} if names else {}
 
 
-def read_axis(store: OwnStore, entry: Mapping[str, Any], lazy: bool = True) -> Axis:
+def read_axis(store: OwnStore, dim: str, lazy: bool = True) -> Axis:
     """Undo ``write_axis``. If ``lazy``, the table of labels stays in the store until needed."""
+    entry = store.manifest["axes"][dim]
     axis = Axis(entry["size"], _read_labels(store, entry["names"]) if "names" in entry else None)
     if grid := entry.get("grid"):
         coords = {
@@ -71,18 +75,16 @@ def read_axis(store: OwnStore, entry: Mapping[str, Any], lazy: bool = True) -> A
         axis = replace(axis, grid=Grid(tuple(grid["dims"]), tuple(grid["shape"]), coords))
     if not (columns := entry.get("table")):
         return axis
-    categories = [
-        _read_labels(store, x["categories"]) if "categories" in x else None for x in columns
-    ]
-    arrays = [store.array(column["array"]) for column in columns]
-    held = None if lazy else [array.whole() for array in arrays]
+    levels = [_read_labels(store, x["categories"]) if "categories" in x else None for x in columns]
+    arrays: list[Stored] = [store.array(column["array"]) for column in columns]
+    if not lazy:
+        arrays = [InMemory(array.whole()) for array in arrays]
 
     def table(span: slice) -> pd.DataFrame:
         import pandas as pd
 
-        values = [x[span] for x in held] if held else [x.read((span,)) for x in arrays]
-        parts = zip(columns, values, categories, strict=True)
-        return pd.DataFrame({x["name"]: decode_column(v, x, c) for x, v, c in parts})
+        parts = zip(columns, arrays, levels, strict=True)
+        return pd.DataFrame({x["name"]: decode_column(a.read((span,)), x, c) for x, a, c in parts})
 
     return replace(axis, table=table)
 
@@ -92,9 +94,8 @@ def _write_labels(
 ) -> dict[str, Any]:
     """Write an array of labels whole, and return its entry for the manifest."""
     stored, encoding = encode_values(values)
-    chunks = [min(size, LABELS_AT_ONCE) for size in stored.shape]
-    attrs = _with_anndata_attrs(name, stored, {**attrs, **encoding.get("cf", {})})
-    array = store.create(name, dims, stored.shape, chunks, stored.dtype, attrs, compressed=True)
+    attrs = {**attrs, **encoding.get("cf", {})}
+    array = _create_labels(store, name, dims, stored.shape, stored.dtype, attrs)
     array[...] = stored
     return {"array": name, **encoding}
 
@@ -113,9 +114,8 @@ def _write_table(store: StoreWriter, axis: Axis, dim: str, folder: str) -> list[
             stored, encoding = encode_column(column)
             if span.start == 0:
                 name = folder + store.unique_name(str(key))
-                attrs = _with_anndata_attrs(name, stored, encoding.get("cf", {}))
-                layout = [dim], [axis.size], [span.stop], stored.dtype
-                arrays.append(store.create(name, *layout, attrs, compressed=True))
+                attrs = encoding.get("cf", {})
+                arrays.append(_create_labels(store, name, [dim], [axis.size], stored.dtype, attrs))
                 if encoding["column"] == "category":
                     own = store.unique_name(f"{key}_categories")
                     levels = np.asarray(column.cat.categories)
@@ -143,12 +143,16 @@ def _wider_types(axis: Axis, parts: Sequence[slice]) -> dict[Any, Any]:
     }
 
 
-def anndata_attrs(kind: str, version: str) -> dict[str, Any]:
+def anndata_attrs(kind: str, version: str = "0.2.0") -> dict[str, Any]:
     """Return the attributes that tell AnnData how an array or a group is encoded."""
     return {"encoding-type": kind, "encoding-version": version}
 
 
-def _with_anndata_attrs(name: str, stored: Array, attrs: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Add AnnData's attributes for an array in a folder, which is a column of obs or var."""
-    kind = "string-array" if stored.dtype.kind == "O" else "array"
-    return {**attrs, **anndata_attrs(kind, "0.2.0")} if "/" in name else attrs
+def _create_labels(
+    store: StoreWriter, name: str, dims: Sequence[str], shape: Sequence[int], dtype: Any, attrs: Any
+) -> Any:
+    """Create a compressed array for labels. In a folder, it is a column of AnnData's obs or var."""
+    if "/" in name:
+        attrs = {**attrs, **anndata_attrs("string-array" if dtype.kind == "O" else "array")}
+    chunks = [min(size, LABELS_AT_ONCE) for size in shape]
+    return store.create(name, dims, shape, chunks, dtype, attrs, compressed=True)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.flattened import Flattened
+from bigsvd.blocks.flattened import Flattened, chunk_pieces
 from bigsvd.blocks.source import Block, Source
 from bigsvd.errors import ClusterError
 from bigsvd.execution.budget import Budget
@@ -18,56 +17,16 @@ from bigsvd.execution.planner import Cost, Schedule, plan_sweep
 from bigsvd.execution.sweep import sweep
 from bigsvd.io.cf import decoded
 from bigsvd.io.limits import chunk_counts
-from bigsvd.io.paths import DataPath
 from bigsvd.io.zarrs.axes import StoredAxis, coordinates_attribute
 from bigsvd.io.zarrs.chunks import store_chunk
 from bigsvd.io.zarrs.group import OwnStore, StoreWriter
 
 CHUNK_BYTES = 8_000_000
 _SMALLEST_TILE = 250_000
+"""The fewest bytes that are worth a file of their own."""
 _BAND_BYTES = 32_000_000
 """A wide matrix is tiled so that one band of columns takes about this much."""
 _TILE_ROWS = 128
-
-
-@dataclass(frozen=True)
-class _AxisChunks:
-    """The dimensions of the array that make one axis of the matrix, and their chunk sizes."""
-
-    shape: tuple[int, ...]
-    chunks: tuple[int, ...]
-
-    @property
-    def step(self) -> int:
-        """The rows or columns in a chunk. They are consecutive in the matrix."""
-        return prod(self.chunks)
-
-    def key(self, start: int) -> str:
-        """Return this axis's part of the key of the chunk that begins at ``start``."""
-        counts = chunk_counts(self.shape, self.chunks)
-        return "/".join(map(str, np.unravel_index(start // self.step, counts)))
-
-
-@dataclass(frozen=True)
-class _WriteChunks:
-    """The kernel of the sweep: it cuts a block into chunks, and stores each."""
-
-    path: DataPath
-    rows: _AxisChunks
-    columns: _AxisChunks
-    by_columns: bool
-
-    def __call__(self, block: Block, first: int) -> int:
-        if self.path.local and not self.path.exists():
-            raise ClusterError(f"a worker cannot see {self.path.name}; write where all workers can")
-        values, top, left = (block.T, 0, first) if self.by_columns else (block, first, 0)
-        height, width = self.rows.step, self.columns.step
-        for i in range(0, values.shape[0], height):
-            for j in range(0, values.shape[1], width):
-                key = f"c/{self.rows.key(top + i)}/{self.columns.key(left + j)}"
-                chunk = values[i : i + height, j : j + width]
-                store_chunk(self.path / key, chunk, (height, width))
-        return 0
 
 
 def write_dense(
@@ -87,28 +46,34 @@ def write_dense(
     swept, by_columns = orientation.direct, orientation.by_columns
     order = -1 if by_columns else 1  # turns (rows, columns) into the sweep's order, and back
     wanted = [*chunks, source.shape[1]][:2][::order] if chunks else None
-    title = f"writing {store.path.name}"
+    path, title = store.path / name, f"writing {store.path.name}"
     budget = budget.local() if source.layout.resident else budget
-    shapes = [axis.shape for axis in axes[::order]]
-    schedule, *chunking = _plan(swept, shapes, wanted, budget, title)
-    rows, columns = chunking[::order]
-    store.create(
-        name,
-        axes[0].dims + axes[1].dims,
-        rows.shape + columns.shape,
-        rows.chunks + columns.chunks,
-        source.layout.dtype,
-        {**(attrs or {}), **coordinates_attribute(axes)},
-    )
+    schedule, *chunking = _plan(swept, [x.shape for x in axes[::order]], wanted, budget, title)
+    down, across = chunking[::order]
+    dims, shape = axes[0].dims + axes[1].dims, axes[0].shape + axes[1].shape
+    attrs = {**(attrs or {}), **coordinates_attribute(axes)}
+    store.create(name, dims, shape, down + across, source.layout.dtype, attrs)
+    # Each chunk of the array is a tile of the matrix, and the two come in the same order.
+    tile = prod(down), prod(across)
+    tile_grid, chunk_grid = chunk_counts(source.shape, tile), chunk_counts(shape, down + across)
+
+    def store_tiles(block: Block, first: int) -> int:
+        if path.local and not path.exists():
+            raise ClusterError(f"a worker cannot see {path.name}; write where all workers can")
+        box = slice(first, first + block.shape[0]), slice(0, block.shape[1])
+        values = block.T if by_columns else block
+        for index, _, in_block in chunk_pieces(box[::order], tile):
+            key = np.unravel_index(np.ravel_multi_index(index, tile_grid), chunk_grid)
+            store_chunk(path / "/".join(["c", *map(str, key)]), values[in_block], tile)
+        return 0
+
     if prod(source.shape):
-        kernel = _WriteChunks(store.path / name, rows, columns, by_columns)
-        sweep(swept, schedule, kernel, title=title)
+        sweep(swept, schedule, store_tiles, title=title)
 
 
-def read_dense(
-    store: OwnStore, name: str, rows: Mapping[str, Any], gaps: Sequence[float] = ()
-) -> Source:
-    """Open the array ``name`` as a matrix. ``rows`` is the manifest's entry for its rows."""
+def read_dense(store: OwnStore, name: str, gaps: Sequence[float] = ()) -> Source:
+    """Open the array ``name`` as a matrix, in which cells that equal one of ``gaps`` are NaN."""
+    rows = store.manifest["axes"]["row"]
     count = len(rows["grid"]["dims"]) if "grid" in rows else 1
     return Flattened(decoded(store.array(name), {}, name, gaps), range(count), store.path.name)
 
@@ -131,16 +96,17 @@ def _plan(
     wanted: Sequence[int] | None,
     budget: Budget,
     title: str,
-) -> tuple[Schedule, _AxisChunks, _AxisChunks]:
+) -> tuple[Schedule, tuple[int, ...], tuple[int, ...]]:
     """Return the sweep's schedule, and the chunks along the rows and the columns of ``source``.
 
+    ``shapes`` are the dimensions that make its rows, and those that make its columns.
     A first plan finds the blocks that suit the source. Chunks are chosen to divide those, unless
     the user ``wanted`` others, and a second plan makes every block hold whole chunks.
     """
     (m, n), itemsize = source.shape, source.layout.dtype.itemsize
     cells = CHUNK_BYTES // itemsize
     wide = n > m and m * n * itemsize > _BAND_BYTES
-    width = max(min(n, cells, _BAND_BYTES // (m * itemsize) if wide else n), 1)
+    width = max(min(n, cells, _BAND_BYTES // (m * itemsize) if wide else n), 1)  # of a chunk
     # A chunk may be copied twice: to pad it, and to send it.
     strip = _TILE_ROWS if wide else cells // width
     cost = Cost(row=2 * width * itemsize, strip=strip, task=2 * _SMALLEST_TILE if wide else 0)
@@ -150,12 +116,10 @@ def _plan(
         width = max(width, _SMALLEST_TILE // (free.strip * itemsize))
     if not wanted:
         wanted = _part_of(block, min(free.strip, cells // width), source), _even(n, width)
-    rows, columns = (
-        _AxisChunks(x, chunk_shape(x, size)) for x, size in zip(shapes, wanted, strict=True)
-    )
-    cost = Cost(task=2 * rows.step * columns.step * itemsize)
-    block_rows = max(block // rows.step, 1) * rows.step
-    return plan_sweep(source, cost, budget, title, block_rows), rows, columns
+    down, across = map(chunk_shape, shapes, wanted)
+    cost = Cost(task=2 * prod(down + across) * itemsize)
+    block_rows = max(block // prod(down), 1) * prod(down)
+    return plan_sweep(source, cost, budget, title, block_rows), down, across
 
 
 def _even(size: int, most: int) -> int:

@@ -22,6 +22,7 @@ from fsspec.asyn import AsyncFileSystem
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import FsspecStore
 
+from bigsvd.blocks.labels import plain_json
 from bigsvd.errors import InputError
 from bigsvd.io.faults import reading
 from bigsvd.io.paths import DataPath
@@ -117,8 +118,9 @@ class OwnStore:
 @contextmanager
 def creating(target: DataPath, kind: str, attrs: Mapping[str, Any]) -> Iterator[StoreWriter]:
     """Build a store, which appears at ``target`` only if all goes well."""
+    attrs = plain_json(attrs)
     with replacing_store(target) as path:
-        manifest = {"kind": kind, "version": 1, "complete": False, "attrs": dict(attrs)}
+        manifest = {"kind": kind, "version": 1, "complete": False, "attrs": attrs}
         store = FsspecStore(_Files(path), path="")
         group = zarr.create_group(store, zarr_format=3, attributes={"bigsvd": manifest})
         yield StoreWriter(path, group, manifest)

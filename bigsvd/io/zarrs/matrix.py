@@ -6,11 +6,12 @@ A dense matrix is laid out as xarray would, and a sparse one as AnnData would, s
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from posixpath import basename
 from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.labels import UNNAMED, Axis, Labelled, Quantity, plain_json
+from bigsvd.blocks.labels import UNNAMED, Axis, Labelled, Quantity
 from bigsvd.blocks.source import Array, Block, Source, regular_edges, spans
 from bigsvd.errors import ParameterError
 from bigsvd.execution.budget import Budget
@@ -44,7 +45,7 @@ def write_matrix(
     """Write the labels and the cells. Only dense data takes ``chunks``: see ``write_dense``."""
     if chunks and data.source.layout.sparse:
         raise ParameterError(f"chunks= is for dense data, and {data.name} is sparse", "chunks")
-    with creating(target, "matrix", plain_json(attrs)) as store:
+    with creating(target, "matrix", attrs) as store:
         name, quantity = variable_name(data), (data.quantity or Quantity()).to_json()
         store.taken.add(name.lower())
         if data.quantity:
@@ -54,7 +55,6 @@ def write_matrix(
             _write_sparse(store, data, budget)
             return
         axes = [write_axis(store, data.rows, "row"), write_axis(store, data.columns, "column")]
-        store.manifest["axes"] = {"row": axes[0].entry, "column": axes[1].entry}
         if name != UNNAMED_VARIABLE:
             store.manifest.update(version=2, values=name)
         write_dense(store, name, data.source, axes, budget, chunks, quantity["attrs"])
@@ -62,18 +62,20 @@ def write_matrix(
 
 def read_matrix(store: OwnStore, options: ReadOptions) -> Labelled:
     """Open a store that ``write_matrix`` wrote. No cells are read yet."""
-    rows, columns = store.manifest["axes"]["row"], store.manifest["axes"]["column"]
-    name = store.path.name
-    if "sparse" in store.manifest:
-        sparse, shape = store.manifest["sparse"], (rows["size"], columns["size"])
-        parts = [store.array(f"X/{part}") for part in PARTS]
-        missing = options.absent == "missing" if options.absent else sparse["absent_missing"]
-        source = compressed_source(parts, shape, name, sparse["by_columns"], missing, True)
-    else:
-        source = read_dense(store, values_name(store), rows, options.numeric_markers())
-    axes = read_axis(store, rows), read_axis(store, columns)
+    if not (sparse := store.manifest.get("sparse")):
+        return with_labels(read_dense(store, values_name(store), options.numeric_markers()), store)
+    shape = [store.manifest["axes"][dim]["size"] for dim in ("row", "column")]
+    parts = [store.array(f"X/{part}") for part in PARTS]
+    missing = options.absent == "missing" if options.absent else sparse["absent_missing"]
+    source = compressed_source(parts, shape, store.path.name, sparse["by_columns"], missing, True)
+    return with_labels(source, store)
+
+
+def with_labels(source: Source, store: OwnStore) -> Labelled:
+    """Give ``source`` the labels, attributes and quantity that ``store`` holds."""
+    axes = read_axis(store, "row"), read_axis(store, "column")
     quantity = Quantity.from_json(store.manifest.get("quantity"))
-    return Labelled(source, *axes, name, store.manifest["attrs"], quantity=quantity)
+    return Labelled(source, *axes, store.path.name, store.manifest["attrs"], quantity=quantity)
 
 
 def _write_sparse(store: StoreWriter, data: Labelled, budget: Budget) -> None:
@@ -86,19 +88,20 @@ def _write_sparse(store: StoreWriter, data: Labelled, budget: Budget) -> None:
     store.group.create_group("X", attributes={**anndata_attrs(encoding, "0.1.0"), **shape})
     _write_entries(store, source, budget)
     sparse = {"by_columns": by_columns, "absent_missing": source.layout.absent_missing}
-    store.manifest.update(sparse=sparse, axes={})
+    store.manifest["sparse"] = sparse
     for axis, dim, folder in ((data.rows, "row", "obs"), (data.columns, "column", "var")):
         table = store.group.create_group(folder)
-        entry = store.manifest["axes"][dim] = write_axis(store, axis, dim, f"{folder}/").entry
+        write_axis(store, axis, dim, f"{folder}/")
+        entry = store.manifest["axes"][dim]
         # AnnData's index is an unnamed label column, or else the names, provided that it is text.
         columns = entry.get("table", [])
         index = next((x for x in columns if x["name"] == UNNAMED), entry.get("names"))
         if index is None or index["dtype"] != "O":
             index = {"array": f"{folder}/_index"}
             _write_index(store, index["array"], axis)
-        first, *others = (x["array"].partition("/")[2] for x in (index, *columns))
-        order = {"_index": first, "column-order": [x for x in others if x != first]}
-        table.update_attributes({**anndata_attrs("dataframe", "0.2.0"), **order})
+        others = [basename(x["array"]) for x in columns if x is not index]
+        order = {"_index": basename(index["array"]), "column-order": others}
+        table.update_attributes({**anndata_attrs("dataframe"), **order})
 
 
 def _write_entries(store: StoreWriter, source: Source, budget: Budget) -> None:
@@ -127,7 +130,7 @@ def _sorted_csr(block: Block, first_row: int) -> Any:
 
 def _write_index(store: StoreWriter, name: str, axis: Axis) -> None:
     """Write the index of text that AnnData insists on: the names, or else the positions."""
-    step, attrs = min(axis.size, CHUNK_ENTRIES), anndata_attrs("string-array", "0.2.0")
+    step, attrs = min(axis.size, CHUNK_ENTRIES), anndata_attrs("string-array")
     text = np.dtype(object)
     array = store.create(name, ["position"], [axis.size], [step], text, attrs, compressed=True)
     for span in spans(regular_edges(axis.size, step)):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -31,8 +31,29 @@ from bigsvd.io.zarrs.matrix import read_matrix, values_name
 from bigsvd.options.reading import ReadOptions
 
 
-class ZarrDataset(Dataset):
-    """The arrays below ``root``. Each is opened once, and only when it is asked for."""
+class _OpenGroup(Dataset):
+    """The arrays of a group that only zarr itself can reach, such as one in memory."""
+
+    def __init__(self, group: zarr.Group) -> None:
+        self.name = "the zarr group"
+        self.node: Callable[[str], Any] = lambda path: group.get(path) if path else group
+
+    def paths(self) -> list[str]:
+        members = self.node("").members(max_depth=None)
+        return sorted(path for path, node in members if isinstance(node, zarr.Array))
+
+    def variable(self, path: str, coordinate: bool = False) -> Variable | None:
+        return _lazy_variable(node) if isinstance(node := self.node(path), zarr.Array) else None
+
+    def group_attrs(self, path: str) -> Mapping[str, Any]:
+        return dict(node.attrs) if isinstance(node := self.node(path), zarr.Group) else {}
+
+    def element(self, path: str) -> Any:
+        return self.node(path)
+
+
+class _FileGroup(_OpenGroup):
+    """The arrays in the files below ``root``. Each is opened once, when it is first asked for."""
 
     def __init__(self, root: DataPath, name: str, absence: Absence) -> None:
         self.root, self.name, self.absence = root, name, absence
@@ -52,7 +73,7 @@ class ZarrDataset(Dataset):
     def outline(self, path: str) -> Outline:
         """Use the metadata alone, so that a damaged array matters only if it is chosen."""
         try:
-            array: Any = self.node(path)
+            array = self.node(path)
             return Outline(array.shape, array.dtype.kind, dict(array.attrs))
         except InputError:  # it might hold numbers, so it stays a candidate
             metadata = read_metadata(self.root / path, "zarr.json", ".zarray")
@@ -63,17 +84,10 @@ class ZarrDataset(Dataset):
             return None
         names, attrs = _dims_and_attrs(array)
         absence = self.absence
+        # A coordinate may well be all zeros, and a band of gaps is not mistaken for data.
         if absence == "error if band" and (coordinate or _is_gap(array.fill_value, attrs)):
             absence = "fill"
         return Variable(ZarrArray(array, self.root / path, absence), names, attrs)
-
-    def group_attrs(self, path: str) -> Mapping[str, Any]:
-        node = self.node(path)
-        attrs = node.attrs if isinstance(node, zarr.Group) else {}
-        return {key: value for key, value in attrs.items() if key != "bigsvd"}
-
-    def element(self, path: str) -> Any:
-        return self.node(path)
 
     def _arrays(self, path: str) -> Iterator[str]:
         if "shape" in read_metadata(self.root / path, "zarr.json", ".zarray"):
@@ -82,28 +96,6 @@ class ZarrDataset(Dataset):
         for name in sorted((self.root / path).children(), key=natural_order):
             if name not in ZARR_METADATA and name[0] != ".":
                 yield from self._arrays(f"{path}/{name}".lstrip("/"))
-
-
-class _OpenGroup(Dataset):
-    """A group that only zarr itself can reach, such as one in memory."""
-
-    name = "the zarr group"
-
-    def __init__(self, group: zarr.Group) -> None:
-        self.group = group
-
-    def paths(self) -> list[str]:
-        members = self.group.members(max_depth=None)
-        return sorted(path for path, node in members if isinstance(node, zarr.Array))
-
-    def variable(self, path: str, coordinate: bool = False) -> Variable | None:
-        return _lazy_variable(node) if isinstance(node := self.element(path), zarr.Array) else None
-
-    def group_attrs(self, path: str) -> Mapping[str, Any]:
-        return dict(node.attrs) if isinstance(node := self.element(path), zarr.Group) else {}
-
-    def element(self, path: str) -> Any:
-        return self.group.get(path) if path else self.group
 
 
 def _dims_and_attrs(array: zarr.Array[Any]) -> tuple[tuple[str, ...] | None, dict[str, Any]]:
@@ -124,7 +116,7 @@ def _dims_and_attrs(array: zarr.Array[Any]) -> tuple[tuple[str, ...] | None, dic
 def read_zarr(path: DataPath, options: ReadOptions, budget: Budget | None = None) -> Labelled:
     """Read an array, a matrix that bigsvd wrote, or the chosen array of a group."""
     absence: Absence = "fill" if options.absent_chunks == "fill" else "error if band"
-    dataset = ZarrDataset(path, path.name, absence)
+    dataset = _FileGroup(path, path.name, absence)
     node = dataset.node("")
     if isinstance(node, zarr.Array):
         return _read_array(dataset, options)
@@ -163,7 +155,7 @@ def _lazy_variable(array: zarr.Array[Any]) -> Variable:
     return Variable(Sliced(array, array.chunks), *_dims_and_attrs(array))
 
 
-def _read_array(dataset: ZarrDataset, options: ReadOptions) -> Labelled:
+def _read_array(dataset: _FileGroup, options: ReadOptions) -> Labelled:
     """Read the array at the dataset's root, with any coordinates from the group around it."""
     path, variable = dataset.root, dataset.variable("")
     assert variable is not None
@@ -171,7 +163,7 @@ def _read_array(dataset: ZarrDataset, options: ReadOptions) -> Labelled:
     above = DataPath(path.fs, parent, path.name.rstrip("/").rpartition("/")[0] or ".")
     if variable.dims and _is_group(above):
         absence: Absence = "error" if (above / MARKER).exists() else dataset.absence
-        return read_dataset(ZarrDataset(above, path.name, absence), replace(options, variable=name))
+        return read_dataset(_FileGroup(above, path.name, absence), replace(options, variable=name))
     return as_labelled(variable, options, path.name)
 
 
@@ -197,9 +189,8 @@ def _is_outdated(store: OwnStore) -> bool:
     if store.manifest["kind"] != "matrix" or "sparse" in store.manifest:
         return False
     cells = prod(axis["size"] for axis in store.manifest["axes"].values())
-    return (
-        not (store.path / MARKER).exists() or prod(store.array(values_name(store)).shape) != cells
-    )
+    copied = not (store.path / MARKER).exists()
+    return copied or prod(store.array(values_name(store)).shape) != cells
 
 
 def _is_gap(fill: Any, attrs: Mapping[str, Any]) -> bool:
