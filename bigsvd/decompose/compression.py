@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from bigsvd.decompose.model import Decomposition
 from bigsvd.execution.context import budget_for
-from bigsvd.io.compressed import write_compressed
+from bigsvd.io.zarrs.compressed import write_compressed
 from bigsvd.matrix import Matrix
 
 

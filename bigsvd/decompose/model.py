@@ -26,7 +26,7 @@ from bigsvd.models.diagnostics import SHOWN, aligned_lines, effort
 from bigsvd.prepare.preparation import Preparation
 
 if TYPE_CHECKING:
-    from bigsvd.io.bundle import Bundle
+    from bigsvd.io.zarrs.bundle import Bundle
 
 SMALL_SCORES = 32_000_000
 """Scores of fewer bytes than this may be held in memory while rows are rebuilt from them."""

@@ -13,7 +13,7 @@ from bigsvd.blocks.labels import Quantity
 from bigsvd.decompose.state import FitState, Model
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.context import inherited_options
-from bigsvd.io import bundle
+from bigsvd.io.zarrs import bundle
 from bigsvd.models.diagnostics import Diagnostics
 from bigsvd.models.stored import COLUMN, VERSION
 from bigsvd.options.fitting import FitOptions

@@ -31,7 +31,7 @@ from bigsvd.recommendation.ratings import Ratings, in_known_columns
 from bigsvd.statistics.standardize import Standardizer
 
 if TYPE_CHECKING:
-    from bigsvd.io.bundle import Bundle
+    from bigsvd.io.zarrs.bundle import Bundle
 
 PRINTED_ROWS, PRINTED_COLUMNS = 30, 12
 """A result no larger than this is printed whole."""
@@ -139,7 +139,7 @@ class Imputer:
         self, path: str | PathLike[str], storage_options: Mapping[str, Any] | None = None
     ) -> None:
         """Save the model as a zarr folder, which ``bigsvd.load`` opens."""
-        from bigsvd.io import bundle
+        from bigsvd.io.zarrs import bundle
 
         arrays: dict[str, tuple[tuple[str, ...], Array]] = {
             "mean": (COLUMN, self.mean),

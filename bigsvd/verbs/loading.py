@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from bigsvd.errors import InputError
-from bigsvd.io import bundle
+from bigsvd.io.zarrs import bundle
 from bigsvd.models.stored import VERSION, with_id
 
 _LOADERS = {

@@ -14,10 +14,11 @@ import bigsvd
 from bigsvd.blocks.labels import Axis, Coordinate, Grid
 from bigsvd.errors import BudgetError, InputError
 from bigsvd.execution.context import budget_for, using
-from bigsvd.io import bundle, writing
-from bigsvd.io.compressed import write_compressed
+from bigsvd.io import writing
 from bigsvd.io.paths import DataPath
+from bigsvd.io.zarrs import bundle
 from bigsvd.io.zarrs.chunks import SimpleCodecs
+from bigsvd.io.zarrs.compressed import write_compressed
 from bigsvd.options.running import RunOptions
 from tests.io.samples import CELLS
 

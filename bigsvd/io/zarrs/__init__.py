@@ -1,1 +1,1 @@
-"""zarr: other people's stores, and the ones that bigsvd writes."""
+"""Reads any zarr store, and writes matrices, models and compressed matrices as zarr stores."""

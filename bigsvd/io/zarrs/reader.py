@@ -18,7 +18,6 @@ from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.io.arrays import Sliced
 from bigsvd.io.cf import gap_markers
-from bigsvd.io.compressed import read_compressed
 from bigsvd.io.datasets import Dataset, Outline, read_dataset
 from bigsvd.io.formats import ZARR_METADATA
 from bigsvd.io.inputs import natural_order
@@ -26,6 +25,7 @@ from bigsvd.io.paths import DataPath
 from bigsvd.io.target import MARKER
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.io.zarrs.array import Absence, ZarrArray
+from bigsvd.io.zarrs.compressed import read_compressed
 from bigsvd.io.zarrs.group import OwnStore, find_node, own_store, read_metadata
 from bigsvd.io.zarrs.matrix import read_matrix, values_name
 from bigsvd.options.reading import ReadOptions

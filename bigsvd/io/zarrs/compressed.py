@@ -12,8 +12,8 @@ import numpy as np
 from bigsvd.blocks.labels import Axis, Labelled, Quantity
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.execution.budget import Budget
-from bigsvd.io.bundle import read_arrays, store_at, write_contents
 from bigsvd.io.zarrs.axes import StoredAxis
+from bigsvd.io.zarrs.bundle import read_arrays, store_at, write_contents
 from bigsvd.io.zarrs.dense import read_dense, write_dense
 from bigsvd.io.zarrs.group import OwnStore, creating
 from bigsvd.io.zarrs.matrix import with_labels
