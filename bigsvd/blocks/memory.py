@@ -40,9 +40,8 @@ def require_exact(integers: Iterable[int], name: str) -> None:
 class DenseSource(Source):
     """A NumPy array of shape (m, n). Blocks are views of it, unless they must be converted."""
 
-    def __init__(self, values: Array, dtype: np.dtype[Any] | None = None) -> None:
-        self.values = values
-        dtype = dtype or float_dtype(values.dtype)
+    def __init__(self, values: Array) -> None:
+        self.values, dtype = values, float_dtype(values.dtype)
         self.layout = Layout(values.shape, dtype, resident=True, stored_dtype=values.dtype)
 
     def read(self, rows: slice, columns: slice) -> Block:

@@ -12,6 +12,7 @@ from bigsvd.errors import CellError
 
 TILE_BYTES = 16_000_000
 STRIP_BYTES = 2_000_000
+"""The base is read in tiles, and a dense tile is multiplied in strips that stay in the cache."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ whole rows that can be read without decoding a chunk twice.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -49,10 +49,6 @@ class Layout:
     @property
     def sparse(self) -> bool:
         return self.nnz is not None
-
-    def transposed(self) -> Layout:
-        m, n = self.shape
-        return replace(self, shape=(n, m), row_edges=self.column_edges, column_edges=self.row_edges)
 
 
 class Source(ABC):

@@ -15,11 +15,13 @@ from bigsvd.errors import InputError
 
 
 class View(Source):
-    """A base for views whose ``read`` makes one new block from the same block of ``base``."""
+    """A base for sources that wrap ``base``, and have its layout but for the given ``changes``."""
 
-    def __init__(self, base: Source) -> None:
-        self.base = base
-        self.layout = base.layout
+    copies: float = 1
+    """The memory that ``read`` takes beyond reading that block of ``base``, in blocks."""
+
+    def __init__(self, base: Source, **changes: Any) -> None:
+        self.base, self.layout = base, replace(base.layout, **changes)
 
     def nbytes(self, rows: slice, columns: slice) -> int:
         if self.layout.sparse and self.base.layout.sparse:
@@ -27,15 +29,15 @@ class View(Source):
         return super().nbytes(rows, columns)
 
     def footprint(self, rows: slice, columns: slice) -> int:
-        return self.base.footprint(rows, columns) + self.nbytes(rows, columns)
+        return self.base.footprint(rows, columns) + int(self.copies * self.nbytes(rows, columns))
 
 
-class Transposed(Source):
+class Transposed(View):
     """Shape (n, m), so that a sweep over its rows takes blocks of the base's columns."""
 
     def __init__(self, base: Source) -> None:
-        self.base = base
-        self.layout = base.layout.transposed()
+        down, across = base.layout.row_edges, base.layout.column_edges
+        super().__init__(base, shape=base.shape[::-1], row_edges=across, column_edges=down)
 
     def read(self, rows: slice, columns: slice) -> Block:
         return self.base.read(columns, rows).T
@@ -66,11 +68,9 @@ class Transformed(View):
         whole_rows: bool = False,
         copies: float = 0,
     ) -> None:
-        super().__init__(base)
-        self.function, self.whole_rows, self.copies = function, whole_rows, copies
+        self.function, self.whole_rows, self.copies = function, whole_rows, 1 + copies
         edges = np.array([0, base.shape[1]]) if whole_rows else base.layout.column_edges
-        nnz = base.layout.nnz if keeps_sparse else None
-        self.layout = replace(base.layout, column_edges=edges, nnz=nnz)
+        super().__init__(base, column_edges=edges, nnz=base.layout.nnz if keeps_sparse else None)
 
     def read(self, rows: slice, columns: slice) -> Block:
         span = self.all_columns if self.whole_rows else columns
@@ -79,17 +79,13 @@ class Transformed(View):
         block = block.astype(self.layout.dtype, copy=False)
         return block if span == columns else block[:, columns]
 
-    def footprint(self, rows: slice, columns: slice) -> int:
-        return super().footprint(rows, columns) + int(self.copies * self.nbytes(rows, columns))
-
 
 class Relocated(View):
     """Moves column j of a sparse source to ``targets[j]`` among ``width`` columns; -1 drops it."""
 
     def __init__(self, base: Source, targets: Array, width: int) -> None:
-        super().__init__(base)
-        self.targets, shape = targets, (base.shape[0], width)
-        self.layout = replace(base.layout, shape=shape, column_edges=np.array([0, width]))
+        super().__init__(base, shape=(base.shape[0], width), column_edges=np.array([0, width]))
+        self.targets = targets
 
     def read(self, rows: slice, columns: slice) -> Block:
         from scipy.sparse import csr_array
@@ -111,8 +107,8 @@ class WithGaps(View):
     """Turns into gaps the cells of a dense source that equal one of ``markers[column]``."""
 
     def __init__(self, base: Source, markers: dict[int, list[float]]) -> None:
-        super().__init__(base)
-        self.layout, self.markers = replace(base.layout, resident=False), markers
+        super().__init__(base, resident=False)
+        self.markers = markers
 
     def read(self, rows: slice, columns: slice) -> Block:
         block = np.array(self.base.read(rows, columns))

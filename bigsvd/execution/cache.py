@@ -55,6 +55,8 @@ def _cache_named(name: str, capacity: int) -> BlockCache:
 class Cached(View):
     """Reads blocks of ``base`` through a cache. Only a block with the same bounds is a hit."""
 
+    copies = 0
+
     def __init__(self, base: Source, cache: BlockCache) -> None:
         super().__init__(base)
         self.cache = cache
@@ -65,9 +67,6 @@ class Cached(View):
             block = self.base.read(rows, columns)
             self.cache.add_if_room(key, block, self.nbytes(rows, columns))
         return block
-
-    def footprint(self, rows: slice, columns: slice) -> int:
-        return self.base.footprint(rows, columns)
 
 
 @contextmanager

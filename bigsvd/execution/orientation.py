@@ -81,11 +81,8 @@ class Staged(Source):
 
     @contextmanager
     def _opened(self) -> Iterator[int]:
-        if isinstance(self.file, int):
-            yield self.file
-            return
         try:
-            with Path(self.file).open("r+b", buffering=0) as file:
+            with open(self.file, "r+b", buffering=0, closefd=isinstance(self.file, str)) as file:
                 yield file.fileno()
         except FileNotFoundError:
             raise ClusterError(
@@ -205,17 +202,15 @@ def stream_tiles(
     """
     orientation = orient(source, budget, "either")
     swept, by_columns = orientation.direct, orientation.by_columns
-    whole = swept.all_columns
+
+    def tile(span: slice) -> tuple[slice, slice]:
+        return (source.all_rows, span) if by_columns else (span, source.all_columns)
 
     def apply(block: Block, start: int) -> T:
-        span = slice(start, start + block.shape[0])
-        return kernel(block.T, whole, span) if by_columns else kernel(block, span, whole)
+        return kernel(block.T if by_columns else block, *tile(slice(start, start + block.shape[0])))
 
-    def deliver(span: slice, result: T) -> None:
-        rows, columns = (whole, span) if by_columns else (span, whole)
-        consume(rows, columns, result)
-
-    stream(swept, plan_sweep(swept, cost, budget, title), apply, deliver, title=title)
+    schedule = plan_sweep(swept, cost, budget, title)
+    stream(swept, schedule, apply, lambda span, result: consume(*tile(span), result), title=title)
 
 
 def _remove(descriptor: int, path: Path) -> None:

@@ -42,6 +42,7 @@ def _positions(source: Source, count: int, seed: int, spread: int) -> Array:
     bands = len(edges) - 1
     wanted = min(max(round(spread * count * bands / m), 2), bands)
     picked = (2 * np.arange(wanted) + 1) * bands // (2 * wanted)
+    # Rows are drawn as if the picked bands lay end to end, and then moved back to their bands.
     ends = np.cumsum(np.diff(edges)[picked])
     random = np.random.default_rng(seed)
     chosen = np.sort(random.choice(ends[-1], min(count, ends[-1]), replace=False))

@@ -17,7 +17,6 @@ from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.profile import Standardized, Units
 from bigsvd.matrix import Matrix
 from bigsvd.statistics.gaps import refuse_infinities
-from bigsvd.statistics.standardize import Standardizer
 
 Kind = Literal["filled", "mask", "std"]
 STRIP_CELLS = 400_000
@@ -57,8 +56,8 @@ class Filler:
 
     def ranking(self, block: Block) -> Array:
         values = self.model.expected(block)
-        values *= -self.units.standardizer.scale  # This is minus ``invert``, with no copies.
-        values -= self.units.standardizer.mean
+        values *= -self.units.scale  # This is minus ``invert``, with no copies.
+        values -= self.units.mean
         return values
 
     def predict(self, block: Block, rows: Array, columns: Array) -> Array:
@@ -72,10 +71,10 @@ class Filler:
             found = order.take(np.searchsorted(cells, asked, sorter=order), mode="clip")
             seen = cells[found] == asked
             mean[seen], variance[seen] = values[found[seen]], 0
-        units, scaling = self.units, self.units.standardizer  # These gain a typical column too.
-        centre, scale, deviation = map(with_mean, (scaling.mean, scaling.scale, units.deviation))
+        units = self.units  # Column n, an unknown one, gets typical units and the widest bounds.
+        centre, scale, deviation = map(with_mean, (units.mean, units.scale, units.deviation))
         low, high = np.append(units.low, units.low.min()), np.append(units.high, units.high.max())
-        units = Units(units.kept, Standardizer(centre, scale), deviation, low, high)
+        units = Units(units.kept, centre, scale, low, high, deviation)
         std = units.to_std(variance, columns, self.calibration)
         return np.column_stack([units.to_values(mean, columns), std])
 

@@ -25,7 +25,7 @@ from bigsvd.imputation.validation import Score, make_folds
 from bigsvd.matrix import Matrix
 from bigsvd.models.diagnostics import GapDiagnostics
 from bigsvd.options.imputing import ImputeOptions
-from bigsvd.statistics.standardize import Standardizer, divisors
+from bigsvd.statistics.standardize import divisors
 
 WIDE = 2048
 """With more columns than this, and than rows, a dense matrix is swept by blocks of columns."""
@@ -48,7 +48,7 @@ def plan_impute(matrix: Matrix, options: ImputeOptions, budget: Budget) -> tuple
     orientation, ones = _orient(data.source, options, budget), np.ones(n, matrix.dtype)
     wide = orientation.by_columns
     source = transposed(orientation.planned) if wide else orientation.planned
-    units = Units(np.arange(n), Standardizer(ones, ones), ones, *_bounds(options.bounds, data))
+    units = Units(np.arange(n), ones, ones, *_bounds(options.bounds, data), ones)
     view = Standardized(source, units, options.kind.takes_sparse)
     problem = Problem(view, wide, units, ones, options, budget, options.rank or 1)
     spare = budget.less(_profile_bytes(source) + least_sample_bytes(problem))
@@ -147,8 +147,8 @@ def _find_units(data: Labelled, options: ImputeOptions, profile: Profile, kept: 
     rough_low, rough_high = low.astype(dtype), high.astype(dtype)
     low = np.where(rough_low < low, np.nextafter(rough_low, np.inf), rough_low).astype(float)
     high = np.where(rough_high > high, np.nextafter(rough_high, -np.inf), rough_high).astype(float)
-    standardizer = Standardizer(mean.astype(dtype), divisors(mean, deviation).astype(dtype))
-    return Units(kept, standardizer, deviation, low, high)
+    scale = divisors(mean, deviation).astype(dtype)
+    return Units(kept, mean.astype(dtype), scale, low, high, deviation)
 
 
 def _bounds(bounds: Any, data: Labelled) -> tuple[Array, Array]:

@@ -126,8 +126,8 @@ class Gaussian(GapModel):
 
         X holds those rows less ``offset``, and then a column of ones.
         """
-        n, suspects = self.rank, np.flatnonzero(np.isnan(block[:, 0]))
-        if len(empty := suspects[np.isnan(block[suspects]).all(axis=1)]):
+        n, maybe_empty = self.rank, np.flatnonzero(np.isnan(block[:, 0]))
+        if len(empty := maybe_empty[np.isnan(block[maybe_empty]).all(axis=1)]):
             block = np.delete(block, empty, axis=0)
         scatter = np.zeros((n + PADDING, n + PADDING))
         filled = self._completed(block, scatter)
@@ -146,7 +146,7 @@ class Gaussian(GapModel):
         filled[thin] = 0
         positions, counts = _padded(gaps)
         filled.reshape(-1)[positions] = 0
-        pull = -(filled @ self._precision).take(positions)
+        pull = -(filled @ self._precision).take(positions)  # P[gaps, gaps] @ fills = pull
         filled.reshape(-1)[positions] = _solved(self._precision, positions, counts, pull, total)
         if len(thin):
             filled[thin] = self._regressed(cells, seen, total)
@@ -215,8 +215,8 @@ def _solved(
             continue
         inverse = inverses(systems)
         found[among] = np.einsum("bij,bj->bi", inverse, _taken(right, among))
-        in_step = inverse if cells.flags.c_contiguous else inverse.T
-        np.add.at(total.reshape(-1), cells.ravel("K"), in_step.ravel())
+        same_order = inverse if cells.flags.c_contiguous else inverse.T
+        np.add.at(total.reshape(-1), cells.ravel("K"), same_order.ravel())
     return found
 
 

@@ -28,13 +28,14 @@ from bigsvd.models.stored import COLUMN, VERSION, content_id, with_id
 from bigsvd.options.imputing import model_class
 from bigsvd.options.running import RunOptions
 from bigsvd.recommendation.ratings import Ratings, in_known_columns
-from bigsvd.statistics.standardize import Standardizer
 
 if TYPE_CHECKING:
     from bigsvd.io.zarrs.bundle import Bundle
 
 PRINTED_ROWS, PRINTED_COLUMNS = 30, 12
 """A result no larger than this is printed whole."""
+_STORED_UNITS = ("live", "origin", "unit", "low", "high", "spread")
+"""The names under which the fields of ``Units`` are saved, in the order of the fields."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +75,7 @@ class Imputer:
     def id(self) -> str:
         """A hash of everything that the fills and their standard errors depend on."""
         filler = self.filler
-        _, *units = self._unit_arrays().values()
+        _, *units = filler.units  # The NaN in ``mean`` already tell which columns are kept.
         parts = (*filler.model.arrays().values(), self.mean, *units)
         return content_id(self.columns, *parts, filler.calibration, filler.min_observed)
 
@@ -141,16 +142,17 @@ class Imputer:
         """Save the model as a zarr folder, which ``bigsvd.load`` opens."""
         from bigsvd.io.zarrs import bundle
 
+        units = dict(zip(_STORED_UNITS, self.filler.units, strict=True))
         arrays: dict[str, tuple[tuple[str, ...], Array]] = {
             "mean": (COLUMN, self.mean),
             "deviation": (COLUMN, self.deviation),
-            **{name: (("live_column",), x) for name, x in self._unit_arrays().items()},
+            **{name: (("live_column",), x) for name, x in units.items()},
             "trial_columns": (("hidden_cell",), self.trial.columns),
             "trial_truth": (("hidden_cell",), self.trial.truth),
             "trial_guess": (("hidden_cell",), self.trial.guess),
         }
         for name, x in self.filler.model.arrays().items():
-            first = "live_column" if x.shape[:1] == arrays["live"][1].shape else f"{name}_row"
+            first = "live_column" if x.shape[:1] == units["live"].shape else f"{name}_row"
             dims = (first, f"{name}_entry", *(f"{name}_{i}" for i in range(2, x.ndim)))
             arrays[f"model_{name}"] = (dims[: x.ndim], x)
         attrs = {
@@ -163,18 +165,6 @@ class Imputer:
         }
         bundle.save(path, "imputer", attrs, arrays, {"column": self.columns}, storage_options)
 
-    def _unit_arrays(self) -> dict[str, Array]:
-        """Return the filler's units under their stored names."""
-        units = self.filler.units
-        return {
-            "live": units.kept,
-            "origin": units.standardizer.mean,
-            "unit": units.standardizer.scale,
-            "low": units.low,
-            "high": units.high,
-            "spread": units.deviation,
-        }
-
 
 def restore(stored: Bundle) -> Imputer:
     """Rebuild the imputer that ``Imputer.save`` stored."""
@@ -184,8 +174,7 @@ def restore(stored: Bundle) -> Imputer:
     }
     kind = model_class(figures["method"])
     model = kind.from_arrays({name: arrays[f"model_{name}"] for name in kind.stored})
-    standardizer = Standardizer(arrays["origin"], arrays["unit"])
-    units = Units(arrays["live"], standardizer, arrays["spread"], arrays["low"], arrays["high"])
+    units = Units(*(arrays[name] for name in _STORED_UNITS))
     return Imputer(
         Filler(model, units, attrs["stretch"], attrs["least"]),
         stored.axes["column"],

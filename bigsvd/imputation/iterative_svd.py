@@ -56,7 +56,7 @@ class IterativeSVD(LowRank):
 
     def refit(self, data: Sweeps) -> IterativeSVD:
         options, rank, (m, n) = data.problem.options, data.problem.rank, data.problem.source.shape
-        completed, scale = _Completed(self, data), data.problem.units.standardizer.scale
+        completed, scale = _Completed(self, data), data.problem.units.scale
         svd = Decomposing(
             completed,
             Target(min(rank + 1 if options.shrink else rank, m, n)),
@@ -92,28 +92,28 @@ class _Completed(View):
     """
 
     def __init__(self, model: LowRank, data: Sweeps) -> None:
-        problem, standardizer = data.problem, data.problem.units.standardizer
-        super().__init__(transposed(data.source) if problem.wide else data.source)
-        self.model, self.limits = model, problem.units.limits
+        problem, units = data.problem, data.problem.units
+        base = transposed(data.source) if problem.wide else data.source
+        edges = base.layout.column_edges if problem.wide else np.array([0, base.shape[1]])
+        super().__init__(base, dtype=np.dtype("f8"), column_edges=edges, resident=False)
+        self.model, self.limits = model, units.limits
         self.is_first = not (model.loadings.any() or model.offset.any())
-        self.known = model.posterior_by_columns(data) if problem.wide else None
+        self.posterior = model.posterior_by_columns(data) if problem.wide else None
         # Standardising took the means out, so ``center=False`` has to put them back.
-        means = standardizer.mean.astype(float) / standardizer.scale
+        means = units.mean.astype(float) / units.scale
         self.shift: Array = np.zeros(len(means)) if problem.options.center else means
-        edges = self.layout.column_edges if problem.wide else np.array([0, self.shape[1]])
-        self.layout = replace(self.layout, dtype=np.dtype("f8"), column_edges=edges, resident=False)
 
     def read(self, rows: slice, columns: slice) -> Block:
         block = self.base.read(rows, columns).astype(np.float64)
-        model = self.model.take(columns) if self.known else self.model
+        model = self.model.take(columns) if self.posterior else self.model
         for top, strip in strips(block, self._strip_height(columns)):
             gaps, here = np.isnan(strip), slice(rows.start + top, rows.start + top + len(strip))
-            gaps[~self.known.has_cells[here] if self.known else gaps.all(axis=1)] = False
+            gaps[~self.posterior.has_cells[here] if self.posterior else gaps.all(axis=1)] = False
             if self.is_first:
                 strip[gaps] = 0
                 continue
-            posterior = self.known[here] if self.known else model.posterior(strip, False)
-            fills = model.from_scores(posterior, variance=False)
+            scores = self.posterior[here] if self.posterior else model.posterior(strip, False)
+            fills = model.from_scores(scores, variance=False)
             np.copyto(strip, fills.clip(*(x[columns] for x in self.limits), out=fills), where=gaps)
         block += self.shift[columns]
         return block
@@ -121,7 +121,7 @@ class _Completed(View):
     def footprint(self, rows: slice, columns: slice) -> int:
         k, width = 0 if self.is_first else self.model.rank, length(columns)
         working = min(length(rows), self._strip_height(columns)) * (36 * width + 24 * k * k)
-        pairs = 0 if self.known else 24 * min(width * k * k // 2, PAIR_CELLS)
+        pairs = 0 if self.posterior else 24 * min(width * k * k // 2, PAIR_CELLS)
         return super().footprint(rows, columns) + working + pairs
 
     def _strip_height(self, columns: slice) -> int:

@@ -17,6 +17,7 @@ from bigsvd.imputation.model import GapModel, Problem, Stop, Sweeps
 
 PROBE_CELLS, PROBE_ROWS = 20_000, 256
 FEW_ROWS = 1000
+"""A wide sample of no more rows than this may be swept by blocks of columns."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +78,7 @@ def iterate(problem: Problem, model: GapModel, probe: Probe, stop: Stop) -> Fit:
             if change < stop.relative_tol and (tol == stop.tol or change < tol):
                 std = rms(np.sqrt(probe.fills(model, variance=True)))
                 tol = max(stop.tol, stop.relative_tol * std)
-            if change < tol:
+            if change < tol:  # Any further rounds only polish.
                 last_round = min(last_round, 3 * done)
             checkpoint.save({**model.arrays(), "done": done, "change": change})
     return Fit(model, done, change < tol)

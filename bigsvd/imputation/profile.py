@@ -1,8 +1,12 @@
-"""Measures a matrix's observed cells, and converts them to the units that the models work in."""
+"""Measures a matrix's observed cells, and converts them to the units that the models work in.
+
+*Ratings* are any sparse matrix whose absent cells are gaps.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -76,23 +80,27 @@ def find_profile(source: Source, budget: Budget) -> Profile:
     return Profile(tiles.total(), row_counts, (min(extremes), max(extremes)) if extremes else None)
 
 
-@dataclass(frozen=True, eq=False)
-class Units:
+class Units(NamedTuple):
     """Which columns a model sees, and how they are standardised. Arrays have shape (n kept,)."""
 
     kept: Array
     """The positions in the input of the columns that have enough observed cells."""
-    standardizer: Standardizer
-    deviation: Array
-    """Each column's standard deviation. Unlike the standardiser's scale, it is 0 if constant."""
+    mean: Array
+    scale: Array
+    """A model sees ``(x - mean) / scale``."""
     low: Array
     high: Array
     """The bounds on each column's fills, in the data's units."""
+    deviation: Array
+    """Each column's standard deviation. Unlike ``scale``, it is 0 for a constant column."""
 
     def take(self, columns: Array) -> Units:
         """Return the units of some of the kept columns."""
-        others = (x[columns] for x in (self.deviation, self.low, self.high))
-        return Units(self.kept[columns], self.standardizer.take(columns), *others)
+        return Units(*(values[columns] for values in self))
+
+    @property
+    def standardizer(self) -> Standardizer:
+        return Standardizer(self.mean, self.scale)
 
     @property
     def limits(self) -> tuple[Array, Array]:
@@ -114,7 +122,7 @@ class Units:
 
     def to_std(self, variance: Array, columns: Array, calibration: float) -> Array:
         """Convert its variances likewise, to standard errors, and multiply by ``calibration``."""
-        scale = self.standardizer.scale[columns] * calibration
+        scale = self.scale[columns] * calibration
         return np.where(self.deviation[columns] > 0, np.sqrt(variance) * scale, 0)
 
 
@@ -128,11 +136,12 @@ class Standardized(View):
     def __init__(
         self, source: Source, units: Units, takes_sparse: bool, kept_rows: Array | None = None
     ) -> None:
-        super().__init__(_with_columns(source, units.kept))
-        self.units, self.kept_rows = units, kept_rows
+        base = _with_columns(source, units.kept)
         sparse = takes_sparse and source.layout.absent_missing
-        nnz = self.layout.nnz if sparse else None
-        self.layout = replace(self.layout, nnz=nnz, absent_missing=sparse, resident=False)
+        nnz = base.layout.nnz if sparse else None
+        super().__init__(base, nnz=nnz, absent_missing=sparse, resident=False)
+        self.units, self.kept_rows = units, kept_rows
+        self.copies = 5 if sparse else 2 if source.layout.sparse else 1
 
     def read(self, rows: slice, columns: slice) -> Block:
         block = self.base.read(rows, columns)
@@ -146,10 +155,6 @@ class Standardized(View):
             return from_entries(block, *(x[self.kept_rows[rows][cells[0]]] for x in cells))
         block[~self.kept_rows[rows]] = np.nan
         return block
-
-    def footprint(self, rows: slice, columns: slice) -> int:
-        copies = 4 if self.layout.sparse else int(self.base.layout.sparse)
-        return super().footprint(rows, columns) + copies * self.nbytes(rows, columns)
 
 
 def without_stored_gaps(block: Block) -> Block:

@@ -24,7 +24,7 @@ from bigsvd.imputation.model import GapModel, Problem, Stop, Sweeps, TrialPlan
 from bigsvd.imputation.validation import Fold, Score, Withheld, make_folds
 from bigsvd.options.imputing import MODEL_NAMES
 
-SAMPLE_CELLS = (600_000, 4_000_000)
+SAMPLE_CELLS = (600_000, 4_000_000)  # The fewest and the most.
 SAMPLE_RATINGS = 2_000_000
 FEWEST_ROWS = 16
 BYTES_PER_SAMPLE_CELL = 80
@@ -75,27 +75,28 @@ def train(problem: Problem) -> Outcome:
     if whole and not wide:
         return Outcome(fit_in_memory(problem, model, sample, stop), score, method, reason)
 
+    # The sample was only a part, or the matrix is wide: the model now learns from all the data.
     probe = Probe.of(sample, positions if wide else None)
     test, without_test = folds[0].test, folds[0].without_test
     del sample, folds, trial
     release_memory()
     if wide:
-        score = replace(score, columns=positions[score.columns])
+        score = score._replace(columns=positions[score.columns])
         model = cast(LowRank, model).widened(positions, problem.source.shape[1])
-        test_in_whole = replace(test, columns=positions[test.columns])
+        withheld = replace(test, columns=positions[test.columns])
     else:
-        test_in_whole = replace(test, rows=positions[test.rows])
+        withheld = replace(test, rows=positions[test.rows])
     # The last model is better than the sample's. A large matrix can spare the cells to show it.
     rescore = not model.is_reference and 0 < len(test) < WITHHELD_SHARE * int(problem.counts.sum())
-    source = Withheld(problem.source, test_in_whole) if rescore else problem.source
+    source = Withheld(problem.source, withheld) if rescore else problem.source
     last = replace(problem, source=source, budget=budget.less(without_test.size * 8))
     fit = iterate(last, model, probe, stop)
     passes, posterior = 2 + fit.rounds, None
     if wide:
         model = cast(LowRank, fit.model)
         if rescore:
-            score = Score.of(test_in_whole, partial(model.at_scores, _scores(last, model)), units)
-        posterior = _scores(replace(last, source=problem.source), model)
+            score = Score.of(withheld, partial(model.at_scores, _posterior(last, model)), units)
+        posterior = _posterior(replace(last, source=problem.source), model)
         passes += fit.rounds + (2 if rescore else 1)
     elif rescore:
         score = Score.of(test, partial(fit.model.at, without_test), units)
@@ -103,7 +104,7 @@ def train(problem: Problem) -> Outcome:
     return Outcome(fit, score, method, reason, passes, posterior)
 
 
-def _scores(problem: Problem, model: LowRank) -> Posterior:
+def _posterior(problem: Problem, model: LowRank) -> Posterior:
     return model.posterior_by_columns(Sweeps(problem, problem.swept, problem.plan(), "filling"))
 
 
@@ -156,7 +157,7 @@ def _choose(problem: Problem, sample: Block) -> tuple[Trial, list[Fold]]:
             trial = _search_ranks(candidate, sample, folds, top, best_error, plan.rounds)
         else:
             trial = _attempt(candidate, folds, None, plan.rounds)
-        if not best_error < trial.error * plan.error_ratio:
+        if not best_error < trial.error * plan.error_ratio:  # A NaN error still gives a winner.
             best, best_error = trial, trial.error * plan.error_ratio
         top = int(min(top, plan.rival_rank))
     assert best is not None

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +25,7 @@ TEST_ROW_SHARE = 0.3
 FEWEST_HIDDEN, MOST_HIDDEN = 4000, 50_000
 """Fewer hidden cells call for another fold. More make no score surer, and only slow the fits."""
 MOST_FOLDS = 4
-NORMAL_90 = 1.6449
+NORMAL_90 = 1.6449  # Nine in ten normal values lie within this many deviations.
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +121,8 @@ def _sparing_last(cells: Cells, hidden: Array, already_hidden: Array) -> Array:
 class Withheld(View):
     """``base`` with gaps at ``cells``. It edits blocks in place, so ``base`` must make new ones."""
 
+    copies = 0
+
     def __init__(self, base: Source, cells: Cells) -> None:
         super().__init__(base)
         self.rows, self.columns = cells.rows, cells.columns
@@ -133,12 +136,8 @@ class Withheld(View):
             block[down[inside], across[inside]] = np.nan
         return without_stored_gaps(block) if self.layout.sparse else block
 
-    def footprint(self, rows: slice, columns: slice) -> int:
-        return self.base.footprint(rows, columns)
 
-
-@dataclass(frozen=True, eq=False)
-class Score:
+class Score(NamedTuple):
     """The column, true value, fill and standard error of each test cell, all standardised."""
 
     columns: Array
@@ -157,7 +156,7 @@ class Score:
     def of_folds(cls, models: Sequence[GapModel], folds: list[Fold], units: Units) -> Score:
         """Score each fold's model on that fold's test cells, and join the results."""
         parts = [
-            vars(cls.of(fold.test, partial(model.at, fold.without_test), units)).values()
+            cls.of(fold.test, partial(model.at, fold.without_test), units)
             for model, fold in zip(models, folds, strict=True)
         ]
         return cls(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))

@@ -50,16 +50,14 @@ class Info:
     def summary(self) -> dict[str, Any]:
         return asdict(self)
 
-    def text(self) -> str:
+    def __repr__(self) -> str:
         lines = [f"  {key:<12} {_printable(value)}" for key, value in self._facts().items()]
         return "\n".join([_printable(self._title()), *lines])
 
-    def html(self) -> str:
+    def _repr_html_(self) -> str:
         cells = '<tr><th style="text-align:left">{}</th><td style="text-align:left">{}</td></tr>'
         rows = "".join(cells.format(key, escape(value)) for key, value in self._facts().items())
         return f"<div><b>{escape(self._title())}</b><table>{rows}</table></div>"
-
-    __repr__, _repr_html_ = text, html
 
     def _title(self) -> str:
         kind = "Matrix" if self.stored_entries is None else "Sparse matrix"

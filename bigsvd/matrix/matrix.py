@@ -164,10 +164,10 @@ class Matrix:
         return self.shape[0]
 
     def __repr__(self) -> str:
-        return describe(self.data).text()
+        return repr(describe(self.data))
 
     def _repr_html_(self) -> str:
-        return describe(self.data).html()
+        return describe(self.data)._repr_html_()
 
     @contextmanager
     def _computing(self) -> Iterator[Budget]:

@@ -25,43 +25,39 @@ _MARKER_DIGITS = re.compile(r"9{2,}[0-8]?|(\d)\1{2,}|255|3276[678]|6553[45]|2147
 
 
 def extremes(cells: Array, pooled: bool) -> Array:
-    """Return the outermost finite values of each column of ``cells``, shape (2, 2, LEVELS, n).
+    """Return the outermost finite values of each column, and their counts: shape (2, LEVELS, n, 2).
 
-    The first index is 0 for values and 1 for their counts; the second is 0 for the low end and 1
-    for the high end, whose values are negated. Where a column has too few, the value is infinite.
-    With ``pooled``, all the cells count as one column.
+    The last index is 0 for the low end and 1 for the high end, whose values are negated. Where a
+    column has too few, the value is infinite. With ``pooled``, all the cells count as one column.
     """
-    found = np.zeros((2, 2, LEVELS, 1 if pooled else cells.shape[1]))
-    found[0], step = np.inf, max(_STRIP_CELLS // cells.shape[1], 1)
+    n, step = 1 if pooled else cells.shape[1], max(_STRIP_CELLS // cells.shape[1], 1)
+    found = _lowest(np.full((1, n, 2), np.inf))
     for top, left in product(range(0, len(cells), step), range(0, cells.shape[1], _STRIP_CELLS)):
-        strip = cells[top : top + step, left : left + _STRIP_CELLS]
-        strip = strip.reshape(-1, found.shape[-1])
+        strip = cells[top : top + step, left : left + _STRIP_CELLS].reshape(-1, n)
         finite = np.isfinite(strip)
         ends = [_lowest(np.where(finite, sign * strip, np.inf)) for sign in (1, -1)]
-        found = merged(found, np.stack(ends, axis=1))
+        found = merged(found, np.stack(ends, axis=-1))
     return found
 
 
 def merged(first: Array, second: Array) -> Array:
     """Return the ``extremes`` of two sets of rows together, given those of each."""
-    values, counts = np.concatenate([first, second], axis=2)
-    return np.stack([_lowest(values[end], counts[end]) for end in (0, 1)], axis=1)
+    return _lowest(*np.concatenate([first, second], axis=1))
 
 
 def suspects(found: Array, dtype: np.dtype[np.generic]) -> dict[float, int]:
     """Return up to five likely markers among the ``extremes``, with counts, commonest first."""
-    pooled = [_lowest(*found[:, end].reshape(2, -1, 1)) for end in (0, 1)]
-    columns = [_counts(found[..., column]) for column in range(found.shape[-1])]
-    whole = _counts(np.stack(pooled, axis=1)[..., 0])
+    columns = [_counts(*column) for column in np.moveaxis(found, 2, 0)]
+    whole = _counts(*_lowest(*found.reshape(2, -1, 2)))
     likely = {value for counts in (whole, *columns) for value in _markers_among(counts)}
     totals = Counter({x: sum(counts.get(x, 0) for counts in columns) for x in sorted(likely)})
     return {float(str(dtype.type(value))): count for value, count in totals.most_common(5)}
 
 
 def _lowest(values: Array, counts: Array | None = None) -> Array:
-    """Return the lowest distinct values of each column, and their counts, shape (2, LEVELS, n)."""
-    found = np.empty((2, LEVELS, values.shape[1]))
-    values = values.copy("F" if len(values) > values.shape[1] else "C")  # long runs reduce fastest
+    """Return the lowest distinct values along axis 0, and their counts: shape (2, LEVELS, ...)."""
+    found = np.empty((2, LEVELS, *values.shape[1:]))
+    values = values.copy("F" if len(values) > values[0].size else "C")  # long runs reduce fastest
     for level in range(LEVELS):
         found[0, level] = least = values.min(axis=0)
         equal = values == least
@@ -70,10 +66,10 @@ def _lowest(values: Array, counts: Array | None = None) -> Array:
     return found
 
 
-def _counts(column: Array) -> dict[float, int]:
-    """Return one column's ``extremes``, shape (2, 2, LEVELS), as the count of each value."""
-    values, counts = (column[0] * [[1], [-1]]).ravel().tolist(), column[1].ravel().tolist()
-    return {x + 0.0: int(n) for x, n in zip(values, counts, strict=True) if np.isfinite(x)}
+def _counts(values: Array, counts: Array) -> dict[float, int]:
+    """Return one column's ``extremes``, two arrays of shape (LEVELS, 2), as each value's count."""
+    pairs = zip((values * [1, -1]).ravel().tolist(), counts.flat, strict=True)
+    return {x + 0.0: int(n) for x, n in pairs if np.isfinite(x)}  # adding 0 turns -0 into 0
 
 
 def _markers_among(counts: dict[float, int]) -> list[float]:

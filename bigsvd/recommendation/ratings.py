@@ -31,7 +31,7 @@ class Predictor(Protocol):
 
     @property
     def units(self) -> Any:
-        """Their positions ``kept``, and the bounds ``low`` and ``high``, each of shape (n,)."""
+        """Has those columns' positions ``kept``, and their bounds ``low`` and ``high``."""
 
     def standardized(self, source: Source) -> Source:
         """Return those n columns of ``source``, in the form that the methods below take."""
