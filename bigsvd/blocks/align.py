@@ -43,7 +43,7 @@ def aligned(data: Labelled, columns: Axis, against: str) -> Labelled:
 
 
 def _names(axis: Axis, other: Axis) -> Array | None:
-    """Return the names of ``axis``; if it has none, its positions where ``other`` is named so."""
+    """Return the names of ``axis``, or 0, 1, ... if it has none and ``other`` has those names."""
     if axis.names is not None or other.names is None or axis.grid:
         return axis.names
     numbered = axis.size == other.size and set(other.names.tolist()) == set(range(axis.size))

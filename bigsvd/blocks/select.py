@@ -82,7 +82,7 @@ class Selected(Source):
         return reading + copies.count(True) * self.nbytes(rows, columns)
 
     def _pieces(self, rows: slice, columns: slice) -> tuple[list[_Cover], list[Array]]:
-        """Return the spans of the base to read and, if there are several, each one's block rows."""
+        """Return the spans of the base to read and, if several, the block's rows that each has."""
         whole = _Cover.of(self.rows[rows])
         if whole.offsets is None or length(whole.span) <= 2 * length(rows):
             return [whole], []

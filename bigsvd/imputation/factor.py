@@ -41,6 +41,7 @@ class Factor(LowRank):
 
     @classmethod
     def cost(cls, problem: Problem) -> Cost:
+        """Count the model, and the ``_column_sums`` of each column of the swept matrix."""
         k, (height, width) = problem.rank, problem.swept.shape
         sparse, per_column = problem.source.layout.sparse, packed_size(k + 1) + k + 2
         model = problem.source.shape[1] * (k + 2) * 8 * 2

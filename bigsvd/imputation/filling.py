@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from bigsvd.blocks.arithmetic import dense, entries, strips
 from bigsvd.blocks.labels import Labelled, Quantity
 from bigsvd.blocks.source import Array, Block, Layout, Source, length
 from bigsvd.blocks.views import View
-from bigsvd.imputation.lowrank import Posterior, with_mean
+from bigsvd.imputation.lowrank import LowRank, Posterior, with_mean
 from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.profile import Standardized, Units
 from bigsvd.matrix import Matrix
@@ -128,18 +128,18 @@ class Filled(View):
         else:
             kept_rows = values.shape[1] - counts >= filler.min_observed
         gappy = np.flatnonzero(kept_rows & (counts > 0))
-        chosen = slice(None) if len(gappy) == len(values) else gappy
+        chosen = slice(None) if len(gappy) == len(values) else gappy  # A slice spares a copy.
         down, across = np.divmod(np.flatnonzero(gaps[chosen]), max(values.shape[1], 1))
         if self.kind == "mask" or not len(gappy):
             return gappy[down], across, 1
-        model: Any = filler.model
-        std = self.kind == "std"
+        model, units, std = filler.model, filler.units, self.kind == "std"
         if self.posterior:
-            estimate = model.take(columns).from_scores(self.posterior[rows][chosen], std)
+            part = cast(LowRank, model).take(columns)
+            estimate = part.from_scores(self.posterior[rows][chosen], std)
         else:
-            block = filler.units.standardize(values[chosen], columns)
+            block = units.standardize(values[chosen], columns)
             estimate = model.variance(block) if std else model.expected(block)
-        cells, units = (estimate[down, across], across + columns.start), filler.units
+        cells = estimate[down, across], across + columns.start
         fills = units.to_std(*cells, filler.calibration) if std else units.to_values(*cells)
         return gappy[down], across, fills
 

@@ -94,7 +94,7 @@ class GapModel(ABC):
 
     @classmethod
     def stop(cls, problem: Problem, whole: bool) -> Stop:
-        """Say when the last fit stops. Unless the sample was the ``whole``, sweeps are dear."""
+        """Say when the last fit stops. If the sample is the ``whole`` matrix, rounds are cheap."""
         return Stop(1e-5, relative_tol=0.004 if whole else 0.07)
 
     @property

@@ -82,7 +82,7 @@ class Ratings:
         def store(_: slice, part: tuple[slice, Array]) -> None:
             result[order[part[0]], :2] = part[1]
 
-        store(slice(0), kernel(np.full((1, n), np.nan), -1))  # Unknown rows are all gaps.
+        store(slice(0), kernel(np.full((1, n), np.nan), -1))  # Row -1, unknown, is all gaps.
         self._sweep(kernel, store, 100 * len(table), "predicting")
         lines = Axis(len(table), table=Held(table))
         names = Axis(3, np.array(["prediction", "std", "unknown"]))
@@ -144,7 +144,7 @@ def in_known_columns(data: Labelled, columns: Axis, drop_unknown: bool) -> Label
 
 
 def _best_gaps(model: Predictor, block: Block, top: int) -> tuple[Array, Array]:
-    """Return the columns and values of each row's best gaps, ranked before a bound ties them."""
+    """Return the columns and values of each row's best gaps. Bounds apply only after ranking."""
     negated = model.ranking(block)
     negated[entries(block)[:2]] = np.inf
     columns = np.argpartition(negated, top - 1, axis=1)[:, :top]
