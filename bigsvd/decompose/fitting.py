@@ -15,7 +15,7 @@ from bigsvd.decompose.problem import Problem
 from bigsvd.decompose.solving import decompose
 from bigsvd.decompose.target import Target
 from bigsvd.errors import AccuracyWarning, BudgetError, InputError, ParameterError
-from bigsvd.execution.budget import Budget, metered
+from bigsvd.execution.budget import Budget, Meter
 from bigsvd.matrix import Matrix
 from bigsvd.options.fitting import FitOptions
 from bigsvd.prepare.preparation import Preparation
@@ -26,7 +26,7 @@ from bigsvd.statistics.gaps import refuse_ratings
 def fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> Decomposition:
     """Prepare and decompose ``matrix``: its PCA if ``center``, and otherwise its SVD."""
     preparation = Preparation.of(options)
-    with metered(budget) as meter, naming_cells(matrix.data):
+    with Meter(budget) as meter, naming_cells(matrix.data):
         if preparation.steps:
             plan_fit(matrix, options, center, budget)  # to refuse before a step reads anything
         preparation, data = preparation.fit(matrix.data, budget)

@@ -22,7 +22,7 @@ from bigsvd.decompose.solving import decompose
 from bigsvd.decompose.state import FitState, Model
 from bigsvd.decompose.target import Target
 from bigsvd.errors import AccuracyWarning, ParameterError
-from bigsvd.execution.budget import Budget, metered
+from bigsvd.execution.budget import Budget, Meter
 from bigsvd.statistics.columns import scan_columns
 from bigsvd.statistics.gaps import refuse_new_columns
 from bigsvd.statistics.moments import TINY, Moments
@@ -44,7 +44,7 @@ def updated(model: Model, data: Labelled, forget: float, budget: Budget) -> Mode
     data = replace(data, quantity=model.quantity or data.quantity)
     what = f"updating the model with {data.name}"
     held = model.preparation.held_bytes(data.source.shape)
-    with metered(budget) as meter, naming_cells(data):
+    with Meter(budget) as meter, naming_cells(data):
         # A step that learns holds its old and its merged state, the links, and a copy of those.
         preparation, data, links = model.preparation.update(data, old.weight, budget.less(4 * held))
         problem = Problem(

@@ -34,9 +34,8 @@ class StandardizedRows(View):
     """
 
     def __init__(self, problem: Problem, stay_sparse: bool) -> None:
-        super().__init__(problem.source)
-        nnz = self.layout.nnz if stay_sparse else None
-        self.layout = replace(self.layout, dtype=problem.dtype, nnz=nnz)
+        nnz = problem.source.layout.nnz if stay_sparse else None
+        super().__init__(problem.source, dtype=problem.dtype, nnz=nnz)
         self.center, self.scale, self.weights = problem.center, problem.scale, problem.weights
         self.rescaled = self.scale or self.weights is not None
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import sys
 import tempfile
 import time
-from collections.abc import Container, Iterator
-from contextlib import contextmanager
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event, Thread
@@ -80,16 +79,24 @@ def late_imports(loaded: Container[str] = ()) -> int:
 
 
 class Meter:
-    """Gives the time and peak memory since it was made. Memory counts as in the budget."""
+    """Gives the time and the peak memory of a ``with`` block. Memory counts as in the budget."""
 
     def __init__(self, budget: Budget) -> None:
-        self._cluster = budget.cluster
+        self._cluster, self._done = budget.cluster, Event()
         self._started = time.perf_counter()
         self._highest = resident_memory()
         self._baseline = 0 if budget.whole_process else self._highest
 
-    def sample(self) -> None:
-        self._highest = max(self._highest, resident_memory())
+    def __enter__(self) -> Meter:
+        Thread(target=self._watch, name="bigsvd-meter", daemon=True).start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._done.set()
+
+    def _watch(self) -> None:
+        while not self._done.wait(INTERVAL):
+            self._highest = max(self._highest, resident_memory())
 
     @property
     def seconds(self) -> float:
@@ -97,22 +104,5 @@ class Meter:
 
     @property
     def peak_memory(self) -> int:
-        self.sample()
-        on_workers = self._cluster.peak_memory() if self._cluster else 0
-        return max(self._highest - self._baseline, on_workers)
-
-
-@contextmanager
-def metered(budget: Budget) -> Iterator[Meter]:
-    """Give a meter that a background thread keeps up to date while the code inside runs."""
-    meter, done = Meter(budget), Event()
-
-    def watch() -> None:
-        while not done.wait(INTERVAL):
-            meter.sample()
-
-    Thread(target=watch, name="bigsvd-meter", daemon=True).start()
-    try:
-        yield meter
-    finally:
-        done.set()
+        in_process = max(self._highest, resident_memory()) - self._baseline
+        return max(in_process, self._cluster.peak_memory() if self._cluster else 0)

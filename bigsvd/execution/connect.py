@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias
@@ -10,8 +9,8 @@ from typing import Any, TypeAlias
 from bigsvd.execution.context import using
 from bigsvd.options.cluster import ComputeConfig
 
-Location: TypeAlias = str | os.PathLike[str] | tuple[str, Mapping[str, Any] | None]
-"""A path, a glob or a URL, alone or with its storage options."""
+Location: TypeAlias = tuple[str, Mapping[str, Any] | None]
+"""A path, a glob or a URL, with its storage options."""
 
 
 @contextmanager
@@ -23,12 +22,7 @@ def connected(
         if config.distributed:
             from bigsvd.execution.cluster.launch import launched
 
-            writes = [*writes, config.scratch] if config.scratch else writes
-            stack.enter_context(launched(config, map(_parts, reads), map(_parts, writes)))
+            writes = [*writes, (str(config.scratch), None)] if config.scratch else writes
+            stack.enter_context(launched(config, reads, writes))
         stack.enter_context(using(config.run_options))
         yield
-
-
-def _parts(location: Location) -> tuple[str, Mapping[str, Any]]:
-    url, options = location if isinstance(location, tuple) else (location, None)
-    return os.fspath(url), options or {}

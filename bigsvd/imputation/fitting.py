@@ -13,7 +13,7 @@ from bigsvd.blocks.labels import Labelled, naming_cells
 from bigsvd.blocks.source import Array, Source
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import AccuracyWarning, InputError, ParameterError, nearest
-from bigsvd.execution.budget import Budget, Meter, metered
+from bigsvd.execution.budget import Budget, Meter
 from bigsvd.execution.orientation import Orientation, by_rows, orient
 from bigsvd.imputation.filling import Filler
 from bigsvd.imputation.imputer import HiddenCells, Imputation, Imputer
@@ -59,7 +59,7 @@ def plan_impute(matrix: Matrix, options: ImputeOptions, budget: Budget) -> tuple
 def fit_imputer(matrix: Matrix, options: ImputeOptions, budget: Budget) -> Imputation:
     """Fit a model to the observed cells, and return it with lazy views of the filled matrix."""
     data, (m, n) = matrix.data, matrix.shape
-    with metered(budget) as meter, naming_cells(data):
+    with Meter(budget) as meter, naming_cells(data):
         _, least_memory, _ = plan_impute(matrix, options, budget)
         orientation = _orient(data.source, options, budget)
         swept, wide = orientation.open(budget), orientation.by_columns
@@ -98,7 +98,7 @@ def fit_imputer(matrix: Matrix, options: ImputeOptions, budget: Budget) -> Imput
 def apply_imputer(matrix: Matrix, imputer: Imputer, seed: int, reserved: int) -> Imputation:
     """Fill with no refit and score on hidden cells, leaving ``reserved`` bytes for a writer."""
     filler, units = imputer.filler, imputer.filler.units
-    with imputer.reading(matrix) as (data, budget), metered(budget) as meter, naming_cells(data):
+    with imputer.reading(matrix) as (data, budget), Meter(budget) as meter, naming_cells(data):
         if not data.source.shape[0]:
             raise InputError(f"{data.name} has no rows")
         data = replace(data, source=by_rows(data.source, budget))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,8 +23,7 @@ class Dense(View):
     """A sparse source as dense blocks, in which an absent cell is 0, or NaN if it is a gap."""
 
     def __init__(self, base: Source) -> None:
-        super().__init__(base)
-        self.layout = replace(base.layout, nnz=None, absent_missing=False, resident=False)
+        super().__init__(base, nnz=None, absent_missing=False, resident=False)
 
     def read(self, rows: slice, columns: slice) -> Block:
         return dense(self.base.read(rows, columns), self.base.layout.absent_missing)

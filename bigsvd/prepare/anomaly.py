@@ -140,8 +140,7 @@ class _Shifted(View):
     """``by(base, normals[periods])``, where ``by`` subtracts or adds. Its blocks are dense."""
 
     def __init__(self, base: Source, normals: Array, periods: Array, by: np.ufunc) -> None:
-        super().__init__(base)
-        self.layout = replace(base.layout, nnz=None)
+        super().__init__(base, nnz=None)
         self.normals, self.periods, self.by = normals, periods, by
 
     def read(self, rows: slice, columns: slice) -> Block:

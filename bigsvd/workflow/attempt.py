@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bigsvd import __version__
 from bigsvd.errors import BigSVDError, CheckError, DeadlineError
-from bigsvd.execution.budget import metered
+from bigsvd.execution.budget import Meter
 from bigsvd.execution.checkpoint import checkpointing
 from bigsvd.execution.context import budget_for, using
 from bigsvd.io.paths import DataPath
@@ -137,7 +137,7 @@ class Attempt:
         with using(stage.run_options):
             budget = budget_for()
             checkpoints = self._checkpoint_folder(step, budget.options.scratch)
-            with checkpointing(checkpoints), metered(budget) as meter:
+            with checkpointing(checkpoints), Meter(budget) as meter:
                 made = runner.run(stage)
                 files = builder.write(stage.name, made.files, days, made.budget)
                 entry.seconds, entry.peak_memory = meter.seconds, meter.peak_memory

@@ -124,7 +124,7 @@ def test_the_wait_for_workers_has_a_limit(local_cluster):
 
 def test_paths_that_workers_share_pass_and_are_left_as_they_were(local_cluster, tmp_path):
     config = ComputeConfig(scheduler=local_cluster.scheduler_address, workers=2)
-    with connected(config, reads=[tmp_path / "*.zarr"], writes=[tmp_path / "new" / "output"]):
+    with connected(config, [(f"{tmp_path}/*.zarr", None)], [(f"{tmp_path}/new/output", None)]):
         assert budget_for().processes == 2
     assert not list(tmp_path.iterdir())
 
@@ -138,6 +138,6 @@ def test_a_path_that_only_this_process_has_is_refused(local_cluster, tmp_path, u
     private = f"/proc/self/fd/{descriptor}/data"
     try:
         with pytest.raises(ClusterError, match=f"cannot {action} {private} .*mount it"):
-            connected(config, **{use: [private]}).__enter__()
+            connected(config, **{use: [(private, None)]}).__enter__()
     finally:
         os.close(descriptor)

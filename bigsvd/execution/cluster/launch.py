@@ -25,7 +25,7 @@ from bigsvd.execution.cluster.pool import WorkerPool, require_same_versions
 from bigsvd.execution.resources import core_count, memory_limit, shared_memory_limit
 from bigsvd.options.cluster import TLS_FILES, ComputeConfig
 
-Url: TypeAlias = tuple[str, Mapping[str, Any]]
+Url: TypeAlias = tuple[str, Mapping[str, Any] | None]
 """A path, a glob or a URL, with its storage options."""
 CONNECT = 30.0
 """Seconds for a scheduler that is said to be running to answer."""
@@ -56,9 +56,9 @@ def launched(config: ComputeConfig, reads: Iterable[Url], writes: Iterable[Url])
         require_same_versions("the scheduler", theirs)
         pool = WorkerPool(client, config.min_workers or config.workers or 1)
         for url, options in reads:
-            _require_readable(pool, url, options)
+            _require_readable(pool, url, options or {})
         for url, options in writes:
-            _require_writable(pool, url, options)
+            _require_writable(pool, url, options or {})
         yield
 
 
