@@ -16,13 +16,13 @@ from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense, stored_values
 from bigsvd.blocks.source import Array, Block
 from bigsvd.decompose.basis import Basis
-from bigsvd.decompose.one_pass import all_moments, rounding_of_squares, truncated
-from bigsvd.decompose.problem import Estimate, Problem, Spectrum, value_errors
+from bigsvd.decompose.problem import LONG_SUM, Estimate, Problem, Spectrum, value_errors
 from bigsvd.execution import timings
 from bigsvd.execution.job import blas_threads
 from bigsvd.execution.planner import Cost, Schedule
 from bigsvd.execution.progress import reporting
 from bigsvd.execution.sampling import sample_rows
+from bigsvd.execution.sweep import sweep
 from bigsvd.statistics.columns import centred_strips, column_moments
 from bigsvd.statistics.gaps import finite_rows
 from bigsvd.statistics.moments import EPS, TINY, Moments
@@ -58,7 +58,7 @@ def estimate(problem: Problem, room: int) -> Estimate:
 
 def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
     kernel = partial(scatter_of, height=schedule.strip, dtype=problem.dtype)
-    moments = all_moments(problem, schedule, kernel, "gram")
+    moments = problem.all_moments(sweep(problem.source, schedule, kernel, title="gram"))
     factors, scatter = problem.factors(moments), moments.as_scatter()
     if (factors != 1).any():
         scatter = scatter * factors
@@ -66,7 +66,7 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
     if not np.isfinite(scatter.diagonal()).all():
         raise OverflowError
     squares, vectors = eigenpairs(scatter, _leading(problem))
-    spectrum = truncated(problem, moments, np.sqrt(squares.clip(0)), vectors)
+    spectrum = problem.truncated(moments, np.sqrt(squares.clip(0)), vectors)
     k = spectrum.rank
     noise = rounding_of_squares(spectrum.vectors[:k], squares[:k], moments, factors)
     noise += (2 + np.sqrt(len(factors)) / 4) * EPS * squares[0]
@@ -76,8 +76,21 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
     return replace(spectrum, errors=value_errors(squares[:k], noise), settled=settled)
 
 
-def too_rough(problem: Problem, schedule: Schedule) -> bool:
-    """Return whether float32 misses ``tol`` on a sample of rows, where a sample costs little."""
+def rounding_of_squares(vectors: Array, squares: Array, moments: Moments, factors: Array) -> Array:
+    """Return how far rounding in the scatter matrix may move each of its eigenvalues ``squares``.
+
+    ``vectors`` holds their eigenvectors as rows, shape (k, n). Every entry may err a little in the
+    worst direction. The far larger errors of long sums may be independent from entry to entry, or
+    take the same share from all the entries.
+    """
+    rounding, total = moments.rounding * factors**2, moments.sums_of_squares @ factors**2
+    worst, independent = (np.abs(vectors) @ np.sqrt(rounding)) ** 2, vectors**2 @ rounding
+    alike = squares.clip(0) / (total or 1) * rounding.sum()
+    return np.asarray(3 * worst + LONG_SUM * np.maximum(independent, alike))
+
+
+def float32_falls_short(problem: Problem, schedule: Schedule) -> bool:
+    """Return whether float32 misses ``tol`` on a sample of rows. False if sampling costs much."""
     source, (m, n) = problem.source, problem.source.shape
     count = min(150 + 3 * problem.target.expected(n), schedule.strip // 2)
     cheap = m * n > 150 * count**2 and (source.layout.resident or len(schedule.edges) > 40)
@@ -121,7 +134,7 @@ def scatter_of(block: Block, start: int, *, height: int, dtype: np.dtype[Any]) -
     return replace(moments, squares=squares, scatter=scatter, rounding=rounding)
 
 
-def few(rank: int | None, n: int) -> bool:
+def few_wanted(rank: int | None, n: int) -> bool:
     """Return whether finding only ``rank`` of n eigenpairs can be faster than finding all."""
     return rank is not None and n >= 300 and rank < n / 6
 
@@ -143,7 +156,7 @@ def eigenpairs(scatter: Array, rank: int | None) -> tuple[Array, Array]:
 def _leading(problem: Problem) -> int | None:
     """Return how many leading eigenpairs to find, or None for all."""
     rank = problem.target.rank
-    return rank if few(rank, problem.source.shape[1]) and not problem.all_vectors else None
+    return rank if few_wanted(rank, problem.source.shape[1]) and not problem.all_vectors else None
 
 
 def _by_iteration(scatter: Array, rank: int) -> tuple[Array, Array] | None:

@@ -6,9 +6,9 @@ afterwards, unless it is so large that this would cost digits.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -48,41 +48,51 @@ class Operator:
         problem = self.problem
         if not (self.passes or problem.scale or problem.source.layout.sparse):
             return self._first_product(vectors)
-        right, centring = self._operand(vectors), self._centring(MILD_OFFSET)
-        offset = (centring.rest @ right).astype(right.dtype)
-        kernel = partial(_gram_product, centring, right, offset, problem.compiled)
-        product, sums = self._sweep(kernel, _add_pairs)
-        return self._finish(product - np.outer(sums, centring.rest))
+        kernels = self._kernels(vectors, MILD_OFFSET)
+        product, sums = self._sweep(kernels.gram_product, _add_pairs)
+        return self._finish(product - np.outer(sums, kernels.rest))
 
     def project(self, vectors: Array) -> tuple[Array, Array]:
         """Return R and UᵀA, where UR is a QR factorisation of ``A @ vectors.T``, unsquared."""
-        right = self._operand(vectors)
-        kernel = partial(_projection, self._centring(0), right)
-        triangle, image = self._sweep(kernel, _merge_projections)
+        triangle, image = self._sweep(self._kernels(vectors, 0).projection, _merge_projections)
         return triangle, self._finish(image)
 
     def magnitude(self, largest: float) -> float:
-        """Return what rounding errors are relative to, given A's ``largest`` singular value."""
-        return largest if self._centring(0).explicit else max(largest, self._offset**0.5)
+        """Return what rounding in ``project`` is relative to, given A's ``largest`` value."""
+        return largest if self._centres_first(0) else max(largest, self._mean_squares**0.5)
 
     def _first_product(self, vectors: Array) -> Array:
+        """Do ``gram_times`` before the means are known, by centring each strip on its own."""
         problem = self.problem
         right = vectors if problem.weights is None else vectors * problem.weights
         right = np.ascontiguousarray(right.T, problem.dtype)
-        first = self._sweep(partial(_first_product, self.schedule.strip, right))
-        self._learn(moments := first.moments)
+        kernel = partial(_scatter_product, self.schedule.strip, right)
+        moments, product = self._sweep(kernel, partial(_merge_scatter_products, right))
+        self._learn(moments)
         if not problem.center:
-            first.product[:] += np.outer(moments.weight * moments.mean @ right, moments.mean)
-        return self._finish(first.product)
+            product += np.outer(moments.weight * moments.mean @ right, moments.mean)
+        return self._finish(product)
 
-    def _operand(self, vectors: Array) -> Array:
-        """Return what to multiply unscaled blocks by, shape (n, k)."""
+    def _kernels(self, vectors: Array, mild: float) -> _Kernels:
+        """Prepare to multiply by ``vectors``, after a pass for the moments if none has run."""
+        problem, height = self.problem, self.schedule.strip
         if not self.passes:
-            kernel = partial(_moments, self.schedule.strip, self.problem.center_rows)
-            self._learn(*self._sweep(kernel, _add_pairs))
-        return np.ascontiguousarray((self._centred(vectors) * self._factors).T, self.problem.dtype)
+            self._learn(*self._sweep(partial(_moments, height, problem.center_rows), _add_pairs))
+        right = np.ascontiguousarray((self._centred(vectors) * self._factors).T, problem.dtype)
+        mean = self.moments.mean * problem.center
+        shift = mean.astype(problem.dtype) if self._centres_first(mild) else None
+        rest = mean if shift is None else mean - shift
+        offset = (rest @ right).astype(right.dtype)
+        return _Kernels(right, shift, rest, offset, height, problem.compiled)
+
+    def _centres_first(self, mild: float) -> bool:
+        """Return whether dense strips have gaps, or means of more than ``mild`` deviations."""
+        gaps = self.moments.empty_rows or self.moments.empty.any()
+        needed = gaps or self._mean_squares > mild**2 * self.total
+        return bool(needed) and not self.problem.source.layout.sparse
 
     def _finish(self, product: Array) -> Array:
+        """Turn a product with the unscaled blocks, shape (k, n), into one with A."""
         product = self._centred(product * self._factors)
         if not np.isfinite(product).all():
             raise OverflowError
@@ -95,81 +105,87 @@ class Operator:
         return vectors
 
     def _learn(self, moments: Moments, in_row_means: float = 0.0) -> None:
-        self.moments = moments if self.problem.center else moments.about_origin()
+        self.moments = self.problem.all_moments(moments)
         standardizer = self.problem.standardizer(moments)
         self._factors = standardizer.factors
-        offsets = standardizer.mean * self._factors
-        self._offset = moments.weight * float(offsets @ offsets)  # the squares that centring takes
+        means = standardizer.mean * self._factors
+        self._mean_squares = moments.weight * float(means @ means)  # what centring takes off
         self.total = max(float(self.moments.sums_of_squares @ self._factors**2) - in_row_means, 0)
         low, high = FLOAT32_SQUARES if self.problem.dtype != FLOAT64 else (0, np.inf)
         if not low <= self.total < high:
             raise OverflowError
 
-    def _centring(self, mild: float) -> _Centring:
-        problem, moments = self.problem, self.moments
-        needed = moments.empty_rows or moments.empty.any() or self._offset > mild**2 * self.total
-        explicit = bool(needed) and not problem.source.layout.sparse
-        return _Centring(
-            moments.mean * problem.center, self.schedule.strip, problem.dtype, explicit
-        )
-
-    def _sweep(self, *functions: Any) -> Any:
+    def _sweep(self, kernel: Callable[[Block, int], Pair], merge: Callable[..., Pair]) -> Pair:
         self.passes += 1
         title = f"{self.title} pass {self.passes}"
-        return sweep(self.problem.source, self.schedule, *functions, title=title)
+        return sweep(self.problem.source, self.schedule, kernel, merge, title=title)
 
 
 @dataclass(frozen=True, eq=False)
-class _Centring:
-    """Splits ``mean`` into a part that is taken off each strip, if ``explicit``, and the rest."""
+class _Kernels:
+    """Multiplies blocks by ``right``, shape (n, k), as if their mean were taken off.
 
-    mean: Array
+    The mean is in two parts. Any ``shift`` comes off each strip, and ``rest`` comes off each row
+    of the product, as ``offset = rest @ right``.
+    """
+
+    right: Array
+    shift: Array | None
+    rest: Array
+    offset: Array
     height: int
-    dtype: np.dtype[Any]
-    explicit: bool
+    compiled: bool
 
-    @cached_property
-    def rest(self) -> Array:
-        return self.mean - self.mean.astype(self.dtype) if self.explicit else self.mean
+    @np.errstate(over="ignore", invalid="ignore")
+    def gram_product(self, block: Block, start: int) -> Pair:
+        """With L = A @ right, return the block's share of Lᵀ times its strips, and of L's sums."""
+        return reduce(_add_pairs, map(self._gram_product, self._strips(block)))
 
-    def strips(self, block: Block) -> Iterator[Block]:
+    def projection(self, block: Block, start: int) -> Pair:
+        """Return the result of ``Operator.project`` for one block, before columns are scaled."""
+        return reduce(_merge_projections, map(self._projection, self._strips(block)))
+
+    def _gram_product(self, strip: Block) -> Pair:
+        left = times(strip, self.right, self.compiled)
+        left -= self.offset
+        return times_block(left, strip, self.compiled), np.einsum("ij->j", left, dtype=np.float64)
+
+    def _projection(self, strip: Block) -> Pair:
+        left, triangle = np.linalg.qr(times(strip, self.right) - self.offset)
+        sums = left.sum(axis=0, dtype=np.float64)
+        return triangle, times_block(left, strip) - np.outer(sums, self.rest)
+
+    def _strips(self, block: Block) -> Iterator[Block]:
         """Yield the block's strips in the working type, without empty rows and with no NaN."""
-        shift = self.mean.astype(self.dtype)
         for _, strip in strips(block, block.shape[0] if is_sparse(block) else self.height):
-            if not self.explicit:
-                yield strip.astype(self.dtype, copy=False)
+            if self.shift is None:
+                yield strip.astype(self.right.dtype, copy=False)
                 continue
-            centred = np.subtract(strip, shift, out=buffers.empty_like(strip, self.dtype))
+            centred = buffers.empty_like(strip, self.right.dtype)
+            np.subtract(strip, self.shift, out=centred)
             if (gaps := np.isnan(centred)).any():
                 np.copyto(centred, 0, where=gaps)
                 centred = centred[~empty] if (empty := gaps.all(axis=1)).any() else centred
             yield centred
 
 
-@dataclass(frozen=True, eq=False)
-class _FirstProduct:
-    """Holds ``right.T`` times the scatter of some rows about their own mean, and their moments."""
-
-    moments: Moments
-    product: Array
-    right: Array
-
-    @np.errstate(invalid="ignore")
-    def __add__(self, other: _FirstProduct) -> _FirstProduct:
-        moments, link = self.moments.merge_columns(other.moments)
-        product = np.outer(link @ self.right, link)
-        product += self.product
-        product += other.product
-        return _FirstProduct(moments, product, self.right)
-
-
 @np.errstate(over="ignore", invalid="ignore")
-def _first_product(height: int, right: Array, block: Block, start: int) -> _FirstProduct:
+def _scatter_product(height: int, right: Array, block: Block, start: int) -> Pair:
+    """Return the block's moments, and ``right.T`` times its scatter about its own mean."""
     squares, product = np.zeros(len(right)), np.zeros(right.shape[::-1])
     for moments, strip in centred_strips(block, start, height, right.dtype):  # noqa: B007
         squares += column_squares(strip)
         product += times_block(strip @ right, strip)
-    return _FirstProduct(replace(moments, squares=squares), product, right)
+    return replace(moments, squares=squares), product
+
+
+@np.errstate(invalid="ignore")
+def _merge_scatter_products(right: Array, a: Pair, b: Pair) -> Pair:
+    moments, link = a[0].merge_columns(b[0])
+    product = np.outer(link @ right, link)
+    product += a[1]
+    product += b[1]
+    return moments, product
 
 
 def _moments(height: int, center_rows: bool, block: Block, start: int) -> Pair:
@@ -178,34 +194,8 @@ def _moments(height: int, center_rows: bool, block: Block, start: int) -> Pair:
     return moments, float(np.sum(row_sums(block) ** 2)) / block.shape[1] if center_rows else 0.0
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def _gram_product(
-    centring: _Centring, right: Array, offset: Array, compiled: bool, block: Block, start: int
-) -> Pair:
-    """With L = A @ right, return the block's share of Lᵀ times its strips, and of L's sums."""
-
-    def product(strip: Block) -> Pair:
-        left = times(strip, right, compiled)
-        left -= offset
-        return times_block(left, strip, compiled), np.einsum("ij->j", left, dtype=np.float64)
-
-    return reduce(_add_pairs, map(product, centring.strips(block)))
-
-
 def _add_pairs(a: Pair, b: Pair) -> Pair:
     return a[0] + b[0], a[1] + b[1]
-
-
-def _projection(centring: _Centring, right: Array, block: Block, start: int) -> Pair:
-    """Return the result of ``Operator.project`` for one block, before the columns are scaled."""
-    mean = centring.rest
-
-    def project(strip: Block) -> Pair:
-        left, triangle = np.linalg.qr(times(strip, right) - (mean @ right).astype(right.dtype))
-        sums = left.sum(axis=0, dtype=np.float64)
-        return triangle, times_block(left, strip) - np.outer(sums, mean)
-
-    return reduce(_merge_projections, map(project, centring.strips(block)))
 
 
 def _merge_projections(a: Pair, b: Pair) -> Pair:

@@ -62,26 +62,17 @@ class Route:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Plan(Route):
     """A route that fits the budget, with what it is expected to take."""
 
-    route: Route
     schedule: Schedule
-    capacity: int
-    """The most vectors that an iterative method may hold."""
+    estimate: Estimate
     components: int
     """How many components the last pass of a wide matrix has room for."""
     passes: int
     memory: int
-    disk: int
     seconds: float
     """The whole time, which is good only for comparing plans."""
-    driver_seconds: float
-    """The time of the arithmetic in the driver after each pass."""
-
-    @property
-    def method(self) -> str:
-        return self.route.method
 
 
 def choose(
@@ -104,7 +95,7 @@ def choose(
         raise min(refusals, key=lambda refusal: refusal.needed)
     m, n = problem.source.shape
     if problem.updatable and (n <= EXACT_STATE or small_state(m, n)):
-        plans = [plan for plan in plans if plan.route.whole] or plans
+        plans = [plan for plan in plans if plan.whole] or plans
     return min(plans, key=lambda plan: plan.seconds)
 
 
@@ -119,14 +110,13 @@ def _routes(problem: Problem, method: str, after: Route | None) -> Iterator[Rout
     for (name, dtype), way in product(_methods(problem, method, after), candidates(source)):
         if way.by_columns and problem.prior is not None:
             continue
-        if name in ONE_PASS and not way.by_columns:
-            yield Route(name, dtype, way, whole=True, compiled=False)
-            continue
-        yield Route(name, dtype, way, whole=False, compiled=False)
-        if name in ONE_PASS and worth_whole:
-            yield Route(name, dtype, way, whole=True, compiled=False)
+        one_pass = name in ONE_PASS
+        route = Route(name, dtype, way, whole=one_pass and not way.by_columns, compiled=False)
+        yield route
+        if one_pass and way.by_columns and worth_whole:
+            yield replace(route, whole=True)
         if name == "krylov" and source.layout.sparse:
-            yield Route(name, dtype, way, whole=False, compiled=True)
+            yield replace(route, compiled=True)
 
 
 def _methods(problem: Problem, method: str, after: Route | None) -> list[tuple[str, np.dtype[Any]]]:
@@ -146,8 +136,9 @@ def _methods(problem: Problem, method: str, after: Route | None) -> list[tuple[s
     else:
         names = {"gram": ["tsqr"], "krylov": ["compressed"]}.get(method, ["tsqr", "compressed"])
     # Where solving outweighs multiplying, float32 saves little and risks solving twice.
-    solving = long < 6 * short and not gram.few(problem.target.rank, short)
-    return [(x, FLOAT64 if x == "tsqr" or (x == "gram" and solving) else dtype) for x in names]
+    mostly_solving = long < 6 * short and not gram.few_wanted(problem.target.rank, short)
+    in_float64 = ONE_PASS if mostly_solving else ("tsqr",)
+    return [(name, FLOAT64 if name in in_float64 else dtype) for name in names]
 
 
 def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str) -> Plan:
@@ -171,7 +162,8 @@ def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str
         arithmetic += size * 2 * count * timings.FLOP_SECONDS
     schedule = plan_sweep(source, cost, budget, what)
     rereads = (cost.passes - 1) * (1 - min(schedule.keep / max(size, 1), 1))
-    tasks, cores = (x * max(budget.processes, 1) for x in (schedule.threads, budget.threads))
+    processes = max(budget.processes, 1)
+    tasks, cores = schedule.threads * processes, budget.threads * processes
     seconds += reading * (1 + rereads) / tasks + estimate.serial_seconds
     # BLAS uses the cores that tasks leave idle, but sparse products do not.
     seconds += arithmetic / (tasks if source.layout.sparse else cores)
@@ -179,7 +171,4 @@ def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str
     strips = source.shape[0] / schedule.strip * cost.passes
     seconds += cost.task * strips * timings.MERGE_SECONDS / tasks
     passes, memory = cost.passes + int(way.staged), max(memory, schedule.memory)
-    between = estimate.serial_seconds / estimate.cost.passes
-    return Plan(
-        route, schedule, estimate.capacity, count, passes, memory, way.disk, seconds, between
-    )
+    return Plan(*vars(route).values(), schedule, estimate, count, passes, memory, seconds)

@@ -10,6 +10,7 @@ import numpy as np
 from bigsvd.blocks.source import Array, Source
 from bigsvd.decompose.target import Target
 from bigsvd.execution.planner import Cost
+from bigsvd.statistics.gaps import refuse_new_columns
 from bigsvd.statistics.moments import EPS, Moments
 from bigsvd.statistics.standardize import Standardizer
 
@@ -50,6 +51,24 @@ class Problem:
     """The precision of the data as it is stored."""
     start: Array | None = None
     """Rows that are near the wanted vectors, from a less exact attempt."""
+
+    def all_moments(self, swept: Moments) -> Moments:
+        """Return the moments of A and of any ``prior`` rows, given the source's centred ones."""
+        moments = swept if self.center else swept.about_origin()
+        if self.prior is None:
+            return moments
+        refuse_new_columns(self.prior, moments)
+        return self.prior + moments
+
+    def truncated(self, moments: Moments, values: Array, vectors: Array) -> Spectrum:
+        """Return a one-pass method's spectrum, cut to the target, with its errors left at zero."""
+        total = float(moments.sums_of_squares @ self.factors(moments) ** 2)
+        choice = self.target.choose(values, total, moments.shape, self.zero(values))
+        rank, reason = choice or (len(values), "")
+        kept, others = values[:rank], values[rank:]
+        complete = len(values) >= min(moments.shape)
+        remainder = float(others @ others) if complete else max(total - float(kept @ kept), 0)
+        return Spectrum(kept, np.zeros(rank), vectors, remainder, moments, 1, reason)
 
     def standardizer(self, moments: Moments) -> Standardizer:
         return Standardizer.fit(moments, self.center, self.scale, self.weights)

@@ -25,30 +25,31 @@ def decompose(problem: Problem, method: str, budget: Budget, what: str) -> tuple
     It falls short of ``tol`` only because of ``max_passes``, or of rounding in the rows seen
     before. Otherwise it raises, and names the job as ``what``.
     """
-    plan, passes = choose(problem, method, budget, what), 0
-    way, rough_gram = plan.route.orientation, plan.method == "gram" and plan.route.exactness == 0
-    if rough_gram and not (way.by_columns or way.staged) and gram.too_rough(problem, plan.schedule):
+    plan, passes, limit = choose(problem, method, budget, what), 0, problem.max_passes
+    direct = not (plan.orientation.by_columns or plan.orientation.staged)
+    float32_gram = plan.method == "gram" and plan.exactness == 0
+    if direct and float32_gram and gram.float32_falls_short(problem, plan.schedule):
         with suppress(BudgetError):
-            plan = choose(problem, method, budget, what, plan.route)
+            plan = choose(problem, method, budget, what, after=plan)
     while True:
-        way, limit = plan.route.orientation, problem.max_passes
+        way = plan.orientation
         left = limit and max(limit - passes - int(way.by_columns), 1)
         spectrum = _attempt(replace(problem, max_passes=left), plan)
         passes += (spectrum.passes if spectrum else 1) + int(way.staged)
         last = (limit and passes >= limit) or (problem.prior and plan.method == "tsqr")
         if spectrum and (last or problem.meets_tol(spectrum)):
             return replace(spectrum, passes=passes), plan
-        if plan.route.exactness == 2:
+        if plan.exactness == 2:
             raise _failure(problem, spectrum, what, "raise tol, or ask for fewer components")
         try:
-            better = choose(problem, method, budget, "a more exact method", plan.route)
+            better = choose(problem, method, budget, "a more exact method", after=plan)
         except BudgetError as refusal:
             raise _failure(problem, spectrum, what, str(refusal)) from None
         log.info(
             "%s in %s cannot meet tol=%g; moving to %s in float64",
-            *(plan.method, plan.route.dtype, problem.tol, better.method),
+            *(plan.method, plan.dtype, problem.tol, better.method),
         )
-        by_rows = not (way.by_columns or better.route.orientation.by_columns)
+        by_rows = not (way.by_columns or better.orientation.by_columns)
         guess = spectrum.vectors[: spectrum.rank].copy() if spectrum and by_rows else None
         problem, plan, spectrum = replace(problem, start=guess), better, None
         release_memory()
@@ -59,17 +60,18 @@ def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
 
     A wide matrix that misses ``tol`` skips its last pass, and gives only values and errors to use.
     """
-    route, schedule, by_columns = plan.route, plan.schedule, plan.route.orientation.by_columns
+    schedule, estimate, by_columns = plan.schedule, plan.estimate, plan.orientation.by_columns
+    between_passes = estimate.serial_seconds / estimate.cost.passes
     with ExitStack() as stack, ExitStack() as cache:
         # After short work, BLAS's own threads would spin on, and keep cores from the next sweep.
-        if schedule.threads > 1 and plan.driver_seconds < BLAS_SPIN_SECONDS / 2:
+        if schedule.threads > 1 and between_passes < BLAS_SPIN_SECONDS / 2:
             stack.enter_context(blas_threads(1))
-        source = route.orientation.direct
-        if route.orientation.staged:
-            source = stack.enter_context(closing(route.orientation.stage(schedule.budget)))
-        swept = route.swept_problem(problem, cache.enter_context(caching(source, schedule)))
+        source = plan.orientation.direct
+        if plan.orientation.staged:
+            source = stack.enter_context(closing(plan.orientation.stage(schedule.budget)))
+        swept = plan.swept_problem(problem, cache.enter_context(caching(source, schedule)))
         try:
-            spectrum: Spectrum = METHODS[route.method].solve(swept, schedule, plan.capacity)
+            spectrum: Spectrum = METHODS[plan.method].solve(swept, schedule, estimate.capacity)
         except OverflowError:
             return None
         except CellError as error:
@@ -80,14 +82,14 @@ def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
             raise InputError("the input has no observed cell")
         if not by_columns or not (problem.max_passes or problem.meets_tol(spectrum)):
             return spectrum
-        count = plan.components if route.whole else spectrum.rank
+        count = plan.components if plan.whole else spectrum.rank
         if count > plan.components:
             cache.close()
             release_memory()
-            swept = route.swept_problem(problem, source)
+            swept = plan.swept_problem(problem, source)
             schedule = wide.plan_components(spectrum, swept, schedule.budget)
         spectrum = wide.components(spectrum, swept, schedule, count)
-    return wide.with_state(spectrum, problem, route.whole)
+    return wide.with_state(spectrum, problem, plan.whole)
 
 
 def _failure(problem: Problem, spectrum: Spectrum | None, what: str, remedy: str) -> Exception:

@@ -11,10 +11,11 @@ from functools import partial
 import numpy as np
 
 from bigsvd.blocks.source import Block
-from bigsvd.decompose.one_pass import all_moments, rounding_of_squares, truncated
+from bigsvd.decompose.gram import rounding_of_squares
 from bigsvd.decompose.problem import FLOAT64, Estimate, Problem, Spectrum, value_errors
 from bigsvd.execution import timings
 from bigsvd.execution.planner import Cost, Schedule
+from bigsvd.execution.sweep import sweep
 from bigsvd.statistics.columns import centred_strips
 from bigsvd.statistics.moments import EPS, Moments, column_squares, triangle
 
@@ -35,12 +36,13 @@ def estimate(problem: Problem, room: int) -> Estimate:
 
 
 def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
-    moments = all_moments(problem, schedule, partial(root_of, height=schedule.strip), "tsqr")
+    kernel = partial(root_of, height=schedule.strip)
+    moments = problem.all_moments(sweep(problem.source, schedule, kernel, title="tsqr"))
     if not np.isfinite(moments.sums_of_squares).all():
         raise OverflowError
     factors = problem.factors(moments)
     _, values, vectors = np.linalg.svd(moments.as_root() * factors, full_matrices=False)
-    spectrum = truncated(problem, moments, values, vectors)
+    spectrum = problem.truncated(moments, values, vectors)
     k = spectrum.rank
     # Only rows seen before, and kept as a scatter matrix, bring rounding of that kind.
     inherited = rounding_of_squares(vectors[:k], values[:k] ** 2, moments, factors)

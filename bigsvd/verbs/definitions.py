@@ -115,9 +115,9 @@ def _plan_fit(call: Call, center: bool = False, with_rows: bool = False) -> Plan
     (m, n), options = call.input.shape, options_from(FitOptions, call.arguments)
     fit = plan_fit(call.input, options, center, call.budget)
     asked = options.rank if isinstance(options.rank, int) else None
-    rank = call.rank or asked or min(fit.capacity, m, n)
-    cells = rank * (m + n if with_rows else n)
-    return Plan(fit.method, fit.passes, fit.memory, fit.disk + cells * call.input.dtype.itemsize)
+    rank = call.rank or asked or min(fit.estimate.capacity, m, n)
+    stored = rank * (m + n if with_rows else n) * call.input.dtype.itemsize
+    return Plan(fit.method, fit.passes, fit.memory, fit.orientation.disk + stored)
 
 
 @verb(plan=_plan_fit, update="absorb")

@@ -75,7 +75,7 @@ def test_compiled_sparse_products_give_lapacks_answer(shape, scale, dtype, monke
     monkeypatch.setattr("bigsvd.execution.timings.COMPILER_SECONDS", 0)
     x = sparse.random_array(shape, density=0.05, format="csr", dtype=dtype, rng=0)
     options = FitOptions(rank=20, scale=scale, method="krylov")
-    assert plan_fit(bigsvd.read(x), options, center=True, budget=budget_for()).route.compiled
+    assert plan_fit(bigsvd.read(x), options, center=True, budget=budget_for()).compiled
     exact = np.linalg.svd(prepared(x.toarray(), True, scale, 1), compute_uv=False)
     assert_allclose(bigsvd.pca(x, **vars(options)).singular_values, exact[:20], rtol=1e-4)
 

@@ -54,7 +54,7 @@ def test_a_large_sparse_fit_has_room_for_its_compiler(tmp_path):
     with using(RunOptions(memory="450MB", workers=2)):
         assert plan_fit(
             bigsvd.read(store), FitOptions(rank=20), center=False, budget=budget_for()
-        ).route.compiled
+        ).compiled
     real, predicted = measure("svd", store, **options)
     assert real <= predicted <= 450e6
     # The rows are 50 patterns with no column in common, each repeated 5,000 times.
