@@ -73,7 +73,7 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
         rounding = 3 * float(np.finfo(problem.dtype).eps) * operator.magnitude(values[0])
         noise = rounding * (2 * values + rounding) / np.where(values < rounding, 2, 1)
         shortfall = convergence.errors(squares, ritz, noise)
-        crowded = np.zeros(width, bool)
+        crowded = np.zeros(width, bool)  # the values in a cluster that reaches the block's end
         if width >= min(m, n):
             shortfall[:] = 0
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, ClassVar
+from typing import Any
 
 from bigsvd.decompose.model import Decomposition
 from bigsvd.execution.context import budget_for
@@ -19,7 +19,6 @@ class Compressed:
 
     model: Decomposition
     input: Matrix
-    suffix: ClassVar[str] = ".zarr"
 
     @property
     def numbers(self) -> int:

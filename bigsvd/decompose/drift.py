@@ -91,7 +91,7 @@ def measure(model: FitState, data: Labelled, budget: Budget) -> Drift:
         raise InputError(f"{data.name} has no observed cell")
     distances = scan_columns(_Distances(model, data), budget, "residuals")
     old, count = model.moments, new.rows
-    weights, degrees = np.nan_to_num(model.factors) ** 2, model.degrees_of_freedom
+    weights = np.nan_to_num(model.factors) ** 2
     variance = float(old.deviations**2 @ weights) or 1.0
     # A column that never varied is measured against a typical one.
     units = old.deviations
@@ -102,13 +102,13 @@ def measure(model: FitState, data: Labelled, budget: Budget) -> Drift:
     total = float((new.squares / count + offsets**2) @ weights)
     floor, column = NEGLIGIBLE * variance, int(shifts.argmax())
     return Drift(
-        count,
-        float(shifts[column]),
-        model.columns.describe(column),
-        float(new.deviations**2 @ weights) / variance if count > 1 else 1.0,
-        (residual + floor) / (model.remainder / degrees + floor),
-        float(distances.mean[1]) / max(int(np.count_nonzero(model.singular_values)), 1),
-        float(np.degrees(np.arcsin(min(np.sqrt(residual / (total or 1)), 1)))),
+        rows=count,
+        mean_shift=float(shifts[column]),
+        shifted_column=model.columns.describe(column),
+        variance_ratio=float(new.deviations**2 @ weights) / variance if count > 1 else 1.0,
+        residual_ratio=(residual + floor) / (model.remainder / model.degrees_of_freedom + floor),
+        t2_ratio=float(distances.mean[1]) / max(int(np.count_nonzero(model.singular_values)), 1),
+        angle=float(np.degrees(np.arcsin(min(np.sqrt(residual / (total or 1)), 1)))),
     )
 
 

@@ -30,12 +30,11 @@ def fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> De
         if preparation.steps:
             plan_fit(matrix, options, center, budget)  # to refuse before a step reads anything
         preparation, data = preparation.fit(matrix.data, budget)
-        problem = _problem(data, options, center, preparation.scale)
         budget = budget.less(preparation.held_bytes(matrix.shape))
-        with _job(data, options, center) as what:
-            solved = decompose(problem, options.method, budget, what)
-        _check_shape(solved[0].moments.shape, data.name, options, center)
-        model = Decomposition.from_spectrum(problem, solved, data, preparation, options, meter)
+        with _job(data, options, center, preparation.scale) as (problem, what):
+            found, plan = decompose(problem, options.method, budget, what)
+        _check_shape(found.moments.shape, data.name, options, center)  # without its empty rows
+        model = Decomposition.from_spectrum(found, problem, plan, data, preparation, options, meter)
     if options.max_passes and not model.diagnostics.converged:
         warnings.warn(
             f"max_passes={options.max_passes} stopped the fit at an error of "
@@ -50,21 +49,25 @@ def plan_fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) 
     """Return the plan that ``fit`` would begin with, or raise as it would. It reads no data."""
     preparation = Preparation.of(options)
     data = preparation.planned(matrix.data)
-    problem = _problem(data, options, center, preparation.scale)
     budget = budget.less(preparation.held_bytes(matrix.shape))
-    with _job(data, options, center) as what:
+    with _job(data, options, center, preparation.scale) as (problem, what):
         return choose(problem, options.method, budget, what)
 
 
-def _problem(data: Labelled, options: FitOptions, center: bool, scale: bool) -> Problem:
+@contextmanager
+def _job(
+    data: Labelled, options: FitOptions, center: bool, scale: bool
+) -> Iterator[tuple[Problem, str]]:
+    """Give the problem and its name for messages. If all components do not fit, suggest a rank."""
     refuse_ratings(data)
-    _check_shape(data.source.shape, data.name, options, center)
+    source, (m, n) = data.source, data.source.shape
+    _check_shape(source.shape, data.name, options, center)
     residual = None if options.error is None else options.error**2
     if options.variance is not None:
         residual = 1 - options.variance
     rank = options.rank if isinstance(options.rank, int) else None
-    return Problem(
-        data.source,
+    problem = Problem(
+        source,
         Target(rank, residual, above_noise=options.rank == "auto"),
         center,
         scale,
@@ -72,8 +75,15 @@ def _problem(data: Labelled, options: FitOptions, center: bool, scale: bool) -> 
         options.tol,
         options.max_passes,
         options.seed,
-        eps=float(np.finfo(data.source.layout.dtype).eps),
+        eps=float(np.finfo(source.layout.dtype).eps),
     )
+    try:
+        yield problem, f"the {'PCA' if center else 'SVD'} of {data.name} ({m:,} x {n:,})"
+    except BudgetError as error:
+        if not options.keeps_all:
+            raise
+        message = f"with all its components, {error}. Or give one of rank, variance and error"
+        raise BudgetError(message, error.needed) from None
 
 
 def _check_shape(shape: tuple[int, int], name: str, options: FitOptions, center: bool) -> None:
@@ -89,16 +99,3 @@ def _check_shape(shape: tuple[int, int], name: str, options: FitOptions, center:
             f"use rank<={size} or variance=0.95",
             "rank",
         )
-
-
-@contextmanager
-def _job(data: Labelled, options: FitOptions, center: bool) -> Iterator[str]:
-    """Give the job's name for messages, and suggest a rank if every component does not fit."""
-    m, n = data.source.shape
-    try:
-        yield f"the {'PCA' if center else 'SVD'} of {data.name} ({m:,} x {n:,})"
-    except BudgetError as error:
-        if not options.keeps_all:
-            raise
-        message = f"with all its components, {error}. Or give one of rank, variance and error"
-        raise BudgetError(message, error.needed) from None

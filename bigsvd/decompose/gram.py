@@ -21,10 +21,8 @@ from bigsvd.execution import timings
 from bigsvd.execution.job import blas_threads
 from bigsvd.execution.planner import Cost, Schedule
 from bigsvd.execution.progress import reporting
-from bigsvd.execution.sampling import sample_rows
 from bigsvd.execution.sweep import sweep
 from bigsvd.statistics.columns import centred_strips, column_moments
-from bigsvd.statistics.gaps import finite_rows
 from bigsvd.statistics.moments import EPS, TINY, Moments
 
 SPARSE_PRODUCT = 0.04
@@ -97,7 +95,7 @@ def float32_falls_short(problem: Problem, schedule: Schedule) -> bool:
     if source.layout.sparse or count < 100 or not cheap:
         return False
     with reporting():
-        rows = finite_rows(dense(sample_rows(source, schedule, count, problem.seed)[0]))
+        rows = problem.sample(schedule, count)
     if len(rows) < 2:
         return False
     with blas_threads(1):

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.source import Array, grouped_edges
 from bigsvd.decompose.basis import Basis
@@ -22,8 +21,6 @@ from bigsvd.execution import timings
 from bigsvd.execution.checkpoint import Checkpoint, checkpointing
 from bigsvd.execution.planner import Cost, Schedule
 from bigsvd.execution.progress import reporting
-from bigsvd.execution.sampling import sample_rows
-from bigsvd.statistics.gaps import finite_rows
 
 SPARSE_WIDTH = 16
 COMPILER_BYTES = 115_000_000
@@ -127,7 +124,8 @@ def _iterate(
 def _missed_in_clusters(values: Array, width: int) -> Array:
     """Return how far each value may be too low, if a tight cluster has members that were missed.
 
-    A block finds at most ``width`` of a cluster, so one that has that many may have more.
+    A block finds at most ``width`` of a cluster, so one that has that many may have more. A run of
+    values is a cluster if the gap below it is over 5 times its own spread.
     """
     first, last, after = values[:-width], values[width - 1 : -1], values[width:]
     full = 5 * (first - last) < last - after
@@ -152,7 +150,7 @@ def _warm_start(problem: Problem, schedule: Schedule, capacity: int) -> Array | 
     rows = int(min(0.1 * m, 100 * width, fits))
     if source.layout.sparse or rows < 8 * width or capacity < 4 * width:
         return None
-    sample = finite_rows(dense(sample_rows(source, schedule, rows, problem.seed)[0]))
+    sample = problem.sample(schedule, rows)
     if len(sample) < 4 * width:
         return None
     small = replace(problem, source=DenseSource(sample), target=Target(width), max_passes=3)

@@ -115,7 +115,7 @@ class Operator:
         if not low <= self.total < high:
             raise OverflowError
 
-    def _sweep(self, kernel: Callable[[Block, int], Pair], merge: Callable[..., Pair]) -> Pair:
+    def _sweep(self, kernel: Callable[..., Pair], merge: Callable[[Pair, Pair], Pair]) -> Pair:
         self.passes += 1
         title = f"{self.title} pass {self.passes}"
         return sweep(self.problem.source, self.schedule, kernel, merge, title=title)

@@ -120,10 +120,13 @@ def _routes(problem: Problem, method: str, after: Route | None) -> Iterator[Rout
 
 
 def _methods(problem: Problem, method: str, after: Route | None) -> list[tuple[str, np.dtype[Any]]]:
-    """Return the methods that are worth pricing, each with the precision to run it in."""
+    """Return the methods that are worth pricing, each with the precision to run it in.
+
+    After float32 has missed ``tol`` comes float64, and after that a method that does not square.
+    """
     dtype, (short, long) = problem.source.layout.dtype, sorted(problem.source.shape)
     # float32 cannot reach the small end of most spectra, and gains little on few columns.
-    every_value = not problem.target.from_data and problem.target.expected(short, 0) == short
+    every_value = not problem.target.from_data and problem.target.expected(short) == short
     cheap = short <= 32 or long * short**2 < TRIVIAL_FLOPS
     if after or problem.prior or every_value or cheap or problem.tol < FLOAT32_TOL:
         dtype = FLOAT64
@@ -171,4 +174,5 @@ def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str
     strips = source.shape[0] / schedule.strip * cost.passes
     seconds += cost.task * strips * timings.MERGE_SECONDS / tasks
     passes, memory = cost.passes + int(way.staged), max(memory, schedule.memory)
-    return Plan(*vars(route).values(), schedule, estimate, count, passes, memory, seconds)
+    parts = (route.method, route.dtype, way, route.whole, route.compiled)
+    return Plan(*parts, schedule, estimate, count, passes, memory, seconds)

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.source import Array, Source
 from bigsvd.decompose.target import Target
-from bigsvd.execution.planner import Cost
+from bigsvd.execution.planner import Cost, Schedule
+from bigsvd.execution.sampling import sample_rows
 from bigsvd.statistics.gaps import refuse_new_columns
 from bigsvd.statistics.moments import EPS, Moments
 from bigsvd.statistics.standardize import Standardizer
@@ -51,6 +53,13 @@ class Problem:
     """The precision of the data as it is stored."""
     start: Array | None = None
     """Rows that are near the wanted vectors, from a less exact attempt."""
+
+    def sample(self, schedule: Schedule, count: int) -> Array:
+        """Return up to ``count`` observed rows. Bad cells are zeroed; a sweep will report them."""
+        rows = dense(sample_rows(self.source, schedule, count, self.seed)[0])
+        if np.isfinite(rows).all():
+            return rows
+        return np.nan_to_num(rows[~np.isnan(rows).all(axis=1)], posinf=0, neginf=0)
 
     def all_moments(self, swept: Moments) -> Moments:
         """Return the moments of A and of any ``prior`` rows, given the source's centred ones."""

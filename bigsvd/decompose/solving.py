@@ -33,11 +33,12 @@ def decompose(problem: Problem, method: str, budget: Budget, what: str) -> tuple
             plan = choose(problem, method, budget, what, after=plan)
     while True:
         way = plan.orientation
-        left = limit and max(limit - passes - int(way.by_columns), 1)
-        spectrum = _attempt(replace(problem, max_passes=left), plan)
+        # A wide matrix keeps one pass back, for its components.
+        allowed = max(limit - passes - int(way.by_columns), 1) if limit else None
+        spectrum = _attempt(replace(problem, max_passes=allowed), plan)
         passes += (spectrum.passes if spectrum else 1) + int(way.staged)
-        last = (limit and passes >= limit) or (problem.prior and plan.method == "tsqr")
-        if spectrum and (last or problem.meets_tol(spectrum)):
+        can_do_no_better = (limit and passes >= limit) or (problem.prior and plan.method == "tsqr")
+        if spectrum and (can_do_no_better or problem.meets_tol(spectrum)):
             return replace(spectrum, passes=passes), plan
         if plan.exactness == 2:
             raise _failure(problem, spectrum, what, "raise tol, or ask for fewer components")

@@ -16,6 +16,7 @@ from bigsvd.blocks.products import Projection
 from bigsvd.blocks.source import Array
 from bigsvd.decompose.problem import Problem, Spectrum
 from bigsvd.decompose.target import remainders
+from bigsvd.execution.budget import Meter
 from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.io.maps import as_row_of
 from bigsvd.matrix import as_matrix
@@ -30,7 +31,6 @@ from bigsvd.statistics.standardize import Standardizer
 
 if TYPE_CHECKING:
     from bigsvd.decompose.planning import Plan
-    from bigsvd.execution.budget import Meter
 
 Model = TypeVar("Model", bound="FitState")
 MILD_OFFSET = 32
@@ -61,18 +61,18 @@ class FitState:
     @classmethod
     def from_spectrum(
         cls,
+        spectrum: Spectrum,
         problem: Problem,
-        solved: tuple[Spectrum, Plan],
+        plan: Plan,
         data: Labelled,
         preparation: Preparation,
         options: FitOptions,
         meter: Meter,
     ) -> Self:
         """Return the model of the prepared ``data``, given what ``decompose`` found for it."""
-        spectrum, plan = solved
         moments, values = spectrum.moments, spectrum.values
         components = spectrum.vectors[: len(values)].astype(data.source.layout.dtype, copy=False)
-        components = components.copy() if components.base is not None else components
+        components = components if components.base is None else components.copy()  # frees the rest
         components[:, moments.empty] = 0
         for component in components:
             # The first entry within 1% of the largest is positive, so no tie can flip the sign.
@@ -81,17 +81,17 @@ class FitState:
                 component *= -1
         components[:, moments.empty] = np.nan
         diagnostics = Diagnostics(
-            plan.method,
-            spectrum.passes,
-            problem.relative_error(spectrum),
-            problem.meets_tol(spectrum),
-            meter.seconds,
-            meter.peak_memory,
-            plan.memory,
-            moments.empty_rows,
-            int(moments.empty.sum()),
-            spectrum.reason,
-            data.rows.titles if data.rows.table else [],
+            method=plan.method,
+            passes=spectrum.passes,
+            error=problem.relative_error(spectrum),
+            converged=problem.meets_tol(spectrum),
+            seconds=meter.seconds,
+            peak_memory=meter.peak_memory,
+            predicted_memory=plan.memory,
+            empty_rows=moments.empty_rows,
+            empty_columns=int(moments.empty.sum()),
+            rank_reason=spectrum.reason,
+            labels=data.rows.titles if data.rows.table else [],
         )
         return cls(
             np.where(values > problem.zero(values), values, 0),
@@ -178,8 +178,7 @@ class FitState:
 
     def projection(self, divisors: Array) -> Projection:
         """Return the map from prepared rows to scores, each divided by one of ``divisors``."""
-        standardizer = self.standardizer
-        mean, factors = standardizer.mean, standardizer.factors
+        mean, factors = self.mean, self.factors
         offset = np.nansum((mean * factors) ** 2) * self.moments.weight
         centre_first = bool(offset > MILD_OFFSET**2 * self._total)
         # Along a singular value of zero there is nothing to divide, and scores are zero.

@@ -65,12 +65,11 @@ def updated(model: Model, data: Labelled, forget: float, budget: Budget) -> Mode
         del links
         budget = budget.less(held)
         if spare := _spare_components(old, model.rank, data.source.shape, budget):
-            solved = _stacked(problem, old, model.rank + spare, budget, what)
+            spectrum, plan = _stacked(problem, old, model.rank + spare, budget, what)
         else:
-            solved = decompose(
-                problem, "tsqr" if options.method == "tsqr" else "gram", budget, what
-            )
-        result = model.from_spectrum(problem, solved, data, preparation, options, meter)
+            spectrum, plan = decompose(problem, options.method, budget, what)
+        result = model.from_spectrum(spectrum, problem, plan, data, preparation, options, meter)
+    # Each component keeps the sign that it had, so that scores do not flip from day to day.
     shared = min(model.rank, result.rank)
     overlap = np.nansum(model.components[:shared] * result.components[:shared], axis=1)
     result.components[:shared][overlap < 0] *= -1
@@ -98,7 +97,7 @@ def _old_moments(model: FitState) -> Moments:
 
 
 def _spare_components(old: Moments, rank: int, shape: tuple[int, int], budget: Budget) -> int:
-    """Return how many components past ``rank`` to keep by stacking, or 0 to add to AᵀA instead."""
+    """Return how many components past ``rank`` to keep by stacking: n for all, 0 to add to AᵀA."""
     m, n = shape
     if old.root is None or n <= max(EXACT_STATE, len(old.root)):
         return n if old.lost else 0

@@ -6,8 +6,8 @@ the left vectors U. One more pass computes UᵀA, whose rows lie along the compo
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -80,16 +80,15 @@ def with_components(cost: Cost, left: Problem, count: int) -> Cost:
 
 def plan_components(spectrum: Spectrum, left: Problem, budget: Budget) -> Schedule:
     """Plan the last pass anew for all of ``spectrum``, or raise with how much of it would fit."""
-    squares, needed = spectrum.values**2, 0
+    squares = spectrum.values**2
+    try:
+        return plan_sweep(left.source, with_components(Cost(), left, len(squares)), budget)
+    except BudgetError as refusal:
+        needed = refusal.needed
     for count in range(len(squares), 0, -max(len(squares) // 50, 1)):
-        try:
-            schedule = plan_sweep(left.source, with_components(Cost(), left, count), budget)
-        except BudgetError as refusal:
-            needed = needed or refusal.needed
-            continue
-        if not needed:
-            return schedule
-        break
+        with suppress(BudgetError):
+            plan_sweep(left.source, with_components(Cost(), left, count), budget)
+            break
     raise AccuracyError(
         f"the {count} components that fit in memory explain "
         f"{squares[:count].sum() / (squares.sum() + spectrum.remainder):.2%} of the variance; "
@@ -99,7 +98,7 @@ def plan_components(spectrum: Spectrum, left: Problem, budget: Budget) -> Schedu
 
 def components(spectrum: Spectrum, left: Problem, schedule: Schedule, count: int) -> Spectrum:
     """Return the spectrum of A, from that of Aᵀ, in one pass. Its root is UᵀA, shape (count, n)."""
-    view, observed = left.source, ~spectrum.moments.empty
+    view, observed, height = left.source, ~spectrum.moments.empty, schedule.strip
     assert isinstance(view, StandardizedRows)
     n, vectors = view.shape[0], spectrum.vectors[:count]
     if left.center_rows:
@@ -107,11 +106,19 @@ def components(spectrum: Spectrum, left: Problem, schedule: Schedule, count: int
     u = np.ascontiguousarray(vectors[:, observed].T, view.layout.dtype)
     root, mean, squares = np.empty((u.shape[1], n), u.dtype), np.empty(n), np.empty(n)
 
-    def store(columns: slice, part: tuple[Array, Array, Array]) -> None:
-        root[:, columns], mean[columns], squares[columns] = part
+    def times_u(block: Block, start: int) -> tuple[Array, ...]:
+        """Return the block's columns of UᵀA as rows, with their means and squares about those."""
+        parts = []
+        for offset, strip in strips(block, height):
+            rows = strip if observed.all() else strip[:, observed]
+            rows, moments = view.standardize(rows, start + offset)
+            parts.append((times(rows, u), moments.mean, moments.squares))
+        return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
-    kernel = partial(_times_u, view=view, u=u, observed=observed, height=schedule.strip)
-    stream(view.base, schedule, kernel, store, title="components")
+    def store(columns: slice, part: tuple[Array, ...]) -> None:
+        root.T[columns], mean[columns], squares[columns] = part
+
+    stream(view.base, schedule, times_u, store, title="components")
     empty, empty_rows = np.isnan(mean), len(observed) - len(u)
     root[:, empty] = mean[empty] = squares[empty] = 0
     moments = Moments.of(len(u), mean, squares, empty_rows=empty_rows, centered=view.center)
@@ -127,19 +134,6 @@ def with_state(spectrum: Spectrum, problem: Problem, whole: bool) -> Spectrum:
     rounding = np.finfo(root.dtype).eps ** 2 * moments.sums_of_squares
     root = unscaled(root, problem.factors(moments), np.float64) if whole else None
     return replace(spectrum, moments=replace(moments, root=root, rounding=rounding))
-
-
-def _times_u(
-    block: Block, start: int, *, view: StandardizedRows, u: Array, observed: Array, height: int
-) -> tuple[Array, Array, Array]:
-    """Return the block's columns of UᵀA, with their means and their squares about those."""
-    parts = []
-    for offset, strip in strips(block, height):
-        rows = strip if observed.all() else strip[:, observed]
-        rows, moments = view.standardize(rows, start + offset)
-        parts.append((times(rows, u), moments.mean, moments.squares))
-    product, mean, squares = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    return product.T, mean, squares
 
 
 def _unit_rows(root: Array, empty: Array) -> Array:

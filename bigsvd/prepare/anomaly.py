@@ -129,11 +129,8 @@ class Anomaly(Step):
         stream_tiles(source, cost, budget, kernel, add, title="climatology")
         counts = np.max([np.zeros(size, int), *counts_by_band.values()], axis=0)
         normals[counts == 0] = np.nan
-        return (
-            normals,
-            counts,
-            replace(data, source=_Shifted(source, normals, periods, np.subtract)),
-        )
+        anomalies = replace(data, source=_Shifted(source, normals, periods, np.subtract))
+        return normals, counts, anomalies
 
 
 class _Shifted(View):

@@ -92,15 +92,16 @@ def centred_strips(
     """Yield the moments so far, and strips that together have the block's scatter about its mean.
 
     Each strip has up to ``height`` rows, centred on their own mean, and then the link to the
-    strips before. The strips share one buffer. The caller must sum their ``squares`` itself.
+    strips before (see ``merge_columns``). They share one buffer. The caller sums the ``squares``.
     """
     shape = (min(height, block.shape[0]) + 1, block.shape[1])
     by_columns = not is_sparse(block) and block.strides[0] < block.strides[1]
     buffer = buffers.empty(shape[::-1], dtype).T if by_columns else buffers.empty(shape, dtype)
-    moments = None
+    moments: Moments | None = None
     for offset, strip in strips(block, height):
         part = _centre_strip(dense(strip), start + offset, buffer)
-        moments, buffer[part.rows] = moments.merge_columns(part) if moments else (part, 0)
+        moments, link = (part, 0) if moments is None else moments.merge_columns(part)
+        buffer[part.rows] = link
         yield moments, buffer[: part.rows + 1]
 
 

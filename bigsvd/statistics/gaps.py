@@ -33,13 +33,6 @@ def empty_rows_and_columns(strip: Array, start: int) -> tuple[Array, Array]:
     return np.asarray(rows), np.asarray(columns)
 
 
-def finite_rows(sample: Array) -> Array:
-    """Drop a sample's empty rows and zero its other bad cells, which a full sweep will report."""
-    if np.isfinite(sample).all():
-        return sample
-    return np.nan_to_num(sample[~np.isnan(sample).all(axis=1)], posinf=0, neginf=0)
-
-
 def refuse_new_columns(old: Moments, new: Moments) -> None:
     if new.weight and (arrived := old.empty & ~new.empty).any():
         raise InputError(
