@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -19,23 +19,17 @@ _PIECE_BYTES = 8_000_000
 """Scattered rows are gathered from pieces of the base of about this size."""
 
 
-@dataclass(frozen=True, eq=False)
 class _Cover:
-    """The span of the base that covers some positions, and their offsets in it (None for all)."""
+    """The ``span`` around some positions, and their ``offsets`` in it (None for all, in order)."""
 
-    span: slice
-    offsets: Array | None
-
-    @classmethod
-    def of(cls, positions: Positions) -> _Cover:
-        if len(positions) == 0:
-            return cls(slice(0, 0), None)
-        if isinstance(positions, range) and positions.step == 1:
-            return cls(slice(positions.start, positions.stop), None)
-        index = np.asarray(positions)
-        low, high = int(index.min()), int(index.max()) + 1
-        whole = high - low == len(index) and _ascending(index)
-        return cls(slice(low, high), None if whole else index - low)
+    def __init__(self, positions: Positions) -> None:
+        self.span, self.offsets = slice(0, 0), None
+        if isinstance(positions, range) and positions.step == 1 and positions:
+            self.span = slice(positions.start, positions.stop)
+        elif len(index := np.asarray(positions)):
+            self.span = slice(int(index.min()), int(index.max()) + 1)
+            if length(self.span) != len(index) or not _ascending(index):
+                self.offsets = index - self.span.start
 
 
 class Selected(Source):
@@ -56,7 +50,7 @@ class Selected(Source):
         )
 
     def read(self, rows: slice, columns: slice) -> Block:
-        across, (pieces, order) = _Cover.of(self.columns[columns]), self._pieces(rows, columns)
+        across, (pieces, order) = _Cover(self.columns[columns]), self._pieces(rows, columns)
         blocks = (self._picked(piece, across) for piece in pieces)
         if len(pieces) == 1:
             return next(blocks)
@@ -71,11 +65,11 @@ class Selected(Source):
         if not self.layout.sparse:
             return super().nbytes(rows, columns)
         # The chosen columns may hold all the entries.
-        down, across = _Cover.of(self.rows[rows]), _Cover.of(self.columns[columns])
+        down, across = _Cover(self.rows[rows]), _Cover(self.columns[columns])
         return self.base.nbytes(down.span, across.span) * length(rows) // max(length(down.span), 1)
 
     def footprint(self, rows: slice, columns: slice) -> int:
-        across, (pieces, _) = _Cover.of(self.columns[columns]), self._pieces(rows, columns)
+        across, (pieces, _) = _Cover(self.columns[columns]), self._pieces(rows, columns)
         reading = max(self.base.footprint(piece.span, across.span) for piece in pieces)
         gathered = pieces[0].offsets is not None or len(pieces) > 1
         copies = [across.offsets is not None, gathered, len(pieces) > 1 and self.layout.sparse]
@@ -83,15 +77,15 @@ class Selected(Source):
 
     def _pieces(self, rows: slice, columns: slice) -> tuple[list[_Cover], list[Array]]:
         """Return the spans of the base to read and, if several, the block's rows that each has."""
-        whole = _Cover.of(self.rows[rows])
+        whole = _Cover(self.rows[rows])
         if whole.offsets is None or length(whole.span) <= 2 * length(rows):
             return [whole], []
         base, index = self.base, np.asarray(self.rows[rows])
-        size = base.nbytes(base.all_rows, _Cover.of(self.columns[columns]).span)
+        size = base.nbytes(base.all_rows, _Cover(self.columns[columns]).span)
         step = base.shape[0] * _PIECE_BYTES // (size + 1)
         edges = grouped_edges(base.layout.row_edges, base.shape[0], step)
         order = _grouped(np.searchsorted(edges, index, side="right"))
-        return [_Cover.of(index[group]) for group in order], order
+        return [_Cover(index[group]) for group in order], order
 
     def _picked(self, down: _Cover, across: _Cover) -> Block:
         block = self.base.read(down.span, across.span)
@@ -118,7 +112,7 @@ def selected_axis(axis: Axis, positions: Positions) -> Axis:
 
         index = np.asarray(positions[span], int)
         order = _grouped(index // LABELS_AT_ONCE)
-        runs = [_Cover.of(index[group]) for group in order]
+        runs = [_Cover(index[group]) for group in order]
         frames = [
             axis.frame(x.span).iloc[slice(None) if x.offsets is None else x.offsets] for x in runs
         ]

@@ -21,17 +21,13 @@ def sample_rows(
     """
     positions = _positions(source, count, seed, spread)
     thinned, parts = _Thinned(source, positions), list[Block]()
-    sample = None if source.layout.sparse else np.empty(thinned.shape, source.layout.dtype)
-
-    def keep(rows: slice, block: Block) -> None:
-        if sample is None:
-            parts.append(block)
-        else:
-            sample[rows] = block
-
-    edges = np.unique(np.searchsorted(positions, schedule.edges))
-    stream(thinned, replace(schedule, edges=edges), lambda x, _: x, keep, title="sampling")
-    return stack(parts) if sample is None else sample, positions
+    schedule = replace(schedule, edges=np.unique(np.searchsorted(positions, schedule.edges)))
+    if source.layout.sparse:
+        stream(thinned, schedule, lambda x, _: x, lambda _, x: parts.append(x), title="sampling")
+        return stack(parts), positions
+    sample = np.empty(thinned.shape, source.layout.dtype)
+    stream(thinned, schedule, lambda x, _: x, sample.__setitem__, title="sampling")
+    return sample, positions
 
 
 def _positions(source: Source, count: int, seed: int, spread: int) -> Array:

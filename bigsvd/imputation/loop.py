@@ -20,31 +20,26 @@ FEW_ROWS = 1000
 """A wide sample of no more rows than this may be swept by blocks of columns."""
 
 
-@dataclass(frozen=True, eq=False)
 class Probe:
-    """The gaps of a few rows. Their fills show convergence, so that no other fill is stored."""
+    """The gaps of a few rows. Their fills show convergence, so that no other fill is stored.
 
-    block: Block
-    rows: Array
-    columns: Array
-    subset: Array | None = None
-    """The columns of a wide matrix that the block holds, or None if it holds all."""
+    ``subset`` gives the columns of a wide matrix that ``sample`` holds, if it does not hold all.
+    """
 
-    @classmethod
-    def of(cls, sample: Block, subset: Array | None = None) -> Probe:
+    def __init__(self, sample: Block, subset: Array | None = None) -> None:
+        self.subset = subset
         if is_sparse(sample):  # Nearly every cell is a gap, so pair busy rows with busy columns.
-            block = sample[:: max(sample.shape[0] // PROBE_ROWS, 1)]
-            rows, columns, _ = entries(block)
-            return cls(block, rows[:PROBE_CELLS], columns[::-1][:PROBE_CELLS])
+            self.block = sample[:: max(sample.shape[0] // PROBE_ROWS, 1)]
+            rows, columns, _ = entries(self.block)
+            self.rows, self.columns = rows[:PROBE_CELLS], columns[::-1][:PROBE_CELLS]
+            return
         count, gaps = int(np.clip(PROBE_CELLS // sample.shape[1], 16, PROBE_ROWS)), np.isnan(sample)
-        gappy = np.flatnonzero(gaps.any(axis=1) & ~gaps.all(axis=1))
-        if len(gappy):
-            block = sample[gappy[:: -(-len(gappy) // count)]]
-            rows, columns = np.nonzero(np.isnan(block))
+        if len(gappy := np.flatnonzero(gaps.any(axis=1) & ~gaps.all(axis=1))):
+            self.block = sample[gappy[:: -(-len(gappy) // count)]]
+            self.rows, self.columns = np.nonzero(np.isnan(self.block))
         else:  # With no gaps, watch observed cells.
-            block = sample[:count]
-            rows, columns, _ = entries(block)
-        return cls(block, rows, columns, subset)
+            self.block = sample[:count]
+            self.rows, self.columns, _ = entries(self.block)
 
     def fills(self, model: Any, variance: bool = False) -> Array:
         model = model if self.subset is None else model.take(self.subset)
@@ -93,7 +88,7 @@ def on_sample(problem: Problem, sample: Block) -> Problem:
 
 
 def fit_in_memory(problem: Problem, model: GapModel, sample: Block, stop: Stop) -> Fit:
-    problem, probe = on_sample(problem, sample), Probe.of(sample)
+    problem, probe = on_sample(problem, sample), Probe(sample)
     # A row is solved for its scores, or else for its gaps. That takes far longer than reading
     # it, and so the planner is told that even a small sample is worth several threads.
     unknowns = problem.rank or len(probe.rows) // probe.block.shape[0]

@@ -76,7 +76,7 @@ def train(problem: Problem) -> Outcome:
         return Outcome(fit_in_memory(problem, model, sample, stop), score, method, reason)
 
     # The sample was only a part, or the matrix is wide: the model now learns from all the data.
-    probe = Probe.of(sample, positions if wide else None)
+    probe = Probe(sample, positions if wide else None)
     test, without_test = folds[0].test, folds[0].without_test
     del sample, folds, trial
     release_memory()
