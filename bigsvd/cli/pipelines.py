@@ -17,7 +17,6 @@ from bigsvd.errors import CheckError
 if TYPE_CHECKING:
     from bigsvd.workflow.records import Run
     from bigsvd.workflow.request import Request
-    from bigsvd.workflow.spec.pipeline import Pipeline
 
 
 def _parse_params(ctx: click.Context, option: click.Parameter, texts: list[str]) -> dict[str, Any]:
@@ -64,7 +63,7 @@ def run(as_json: bool, **given: Any) -> None:
     records: list[Run] = []
     try:
         with redirect_stdout(sys.stderr):  # what a user's function prints is not the result
-            execute(*_prepared(**given), records)
+            execute(_request(**given), records)
     finally:
         if records:
             runs = [x.model_dump(include={"id", "day", "status", "new_days"}) for x in records]
@@ -78,16 +77,16 @@ def plan(as_json: bool, **given: Any) -> None:
     from bigsvd.workflow import planning
     from bigsvd.workflow.display import plan_text
 
-    pipeline, request = _prepared(**given)
-    with pipeline.secrets.masking():
-        found = planning.plan(pipeline, request)
+    request = _request(**given)
+    with request.pipeline.secrets.masking():
+        found = planning.plan(request)
     _show(as_json, found, plan_text(found))
 
 
 @click.command(params=[*_PIPELINE, *_WHERE_AND_WHEN])
 def validate(as_json: bool, **given: Any) -> None:
     """Check a pipeline file, and a config, without reading any data."""
-    pipeline, _ = _prepared(**given)
+    pipeline = _request(**given).pipeline
     stages = {x.name: {"use": x.use, "parameters": x.shown} for x in pipeline.stages.values()}
     output = pipeline.secrets.hide(pipeline.settings.output)
     found = {"pipeline": pipeline.settings.name, "output": output, "stages": stages}
@@ -104,11 +103,11 @@ def status(
     from bigsvd.workflow.display import hours, status_text
     from bigsvd.workflow.spec.days import parse_seconds
     from bigsvd.workflow.spec.pipeline import load_pipeline
-    from bigsvd.workflow.status import read_status
+    from bigsvd.workflow.status import Status
 
     limit = None if max_age is None else parse_seconds(max_age, "max-age")
-    found = read_status(load_pipeline(path, params), last)
-    _show(as_json, found, status_text(found))
+    found = Status(load_pipeline(path, params), last)
+    _show(as_json, vars(found), status_text(found))
     if limit is not None and found.age is None:
         raise CheckError("no data is published")
     if limit is not None and found.age is not None and found.age > limit:
@@ -157,11 +156,11 @@ def schema() -> None:
     say_json(pipeline_schema())
 
 
-def _prepared(memory: str | None, params: dict[str, Any], **given: Any) -> tuple[Pipeline, Request]:
+def _request(memory: str | None, params: dict[str, Any], **given: Any) -> Request:
     """Load the pipeline and check the flags. ``--memory X`` is short for ``--set memory=X``."""
-    from bigsvd.workflow.request import prepare
+    from bigsvd.workflow.request import Request
 
-    return prepare(params=params | ({"memory": memory} if memory else {}), **given)
+    return Request(params=params | ({"memory": memory} if memory else {}), **given)
 
 
 def _show(as_json: bool, value: Any, text: str) -> None:

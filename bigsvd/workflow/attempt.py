@@ -6,7 +6,6 @@ import os
 import shutil
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from bigsvd import __version__
@@ -16,39 +15,45 @@ from bigsvd.execution.checkpoint import checkpointing
 from bigsvd.execution.context import budget_for, using
 from bigsvd.io.paths import DataPath
 from bigsvd.workflow.inputs.listing import digest_of
-from bigsvd.workflow.journal import Journal
+from bigsvd.workflow.journal import Journal, log
 from bigsvd.workflow.output.builder import GenerationBuilder
 from bigsvd.workflow.output.folder import Output
-from bigsvd.workflow.records import Generation, Result, now
+from bigsvd.workflow.output.retention import prune
+from bigsvd.workflow.records import Generation, Result, Run, now
 from bigsvd.workflow.request import Request
 from bigsvd.workflow.run_plan import HELD, RunPlan, Step
 from bigsvd.workflow.spec.checks import failures
 from bigsvd.workflow.spec.days import parse_seconds
-from bigsvd.workflow.spec.pipeline import Pipeline
 from bigsvd.workflow.stage_runner import StageRunner
-from bigsvd.workflow.stopping import Deadline, uninterrupted
+from bigsvd.workflow.stopping import uninterrupted
 
 POLL = 1.0
 """Seconds between looks for a ``ready`` marker."""
 
 
-@dataclass
 class Attempt:
-    """One run, with one record. Its caller holds the output's lock."""
+    """One run, with one record, under the output's lock. ``connect`` starts the cluster."""
 
-    pipeline: Pipeline
-    output: Output
-    request: Request
-    deadline: Deadline
-    connect: Callable[[], None]
-    """Starts the cluster. It is called only when there is work for one."""
-
-    def __post_init__(self) -> None:
-        self.journal = Journal(self.pipeline, self.output, self.request)
+    def __init__(self, request: Request, output: Output, connect: Callable[[], None]) -> None:
+        self.request, self.output, self.connect = request, output, connect
+        self.pipeline, self.deadline = request.pipeline, request.deadline
+        self.journal = Journal(request, output)
         self.record = self.journal.record
 
-    def run(self) -> bool:
-        """Do the run, and return whether another night's rows are waiting."""
+    def run(self, records: list[Run]) -> bool:
+        """Do the run, add its record to ``records``, and return whether another night waits."""
+        records.append(self.record)
+        try:
+            with self.journal.recording():
+                self._run()
+        finally:
+            try:
+                prune(self.output, self.pipeline.settings.keep)
+            except (BigSVDError, OSError) as error:
+                log.warning("old generations were not removed: %s", error)
+        return self.plan.night.more and self.request.publish
+
+    def _run(self) -> None:
         self._wait_until_ready()
         self.plan = plan = self._make_plan()
         if plan.held:
@@ -57,19 +62,17 @@ class Attempt:
             for entry in self.record.stages.values():
                 entry.reason = HELD
             self.journal.finish("unchanged", self.output.current)
-            return False
+            return
         steps = plan.steps(self.record.id)
         reused = {x.stage.name: x.reuse for x in steps if x.reuse}
-        unchanged = len(reused) == len(steps) and reused == plan.published and not plan.night.new
-        if unchanged:
+        if len(reused) == len(steps) and reused == plan.published and not plan.night.new:
             runner = StageRunner(plan, reused)
             for step in steps:
                 self._check(step, runner)
-        if unchanged and not self.record.accepted:  # only a new generation can store an --accept
-            self.journal.finish("unchanged", self.output.current)
-        else:
-            self._build(steps, reused)
-        return plan.night.more and self.request.publish
+            if not self.record.accepted:  # only a new generation can store an --accept
+                self.journal.finish("unchanged", self.output.current)
+                return
+        self._build(steps, reused)
 
     def _wait_until_ready(self) -> None:
         settings, current = self.pipeline.settings, self.output.current
@@ -89,7 +92,7 @@ class Attempt:
 
     def _make_plan(self) -> RunPlan:
         """List the inputs, hash tonight's rows, and record what was found."""
-        plan = RunPlan(self.pipeline, self.output, self.request)
+        plan = RunPlan(self.request, self.output)
         files = list(plan.files)
         if plan.incremental and plan.night.new:
             self.record.new_days = plan.days
@@ -162,7 +165,8 @@ class Attempt:
         else:
             cache = scratch or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
             folder = cache / "bigsvd" / digest_of(store.url) / step.stage.name
-        start = step.stage.settings.update and (self.output.current_id, self.plan.night.fresh)
+        update = step.stage.settings.update  # it then also depends on the model that it continues
+        start = (self.output.current_id, self.plan.night.fresh) if update else None
         job = digest_of((step.recipe.model_dump_json(), start, __version__))
         for other in folder.glob("[0-9a-f]" * len(job)):
             if other.name != job:

@@ -31,9 +31,9 @@ def run_text(record: Run) -> str:
 def plan_text(plan: Mapping[str, Any]) -> str:
     rows = [["stage", "would", "method", "passes", "memory", "disk", "because"]]
     for name, x in plan["stages"].items():
-        sizes = [_shown(size, format_bytes) for size in (x.memory, x.disk)]
-        action = "run" if x.runs else "skip"
-        rows.append([name, action, _shown(x.method), _shown(x.passes), *sizes, x.reason])
+        sizes = [_shown(x[key], format_bytes) for key in ("memory", "disk")]
+        action = "run" if x["runs"] else "skip"
+        rows.append([name, action, _shown(x["method"]), _shown(x["passes"]), *sizes, x["reason"]])
     absorbs = f", absorbing {_days(plan['absorbs'])}" if plan["absorbs"] else ""
     title = f"{plan['pipeline']} on {plan['day']}{absorbs}"
     return "\n".join([title, *_table(rows), *plan["notes"]])

@@ -20,7 +20,6 @@ from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.records import Failure, Generation, Run, RunStatus, StageRecord, now
 from bigsvd.workflow.request import Request
 from bigsvd.workflow.spec.checks import FailedCheck
-from bigsvd.workflow.spec.pipeline import Pipeline
 from bigsvd.workflow.stopping import Overdue
 
 log = logging.getLogger("bigsvd")
@@ -31,7 +30,8 @@ _ID = "%Y%m%dT%H%M%S.%fZ"
 class Journal:
     """Holds a run's ``record`` and the lines of its log. Only ``save`` stores them."""
 
-    def __init__(self, pipeline: Pipeline, output: Output, request: Request) -> None:
+    def __init__(self, request: Request, output: Output) -> None:
+        pipeline = request.pipeline
         self.secrets, self.output, self.request = pipeline.secrets, output, request
         self.lines: list[str] = []
         flags = f" --date {pipeline.day}" if request.days or pipeline.is_dated else ""
@@ -140,7 +140,7 @@ class Journal:
     def _presentable(self, error: BaseException) -> BaseException:
         """Turn any error into a ``BigSVDError``, but leave Ctrl-C and SIGTERM as they are."""
         if isinstance(error, Overdue):
-            seconds = f"{self.request.deadline:g} s"
+            seconds = f"{self.request.deadline.seconds:g} s"
             return DeadlineError(f"the run passed its deadline of {seconds}; run again to resume")
         own_exit = isinstance(error, SystemExit) and error.code != 128 + signal.SIGTERM
         if isinstance(error, BigSVDError) or not (isinstance(error, Exception) or own_exit):

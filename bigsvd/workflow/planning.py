@@ -2,46 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from bigsvd.blocks.labels import Labelled
-from bigsvd.blocks.memory import DenseSource
+from bigsvd.blocks.source import Layout
 from bigsvd.execution.context import supposed_budget, using
+from bigsvd.execution.orientation import Staged
 from bigsvd.matrix import Matrix
-from bigsvd.verbs.plans import Call
+from bigsvd.verbs.plans import Call, Plan
 from bigsvd.verbs.verb import Verb
 from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.request import Request
-from bigsvd.workflow.run_plan import HELD, RunPlan, Step
-from bigsvd.workflow.spec.pipeline import Pipeline
+from bigsvd.workflow.run_plan import HELD, RunPlan
+from bigsvd.workflow.spec.stage import Stage
 from bigsvd.workflow.stage_runner import StageRunner
 
-
-@dataclass(frozen=True)
-class Forecast:
-    """What one stage would do. A figure is None if it depends on a result that is not there yet."""
-
-    runs: bool
-    reason: str
-    method: str | None = None
-    passes: int | None = None
-    memory: int | None = None
-    disk: int | None = None
-    """The bytes of its results and of its scratch space."""
+_FIGURES = ("method", "passes", "memory", "disk")
+"""What is shown of a stage's cost. A figure is None if it depends on a result yet to be made."""
 
 
-def plan(pipeline: Pipeline, request: Request) -> dict[str, Any]:
+def plan(request: Request) -> dict[str, Any]:
     """Return what ``bigsvd plan --json`` prints. Nothing is computed or written."""
-    run_plan = RunPlan(pipeline, Output(pipeline), request)
+    pipeline, config = request.pipeline, request.config.run_options
+    run_plan = RunPlan(request, Output(pipeline))
     steps = run_plan.steps(run_id="")
     runner = StageRunner(run_plan, {x.stage.name: x.reuse for x in steps if x.reuse})
     stand_ins: dict[str, Matrix] = {}
-    config = request.config.run_options
+    forecasts = {}
     with using(pipeline.run_options), using(config), using(pipeline.overridden_options):
-        forecasts = {step.stage.name: _forecast(step, runner, stand_ins) for step in steps}
+        for step in steps:
+            runs, reason = (False, HELD) if run_plan.held else (not step.reuse, step.reason)
+            cost = _cost(step.stage, runner, stand_ins) if runs else None
+            figures = {key: getattr(cost, key) if cost else None for key in _FIGURES}
+            forecasts[step.stage.name] = {"runs": runs, "reason": reason, **figures}
     return {
         "pipeline": pipeline.settings.name,
         "day": pipeline.day,
@@ -51,20 +44,17 @@ def plan(pipeline: Pipeline, request: Request) -> dict[str, Any]:
     }
 
 
-def _forecast(step: Step, runner: StageRunner, stand_ins: dict[str, Matrix]) -> Forecast:
-    """Forecast one stage. If it gives a matrix, put one of that shape in ``stand_ins``."""
-    stage, verb, run_plan = step.stage, step.stage.function, runner.plan
-    if run_plan.held or step.reuse:
-        return Forecast(False, HELD if run_plan.held else step.reason)
+def _cost(stage: Stage, runner: StageRunner, stand_ins: dict[str, Matrix]) -> Plan | None:
+    """Predict a stage's cost. If it gives a matrix, put one of that shape in ``stand_ins``."""
+    verb, run_plan, key = stage.function, runner.plan, stage.data_parameter
     if not isinstance(verb, Verb):
-        return Forecast(True, step.reason)
-    key = stage.data_parameter
+        return None
     sources = stage.upstream.get(key, [])
     rows: Any = stand_ins.get(sources[0]) if len(sources) == 1 else None
     if key in stage.roles and all(name in runner.results for name in sources):
         rows = runner.open_input(stage, key)
     if rows is None and verb.data_parameter:
-        return Forecast(True, step.reason)
+        return None
     has_model = "model" in stage.roles or (stage.settings.update and not run_plan.night.fresh)
     rank = _rank_of(stage.upstream.get("model", [stage.name])[0], runner)
     with using(stage.run_options):
@@ -72,11 +62,11 @@ def _forecast(step: Step, runner: StageRunner, stand_ins: dict[str, Matrix]) -> 
         cost = verb.plan(Call(stage.name, rows, stage.arguments, budget, has_model, rank))
     if cost.matrix is not None:
         stand_ins[stage.name] = cost.matrix
-    elif cost.shape:
-        stand_ins[stage.name] = Matrix(Labelled.plain(_StandIn(cost.shape, rows.dtype)))
+    elif cost.shape:  # a Staged with no file is priced as a stored matrix, and is never read
+        stand_ins[stage.name] = Matrix(Labelled.plain(Staged(Layout(cost.shape, rows.dtype))))
     if verb.only_opens and not stage.settings.format:
-        return Forecast(True, step.reason, passes=0, disk=0)
-    return Forecast(True, step.reason, cost.method, cost.passes, cost.memory, cost.disk)
+        return Plan(method=None, passes=0, memory=None, disk=0)
+    return cost
 
 
 def _rank_of(name: str, runner: StageRunner) -> int | None:
@@ -86,14 +76,3 @@ def _rank_of(name: str, runner: StageRunner) -> int | None:
     result = (runner.plan.published if continues else runner.results).get(name)
     rank = (result.summary if result else stage.arguments).get("rank")
     return rank if isinstance(rank, int) else None
-
-
-class _StandIn(DenseSource):
-    """Takes no memory, but costs as much to read as a stored matrix of its shape."""
-
-    def __init__(self, shape: tuple[int, int], dtype: np.dtype[Any]) -> None:
-        super().__init__(np.broadcast_to(np.zeros((), dtype), shape))
-        self.layout = replace(self.layout, resident=False)
-
-    def footprint(self, rows: slice, columns: slice) -> int:
-        return self.nbytes(rows, columns)

@@ -21,7 +21,6 @@ from bigsvd.workflow.records import Ledger, Recipe, Result
 from bigsvd.workflow.request import Request
 from bigsvd.workflow.spec.days import as_ranges
 from bigsvd.workflow.spec.functions import UserFunction
-from bigsvd.workflow.spec.pipeline import Pipeline
 from bigsvd.workflow.spec.stage import Stage
 
 HELD = "its inputs are held back by a rollback"
@@ -41,8 +40,8 @@ class Step:
 class RunPlan:
     """Lists the inputs when it is made. It writes nothing, but a run should save its ``state``."""
 
-    def __init__(self, pipeline: Pipeline, output: Output, request: Request) -> None:
-        self.pipeline, self.output, self.request = pipeline, output, request
+    def __init__(self, request: Request, output: Output) -> None:
+        self.request, self.pipeline, self.output = request, request.pipeline, output
         self.published = output.current.results if output.current else {}
         self.ledger = output.current.ledger if output.current else Ledger()
         self.notes: list[str] = []
@@ -50,14 +49,14 @@ class RunPlan:
         self._release_and_exclude()
         self.files_of: dict[tuple[str, str], list[InputFile]] = defaultdict(list)
         """The files of each (stage, parameter), other than those of the incremental input."""
-        for stage, key, path in pipeline.input_paths():
+        for stage, key, path in self.pipeline.input_paths():
             if not self.is_incremental(stage, key):
-                self.files_of[stage.name, key] += list_files(path, stage, pipeline.secrets)
+                self.files_of[stage.name, key] += list_files(path, stage, self.pipeline.secrets)
         self.files = [file for files in self.files_of.values() for file in files]
         self.signatures = {file.label: file.listing.signature for file in self.files}
         self.incremental, self.night = None, Night([], fresh=True)
-        if reader := pipeline.incremental_stage:
-            self.incremental = IncrementalInput(pipeline, reader, self.ledger, self.state, request)
+        if reader := self.pipeline.incremental_stage:
+            self.incremental = IncrementalInput(request, reader, self.ledger, self.state)
             self.night = self.incremental.tonight() or self._earlier_night()
             self.notes += self.incremental.notes
         undone = bool(self.state.held_inputs) and self.state.held_inputs == self.signatures

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import subprocess
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from datetime import date
 from functools import cache
 from typing import Any
 
-from bigsvd.errors import BigSVDError, DeadlineError
+from bigsvd.errors import DeadlineError
 from bigsvd.execution.connect import connected
 from bigsvd.execution.context import using
 from bigsvd.options.cluster import ComputeConfig
 from bigsvd.workflow.attempt import Attempt
+from bigsvd.workflow.journal import log
 from bigsvd.workflow.output.folder import Output
-from bigsvd.workflow.output.retention import prune
 from bigsvd.workflow.records import Run
-from bigsvd.workflow.request import Request, prepare
+from bigsvd.workflow.request import Days, Request
 from bigsvd.workflow.spec.pipeline import Pipeline
-from bigsvd.workflow.stopping import Deadline, Overdue
-
-log = logging.getLogger("bigsvd")
+from bigsvd.workflow.stopping import Overdue
 
 HOOK_SECONDS = 300.0
 
@@ -39,8 +35,8 @@ def run(
     publish: bool = True,
     accept: bool = False,
     refit: bool = False,
-    exclude: str | date | Iterable[str | date] = (),
-    release: str | date | Iterable[str | date] = (),
+    exclude: Days = (),
+    release: Days = (),
     deadline: str | float | None = None,
 ) -> Run:
     """Run the stages of a pipeline file that are out of date, and publish their results.
@@ -48,19 +44,19 @@ def run(
     The parameters are the flags of ``bigsvd run``, with ``params`` for ``--set``. Returns the
     record of the run; of the last one, if there were several days.
     """
-    flags = {"force": force, "exclude": exclude, "release": release, "deadline": deadline}
-    switches = {"publish": publish, "accept": accept, "refit": refit}
+    flags = force, publish, accept, refit, exclude, release, deadline
     records: list[Run] = []
-    execute(*prepare(pipeline, config, date, params, **flags, **switches), records)
+    execute(Request(pipeline, config, date, params, *flags), records)
     return records[-1]
 
 
-def execute(pipeline: Pipeline, request: Request, records: list[Run]) -> None:
+def execute(request: Request, records: list[Run]) -> None:
     """Make a run for each day or night, and add its record to ``records`` even if it fails."""
-    output, deadline, stack = Output(pipeline), Deadline(request.deadline), ExitStack()
+    pipeline, deadline = request.pipeline, request.deadline
+    output, stack = Output(pipeline), ExitStack()
 
     @cache
-    def connect() -> None:
+    def connect() -> None:  # a run calls this only when there is work for a cluster
         reads = [(path.pattern, stage.storage_options) for stage, _, path in pipeline.input_paths()]
         writes = [(output.store.url, output.store.options)]
         stack.enter_context(connected(request.config, reads, writes))
@@ -72,28 +68,14 @@ def execute(pipeline: Pipeline, request: Request, records: list[Run]) -> None:
         with pipeline.secrets.masking(), deadline.enforced(), output.locked(), stack:
             stack.enter_context(using(pipeline.run_options))
             for day in days:
-                more, asked = True, request
-                while more:
-                    attempt = Attempt(pipeline.on(day), output, asked, deadline, connect)
-                    more = _run_and_prune(attempt, records)
-                    asked = replace(request, accept=False)  # nobody has seen the next checks
+                accept = request.accept
+                while Attempt(request.on(day, accept), output, connect).run(records):
+                    accept = False  # nobody has seen the next night's checks
     except Overdue:
-        raise DeadlineError(f"the run passed its deadline of {request.deadline:g} s") from None
+        raise DeadlineError(f"the run passed its deadline of {deadline.seconds:g} s") from None
     finally:
         if records and request.publish:
             _call_hook(pipeline, records[-1])
-
-
-def _run_and_prune(attempt: Attempt, records: list[Run]) -> bool:
-    records.append(attempt.record)
-    try:
-        with attempt.journal.recording():
-            return attempt.run()
-    finally:
-        try:
-            prune(attempt.output, attempt.pipeline.settings.keep)
-        except (BigSVDError, OSError) as error:
-            log.warning("old generations were not removed: %s", error)
 
 
 def _call_hook(pipeline: Pipeline, record: Run) -> None:

@@ -15,6 +15,8 @@ class Overdue(BaseException):
 
 
 class Deadline:
+    """A limit on the ``seconds`` from now, or None for no limit."""
+
     def __init__(self, seconds: float | None) -> None:
         self.seconds, self._started = seconds, time.monotonic()
 

@@ -4,16 +4,16 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from bigsvd.errors import InputError
-from bigsvd.workflow.request import prepare
+from bigsvd.workflow.request import Request
 from bigsvd.workflow.spec.days import as_ranges, day_in, parse_days, parse_seconds
-from bigsvd.workflow.spec.document import MAX_BYTES, parse_document
+from bigsvd.workflow.spec.document import MAX_BYTES, Document
 from bigsvd.workflow.spec.pipeline import parse_override
 from bigsvd.workflow.spec.settings import load_config
 from tests.known import ROOT
 
 
 def loaded(project, *args, **flags):
-    return prepare(project.path, None, *args, **flags)[0]
+    return Request(project.path, None, *args, **flags).pipeline
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_a_fault_is_named_before_anything_is_written(project, old, new, message)
 
 def test_yaml_is_read_as_people_mean_it():
     text = "{tol: 1e-6, country: no, day: 2027-01-02, site: 007, at: 1:30, scale: True}"
-    assert parse_document(text, "f").value == {
+    assert Document(text, "f").value == {
         "tol": 1e-6,
         "country": "no",
         "day": "2027-01-02",
@@ -76,7 +76,7 @@ def test_yaml_is_read_as_people_mean_it():
         "at": "1:30",
         "scale": True,
     }
-    merged = parse_document("a: &a {x: 1, y: 2}\nb: {<<: *a, y: 3}", "f").value
+    merged = Document("a: &a {x: 1, y: 2}\nb: {<<: *a, y: 3}", "f").value
     assert merged["b"] == {"x": 1, "y": 3}
 
 
@@ -95,7 +95,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" fo
 )
 def test_a_file_past_a_limit_is_refused(text, limit):
     with pytest.raises(InputError, match=f"over the limit of {limit}"):
-        parse_document(text, "f")
+        Document(text, "f")
 
 
 def test_placeholders_keep_their_type_and_their_spelling(project):
@@ -188,10 +188,10 @@ def test_the_schema_takes_the_shipped_pipelines_and_no_misspelling(project):
     jsonschema = pytest.importorskip("jsonschema")
     schema = json.loads(CliRunner().invoke(main, ["schema"]).stdout)
     for path in (ROOT / "pipelines").glob("*.yaml"):
-        jsonschema.validate(parse_document(path.read_bytes(), path.name).value, schema)
+        jsonschema.validate(Document(path.read_bytes(), path.name).value, schema)
     for fault in ("rnak: 2", "rank: -1", "method: fast"):
         text = project.path.read_text().replace("rank: 2", fault)
-        assert not jsonschema.Draft202012Validator(schema).is_valid(parse_document(text, "f").value)
+        assert not jsonschema.Draft202012Validator(schema).is_valid(Document(text, "f").value)
 
 
 @pytest.mark.parametrize(

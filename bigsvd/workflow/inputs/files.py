@@ -42,7 +42,7 @@ class InputFile:
     def require_unchanged(self, parts: list[Part] | None = None) -> None:
         """List the file again, and raise if it has changed; given ``parts``, if those rows have."""
         now = replace(self, listing=listing_of(self.url, self.stage.storage_options))
-        if now != self and not (parts and now.listing.entries and now.still_has(parts)):
+        if now != self and not (parts and now.listing and now.still_has(parts)):
             raise InputError(
                 f"{self.label} changed while it was being read, so nothing was published; run "
                 "again once it is whole, and let ready: name a file that says so"

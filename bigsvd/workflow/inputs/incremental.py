@@ -19,7 +19,6 @@ from bigsvd.workflow.inputs.files import InputFile, list_files, row_range
 from bigsvd.workflow.records import Ledger, Part, State
 from bigsvd.workflow.request import Request
 from bigsvd.workflow.spec.days import Spans, as_ranges, day_in
-from bigsvd.workflow.spec.pipeline import Pipeline
 from bigsvd.workflow.spec.stage import Stage
 from bigsvd.workflow.spec.templates import PathPattern
 
@@ -53,11 +52,9 @@ class Night:
 class IncrementalInput:
     """Compares the files of ``stage`` with the published ledger. It adds to ``state.waiting``."""
 
-    def __init__(
-        self, pipeline: Pipeline, stage: Stage, published: Ledger, state: State, request: Request
-    ) -> None:
-        self.pipeline, self.stage, self.state, self.request = pipeline, stage, state, request
-        self.published = published
+    def __init__(self, request: Request, stage: Stage, published: Ledger, state: State) -> None:
+        self.request, self.pipeline, self.stage = request, request.pipeline, stage
+        self.published, self.state = published, state
         self.ledger = Ledger(drift=published.drift) if request.refit else published
         self.files: dict[str, InputFile] = {}
         self.whole: dict[str, Part] = {}

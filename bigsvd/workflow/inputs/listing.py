@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -24,22 +23,20 @@ _UNKNOWN = token_hex(8)
 """The stamp of a file whose server gives no version, so that it always counts as changed."""
 
 
-@dataclass(frozen=True)
-class Listing:
-    entries: Mapping[str, tuple[int, str]]
+class Listing(dict[str, tuple[int, str]]):
     """Each file's size, and a stamp that changes when it is written. A lone file is named ""."""
 
     @cached_property
     def signature(self) -> str:
-        return digest_of(sorted(self.entries.items()))
+        return digest_of(sorted(self.items()))
 
     @property
     def is_store(self) -> bool:
-        return "" not in self.entries
+        return "" not in self
 
     def summary(self) -> dict[str, Any]:
-        size = sum(size for size, _ in self.entries.values())
-        return {"files": len(self.entries), "bytes": size, "signature": self.signature}
+        size = sum(size for size, _ in self.values())
+        return {"files": len(self), "bytes": size, "signature": self.signature}
 
     def last_chunks(self) -> dict[str, int]:
         """Return, for each zarr array, the highest index of a chunk along its first dimension."""
@@ -48,11 +45,11 @@ class Listing:
     def before(self, last_chunks: Mapping[str, int]) -> Listing:
         """Return the listing of the chunks that an append after ``last_chunks`` leaves alone."""
         names = (name for name, array, band in self._chunks() if band < last_chunks.get(array, 0))
-        return Listing({name: self.entries[name] for name in names})
+        return Listing({name: self[name] for name in names})
 
     def _chunks(self) -> Iterator[tuple[str, str, int]]:
         """Yield each zarr chunk's name, its array, and its index along the first dimension."""
-        found = (_CHUNK.fullmatch(name) for name in self.entries)
+        found = (_CHUNK.fullmatch(name) for name in self)
         return ((match[0], match[1], int(match[2])) for match in found if match)
 
 
@@ -60,7 +57,7 @@ def listing_of(url: str, storage_options: Mapping[str, Any] | None) -> Listing:
     """List a file, or all the files below a folder. The listing is empty if nothing is there."""
     path = DataPath.at(url, storage_options)
     with reading(path.name):
-        return Listing(dict(_local(path.fs_path) if path.local else _remote(path)))
+        return Listing(_local(path.fs_path) if path.local else _remote(path))
 
 
 def digest_of(value: Plain) -> str:

@@ -9,13 +9,12 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import PurePosixPath
 from secrets import token_hex
 from threading import Event, Thread
-from typing import Any
+from typing import Any, NamedTuple
 
 from bigsvd.errors import BigSVDError, LockedError
 from bigsvd.io.faults import reading, writing
@@ -31,8 +30,7 @@ _FREE = b"free"
 _REFUSALS = ("PreconditionFailed", "NoSuchKey")
 
 
-@dataclass(frozen=True)
-class _Version:
+class _Version(NamedTuple):
     """A small object as it was read. A conditional PUT names its ``etag``."""
 
     content: bytes
@@ -45,6 +43,8 @@ class _Version:
 
 
 class Bucket(Store):
+    """An output on S3. ``LATEST`` names a generation, and the results it takes from older ones."""
+
     def __init__(self, url: str, options: dict[str, Any] | None) -> None:
         super().__init__(url, options)
         self._token = token_hex(8).encode()
@@ -56,9 +56,6 @@ class Bucket(Store):
     def write(self, key: str, content: bytes) -> None:
         with writing(self.url_of(key)):
             (self.path / key).write(content)
-
-    def share(self, key: str, wanted: str) -> str:
-        return key
 
     def duplicate(self, key: str, target: str) -> None:
         source, copy = self.path / key, self.path / target

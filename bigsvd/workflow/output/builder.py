@@ -46,8 +46,8 @@ class GenerationBuilder:
         files: dict[str, str] = {}
         for ending, value in values.items():
             name = stage + ending
-            other_format = isinstance(value, Matrix) and ending.count(".") == 1
-            if other_format and f"{stage}.zarr" in files:  # read that, and do not compute it again
+            is_main = isinstance(value, Matrix) and ending.count(".") == 1  # not .outliers.zarr
+            if is_main and f"{stage}.zarr" in files:  # convert that, and do not compute it again
                 value = open_stored(self.store, files[f"{stage}.zarr"])
             files |= self._write(name, value, budget)
             if len(days) > 1:

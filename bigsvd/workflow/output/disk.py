@@ -13,7 +13,6 @@ from typing import IO
 
 from bigsvd.errors import BigSVDError
 from bigsvd.io.faults import writing
-from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import temporary_beside
 from bigsvd.io.target import move_over
 from bigsvd.workflow.output.store import LOCK, POINTER, Store, this_process
@@ -29,34 +28,20 @@ class Disk(Store):
         self.root = Path(self.path.fs_path)
 
     def write(self, key: str, content: bytes) -> None:
-        path = self.root / key
-        temporary = _temporary_beside(path)
-        with writing(str(path)):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                temporary.write_bytes(content)
-                _sync(temporary)
-                temporary.replace(path)
-            finally:
-                temporary.unlink(missing_ok=True)
+        with self._replacing(key) as temporary:
+            temporary.write_bytes(content)
+            _sync(temporary)
 
     def share(self, key: str, wanted: str) -> str:
         self.duplicate(key, wanted)
         return wanted
 
     def duplicate(self, key: str, target: str) -> None:
-        source, copy = self.root / key, self.path / target
-        with writing(copy.name):
-            Path(copy.fs_path).parent.mkdir(parents=True, exist_ok=True)
-            temporary = temporary_beside(copy)
-            try:
-                if source.is_dir():
-                    shutil.copytree(source, temporary.fs_path, symlinks=True, copy_function=_link)
-                else:
-                    _link(str(source), temporary.fs_path)
-                move_over(temporary, copy)
-            finally:
-                temporary.remove()
+        with self._replacing(target) as temporary:
+            if (source := self.root / key).is_dir():
+                shutil.copytree(source, temporary, symlinks=True, copy_function=_link)
+            else:
+                _link(str(source), str(temporary))
 
     def withdraw(self, key: str, copy: str | None, ours: Callable[[str], bool]) -> None:
         path = self.root / key
@@ -85,7 +70,7 @@ class Disk(Store):
                 Path(folder).rmdir()
 
     def switch(self, old: str | None, new: str, results: Mapping[str, str]) -> None:
-        link, temporary = self.root / "latest", _temporary_beside(self.root / "latest")
+        link, temporary = self.root / "latest", Path(temporary_beside(self.path / "latest").fs_path)
         self.write(f"{new}/{POINTER}", f"{new}\n".encode())
         with writing(str(link)):
             for folder, _, names in os.walk(self.root / new):
@@ -121,6 +106,19 @@ class Disk(Store):
                 return file.read().decode() or "a process that is starting"
         return None
 
+    @contextmanager
+    def _replacing(self, key: str) -> Iterator[Path]:
+        """Yield a hidden path at which to build the file or folder that then becomes ``key``."""
+        target = self.path / key
+        with writing(target.name):
+            (self.root / key).parent.mkdir(parents=True, exist_ok=True)
+            temporary = temporary_beside(target)
+            try:
+                yield Path(temporary.fs_path)
+                move_over(temporary, target)
+            finally:
+                temporary.remove()
+
 
 def _flock(file: IO[bytes], mode: int) -> bool:
     """Try to lock ``file`` without waiting, and return whether that worked."""
@@ -138,11 +136,6 @@ def _link(source: str, target: str) -> None:
         os.link(source, target)
     except OSError:  # this file system has no hard links
         shutil.copy2(source, target)
-
-
-def _temporary_beside(path: Path) -> Path:
-    """Return a hidden name beside ``path`` that no other run uses, even one on another node."""
-    return Path(temporary_beside(DataPath.at(path)).fs_path)
 
 
 def _sync(path: Path) -> None:

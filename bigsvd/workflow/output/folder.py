@@ -52,7 +52,20 @@ class Output:
 
     @cached_property
     def state(self) -> State:
-        return self._read_state()
+        """The stored state, or a new one. It raises if the folder is someone else's."""
+        names = self.store.names("")  # before the state, which a first run writes before the rest
+        if (content := self.store.read(STATE)) is None:
+            if clash := sorted({POINTER, *RESERVED_NAMES}.intersection(names)):
+                url = self.store.url_of(clash[0])
+                raise InputError(f"{url} exists and bigsvd did not write it; choose another output")
+            return State(pipeline=self.name)
+        state = State.decode(content, self.store.url_of(STATE))
+        if state.pipeline != self.name:
+            raise InputError(
+                f"{self.store.url} belongs to the pipeline {state.pipeline!r}, not {self.name!r}; "
+                "choose another output"
+            )
+        return state
 
     @cached_property
     def generations(self) -> dict[str, Generation]:
@@ -107,8 +120,9 @@ class Output:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Take the lock, and finish whatever a killed run left half done."""
-        self._read_state()  # to refuse a foreign folder before the lock is written in it
+        _ = self.state  # to refuse a foreign folder before the lock is written in it
         with self.store.lock():
+            self.reload()
             if not self.store.exists(STATE):
                 self.save_state()
             if self.current is None and (lost := self.generations.get(self.state.settled or "")):
@@ -154,22 +168,6 @@ class Output:
             raise InputError(f"there is no generation {to!r}; choose from {', '.join(related)}")
         self.publish(self.generations[to])
         return self.generations[to]
-
-    def _read_state(self) -> State:
-        """Return the stored state or a new one, or raise if the folder is someone else's."""
-        names = self.store.names("")  # before the state, which a first run writes before the rest
-        if (content := self.store.read(STATE)) is None:
-            if clash := sorted({POINTER, *RESERVED_NAMES}.intersection(names)):
-                url = self.store.url_of(clash[0])
-                raise InputError(f"{url} exists and bigsvd did not write it; choose another output")
-            return State(pipeline=self.name)
-        state = State.decode(content, self.store.url_of(STATE))
-        if state.pipeline != self.name:
-            raise InputError(
-                f"{self.store.url} belongs to the pipeline {state.pipeline!r}, not {self.name!r}; "
-                "choose another output"
-            )
-        return state
 
     def _read(self, kind: type[V], key: str) -> V | None:
         content = self.store.read(key)

@@ -51,17 +51,17 @@ class Store(ABC):
         """Hash the names and sizes in a result's visible ``files``, which maps names to keys."""
         sizes = []
         for name in sorted(x for x in files if not x.startswith(".")):
-            entries = listing_of(self.url_of(files[name]), self.options).entries
-            sizes.append((name, sorted((path, size) for path, (size, _) in entries.items())))
+            listing = listing_of(self.url_of(files[name]), self.options)
+            sizes.append((name, sorted((path, size) for path, (size, _) in listing.items())))
         return digest_of(sizes)
+
+    def share(self, key: str, wanted: str) -> str:
+        """Give a later generation a result, with no copy. Return the key that it should use."""
+        return key
 
     @abstractmethod
     def write(self, key: str, content: bytes) -> None:
         """Replace a small file, whole or not at all."""
-
-    @abstractmethod
-    def share(self, key: str, wanted: str) -> str:
-        """Give a later generation a result, with no copy. Return the key that it should use."""
 
     @abstractmethod
     def duplicate(self, key: str, target: str) -> None:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from bigsvd.errors import CheckError, ParameterError
 from bigsvd.workflow.spec.settings import Limit, refuse_unknown
 
-Limits: TypeAlias = dict[str, tuple[float | None, float | None]]
+Limits: TypeAlias = dict[str, tuple[float, float]]
 
 DRIFT = ("mean_shift", "variance_ratio", "residual_ratio", "t2_ratio", "angle", "rotation")
 _MEASURES = {
@@ -51,7 +51,8 @@ def parse_limits(expect: Mapping[str, Limit], measures: list[str]) -> Limits:
             raise ParameterError("give a min, a max, or a min that is at most the max", name)
         if name in _SHARES and max(ends) > 1:
             raise ParameterError(f"{name} is a share from 0 to 1, not {max(ends):g}", name)
-        limits[name] = limit
+        least, most = limit
+        limits[name] = -math.inf if least is None else least, math.inf if most is None else most
     return limits
 
 
@@ -62,10 +63,6 @@ def failures(
     failed = []
     for name, (least, most) in limits.items():
         where = f" at column {column}" if name == "mean_shift" else ""
-        if (value := measures.get(name)) is None:
-            continue
-        if least is not None and value < least:
-            failed.append(FailedCheck(stage, name, value, least, where))
-        if most is not None and value > most:
-            failed.append(FailedCheck(stage, name, value, most, where))
+        if (value := measures.get(name)) is not None and (value < least or value > most):
+            failed.append(FailedCheck(stage, name, value, least if value < least else most, where))
     return failed

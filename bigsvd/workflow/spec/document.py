@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -30,16 +29,21 @@ _LEADING_ZERO = re.compile(r"0[\d_]+")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-@dataclass
 class Document:
     """The ``value`` of a YAML file, as dicts, lists and scalars, and where each part stood."""
 
-    name: str
-    value: Any = None
-    lines: dict[Keys, int] = field(default_factory=dict)
-    """The line of each value, or 0 for one that ``--set`` gave."""
-    spellings: dict[Keys, str] = field(default_factory=dict)
-    """Each scalar as it was typed, so that 1.10 can go into a path unchanged."""
+    def __init__(self, content: bytes | str, name: str) -> None:
+        self.name, self._constructor = name, YAML(typ="safe", pure=True).constructor
+        self.lines: dict[Keys, int] = {}
+        """The line of each value, or 0 for one that ``--set`` gave."""
+        self.spellings: dict[Keys, str] = {}
+        """Each scalar as it was typed, so that 1.10 can go into a path unchanged."""
+        try:
+            _check_limits(content, name)
+            root = YAML(typ="safe", pure=True).compose(content)
+            self.value: Any = None if root is None else self._build(root, ())
+        except YAMLError as error:
+            raise _syntax_error(error, content, name) from None
 
     def error(self, keys: Keys, message: str) -> InputError:
         """Return an error about the value at ``keys`` that starts with the file, line and key."""
@@ -65,11 +69,58 @@ class Document:
                 raise ParameterError(f"cannot set {name}: {key} is not a mapping")
         self.spellings.pop(keys, None)
         if isinstance(value, str) and _NUMBER.fullmatch(value):
-            self.spellings[keys], value = value, parse_document(value, name).value
+            self.spellings[keys], value = value, Document(value, name).value
         holder[keys[-1]], self.lines[keys] = _as_yaml_value(value), 0
 
     def is_overridden(self, *keys: str | int) -> bool:
         return self.lines.get(keys) == 0
+
+    def _build(self, node: nodes.Node, keys: Keys) -> Any:
+        """Return the plain value of YAML's ``node``, and note its line."""
+        self.lines.setdefault(keys, node.start_mark.line + 1)
+        if len(keys) > MAX_DEPTH:
+            raise self.error(keys[:1], f"nesting is over the limit of {MAX_DEPTH} levels")
+        kind = str(node.tag).removeprefix("tag:yaml.org,2002:")
+        if kind == "map" and isinstance(node, nodes.MappingNode):
+            return self._mapping(node, keys)
+        if kind == "seq" and isinstance(node, nodes.SequenceNode):
+            return [self._build(item, (*keys, i)) for i, item in enumerate(node.value)]
+        if isinstance(node, nodes.ScalarNode):
+            return self._scalar(node, kind, keys)
+        raise self.error(keys, f"the tag {node.tag} is not allowed")
+
+    def _scalar(self, node: nodes.ScalarNode, kind: str, keys: Keys) -> Any:
+        self.spellings[keys] = text = node.value
+        if kind in ("str", "timestamp", "value") or _LEADING_ZERO.fullmatch(text):
+            return text
+        if kind not in ("int", "float", "bool", "null"):
+            raise self.error(keys, f"the tag {node.tag} is not allowed")
+        try:
+            return self._constructor.construct_object(node)
+        except (ValueError, KeyError, IndexError):
+            raise self.error(keys, f"{text!r:.80} is not a valid {kind}") from None
+
+    def _mapping(self, node: nodes.MappingNode, keys: Keys) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, nodes.ScalarNode):
+                raise self.error(keys, f"a key should be a name; {_QUOTE_BRACES}")
+            here = (*keys, key.value)
+            first, self.lines[here] = self.lines.get(here), key.start_mark.line + 1
+            if key.value in own:
+                raise self.error(here, f"this key is repeated; it is also on line {first}")
+            if key.value == "<<":
+                for base in value.value if isinstance(value, nodes.SequenceNode) else [value]:
+                    if not isinstance(inherited := self._build(base, here), dict):
+                        raise self.error(here, "only a mapping can be merged")
+                    merged = inherited | merged
+            elif value.value == "" and not value.style:
+                hint = _QUOTE_BRACES if node.flow_style else "give one, or remove the key"
+                raise self.error(here, f"this key has no value; {hint}")
+            else:
+                own[key.value] = self._build(value, here)
+        return merged | own
 
 
 def read_document(path: Path) -> Document:
@@ -78,20 +129,7 @@ def read_document(path: Path) -> Document:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    return parse_document(content, str(path))
-
-
-def parse_document(content: bytes | str, name: str) -> Document:
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{name} is over the limit of {MAX_BYTES:,} bytes")
-    document = Document(name)
-    try:
-        _check_limits(content, name)
-        if (root := YAML(typ="safe", pure=True).compose(content)) is not None:
-            document.value = _Builder(document).build(root, ())
-    except YAMLError as error:
-        raise _syntax_error(error, content, name) from None
-    return document
+    return Document(content, str(path))
 
 
 def _as_yaml_value(value: Any) -> Any:
@@ -103,9 +141,11 @@ def _as_yaml_value(value: Any) -> Any:
 
 def _check_limits(content: bytes | str, name: str) -> None:
     """Refuse what would be costly to build, from the parser's events alone."""
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{name} is over the limit of {MAX_BYTES:,} bytes")
     values = 0
-    opened: list[tuple[str | None, int]] = []
-    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []  # each open collection's anchor, and values before it
+    sizes: dict[str | None, int] = {}  # the values that each anchor stands for
     for event in YAML(typ="safe", pure=True).parse(content):
         fault = ""
         if isinstance(event, events.CollectionEndEvent):
@@ -139,57 +179,3 @@ def _syntax_error(error: YAMLError, content: bytes | str, name: str) -> InputErr
     elif "'{'" in problem or "<scalar>" in problem:
         problem += f"; {_QUOTE_BRACES}"
     return InputError(f"{name}:{mark.line + 1}: {problem}")
-
-
-class _Builder:
-    """Turns YAML's nodes into plain values, and notes their lines and spellings in a document."""
-
-    def __init__(self, document: Document) -> None:
-        self.lines, self.spellings, self.error = document.lines, document.spellings, document.error
-        self.constructor = YAML(typ="safe", pure=True).constructor
-
-    def build(self, node: nodes.Node, keys: Keys) -> Any:
-        self.lines.setdefault(keys, node.start_mark.line + 1)
-        if len(keys) > MAX_DEPTH:
-            raise self.error(keys[:1], f"nesting is over the limit of {MAX_DEPTH} levels")
-        kind = str(node.tag).removeprefix("tag:yaml.org,2002:")
-        if kind == "map" and isinstance(node, nodes.MappingNode):
-            return self._mapping(node, keys)
-        if kind == "seq" and isinstance(node, nodes.SequenceNode):
-            return [self.build(item, (*keys, i)) for i, item in enumerate(node.value)]
-        if isinstance(node, nodes.ScalarNode):
-            return self._scalar(node, kind, keys)
-        raise self.error(keys, f"the tag {node.tag} is not allowed")
-
-    def _scalar(self, node: nodes.ScalarNode, kind: str, keys: Keys) -> Any:
-        self.spellings[keys] = text = node.value
-        if kind in ("str", "timestamp", "value") or _LEADING_ZERO.fullmatch(text):
-            return text
-        if kind not in ("int", "float", "bool", "null"):
-            raise self.error(keys, f"the tag {node.tag} is not allowed")
-        try:
-            return self.constructor.construct_object(node)
-        except (ValueError, KeyError, IndexError):
-            raise self.error(keys, f"{text!r:.80} is not a valid {kind}") from None
-
-    def _mapping(self, node: nodes.MappingNode, keys: Keys) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
-        for key, value in node.value:
-            if not isinstance(key, nodes.ScalarNode):
-                raise self.error(keys, f"a key should be a name; {_QUOTE_BRACES}")
-            here = (*keys, key.value)
-            first, self.lines[here] = self.lines.get(here), key.start_mark.line + 1
-            if key.value in own:
-                raise self.error(here, f"this key is repeated; it is also on line {first}")
-            if key.value == "<<":
-                for base in value.value if isinstance(value, nodes.SequenceNode) else [value]:
-                    if not isinstance(inherited := self.build(base, here), dict):
-                        raise self.error(here, "only a mapping can be merged")
-                    merged = inherited | merged
-            elif value.value == "" and not value.style:
-                hint = _QUOTE_BRACES if node.flow_style else "give one, or remove the key"
-                raise self.error(here, f"this key has no value; {hint}")
-            else:
-                own[key.value] = self.build(value, here)
-        return merged | own

@@ -6,9 +6,8 @@ import ast
 import inspect
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from hashlib import sha256
 from importlib import import_module, invalidate_caches
 from importlib.util import cache_from_source, find_spec
@@ -22,31 +21,53 @@ _imported: dict[str, tuple[Path, bytes]] = {}
 """The source from which each module was last imported, to notice an edit while Python runs."""
 
 
-@dataclass(frozen=True)
 class UserFunction:
-    """A user's function, with the attributes that a pipeline asks of a ``Verb``."""
+    """A user's ``module:function``, with the attributes that a pipeline asks of a ``Verb``."""
 
-    function: Callable[..., Any]
-    code: str
-    """A hash of the code that it can reach, without comments."""
     parameters: ClassVar[dict[str, Parameter]] = {}
     gives = update = data_parameter = None
     only_opens = needs_gaps = False
 
+    def __init__(self, use: str, folder: Path) -> None:
+        """Import it, from the pipeline file's ``folder`` or from an installed package."""
+        module_name, _, name = use.partition(":")
+        sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+        invalidate_caches()
+        try:
+            files = _sources(module_name, folder)
+            _forget_if_edited(files)
+            module = import_module(module_name)
+        except Exception as error:
+            raise ParameterError(f"cannot import {module_name}: {error}", "use") from None
+        if not callable(function := getattr(module, name, None)):
+            hint = nearest(name, [key for key, x in vars(module).items() if inspect.isfunction(x)])
+            raise ParameterError(f"{module_name} has no function {name!r}; {hint}", "use")
+        self.function, self.signature = function, inspect.signature(function)
+        if _file_of(module_name, folder):
+            from cloudpickle import register_pickle_by_value
+
+            register_pickle_by_value(module)  # a cluster's workers do not have this file
+        trees = {key: ast.parse(file.read_bytes()) for key, file in files.items()}
+        if module_name in trees:
+            trees[module_name] = _reachable(trees[module_name], name)
+        code = "".join(ast.unparse(trees[key]) for key in sorted(trees))
+        self.code = sha256(code.encode()).hexdigest()
+        """A hash of the code that it can reach, without comments."""
+
     def role(self, name: str) -> str | None:
         """Return "data", "model" or "file" if the parameter ``name`` is an input, and else None."""
-        declared = inspect.signature(self.function).parameters.get(name)
+        declared = self.signature.parameters.get(name)
         types = re.findall(r"\w+", str(declared and declared.annotation))
         if name == "input" or "Matrix" in types:
             return "data"
         return "model" if name == "model" else "file" if "Path" in types else None
 
     def check(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        signature = inspect.signature(self.function)
-        takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+        declared = self.signature.parameters
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in declared.values())
         for name in arguments:
-            if name not in (*signature.parameters, "input") and not takes_any:
-                hint = nearest(name, signature.parameters)
+            if name not in (*declared, "input") and not takes_any:
+                hint = nearest(name, declared)
                 raise ParameterError(f"the function has no parameter {name!r}; {hint}", name)
         try:
             self._bound(arguments)
@@ -60,34 +81,9 @@ class UserFunction:
 
     def _bound(self, arguments: Mapping[str, Any]) -> inspect.BoundArguments:
         """Bind ``input`` to the first parameter, unless the function has one of that name."""
-        signature, named = inspect.signature(self.function), dict(arguments)
-        first = "input" in named and "input" not in signature.parameters
-        return signature.bind(*([named.pop("input")] if first else []), **named)
-
-
-def load_function(use: str, folder: Path) -> UserFunction:
-    """Import ``module:function``, from beside the pipeline file or from an installed package."""
-    module_name, _, name = use.partition(":")
-    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
-    invalidate_caches()
-    try:
-        files = _sources(module_name, folder)
-        _forget_if_edited(files)
-        module = import_module(module_name)
-    except Exception as error:
-        raise ParameterError(f"cannot import {module_name}: {error}", "use") from None
-    if not callable(function := getattr(module, name, None)):
-        hint = nearest(name, [key for key, x in vars(module).items() if inspect.isfunction(x)])
-        raise ParameterError(f"{module_name} has no function {name!r}; {hint}", "use")
-    if _file_of(module_name, folder):
-        from cloudpickle import register_pickle_by_value
-
-        register_pickle_by_value(module)  # a cluster's workers do not have this file
-    trees = {key: ast.parse(file.read_bytes()) for key, file in files.items()}
-    if module_name in trees:
-        trees[module_name] = _reachable(trees[module_name], name)
-    code = "".join(ast.unparse(trees[key]) for key in sorted(trees))
-    return UserFunction(function, sha256(code.encode()).hexdigest())
+        named = dict(arguments)
+        first = "input" in named and "input" not in self.signature.parameters
+        return self.signature.bind(*([named.pop("input")] if first else []), **named)
 
 
 def _sources(name: str, folder: Path) -> dict[str, Path]:

@@ -15,9 +15,9 @@ from zoneinfo import ZoneInfo
 from bigsvd.errors import ParameterError, nearest
 from bigsvd.options.running import RunOptions
 from bigsvd.workflow.spec.days import parse_seconds
-from bigsvd.workflow.spec.document import Document, Keys, parse_document, read_document
+from bigsvd.workflow.spec.document import Document, Keys, read_document
 from bigsvd.workflow.spec.settings import Settings, build, fields_of, refuse_unknown
-from bigsvd.workflow.spec.stage import Stage, parse_stage
+from bigsvd.workflow.spec.stage import Stage
 from bigsvd.workflow.spec.templates import PathPattern, Secrets, Template, leading_param
 
 _HOOKS = ("on_success", "on_failure")
@@ -96,7 +96,7 @@ class Pipeline:
             raise self.document.error(("stages",), "give a mapping from names to stages")
         for name in given:
             with self.document.errors_under("stages", name):
-                stages[name] = parse_stage(name, self._template(), self.settings.storage_options)
+                stages[name] = Stage(name, self._template(), self.settings.storage_options)
         for stage in stages.values():
             for key, name in stage.links:
                 self._check_link(stage, key, stages[name])
@@ -217,7 +217,7 @@ def parse_override(text: str) -> tuple[str, Any]:
         raise ParameterError(f"--set {text} should be KEY=VALUE")
     is_yaml = value.startswith(("[", "{", '"')) or value.lower() in ("true", "false", "null")
     if is_yaml and not (leading_param(value) or value.startswith("{date")):
-        return key, parse_document(value, f"--set {key}").value
+        return key, Document(value, f"--set {key}").value
     return key, value
 
 
