@@ -10,9 +10,8 @@ from __future__ import annotations
 import base64
 import logging
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import reduce
 from operator import ior
 from typing import Any, TypeAlias
@@ -88,6 +87,19 @@ class Packing:
             return self.from_stored(low - self._slack(low), high + self._slack(high))
         return self.from_stored(float(np.rint(low)), float(np.rint(high)))
 
+    def stored_marker(self, marker: Any) -> list[Interval]:
+        """Return the cells that ``marker`` means in stored units, if a stored number equals it."""
+        spellings = [marker]
+        # -999.9 or 1e20 may have passed through float32, in the cells or in the attribute.
+        inexact = self.stored.kind == "f" and (marker % 1 or abs(marker) > 2**53)
+        if inexact and (single := _rounded(marker, np.dtype(np.float32))):
+            spellings.append(float(str(np.float32(single))) if single == marker else single)
+        return [self.from_stored(x, x) for x in map(self.as_stored, spellings) if x is not None]
+
+    def real_marker(self, marker: Any) -> list[Interval]:
+        """Return the cells of packed data that ``marker`` means in real units."""
+        return [self.from_real(marker, marker)] if self.scaled and np.isfinite(marker) else []
+
     def _slack(self, stored: float) -> float:
         """Return how far packing or unpacking may round a number, in stored units."""
         if self.stored.kind != "f":
@@ -104,21 +116,16 @@ class Packing:
         return math.ceil(low), math.floor(high)
 
 
-@dataclass(eq=False)
 class Decoded(Stored):
     """Makes gaps of the cells in any of ``markers`` or outside ``valid``, and unpacks the rest."""
 
-    stored: Stored
-    packing: Packing
-    markers: list[Interval]
-    valid: Interval | None
-    name: str
-
-    def __post_init__(self) -> None:
-        self.shape, self.chunk_edges = self.stored.shape, self.stored.chunk_edges
-        self.stored_dtype = self.stored.dtype
-        floats = float_dtype(self.stored.dtype, self.name)
-        self.dtype = np.result_type(floats, *self.packing.factor_dtypes)
+    def __init__(self, stored: Stored, packing: Packing, name: str) -> None:
+        self.stored, self.packing, self.name = stored, packing, name
+        self.shape, self.chunk_edges = stored.shape, stored.chunk_edges
+        self.stored_dtype = stored.dtype
+        self.dtype = np.result_type(float_dtype(stored.dtype, name), *packing.factor_dtypes)
+        self.markers: set[Interval] = set()
+        self.valid: Interval | None = None
 
     def read(self, box: Box) -> Array:
         read, packing = self.stored.read(box), self.packing
@@ -142,6 +149,11 @@ class Decoded(Stored):
         masks = 3 * self.nbytes(box) // self.dtype.itemsize
         return self.stored.footprint(box) + masks + (self.nbytes(box) if copied else 0)
 
+    def sample(self, boxes: int) -> Array:
+        """Return a sample of the cells that are neither NaN nor among ``markers``, shape (n,)."""
+        cells = sample_cells(self.stored, boxes).astype(self.packing.cells, copy=False)
+        return np.asarray(cells[~(_marked(cells, self.markers) | np.isnan(cells))])
+
 
 def decoded(
     stored: Stored,
@@ -157,15 +169,15 @@ def decoded(
     ``encoding`` is what xarray has decoded already. A sample of the cells is read only where a
     valid range, or a user's marker for packed data, has to be judged.
     """
-    float_dtype(stored.dtype, name)  # This refuses what is not numbers.
-    packing, markers = Packing(stored.dtype, attrs, encoding or {}), []
+    packing = Packing(stored.dtype, attrs, encoding or {})
+    array = Decoded(stored, packing, name)
     for marker in gap_markers(attrs):
-        markers += _stored_marker(marker, packing) or _real_marker(marker, packing)
-    markers += _users_markers(list(more), stored, packing, markers)
-    valid = _valid_cells(stored, attrs, packing, markers, valid_range, name)
-    if markers or valid or packing.factor_dtypes or packing.cells != stored.dtype:
-        return Decoded(stored, packing, list(dict.fromkeys(markers)), valid, name)
-    return stored
+        array.markers.update(packing.stored_marker(marker) or packing.real_marker(marker))
+    array.markers.update(_users_markers(array, list(more)))
+    if valid_range is not False:
+        array.valid = _valid_cells(array, attrs, forced=bool(valid_range))
+    differs = array.markers or array.valid or packing.factor_dtypes or packing.cells != stored.dtype
+    return array if differs else stored
 
 
 def gap_markers(attrs: Mapping[str, Any]) -> list[Any]:
@@ -192,75 +204,50 @@ def coordinate(dims: tuple[str, ...], stored: Stored, attrs: Mapping[str, Any]) 
     return Coordinate(dims, values.astype(values.dtype.newbyteorder("="), copy=False), kept)
 
 
-def _stored_marker(marker: Any, packing: Packing) -> list[Interval]:
-    """Return the cells that ``marker`` means in stored units, if any stored number equals it."""
-    spellings = [marker]
-    # -999.9 or 1e20 may have passed through float32, in the cells or in the attribute.
-    inexact = packing.stored.kind == "f" and (marker % 1 or abs(marker) > 2**53)
-    if inexact and (single := _rounded(marker, np.dtype(np.float32))):
-        spellings.append(float(str(np.float32(single))) if single == marker else single)
-    numbers = (packing.as_stored(x) for x in spellings)
-    return [packing.from_stored(x, x) for x in numbers if x is not None]
-
-
-def _real_marker(marker: Any, packing: Packing) -> list[Interval]:
-    """Return the cells of packed data that ``marker`` means in real units."""
-    return [packing.from_real(marker, marker)] if packing.scaled and np.isfinite(marker) else []
-
-
-def _users_markers(
-    markers: list[Any], stored: Stored, packing: Packing, declared: list[Interval]
-) -> list[Interval]:
+def _users_markers(array: Decoded, markers: list[Any]) -> list[Interval]:
     """Return the cells that ``missing=`` means. For packed data it may be in either kind of units.
 
     Real units always count. Stored units count too, unless the real value occurs, or the stored
     one lies amid the data: -99 must not take the anomalies of -0.99 that are stored as -99.
     """
-    as_given = Packing(packing.cells, {}, {})
+    packing, as_given = array.packing, Packing(array.packing.cells, {}, {})
     if not packing.scaled:
         own = as_given if packing.unpacked else packing
-        return [x for marker in markers for x in _stored_marker(marker, own)]
-    found = [x for marker in markers for x in _real_marker(marker, packing)]
+        return [x for marker in markers for x in own.stored_marker(marker)]
+    found = [x for marker in markers for x in packing.real_marker(marker)]
     if packing.unpacked:
-        found += [x for marker in markers for x in _stored_marker(marker, as_given)]
-    if possible := [(marker, x) for marker in markers for x in _stored_marker(marker, packing)]:
-        cells = np.unique(_observed(stored, packing, declared, 8))
+        found += [x for marker in markers for x in as_given.stored_marker(marker)]
+    if possible := [(marker, x) for marker in markers for x in packing.stored_marker(marker)]:
+        cells = np.unique(array.sample(8))
         data = cells[~_marked(cells, [*found, *(x for _, x in possible)])]
         for marker, (low, high) in possible:
             amid = min(np.count_nonzero(data < low), np.count_nonzero(data > high)) > 1
-            if not amid and not _marked(cells, _real_marker(marker, packing)).any():
+            if not amid and not _marked(cells, packing.real_marker(marker)).any():
                 found.append((low, high))
     return found
 
 
-def _valid_cells(
-    stored: Stored,
-    attrs: Mapping[str, Any],
-    packing: Packing,
-    markers: list[Interval],
-    apply: bool | None,
-    name: str,
-) -> Interval | None:
-    """Return the valid range as an interval of cells, once a sample shows that it fits the data."""
-    readings = [] if apply is False else list(_range_readings(attrs, packing))
-    if not readings or (apply and len(readings) == 1):
+def _valid_cells(array: Decoded, attrs: Mapping[str, Any], forced: bool) -> Interval | None:
+    """Return the valid range as an interval of cells. Unless ``forced``, it must fit a sample."""
+    readings = list(_range_readings(attrs, array.packing))
+    if not readings or (forced and len(readings) == 1):
         return readings[0] if readings else None
     for boxes in (8, 64):  # the larger sample only if the small one is not clear
-        cells = _observed(stored, packing, markers, boxes)
+        cells = array.sample(boxes)
         shares = [np.count_nonzero(_marked(cells, [], x)) / max(cells.size, 1) for x in readings]
         if cells.size and min(shares) < 0.02 and not 0.2 < shares[0] < 0.8:
             break
     chosen = next((i for i, share in enumerate(shares) if share <= 0.5), 0)
     share, valid = shares[chosen], readings[chosen]
     stated = ", ".join(f"{key}={np.asarray(attrs[key])}" for key in _RANGE if key in attrs)
-    finding = f"about {share:.0%} of the values of {name} lie outside its {stated}"
-    if share > 0.5 and not apply:
+    finding = f"about {share:.0%} of the values of {array.name} lie outside its {stated}"
+    if share > 0.5 and not forced:
         raise ParameterError(
             f"{finding}, which may be stale or in other units; pass valid_range=False to keep "
             "those values, or valid_range=True to make them gaps",
             "valid_range",
         )
-    if share > 0.1 and not apply:
+    if share > 0.1 and not forced:
         log.warning("%s, and are gaps; valid_range=False keeps them", finding)
     return valid
 
@@ -287,14 +274,7 @@ def _range_readings(attrs: Mapping[str, Any], packing: Packing) -> Iterator[Inte
         yield packing.from_real(given.get(0, -1e200), given.get(1, 1e200))
 
 
-def _observed(stored: Stored, packing: Packing, markers: list[Interval], boxes: int) -> Array:
-    """Return a sample of the cells that are neither NaN nor marked, shape (n,)."""
-    cells = sample_cells(stored, boxes)
-    cells = cells if packing.cells == stored.dtype else cells.astype(packing.cells)
-    return np.asarray(cells[~(_marked(cells, markers) | np.isnan(cells))])
-
-
-def _marked(cells: Array, markers: list[Interval], valid: Interval | None = None) -> Array:
+def _marked(cells: Array, markers: Collection[Interval], valid: Interval | None = None) -> Array:
     """Return whether each cell lies in one of ``markers``, or outside ``valid``."""
 
     def tests() -> Iterator[Array]:
