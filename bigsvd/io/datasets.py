@@ -76,7 +76,7 @@ def read_dataset(dataset: Dataset, options: ReadOptions, group: str = "") -> Lab
     if (variable := dataset.variable(path)) is None:
         raise no_such_variable(path, _candidates(dataset), name)
     variable = replace(variable, name=path.rpartition("/")[2], file_attrs=dataset.group_attrs(""))
-    return as_matrix_or_map(variable, options, name, *_coordinates(dataset, path, variable))
+    return as_matrix_or_map(_with_coordinates(variable, dataset, path), options, name)
 
 
 def bare_matrix(dataset: Dataset, path: str, options: ReadOptions) -> Source:
@@ -126,12 +126,10 @@ def _sparse_matrix(dataset: Dataset, path: str, options: ReadOptions) -> Source 
     return compressed_source(parts, shape, dataset.name, by_columns, options.absent == "missing")
 
 
-def _coordinates(
-    dataset: Dataset, path: str, variable: Variable
-) -> tuple[dict[str, Coordinate], dict[str, Callable[[], Coordinate]]]:
-    """Return the coordinates of a matrix's axes, and loaders of those that only a map can use."""
+def _with_coordinates(variable: Variable, dataset: Dataset, path: str) -> Variable:
+    """Add the coordinates that lie beside the variable at ``path``, or at the dataset's root."""
     if variable.dims is None:
-        return {}, {}
+        return variable
     folder = path[: path.rfind("/") + 1]
     sizes = dict(zip(variable.dims, variable.array.shape, strict=True))
     named = str(variable.attrs.get("coordinates", "")).split()
@@ -141,7 +139,8 @@ def _coordinates(
         if found is None or folder + key == path:
             continue
         dims, shape = found.dims or (), found.array.shape
-        if shape in ((), (1,)) and not set(dims) & set(sizes) and found.array.dtype.kind != "S":
+        is_scalar = shape in ((), (1,)) and not set(dims) & set(sizes)
+        if is_scalar and found.array.dtype.kind != "S":
             loaders[key] = partial(coordinate, (), found.array, found.attrs)
         if not dims or not set(dims) <= set(sizes) or key not in (*sizes, *named):
             continue
@@ -154,4 +153,4 @@ def _coordinates(
             loaders[key] = partial(coordinate, dims, found.array, found.attrs)
         else:
             coords[key] = coordinate(dims, found.array, found.attrs)
-    return coords, loaders
+    return replace(variable, coords=coords, loaders=loaders)

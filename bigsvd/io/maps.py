@@ -6,7 +6,7 @@ matrix of latitudes by longitudes. Read with the other days, each map is flatten
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -16,7 +16,7 @@ import numpy as np
 from bigsvd.blocks.flattened import Flattened, Stored
 from bigsvd.blocks.labels import Axis, Coordinate, Grid, Labelled
 from bigsvd.blocks.source import Source
-from bigsvd.io.variables import Variable, as_labelled, cells_of, quantity_of
+from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions, listed
 
 FILE = "file"
@@ -32,19 +32,16 @@ class Map:
     cells: Stored
     """The variable's array, decoded."""
     name: str
-    coords: Mapping[str, Coordinate]
-    loaders: Mapping[str, Callable[[], Coordinate]]
-    """These load the coordinates that only a row can use: scalars, and those of the map's size."""
 
     @cached_property
     def grid(self) -> Grid:
         """The map's dimensions, with every coordinate along them."""
-        along = {key: x for key, x in self._loaded.items() if x.dims}
-        return Grid(self.variable.dims or (), self.variable.array.shape, {**self.coords, **along})
+        along = {key: x for key, x in self._coords.items() if x.dims}
+        return Grid(self.variable.dims or (), self.cells.shape, along)
 
     @cached_property
     def scalars(self) -> dict[str, Coordinate]:
-        return {key: x for key, x in self._loaded.items() if not x.dims}
+        return {key: x for key, x in self._coords.items() if not x.dims}
 
     @property
     def times(self) -> list[str]:
@@ -53,8 +50,8 @@ class Map:
         return sorted(times, key=lambda key: key != "time")
 
     @cached_property
-    def _loaded(self) -> dict[str, Coordinate]:
-        return {key: read() for key, read in self.loaders.items()}
+    def _coords(self) -> dict[str, Coordinate]:
+        return {**self.variable.coords, **{k: load() for k, load in self.variable.loaders.items()}}
 
     def as_row(self, dim: str, labels: Sequence[str]) -> Labelled:
         """Return a matrix of one row along ``dim``, labelled by the scalars in ``labels``."""
@@ -65,7 +62,7 @@ class Map:
         rows = Axis(1, grid=Grid((dim,), (1,), coords))
         columns = Axis(prod(self.grid.shape), grid=self.grid)
         source = Flattened(self.cells, (), self.name)
-        return Labelled(source, rows, columns, self.name, quantity=quantity_of(self.variable))
+        return Labelled(source, rows, columns, self.name, quantity=self.variable.quantity)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -77,25 +74,19 @@ class _MatrixOrMap(Labelled):
     """The source as it was read. A copy with another source is no longer the map."""
 
 
-def as_matrix_or_map(
-    variable: Variable,
-    options: ReadOptions,
-    name: str,
-    coords: Mapping[str, Coordinate],
-    loaders: Mapping[str, Callable[[], Coordinate]],
-) -> Labelled:
+def as_matrix_or_map(variable: Variable, options: ReadOptions, name: str) -> Labelled:
     """Return the variable as a matrix that ``one_row_each`` may yet turn into one row.
 
     It is one row at once if ``rows=`` names one of its scalar coordinates, or is ``"file"``.
     """
     dims, wanted = variable.dims or (), listed(options.rows)
-    map_ = Map(variable, cells_of(variable, options, name), name, coords, loaders)
-    timeless = dims and not any(_is_time(dim, coords.get(dim)) for dim in dims)
+    map_ = Map(variable, variable.cells(options, name), name)
+    timeless = dims and not any(_is_time(dim, variable.coords.get(dim)) for dim in dims)
     if len(dims) == 1 and timeless and not wanted:
         wanted = map_.times[:1]
     if dims and len(wanted) == 1 and wanted[0] not in dims and wanted[0] in (FILE, *map_.scalars):
         return map_.as_row(wanted[0], list(map_.scalars))
-    data = as_labelled(variable, options, name, coords, map_.cells)
+    data = as_labelled(variable, options, name, map_.cells)
     if timeless and not wanted:
         return _MatrixOrMap(**vars(data), map=map_, whole=data.source)
     return data
@@ -109,10 +100,10 @@ def one_row_each(parts: Sequence[Labelled]) -> list[Labelled]:
         return [as_row_of(part, series.columns) for part in parts]
     if len(maps) > 1:
         shared = [key for key in maps[0].scalars if all(key in x.scalars for x in maps)]
-        labels = [key for key in shared if len({str(x.scalars[key].values) for x in maps}) > 1]
-        if _form_a_series(maps, any(key in labels for key in maps[0].times)):
-            dim = next((key for key in maps[0].times if key in labels), FILE)
-            return [map_.as_row(dim, labels) for map_ in maps]
+        varying = [key for key in shared if len({str(x.scalars[key].values) for x in maps}) > 1]
+        times = [key for key in maps[0].times if key in varying]
+        if _form_a_series(maps, bool(times)):
+            return [map_.as_row(times[0] if times else FILE, varying) for map_ in maps]
     return list(parts)
 
 
@@ -135,17 +126,19 @@ def _form_a_series(maps: Sequence[Map], timed: bool) -> bool:
     ``timed`` says that their times differ.
     """
     first = maps[0].grid
-    down = first.coords.get(first.dims[0])
+    row_coordinate = first.coords.get(first.dims[0])
     geographic = any(
-        _is_geographic(key, x) and first.dims[0] in x.dims and (x is down or len(x.dims) > 1)
+        _is_geographic(key, x)
+        and first.dims[0] in x.dims
+        and (x is row_coordinate or len(x.dims) > 1)
         for key, x in first.coords.items()
     )
     geographic |= first.dims[0].lower() in _GEOGRAPHIC or first.dims[-1].lower() in _GEOGRAPHIC
-    geographic |= first.dims[-2:] == ("y", "x") and (timed or down is not None)
+    geographic |= first.dims[-2:] == ("y", "x") and (timed or row_coordinate is not None)
     if geographic and timed:
         return True
     repeated = all(_same_rows(first, x.grid) for x in maps)
-    return repeated and (geographic or (timed and down is not None))
+    return repeated and (geographic or (timed and row_coordinate is not None))
 
 
 def _same_rows(first: Grid, other: Grid) -> bool:

@@ -37,22 +37,22 @@ _CLASSIC_ENCODING = {"dtype", "scale_factor", "add_offset", "missing_value", "co
 
 def read_object(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
     """Hand ``value`` to the reader for its class. No library is imported to recognise it."""
-    kinds = _kinds(value)
-    if ("pandas", "Series") in kinds:  # It is one row.
+    classes = _classes(value)
+    if ("pandas", "Series") in classes:  # It is one row.
         value = value.to_frame().T.infer_objects().reset_index(drop=True)
-    if kinds & {("pandas", "Series"), ("pandas", "DataFrame")}:
+    if classes & {("pandas", "Series"), ("pandas", "DataFrame")}:
         from bigsvd.io.tables.frames import read_frame
 
         return read_frame(value, options, budget)
-    if ("anndata", "AnnData") in kinds:
+    if ("anndata", "AnnData") in classes:
         return _read_anndata(value, options, budget)
-    if any(package == "xarray" for package, _ in kinds):
+    if any(package == "xarray" for package, _ in classes):
         return _read_xarray(value, options)
     for package, (array, group, reader) in _FILE_OBJECTS.items():
-        if kinds & {(package, array), (package, group)}:
+        if classes & {(package, array), (package, group)}:
             with faults.reading(f"the {package} object"):
                 return cast(Labelled, imported(reader)(value, options))
-    if ("sparse", "SparseArray") in kinds:
+    if ("sparse", "SparseArray") in classes:
         return _read_pydata_sparse(value, options)
     if hasattr(value, "tocsr"):
         return Labelled.plain(sparse_source(value, options), "the sparse matrix")
@@ -66,7 +66,7 @@ def read_object(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
 def holds_arrays(value: Any) -> bool:
     """Tell whether ``value`` is a dataset, file or group of xarray, h5py, netCDF4 or zarr."""
     groups = {(package, group) for package, (_, group, _) in _FILE_OBJECTS.items()}
-    return bool(_kinds(value) & {("xarray", "Dataset"), ("xarray", "DataTree"), *groups})
+    return bool(_classes(value) & {("xarray", "Dataset"), ("xarray", "DataTree"), *groups})
 
 
 def _stored(value: Any) -> Stored:
@@ -94,7 +94,7 @@ def _stored(value: Any) -> Stored:
     return InMemory(np.atleast_2d(np.asarray(values)))
 
 
-def _kinds(value: Any) -> set[tuple[str, str]]:
+def _classes(value: Any) -> set[tuple[str, str]]:
     """Return the package and the name of the class of ``value``, and of each of its bases."""
     return {(x.__module__.partition(".")[0], x.__name__) for x in type(value).__mro__}
 
@@ -183,8 +183,8 @@ def _read_xarray(value: Any, options: ReadOptions) -> Labelled:
     name = f"the DataArray {value.name!r}" if value.name else "the DataArray"
     dims = tuple(map(str, value.dims))
     own_name = None if value.name is None else str(value.name)
-    described = Variable(array, dims, attrs, own_name, file_attrs, encoding)
-    return as_matrix_or_map(described, options, name, coords, loaders)
+    described = Variable(array, dims, attrs, own_name, file_attrs, encoding, coords, loaders)
+    return as_matrix_or_map(described, options, name)
 
 
 def _data_variable(dataset: Any, options: ReadOptions) -> Any:

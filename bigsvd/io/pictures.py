@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from bigsvd.blocks.flattened import InMemory
+from bigsvd.blocks.flattened import InMemory, Stored
 from bigsvd.blocks.labels import Axis, Coordinate, Grid, Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
@@ -39,17 +39,20 @@ def read_picture(path: DataPath, options: ReadOptions, budget: Budget) -> Labell
             raise InputError(f"{path.name} holds {frames} pictures; save each as a file of its own")
         require_room(picture.width * picture.height * 12, path.name, budget)
         cells, bands = _deep_pixels(picture, file, path.name, budget) or _pixels(picture)
-    variable = Variable(InMemory(cells), ("y", "x", "channel")[: cells.ndim])
-    return labelled_picture(variable, bands, options, path.name)
+    return labelled_picture(InMemory(cells), (), bands, options, path.name)
 
 
 def labelled_picture(
-    variable: Variable, bands: Sequence[Any], options: ReadOptions, name: str
+    array: Stored, pages: Sequence[str], bands: Sequence[Any], options: ReadOptions, name: str
 ) -> Labelled:
-    """Return a picture as a matrix whose axes keep their grids. ``bands`` names its channels."""
-    dims, shape = variable.dims or (), variable.array.shape
+    """Return pixels (*pages, y, x) or (*pages, y, x, channel) as a matrix that keeps its grids.
+
+    ``pages`` names the leading dimensions, and ``bands`` the channels.
+    """
+    shape = array.shape
+    dims = (*pages, "y", "x", "channel")[: len(shape)]
     coords = {"channel": Coordinate(("channel",), np.array(bands))} if "channel" in dims else {}
-    data = as_labelled(variable, options, name, coords)
+    data = as_labelled(Variable(array, dims, coords=coords), options, name)
     if options.rows:
         return data
     rows = Axis(shape[0], grid=Grid(dims[:1], shape[:1]))

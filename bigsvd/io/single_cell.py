@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 import warnings
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from itertools import count
 from typing import Any
@@ -113,7 +113,7 @@ def _tenx_counts(
         "left out the %d features of %s that are %s; columns='feature_types=%s' reads them",
         *((~is_gene).sum(), name, " or ".join(others), others[0]),
     )
-    return with_columns(data, [bool(flag) for flag in is_gene])
+    return with_columns(data, is_gene.tolist())
 
 
 def _read_tsv(path: DataPath) -> pd.DataFrame:
@@ -123,13 +123,11 @@ def _read_tsv(path: DataPath) -> pd.DataFrame:
 
 def _made_unique(names: list[Any]) -> Array:
     """Give repeats of a name the suffixes -1, -2 and so on, as AnnData does to gene symbols."""
-    taken, seen = set(names), Counter[Any]()
-    for position, name in enumerate(names):
-        if name in seen:
-            seen[name] = next(n for n in count(seen[name] + 1) if f"{name}-{n}" not in taken)
-            names[position] = f"{name}-{seen[name]}"
-            taken.add(names[position])
-        seen.setdefault(name, 0)
+    taken, suffixes = set(names), defaultdict[Any, Any](lambda: count(1))
+    for position in np.flatnonzero(pd.Index(names).duplicated()):
+        spellings = (f"{names[position]}-{n}" for n in suffixes[names[position]])
+        names[position] = next(x for x in spellings if x not in taken)
+        taken.add(names[position])
     return np.array(names, object)
 
 

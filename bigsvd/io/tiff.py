@@ -28,7 +28,7 @@ from bigsvd.io.paths import DataPath
 from bigsvd.io.pictures import labelled_picture, read_picture
 from bigsvd.io.scratch import require_room
 from bigsvd.io.stamps import FileStamp
-from bigsvd.io.variables import Variable, choose_variable
+from bigsvd.io.variables import choose_variable
 from bigsvd.options.reading import ReadOptions
 
 _STRIP_BYTES = 1_000_000
@@ -198,9 +198,9 @@ def read_tiff(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
         array = TiffArray(path, series)
         bands = Bands(array, page, path, None if array.pages else _mask(tiff, array))
     pages = ["page"] if len(array.pages) == 1 else [f"page_{n}" for n in range(len(array.pages))]
-    dims = (*pages, "y", "x", "channel")[: len(array.shape)]
-    variable = Variable(bands if bands.needed else array, dims)
-    return labelled_picture(variable, bands.names, options, path.name)
+    return labelled_picture(
+        bands if bands.needed else array, pages, bands.names, options, path.name
+    )
 
 
 def _mask(tiff: Any, array: TiffArray) -> TiffArray | None:

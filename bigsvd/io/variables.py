@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -29,18 +29,27 @@ class Variable:
     file_attrs: Mapping[str, Any] = field(default_factory=dict)
     encoding: Mapping[str, Any] = field(default_factory=dict)
     """The stored dtype and packing attributes, if xarray has decoded the array already."""
+    coords: Mapping[str, Coordinate] = field(default_factory=dict)
+    loaders: Mapping[str, Callable[[], Coordinate]] = field(default_factory=dict)
+    """These load the coordinates that only ``maps`` can use: scalars, and those of full size."""
+
+    @property
+    def quantity(self) -> Quantity | None:
+        described = self.name or self.attrs or self.file_attrs
+        return Quantity(self.name, self.attrs, self.file_attrs) if described else None
+
+    def cells(self, options: ReadOptions, name: str) -> Stored:
+        """Return the array in real units, with NaN in its gaps."""
+        markers = options.numeric_markers()
+        return decoded(self.array, self.attrs, name, markers, options.valid_range, self.encoding)
 
 
 def as_labelled(
-    variable: Variable,
-    options: ReadOptions,
-    name: str,
-    coords: Mapping[str, Coordinate] | None = None,
-    cells: Stored | None = None,
+    variable: Variable, options: ReadOptions, name: str, cells: Stored | None = None
 ) -> Labelled:
     """Return the variable as a matrix: the dimensions in ``rows=`` by all the others.
 
-    ``name`` is the input's, for messages. ``cells`` is ``cells_of(variable)``, if that is known.
+    ``name`` is the input's, for messages. ``cells`` saves calling ``variable.cells`` again.
     """
     shape = variable.array.shape
     if len(shape) < 2:
@@ -48,26 +57,12 @@ def as_labelled(
     dims = variable.dims or tuple(f"dim_{number}" for number in range(len(shape)))
     rows = _row_dims(dims, options, name)
     columns = [dim for dim in range(len(dims)) if dim not in rows]
-    array = cells or cells_of(variable, options, name)
+    array = cells or variable.cells(options, name)
     source: Source = Flattened(array, rows, name)
     if isinstance(array, InMemory) and rows == [0] and len(shape) == 2:
         source = DenseSource(array.values)
-    down, across = (
-        _axis(tuple(dims[d] for d in side), tuple(shape[d] for d in side), coords or {})
-        for side in (rows, columns)
-    )
-    return Labelled(source, down, across, name, quantity=quantity_of(variable))
-
-
-def cells_of(variable: Variable, options: ReadOptions, name: str) -> Stored:
-    """Return the variable's array in real units, with NaN in its gaps."""
-    markers, ranged = options.numeric_markers(), options.valid_range
-    return decoded(variable.array, variable.attrs, name, markers, ranged, variable.encoding)
-
-
-def quantity_of(variable: Variable) -> Quantity | None:
-    described = variable.name or variable.attrs or variable.file_attrs
-    return Quantity(variable.name, variable.attrs, variable.file_attrs) if described else None
+    row_axis, column_axis = (_axis(variable, dims, side) for side in (rows, columns))
+    return Labelled(source, row_axis, column_axis, name, quantity=variable.quantity)
 
 
 def choose_variable(
@@ -104,9 +99,10 @@ def _row_dims(dims: tuple[str, ...], options: ReadOptions, name: str) -> list[in
     return [dims.index(dim) for dim in wanted]
 
 
-def _axis(dims: tuple[str, ...], shape: tuple[int, ...], coords: Mapping[str, Coordinate]) -> Axis:
-    """Return the axis that these dimensions flatten into. Distinct strings become its names."""
-    own = {key: x for key, x in coords.items() if x.dims and set(x.dims) <= set(dims)}
+def _axis(variable: Variable, all_dims: tuple[str, ...], side: list[int]) -> Axis:
+    """Return the axis that the dimensions ``side`` flatten into. Distinct strings are its names."""
+    dims, shape = tuple(all_dims[d] for d in side), tuple(variable.array.shape[d] for d in side)
+    own = {key: x for key, x in variable.coords.items() if x.dims and set(x.dims) <= set(dims)}
     if len(dims) == 1 and not own:
         return Axis(shape[0])
     names = own[dims[0]].values if len(dims) == 1 and dims[0] in own else np.empty(0)
