@@ -82,20 +82,21 @@ class Columns:
         described = schema.pandas_metadata or {}
         self.index = described.get("index_columns", [])
         # An index, categories, periods and intervals are labels, even if stored as numbers.
-        fixed = {*categories, *(x for x in self.index if isinstance(x, str))}
+        never_data = {*categories, *(x for x in self.index if isinstance(x, str))}
         for x in described.get("columns", []):
             ranges = x["numpy_type"].startswith(("period", "interval"))
             if ranges or x["pandas_type"] == "categorical":
-                fixed.add(x.get("field_name"))
+                never_data.add(x.get("field_name"))
         fields: list[Field] = []
         for x in schema:
-            fields += [Field((x.name,), x.type)] if x.name in fixed else _members((x.name,), x.type)
-        numeric = [x.name not in fixed and _holds_numbers(x.type) for x in fields]
+            whole = Field((x.name,), x.type)
+            fields += [whole] if x.name in never_data else _members(whole.path, x.type)
+        numeric = [x.name not in never_data and _holds_numbers(x.type) for x in fields]
 
         def text(column: int) -> list[str]:
             field = fields[column]
-            plain_text = field.name not in fixed and "string" in str(field.type).partition("<")[0]
-            return _first_cells(field, read)[:JUDGED_ROWS].to_pylist() if plain_text else []
+            is_text = field.name not in never_data and _is_kind_of(field.type, "string")
+            return _first_cells(field, read)[:JUDGED_ROWS].to_pylist() if is_text else []
 
         names = [x.name for x in fields]
         roles = assign_roles(names, numeric, options, name, self.note.get("labels"), text)
@@ -145,7 +146,7 @@ class Columns:
         if _is_number(field.type):
             return field
         shape, cells = list[int](), _first_cells(field, read)
-        while _is_list(cells.type) and len(cells):
+        while _is_kind_of(cells.type, "list") and len(cells):
             cells = _storage(cells.drop_null()[:1].flatten())
             shape.append(len(cells))
         if not shape:
@@ -241,9 +242,8 @@ def read_batches(reader: Any, options: ReadOptions, name: str, budget: Budget) -
     for batch in chain([first], batches):
         for top in range(0, len(batch), height):
             values.append(columns.cells(batch.slice(top, height), columns.fields))
-        for top in range(0, len(batch), LABELS_AT_ONCE):
-            part = batch.slice(top, LABELS_AT_ONCE)
-            labels.append(columns.label_table(part), len(part))
+        for top in range(0, len(batch), LABELS_AT_ONCE) if columns.labels else ():
+            labels.append(columns.label_table(batch.slice(top, LABELS_AT_ONCE)))
     edges, stored = np.array(labels.edges), labels.finish()
     return columns.labelled(values.finish(), options, edges, lambda at, _: (0, stored.table(at)))
 
@@ -281,12 +281,13 @@ def _storage(column: pa.Array) -> pa.Array:
     return getattr(column, "storage", column)
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return "list" in str(kind).partition("<")[0]
+def _is_kind_of(kind: pa.DataType, word: str) -> bool:
+    """Tell whether a type is any of Arrow's kinds of "list", or of "string"."""
+    return word in str(kind).partition("<")[0]
 
 
 def _cell_type(kind: pa.DataType) -> pa.DataType:
-    return _cell_type(kind.value_type) if _is_list(kind) else kind
+    return _cell_type(kind.value_type) if _is_kind_of(kind, "list") else kind
 
 
 def _is_number(kind: pa.DataType) -> bool:

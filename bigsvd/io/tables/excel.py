@@ -18,6 +18,7 @@ from bigsvd.io.tables.text import read_text, text_cells
 from bigsvd.options.reading import ReadOptions
 
 _SAVED: dict[str, Any] = {"delimiter": ",", "quote": '"', "encoding": "utf-8", "decimal": None}
+"""The options that read the CSV as ``_as_csv`` saves it."""
 _MEMORY_PER_BYTE = 16
 """How many times the size of its file a workbook may take in memory."""
 

@@ -35,13 +35,12 @@ class _FrameArray(Stored):
         self.frame, self.shape, self.chunk_edges = frame, frame.shape, (None, None)
         kinds = {getattr(x, "numpy_dtype", x) for x in set(frame.dtypes)}
         self.dtype = np.result_type(*(float_dtype(np.dtype(x), NAME) for x in kinds))
-        self._nullable = not all(isinstance(x, np.dtype) for x in set(frame.dtypes))
+        nullable = not all(isinstance(x, np.dtype) for x in set(frame.dtypes))
+        self._gaps: dict[str, Any] = {"na_value": np.nan} if nullable else {}  # This makes a copy.
         self._int64 = [i for i, x in enumerate(frame.dtypes) if x.kind in "iu" and x.itemsize == 8]
 
     def read(self, box: Box) -> Array:
-        part = self.frame.iloc[box[0], box[1]]
-        gaps: dict[str, Any] = {"na_value": np.nan} if self._nullable else {}  # this makes a copy
-        values = part.to_numpy(self.dtype, **gaps)
+        values = self.frame.iloc[box[0], box[1]].to_numpy(self.dtype, **self._gaps)
         # Refuse any 64-bit integer that the conversion has rounded.
         for column in (x for x in self._int64 if box[1].start <= x < box[1].stop):
             if (np.abs(values[:, column - box[1].start]) >= 2**53).any():

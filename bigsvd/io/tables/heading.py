@@ -28,25 +28,28 @@ class Heading:
         columns = enumerate(zip(*(row[:100] for row in lower), strict=True))
         self.numeric = [j for j, cells in columns if numbers.is_numeric(cells[len(cells) // 4 :])]
 
-    def find(self, named: bool | None, titled: bool, name: str) -> tuple[int, list[str] | None]:
-        """Return the first row of data, and the header if any. ``named`` overrules the guess."""
+    def find(self, header: bool | None, titled: bool, name: str) -> tuple[int, list[str] | None]:
+        """Return the first row of data, and the columns' names if any.
+
+        ``header`` is the user's option. ``titled`` says that titles may stand above the table.
+        """
         rows, top = self.rows, self._below_titles() if titled else self.content[0]
-        is_header = named is not False and self._is_header(top)
+        is_header = header is not False and self._is_header(top)
         start, above = top, [] if is_header else [i for i in range(top) if any(rows[i])]
         while above and self._could_be_data(rows[above[-1]]):
             start = above.pop()
         # The header may be a comment, perhaps above another of units, in which cells repeat.
         candidates = (self._uncommented(rows[i]) for i in reversed(above))
-        header = next((x for x in candidates if len(set(x)) == len(x) or "" in x), [])
-        if named is not False and self._fits(header):
-            return above[-1] + 1, self._names(header)
-        if is_header or named:
+        names = next((x for x in candidates if len(set(x)) == len(x) or "" in x), [])
+        if header is not False and self._fits(names):
+            return above[-1] + 1, self._names(names)
+        if is_header or header:
             return self._below_units(start), self._names(rows[start])
-        doubtful = [i for i in above if i in self.content and self._may_name(rows[i], start - i)]
+        unclear = [i for i in above if i in self.content and self._may_name(rows[i], start - i)]
         lone_label = start < top and not any(rows[start][1:]) and 0 not in self.numeric
-        if named is None and (is_header is None or lone_label or doubtful):
+        if header is None and (is_header is None or lone_label or unclear):
             raise ParameterError(
-                f"cannot tell whether {', '.join(rows[max(doubtful, default=start)][:4])!r:.60}... "
+                f"cannot tell whether {', '.join(rows[max(unclear, default=start)][:4])!r:.60}... "
                 f"is a title, names the columns of {name} or is its first row; pass header=True "
                 "or header=False, skip_rows= for a title, or delimiter= if it is another",
                 "header",
@@ -104,7 +107,8 @@ class Heading:
     def _are_names(self, row: list[str], body: list[list[str]], corner: bool) -> bool | None:
         """Tell whether a row's numbers are names, which chance could hardly have made: 0, 1, 2.
 
-        Return None if they are only unusual beside the numbers in ``body``.
+        Return None if they are only unusual beside the numbers in ``body``: far outside their
+        range, rounder, or the only row in order. ``corner`` says that the first cell is blank.
         """
         table = np.array([self._values(x) for x in (row, *body)], float)
         top, below = table[0, (present := ~np.isnan(table[0]))], table[1:, present]

@@ -32,12 +32,12 @@ class SpilledTables:
         self._spill = Spill(name, np.uint8, budget)
         self._offsets, self.edges = [0], [0]  # Where each table starts, in bytes and in rows.
 
-    def append(self, table: pa.Table, rows: int) -> None:
+    def append(self, table: pa.Table) -> None:
         with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as stream:
             stream.write_table(table)
         self._spill.append(np.frombuffer(sink.getvalue(), np.uint8))
         self._offsets.append(self._spill.size)
-        self.edges.append(self.edges[-1] + rows)
+        self.edges.append(self.edges[-1] + len(table))
 
     def finish(self) -> Self:
         self._stored = self._spill.finish()
@@ -115,11 +115,10 @@ def read_labels(url: str | os.PathLike[str], header: bool | None = None) -> pd.D
         table = TextTable(path, ReadOptions(header=header), budget)
         if table.dialect.delimiter == " " and ending == "csv":  # one column, of several words
             table = TextTable(path, ReadOptions(header=header, delimiter=","), budget)
-        if header is None and not table.named and not table.sample(0)[0]:
+        if header is None and not table.has_header and not table.sample(0)[0]:
             return read_labels(url, True)  # a header over an index
-        used = [j for j, name in enumerate(table.names) if name]
-        schema = pa.schema((table.names[j], pa.string()) for j in used)
-        batches = [pa.record_batch(texts, schema=schema) for _, texts in table.chunks([], used, [])]
+        schema = pa.schema((table.names[j], pa.string()) for j in table.used)
+        batches = [pa.record_batch(x, schema=schema) for _, x in table.chunks([], table.used)]
         return typed(pa.Table.from_batches(batches, schema))
 
 
@@ -144,7 +143,8 @@ def _find_conversions(tables: Iterable[pa.Table], width: int) -> list[_Conversio
 
 def _converted(table: pa.Table, conversions: list[_Conversion | None]) -> pd.DataFrame:
     pairs = zip(conversions, map(_cleaned, table.columns), strict=True)
-    return as_frame(pa.table([f(cells) if f else cells for f, cells in pairs], table.column_names))
+    columns = [convert(cells) if convert else cells for convert, cells in pairs]
+    return as_frame(pa.table(columns, table.column_names))
 
 
 def as_arrow(column: pd.Series[Any]) -> pa.Array:

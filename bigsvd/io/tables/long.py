@@ -66,7 +66,7 @@ class _IdEncoder:
 def read_long(batches: Cells, options: ReadOptions, name: str, budget: Budget) -> Labelled:
     """Return the sparse matrix whose rows and columns are the sorted IDs. It is sorted on disk."""
     assert options.long is not None
-    down, across = (_IdEncoder(column, name) for column in options.long[:2])
+    by_row, by_column = (_IdEncoder(column, name) for column in options.long[:2])
     entries, missing = None, options.absent == "missing"
     for row_ids, column_ids, values in batches:
         entries = entries or Entries(name, values.dtype, budget.remeasured())
@@ -75,16 +75,16 @@ def read_long(batches: Cells, options: ReadOptions, name: str, budget: Budget) -
         markers = np.array(options.numeric_markers(options.long[2]), values.dtype)
         values = np.where(np.isin(values, markers), np.nan, values)
         kept = ~np.isnan(values) if missing else slice(None)
-        entries.add(down.encode(row_ids)[kept], across.encode(column_ids)[kept], values[kept])
+        entries.add(by_row.encode(row_ids)[kept], by_column.encode(column_ids)[kept], values[kept])
     if entries is None:
         raise InputError(f"{name} has no rows of data")
-    (rows, row_ranks), (columns, column_ranks) = down.finish(), across.finish()
+    (rows, row_ranks), (columns, column_ranks) = by_row.finish(), by_column.finish()
 
     def repeated(row: int, column: int) -> Exception:
         pair = rows.frame().iloc[row, 0], columns.frame().iloc[column, 0]
         return InputError(
-            f"{name} has {down.column}={pair[0]!s}, {across.column}={pair[1]!s} more than once; "
-            "settle it with duplicates='sum', 'mean', 'min', 'max', 'first' or 'last'"
+            f"{name} has {by_row.column}={pair[0]!s}, {by_column.column}={pair[1]!s} more than "
+            "once; settle it with duplicates='sum', 'mean', 'min', 'max', 'first' or 'last'"
         )
 
     shape, ranks = (rows.size, columns.size), (row_ranks, column_ranks)

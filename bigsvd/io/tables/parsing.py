@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import zip_longest
 
@@ -33,7 +33,10 @@ _NOTE = r"(?is)(# |\*|notes?\b|sources?\b|.*: |(\S+ ){3}).*"  # how a footnote s
 
 
 class TextTable:
-    """A text file, with the ``names`` of its columns and whether each is ``numeric``."""
+    """A text file, with the ``names`` of its columns and whether each is ``numeric``.
+
+    ``used`` lists the columns that have a name. The others are blank, and must stay so.
+    """
 
     def __init__(self, path: DataPath, options: ReadOptions, budget: Budget) -> None:
         self.name, self.options, self.budget = path.name, options, budget
@@ -54,9 +57,12 @@ class TextTable:
         self.numbers = NumberFormat(options.decimal or find_decimal(first_cells), gaps)
         heading = Heading(cells, content, self.numbers)
         start, names = heading.find(options.header, options.skip_rows is None, path.name)
-        self.named, self._skip = names is not None, skip + int(rows.heights[:start].sum())
+        self.has_header = names is not None
+        self._skip = skip + int(rows.heights[:start].sum())
         self.names = names or [str(j) for j in range(max(heading.filled_width, heading.width - 1))]
-        self.names += [""] * (heading.width - len(self.names))  # These columns must stay blank.
+        self.names += [""] * (heading.width - len(self.names))
+        self.used = [j for j, name in enumerate(self.names) if name]
+        self._blank = [j for j, name in enumerate(self.names) if not name]
         body = [i for i in content if i >= start and len(cells[i]) == heading.width]
         self._rows, self._sampled = rows, np.array(body[: 8 + 30_000 // heading.width], int)
         columns = zip_longest(self.names, *(cells[i] for i in self._sampled), fillvalue="")
@@ -68,10 +74,11 @@ class TextTable:
         """Return the first cells of a column."""
         return list(self._rows.take(self._sampled, [column]).to_pylist())
 
-    def chunks(self, data: list[int], labels: list[int], codes: list[int]) -> Iterator[Chunk]:
+    def chunks(
+        self, data: list[int], labels: list[int], codes: Sequence[int] = ()
+    ) -> Iterator[Chunk]:
         """Parse these columns on threads. In those of ``codes``, a leading zero is an error."""
         self._data, self._labels = np.array(data, int), labels
-        self._named = np.array([bool(name) for name in self.names])
         self._least_code = {j: 10 ** (len(self.sample(j)[0]) - 1) for j in codes}
         threads = max(min(self.budget.threads, 8, self.budget.memory // (500 * len(self.names))), 1)
         size = min(4_000_000, max(self.budget.memory // (24 * threads), 2**16))
@@ -93,7 +100,7 @@ class TextTable:
         """Have Arrow convert plain numbers as it parses. Return None if ``_by_cells`` must look."""
         data, labels, width = self._data.tolist(), self._labels, len(self.names)
         types = {str(j): pa.float64() for j in data} | {str(j): pa.string() for j in labels}
-        types |= {str(j): pa.null() for j in np.flatnonzero(~self._named)}
+        types |= {str(j): pa.null() for j in self._blank}
         convert = {"column_types": types, "include_columns": [*types]}
         convert |= {"null_values": self._gaps_seen, "decimal_point": self.numbers.decimal or "."}
         table = self.dialect.parse(text, width, max(2**20, _COLUMN_BYTES * width), convert)
@@ -123,26 +130,26 @@ class TextTable:
 
     def _by_cells(self, first_line: int, text: bytes) -> Chunk:
         """Read numbers in any spelling, leave out what is not data, and name any line at fault."""
-        rows, named, data = Rows(text, self.dialect), np.flatnonzero(self._named), self._data
+        rows, used, data = Rows(text, self.dialect), self.used, self._data
         lines = first_line + np.cumsum([0, *rows.heights])
         if not rows.closed or (not self.options.quote and self.dialect.joins_lines(text, rows)):
             line = lines[np.argmax([*(rows.heights > 1), True])]
             raise self._fault(line, "a quote that is not closed; if it is a letter, pass quote=''")
         # A row of blank cells is a row of gaps, unless the table has labels.
-        kept = np.flatnonzero((rows.filled > 0) | ((rows.widths > named[-1]) & (not self._labels)))
-        unnamed = np.r_[np.flatnonzero(~self._named), len(self.names) : rows.widths.max()]
+        kept = np.flatnonzero((rows.filled > 0) | ((rows.widths > used[-1]) & (not self._labels)))
+        unnamed = [*self._blank, *range(len(self.names), rows.widths.max())]
         surplus = np.asarray(pc.binary_length(rows.take(kept, unnamed)))
-        fits = (rows.widths[kept] > named[-1]) & ~surplus.reshape(len(kept), len(unnamed)).any(1)
+        fits = (rows.widths[kept] > used[-1]) & ~surplus.reshape(len(kept), len(unnamed)).any(1)
         cells = rows.take(kept, data)
         values, is_word = (x.reshape(len(kept), len(data)) for x in self.numbers.parse_all(cells))
         valid, is_data = fits & ~is_word.any(1), np.ones(len(kept), bool)
-        like_header = pc.equal(rows.take(kept, named[:1]), self.names[named[0]]).to_numpy(False)
+        like_header = pc.equal(rows.take(kept, used[:1]), self.names[used[0]]).to_numpy(False)
         odd = ~valid | like_header | (rows.filled[kept] == 1)
         for i in np.flatnonzero(odd if len(data) else ~valid):
             row, line = rows[kept[i]], lines[kept[i]]
             is_data[i] = not self._is_aside(row, rows.filled[: kept[i]], valid[i])
             if is_data[i] and not fits[i]:
-                count = f"{len(row)} cells where the table has {len(named)}"
+                count = f"{len(row)} cells where the table has {len(used)}"
                 raise self._fault(line, f"{count}: {', '.join(row[:60])!r:.60}")
             if is_data[i] and not valid[i]:
                 j = data[is_word[i].argmax()]

@@ -42,14 +42,13 @@ def with_partitions(parts: list[Labelled], keys: list[dict[str, str]]) -> list[L
 
     names = dict.fromkeys(name for own in keys for name in own)
     values = typed(pa.table({name: [own.get(name, "") for own in keys] for name in names}))
-
-    def keyed(number: int, part: Labelled) -> Labelled:
+    keyed = list(parts)
+    for number, part in enumerate(parts):
         taken = {*part.rows.titles, *part.columns.headings()}
-        own = values.loc[[number], [name for name in names if name not in taken]]
-        table = partial(_labels, part.rows, own)
-        return replace(part, rows=replace(part.rows, table=table)) if own.size else part
-
-    return [keyed(number, part) for number, part in enumerate(parts)]
+        if added := [name for name in names if name not in taken]:
+            table = partial(_labels, part.rows, values.loc[[number], added])
+            keyed[number] = replace(part, rows=replace(part.rows, table=table))
+    return keyed
 
 
 def _labels(rows: Axis, keys: pd.DataFrame, span: slice) -> pd.DataFrame:

@@ -20,7 +20,7 @@ from bigsvd.io.formats import extension
 from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import count_bytes
 from bigsvd.io.tables.numbers import is_number
-from bigsvd.io.tables.views import as_cell, as_numpy, taken, without_nulls
+from bigsvd.io.tables.views import as_cell, taken, without_nulls
 
 
 class TextFile:
@@ -111,7 +111,7 @@ class Rows:
     """
 
     def __init__(self, text: bytes, dialect: Dialect) -> None:
-        quoted, blanks = count_bytes(text, dialect.quote), dialect.delimiter == " "
+        quoted, blanks = count_bytes(text, dialect.quote) > 0, dialect.delimiter == " "
         if not text.isascii():
             text.decode()  # This raises the error for another encoding.
         if quoted and not blanks and b" " in text:  # Arrow would not see the quote in 1, "Oslo".
@@ -123,22 +123,22 @@ class Rows:
         column = marker.encode().join([*lines, b""]).replace(dialect.delimiter.encode(), b"\n")
         convert = {"column_types": {"0": pa.string()}, "check_utf8": False}
         convert |= {"null_values": [marker[1]], "strings_can_be_null": True}
-        more = {"ignore_empty_lines": blanks, "newlines_in_values": quoted > 0}
+        more = {"ignore_empty_lines": blanks, "newlines_in_values": quoted}
         parsed = Dialect("\x1f", dialect.quote).parse(column, 1, len(column), convert, **more)[0]
-        ends = as_numpy(pc.indices_nonzero(parsed.chunk(0).is_null())).astype(int)
+        ends = np.from_dlpack(pc.indices_nonzero(parsed.chunk(0).is_null())).astype(int)
         cells = without_nulls(parsed.chunk(0))
         self.closed = len(ends) > 0 and ends[-1] == len(cells) - 1
         self.starts = np.concatenate([[0], ends + 1])[:-1]
         self.widths, self.heights = ends - self.starts, np.ones(len(ends), int)
         if quoted and len(cells) < count_bytes(column, "\n"):  # Restore what was inside quotes.
-            breaks = np.cumsum(as_numpy(pc.count_substring(cells, marker)))
+            breaks = np.cumsum(np.from_dlpack(pc.count_substring(cells, marker)))
             self.heights += np.diff(breaks[ends], prepend=0)
             for old, new in ((marker, "\r"), ("\n", dialect.delimiter), ("\r", "\n")):
                 cells = pc.replace_substring(cells, old, new)
         first_lines = np.cumsum(self.heights) - self.heights
         self.widths[np.array([not line for line in lines])[first_lines]] = 0
         self.cells = pc.utf8_trim_whitespace(cells) if b" " in column or b"\t" in column else cells
-        is_filled = as_numpy(pc.binary_length(self.cells)) > 0
+        is_filled = np.from_dlpack(pc.binary_length(self.cells)) > 0
         self.filled = np.add.reduceat(is_filled, [*self.starts, len(cells) - 1], dtype=int)[:-1]
 
     def take(self, rows: Array, columns: Array | Sequence[int]) -> pa.Array:

@@ -40,24 +40,24 @@ def read_text(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     if "labels" in note and options.header is None:
         options = replace(options, header=True)
     table = TextTable(path, options, budget)
-    used = [j for j, name in enumerate(table.names) if name]
+    used = table.used
     names = [_FORMULA.sub("", table.names[j]) for j in used]
     numeric = [table.numeric[j] for j in used]
     roles = assign_roles(names, numeric, options, path.name, note.get("labels"))
-    data, keys = [used[i] for i in roles.data], [used[i] for i in roles.labels]
+    data, label_columns = [used[i] for i in roles.data], [used[i] for i in roles.labels]
     guessed = options.columns is None and options.labels is None and not note
     codes = [j for j in data[:200] if guessed and _CODES.fullmatch(",".join(table.sample(j)))]
     # A column of a few distinct words may be a long run of gaps, with its numbers still to come.
     distinct = {used[i]: set(table.sample(used[i])) for i in roles.inferred}
     values = Spill(path.name, np.float64, budget, (len(data),))
     labels, last_label = TextLabels(path.name, [names[i] for i in roles.labels], budget), ""
-    for cells, texts in table.chunks(data, keys, codes):
+    for cells, texts in table.chunks(data, label_columns, codes):
         values.append(cells)
         if texts and len(cells):
-            labels.append(pa.table(texts, labels.titles), len(cells))
+            labels.append(pa.table(texts, labels.titles))
             last_label = "".join(column[-1].as_py().strip() for column in texts)
         for j in (j for j, seen in distinct.items() if len(seen) < 6):
-            distinct[j].update(pc.unique(texts[keys.index(j)])[:200].to_pylist())
+            distinct[j].update(pc.unique(texts[label_columns.index(j)])[:200].to_pylist())
     pa.default_memory_pool().release_unused()
     if not values.size:
         raise InputError(f"{path.name} has no rows of data")
@@ -66,9 +66,9 @@ def read_text(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
         if word and table.numbers.is_numeric([*table.sample(j), *seen - {*table.sample(j)}]):
             raise InputError(f"{path.name} has {table.numbers.complaint(word, table.names[j])}")
     source = as_labelled(Variable(values.finish()), options, path.name).source
-    named = table.named and note.get("named", True)
+    named = table.has_header and note.get("named", True)
     columns = Axis(len(data), np.array([names[i] for i in roles.data], object) if named else None)
-    rows = Axis(values.size, table=labels.finish() if keys else None)
+    rows = Axis(values.size, table=labels.finish() if label_columns else None)
     result = Labelled(source, rows, columns, path.name)
     if _TOTAL.fullmatch(last_label) and not note and _ends_in_sums(source, budget):
         log.info("left out the last row of %s, which sums the others", path.name)
@@ -80,7 +80,7 @@ def text_cells(path: DataPath, options: ReadOptions, budget: Budget) -> Cells:
     table, wanted = TextTable(path, options, budget), options.long or []
     positions = positions_named(wanted, table.names, "long", path.name)
     *ids, value = (positions[name] for name in wanted)
-    for values, texts in table.chunks([value], ids, []):
+    for values, texts in table.chunks([value], ids):
         yield TextIds(texts[0]), TextIds(texts[1]), values[:, 0]
 
 

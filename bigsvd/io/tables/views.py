@@ -1,6 +1,7 @@
 """Passes arrays between NumPy and Arrow by sharing their buffers.
 
 Arrow's own conversions import pandas, which takes longer than the whole of a small job.
+``np.from_dlpack`` does not, and serves for integers from Arrow.
 """
 
 from __future__ import annotations
@@ -9,10 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from bigsvd.blocks.source import Array
-
-
-def as_numpy(integers: pa.Array) -> Array:
-    return np.from_dlpack(integers)
 
 
 def taken(cells: pa.Array, positions: Array) -> pa.Array:

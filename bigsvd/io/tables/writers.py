@@ -36,31 +36,29 @@ def write_parquet(data: Labelled, path: Path, budget: Budget) -> None:
     # those descriptions, and the group that is being gathered, smallest together.
     size = data.source.shape[0] * len(names) * data.source.layout.dtype.itemsize
     group_bytes = isqrt(size * len(names) * _CHUNK_BYTES)
-    writers: list[Any] = []  # There is one, once the first block has given the labels' types.
+    writer: Any = None  # It is opened once the first block has given the labels' types.
     group: list[pa.Table] = []
 
     def append(keys: list[pa.Array], block: Array) -> None:
+        nonlocal writer
         cells = [pa.array(column, from_pandas=True) for column in np.asfortranarray(block).T]
         table = pa.table([*keys, *cells], [*labels, *names], metadata={NOTE: note})
-        if not writers:
+        if writer is None:
             settings = {"use_dictionary": labels, "write_page_checksum": True}
-            writers.append(pq.ParquetWriter(path, table.schema, **settings))
-        group.append(table.cast(writers[0].schema))
+            writer = pq.ParquetWriter(path, table.schema, **settings)
+        group.append(table.cast(writer.schema))
         if sum(map(len, group)) * len(names) * block.itemsize >= group_bytes:
-            flush()
-
-    def flush() -> None:
-        if group:
-            writers[0].write_table(pa.concat_tables(group))
-        group.clear()
+            writer.write_table(pa.concat_tables(group))
+            group.clear()
 
     try:
         held = len(names) * _COLUMN_BYTES + 3 * group_bytes
         budget = budget.less(max(held - 2**20, 0))  # A megabyte goes unnoticed.
         _drain(data, append, unchanged, budget, copies=3)
-        flush()
+        if group:
+            writer.write_table(pa.concat_tables(group))
     finally:
-        for writer in writers:
+        if writer is not None:
             writer.close()
 
 
