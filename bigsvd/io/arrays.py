@@ -44,7 +44,6 @@ class Sliced(Stored):
         if chunks and isinstance(chunks[0], tuple):
             self.chunk_edges = tuple(np.unique(np.cumsum([0, *sizes])) for sizes in chunks)
         else:
-            chunks = chunks or [1] * len(self.shape)
             self.chunk_edges = _checked_edges(file or "the array", self.shape, chunks, None)
 
     def read(self, box: Box) -> Array:
@@ -108,8 +107,7 @@ class FileArray(Stored):
         self.shape, self.dtype = node.shape, np.dtype(object if node.dtype is str else node.dtype)
         self.node: Any = node if dataset.borrowed else None
         self.chunk_bytes = prod(chunks or [0]) * self.dtype.itemsize
-        steps = chunks or [1] * node.ndim
-        self.chunk_edges = _checked_edges(self.name, self.shape, steps, file_bytes)
+        self.chunk_edges = _checked_edges(self.name, self.shape, chunks, file_bytes)
         if not chunks and node.ndim == 2 and self.shape[1] < 4096:  # Rows are too short to seek in.
             self.chunk_edges = edges_of_chunks(self.shape, [1, self.shape[1]])
         self.file_stamp = FileStamp.of(self.name, self.path) if self.path else None
@@ -144,9 +142,10 @@ class FileArray(Stored):
 
 
 def _checked_edges(
-    name: str, shape: tuple[int, ...], chunks: Sequence[int], file_bytes: int | None
+    name: str, shape: tuple[int, ...], chunks: Sequence[int] | None, file_bytes: int | None
 ) -> tuple[Edges, ...]:
     """Return the edges of the chunks, unless there are absurdly many for the file's size."""
+    chunks = chunks or [1] * len(shape)
     counts = [n for n, size in zip(chunk_counts(shape, chunks), chunks, strict=True) if size > 1]
     check_shape(name, shape, file_bytes, max(counts, default=0))
     return edges_of_chunks(shape, chunks)

@@ -113,7 +113,7 @@ def _tenx_counts(
         "left out the %d features of %s that are %s; columns='feature_types=%s' reads them",
         *((~is_gene).sum(), name, " or ".join(others), others[0]),
     )
-    return with_columns(data, is_gene.tolist())
+    return with_columns(data, list(map(bool, is_gene)))
 
 
 def _read_tsv(path: DataPath) -> pd.DataFrame:

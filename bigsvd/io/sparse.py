@@ -180,7 +180,7 @@ class Entries:
         """Yield each band of rows with its entries, which keep the order in which they came."""
         given, self._given = [spill.finish() for spill in self._given], []
 
-        def read(part: int, span: slice) -> Array:
+        def read(part: int, span: slice) -> Array:  # 0 is the rows, 1 the columns, 2 the values
             values = given[part].read((span,))
             return ranks[part][values].astype(np.int32) if ranks and part < 2 else values
 
@@ -220,17 +220,17 @@ def _as_csr(triplets: Triplets, rows: slice, width: int, duplicates: Duplicates)
     """Return the CSR array of ``rows``. SciPy sorts in linear time, but can only sum repeats."""
     from scipy.sparse import csr_array
 
-    down, across, values = triplets
-    band = csr_array((values, (down - rows.start, across)), (length(rows), width))
+    i, j, values = triplets
+    band = csr_array((values, (i - rows.start, j)), (length(rows), width))
     if band.nnz == len(values) or duplicates == "sum":
         return band
-    keys = down.astype(np.int64) * width + across
+    keys = i.astype(np.int64) * width + j
     order = np.argsort(keys, kind="stable")
     firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
     counts = np.diff(firsts, append=len(keys))
     if callable(duplicates):
         repeated = order[firsts[np.argmax(counts > 1)]]
-        raise duplicates(down[repeated], across[repeated])
+        raise duplicates(i[repeated], j[repeated])
     if duplicates in ("first", "last"):
         band.data = values[order[firsts if duplicates == "first" else firsts + counts - 1]]
     elif duplicates == "mean":

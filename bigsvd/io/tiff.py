@@ -109,8 +109,8 @@ class TiffArray(Stored):
 
     def _segment(self, file: Any, page: Any, index: tuple[int, ...]) -> Array | None:
         """Return the pixels of one segment, or None where a sparse file leaves it out."""
-        *number, down, across, plane = index
-        offset, size = self.segments[(*number, plane, down, across)].tolist()
+        *pages, down, across, plane = index
+        offset, size = self.segments[(*pages, plane, down, across)].tolist()
         if not size:
             return None
         file.seek(offset)
@@ -119,7 +119,7 @@ class TiffArray(Stored):
             pixels = np.frombuffer(content, self.file_dtype).reshape(-1, *page.shaped[3:])
         else:
             position = np.ravel_multi_index((plane, down, across), self.segments.shape[-4:-1])
-            tables = self.jpeg_tables[np.ravel_multi_index(number, self.pages) if number else 0]
+            tables = self.jpeg_tables[np.ravel_multi_index(pages, self.pages) if pages else 0]
             pixels = page.decode(content, int(position), jpegtables=tables)[0][0]
             if page.compression == _LERC and self.dtype.kind == "f":
                 # LERC keeps its NaNs in a mask of its own, which tifffile leaves out.
