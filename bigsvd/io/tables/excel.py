@@ -39,23 +39,24 @@ def _as_csv(path: DataPath, wanted: str | None, budget: Budget) -> DataPath:
     if wanted is not None and wanted not in book.sheet_names:
         hint = nearest(wanted, book.sheet_names)
         raise ParameterError(f"{path.name} has no sheet {wanted!r}; {hint}", "variable")
-    names = [wanted] if wanted else [x for x in book.sheet_names if book.get_sheet_by_name(x).end]
-    if len(names) > 1:
-        names = [x for x in names if _has_numbers(book.get_sheet_by_name(x))] or names
+    names = [wanted] if wanted else book.sheet_names
+    sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
+    names = [x for x in names if _has_numbers(sheets[x])] or [x for x in names if sheets[x].end]
     if len(names) > 1:
         message = f"{path.name} has the sheets {', '.join(names)}; choose one with variable="
         raise ParameterError(message, "variable")
-    if not names or not (sheet := book.get_sheet_by_name(names[0])).end:
+    if not names:
         raise InputError(f"{path.name} has no rows")
     copy = ScratchFile(path.name, budget)
     with copy.path.open("w", encoding="utf-8", newline="") as text:
-        csv.writer(text).writerows(_shown(row) for row in sheet.iter_rows())
+        csv.writer(text).writerows(_shown(row) for row in sheets[names[0]].iter_rows())
     return replace(copy.data_path, name=path.name)
 
 
 def _has_numbers(sheet: Any) -> bool:
     """Tell a sheet of data from one of notes, which has numbers in one row at most."""
-    numeric = (row for row in sheet.iter_rows() if any(type(x) in (int, float) for x in row))
+    rows = sheet.iter_rows() if sheet.end else ()
+    numeric = (row for row in rows if any(type(x) in (int, float) for x in row))
     return len(list(islice(numeric, 2))) == 2
 
 
