@@ -38,6 +38,7 @@ def execute(
 ) -> None:
     """Run ``verb`` with what click parsed. ``flags`` holds None for each that was not given."""
     paths, arguments = list(input), {k: v for k, v in flags.items() if v is not None}
+    # A verb with its own ``output``, such as convert, may take it as the last path.
     if writes_itself := "output" in verb.parameters:
         if output is None and len(paths) < 2:
             raise click.UsageError(f"{verb.name} needs IN and OUT")
@@ -49,7 +50,8 @@ def execute(
     storage = checked.get("storage_options")
     kinds = ((output, verb.gives), (save_model, "Imputer"))
     targets = [_target(path, kind, overwrite, storage) for path, kind in kinds if path is not None]
-    model = None if verb.gives == "Decomposition" else checked.get("model")  # update may replace it
+    # An updated decomposition may be saved over the one it came from. Other models are protected.
+    model = None if verb.gives == "Decomposition" else checked.get("model")
     _protect_inputs(targets, paths, model, storage)
     with ExitStack() as stack:
         if config is not None:
@@ -61,16 +63,16 @@ def execute(
             reads = [(path, storage) for path in paths]
             stack.enter_context(connected(load_config(config), reads, writes))
         opened = stack.enter_context(verb.opening(checked))
-        budget = fit_budget = None
+        write_budget = fit_budget = None
         if verb.gives == "Imputation" and output:
             # The fit and the write share one budget, so the write cannot be refused afterwards.
-            budget = budget_for()
-            fit_budget = less_writer(budget, check_format(output))
+            write_budget = budget_for()
+            fit_budget = less_writer(write_budget, check_format(output))
         result = verb.call(opened, fit_budget)
         if save_model is not None:
             result.model.save(save_model, storage)
-        if budget is not None:
-            write(result.filled.data, targets[0], None, overwrite, {}, budget)
+        if write_budget is not None:
+            write(result.filled.data, targets[0], None, overwrite, {}, write_budget)
         elif output is not None and hasattr(result, "save"):
             result.save(output, storage)
         elif output is not None and not writes_itself:

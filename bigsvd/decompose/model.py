@@ -35,7 +35,8 @@ SMALL_SCORES = 32_000_000
 class Decomposition(FitState):
     """The matrix is close to ``left_vectors * singular_values @ components * scale + mean``.
 
-    Columns that had no observed cell are NaN in ``components``, ``mean`` and ``scale``.
+    ``components`` has shape (rank, n), and ``mean`` and ``scale`` have shape (n,). Columns that
+    had no observed cell are NaN in all three.
     """
 
     @classmethod
@@ -164,6 +165,7 @@ class Decomposition(FitState):
         return heading, rows, notes
 
     def _scores(self, prepared: Labelled, divisors: Array) -> Matrix:
+        """Return lazy scores, shape (m, rank), over ``divisors``, shape (rank,)."""
         dtype, name = prepared.source.layout.dtype, f"scores of {prepared.name}"
         source = Projected(prepared.source, self.projection(divisors), dtype, prepared.name)
         return Matrix(Labelled(source, prepared.rows, self.component_axis, name, origin=prepared))
@@ -180,4 +182,5 @@ class Decomposition(FitState):
 
     @property
     def _whitening(self) -> Array:
+        """The divisors of the scores, shape (rank,): their deviations with ``whiten``, else 1."""
         return np.sqrt(self.explained_variance) if self.options.whiten else np.ones(self.rank)

@@ -29,6 +29,7 @@ class BlockCache:
         self.remote: dict[str, Any] = {}
         """For each worker's address, the Dask future that keeps that worker's cache alive."""
         self.on_close = ExitStack()
+        """The cluster adds a callback here that closes the workers' caches."""
 
     def add_if_room(self, key: tuple[int, ...], block: Block, size: int) -> None:
         with _lock:
@@ -55,7 +56,7 @@ def _cache_named(name: str, capacity: int) -> BlockCache:
 class Cached(View):
     """Reads blocks of ``base`` through a cache. Only a block with the same bounds is a hit."""
 
-    copies = 0
+    copies = 0  # a read takes no memory beyond the base's; the schedule counts the cache
 
     def __init__(self, base: Source, cache: BlockCache) -> None:
         super().__init__(base)

@@ -15,6 +15,7 @@ import numpy as np
 from bigsvd.blocks.source import Array
 
 _job: ContextVar[tuple[Path, Iterator[int]] | None] = ContextVar("checkpoints", default=None)
+"""The running job's folder, and a counter that numbers its loops."""
 
 
 @contextmanager
@@ -40,6 +41,7 @@ class Checkpoint:
         self._next_save = 0.0
 
     def load(self) -> dict[str, Array] | None:
+        """Return the state that this loop last saved, or None if it must start afresh."""
         if self._path is None or not self._path.exists():
             return None
         with np.load(self._path) as stored:

@@ -39,6 +39,7 @@ def sweep(
     with track(title, source.shape[0]) as advance, buffers.reusing():
         if cluster and cluster.accepts(source, schedule.memory):
             return cluster.fold(job, schedule.edges, schedule.waiting, advance)
+        # A cluster's budget counts the threads of a worker, and not those of this process.
         cores = core_count() if cluster else schedule.budget.threads
         return _fold_on_threads(job, schedule.edges, cores, advance)
 

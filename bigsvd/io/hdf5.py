@@ -28,10 +28,12 @@ _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
 
 class Hdf5Array(FileArray):
+    """One array of an HDF5 file, read a box at a time. ``node`` is its h5py Dataset."""
+
     def __init__(self, dataset: OpenFile, node: Any) -> None:
         elsewhere = node.is_virtual or node.external  # its cells are in other files
-        size = None if elsewhere else node.file.id.get_filesize()
-        super().__init__(dataset, node.name, node, node.chunks, size)
+        file_bytes = None if elsewhere else node.file.id.get_filesize()
+        super().__init__(dataset, node.name, node, node.chunks, file_bytes)
 
     def is_open(self) -> bool:
         return bool(self.node)
@@ -48,6 +50,8 @@ class Hdf5Array(FileArray):
 
 
 class Hdf5Dataset(OpenFile):
+    """An open HDF5 file, which lists its arrays and gives each with its dimensions' names."""
+
     def paths(self) -> list[str]:
         paths: list[str] = []
         self.file.visit(paths.append)
@@ -62,7 +66,7 @@ class Hdf5Dataset(OpenFile):
         names = tuple(dim.rpartition("/")[2] for dim in ([node.name] if node.is_scale else dims))
         skipped = ("DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS", "CLASS", "NAME")
         attrs = {key: _plain(node.attrs[key]) for key in node.attrs if key not in skipped}
-        if "_NCProperties" in self.file.attrs or "_Netcdf4Coordinates" in attrs:
+        if "_NCProperties" in self.file.attrs or "_Netcdf4Coordinates" in attrs:  # NetCDF-4
             attrs = with_default_fill(attrs, node.dtype)
         return Variable(Hdf5Array(self, node), names if all(names) else None, attrs)
 
@@ -95,7 +99,7 @@ def read_hdf5_object(node: Any, options: ReadOptions) -> Labelled:
 
 @contextmanager
 def open_hdf5(path: DataPath) -> Iterator[Any]:
-    """Open the file for reading, under the lock."""
+    """Open the file for reading, and keep other threads out of h5py until it is closed."""
     h5py = library("h5py", "hdf5")
     opening = nullcontext(path.fs_path) if path.local else path.open()
     with opening as source, exclusive(), h5py.File(source, "r") as file:
@@ -106,6 +110,6 @@ def _plain(value: Any) -> Any:
     """Return an attribute as netCDF4 gives it: text as str, and a list of one as its item."""
     if isinstance(value, np.ndarray) and value.size == 1:
         value = value.flat[0]
-    if type(value).__name__ == "Empty":
+    if type(value).__name__ == "Empty":  # h5py.Empty is an attribute with no value
         return ""
     return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -1,7 +1,7 @@
 """Writes a result whole or not at all, and never over something that bigsvd did not write.
 
 A result is built under a temporary name, and then takes the target's. bigsvd knows its own stores
-by a marker file inside them, and its own files by a hidden *sidecar* file beside them.
+by a marker file inside them, and its own files by a hidden *receipt* file beside them.
 """
 
 from __future__ import annotations
@@ -69,7 +69,7 @@ def replacing_file(
 ) -> Iterator[Path]:
     """Yield a local path at which to build the file that then becomes ``target``.
 
-    Its sidecar keeps its checksum and ``note``. A file that no longer matches has been edited, and
+    Its receipt keeps its checksum and ``note``. A file that no longer matches has been edited, and
     is replaced only with ``overwrite``.
     """
     with writing(target.name):
@@ -79,12 +79,12 @@ def replacing_file(
         try:
             yield file
             built = DataPath.at(file)
-            sidecar = {"version": 1, "crc32": _checksum(built), "head": _head(built), **note}
+            receipt = {"version": 1, "crc32": _checksum(built), "head": _head(built), **note}
             if target.local:
                 file.replace(target.fs_path)
             else:
                 target.attempt(target.fs.put_file, str(file), target.fs_path)
-            _sidecar(target).write(json.dumps(sidecar).encode())
+            _receipt(target).write(json.dumps(receipt).encode())
         finally:
             file.unlink(missing_ok=True)
 
@@ -99,8 +99,8 @@ def check_output(target: DataPath, overwrite: bool) -> None:
 
 
 def note_on(path: DataPath) -> dict[str, Any]:
-    """Return the note in a file's sidecar, or {} if its first line has changed since."""
-    note = _json(_sidecar(path))
+    """Return the note in a file's receipt, or {} if its first line has changed since."""
+    note = _json(_receipt(path))
     return note if note and note.get("head") == _head(path) else {}
 
 
@@ -146,14 +146,14 @@ def _check_folder(target: DataPath) -> None:
 
 
 def _json(path: DataPath) -> dict[str, Any]:
-    """Return the content of a marker or a sidecar, or {} if it is absent or damaged."""
+    """Return the content of a marker or a receipt, or {} if it is absent or damaged."""
     try:
         return dict(json.loads(path.read()))
     except (OSError, ValueError, TypeError):
         return {}
 
 
-def _sidecar(path: DataPath) -> DataPath:
+def _receipt(path: DataPath) -> DataPath:
     return path.sibling(f".{path.basename}.bigsvd")
 
 

@@ -58,21 +58,22 @@ class TiffArray(Stored):
                 "save it as one file of plain pages"
             )
         # Uncompressed pixels can be cut into strips anywhere, however the file has cut them.
-        self.raw = len(series) == 1 and series[0].dataoffset is not None
+        self.contiguous = len(series) == 1 and series[0].dataoffset is not None
         self.file_dtype = self.dtype.newbyteorder(page.parent.byteorder)
         row_bytes = width * samples * self.dtype.itemsize
         segment = (page.tilelength or page.rowsperstrip, page.tilewidth or width)
-        if self.raw:
+        if self.contiguous:
             segment = (min(max(_STRIP_BYTES // row_bytes, 1), height), width)
         self.chunks = (*[1] * len(self.pages), *segment, *([samples] if self.banded else []))
         counts = chunk_counts((height, width), segment)
         check_shape(path.name, self.shape, path.size(), prod((*self.pages, planes, *counts)))
         self.chunk_edges = edges_of_chunks(self.shape, self.chunks)
-        if self.raw:
+        if self.contiguous:
             tops = np.arange(0, height, segment[0])
-            rows = np.add.outer(np.arange(prod(self.pages) * planes) * height, tops).ravel()
-            sizes = np.diff(rows, append=prod(self.pages) * planes * height) * row_bytes
-            offsets = series[0].dataoffset + rows * row_bytes
+            # The planes of all pages lie end to end, so count each strip's first row across them.
+            starts = np.add.outer(np.arange(prod(self.pages) * planes) * height, tops).ravel()
+            sizes = np.diff(starts, append=prod(self.pages) * planes * height) * row_bytes
+            offsets = series[0].dataoffset + starts * row_bytes
         else:
             offsets = np.array([x.dataoffsets for s in series for x in s])
             sizes = np.array([x.databytecounts for s in series for x in s])
@@ -80,7 +81,7 @@ class TiffArray(Stored):
             raise InputError(f"{path.name} is cut short: it is too small for its pixels")
         # The offset and the size of each segment, shape (*pages, planes, down, across, 2).
         self.segments = np.stack([offsets, sizes], -1).reshape(*self.pages, planes, *counts, 2)
-        self.jpeg_tables = [] if self.raw else [x.jpegtables for s in series for x in s]
+        self.jpeg_tables = [] if self.contiguous else [x.jpegtables for s in series for x in s]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_page"}
@@ -115,12 +116,13 @@ class TiffArray(Stored):
             return None
         file.seek(offset)
         content = file.read(size)
-        if self.raw:
+        if self.contiguous:
             pixels = np.frombuffer(content, self.file_dtype).reshape(-1, *page.shaped[3:])
         else:
             position = np.ravel_multi_index((plane, down, across), self.segments.shape[-4:-1])
             tables = self.jpeg_tables[np.ravel_multi_index(pages, self.pages) if pages else 0]
-            pixels = page.decode(content, int(position), jpegtables=tables)[0][0]
+            decoded = page.decode(content, int(position), jpegtables=tables)[0]
+            pixels = decoded[0]  # its shape is (depth, height, width, samples), and depth is 1
             if page.compression == _LERC and self.dtype.kind == "f":
                 # LERC keeps its NaNs in a mask of its own, which tifffile leaves out.
                 valid = library("imagecodecs", "pictures").lerc_decode(content, masks=True)[1]
@@ -229,7 +231,7 @@ def _page_shape(series: Sequence[Any]) -> tuple[int, ...]:
     """Return the sizes of the dimensions that pages lie along, such as time; none for one page."""
     shape = series[0].shape
     count = prod(shape) // series[0].keyframe.size
-    sizes = list(accumulate(shape, mul))
+    sizes = list(accumulate(shape, mul))  # the leading dimensions multiply to the count of pages
     inner = shape[: sizes.index(count) + 1] if count in sizes else (count,)
     return tuple(size for size in (len(series), *inner) if size > 1)
 
@@ -240,6 +242,7 @@ def _check_whole(tiff: Any, name: str) -> None:
     # The last page links to no other, except in ScanImage's files, where tifffile stops early.
     broken = any(tiff.filehandle.read(tiff.tiff.offsetsize)) and not tiff.is_scanimage
     stacked = tiff.is_imagej and tiff.imagej_metadata.get("images", 1) > 1
+    # Of an ImageJ stack that is cut short, tifffile gives the first page alone.
     if broken or (stacked and tiff.series[0].ndim == 2):
         raise InputError(f"{name} is cut short: some of its pages are absent")
 

@@ -9,7 +9,7 @@ from bigsvd.options import Count
 
 @dataclass(frozen=True)
 class RunOptions:
-    """None leaves a setting to an enclosing call, to the result in use, or to the default."""
+    """None inherits from an enclosing call, else from the call that made the model or matrix."""
 
     memory: Annotated[
         int | str | None,

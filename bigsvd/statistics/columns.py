@@ -42,6 +42,7 @@ class TileMoments(dict[int, Moments]):
 
     def total(self) -> Moments:
         """Return the moments of all the columns, side by side."""
+        # A band leaves out the rows that are empty within it, so counts of rows may differ.
         fullest = max(self.values(), key=lambda band: band.rows)
         vectors = [name for name, x in vars(fullest).items() if isinstance(x, np.ndarray)]
         bands = [vars(band) for band in self.values()]
@@ -91,8 +92,9 @@ def centred_strips(
 ) -> Iterator[tuple[Moments, Array]]:
     """Yield the moments so far, and strips that together have the block's scatter about its mean.
 
-    Each strip has up to ``height`` rows, centred on their own mean, and then the link to the
-    strips before (see ``merge_columns``). They share one buffer. The caller sums the ``squares``.
+    Each strip has up to ``height`` rows, centred on their own mean, and then one more row, the
+    *link*, which adds the scatter between that mean and the earlier strips' (see
+    ``Moments.merge_columns``). They share one buffer. The caller sums the ``squares``.
     """
     shape = (min(height, block.shape[0]) + 1, block.shape[1])
     by_columns = not is_sparse(block) and block.strides[0] < block.strides[1]
@@ -109,7 +111,8 @@ def centred_strips(
 def subtract_means(values: Array, out: Array) -> tuple[Array, Array]:
     """Write ``values`` less their column means to ``out``, and return the means in two parts.
 
-    The first is the mean of a few rows. Taking it off first spares the sum any large offset.
+    The means are ``shift + rest``, each of shape (n,). ``shift`` is the mean of a few rows, and
+    taking it off first spares the sum any large offset.
     """
     shift = values[:: max(len(values) // 16, 1)].mean(axis=0, dtype=out.dtype)
     np.subtract(values, shift, out=out)
@@ -126,11 +129,11 @@ def _centre_strip(strip: Array, start: int, buffer: Array) -> Moments:
     if not np.isfinite(rest).all():
         left_out, empty = empty_rows_and_columns(strip, start)
         if left_out.all():
-            return Moments(0, zeros, zeros, zeros, empty, start, empty_rows=rows)
+            return Moments(0, zeros, zeros, zeros, empty, first_row=start, empty_rows=rows)
         if left_out.any():
             part = _centre_strip(strip[~left_out], start, buffer)
             first, empty_rows = int(left_out.argmin()), int(left_out.sum())
             return replace(part, first_row=start + first, empty_rows=empty_rows)
         np.copyto(buffer[:rows], 0, where=empty)
         shift[empty] = rest[empty] = 0
-    return Moments(rows, shift, rest, zeros, empty, start)
+    return Moments(rows, shift, rest, squares=zeros, empty=empty, first_row=start)

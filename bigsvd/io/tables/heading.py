@@ -1,7 +1,5 @@
 """Finds a text table's header and its first row of data, among titles, comments and units."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np
@@ -17,31 +15,29 @@ _PROSE = {"the", "of", "on", "for", "by", "from", "and", "with", "is"}
 
 
 class Heading:
-    """Judges a file's first ``rows``. ``content`` numbers those neither blank nor comments."""
+    """Holds a file's first ``rows``. ``content`` indexes those neither blank nor comments."""
 
     def __init__(self, rows: list[list[str]], content: list[int], numbers: NumberFormat) -> None:
         self.rows, self.content, self.numbers = rows, content, numbers
         self.width = usual_width([len(rows[i]) for i in content])
-        self.body = [rows[i] for i in content if len(rows[i]) == self.width]
+        self.body = [rows[i] for i in content if len(rows[i]) == self.width]  # the table's rows
+        # ``filled_width`` leaves out blank last columns. ``numeric`` indexes columns of numbers.
         lower = self.body[1:100] or self.body  # The first row may be the header.
         self.filled_width = max(next(j for j in range(len(x), 0, -1) if x[j - 1]) for x in lower)
         columns = enumerate(zip(*(row[:100] for row in lower), strict=True))
         self.numeric = [j for j, cells in columns if numbers.is_numeric(cells[len(cells) // 4 :])]
 
-    def find(self, header: bool | None, titled: bool, name: str) -> tuple[int, list[str] | None]:
-        """Return the first row of data, and the columns' names if any.
-
-        ``header`` is the user's option. ``titled`` says that titles may stand above the table.
-        """
-        rows, top = self.rows, self._below_titles() if titled else self.content[0]
+    def find(self, header: bool | None, titles: bool, name: str) -> tuple[int, list[str] | None]:
+        """Return the first row of data, and any names. With ``titles``, skip titles above it."""
+        rows, top = self.rows, self._below_titles() if titles else self.content[0]
         is_header = header is not False and self._is_header(top)
         start, above = top, [] if is_header else [i for i in range(top) if any(rows[i])]
-        while above and self._could_be_data(rows[above[-1]]):
+        while above and self._could_be_data(rows[above[-1]]):  # These were no titles after all.
             start = above.pop()
         # The header may be a comment, perhaps above another of units, in which cells repeat.
         candidates = (self._uncommented(rows[i]) for i in reversed(above))
         names = next((x for x in candidates if len(set(x)) == len(x) or "" in x), [])
-        if header is not False and self._fits(names):
+        if header is not False and self._fits_width(names):
             return above[-1] + 1, self._names(names)
         if is_header or header:
             return self._below_units(start), self._names(rows[start])
@@ -58,31 +54,31 @@ class Heading:
         return next(rows_of_gaps, start), None
 
     def _may_name(self, row: list[str], distance: int) -> bool:
-        """Tell whether a row ``distance`` above the data may be a header, though it is no fit."""
+        """Tell whether a row ``distance`` above the data may be a header that was passed over."""
         if sum(map(bool, row)) > 1 and not any(map(is_number, row)):
             return distance == 1 or len(row) == self.width - 1
         # One name may stand over numbers such as 17,38, or over R's row names and one column.
         numbered = ["".join(x if " " in row[0] else x[:1]).strip("-") for x in self.body]
         return distance == 1 and self.width == 2 and all(map(str.isdigit, numbered))
 
-    def _fits(self, header: list[str]) -> bool:
+    def _fits_width(self, header: list[str]) -> bool:
         """Tell whether there is a name for each column. R gives none for its row names."""
         if not len(header) + 1 == self.width == self.filled_width:
             return len(header) >= self.filled_width and not any(header[self.width :])
         keys = [row[0] for row in self.body]
         counted = all(map(str.isdigit, keys)) and (len(header) > 1 or keys[1:2] in (["1"], ["2"]))
         row_names = len(set(keys)) == len(keys) and (counted or not all(map(is_number, keys)))
-        sizes = header[1:] == ["2"] and header[0].isdigit() and int(header[0]) > 1  # of vectors
-        return row_names and bool(header) and all(header) and not sizes
+        word2vec_shape = header[1:] == ["2"] and header[0].isdigit() and int(header[0]) > 1
+        return row_names and bool(header) and all(header) and not word2vec_shape
 
     def _below_titles(self) -> int:
-        """Return the first row that is about as full as the table's, and is no logger's banner."""
+        """Find the first row about as full as the table's. TOA5 starts a data logger's banner."""
         fullest = max(len(row) - row.count("") for row in self.body)
         for i, below in zip(self.content, self.content[1:] + self.content[-1:], strict=True):
             row, filled = self.rows[i], sum(map(bool, self.rows[i]))
             names_follow = all(self.rows[below]) and not any(map(is_number, self.rows[below]))
             full = filled >= (fullest if row[0] and (filled == 1 or names_follow) else fullest - 1)
-            if full and row[0] != "TOA5" and (len(row) == self.width or self._fits(row)):
+            if full and row[0] != "TOA5" and (len(row) == self.width or self._fits_width(row)):
                 return i
         return self.rows.index(self.body[0])
 
@@ -91,7 +87,7 @@ class Heading:
         return [self.numbers.parse(row[j]) for j in self.numeric if j < len(row)]
 
     def _is_header(self, top: int) -> bool | None:
-        """Tell whether the row ``top`` names the columns, or return None if it may."""
+        """Tell whether the row ``top`` names the columns, or return None if that is unclear."""
         row, below = self.rows[top], [x for x in self.body[:100] if x is not self.rows[top]]
         if not below or len(row) < self.filled_width or not self.numeric:
             return bool(below) or any(self.numbers.parse(cell) is None for cell in row)
@@ -105,7 +101,7 @@ class Heading:
         return None if words and not verdict else verdict
 
     def _are_names(self, row: list[str], body: list[list[str]], corner: bool) -> bool | None:
-        """Tell whether a row's numbers are names, which chance could hardly have made: 0, 1, 2.
+        """Tell whether a row's numbers name the columns, as 0, 1, 2 or a run of years would.
 
         Return None if they are only unusual beside the numbers in ``body``: far outside their
         range, rounder, or the only row in order. ``corner`` says that the first cell is blank.
@@ -122,21 +118,22 @@ class Heading:
         rounder = whole and np.mean(cells % 1 != 0) > (0.5 if n > 2 else 0.9)
         is_ordered = abs(np.sign(np.diff(table[:, present])).sum(1)) == n - 1  # rising or falling
         ordered, only_top = is_ordered[0], is_ordered[0] and is_ordered[1:].mean() <= 0.5
-        even = n > 1 and np.allclose(steps, steps[0]) and (n > 2 or abs(steps[0]) == 1)
+        equal_steps = n > 1 and np.allclose(steps, steps[0]) and (n > 2 or abs(steps[0]) == 1)
         counting = whole and (steps == 1).all() and top[0] in ((0, 1) if n > 2 else (0,))
         years = whole and 1800 <= top.min() <= top.max() <= 2200 and not 1500 <= low <= 2500 - span
-        run = ordered and n > (1 if whole else 2 if even else 6)
+        long_run = ordered and n > (1 if whole else 2 if equal_steps else 6)
         unlikely = n * np.log10(span + 1) >= 4  # One row in 10,000 would be this one.
+        # One sign alone could be chance. Each of these combinations settles it.
         if (
-            (corner and (labelled or run or (n == 1 and (years or counting))))
-            or (years and ordered and (even or far))
+            (corner and (labelled or long_run or (n == 1 and (years or counting))))
+            or (years and ordered and (equal_steps or far))
             or (counting and n > 1 and (rounder or far or (only_top and unlikely)))
             or (n > 2 and sum([rounder, far, labelled and ordered]) > 1)
-            or (labelled and only_top and n > (4 if even else 7))
+            or (labelled and only_top and n > (4 if equal_steps else 7))
         ):
             return True
-        continued = len(below) > 1 and span and not np.diff(table[:, present], 2, axis=0).any()
-        counting = counting and not continued and (only_top or top[0] == 0)
+        linear = len(below) > 1 and span and not np.diff(table[:, present], 2, axis=0).any()
+        counting = counting and not linear and (only_top or top[0] == 0)  # Data may count too.
         return None if any([corner, far, rounder, years, counting, only_top and n > 5]) else False
 
     def _could_be_data(self, row: list[str]) -> bool:

@@ -1,7 +1,5 @@
 """Reads the text of a cell as a number as people write it, a gap, or a word."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from contextlib import suppress
@@ -16,8 +14,7 @@ from bigsvd.blocks.source import Array
 GAPS = {"", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "<na>", "#n/a", "#na", "\\n", "?"}
 GAPS |= {"*", "**", "***", "****", "*****", "-", "--", "---", "–", "—", ".", "..", "..."}
 _BOOLEANS = {"true": 1.0, "false": 0.0}
-_FAULTY = re.compile(r"\W*\d[\W\d]*(?: \w{1,3})?")
-"""A word that was meant as a number: <0.5, 1.2.3 or 12 kg."""
+_FAULTY = re.compile(r"\W*\d[\W\d]*(?: \w{1,3})?")  # meant as a number: <0.5, 1.2.3 or 12 kg
 _FORMATTED = re.compile(r"(\()?(-)?[$€£¥]? *(.*?) *[$€£¥]?(%)?(?(1)\)|(-)?)$", re.DOTALL)
 """A number as a spreadsheet shows it: ``$1,200.50``, ``12%``, ``(3.5)``, ``7-``."""
 _GROUPED = {

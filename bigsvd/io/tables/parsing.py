@@ -1,7 +1,5 @@
 """Parses a text table chunk by chunk, and holds each chunk to what its first rows showed."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

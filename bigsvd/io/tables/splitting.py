@@ -1,7 +1,5 @@
 """Splits a text file into chunks of whole lines, and the lines into cells with Arrow's parser."""
 
-from __future__ import annotations
-
 import codecs
 import io
 import re
@@ -37,7 +35,7 @@ class TextFile:
                 start = start.rstrip(bytes(range(128, 256)))
             encoding = UnicodeDammit(start, user_encodings=["utf-8", "cp1252"]).original_encoding
         self.encoding = codecs.lookup(encoding or "utf-8").name
-        self._needs_decoding = self.encoding != "utf-8" or re.search(rb"\r[^\n]", start)
+        self._needs_decoding = self.encoding != "utf-8" or re.search(rb"\r[^\n]", start)  # lone CR
 
     def chunks(self, skip: int, size: int, quote: str = '"') -> Iterator[tuple[int, bytes]]:
         """Yield (its first line's number, about ``size`` bytes of UTF-8), after line ``skip``."""
@@ -69,9 +67,9 @@ class TextFile:
     def first_lines(self, skip: int) -> bytes:
         """Return 20 lines or more that are not comments, or as few as two of a very wide table."""
         text = b""
-        for count, (_, chunk) in enumerate(self.chunks(skip, 100_000)):
+        for index, (_, chunk) in enumerate(self.chunks(skip, 100_000)):
             text += chunk
-            if len(re.findall(rb"\n[^#]", text)) > 20 or (count and len(text) > 1_000_000):
+            if len(re.findall(rb"\n[^#]", text)) > 20 or (index > 0 and len(text) > 1_000_000):
                 break
         if b"\0" in text:
             raise InputError(f"{self.path.name} is not a text table: it holds binary data")
@@ -92,7 +90,7 @@ class Dialect(NamedTuple):
         options = (reading, parsing, csv.ConvertOptions(**convert))
         return csv.read_csv(pa.BufferReader(text), *options, memory_pool=pa.system_memory_pool())
 
-    def joins_lines(self, text: bytes, rows: Rows) -> bool:
+    def joins_lines(self, text: bytes, rows: "Rows") -> bool:
         """Tell whether quotes, as in the words ``"we`` and ``done"``, joined lines of numbers."""
         if rows.closed and rows.heights.max() == 1:
             return False
@@ -122,7 +120,7 @@ class Rows:
         lines, marker = (text.replace(b"\t", b" ") if blanks else text).splitlines(), "\n\x1e\n"
         column = marker.encode().join([*lines, b""]).replace(dialect.delimiter.encode(), b"\n")
         convert = {"column_types": {"0": pa.string()}, "check_utf8": False}
-        convert |= {"null_values": [marker[1]], "strings_can_be_null": True}
+        convert |= {"null_values": [marker[1]], "strings_can_be_null": True}  # a null ends a row
         more = {"ignore_empty_lines": blanks, "newlines_in_values": quoted}
         parsed = Dialect("\x1f", dialect.quote).parse(column, 1, len(column), convert, **more)[0]
         ends = np.from_dlpack(pc.indices_nonzero(parsed.chunk(0).is_null())).astype(int)
@@ -130,7 +128,7 @@ class Rows:
         self.closed = len(ends) > 0 and ends[-1] == len(cells) - 1
         self.starts = np.concatenate([[0], ends + 1])[:-1]
         self.widths, self.heights = ends - self.starts, np.ones(len(ends), int)
-        if quoted and len(cells) < count_bytes(column, "\n"):  # Restore what was inside quotes.
+        if quoted and len(cells) < count_bytes(column, "\n"):  # Undo the splitting inside quotes.
             breaks = np.cumsum(np.from_dlpack(pc.count_substring(cells, marker)))
             self.heights += np.diff(breaks[ends], prepend=0)
             for old, new in ((marker, "\r"), ("\n", dialect.delimiter), ("\r", "\n")):

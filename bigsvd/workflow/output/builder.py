@@ -91,7 +91,7 @@ class GenerationBuilder:
             self.output.save(self.generation)
 
     def _write(self, name: str, value: Any, budget: Budget | None) -> dict[str, str]:
-        """Store ``value``. Return its key and, for a format other than zarr, its sidecar's."""
+        """Store ``value``. Return its key and, for a format other than zarr, its receipt's."""
         folder, slash, base = name.rpartition("/")
         names = [name, *([] if name.endswith(".zarr") else [f"{folder}{slash}.{base}{MARKER}"])]
         self._claim(names)

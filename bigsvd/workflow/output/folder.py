@@ -199,7 +199,7 @@ class Output:
 
     def _change_partitions(self, changes: Mapping[str, tuple[str | None, str | None]]) -> None:
         """Change each partition's key from a copy of one result to a copy of another, or none."""
-        # A table's sidecar names its label columns, so it arrives first and is removed last.
+        # A table's receipt names its label columns, so it arrives first and is removed last.
         for key in sorted(changes, key=lambda x: x.endswith(MARKER) == (changes[x][1] is None)):
             before, after = changes[key]
             if after is not None:
