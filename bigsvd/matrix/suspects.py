@@ -34,6 +34,10 @@ def extremes(cells: Array, pooled: bool) -> Array:
     found = _lowest(np.full((1, n, 2), np.inf))
     for top, left in product(range(0, len(cells), step), range(0, cells.shape[1], _STRIP_CELLS)):
         strip = cells[top : top + step, left : left + _STRIP_CELLS].reshape(-1, n)
+        low, high = (found[0, -1] * [1, -1]).T.astype(strip.dtype)
+        strip = strip[((strip <= low) | (strip >= high)).any(axis=1)]  # Few rows reach that far.
+        if not len(strip):
+            continue
         finite = np.isfinite(strip)
         ends = [_lowest(np.where(finite, sign * strip, np.inf)) for sign in (1, -1)]
         found = merged(found, np.stack(ends, axis=-1))
