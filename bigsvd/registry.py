@@ -1,7 +1,5 @@
 """A table of interchangeable classes, such as imputers, to which other packages can add."""
 
-from __future__ import annotations
-
 from pkgutil import resolve_name
 from typing import Generic, TypeVar, cast
 

@@ -1,7 +1,5 @@
 """Estimators with scikit-learn's names. ``X`` may also be a path, a Matrix or a Dask array."""
 
-from __future__ import annotations
-
 from dataclasses import KW_ONLY, dataclass
 from os import PathLike
 from typing import Any, ClassVar, Self, cast

@@ -1,7 +1,5 @@
 """Matches the columns of a matrix to those of a model, or of another file."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ A dense block is an array with NaN at its gaps. A sparse one is a SciPy CSR or C
 about *observed* cells take its absent cells as gaps, and the others take them as zeros.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 

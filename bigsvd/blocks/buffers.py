@@ -1,7 +1,5 @@
 """A pool of large arrays for reuse during a sweep, since fresh pages cost as much as decoding."""
 
-from __future__ import annotations
-
 import mmap
 import weakref
 from collections.abc import Iterator, Sequence

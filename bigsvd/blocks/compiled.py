@@ -3,8 +3,6 @@
 They take under half of SciPy's time, since 16 vectors move as one cache line in one instruction.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

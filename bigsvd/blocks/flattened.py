@@ -4,8 +4,6 @@ A reader of a dense format implements ``Stored``, and ``Flattened`` makes a sour
 (time, lat, lon) becomes (time, lat x lon).
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence

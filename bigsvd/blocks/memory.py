@@ -1,7 +1,5 @@
 """Sources over matrices that are already in memory, and the rules for making cells floats."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

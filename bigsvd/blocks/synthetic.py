@@ -1,7 +1,5 @@
 """A matrix of any size with exactly known singular values, computed one block at a time."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Tells whether two spellings name one unit, and whether a coordinate is a longitude."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from functools import cache

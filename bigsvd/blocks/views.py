@@ -1,7 +1,5 @@
 """Views: sources that wrap a source, and change each of its blocks as it is read."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any

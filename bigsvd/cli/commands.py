@@ -1,7 +1,5 @@
 """The ``bigsvd`` command: finds each subcommand when it is asked for, and sets the exit code."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import signal

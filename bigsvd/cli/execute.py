@@ -1,7 +1,5 @@
 """Runs a verb's command: checks where the result will go, computes it, saves it and prints it."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any

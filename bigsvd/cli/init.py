@@ -1,7 +1,5 @@
 """``bigsvd init``: writes a starter pipeline and config for some data."""
 
-from __future__ import annotations
-
 import shlex
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Looks at a matrix's first rows, chooses the stages that suit it, and writes them as YAML."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

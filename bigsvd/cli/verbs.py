@@ -3,8 +3,6 @@
 A flag only splits its text into values. The verb checks them, as it does in Python.
 """
 
-from __future__ import annotations
-
 import inspect
 import json
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """An orthonormal block Krylov basis of a symmetric matrix M, and M's eigenvalues from it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

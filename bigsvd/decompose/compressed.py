@@ -5,8 +5,6 @@ their digits. It takes more passes than block Krylov, and a basis of only the ra
 which grows while a cluster of values fills it.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A matrix stored as its factors, from which ``read`` rebuilds any rows."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike

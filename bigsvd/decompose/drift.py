@@ -1,7 +1,5 @@
 """Measures how new rows differ from those that a model was fitted on, and how models differ."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Fits a decomposition to a matrix, or plans that: the work of ``svd`` and ``pca``."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager

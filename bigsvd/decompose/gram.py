@@ -4,8 +4,6 @@ One pass, and a few n x n matrices of memory. Squaring halves the digits of smal
 the error estimate says when that matters.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any

@@ -4,8 +4,6 @@ Each pass gives two lower bounds on every squared singular value: the Ritz value
 that were multiplied, and the closer Nyström value, which also uses their products.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import numpy as np

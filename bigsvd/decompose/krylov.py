@@ -4,8 +4,6 @@ Three or four passes on dense data, which starts from a sample of its rows; more
 blocks, on sparse data. Memory is a basis of a few times the rank, by n.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -4,8 +4,6 @@ A method is a module in ``METHODS`` with two functions: ``estimate(problem, room
 ``room`` is the bytes that it may size its basis by, and ``solve(problem, schedule, capacity)``.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product

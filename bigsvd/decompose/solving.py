@@ -1,7 +1,5 @@
 """Solves a problem by the cheapest route, and by more exact ones until ``tol`` is met."""
 
-from __future__ import annotations
-
 import logging
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace

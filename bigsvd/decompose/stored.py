@@ -1,7 +1,5 @@
 """Saves a decomposition as a zarr group, and restores it. The names here must never change."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from os import PathLike

@@ -1,7 +1,5 @@
 """Decides how many components to keep, from the singular values found so far."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

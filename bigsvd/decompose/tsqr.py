@@ -3,8 +3,6 @@
 One pass, in float64, and a few n x n matrices of memory. As accurate as LAPACK's SVD.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

@@ -4,8 +4,6 @@ A model that holds all of AᵀA adds the new rows' moments to it, and is then as
 One that holds only leading components is stacked on the new rows, and decomposed again.
 """
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import replace
 from numbers import Real

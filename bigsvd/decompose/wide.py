@@ -4,8 +4,6 @@ Each block has whole columns, so it can be standardised alone. A method is given
 the left vectors U. One more pass computes UᵀA, whose rows lie along the components.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any

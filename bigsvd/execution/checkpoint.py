@@ -1,7 +1,5 @@
 """Saves the state of iterative methods, so that a failed job resumes from its last sweep."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Applies a compute config. It loads Dask's ``distributed`` only if the config names a cluster."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias

@@ -1,7 +1,5 @@
 """The work of one sweep, the same on threads and on a cluster, and the limit on BLAS's threads."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable, Generator, Iterator

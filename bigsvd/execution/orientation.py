@@ -5,8 +5,6 @@ stored in tall chunks has heavy bands of rows. A sweep avoids them by taking blo
 if it must have rows, by first staging a rechunked copy in scratch space.
 """
 
-from __future__ import annotations
-
 import logging
 import os
 import shutil

@@ -3,8 +3,6 @@
 A kernel states its ``Cost``, and ``plan_sweep`` returns a ``Schedule``. Nothing here reads data.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Reports the progress of sweeps to whichever reporter the caller has set, such as a terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar

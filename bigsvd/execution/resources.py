@@ -1,7 +1,5 @@
 """Finds the memory and cores that this process may use, and reads and writes sizes like 2GB."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 import os

@@ -1,7 +1,5 @@
 """Samples a source's rows from few of its blocks, to start or tune a model cheaply."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -3,8 +3,6 @@
 ``sweep`` merges the small results into one, and ``stream`` hands them over one by one.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """Applies a fitted model to data: as lazy views of a whole matrix, or at single cells."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal, cast
 

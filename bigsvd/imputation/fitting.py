@@ -1,7 +1,5 @@
 """The steps of ``impute``: plan, profile the matrix, fit or apply a model, and build the result."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The iteration that all models share: refit, and stop once the fills no longer move."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

@@ -5,8 +5,6 @@ unknowns it is quicker to take each step of one factorisation across all the sys
 quickest if they lie side by side in memory (Fortran order).
 """
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Literal
 

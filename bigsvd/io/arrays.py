@@ -1,7 +1,5 @@
 """Adapts the arrays of other libraries to ``Stored``, which reads one box of cells at a time."""
 
-from __future__ import annotations
-
 import sys
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence

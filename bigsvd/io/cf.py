@@ -5,8 +5,6 @@ offset``. *Cells* are what the array gives: stored numbers, or real ones if xarr
 them. Each marker and range is translated once into an interval of cells, which reads compare with.
 """
 
-from __future__ import annotations
-
 import base64
 import logging
 import math

@@ -1,7 +1,5 @@
 """Picks one matrix, with its coordinates, out of a NetCDF, HDF5 or zarr tree of arrays."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Turns whatever a format's library raises into an error that names the file."""
 
-from __future__ import annotations
-
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager

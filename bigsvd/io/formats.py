@@ -1,7 +1,5 @@
 """Lists the file formats, whose modules are imported only when a file needs them."""
 
-from __future__ import annotations
-
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 

@@ -3,8 +3,6 @@
 An axis that was flattened from a grid, such as (lat, lon), gets its dimensions back.
 """
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Reads HDF5 files in place through h5py, AnnData's .h5ad and 10x's .h5 among them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Finds the files and stores that a path, a glob, a folder, a zip or a list stands for."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping

@@ -4,8 +4,6 @@ A few bytes can declare a matrix that would take days to sweep. Readers call ``c
 they allocate anything in proportion to the shape.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 

@@ -4,8 +4,6 @@ A file may hold one map, such as a day's temperatures by latitude and longitude.
 matrix of latitudes by longitudes. Read with the other days, each map is flattened into one row.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

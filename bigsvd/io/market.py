@@ -1,7 +1,5 @@
 """Reads Matrix Market files, which SciPy parses a piece at a time."""
 
-from __future__ import annotations
-
 import io
 import re
 from typing import Any

@@ -3,8 +3,6 @@
 A field of a struct is named by its path, such as ``Problem/A``.
 """
 
-from __future__ import annotations
-
 import struct
 import zlib
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Reads NetCDF files, classic and HDF5-based, in place through netCDF4."""
 
-from __future__ import annotations
-
 import mmap
 import os
 from collections.abc import Iterator, Mapping

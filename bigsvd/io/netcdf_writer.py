@@ -1,7 +1,5 @@
 """Writes a matrix as a NetCDF variable, with its labels as coordinates."""
 
-from __future__ import annotations
-
 import json
 import logging
 import re

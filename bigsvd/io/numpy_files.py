@@ -1,7 +1,5 @@
 """Reads NumPy's .npy and .npz and SciPy's sparse .npz, and writes .npy."""
 
-from __future__ import annotations
-
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from math import prod

@@ -1,7 +1,5 @@
 """Reads matrices that are Python objects: arrays, tables, and other libraries' datasets."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast

@@ -1,7 +1,5 @@
 """Takes the cells out of a matrix within the budget: block by block, or as one array."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reads pictures through Pillow, and writes PNG. Rows are y, and columns x, or x and channel."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path

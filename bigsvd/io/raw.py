@@ -1,7 +1,5 @@
 """Reads parts of an array that lies in a file as plain bytes, in C order."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import product
 from math import prod

@@ -1,7 +1,5 @@
 """Opens any input (paths, globs, arrays, tables, or a list of them) as one labelled matrix."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from dataclasses import replace

@@ -4,8 +4,6 @@ AnnData describes the cells in a table ``obs`` and the genes in a table ``var``.
 features become the same two tables, under the names that scanpy's readers give them.
 """
 
-from __future__ import annotations
-
 import logging
 import warnings
 from collections import defaultdict

@@ -4,8 +4,6 @@
 (row, column, value) triplets that come in any order.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 

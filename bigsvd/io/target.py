@@ -4,8 +4,6 @@ A result is built under a temporary name, and then takes the target's. bigsvd kn
 by a marker file inside them, and its own files by a hidden *receipt* file beside them.
 """
 
-from __future__ import annotations
-
 import ctypes
 import json
 import os

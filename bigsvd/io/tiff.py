@@ -3,8 +3,6 @@
 The dimensions are any pages, then ``y`` and ``x``, then ``channel`` if there are several bands.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property

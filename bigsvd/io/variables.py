@@ -1,7 +1,5 @@
 """Turns an N-dimensional variable, with its attributes and coordinates, into a labelled matrix."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from math import prod

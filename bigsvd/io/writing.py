@@ -1,7 +1,5 @@
 """Writes a matrix in the format that its path's extension names."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Mapping, Sequence

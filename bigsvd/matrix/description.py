@@ -1,7 +1,5 @@
 """Describes a matrix, as text, HTML or a dict, for ``info`` and for the repr of a Matrix."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from html import escape

@@ -4,8 +4,6 @@ A marker lies at one end of the data and apart from it. So a sweep keeps the thr
 three highest distinct values of each column, with their counts, and those are judged afterwards.
 """
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from itertools import product

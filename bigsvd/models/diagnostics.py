@@ -1,7 +1,5 @@
 """Records how a model was fitted and how far it can be trusted, and helps to print that."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from bigsvd.execution.resources import format_bytes

@@ -1,7 +1,5 @@
 """What every saved model has: a version, and an id that changes whenever its results would."""
 
-from __future__ import annotations
-
 import hashlib
 from typing import TypeVar
 

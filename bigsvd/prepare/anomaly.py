@@ -1,7 +1,5 @@
 """The step ``anomaly``, which takes the seasonal cycle out of dated rows."""
 
-from __future__ import annotations
-
 import logging
 from collections import defaultdict
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """The step ``log1p``."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from bigsvd.blocks.arithmetic import first_cell, mapped

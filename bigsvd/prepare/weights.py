@@ -1,7 +1,5 @@
 """Turns the option ``weights`` into a factor for each column, for the ``Standardizer``."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reads a table of (row, column) pairs, whose cells are to be predicted."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from typing import Any

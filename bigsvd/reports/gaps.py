@@ -1,7 +1,5 @@
 """One sweep that finds where a matrix's gaps are, on a coarse grid."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The sections of a report on filled gaps."""
 
-from __future__ import annotations
-
 from bigsvd.imputation.imputer import Imputer
 from bigsvd.reports.charts import filling
 from bigsvd.reports.charts.canvas import embedded

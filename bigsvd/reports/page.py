@@ -1,7 +1,5 @@
 """A report: what it is made of, and how it becomes one HTML file."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Puts the findings of an imputer, a decomposition and their nights on one page."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any

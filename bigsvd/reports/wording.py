@@ -1,7 +1,5 @@
 """Formats the numbers, labels and phrases that the sections and charts of a report share."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

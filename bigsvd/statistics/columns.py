@@ -1,7 +1,5 @@
 """Finds the ``Moments`` of the columns of a block, or of a whole source in one pass."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any

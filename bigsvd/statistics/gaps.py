@@ -4,8 +4,6 @@ An infinity is always an error. A decomposition leaves out whole rows and whole 
 and refuses any other gap. ``Moments.merge_columns`` holds that rule between blocks.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from bigsvd.blocks.arithmetic import first_cell

@@ -1,7 +1,5 @@
 """Opens a saved model of any kind."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from os import PathLike
 from pkgutil import resolve_name

@@ -1,7 +1,5 @@
 """Runs a pipeline for one day: computes what is out of date, checks it and publishes it."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import time

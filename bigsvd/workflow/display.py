@@ -1,7 +1,5 @@
 """Formats a run's record, a plan and a status as text for a terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date
 from typing import Any

@@ -1,7 +1,5 @@
 """Writes the record and the log of one run to ``runs/``, with no secret in either."""
 
-from __future__ import annotations
-
 import logging
 import platform
 import shlex

@@ -1,7 +1,5 @@
 """``bigsvd plan``: says what a run would do, and asks each verb what its stage would cost."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from bigsvd.blocks.labels import Labelled

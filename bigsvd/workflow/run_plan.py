@@ -4,8 +4,6 @@ A stage's ``Recipe`` is all that its result depends on. The stage is skipped if 
 or one that a failed run or a trial left, has the same recipe and is still whole.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Runs a pipeline: takes the lock, works through the days asked for, and then calls its hook."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 from collections.abc import Iterable, Mapping

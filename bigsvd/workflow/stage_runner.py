@@ -1,7 +1,5 @@
 """Opens a stage's inputs, calls its function or updates its model, and describes what it gave."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace

@@ -1,7 +1,5 @@
 """``bigsvd status``: reads an output's last runs, its generations and the days that it holds."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Turns SIGTERM and a run's deadline into exceptions, so that the run stops cleanly."""
 
-from __future__ import annotations
-
 import signal
 import threading
 import time

@@ -1,7 +1,5 @@
 """Starts or joins the Dask cluster that a config names, and checks it before any work."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 import logging

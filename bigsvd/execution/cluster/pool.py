@@ -1,7 +1,5 @@
 """Tracks the workers of a cluster, checks each as it arrives, and finds the budget they allow."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections import Counter

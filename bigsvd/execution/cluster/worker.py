@@ -1,7 +1,5 @@
 """The functions that run in a worker's process: a sweep's tasks, and the client's queries."""
 
-from __future__ import annotations
-
 import asyncio
 import ctypes
 import os

@@ -1,7 +1,5 @@
 """Reads a sheet of a workbook, by saving it as CSV and reading that like any text table."""
 
-from __future__ import annotations
-
 import csv
 from dataclasses import replace
 from itertools import islice

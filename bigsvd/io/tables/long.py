@@ -1,7 +1,5 @@
 """Reads a long table, with a row ID, a column ID and a value on each line, as a sparse matrix."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple

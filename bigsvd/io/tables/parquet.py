@@ -1,7 +1,5 @@
 """Reads Parquet files in place, a row group at a time."""
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Decides which columns of a table are data and which are labels, for every kind of table."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Callable, Collection, Sequence

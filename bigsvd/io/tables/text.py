@@ -1,7 +1,5 @@
 """Reads CSV and its like, by parsing the file once into a copy that sweeps can read quickly."""
 
-from __future__ import annotations
-
 import logging
 import re
 from dataclasses import replace

@@ -4,8 +4,6 @@ Arrow's own conversions import pandas, which takes longer than the whole of a sm
 ``np.from_dlpack`` does not, and serves for integers from Arrow.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import pyarrow as pa
 

@@ -1,7 +1,5 @@
 """Writes a matrix as CSV or Parquet: its labels first, and then its columns."""
 
-from __future__ import annotations
-
 import json
 from functools import partial
 from math import isqrt

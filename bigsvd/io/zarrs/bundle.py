@@ -1,7 +1,5 @@
 """Saves and loads a model as a *bundle*: one zarr group of named arrays with labelled axes."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping, Sequence

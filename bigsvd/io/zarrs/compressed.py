@@ -1,7 +1,5 @@
 """Stores a matrix as its factors, ``left * singular_values @ components * scale + mean``."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Writes a dense matrix as a zarr array. Each task writes whole chunks, straight from its block."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any

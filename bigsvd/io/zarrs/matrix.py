@@ -3,8 +3,6 @@
 A dense matrix is laid out as xarray would, and a sparse one as AnnData would, so both can open it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from posixpath import basename
 from typing import Any

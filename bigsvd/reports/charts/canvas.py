@@ -1,7 +1,5 @@
 """The look that all figures share, and the way from a figure into a page."""
 
-from __future__ import annotations
-
 import warnings
 from base64 import b64encode
 from io import BytesIO

@@ -1,7 +1,5 @@
 """Charts how each night's rows compared with the model from before them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Charts where the gaps are, and how well they are filled."""
 
-from __future__ import annotations
-
 import numpy as np
 from matplotlib.axis import Axis as ChartAxis
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm

@@ -1,7 +1,5 @@
 """Charts a component's loadings: as named bars, a curve along ordered columns, or a map."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Shows a picture beside the version that a decomposition rebuilds."""
 
-from __future__ import annotations
-
 from io import BytesIO
 
 import numpy as np

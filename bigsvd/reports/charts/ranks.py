@@ -1,7 +1,5 @@
 """Charts against rank, which show what each further component is worth."""
 
-from __future__ import annotations
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure

@@ -1,7 +1,5 @@
 """The files that a stage reads, and hashes of their rows that tell an append from a rewrite."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial

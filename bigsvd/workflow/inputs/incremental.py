@@ -4,8 +4,6 @@ Rows are tracked as ``Part``s: ranges of one file, each with a day. A part is ab
 published ledger), held (undone by a rollback), waiting (seen, but not absorbed) or new.
 """
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterable

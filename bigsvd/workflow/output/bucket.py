@@ -3,8 +3,6 @@
 The lock is a lease: an object that its holder rewrites, with other content, every few seconds.
 """
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Writes the results of stages into a new generation, and prepares its daily partitions."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from datetime import date

@@ -1,7 +1,5 @@
 """Keeps an output on a disk: hard links share results, a symlink publishes, and flock locks."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import shutil

@@ -4,8 +4,6 @@ Publishing is one atomic switch of ``latest``. The partitions and the state foll
 steps that the next holder of the lock repeats if they were cut short.
 """
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Iterator, Mapping

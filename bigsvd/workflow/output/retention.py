@@ -1,7 +1,5 @@
 """Removes old generations and records, and nothing that bigsvd did not write."""
 
-from __future__ import annotations
-
 import re
 from datetime import timedelta
 

@@ -1,7 +1,5 @@
 """The operations on an output folder, among them the few that a disk and S3 do differently."""
 
-from __future__ import annotations
-
 import os
 import socket
 from abc import ABC, abstractmethod

@@ -1,7 +1,5 @@
 """Parses the limits in a stage's ``expect``, and holds the measures of its result to them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import TypeAlias

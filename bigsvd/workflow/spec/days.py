@@ -1,7 +1,5 @@
 """Parses days and lengths of time, as people type them and as paths hold them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Reads a YAML file into plain values, and remembers the line of each for error messages."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Loads a user's own function as a stage, checks its arguments and hashes its code."""
 
-from __future__ import annotations
-
 import ast
 import inspect
 import re

@@ -1,7 +1,5 @@
 """Builds the JSON Schema of a pipeline file, for editors, from the verbs' parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Checks one stage of a pipeline file, and sorts its keys into inputs, arguments and settings."""
 
-from __future__ import annotations
-
 import os
 import re
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Fills in ``{param}``, ``{date}`` and ``${VARIABLE}``, and keeps the variables' values secret."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Mapping
