@@ -4,12 +4,26 @@ import shutil
 
 import pytest
 
+from bigsvd.execution.resources import resident_memory
 from tests.servers import S3Server, free_ports, s3_environment
 
 
 def pytest_configure():
     """No test, and no process that one starts, can reach a real store by mistake."""
     os.environ.update(s3_environment(free_ports(1)[0], key="unknown-key"))
+
+
+@pytest.fixture(autouse=True)
+def fresh_process_size(monkeypatch):
+    """Count this process as if it had just started.
+
+    On the command line, ``memory`` bounds the whole process. A command that runs inside pytest
+    would otherwise be charged for whatever the earlier tests have left there.
+    """
+    left_over = max(resident_memory() - 100_000_000, 0)
+    for module in ("budget", "cluster.pool"):
+        name = f"bigsvd.execution.{module}.resident_memory"
+        monkeypatch.setattr(name, lambda: max(resident_memory() - left_over, 0))
 
 
 @pytest.fixture(scope="session")
