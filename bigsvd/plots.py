@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from bigsvd.decompose.model import Decomposition
 from bigsvd.errors import ParameterError
 from bigsvd.execution.context import budget_for
-from bigsvd.imputation.imputer import Imputation, Imputer
+from bigsvd.imputation.imputer import Imputer
+from bigsvd.imputation.result import Imputation
 from bigsvd.matrix import as_matrix
 from bigsvd.reports.charts import filling, pictures
 from bigsvd.reports.charts import loadings as loading_charts

@@ -14,10 +14,11 @@ from bigsvd.errors import AccuracyWarning, InputError, ParameterError, nearest
 from bigsvd.execution.budget import Budget, Meter
 from bigsvd.execution.orientation import Orientation, by_rows, orient
 from bigsvd.imputation.filling import Filler
-from bigsvd.imputation.imputer import HiddenCells, Imputation, Imputer
+from bigsvd.imputation.imputer import HiddenCells, Imputer
 from bigsvd.imputation.loop import Fit
 from bigsvd.imputation.model import Problem
 from bigsvd.imputation.profile import Profile, Standardized, Units, find_profile
+from bigsvd.imputation.result import Imputation
 from bigsvd.imputation.training import Outcome, least_sample_bytes, take_sample, train
 from bigsvd.imputation.validation import Score, make_folds
 from bigsvd.matrix import Matrix

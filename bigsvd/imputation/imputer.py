@@ -1,4 +1,4 @@
-"""What ``impute`` returns: the ``Imputation``, and its ``Imputer``, which can be saved."""
+"""The ``Imputer``: a fitted model of the gaps, which fills new rows and can be saved."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from html import escape
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -19,23 +18,18 @@ from bigsvd.execution.budget import Budget
 from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.execution.orientation import by_rows
 from bigsvd.imputation.filling import Filler
-from bigsvd.imputation.profile import Units
+from bigsvd.imputation.printing import error_line
+from bigsvd.imputation.saving import restored_filler, stored_filler
 from bigsvd.io.maps import as_row_of
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import columns_used
-from bigsvd.models.diagnostics import SHOWN, GapDiagnostics, aligned_lines, effort
-from bigsvd.models.stored import COLUMN, VERSION, content_id, with_id
-from bigsvd.options.imputing import model_class
+from bigsvd.models.diagnostics import SHOWN, GapDiagnostics, effort
+from bigsvd.models.stored import COLUMN, VERSION, content_id
 from bigsvd.options.running import RunOptions
 from bigsvd.recommendation.ratings import Ratings, in_known_columns
 
 if TYPE_CHECKING:
     from bigsvd.io.zarrs.bundle import Bundle
-
-PRINTED_ROWS, PRINTED_COLUMNS = 30, 12
-"""A result no larger than this is printed whole."""
-_STORED_UNITS = ("live", "origin", "unit", "low", "high", "spread")
-"""The names under which the fields of ``Units`` are saved, in the order of the fields."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,11 +119,7 @@ class Imputer:
         found = self.diagnostics
         model = f"{found.method} at rank {found.rank}" if self.has_rank else found.method
         reason = f", since {found.rank_reason}" if found.rank_reason else ""
-        error = "too few observed cells to hide any and measure an error"
-        if found.hidden_cells:
-            error = f"error on {found.hidden_cells:,} hidden cells: {found.error:.3g} column "
-            error += f"deviations (column means: {found.baseline_error:.3g})"
-        lines = [f"imputer of {self.columns.size:,} columns: {model}{reason}", error]
+        lines = [f"imputer of {self.columns.size:,} columns: {model}{reason}", error_line(found)]
         lines += effort(found)
         if found.empty_columns and self.columns.grid is None:
             more = ", ..." if found.empty_columns > SHOWN else ""
@@ -142,24 +132,17 @@ class Imputer:
         """Save the model as a zarr folder, which ``bigsvd.load`` opens."""
         from bigsvd.io.zarrs import bundle
 
-        units = dict(zip(_STORED_UNITS, self.filler.units, strict=True))
-        arrays: dict[str, tuple[tuple[str, ...], Array]] = {
+        attrs, arrays = stored_filler(self.filler)
+        arrays |= {
             "mean": (COLUMN, self.mean),
             "deviation": (COLUMN, self.deviation),
-            **{name: (("live_column",), x) for name, x in units.items()},
             "trial_columns": (("hidden_cell",), self.trial.columns),
             "trial_truth": (("hidden_cell",), self.trial.truth),
             "trial_guess": (("hidden_cell",), self.trial.guess),
         }
-        for name, x in self.filler.model.arrays().items():
-            first = "live_column" if x.shape[:1] == units["live"].shape else f"{name}_row"
-            dims = (first, f"{name}_entry", *(f"{name}_{i}" for i in range(2, x.ndim)))
-            arrays[f"model_{name}"] = (dims[: x.ndim], x)
-        attrs = {
+        attrs |= {
             "model_version": VERSION,
             "id": self.id,
-            "stretch": self.filler.calibration,
-            "least": self.filler.min_observed,
             "diagnostics": self.summary()["diagnostics"],
             "quantity": self.quantity and self.quantity.to_json(),
         }
@@ -172,11 +155,8 @@ def restore(stored: Bundle) -> Imputer:
     figures: dict[str, Any] = {
         k: np.nan if v is None else v for k, v in attrs["diagnostics"].items()
     }
-    kind = model_class(figures["method"])
-    model = kind.from_arrays({name: arrays[f"model_{name}"] for name in kind.stored})
-    units = Units(*(arrays[name] for name in _STORED_UNITS))
     return Imputer(
-        Filler(model, units, attrs["stretch"], attrs["least"]),
+        restored_filler(stored),
         stored.axes["column"],
         arrays["mean"],
         arrays["deviation"],
@@ -185,55 +165,3 @@ def restore(stored: Bundle) -> Imputer:
         inherited_options(),
         Quantity.from_json(attrs.get("quantity")),
     )
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Imputation:
-    """A matrix with its gaps filled, and the model that filled them. The matrices are lazy."""
-
-    filled: Matrix
-    mask: Matrix
-    """1 where a gap was filled, and 0 elsewhere."""
-    std: Matrix
-    """The standard error of each fill; 0 at observed cells."""
-    input: Matrix
-    model: Imputer
-    diagnostics: GapDiagnostics
-    trial: HiddenCells
-    """These two describe this matrix; a model that was passed in keeps those of its own fit."""
-
-    @property
-    def scored(self) -> Imputer:
-        """The model, with the diagnostics and the hidden cells of this matrix."""
-        scored = replace(self.model, diagnostics=self.diagnostics, trial=self.trial)
-        return with_id(scored, self.model.id)
-
-    def predict(self, pairs: Any) -> Matrix:
-        return self.model.predict(self.input, pairs)
-
-    def recommend(self, top: int = 10) -> Matrix:
-        return self.model.recommend(self.input, top)
-
-    def summary(self) -> dict[str, Any]:
-        return {**self.scored.summary(), "kind": "imputation", "n_rows": self.filled.shape[0]}
-
-    def __repr__(self) -> str:
-        (m, n), found = self.filled.shape, self.diagnostics
-        lines = [f"filled {found.gaps:,} gaps ({found.gap_share:.1%}) in {m:,} x {n:,}"]
-        if m <= PRINTED_ROWS and n <= PRINTED_COLUMNS:
-            # So few cells need no plan, which the tightest budget could refuse.
-            whole = slice(0, m), slice(0, n)
-            values, mask = (x.data.source.read(*whole).tolist() for x in (self.filled, self.mask))
-            cells = [list(map(_printed_cell, *row)) for row in zip(values, mask, strict=True)]
-            names = self.filled.columns
-            header = [[repr(str(name))[1:-1] for name in names]] if names else []
-            lines += aligned_lines([*header, *cells], " ")
-        return "\n".join([*lines, repr(self.scored)])
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{escape(repr(self))}</pre>"
-
-
-def _printed_cell(value: float, is_fill: bool) -> str:
-    text = f"{value:.3f}" if value == 0 or 0.01 <= abs(value) < 1e7 else f"{value:.3g}"
-    return f"[{text}]" if is_fill else text

@@ -54,6 +54,19 @@ class ImputeOptions:
     scale: Annotated[bool, "For svd: divide each column by its deviation."] = True
     shrink: Annotated[bool, "For svd: shrink the singular values by the noise."] = True
     seed: Annotated[int, Ge(0), "Seed for sampling and for hiding cells."] = 0
+    ordered: Annotated[
+        bool | None,
+        "Whether neighbouring rows are neighbours in time. Default: found out on hidden cells.",
+    ] = None
+    period: Annotated[
+        Annotated[int, Ge(2)] | None,
+        "The steps of time in a cycle, such as 24 for hourly rows. Default: found from the data.",
+    ] = None
+    series: Annotated[
+        str | list[str] | None,
+        "The label, or labels, that tell several series in one table apart. "
+        "Default: found from the labels.",
+    ] = None
 
     @property
     def kind(self) -> Any:
@@ -61,6 +74,9 @@ class ImputeOptions:
         return model_class(self.method)
 
     def __post_init__(self) -> None:
+        for name in ("period", "series"):
+            if self.ordered is False and getattr(self, name):
+                raise ParameterError(f"{name} has no meaning with ordered=False", name)
         for flag in ("center", "scale", "shrink"):
             if not getattr(self, flag) and flag not in self.kind.flags:
                 names = " or ".join(repr(x) for x in MODEL_NAMES if flag in model_class(x).flags)

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from bigsvd.decompose.compression import Compressed
     from bigsvd.decompose.model import Decomposition
     from bigsvd.execution.budget import Budget
-    from bigsvd.imputation.imputer import Imputation, Imputer
+    from bigsvd.imputation.imputer import Imputer
+    from bigsvd.imputation.result import Imputation
     from bigsvd.matrix import Matrix
     from bigsvd.matrix.description import Info
     from bigsvd.reports.page import Report
@@ -249,7 +250,8 @@ def report(
     With the input too, it shows the rows: their scores, the oddest, and where the gaps are.
     """
     from bigsvd.decompose.compression import Compressed
-    from bigsvd.imputation.imputer import Imputation, Imputer
+    from bigsvd.imputation.imputer import Imputer
+    from bigsvd.imputation.result import Imputation
     from bigsvd.reports.report import build_report
 
     if isinstance(model, Compressed):
@@ -274,7 +276,8 @@ def _decomposition(model: Any, verbs: str = "svd or pca") -> "Decomposition":
 
 
 def _imputer(model: Any) -> "Imputer":
-    from bigsvd.imputation.imputer import Imputation, Imputer
+    from bigsvd.imputation.imputer import Imputer
+    from bigsvd.imputation.result import Imputation
 
     model = model.model if isinstance(model, Imputation) else model
     return _of_type(model, Imputer, "model", "impute")

@@ -11,7 +11,8 @@ from bigsvd.decompose.model import Decomposition
 from bigsvd.errors import InputError, UnseenPeriodError
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.context import budget_for
-from bigsvd.imputation.imputer import Imputation, Imputer
+from bigsvd.imputation.imputer import Imputer
+from bigsvd.imputation.result import Imputation
 from bigsvd.io.writing import less_writer
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import describe, surveyed

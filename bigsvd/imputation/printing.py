@@ -1,0 +1,32 @@
+"""The lines of text that describe an imputer and its result."""
+
+from bigsvd.matrix import Matrix
+from bigsvd.models.diagnostics import GapDiagnostics, aligned_lines
+
+PRINTED_ROWS, PRINTED_COLUMNS = 30, 12
+"""A result no larger than this is printed whole."""
+
+
+def error_line(found: GapDiagnostics) -> str:
+    """Return the sentence that sets the error on hidden cells beside those of simple fills."""
+    if not found.hidden_cells:
+        return "too few observed cells to hide any and measure an error"
+    error = f"error on {found.hidden_cells:,} hidden cells: {found.error:.3g} column deviations"
+    return f"{error} (column means: {found.baseline_error:.3g})"
+
+
+def small_table(filled: Matrix, mask: Matrix) -> list[str]:
+    """Return the lines of a small matrix with its fills in brackets, and none for a large one."""
+    m, n = filled.shape
+    if m > PRINTED_ROWS or n > PRINTED_COLUMNS:
+        return []
+    # So few cells need no plan, which the tightest budget could refuse.
+    values, marks = (x.data.source.read(slice(0, m), slice(0, n)).tolist() for x in (filled, mask))
+    cells = [list(map(_printed_cell, *row)) for row in zip(values, marks, strict=True)]
+    header = [[repr(str(name))[1:-1] for name in filled.columns]] if filled.columns else []
+    return aligned_lines([*header, *cells], " ")
+
+
+def _printed_cell(value: float, is_fill: bool) -> str:
+    text = f"{value:.3f}" if value == 0 or 0.01 <= abs(value) < 1e7 else f"{value:.3g}"
+    return f"[{text}]" if is_fill else text

@@ -1,0 +1,38 @@
+"""The stored form of the parts of an imputer. docs/format.md describes it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from bigsvd.blocks.source import Array
+from bigsvd.imputation.filling import Filler
+from bigsvd.imputation.profile import Units
+from bigsvd.options.imputing import model_class
+
+if TYPE_CHECKING:
+    from bigsvd.io.zarrs.bundle import Bundle
+
+Arrays = dict[str, tuple[tuple[str, ...], Array]]
+"""Arrays by their stored names, each with the names of its dimensions."""
+_STORED_UNITS = ("live", "origin", "unit", "low", "high", "spread")
+"""The names under which the fields of ``Units`` are saved, in the order of the fields."""
+
+
+def stored_filler(filler: Filler) -> tuple[dict[str, Any], Arrays]:
+    """Return the attributes and the arrays that ``restored_filler`` rebuilds ``filler`` from."""
+    units = dict(zip(_STORED_UNITS, filler.units, strict=True))
+    arrays: Arrays = {name: (("live_column",), x) for name, x in units.items()}
+    for name, x in filler.model.arrays().items():
+        first = "live_column" if x.shape[:1] == units["live"].shape else f"{name}_row"
+        dims = (first, f"{name}_entry", *(f"{name}_{i}" for i in range(2, x.ndim)))
+        arrays[f"model_{name}"] = (dims[: x.ndim], x)
+    return {"stretch": filler.calibration, "least": filler.min_observed}, arrays
+
+
+def restored_filler(stored: Bundle) -> Filler:
+    """Rebuild the model and its units from a saved imputer."""
+    arrays, attrs = stored.arrays, stored.attrs
+    kind = model_class(attrs["diagnostics"]["method"])
+    model = kind.from_arrays({name: arrays[f"model_{name}"] for name in kind.stored})
+    units = Units(*(arrays[name] for name in _STORED_UNITS))
+    return Filler(model, units, attrs["stretch"], attrs["least"])
