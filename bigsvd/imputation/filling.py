@@ -8,15 +8,26 @@ import numpy as np
 from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense, entries, strips
 from bigsvd.blocks.labels import Labelled, Quantity
-from bigsvd.blocks.source import Array, Block, Layout, Source, length
+from bigsvd.blocks.source import (
+    Array,
+    Block,
+    Layout,
+    Source,
+    length,
+    regular_edges,
+    spans,
+    whole_chunks,
+)
 from bigsvd.blocks.views import View
 from bigsvd.imputation.lowrank import LowRank, Posterior, with_mean
 from bigsvd.imputation.model import GapModel
+from bigsvd.imputation.ordered.model import OrderedModel
+from bigsvd.imputation.ordered.order import Order, Window
 from bigsvd.imputation.profile import Standardized, Units
 from bigsvd.matrix import Matrix
 from bigsvd.statistics.gaps import refuse_infinities
 
-Kind = Literal["filled", "mask", "std"]
+Kind = Literal["filled", "mask", "std", "draw"]
 STRIP_CELLS = 400_000
 BYTES_PER_CELL = 72
 """The working memory for each cell of a strip that is being filled."""
@@ -32,14 +43,34 @@ class Filler:
     """The factor that makes the model's standard errors hold on hidden cells."""
     min_observed: int
     """Rows with fewer observed cells than this keep their gaps."""
+    ordered: OrderedModel | None = None
+    """The model that also uses neighbouring rows, if they helped."""
+    ordered_calibration: float = 1.0
+
+    def source(
+        self,
+        data: Labelled,
+        kind: Kind,
+        posterior: Posterior | None = None,
+        order: Order | None = None,
+        seed: int = 0,
+    ) -> Source:
+        """Return one lazy view of ``data``. With no ``order``, each row is filled alone."""
+        if kind == "draw" or (order and self.ordered):
+            return FilledByTiles(data, self, kind, order if self.ordered else None, seed)
+        return Filled(data, self, kind, posterior)
 
     def views(
-        self, data: Labelled, quantity: Quantity | None, posterior: Posterior | None = None
+        self,
+        data: Labelled,
+        quantity: Quantity | None,
+        posterior: Posterior | None = None,
+        order: Order | None = None,
     ) -> tuple[Matrix, Matrix, Matrix]:
         """Return the lazy matrices ``filled``, ``mask`` and ``std``. See ``Filled``."""
 
         def view(kind: Kind, holds: Quantity | None) -> Matrix:
-            source, name = Filled(data, self, kind, posterior), f"{data.name}, {kind}"
+            source, name = self.source(data, kind, posterior, order), f"{data.name}, {kind}"
             result = Labelled(source, data.rows, data.columns, name, origin=data, quantity=holds)
             return Matrix(result)
 
@@ -108,10 +139,7 @@ class Filled(View):
         for top, strip in strips(block, self._strip_height(span)):
             values = dense(strip, self.base.layout.absent_missing)
             out = result[top : top + len(values)]
-            if self.kind == "filled":
-                out[:] = values
-            else:
-                out[:] = np.where(np.isnan(values), np.nan, 0) if self.kind == "std" else 0
+            out[:] = _before_filling(values, self.kind)
             values = values if len(in_block) == length(span) else values[:, in_block]
             down, across, fills = self._fills(values, rows.start + top, in_model)
             out[down, in_block[across]] = fills
@@ -152,3 +180,95 @@ class Filled(View):
         if model.ranks:  # Each row also takes a system of rank x rank.
             return max(STRIP_CELLS // max(width, model.rank**2), 32)
         return max(STRIP_CELLS // width, 512)
+
+
+class FilledByTiles(View):
+    """Does what ``Filled`` does, but for fixed tiles of rows, so any block gives the same answer.
+
+    An ordered model needs that for its halo, and a random draw for its seed. With no ``order``, it
+    draws from the row model.
+    """
+
+    def __init__(
+        self, data: Labelled, filler: Filler, kind: Kind, order: Order | None, seed: int
+    ) -> None:
+        super().__init__(data.source)
+        self.name, self.filler, self.kind, self.seed = data.name, filler, kind, seed
+        self.order = order or Order(fills_empty=False)
+        self.model = filler.ordered if order else None
+        m, n = self.shape
+        self.tile = self.model.tile if self.model else max(STRIP_CELLS // 4 // n, 1)
+        self.halo = self.model.halo if self.model and kind != "mask" else 0
+        edges = regular_edges(m, self.tile), np.array([0, n])
+        self.layout = Layout((m, n), self.layout.dtype, *edges, effort=40 * m * n, divisible=True)
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        tiles = whole_chunks(self.layout.row_edges, rows)
+        span = self._with_halo(tiles)
+        block = self.base.read(span, self.all_columns)
+        refuse_infinities(block, span.start, 0, self.name)
+        result = buffers.empty((length(tiles), self.shape[1]), self.layout.dtype)
+        for tile in spans(regular_edges(length(tiles), self.tile) + tiles.start):
+            around = self._with_halo(tile)
+            values = dense(block[_within(around, span)], self.base.layout.absent_missing)
+            self._fill(result[_within(tile, tiles)], values, tile, around)
+        return result[_within(rows, tiles), columns]
+
+    def _fill(self, out: Array, values: Array, tile: slice, around: slice) -> None:
+        """Write the rows ``tile`` to ``out``, given the ``values`` of the rows ``around`` them."""
+        filler, units, inner = self.filler, self.filler.units, _within(tile, around)
+        out[:] = _before_filling(values[inner], self.kind)
+        values = values if len(units.kept) == values.shape[1] else values[:, units.kept]
+        gaps = np.isnan(values)
+        thin = values.shape[1] - np.count_nonzero(gaps, axis=1) < filler.min_observed
+        fills_empty = np.broadcast_to(self.order.fills_empty, self.order.starts.shape)
+        allowed = ~thin[inner] | (
+            fills_empty[self.order.series_of(tile)] & (filler.min_observed == 1)
+        )
+        down, across = np.divmod(np.flatnonzero(gaps[inner] & allowed[:, None]), values.shape[1])
+        if self.kind == "mask" or not len(down):
+            out[down, units.kept[across]] = 1
+            return
+        values = units.standardize(values, slice(None))
+        values[thin] = np.nan
+        cells = self._estimate(self.order.window(values, around.start), tile)[inner][down, across]
+        fills = (
+            units.to_std(cells, across, 1) if self.kind == "std" else units.to_values(cells, across)
+        )
+        out[down, units.kept[across]] = fills
+
+    def _estimate(self, window: Window, tile: slice) -> Array:
+        """Return the standardised fills, calibrated variances or draws of a window."""
+        filler, model, by_row = self.filler, self.model, self.filler.model
+        random = np.random.default_rng([self.seed, tile.start])
+        if model is None:
+            mean, draw = by_row.expected(window.values), by_row.draw(window.values, random)
+            return np.asarray(mean + filler.calibration * (draw - mean))
+        if self.kind == "std":
+            return model.variance(window, by_row) * filler.ordered_calibration**2
+        mean = model.expected(window, by_row)
+        if self.kind == "draw":
+            mean += filler.ordered_calibration * (model.draw(window, by_row, random) - mean)
+        return mean
+
+    def _with_halo(self, rows: slice) -> slice:
+        return slice(max(rows.start - self.halo, 0), min(rows.stop + self.halo, self.shape[0]))
+
+    def footprint(self, rows: slice, columns: slice) -> int:
+        span = self._with_halo(whole_chunks(self.layout.row_edges, rows))
+        shape = min(length(span), self.tile + 2 * self.halo), self.shape[1]
+        working = BYTES_PER_CELL * shape[0] * shape[1] + self.filler.model.filling_bytes(*shape)
+        working += self.model.filling_bytes(*shape) if self.model else 0
+        return super().footprint(span, self.all_columns) + int(working)
+
+
+def _before_filling(values: Array, kind: Kind) -> Array | int:
+    """Return what a view holds at observed cells, and at the gaps that stay gaps."""
+    if kind == "std":
+        return np.where(np.isnan(values), np.nan, 0)
+    return 0 if kind == "mask" else values
+
+
+def _within(inner: slice, outer: slice) -> slice:
+    """Return the span ``inner``, counted from the start of ``outer``."""
+    return slice(inner.start - outer.start, inner.stop - outer.start)

@@ -17,6 +17,8 @@ from bigsvd.imputation.filling import Filler
 from bigsvd.imputation.imputer import HiddenCells, Imputer
 from bigsvd.imputation.loop import Fit
 from bigsvd.imputation.model import Problem
+from bigsvd.imputation.ordered.model import OrderedFit, Task, fit_ordered
+from bigsvd.imputation.ordered.order import Order
 from bigsvd.imputation.profile import Profile, Standardized, Units, find_profile
 from bigsvd.imputation.result import Imputation
 from bigsvd.imputation.training import Outcome, least_sample_bytes, take_sample, train
@@ -55,8 +57,13 @@ def plan_impute(matrix: Matrix, options: ImputeOptions, budget: Budget) -> tuple
     return 3 + TYPICAL_ROUNDS * (2 if wide else 1), schedule.memory, orientation.disk
 
 
-def fit_imputer(matrix: Matrix, options: ImputeOptions, budget: Budget) -> Imputation:
-    """Fit a model to the observed cells, and return it with lazy views of the filled matrix."""
+def fit_imputer(
+    matrix: Matrix, options: ImputeOptions, budget: Budget, order: Order | None = None
+) -> Imputation:
+    """Fit a model to the observed cells, and return it with lazy views of the filled matrix.
+
+    With an ``order``, it also tries a model that uses neighbouring rows.
+    """
     data, (m, n) = matrix.data, matrix.shape
     with Meter(budget) as meter, naming_cells(data):
         _, least_memory, _ = plan_impute(matrix, options, budget)
@@ -75,17 +82,28 @@ def fit_imputer(matrix: Matrix, options: ImputeOptions, budget: Budget) -> Imput
         units = _find_units(data, options, profile, kept)
         row_mask = rows if profile.row_counts[~rows].any() else None  # Empty rows need no mask.
         view = Standardized(data.source, units, options.kind.takes_sparse, row_mask)
-        outcome = train(Problem(view, wide, units, profile.counts, options, spare))
+        problem = Problem(view, wide, units, profile.counts, options, spare)
+        by_row = replace(options, method="auto") if options.method == "temporal" else options
+        outcome, found = train(replace(problem, options=by_row)), None
         mean, deviation = np.full((2, n), np.nan)
         mean[kept], deviation[kept] = profile.columns.mean, profile.columns.deviations
         filler = Filler(outcome.fit.model, units, outcome.score.calibration, fewest)
-        diagnostics = _diagnostics(data, filler, mean, outcome, profile, meter)
+        if order and not view.layout.sparse:
+            order = order.sparing_empty_series(profile.row_counts)
+            found = fit_ordered(
+                Task(problem, order, data.columns, profile.row_counts, filler.model)
+            )
+        if found:
+            calibration, passes = found.score.calibration, outcome.passes + found.passes
+            filler = replace(filler, ordered=found.model, ordered_calibration=calibration)
+            outcome = replace(outcome, score=found.score, reason=found.reason, passes=passes)
+        diagnostics = _diagnostics(data, filler, mean, outcome, profile, meter, order, found)
     diagnostics = replace(diagnostics, predicted_memory=least_memory)
     if not diagnostics.converged:
         remedy = f" (max_iter={options.max_iter})" if options.max_iter else "; try a lower rank"
         message = f"the fills were still changing after {diagnostics.iterations} iterations"
         warnings.warn(message + remedy, AccuracyWarning, stacklevel=5)
-    views = filler.views(data, data.quantity, outcome.posterior)
+    views = filler.views(data, data.quantity, outcome.posterior, order)
     filler = replace(filler, model=filler.model.for_new_rows())
     hidden = _hidden_cells(units, outcome.score)
     imputer = Imputer(
@@ -170,32 +188,47 @@ def _bounds(bounds: Any, data: Labelled) -> tuple[Array, Array]:
 
 
 def _diagnostics(
-    data: Labelled, filler: Filler, mean: Array, outcome: Outcome, profile: Profile, meter: Meter
+    data: Labelled,
+    filler: Filler,
+    mean: Array,
+    outcome: Outcome,
+    profile: Profile,
+    meter: Meter,
+    order: Order | None = None,
+    found: OrderedFit | None = None,
 ) -> GapDiagnostics:
     """Gather the figures that a result reports. ``mean`` holds the baseline's fills, shape (n,)."""
     score, rows = outcome.score, profile.row_counts >= filler.min_observed
+    if order and found and filler.min_observed == 1:
+        lengths = np.diff(order.starts, append=len(rows))
+        rows |= np.repeat(np.broadcast_to(order.fills_empty, lengths.shape), lengths)
+    present = True if order is None or order.absent is None else ~order.absent
+    empty_rows, rows = int((~rows & present).sum()), rows & present
     baseline = filler.units.standardizer.apply(mean[filler.units.kept])[score.columns]
     # Ratings are not weighted by gaps: tomorrow's are like today's, not like the unrated cells.
     weights = (rows.sum() - profile.counts).clip(0) if profile.extremes is None else None
     cells = int(rows.sum()) * len(filler.units.kept)
     gaps = cells - int(profile.row_counts[rows].sum(dtype=np.int64))
     return GapDiagnostics(
-        method=outcome.method,
+        method="temporal" if found else outcome.method,
         passes=outcome.passes,
         error=score.error(score.guess, weights),
         converged=outcome.fit.converged,
         seconds=meter.seconds,
         peak_memory=meter.peak_memory,
-        empty_rows=int((~rows).sum()),
+        empty_rows=empty_rows,
         empty_columns=len(mean) - len(filler.units.kept),
         rank_reason=outcome.reason,
         labels=data.rows.titles if data.rows.table else [],
         baseline_error=score.error(baseline, weights),
         hidden_cells=len(score.truth),
         rank=filler.model.rank,
-        iterations=outcome.fit.rounds,
+        iterations=found.rounds if found else outcome.fit.rounds,
         gaps=gaps,
         gap_share=gaps / max(cells, 1),
+        row_method=outcome.method if found else "",
+        period=found.model.period if found else 0,
+        interpolation_error=score.error(found.interpolated, weights) if found else np.nan,
     )
 
 

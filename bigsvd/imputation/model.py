@@ -69,6 +69,11 @@ class GapModel(ABC):
         """Return each fill's variance, likewise. It is rescaled later to fit the hidden cells."""
         return np.ones(block.shape)
 
+    def draw(self, block: Block, random: np.random.Generator) -> Array:
+        """Return a random draw of each gap, likewise. By default, the gaps are independent."""
+        noise = random.standard_normal(block.shape)
+        return np.asarray(self.expected(block) + np.sqrt(self.variance(block)) * noise)
+
     def at(self, block: Block, rows: Array, columns: Array, variance: bool = False) -> Array:
         """Return the fills, or their variances, at the gaps ``(rows[i], columns[i])``."""
         wanted, rows = np.unique(rows, return_inverse=True)

@@ -42,6 +42,12 @@ class GapDiagnostics(Diagnostics):
     gaps: int = 0
     """The number of gaps in the rows and columns that were not left out."""
     gap_share: float = 0.0
+    row_method: str = ""
+    """Where the method is ``temporal``, the model that fills rows which are not in order."""
+    period: int = 0
+    """The rows in the cycle that it uses, or 0."""
+    interpolation_error: float = float("nan")
+    """The RMSE on the same hidden cells of linear interpolation in time, if order was used."""
 
 
 def aligned_lines(rows: list[list[str]], gap: str = "  ") -> list[str]:

@@ -1,0 +1,124 @@
+"""Defines ``OrderedModel``, the base class of the models that use neighbouring rows.
+
+Such a model sits on top of a ``GapModel``, which fills each row alone and is called the *row
+model* here. The matrix is cut into *tiles* of a fixed height, and each is filled from a window that
+adds a *halo* of rows on both sides. So the fills do not depend on the blocks that are read.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bigsvd.blocks.labels import Axis
+from bigsvd.blocks.source import Array
+from bigsvd.imputation.model import GapModel, Problem
+from bigsvd.imputation.ordered.order import Order, Window
+from bigsvd.imputation.validation import Score
+from bigsvd.registry import Registry
+
+ORDERED_MODELS: Registry[OrderedModel] = Registry("bigsvd.ordered_imputers", "method", {})
+"""The classes by their ``name``. The first that ``suits`` a task is fitted to it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """What an ordered model is fitted to."""
+
+    problem: Problem
+    """Its ``source`` is the standardised matrix, with a row for each step of time."""
+    order: Order
+    columns: Axis
+    """The input's columns, of which the source has ``problem.units.kept``."""
+    row_counts: Array
+    """The number of observed cells in each row, shape (m,)."""
+    row_model: GapModel
+    """It was fitted to all the observed cells, so it flatters itself on any that are hidden."""
+
+    @property
+    def forced(self) -> bool:
+        """Whether the user asked for an ordered model, which is then kept even if it loses."""
+        return self.problem.options.method == "temporal"
+
+
+@dataclass(frozen=True, eq=False)
+class OrderedFit:
+    """A fitted ordered model, and how it did on hidden cells of the real gaps' shape."""
+
+    model: OrderedModel
+    score: Score
+    interpolated: Array
+    """What linear interpolation in time gives at the score's cells."""
+    reason: str
+    rounds: int
+    passes: int
+
+
+@dataclass(frozen=True, eq=False)
+class OrderedModel(ABC):
+    """A frozen dataclass of arrays and numbers, which are saved under the names of its fields."""
+
+    name: ClassVar[str]
+
+    @classmethod
+    @abstractmethod
+    def suits(cls, task: Task) -> bool:
+        """Say, without reading data, whether this is the model for a matrix of this shape."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, task: Task) -> OrderedFit | None:
+        """Fit and score a model, or return None if the row model alone does as well."""
+
+    @property
+    @abstractmethod
+    def tile(self) -> int:
+        """The rows that are filled at once."""
+
+    @property
+    @abstractmethod
+    def halo(self) -> int:
+        """The further rows that it needs on each side of a tile."""
+
+    @property
+    def period(self) -> int:
+        """The rows in the cycle that it uses, or 0."""
+        return 0
+
+    @abstractmethod
+    def expected(self, window: Window, row_model: GapModel) -> Array:
+        """Return each gap's fill in a new array of the window's shape. Other cells are ignored."""
+
+    @abstractmethod
+    def variance(self, window: Window, row_model: GapModel) -> Array:
+        """Return each fill's variance, likewise. It is rescaled later to fit the hidden cells."""
+
+    @abstractmethod
+    def draw(self, window: Window, row_model: GapModel, random: np.random.Generator) -> Array:
+        """Return a joint random draw of the gaps, likewise, with that mean and that variance."""
+
+    def filling_bytes(self, rows: int, columns: int) -> int:
+        """Return the memory that those three take for a window of this shape."""
+        return 100 * rows * columns + sum(x.nbytes for x in self.arrays().values())
+
+    def arrays(self) -> dict[str, Array]:
+        return {name: np.asarray(value) for name, value in self.__getstate__().items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        values = (arrays[field.name] for field in fields(cls))
+        return cls(*(x if x.ndim else x.item() for x in values))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave cached properties out of what is saved, or sent to a cluster's workers."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+def fit_ordered(task: Task) -> OrderedFit | None:
+    """Fit the first ordered model that suits the task. Return None if order does not help."""
+    kinds = (ORDERED_MODELS[name] for name in ORDERED_MODELS.built_in)
+    return next((kind.fit(task) for kind in kinds if kind.suits(task)), None)
