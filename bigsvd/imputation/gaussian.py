@@ -68,7 +68,7 @@ class Gaussian(GapModel):
     @classmethod
     def plan_trial(cls, problem: Problem, sample: Block) -> TrialPlan:
         n, seen = sample.shape[1], observed_counts(sample, axis=1)
-        seen, thinnest = seen[seen > 0], _thinnest(problem)
+        seen, thinnest = seen[seen > 0], problem.thinnest
         # Leverage is the share by which having to estimate the covariance adds to squared errors.
         leverage = n * np.mean(1 / problem.counts.clip(1))
         in_sample = n * np.mean(1 / observed_counts(sample, axis=0).clip(1))
@@ -81,14 +81,14 @@ class Gaussian(GapModel):
             certain="there are rows enough for a full covariance" if certain else "",
             rounds=6 if brief else TrialPlan.rounds,
             error_ratio=np.sqrt((1 + leverage) / (1 + in_sample)),
-            rival_rank=max(n // 2, 32),  # A higher rank is a full covariance, but slower.
+            rival_rank=32,  # A higher rank is about as good as a full covariance, but slower.
         )
 
     @classmethod
     def stop(cls, problem: Problem, whole: bool) -> Stop:
         """Stop later where a column is thin: EM creeps there, so a small step is not the end."""
         usual = super().stop(problem, whole)
-        return replace(usual, relative_tol=_thinnest(problem) * usual.relative_tol)
+        return replace(usual, relative_tol=problem.thinnest * problem.loosened(usual.relative_tol))
 
     @classmethod
     def start(cls, sample: Block, rank: int, simpler: Gaussian | None) -> Gaussian:
@@ -103,12 +103,17 @@ class Gaussian(GapModel):
         rows = max(scatter[-1, -1], 1)
         step = scatter[-1, :-1] / rows
         covariance = scatter[:-1, :-1] / rows - np.outer(step, step)
-        # The diagonal gains what each column's regression leaves, times the columns per row.
+        # In units of what each column's regression leaves, sampling spreads the small eigenvalues
+        # by about the columns per row. They are raised by that, and the large ones hardly at all.
         residual = 1 / self.precision.diagonal()
-        ridge = min(self.rank / rows, 0.9) * np.sqrt(residual * np.median(residual))
-        covariance += np.diag(ridge + LEAST_NOISE)
-        precision = np.linalg.inv(covariance)
-        return Gaussian(self.offset + step, (precision + precision.T) / 2)
+        unit = (residual * np.median(residual)) ** 0.25
+        covariance += LEAST_NOISE * np.eye(self.rank)
+        values, vectors = np.linalg.eigh(covariance / np.outer(unit, unit))
+        values = values.clip(LEAST_NOISE)
+        typical = np.median(values)
+        values += 2 * min(self.rank / rows, 0.9) * typical**2 / (values + typical)
+        root = vectors / np.sqrt(values) / unit[:, None]
+        return Gaussian(self.offset + step, root @ root.T)
 
     def expected(self, block: Array) -> Array:
         return np.asarray(self._completed(block, None)[:, :-PADDING] + self.offset)
@@ -177,11 +182,6 @@ class Gaussian(GapModel):
     @cached_property
     def _covariance(self) -> Array:
         return np.linalg.inv(self._precision)
-
-
-def _thinnest(problem: Problem) -> float:
-    """Return the observed cells of the emptiest column, as a share of the fullest one's."""
-    return float(problem.counts.min() / problem.counts.max())
 
 
 def _counts(marked: Array) -> Array:

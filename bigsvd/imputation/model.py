@@ -24,6 +24,9 @@ from bigsvd.execution.sweep import sweep
 from bigsvd.imputation.profile import Units
 from bigsvd.options.imputing import ImputeOptions
 
+LOOSEST_TOL, CELLS_PER_TOL = 0.07, 6e6
+"""A step of this share of the fills' standard error changes their error by about 0.25%."""
+
 
 @dataclass(frozen=True, eq=False)
 class GapModel(ABC):
@@ -74,6 +77,10 @@ class GapModel(ABC):
         noise = random.standard_normal(block.shape)
         return np.asarray(self.expected(block) + np.sqrt(self.variance(block)) * noise)
 
+    def perturbed(self, random: np.random.Generator) -> Self:
+        """Return a model whose parameters are a random draw, as uncertain as the fit left them."""
+        return self
+
     def at(self, block: Block, rows: Array, columns: Array, variance: bool = False) -> Array:
         """Return the fills, or their variances, at the gaps ``(rows[i], columns[i])``."""
         wanted, rows = np.unique(rows, return_inverse=True)
@@ -100,7 +107,7 @@ class GapModel(ABC):
     @classmethod
     def stop(cls, problem: Problem, whole: bool) -> Stop:
         """Say when the last fit stops. If the sample is the ``whole`` matrix, rounds are cheap."""
-        return Stop(1e-5, relative_tol=0.004 if whole else 0.07)
+        return Stop(1e-5, relative_tol=0.004 if whole else LOOSEST_TOL)
 
     @property
     def rank(self) -> int:
@@ -169,6 +176,21 @@ class Problem:
     options: ImputeOptions
     budget: Budget
     rank: int = 0
+    groups: Array | None = None
+    """The category that each column is a 0/1 indicator of, or -1 for a number, shape (n,)."""
+
+    @property
+    def thinnest(self) -> float:
+        """The observed cells of the emptiest column, as a share of the fullest one's."""
+        return float(self.counts.min() / self.counts.max())
+
+    def loosened(self, relative_tol: float) -> float:
+        """Raise a tolerance with the size of the matrix, since each round then costs more.
+
+        EM creeps where a column is thin, so there a small step is not the end.
+        """
+        cells = int(self.counts.sum()) * self.thinnest * (not self.source.layout.sparse)
+        return float(np.clip(cells / CELLS_PER_TOL, relative_tol, LOOSEST_TOL))
 
     @property
     def kind(self) -> type[GapModel]:

@@ -33,6 +33,9 @@ WORTHWHILE = 0.002
 """A higher rank must lower the error by this share."""
 TRIAL_TOL = 0.015
 """A trial stops when a round moves the fills by this share of their standard error."""
+BRIEF_ROUNDS, BRIEF_RANK, BRIEF_TOL = 3, 32, 0.2
+SMALL_CELLS = 20_000
+"""On no more cells than this, comparing models takes too little time to be worth sparing."""
 LARGEST_MISS = 3
 """A miss counts as at most this many deviations, so that one wild cell cannot decide."""
 WELL_OBSERVED = 20
@@ -52,16 +55,22 @@ class Outcome:
     """For a wide matrix, the scores of every row."""
 
 
-def train(problem: Problem) -> Outcome:
-    """Choose, fit and score a model. It takes one pass to sample, and one or two for each round."""
+def train(problem: Problem, brief: bool = False) -> Outcome:
+    """Choose, fit and score a model. It takes one pass to sample, and one or two for each round.
+
+    A ``brief`` fit, for a model that little depends on, compares no models and takes few rounds.
+    """
     options, budget, units, wide = problem.options, problem.budget, problem.units, problem.wide
     sample, positions = take_sample(problem.swept, options.seed, budget)
     sample = np.ascontiguousarray(sample.T) if wide else sample
     release_memory()
     sampled_units = units.take(positions) if wide else units
     spare = budget.less(sample.size * BYTES_PER_SAMPLE_CELL // 2)
+    complete = problem.counts.min() == problem.counts.max() == problem.source.shape[0]
+    hurry = "there was nothing to fill" if complete and sample.size > SMALL_CELLS else ""
     with blas_threads(1):  # Small products lose more by waking BLAS's threads than they gain.
-        trial, folds = _choose(replace(problem, units=sampled_units, budget=spare), sample)
+        sampled = replace(problem, units=sampled_units, budget=spare)
+        trial, folds = _choose(sampled, sample, "it is quick to fit" if brief else hurry)
         score = Score.of_folds(trial.models, folds, sampled_units)
     problem, model = replace(trial.problem, units=units, budget=budget), trial.models[0]
     method, reason = problem.options.method, trial.reason
@@ -70,7 +79,9 @@ def train(problem: Problem) -> Outcome:
         model = model.start(sample, problem.rank, None)  # Start as the published method does.
     stop = Stop(options.tol) if options.tol else model.stop(problem, whole)
     stop = replace(stop, rounds=options.max_iter or stop.rounds)
-    if whole and not wide:
+    if brief and not (wide or options.tol):
+        stop = replace(stop, relative_tol=BRIEF_TOL)
+    if (whole or brief) and not wide:
         return Outcome(fit_in_memory(problem, model, sample, stop), score, method, reason)
 
     # The sample was only a part, or the matrix is wide: the model now learns from all the data.
@@ -100,6 +111,13 @@ def train(problem: Problem) -> Outcome:
         score = Score.of(test, partial(fit.model.at, without_test), units)
     release_memory()
     return Outcome(fit, score, method, reason, passes, posterior)
+
+
+def refitted(problem: Problem, model: GapModel, sample: Block, rounds: int = 3) -> GapModel:
+    """Return ``model`` after a few more rounds on other rows, which are held in memory."""
+    problem = replace(problem, rank=model.rank if model.ranks else 0)
+    with checkpointing(None):
+        return fit_in_memory(problem, model, sample, Stop(1e-5, rounds, TRIAL_TOL)).model
 
 
 def _posterior(problem: Problem, model: LowRank) -> Posterior:
@@ -139,17 +157,25 @@ class Trial:
     reason: str = ""
 
 
-def _choose(problem: Problem, sample: Block) -> tuple[Trial, list[Fold]]:
-    """Return the winning trial, with the reason that it won, and the folds that it ran on."""
+def _choose(problem: Problem, sample: Block, hurry: str) -> tuple[Trial, list[Fold]]:
+    """Return the winning trial, with the reason that it won, and the folds that it ran on.
+
+    Given a reason to ``hurry``, ``auto`` takes the first model that suits, at a modest rank.
+    """
     options, candidates = problem.options, _candidates(problem, sample)
+    top = max(min(sample.shape) - 1, 1)
+    if hurry and options.method == "auto":
+        first, plan = candidates[0]
+        plan = replace(plan, rounds=BRIEF_ROUNDS, certain="" if first.kind.ranks else hurry)
+        candidates, top = [(first, plan)], min(top, BRIEF_RANK)
     first, plan = next((pair for pair in candidates if pair[1].certain), candidates[0])
     settled = options.rank or plan.certain or (len(candidates) == 1 and not first.kind.ranks)
-    folds = make_folds(sample, options.seed, choosing=not settled)
+    folds = make_folds(sample, options.seed, not settled, problem.groups)
     if settled:
         trial = _grow(first, folds, options.rank or 0, plan.rounds)
         return replace(trial, reason=plan.certain if options.method == "auto" else ""), folds
     reason = f"it did best on {sum(len(fold.validation) for fold in folds):,} hidden cells"
-    best, best_error, top = None, np.inf, max(min(sample.shape) - 1, 1)
+    best, best_error = None, np.inf
     for candidate, plan in candidates:
         if candidate.kind.ranks:
             trial = _search_ranks(candidate, sample, folds, top, best_error, plan.rounds)
@@ -193,13 +219,14 @@ def _fits_budget(problem: Problem, sample: Block) -> bool:
 def _attempt(problem: Problem, folds: list[Fold], simpler: Trial | None, rounds: int) -> Trial:
     """Fit a model to each fold's training cells, starting from a ``simpler`` trial's models."""
     models, misses = [], []
+    stop = Stop(1e-5, rounds, problem.loosened(TRIAL_TOL))
     title = f"trial at rank {problem.rank}: {{}}" if problem.rank else "trial: {}"
     with checkpointing(None), retitled(title):
         for index, fold in enumerate(folds):
             sample, cells = fold.training, fold.validation
             earlier = simpler.models[index] if simpler else None
             model = problem.kind.start(sample, problem.rank, earlier)
-            model = fit_in_memory(problem, model, sample, Stop(1e-5, rounds, TRIAL_TOL)).model
+            model = fit_in_memory(problem, model, sample, stop).model
             misses.append(model.at(sample, cells.rows, cells.columns) - cells.values)
             models.append(model)
     return Trial(problem, models, rms(np.concatenate(misses).clip(-LARGEST_MISS, LARGEST_MISS)))

@@ -57,11 +57,14 @@ class Fold:
     test: Cells
 
 
-def make_folds(sample: Block, seed: int, choosing: bool) -> list[Fold]:
-    """Split ``sample``, several times if it is small. Only ``choosing`` needs validation cells."""
+def make_folds(sample: Block, seed: int, choosing: bool, groups: Array | None = None) -> list[Fold]:
+    """Split ``sample``, several times if it is small. Only ``choosing`` needs validation cells.
+
+    A row's cells of one category (see ``Problem.groups``) are hidden together or not at all.
+    """
     random, folds = np.random.default_rng(seed), list[Fold]()
     for _ in range(MOST_FOLDS):
-        folds.append(_split(sample, random, choosing))
+        folds.append(_split(sample, random, choosing, groups))
         enough_to_test = 2 * sum(len(fold.test) for fold in folds) >= FEWEST_HIDDEN
         enough_to_choose = sum(len(fold.validation) for fold in folds) >= FEWEST_HIDDEN
         if enough_to_test and (enough_to_choose or not choosing):
@@ -69,20 +72,30 @@ def make_folds(sample: Block, seed: int, choosing: bool) -> list[Fold]:
     return folds
 
 
-def _split(sample: Block, random: np.random.Generator, choosing: bool) -> Fold:
+def _split(
+    sample: Block, random: np.random.Generator, choosing: bool, groups: Array | None
+) -> Fold:
     cells = Cells(*entries(sample))
+    leaders = slice(None) if groups is None else _leaders(cells, groups)
     share = min(VALIDATION_SHARE, MOST_HIDDEN / max(len(cells), 1))
     none = np.zeros(len(cells), bool)
     test = none if is_sparse(sample) else _borrowed_gaps(sample, random)[cells.rows, cells.columns]
     if not test.any():
         test = random.random(len(cells)) < share / 2
-    test = _sparing_last(cells, test, none)
+    test = _sparing_last(cells, test[leaders], none)
     without_test = cells[~test].as_block(sample)
     if not choosing:
         return Fold(without_test, cells[none], without_test, cells[test])
-    validation = _sparing_last(cells, ~test & (random.random(len(cells)) < share), test)
+    validation = _sparing_last(cells, ~test & (random.random(len(cells)) < share)[leaders], test)
     training = cells[~test & ~validation].as_block(sample)
     return Fold(training, cells[validation], without_test, cells[test])
+
+
+def _leaders(cells: Cells, groups: Array) -> Array:
+    """Return, for each cell, the index of its row's first cell of the same category, or its own."""
+    group = groups[cells.columns]
+    first = (group < 0) | (np.diff(group, prepend=-1) != 0) | (np.diff(cells.rows, prepend=-1) > 0)
+    return np.flatnonzero(first)[first.cumsum() - 1]
 
 
 def _borrowed_gaps(sample: Array, random: np.random.Generator) -> Array:
