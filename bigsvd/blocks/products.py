@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from bigsvd.blocks.arithmetic import dense, first_cell, mapped, strips, times
 from bigsvd.blocks.source import Array, Block, Layout, Source, length, pieces
+from bigsvd.blocks.views import View
 from bigsvd.errors import CellError
 
 TILE_BYTES = 16_000_000
@@ -27,7 +29,7 @@ class Projection:
     mean: Array
     factors: Array
     divisors: Array
-    centre_first: bool
+    centre_first: bool = False
     """Whether the mean is so large that it must go before multiplying, at the price of a copy."""
     with_squares: bool = False
     """Whether to add a last column: the sum of the squares of each centred and scaled row."""
@@ -142,13 +144,12 @@ class _Product:
         return np.column_stack([scores, squares])
 
 
-class Expanded(Source):
+class Expanded(View):
     """Rebuilds rows, shape (m, n), as ``(scores * divisors) @ components / factors + mean``."""
 
-    def __init__(self, base: Source, projection: Projection) -> None:
-        self.base, self.projection = base, projection
-        shape = (base.shape[0], projection.components.shape[1])
-        self.layout = replace(base.layout, shape=shape, column_edges=None, nnz=None, resident=False)
+    def __init__(self, base: Source, projection: Projection, **changes: Any) -> None:
+        self.projection, shape = projection, (base.shape[0], projection.components.shape[1])
+        super().__init__(base, shape=shape, column_edges=None, nnz=None, resident=False, **changes)
 
     def read(self, rows: slice, columns: slice) -> Block:
         projection, dtype = self.projection, self.layout.dtype

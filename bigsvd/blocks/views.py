@@ -65,16 +65,18 @@ class Transformed(View):
         keeps_sparse: bool = False,
         whole_rows: bool = False,
         copies: float = 0,
+        **changes: Any,
     ) -> None:
         self.function, self.whole_rows, self.copies = function, whole_rows, 1 + copies
         edges = np.array([0, base.shape[1]]) if whole_rows else base.layout.column_edges
-        super().__init__(base, column_edges=edges, nnz=base.layout.nnz if keeps_sparse else None)
+        nnz = base.layout.nnz if keeps_sparse else None
+        super().__init__(base, column_edges=edges, nnz=nnz, **changes)
 
     def read(self, rows: slice, columns: slice) -> Block:
         span = self.all_columns if self.whole_rows else columns
         block = self.base.read(rows, span)
-        block = self.function(block if self.layout.sparse else dense(block), rows, span)
-        block = block.astype(self.layout.dtype, copy=False)
+        block = block if self.layout.sparse else dense(block, self.base.layout.absent_missing)
+        block = self.function(block, rows, span).astype(self.layout.dtype, copy=False)
         return block if span == columns else block[:, columns]
 
 
@@ -99,22 +101,6 @@ class Relocated(View):
 
     def footprint(self, rows: slice, columns: slice) -> int:
         return self.base.footprint(rows, self.base.all_columns) + 6 * self.nbytes(rows, columns)
-
-
-class WithGaps(View):
-    """Turns into gaps the cells of a dense source that equal one of ``markers[column]``."""
-
-    def __init__(self, base: Source, markers: dict[int, list[float]]) -> None:
-        super().__init__(base, resident=False)
-        self.markers = markers
-
-    def read(self, rows: slice, columns: slice) -> Block:
-        block = np.array(self.base.read(rows, columns))
-        for column, markers in self.markers.items():
-            if columns.start <= column < columns.stop:
-                cells = block[:, column - columns.start]
-                cells[np.isin(cells, np.array(markers, block.dtype))] = np.nan
-        return block
 
 
 class Mapped(Source):

@@ -5,9 +5,14 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
+import numpy as np
+
 from bigsvd.decompose.model import Decomposition
 from bigsvd.execution.context import budget_for
-from bigsvd.io.zarrs.compressed import write_compressed
+from bigsvd.io.zarrs.axes import StoredAxis
+from bigsvd.io.zarrs.bundle import store_at, write_contents
+from bigsvd.io.zarrs.dense import write_dense
+from bigsvd.io.zarrs.group import creating
 from bigsvd.matrix import Matrix
 
 
@@ -26,20 +31,22 @@ class Compressed:
     def save(
         self, path: str | PathLike[str], storage_options: Mapping[str, Any] | None = None
     ) -> None:
-        model = self.model
-        write_compressed(
-            path,
-            model.left_vectors(self.input).data,
-            model.singular_values,
-            model.components,
-            model.mean,
-            model.standardizer.inverse_factors,
-            model.columns,
-            model.quantity,
-            {"model": model.id, "relative_error": float(model.relative_error[-1])},
-            budget_for(model.run_options),
-            storage_options,
-        )
+        """Store ``left * singular_values @ components * scale + mean``, streaming ``left``."""
+        model, left = self.model, self.model.left_vectors(self.input).data
+        dtype, component = left.source.layout.dtype, StoredAxis(("component",), (model.rank,))
+        arrays = {
+            "singular_values": (["component"], model.singular_values),
+            "components": (["component", "column"], np.asarray(model.components, dtype)),
+            "mean": (["column"], model.mean),
+            "scale": (["column"], model.standardizer.inverse_factors),
+        }
+        attrs = {"model": model.id, "relative_error": float(model.relative_error[-1])}
+        budget = budget_for(model.run_options)
+        with creating(store_at(path, storage_options), "compressed", attrs) as store:
+            store.taken.add("left")
+            store.manifest["quantity"] = model.quantity and model.quantity.to_json()
+            rows = write_contents(store, arrays, {"row": left.rows, "column": model.columns})["row"]
+            write_dense(store, "left", left.source, [rows, component], budget)
 
     def summary(self) -> dict[str, Any]:
         m, n = self.input.shape

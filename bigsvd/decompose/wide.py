@@ -36,6 +36,7 @@ class StandardizedRows(View):
         super().__init__(problem.source, dtype=problem.dtype, nnz=nnz)
         self.center, self.scale, self.weights = problem.center, problem.scale, problem.weights
         self.rescaled = self.scale or self.weights is not None
+        self.copies = 1.25 + int(self.rescaled) + int(self.base.layout.sparse)
 
     def read(self, rows: slice, columns: slice) -> Block:
         block = self.base.read(rows, self.all_columns)
@@ -55,10 +56,6 @@ class StandardizedRows(View):
             weights = None if self.weights is None else self.weights[start:][: block.shape[0]]
             block = scaled_rows(block, Standardizer.fit(moments, True, self.scale, weights).factors)
         return block, moments
-
-    def footprint(self, rows: slice, columns: slice) -> int:
-        copies = 1.25 + int(self.rescaled) + int(self.base.layout.sparse)
-        return self.base.footprint(rows, columns) + int(copies * self.nbytes(rows, columns))
 
 
 def left_problem(problem: Problem, stay_sparse: bool) -> Problem:

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.flattened import Flattened
 from bigsvd.blocks.source import Array, Block, Source
-from bigsvd.blocks.views import View
+from bigsvd.blocks.views import Transformed
 from bigsvd.errors import BudgetError
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import orient
@@ -17,21 +16,14 @@ from bigsvd.execution.resources import format_bytes, memory_limit
 from bigsvd.execution.sweep import stream
 
 
-class Dense(View):
-    """A sparse source as dense blocks, in which an absent cell is 0, or NaN if it is a gap."""
-
-    def __init__(self, base: Source) -> None:
-        super().__init__(base, nnz=None, absent_missing=False, resident=False)
-
-    def read(self, rows: slice, columns: slice) -> Block:
-        return dense(self.base.read(rows, columns), self.base.layout.absent_missing)
-
-
 def densified(source: Source) -> Source:
-    return Dense(source) if source.layout.sparse else source
+    """Return ``source`` with dense blocks, in which an absent cell is 0, or NaN if it is a gap."""
+    if not source.layout.sparse:
+        return source
+    return Transformed(source, unchanged, absent_missing=False, resident=False)
 
 
-def unchanged(block: Block, first_row: int) -> Block:
+def unchanged(block: Block, *position: object) -> Block:
     return block
 
 

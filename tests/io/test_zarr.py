@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 import tracemalloc
+from dataclasses import replace
 
 import dask.array as da
 import numpy as np
@@ -12,13 +13,13 @@ import zarr
 
 import bigsvd
 from bigsvd.blocks.labels import Axis, Coordinate, Grid
+from bigsvd.decompose.compression import Compressed
 from bigsvd.errors import BudgetError, InputError
 from bigsvd.execution.context import budget_for, using
 from bigsvd.io import writing
 from bigsvd.io.paths import DataPath
 from bigsvd.io.zarrs import bundle
 from bigsvd.io.zarrs.chunks import SimpleCodecs
-from bigsvd.io.zarrs.compressed import write_compressed
 from bigsvd.options.running import RunOptions
 from tests.io.samples import CELLS
 
@@ -230,11 +231,9 @@ def test_a_bundle_comes_back_and_shows_its_maps_to_xarray(tmp_path):
 
 
 def test_a_compressed_matrix_rebuilds_any_rows_with_their_labels(tmp_path):
-    mean, scale = CELLS.mean(0), CELLS.std(0)
-    u, s, vt = np.linalg.svd((CELLS - mean) / scale, full_matrices=False)
-    left = bigsvd.read(pd.DataFrame(u, pd.RangeIndex(100, 160, name="id"))).data
-    path = tmp_path / "c.zarr"
-    write_compressed(path, left, s, vt, mean, scale, Axis(12, grid=MAP), None, {}, budget_for())
+    data = bigsvd.read(pd.DataFrame(CELLS, pd.RangeIndex(100, 160, name="id"))).data
+    matrix, path = bigsvd.Matrix(replace(data, columns=Axis(12, grid=MAP))), tmp_path / "c.zarr"
+    Compressed(bigsvd.pca(matrix, scale=True), matrix).save(path)
     some = bigsvd.read(path, where="id=110..114")
     np.testing.assert_allclose(some.to_numpy(), CELLS[10:15], atol=1e-10)
     assert list(some.labels["id"]) == [110, 111, 112, 113, 114]

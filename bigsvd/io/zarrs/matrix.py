@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks.labels import UNNAMED, Axis, Labelled, Quantity
+from bigsvd.blocks.products import Expanded, Projection
 from bigsvd.blocks.source import Array, Block, Source, regular_edges, spans
 from bigsvd.errors import ParameterError
 from bigsvd.execution.budget import Budget
@@ -19,6 +20,7 @@ from bigsvd.io.output import drain
 from bigsvd.io.paths import DataPath
 from bigsvd.io.sparse import PARTS, compressed_source
 from bigsvd.io.zarrs.axes import anndata_attrs, read_axis, write_axis
+from bigsvd.io.zarrs.bundle import read_arrays
 from bigsvd.io.zarrs.chunks import store_chunk
 from bigsvd.io.zarrs.dense import read_dense, write_dense
 from bigsvd.io.zarrs.group import OwnStore, StoreWriter, creating
@@ -67,6 +69,16 @@ def read_matrix(store: OwnStore, options: ReadOptions) -> Labelled:
     missing = options.absent == "missing" if options.absent else sparse["absent_missing"]
     source = compressed_source(parts, shape, store.path.name, sparse["by_columns"], missing, True)
     return with_labels(source, store)
+
+
+def read_compressed(store: OwnStore) -> Labelled:
+    """Open the factors that ``compress`` stored. All but ``left`` are read into memory."""
+    arrays, left = read_arrays(store), read_dense(store, "left")
+    right = arrays["singular_values"][:, None] * arrays["components"] * arrays["scale"]
+    k, n = right.shape
+    projection = Projection(right.astype(left.layout.dtype), arrays["mean"], np.ones(n), np.ones(k))
+    # A chunk of ``left`` is far smaller than the rows that it rebuilds, so any cut will do.
+    return with_labels(Expanded(left, projection, row_edges=None), store)
 
 
 def with_labels(source: Source, store: OwnStore) -> Labelled:

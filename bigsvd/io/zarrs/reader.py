@@ -25,9 +25,8 @@ from bigsvd.io.paths import DataPath
 from bigsvd.io.target import MARKER
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.io.zarrs.array import Absence, ZarrArray
-from bigsvd.io.zarrs.compressed import read_compressed
 from bigsvd.io.zarrs.group import OwnStore, find_node, own_store, read_metadata
-from bigsvd.io.zarrs.matrix import read_matrix, values_name
+from bigsvd.io.zarrs.matrix import read_compressed, read_matrix, values_name
 from bigsvd.options.reading import ReadOptions
 
 
