@@ -1,7 +1,10 @@
-"""Every error and warning that bigsvd raises, with the exit code of each."""
+"""Every error and warning that bigsvd raises, with the exit code of each, and its logger."""
 
+import logging
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+log = logging.getLogger("bigsvd")
 
 
 class BigSVDError(Exception):

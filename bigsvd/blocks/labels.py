@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from bigsvd.errors import CellError, InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+Frame: TypeAlias = "pd.DataFrame"
+Series: TypeAlias = "pd.Series[Any]"
+"""Names for annotations, which spare a module the slow import of pandas."""
 LABELS_AT_ONCE = 65_536
 """The number of rows of labels to read at a time, where all may not fit in memory."""
 UNNAMED = "index"

@@ -1,20 +1,15 @@
 """Selects some of the rows and columns of a source, in any order, and their labels."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from bigsvd.blocks.arithmetic import stack
-from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Coordinate, Grid
+from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Coordinate, Frame, Grid
 from bigsvd.blocks.source import Array, Block, Edges, Source, grouped_edges, length
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-Positions: TypeAlias = "Array | range"
+Positions: TypeAlias = Array | range
 _PIECE_BYTES = 8_000_000
 """Scattered rows are gathered from pieces of the base of about this size."""
 
@@ -107,7 +102,7 @@ def selected_axis(axis: Axis, positions: Positions) -> Axis:
         coords = {k: Coordinate(dims, grid.flat(k, index), x.attrs) for k, x in grid.coords.items()}
         grid = Grid(dims, (len(index),), coords)
 
-    def table(span: slice) -> pd.DataFrame:
+    def table(span: slice) -> Frame:
         import pandas as pd
 
         index = np.asarray(positions[span], int)

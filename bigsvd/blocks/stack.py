@@ -1,24 +1,25 @@
 """Stacks several matrices, each below the last, if their labels and units agree."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.align import aligned
 from bigsvd.blocks.arithmetic import dense
-from bigsvd.blocks.labels import Axis, Grid, Labelled, Quantity, require_same_quantity
+from bigsvd.blocks.labels import (
+    Axis,
+    Frame,
+    Grid,
+    Labelled,
+    Quantity,
+    require_same_quantity,
+)
 from bigsvd.blocks.source import Array, Block, Edges, Layout, Source, length, regular_edges
 from bigsvd.blocks.units import same_unit
 from bigsvd.errors import InputError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _PIECE_BYTES = 250_000
 """A part with no chunks, among parts that have them, gets an edge after this many bytes."""
@@ -149,7 +150,7 @@ def _joined_rows(parts: Sequence[Labelled], edges: Array) -> Axis:
     if not any(axis.labelled for axis in axes) or (grid and not any(x.table for x in axes)):
         return Axis(size, grid=grid)
 
-    def table(span: slice) -> pd.DataFrame:
+    def table(span: slice) -> Frame:
         import pandas as pd
 
         frames = [axes[index].frame(part) for index, part in overlaps(edges, span)]
@@ -159,7 +160,7 @@ def _joined_rows(parts: Sequence[Labelled], edges: Array) -> Axis:
     return Axis(size, table=table, grid=grid)
 
 
-def _common_labels(parts: Sequence[Labelled]) -> pd.DataFrame:
+def _common_labels(parts: Sequence[Labelled]) -> Frame:
     """Return an empty frame with the label columns, in dtypes that hold every part's labels."""
     import pandas as pd
 

@@ -1,20 +1,17 @@
 """Solves a problem by the cheapest route, and by more exact ones until ``tol`` is met."""
 
-import logging
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 from bigsvd.decompose import gram, wide
 from bigsvd.decompose.planning import METHODS, Plan, choose
 from bigsvd.decompose.problem import Problem, Spectrum
-from bigsvd.errors import AccuracyError, BudgetError, CellError, InputError
+from bigsvd.errors import AccuracyError, BudgetError, CellError, InputError, log
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.cache import caching
 from bigsvd.execution.job import blas_threads
 from bigsvd.execution.resources import release_memory
 from bigsvd.execution.timings import BLAS_SPIN_SECONDS
-
-log = logging.getLogger("bigsvd")
 
 
 def decompose(problem: Problem, method: str, budget: Budget, what: str) -> tuple[Spectrum, Plan]:

@@ -5,7 +5,6 @@ stored in tall chunks has heavy bands of rows. A sweep avoids them by taking blo
 if it must have rows, by first staging a rechunked copy in scratch space.
 """
 
-import logging
 import os
 import shutil
 import tempfile
@@ -22,14 +21,13 @@ import numpy as np
 from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Block, Layout, Source, band_bytes, band_count, length
 from bigsvd.blocks.views import transposed
-from bigsvd.errors import BigSVDError, ClusterError
+from bigsvd.errors import BigSVDError, ClusterError, log
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.job import T
 from bigsvd.execution.planner import BLOCK_BYTES, Cost, Schedule, plan_sweep
 from bigsvd.execution.resources import format_bytes
 from bigsvd.execution.sweep import stream, sweep
 
-log = logging.getLogger("bigsvd")
 Need = Literal["rows", "columns", "prefer rows", "either"]
 LARGEST_BAND = 500_000_000
 """Bands of more bytes than this are staged, whatever the budget."""

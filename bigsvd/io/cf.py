@@ -6,7 +6,6 @@ them. Each marker and range is translated once into an interval of cells, which 
 """
 
 import base64
-import logging
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -20,9 +19,7 @@ from bigsvd.blocks.flattened import Box, Stored, sample_cells
 from bigsvd.blocks.labels import Coordinate, descriptive
 from bigsvd.blocks.memory import as_floats, float_dtype
 from bigsvd.blocks.source import Array
-from bigsvd.errors import ParameterError
-
-log = logging.getLogger("bigsvd")
+from bigsvd.errors import ParameterError, log
 
 Interval: TypeAlias = tuple[Any, Any]
 """The lowest and the highest of a set of numbers, both included."""

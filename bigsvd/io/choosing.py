@@ -3,26 +3,21 @@
 They are chosen by name, by position, or by a condition: LABEL=VALUE or LABEL=LOW..HIGH.
 """
 
-from __future__ import annotations
-
 import operator
 import re
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import count, takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Labelled
+from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Labelled, Series
 from bigsvd.blocks.select import Positions, Selected, selected_axis
 from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.blocks.units import full_circle
 from bigsvd.errors import ParameterError, nearest
 from bigsvd.options.reading import Choice, listed
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _RANGE = re.compile(r"(-?\d*):(-?\d*)(?::([1-9]\d*))?")
 _DATE = re.compile(
@@ -129,7 +124,7 @@ def _matching(axis: Axis, conditions: list[str]) -> Array:
     return np.concatenate(found)
 
 
-def _test(column: pd.Series[Any], values: list[str], circle: float | None) -> Array:
+def _test(column: Series, values: list[str], circle: float | None) -> Array:
     """Flag the labels that match any of ``values``, or with no values those that are true."""
     if not values:
         if column.dtype.kind != "b":
@@ -144,7 +139,7 @@ def _test(column: pd.Series[Any], values: list[str], circle: float | None) -> Ar
     return kept
 
 
-def _in_range(labels: pd.Series[Any], value: str, circle: float | None = None) -> Array:
+def _in_range(labels: Series, value: str, circle: float | None = None) -> Array:
     """Flag the labels that match ``value``, as booleans of shape (n,).
 
     Both ends of a range are included, and either may be left out. They may come in either order,
@@ -183,14 +178,14 @@ def _number(text: str) -> float:
     return int(text) if text.lstrip("+-").isdigit() else float(text)
 
 
-def _between(labels: pd.Series[Any], low: Any, high: Any) -> Array:
+def _between(labels: Series, low: Any, high: Any) -> Array:
     if low is not None and high is not None:
         low, high = sorted([low, high])
     above = labels.notna() if low is None else labels >= low
     return _flags(above if high is None else above & (labels <= high))
 
 
-def _eastwards(labels: pd.Series[Any], west: Any, east: Any, circle: float) -> Array:
+def _eastwards(labels: Series, west: Any, east: Any, circle: float) -> Array:
     """Flag the longitudes from ``west`` to ``east``, in whichever convention each is given."""
 
     def shifted(turns: int) -> Array:
@@ -208,7 +203,7 @@ def _eastwards(labels: pd.Series[Any], west: Any, east: Any, circle: float) -> A
     return np.asarray(np.any([shifted(turns) for turns in range(-2, 3)], axis=0))
 
 
-def _in_periods(times: pd.Series[Any], ends: list[str]) -> Array:
+def _in_periods(times: Series, ends: list[str]) -> Array:
     """Flag the times between ``ends``, each of which covers the whole year, day or hour it names.
 
     An end is read in the labels' time zone, unless it has an offset of its own.
@@ -231,7 +226,7 @@ def _in_periods(times: pd.Series[Any], ends: list[str]) -> Array:
     return kept
 
 
-def _in_calendar(dates: pd.Series[str], ends: list[str]) -> Array:
+def _in_calendar(dates: Series, ends: list[str]) -> Array:
     """Do as ``_in_periods``, for dates of any calendar in ISO text, such as 2015-02-30."""
     if not all(_DATE.fullmatch(x) for x in ends if x):
         raise ValueError("not a date")
@@ -255,5 +250,5 @@ def _fields(date: str) -> tuple[int, ...]:
     return tuple(int(x) for x in found.groups() if x) if found else ()
 
 
-def _flags(tests: pd.Series[Any]) -> Array:
+def _flags(tests: Series) -> Array:
     return tests.to_numpy(bool, na_value=False)

@@ -1,7 +1,6 @@
 """Writes a matrix as a NetCDF variable, with its labels as coordinates."""
 
 import json
-import logging
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -14,6 +13,7 @@ import numpy as np
 from bigsvd.blocks.flattened import boxes
 from bigsvd.blocks.labels import Labelled, Quantity, plain_json
 from bigsvd.blocks.source import Array, length, regular_edges, spans
+from bigsvd.errors import log
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import by_rows
 from bigsvd.execution.resources import release_memory
@@ -22,7 +22,6 @@ from bigsvd.io.netcdf import opened
 from bigsvd.io.output import densified, drain
 from bigsvd.io.values import encode_column, encode_values
 
-log = logging.getLogger("bigsvd")
 _LABELS_AT_ONCE = 16_384
 """Few, since the library makes several copies of each text."""
 

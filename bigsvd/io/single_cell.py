@@ -4,7 +4,6 @@ AnnData describes the cells in a table ``obs`` and the genes in a table ``var``.
 features become the same two tables, under the names that scanpy's readers give them.
 """
 
-import logging
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
@@ -17,7 +16,7 @@ import pandas as pd
 from bigsvd.blocks.labels import UNNAMED, Axis, Held, Labelled
 from bigsvd.blocks.source import Array, Source
 from bigsvd.blocks.views import transposed
-from bigsvd.errors import InputError
+from bigsvd.errors import InputError, log
 from bigsvd.execution.budget import Budget
 from bigsvd.io.choosing import with_columns
 from bigsvd.io.faults import library
@@ -28,7 +27,6 @@ from bigsvd.io.stamps import unchanged
 from bigsvd.io.variables import choose_variable, no_such_variable
 from bigsvd.options.reading import ReadOptions, listed
 
-log = logging.getLogger("bigsvd")
 _GENES = "Gene Expression"
 
 

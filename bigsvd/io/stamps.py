@@ -3,14 +3,12 @@
 A file's *stamp* is a hash of its size and of its time or ETag.
 """
 
-from __future__ import annotations
-
 import os
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from bigsvd.errors import InputError
 from bigsvd.io import faults
@@ -31,7 +29,7 @@ class FileStamp:
     stamp: int
 
     @classmethod
-    def of(cls, name: str, *files: DataPath) -> FileStamp:
+    def of(cls, name: str, *files: DataPath) -> Self:
         """Watch the first of ``files`` that exists, or the zip that they are in."""
         if files and files[0].fs.protocol == "zip":
             zipped = files[0].fs.storage_options

@@ -1,16 +1,12 @@
 """Turns labels of any dtype into numbers or text that any format can hold, and back."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from bigsvd.blocks.labels import Series
 from bigsvd.blocks.source import Array
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _UNITS = {"D": "days", "s": "seconds", "ms": "milliseconds", "us": "microseconds"}
 _EPOCH = "since 1970-01-01"
@@ -55,7 +51,7 @@ def decode_values(stored: Array, encoding: Mapping[str, Any]) -> Array:
     return stored.astype(encoding["dtype"], copy=False)
 
 
-def encode_column(column: pd.Series[Any]) -> tuple[Array, dict[str, Any]]:
+def encode_column(column: Series) -> tuple[Array, dict[str, Any]]:
     """Encode a pandas column. A dtype that NumPy lacks becomes text, empty where missing."""
     import pandas as pd
 
@@ -79,7 +75,7 @@ def encode_column(column: pd.Series[Any]) -> tuple[Array, dict[str, Any]]:
 
 def decode_column(
     stored: Array, encoding: Mapping[str, Any], categories: Array | None = None
-) -> pd.Series[Any]:
+) -> Series:
     """Undo ``encode_column``. A categorical column needs its ``categories``."""
     import pandas as pd
 
@@ -101,5 +97,5 @@ def decode_column(
         return text
 
 
-def _holds_cftimes(column: pd.Series[Any]) -> bool:
+def _holds_cftimes(column: Series) -> bool:
     return len(column) > 0 and hasattr(column.iloc[0], "calendar")

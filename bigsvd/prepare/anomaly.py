@@ -1,6 +1,5 @@
 """The step ``anomaly``, which takes the seasonal cycle out of dated rows."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,13 +12,12 @@ from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array, Block, Source, length, regular_edges, spans
 from bigsvd.blocks.views import View
-from bigsvd.errors import ParameterError, UnseenPeriodError
+from bigsvd.errors import ParameterError, UnseenPeriodError, log
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import stream_tiles
 from bigsvd.execution.planner import Cost
 from bigsvd.prepare.step import Step, Stored
 
-log = logging.getLogger("bigsvd")
 PERIODS = {"month": 12, "dayofyear": 366}
 
 

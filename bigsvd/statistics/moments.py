@@ -1,9 +1,7 @@
 """The means and second moments of columns, in a form that adds up over blocks of rows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -48,7 +46,7 @@ class Moments:
     """If ``root`` was truncated, the most that this takes from a squared singular value."""
 
     @classmethod
-    def of(cls, rows: int, mean: Array, squares: Array, **others: Any) -> Moments:
+    def of(cls, rows: int, mean: Array, squares: Array, **others: Any) -> Self:
         """Return the moments of rows whose mean is in one part, with no column left out."""
         return cls(rows, mean, np.zeros(len(mean)), squares, np.zeros(len(mean), bool), **others)
 
@@ -81,7 +79,7 @@ class Moments:
         return self.squares if self.centered else self.squares + self.weight * self.mean**2
 
     @np.errstate(over="ignore", invalid="ignore")
-    def merge_columns(self, other: Moments) -> tuple[Moments, Array]:
+    def merge_columns(self, other: Self) -> tuple[Self, Array]:
         """Return the moments of both sets of rows, without AᵀA, and the *link* between the two.
 
         The link is the row whose outer product, added to the two sets' scatter matrices, gives
@@ -111,7 +109,7 @@ class Moments:
         ), link
 
     @np.errstate(over="ignore", invalid="ignore")
-    def __add__(self, other: Moments) -> Moments:
+    def __add__(self, other: Self) -> Self:
         """Merge two sets of rows. The result holds AᵀA in the form that ``other`` does."""
         merged, link = self.merge_columns(other)
         link = link * self.centered
@@ -140,7 +138,7 @@ class Moments:
         values, vectors = np.linalg.eigh(self.scatter / norms / norms[:, None])
         return np.asarray((vectors * np.sqrt(values.clip(0))).T * norms)
 
-    def about_origin(self) -> Moments:
+    def about_origin(self) -> Self:
         """Return these centred moments with AᵀA taken about the origin, as a plain SVD needs."""
         row, moved = np.sqrt(self.weight) * self.mean, replace(self, centered=False)
         if self.scatter is not None:
@@ -148,7 +146,7 @@ class Moments:
             return replace(moved, scatter=self.scatter + np.outer(row, row), rounding=rounding)
         return moved if self.root is None else replace(moved, root=triangle(self.root, row))
 
-    def with_scatter_of(self, rows: Array) -> Moments:
+    def with_scatter_of(self, rows: Array) -> Self:
         """Add ``rows.T @ rows`` to AᵀA, and leave the means and the count of rows as they are."""
         if not len(rows):
             return self
@@ -160,7 +158,7 @@ class Moments:
         scatter += self.as_scatter()
         return replace(grown, scatter=scatter, rounding=self.rounding + EPS * squares)
 
-    def faded(self, factor: float) -> Moments:
+    def faded(self, factor: float) -> Self:
         """Return the moments of the same rows, each with its weight multiplied by ``factor``."""
         if factor == 1:
             return self

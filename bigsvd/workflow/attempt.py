@@ -7,13 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bigsvd import __version__
-from bigsvd.errors import BigSVDError, CheckError, DeadlineError
+from bigsvd.errors import BigSVDError, CheckError, DeadlineError, log
 from bigsvd.execution.budget import Meter
 from bigsvd.execution.checkpoint import checkpointing
 from bigsvd.execution.context import budget_for, using
 from bigsvd.io.paths import DataPath
 from bigsvd.workflow.inputs.listing import digest_of
-from bigsvd.workflow.journal import Journal, log
+from bigsvd.workflow.journal import Journal
 from bigsvd.workflow.output.builder import GenerationBuilder
 from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.output.retention import prune

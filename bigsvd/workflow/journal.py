@@ -12,15 +12,13 @@ from datetime import datetime, timedelta
 from functools import cache
 from importlib.metadata import version
 
-from bigsvd.errors import BigSVDError, CheckError, DeadlineError, InputError
+from bigsvd.errors import BigSVDError, CheckError, DeadlineError, InputError, log
 from bigsvd.execution.resources import format_bytes
 from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.records import Failure, Generation, Run, RunStatus, StageRecord, now
 from bigsvd.workflow.request import Request
 from bigsvd.workflow.spec.checks import FailedCheck
 from bigsvd.workflow.stopping import Overdue
-
-log = logging.getLogger("bigsvd")
 
 _ID = "%Y%m%dT%H%M%S.%fZ"
 

@@ -1,7 +1,5 @@
 """The records that a pipeline keeps in its output. Field names are stored, as JSON keys."""
 
-from __future__ import annotations
-
 import json
 from datetime import UTC, date, datetime
 from typing import Any, Literal, Self
@@ -53,7 +51,7 @@ class Part(BaseModel, frozen=True):
     digest: str = ""
     """A hash of its cells, or "" until they have been read."""
 
-    def overlaps(self, *others: Part) -> bool:
+    def overlaps(self, *others: Self) -> bool:
         """Return whether it shares a row with any of ``others``."""
         return any(
             not (self.stop and x.stop) or (self.start < x.stop and x.start < self.stop)
@@ -61,7 +59,7 @@ class Part(BaseModel, frozen=True):
             if x.path == self.path
         )
 
-    def replace(self, **changes: Any) -> Part:
+    def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
 
@@ -223,7 +221,7 @@ class Run(Versioned):
     def summary(self) -> dict[str, Any]:
         return dict(json.loads(self.encode()))
 
-    def as_killed(self) -> Run:
+    def as_killed(self) -> Self:
         """Return the record to show for a run that says it is running, but holds no lock."""
         text = "it ended without a word: killed, out of memory or disk, or its machine went down"
         failure = Failure(message=text, exit_code=1, next_command=self.command, stage=self.running)

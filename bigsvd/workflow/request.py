@@ -1,14 +1,12 @@
 """Checks the flags of ``bigsvd run`` or ``plan`` against their pipeline, and holds them."""
 
-from __future__ import annotations
-
 import json
 import os
 import shlex
 from collections.abc import Iterable, Mapping
 from copy import copy
 from datetime import date
-from typing import Any
+from typing import Any, Self
 
 from bigsvd.errors import ParameterError, nearest
 from bigsvd.options.cluster import ComputeConfig
@@ -67,7 +65,7 @@ class Request:
         if not pipeline.incremental_stage and (refit or self.exclude):
             raise ParameterError("--refit and --exclude are for a pipeline with update: true")
 
-    def on(self, day: date, accept: bool) -> Request:
+    def on(self, day: date, accept: bool) -> Self:
         """Return the request for one of its runs, with ``day`` in the place of ``{date}``."""
         request = copy(self)
         request.pipeline, request.accept = self.pipeline.on(day), accept

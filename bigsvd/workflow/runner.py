@@ -8,12 +8,11 @@ from datetime import date
 from functools import cache
 from typing import Any
 
-from bigsvd.errors import DeadlineError
+from bigsvd.errors import DeadlineError, log
 from bigsvd.execution.connect import connected
 from bigsvd.execution.context import using
 from bigsvd.options.cluster import ComputeConfig
 from bigsvd.workflow.attempt import Attempt
-from bigsvd.workflow.journal import log
 from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.records import Run
 from bigsvd.workflow.request import Days, Request

@@ -1,21 +1,24 @@
 """Stores the labels of an axis as coordinates that xarray understands, and reads them back."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bigsvd.blocks.flattened import InMemory, Stored
-from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Coordinate, Grid, descriptive, plain_json
+from bigsvd.blocks.labels import (
+    LABELS_AT_ONCE,
+    Axis,
+    Coordinate,
+    Frame,
+    Grid,
+    descriptive,
+    plain_json,
+)
 from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.io.values import decode_column, decode_values, encode_column, encode_values
 from bigsvd.io.zarrs.group import OwnStore, StoreWriter
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class StoredAxis(NamedTuple):
@@ -80,7 +83,7 @@ def read_axis(store: OwnStore, dim: str, lazy: bool = True) -> Axis:
     if not lazy:
         arrays = [InMemory(array.whole()) for array in arrays]
 
-    def table(span: slice) -> pd.DataFrame:
+    def table(span: slice) -> Frame:
         import pandas as pd
 
         parts = zip(columns, arrays, levels, strict=True)

@@ -3,12 +3,10 @@
 This spares the copies that zarr's own reading makes. ``benchmarks.formats`` compares the two.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import google_crc32c
 import numcodecs
@@ -32,7 +30,7 @@ class SimpleCodecs:
     checksum: bool
 
     @classmethod
-    def of(cls, metadata: Mapping[str, Any]) -> SimpleCodecs | None:
+    def of(cls, metadata: Mapping[str, Any]) -> Self | None:
         """Return the codecs that an array's metadata names, or None if they are not so simple."""
         if metadata["zarr_format"] == 2:
             if metadata["filters"] or metadata["order"] != "C":

@@ -1,7 +1,5 @@
 """Tells whether a file or a store has changed, from its listing alone."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +7,7 @@ from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from secrets import token_hex
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from bigsvd.io.faults import reading
 from bigsvd.io.paths import DataPath
@@ -42,10 +40,10 @@ class Listing(dict[str, tuple[int, str]]):
         """Return, for each zarr array, the highest index of a chunk along its first dimension."""
         return dict(sorted((array, band) for _, array, band in self._chunks()))
 
-    def before(self, last_chunks: Mapping[str, int]) -> Listing:
+    def before(self, last_chunks: Mapping[str, int]) -> Self:
         """Return the listing of the chunks that an append after ``last_chunks`` leaves alone."""
         names = (name for name, array, band in self._chunks() if band < last_chunks.get(array, 0))
-        return Listing({name: self[name] for name in names})
+        return type(self)({name: self[name] for name in names})
 
     def _chunks(self) -> Iterator[tuple[str, str, int]]:
         """Yield each zarr chunk's name, its array, and its index along the first dimension."""

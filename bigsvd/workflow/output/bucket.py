@@ -3,7 +3,6 @@
 The lock is a lease: an object that its holder rewrites, with other content, every few seconds.
 """
 
-import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,12 +13,10 @@ from secrets import token_hex
 from threading import Event, Thread
 from typing import Any, NamedTuple
 
-from bigsvd.errors import BigSVDError, LockedError
+from bigsvd.errors import BigSVDError, LockedError, log
 from bigsvd.io.faults import reading, writing
 from bigsvd.io.target import MARKER, ROOT, copy_store, redirect
 from bigsvd.workflow.output.store import LOCK, POINTER, Store, this_process
-
-log = logging.getLogger("bigsvd")
 
 LEASE = 30.0
 """Seconds for which a lock must go unrenewed before another run may take it."""

@@ -4,14 +4,13 @@ Publishing is one atomic switch of ``latest``. The partitions and the state foll
 steps that the next holder of the lock repeats if they were cut short.
 """
 
-import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
 
-from bigsvd.errors import BigSVDError, InputError
+from bigsvd.errors import BigSVDError, InputError, log
 from bigsvd.io.target import MARKER
 from bigsvd.workflow.output.bucket import Bucket
 from bigsvd.workflow.output.disk import Disk
@@ -19,8 +18,6 @@ from bigsvd.workflow.output.store import POINTER, Store
 from bigsvd.workflow.records import Generation, Part, Run, State, Versioned, now
 from bigsvd.workflow.spec.pipeline import Pipeline
 from bigsvd.workflow.spec.stage import RESERVED_NAMES
-
-log = logging.getLogger("bigsvd")
 
 V = TypeVar("V", bound=Versioned)
 STATE = ".bigsvd.json"

@@ -1,7 +1,5 @@
 """Loads a pipeline file, applies ``--set`` to it, and checks it as a whole for one day."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +7,7 @@ from datetime import UTC, date, datetime, tzinfo
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 from bigsvd.errors import ParameterError, nearest
@@ -33,7 +31,7 @@ class Pipeline:
     secrets: Secrets
     given_day: date | None = None
 
-    def on(self, day: date) -> Pipeline:
+    def on(self, day: date) -> Self:
         """Return the pipeline with ``day`` in the place of ``{date}``."""
         return replace(self, given_day=day)
 
