@@ -22,8 +22,7 @@ import bigsvd
 from benchmarks.contest import heading, row, timed
 from benchmarks.workloads import WORKLOADS, Workload
 from bigsvd.blocks.memory import DenseSource
-from bigsvd.execution.connect import connected
-from bigsvd.execution.context import budget_for
+from bigsvd.execution.context import budget_for, connected
 from bigsvd.execution.planner import Schedule
 from bigsvd.execution.sweep import sweep
 from bigsvd.options.cluster import ComputeConfig

@@ -16,7 +16,7 @@ from typing import Any
 import bigsvd
 from benchmarks.contest import Lap, peak_gb, timed
 from benchmarks.workloads import FOLDER
-from bigsvd.execution.connect import connected
+from bigsvd.execution.context import connected
 from bigsvd.options.cluster import ComputeConfig
 
 WORK = FOLDER / "work"

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 
 import bigsvd
 from bigsvd.errors import ClusterError
-from bigsvd.execution.connect import connected
+from bigsvd.execution.context import connected
 from bigsvd.execution.progress import reporting
 from bigsvd.options.cluster import ComputeConfig
 from tests.known import ROOT

@@ -53,7 +53,7 @@ def execute(
     _protect_inputs(targets, paths, model, storage)
     with ExitStack() as stack:
         if config is not None:
-            from bigsvd.execution.connect import connected
+            from bigsvd.execution.context import connected
             from bigsvd.workflow.spec.settings import load_config
 
             # Workers write a zarr store themselves; other files pass through this process.

@@ -1,14 +1,13 @@
 """A matrix stored as its factors, from which ``read`` rebuilds any rows."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from os import PathLike
 from typing import Any
 
 import numpy as np
 
 from bigsvd.decompose.model import Decomposition
 from bigsvd.execution.context import budget_for
+from bigsvd.io.paths import StorageOptions, Url
 from bigsvd.io.zarrs.axes import StoredAxis
 from bigsvd.io.zarrs.bundle import store_at, write_contents
 from bigsvd.io.zarrs.dense import write_dense
@@ -28,9 +27,7 @@ class Compressed:
         """How many numbers the two factors hold, with the singular values taken into one."""
         return sum(self.input.shape) * self.model.rank
 
-    def save(
-        self, path: str | PathLike[str], storage_options: Mapping[str, Any] | None = None
-    ) -> None:
+    def save(self, path: Url, storage_options: StorageOptions = None) -> None:
         """Store ``left * singular_values @ components * scale + mean``, streaming ``left``."""
         model, left = self.model, self.model.left_vectors(self.input).data
         dtype, component = left.source.layout.dtype, StoredAxis(("component",), (model.rank,))

@@ -1,12 +1,8 @@
 """The fitted SVD or PCA that users hold, with all that they can do with it."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
 from dataclasses import asdict, replace
 from html import escape
-from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,9 +21,6 @@ from bigsvd.matrix.description import columns_used
 from bigsvd.models.diagnostics import SHOWN, aligned_lines, effort
 from bigsvd.prepare.preparation import Preparation
 
-if TYPE_CHECKING:
-    from bigsvd.io.zarrs.bundle import Bundle
-
 SMALL_SCORES = 32_000_000
 """Scores of fewer bytes than this may be held in memory while rows are rebuilt from them."""
 
@@ -38,12 +31,6 @@ class Decomposition(FitState):
     ``components`` has shape (rank, n), and ``mean`` and ``scale`` have shape (n,). Columns that
     had no observed cell are NaN in all three.
     """
-
-    @classmethod
-    def restore(cls, bundle: Bundle) -> Decomposition:
-        from bigsvd.decompose.stored import restore
-
-        return restore(cls, bundle)
 
     @property
     def loadings(self) -> Matrix:
@@ -89,7 +76,7 @@ class Decomposition(FitState):
                 scores = replace(scores, source=DenseSource(Matrix(scores).to_numpy()))
             return self._rows(scores, ones, preparation, data.quantity or self.quantity)
 
-    def update(self, new_rows: Any, forget: float = 1.0) -> Decomposition:
+    def update(self, new_rows: Any, forget: float = 1.0) -> Self:
         """Return the model of the old rows, each weighted by ``forget``, and the new ones."""
         from bigsvd.decompose.update import updated
 
@@ -106,17 +93,9 @@ class Decomposition(FitState):
         with self.reading(x) as data, naming_cells(data):
             return drift.measure(self, data, budget_for())
 
-    def changes_from(self, previous: Decomposition) -> list[Change]:
+    def changes_from(self, previous: Self) -> list[Change]:
         """Return how far each component has rotated since the ``previous`` model."""
         return drift.changes(previous, self)
-
-    def save(
-        self, path: str | PathLike[str], storage_options: Mapping[str, Any] | None = None
-    ) -> None:
-        """Store the model as a zarr group, which ``load`` opens."""
-        from bigsvd.decompose.stored import save
-
-        save(self, path, storage_options)
 
     def summary(self) -> dict[str, Any]:
         """Return the model's figures, ready for JSON."""

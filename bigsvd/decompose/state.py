@@ -1,12 +1,12 @@
-"""What a fitted decomposition holds, and the figures that follow from that alone."""
+"""What a fitted decomposition holds, how that is stored, and the figures that follow from it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -16,12 +16,14 @@ from bigsvd.blocks.products import Projection
 from bigsvd.blocks.source import Array
 from bigsvd.decompose.problem import Problem, Spectrum
 from bigsvd.decompose.target import remainders
+from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.budget import Meter
 from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.io.maps import as_row_of
+from bigsvd.io.paths import StorageOptions, Url
 from bigsvd.matrix import as_matrix
 from bigsvd.models.diagnostics import Diagnostics
-from bigsvd.models.stored import content_id
+from bigsvd.models.stored import COLUMN, VERSION, content_id
 from bigsvd.options.fitting import FitOptions
 from bigsvd.options.running import RunOptions
 from bigsvd.prepare.preparation import Preparation
@@ -31,8 +33,9 @@ from bigsvd.statistics.standardize import Standardizer
 
 if TYPE_CHECKING:
     from bigsvd.decompose.planning import Plan
+    from bigsvd.io.zarrs.bundle import Bundle
 
-Model = TypeVar("Model", bound="FitState")
+COMPONENT = ("component",)
 MILD_OFFSET = 32
 """Means up to this many deviations cost scores no digit that matters if taken off afterwards."""
 
@@ -106,6 +109,92 @@ class FitState:
             plan.schedule.budget.options,
             data.quantity,
         )
+
+    @classmethod
+    def restore(cls, stored: Bundle) -> Self:
+        """Return the model that ``save`` stored."""
+        arrays, attrs = stored.arrays, stored.attrs
+        try:
+            options = FitOptions(**attrs["options"])
+        except ParameterError as error:
+            message = f"the model uses a step from a package that is not installed: {error}"
+            raise InputError(message) from None
+        moments = Moments(
+            attrs["n_rows"],
+            arrays["state_shift"],
+            arrays["state_rest"],
+            arrays["state_squares"],
+            np.isnan(arrays["mean"]),
+            empty_rows=attrs["empty_rows"],
+            fade=attrs["fade"],
+            centered=attrs["centered"],
+            scatter=arrays.get("state_scatter"),
+            root=arrays.get("state_root"),
+            rounding=arrays["state_rounding"],
+            lost=attrs["lost"],
+        )
+        unfitted = Preparation.of(options)
+        steps = tuple(replace(step, state=step.restore(attrs, arrays)) for step in unfitted.steps)
+        return cls(
+            arrays["singular_values"],
+            arrays["components"],
+            attrs["remainder"],
+            moments,
+            arrays.get("weights"),
+            Preparation(steps, unfitted.scale, stored.axes.get("input_column")),
+            stored.axes["column"],
+            options,
+            Diagnostics(**attrs["diagnostics"]),
+            inherited_options(),
+            Quantity.from_json(attrs.get("quantity")),
+        )
+
+    def save(self, path: Url, storage_options: StorageOptions = None) -> None:
+        """Store the model as a zarr group, which ``load`` opens."""
+        from bigsvd.io.zarrs import bundle
+
+        # These are stored names, and must never change.
+        moments, options = self.moments, asdict(self.options)
+        if not options["steps"]:  # Releases without that option can then open the self.
+            del options["steps"]
+        arrays: dict[str, Any] = {
+            "singular_values": (COMPONENT, self.singular_values),
+            "explained_variance": (COMPONENT, self.explained_variance),
+            "explained_variance_ratio": (COMPONENT, self.explained_variance_ratio),
+            "components": (COMPONENT + COLUMN, self.components),
+            "mean": (COLUMN, self.mean),
+            "scale": (COLUMN, self.scale),
+            "weights": (COLUMN, self.weights),
+            "state_shift": (COLUMN, moments.shift),
+            "state_rest": (COLUMN, moments.rest),
+            "state_squares": (COLUMN, moments.squares),
+            "state_rounding": (COLUMN, moments.rounding + np.zeros(self.columns.size)),
+            "state_scatter": (("state_row", *COLUMN), moments.scatter),
+            "state_root": (("state_row", *COLUMN), moments.root),
+        }
+        attrs = {
+            "model_version": VERSION,
+            "id": self.id,
+            "centered": self.centered,
+            "n_rows": moments.rows,
+            "empty_rows": moments.empty_rows,
+            "fade": moments.fade,
+            "lost": moments.lost,
+            "remainder": self.remainder,
+            "norm": 1.0,
+            "options": options,
+            "diagnostics": asdict(self.diagnostics),
+            "quantity": self.quantity and self.quantity.to_json(),
+        }
+        for step in self.preparation.steps:
+            step_attrs, step_arrays = step.stored()
+            attrs |= step_attrs
+            arrays |= step_arrays
+        axes = {"column": self.columns, "component": self.component_axis}
+        if self.preparation.columns:
+            axes["input_column"] = self.preparation.columns
+        present = {name: entry for name, entry in arrays.items() if entry[1] is not None}
+        bundle.save(path, "decomposition", attrs, present, axes, storage_options)
 
     @property
     def rank(self) -> int:

@@ -7,6 +7,7 @@ One that holds only leading components is stacked on the new rows, and decompose
 import warnings
 from dataclasses import replace
 from numbers import Real
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from bigsvd.blocks.views import Transformed
 from bigsvd.decompose.planning import EXACT_STATE, Plan, small_state
 from bigsvd.decompose.problem import Problem, Spectrum
 from bigsvd.decompose.solving import decompose
-from bigsvd.decompose.state import FitState, Model
+from bigsvd.decompose.state import FitState
 from bigsvd.decompose.target import Target
 from bigsvd.errors import AccuracyWarning, ParameterError
 from bigsvd.execution.budget import Budget, Meter
@@ -26,6 +27,7 @@ from bigsvd.statistics.gaps import refuse_new_columns
 from bigsvd.statistics.moments import TINY, Moments
 from bigsvd.statistics.standardize import Standardizer, unscaled
 
+Model = TypeVar("Model", bound=FitState)
 LARGEST_SCATTER = 8192
 """With more columns, solving an n x n state at each update would take minutes."""
 SPARE_COMPONENTS = 16

@@ -7,11 +7,11 @@ pipeline that runs the user's own function. Below a public call, the budget is a
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.resources import parse_memory
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
     from bigsvd.options.cluster import ComputeConfig
 
+Location: TypeAlias = tuple[str, Mapping[str, Any] | None]
+"""A path, a glob or a URL, with its storage options."""
 _UNSET = RunOptions()
 _settings = ContextVar("settings", default=(_UNSET, False))
 """The options in force, and whether ``memory`` bounds the whole process."""
@@ -58,6 +60,24 @@ def budget_for(remembered: RunOptions | None = None, *, local: bool = False) -> 
 
         return cluster_budget(client, options, whole_process)
     return Budget.on_threads(options, whole_process)
+
+
+@contextmanager
+def connected(
+    config: ComputeConfig, reads: Iterable[Location] = (), writes: Iterable[Location] = ()
+) -> Iterator[None]:
+    """Run the sweeps inside where ``config`` says, once every worker reaches these paths.
+
+    It loads Dask's ``distributed`` only if the config names a cluster.
+    """
+    with ExitStack() as stack:
+        if config.distributed:
+            from bigsvd.execution.cluster.launch import launched
+
+            writes = [*writes, (str(config.scratch), None)] if config.scratch else writes
+            stack.enter_context(launched(config, reads, writes))
+        stack.enter_context(using(config.run_options))
+        yield
 
 
 def supposed_budget(config: ComputeConfig) -> Budget:

@@ -57,7 +57,7 @@ WRITERS = {
     "tsv": Writer("tables.writers:write_tsv", 15, imports_pandas=True),
     "parquet": Writer("tables.writers:write_parquet", 30, imports_pandas=True),
     "npy": Writer("numpy_files:write_npy", 9),
-    "nc": Writer("netcdf_writer:write_netcdf", 25),
+    "nc": Writer("netcdf:write_netcdf", 25),
     "png": Writer("pictures:write_png", 12),
 }
 

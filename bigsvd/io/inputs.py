@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -14,7 +14,7 @@ from bigsvd.execution.budget import Budget
 from bigsvd.io import formats
 from bigsvd.io.faults import reading
 from bigsvd.io.formats import ZARR_METADATA, Format, tenx_samples
-from bigsvd.io.paths import DataPath
+from bigsvd.io.paths import DataPath, StorageOptions
 from bigsvd.io.scratch import ScratchFile
 from bigsvd.options.reading import ReadOptions
 
@@ -32,7 +32,7 @@ _WILDCARD = re.compile(r"[*?\[]")
 _NOT_DATA_IN_ZIP = re.compile(r"(^|/)(\.|__MACOSX/|(readme|licen[cs]e)[^/]*$)", re.IGNORECASE)
 
 
-def expand(paths: Any, storage_options: Mapping[str, Any] | None = None) -> list[str]:
+def expand(paths: Any, storage_options: StorageOptions = None) -> list[str]:
     """Return the URLs of the files or stores that ``read`` would open, in order.
 
     A list keeps its order. The matches of a glob, and the contents of a folder that is not a
@@ -62,7 +62,7 @@ def expand(paths: Any, storage_options: Mapping[str, Any] | None = None) -> list
     return list(dict.fromkeys(found))
 
 
-def resolve_latest(url: str, storage_options: Mapping[str, Any] | None = None) -> str:
+def resolve_latest(url: str, storage_options: StorageOptions = None) -> str:
     """Replace a folder ``latest`` in ``url`` by the generation that a pipeline last published.
 
     A file ``LATEST`` beside it names that generation. Failing that, a symbolic link is followed.

@@ -17,6 +17,8 @@ from typing import IO, Any, TypeVar, cast
 from bigsvd.errors import BigSVDError, InputError
 
 T = TypeVar("T")
+Url = str | os.PathLike[str]
+StorageOptions = Mapping[str, Any] | None
 PATIENCE = 45.0
 """Seconds for which a remote store may keep failing before the job does."""
 _LASTING_FAULTS = (
@@ -55,7 +57,7 @@ class DataPath:
     """Kept alive by this path, for a temporary file that is removed when its owner is."""
 
     @classmethod
-    def at(cls, url: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> DataPath:
+    def at(cls, url: Url, options: StorageOptions = None) -> DataPath:
         """Return the path for a local name or a URL. ``options`` are fsspec's storage options."""
         import fsspec
 

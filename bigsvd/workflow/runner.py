@@ -9,8 +9,7 @@ from functools import cache
 from typing import Any
 
 from bigsvd.errors import DeadlineError, log
-from bigsvd.execution.connect import connected
-from bigsvd.execution.context import using
+from bigsvd.execution.context import connected, using
 from bigsvd.options.cluster import ComputeConfig
 from bigsvd.workflow.attempt import Attempt
 from bigsvd.workflow.output.folder import Output

@@ -13,8 +13,7 @@ from bigsvd.decompose.fitting import plan_fit
 from bigsvd.errors import ClusterError, ParameterError
 from bigsvd.execution.cluster.launch import cluster_arguments
 from bigsvd.execution.cluster.tree import count_runs
-from bigsvd.execution.connect import connected
-from bigsvd.execution.context import budget_for, supposed_budget, using
+from bigsvd.execution.context import budget_for, connected, supposed_budget, using
 from bigsvd.options.cluster import ComputeConfig
 from bigsvd.options.fitting import FitOptions
 from tests.known import ROOT

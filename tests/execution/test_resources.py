@@ -6,8 +6,7 @@ import pytest
 from distributed import Client
 
 from bigsvd.execution import resources
-from bigsvd.execution.connect import connected
-from bigsvd.execution.context import budget_for
+from bigsvd.execution.context import budget_for, connected
 from bigsvd.options.cluster import ComputeConfig
 
 LIMIT = 2000 * 2**20

@@ -13,7 +13,7 @@ from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.io.faults import reading
 from bigsvd.io.inputs import resolve_latest
-from bigsvd.io.paths import DataPath
+from bigsvd.io.paths import DataPath, StorageOptions, Url
 from bigsvd.io.values import decode_values, encode_values
 from bigsvd.io.zarrs.axes import StoredAxis, coordinates_attribute, read_axis, write_axis
 from bigsvd.io.zarrs.dense import CHUNK_BYTES, chunk_shape
@@ -35,19 +35,19 @@ class Bundle(NamedTuple):
 
 
 def save(
-    url: str | os.PathLike[str],
+    url: Url,
     kind: str,
     attrs: Mapping[str, Any],
     arrays: Arrays,
     axes: Mapping[str, Axis],
-    storage_options: Mapping[str, Any] | None = None,
+    storage_options: StorageOptions = None,
 ) -> None:
     """Store ``arrays``, each with its dimensions. One whose axis has a grid is unfolded."""
     with creating(store_at(url, storage_options), kind, attrs) as store:
         write_contents(store, arrays, axes)
 
 
-def store_at(url: str | os.PathLike[str], storage_options: Mapping[str, Any] | None) -> DataPath:
+def store_at(url: Url, storage_options: StorageOptions) -> DataPath:
     """Return the path for a zarr store, unless its name promises a file of another format."""
     path = DataPath.at(url, storage_options)
     if _FILE_EXTENSION.search(path.basename):
@@ -59,7 +59,7 @@ def store_at(url: str | os.PathLike[str], storage_options: Mapping[str, Any] | N
     return path
 
 
-def load(url: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Bundle:
+def load(url: Url, storage_options: StorageOptions = None) -> Bundle:
     with reading(DataPath.at(url, storage_options).name):
         path = DataPath.at(resolve_latest(os.fspath(url), storage_options), storage_options)
         if not path.exists():

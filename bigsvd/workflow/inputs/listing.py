@@ -10,7 +10,7 @@ from secrets import token_hex
 from typing import Any, Self, TypeAlias
 
 from bigsvd.io.faults import reading
-from bigsvd.io.paths import DataPath
+from bigsvd.io.paths import DataPath, StorageOptions
 
 Plain: TypeAlias = "str | float | Sequence[Plain] | Mapping[str, Plain] | None"
 
@@ -51,7 +51,7 @@ class Listing(dict[str, tuple[int, str]]):
         return ((match[0], match[1], int(match[2])) for match in found if match)
 
 
-def listing_of(url: str, storage_options: Mapping[str, Any] | None) -> Listing:
+def listing_of(url: str, storage_options: StorageOptions) -> Listing:
     """List a file, or all the files below a folder. The listing is empty if nothing is there."""
     path = DataPath.at(url, storage_options)
     with reading(path.name):
