@@ -1,6 +1,5 @@
 """Selects some of the rows and columns of a source, in any order, and their labels."""
 
-from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from bigsvd.blocks.arithmetic import stack
 from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Coordinate, Frame, Grid
 from bigsvd.blocks.source import Array, Block, Edges, Source, grouped_edges, length
+from bigsvd.blocks.views import View
 
 Positions: TypeAlias = Array | range
 _PIECE_BYTES = 8_000_000
@@ -27,17 +27,16 @@ class _Cover:
                 self.offsets = index - self.span.start
 
 
-class Selected(Source):
+class Selected(View):
     """The ``rows`` and ``columns`` of ``base``, given as positions, or as None for all."""
 
     def __init__(self, base: Source, rows: Positions | None, columns: Positions | None) -> None:
-        self.base, layout = base, base.layout
-        m, n = layout.shape
+        layout, (m, n) = base.layout, base.shape
         self.rows = range(m) if rows is None else rows
         self.columns = range(n) if columns is None else columns
         shape = (len(self.rows), len(self.columns))
-        self.layout = replace(
-            layout,
+        super().__init__(
+            base,
             shape=shape,
             row_edges=_selected_edges(layout.row_edges, self.rows),
             column_edges=_selected_edges(layout.column_edges, self.columns),

@@ -8,7 +8,8 @@ import numpy as np
 from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.products import Projected
-from bigsvd.blocks.source import Array, Block, Source
+from bigsvd.blocks.source import Array, Block
+from bigsvd.blocks.views import View
 from bigsvd.decompose.problem import FLOAT64
 from bigsvd.decompose.state import FitState
 from bigsvd.errors import InputError
@@ -51,15 +52,14 @@ class Change:
     """The earlier component that it is closest to: another, if they have swapped."""
 
 
-class _Distances(Source):
+class _Distances(View):
     """The residual and Hotelling's T² of each of the prepared rows, shape (m, 2)."""
 
     def __init__(self, model: FitState, data: Labelled) -> None:
         self.variance = model.explained_variance
         projection = replace(model.projection(np.sqrt(self.variance)), with_squares=True)
-        self.base = Projected(data.source, projection, FLOAT64, data.name)
-        shape = (data.rows.size, 2)
-        self.layout = replace(self.base.layout, shape=shape, column_edges=np.array([0, 2]))
+        scores = Projected(data.source, projection, FLOAT64, data.name)
+        super().__init__(scores, shape=(data.rows.size, 2), column_edges=np.array([0, 2]))
 
     def read(self, rows: slice, columns: slice) -> Block:
         block = dense(self.base.read(rows, self.base.all_columns))

@@ -4,23 +4,17 @@ They are in a context variable so that a verb inherits them from whatever enclos
 pipeline that runs the user's own function. Below a public call, the budget is a parameter.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.resources import parse_memory
+from bigsvd.options.cluster import ComputeConfig
 from bigsvd.options.running import RunOptions
-
-if TYPE_CHECKING:
-    from distributed import Client
-
-    from bigsvd.options.cluster import ComputeConfig
 
 Location: TypeAlias = tuple[str, Mapping[str, Any] | None]
 """A path, a glob or a URL, with its storage options."""
@@ -96,11 +90,11 @@ def _overridden(base: RunOptions, overrides: RunOptions) -> RunOptions:
     return merged if merged.memory is None else replace(merged, memory=parse_memory(merged.memory))
 
 
-def _active_client() -> Client | None:
+def _active_client() -> Any:
+    """Return Dask's current ``Client``, or None."""
     if "distributed" in sys.modules:  # otherwise there is no client, and importing it is slow
         from distributed import Client
 
         with suppress(ValueError):
-            client: Client = Client.current()
-            return client
+            return Client.current()
     return None

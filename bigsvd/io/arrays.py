@@ -126,9 +126,9 @@ class FileArray(Stored):
             raise InputError(f"{self.name} has no path for another process to open; pass its path")
         return {**vars(self), "node": None}
 
-    @abstractmethod
     def is_open(self) -> bool:
-        """Tell whether the borrowed ``node`` can still be read."""
+        """Tell whether the borrowed ``node`` can still be read. h5py's is false once closed."""
+        return bool(self.node)
 
     @abstractmethod
     def read_node(self, node: Any, box: Box) -> Array:

@@ -212,7 +212,7 @@ def _in_periods(times: Series, ends: list[str]) -> Array:
 
     def periods(end: str) -> tuple[Any, pd.Period]:
         period, zone = pd.Period(end), pd.Timestamp(end).tz
-        local = times.dt.tz_convert(zone) if zone else times
+        local: Any = times.dt.tz_convert(zone) if zone else times
         return local.dt.tz_localize(None).dt.to_period(period.freq), period
 
     if all(ends):

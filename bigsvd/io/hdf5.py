@@ -33,9 +33,6 @@ class Hdf5Array(FileArray):
         file_bytes = None if elsewhere else node.file.id.get_filesize()
         super().__init__(dataset, node.name, node, node.chunks, file_bytes)
 
-    def is_open(self) -> bool:
-        return bool(self.node)
-
     def read_node(self, node: Any, box: Box) -> Array:
         return np.asarray((node.asstr() if self.dtype == object else node)[box])
 

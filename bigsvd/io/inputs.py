@@ -9,13 +9,14 @@ from pathlib import Path
 from posixpath import basename
 from typing import Any
 
-from bigsvd.errors import InputError, ParameterError
+from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.io import formats
 from bigsvd.io.faults import reading
 from bigsvd.io.formats import ZARR_METADATA, Format, tenx_samples
 from bigsvd.io.paths import DataPath, StorageOptions
 from bigsvd.io.scratch import ScratchFile
+from bigsvd.io.variables import only_one
 from bigsvd.options.reading import ReadOptions
 
 Locate = Callable[[str], DataPath]
@@ -179,7 +180,11 @@ def zip_content(
     files = [x for x in members if formats.file_format(x) and not _NOT_DATA_IN_ZIP.search(x)]
     if named := [x for x in files if options.variable in (x, basename(x))]:
         files, options = named, replace(options, variable=None)
-    member = root / _only_member(files, path.name)
+    if not files:
+        lack = "no zarr store, and no file of a format that bigsvd reads"
+        raise InputError(f"{path.name} holds {lack}")
+    fault = f"{path.name} holds several files; unzip it, or choose one"
+    member = root / only_one(sorted(files, key=natural_order), fault)
     kind = formats.format_of(member)
     # Text is read from start to end, and NetCDF makes its own copy. The others need to seek.
     if not kind.compressible and "nc" not in kind.extensions.split():
@@ -187,16 +192,3 @@ def zip_content(
         archive.get_file(member.fs_path, str(copy.path))
         member = replace(copy.data_path, name=member.name)
     return member, kind, options
-
-
-def _only_member(files: list[str], name: str) -> str:
-    if not files:
-        raise InputError(f"{name} holds no zarr store, and no file of a format that bigsvd reads")
-    if len(files) > 1:
-        listing = ", ".join(sorted(files, key=natural_order)[:30])
-        raise ParameterError(
-            f"{name} holds several files; unzip it, or choose one with variable=: {listing}"
-            + (", ..." if len(files) > 30 else ""),
-            "variable",
-        )
-    return files[0]

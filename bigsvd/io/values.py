@@ -57,10 +57,11 @@ def encode_column(column: Series) -> tuple[Array, dict[str, Any]]:
 
     dtype = column.dtype
     encoding: dict[str, Any] = {"column": str(dtype)}
+    cftimes = len(column) > 0 and hasattr(column.iloc[0], "calendar")
     if isinstance(dtype, pd.DatetimeTZDtype):
         values = column.dt.tz_convert(None).to_numpy()
         encoding["zone"] = str(dtype.tz)
-    elif isinstance(dtype, np.dtype) and (dtype.kind != "O" or _holds_cftimes(column)):
+    elif isinstance(dtype, np.dtype) and (dtype.kind != "O" or cftimes):
         values = column.to_numpy()
     elif isinstance(dtype, pd.StringDtype):
         return column.to_numpy(object, na_value=""), {**encoding, "dtype": "O"}
@@ -95,7 +96,3 @@ def decode_column(
         return text.astype(encoding["column"]).where(text.notna())
     except (TypeError, ValueError, NotImplementedError):  # a dtype that pandas cannot parse
         return text
-
-
-def _holds_cftimes(column: Series) -> bool:
-    return len(column) > 0 and hasattr(column.iloc[0], "calendar")

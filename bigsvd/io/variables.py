@@ -71,11 +71,15 @@ def choose_variable(
         raise no_such_variable(wanted, matrices or known, name)
     if not wanted and not matrices:
         raise InputError(f"{name} holds no numeric array of two or more dimensions")
-    if not wanted and len(matrices) > 1:
-        listing = ", ".join(matrices[:30]) + (", ..." if len(matrices) > 30 else "")
-        message = f"{name} holds several arrays; choose one with variable=: {listing}"
-        raise ParameterError(message, "variable")
-    return wanted or matrices[0]
+    return wanted or only_one(matrices, f"{name} holds several arrays; choose one")
+
+
+def only_one(names: list[str], fault: str) -> str:
+    """Return the only one of ``names``, or list them after ``fault`` for the user to choose."""
+    if len(names) > 1:
+        listing = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
+        raise ParameterError(f"{fault} with variable=: {listing}", "variable")
+    return names[0]
 
 
 def no_such_variable(wanted: str, names: Collection[str], name: str) -> ParameterError:
