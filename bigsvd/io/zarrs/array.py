@@ -8,7 +8,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import Any, Literal, TypeAlias
@@ -38,6 +38,7 @@ index of some dimension.
 """
 FETCHES = 16
 """Requests that a process has open to a remote store at once."""
+_FETCHERS = ThreadPoolExecutor(FETCHES, thread_name_prefix="bigsvd-fetch")
 MOST_LISTED = 20_000
 """The most chunks of an array on S3 that are listed, a thousand for each request."""
 _CHUNK_KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)")
@@ -238,7 +239,7 @@ class _ReadAhead(threading.local):
     def fetches(self, array: ZarrArray, box: Box) -> dict[Index, Fetch]:
         def start(wanted: Box, known: dict[Index, Fetch]) -> dict[Index, Fetch]:
             indices = (index for index, _, _ in chunk_pieces(wanted, array.chunks))
-            return {x: known.get(x) or _fetchers().submit(array.fetch, x) for x in indices}
+            return {x: known.get(x) or _FETCHERS.submit(array.fetch, x) for x in indices}
 
         now = start(box, self.started)
         before, self.last = self.last, box
@@ -248,11 +249,6 @@ class _ReadAhead(threading.local):
                 after = slice(span.stop, min(span.stop + length(span), array.shape[dim]))
                 self.started = start((*box[:dim], after, *box[dim + 1 :]), now)
         return now
-
-
-@cache
-def _fetchers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(FETCHES, thread_name_prefix="bigsvd-fetch")
 
 
 class _ChunkStamps:
