@@ -155,7 +155,7 @@ class FitState:
 
         # These are stored names, and must never change.
         moments, options = self.moments, asdict(self.options)
-        if not options["steps"]:  # Releases without that option can then open the self.
+        if not options["steps"]:  # Releases without that option can then open the model.
             del options["steps"]
         arrays: dict[str, Any] = {
             "singular_values": (COMPONENT, self.singular_values),
