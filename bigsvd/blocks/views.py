@@ -103,6 +103,22 @@ class Relocated(View):
         return self.base.footprint(rows, self.base.all_columns) + 6 * self.nbytes(rows, columns)
 
 
+class WithGaps(View):
+    """Turns into gaps the cells of a dense source that equal one of ``markers[column]``."""
+
+    def __init__(self, base: Source, markers: dict[int, list[float]]) -> None:
+        super().__init__(base, resident=False)
+        self.markers = markers
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        block = np.array(self.base.read(rows, columns))
+        for column, markers in self.markers.items():
+            if columns.start <= column < columns.stop:
+                cells = block[:, column - columns.start]
+                cells[np.isin(cells, np.array(markers, block.dtype))] = np.nan
+        return block
+
+
 class Mapped(Source):
     """Applies a user's ``function`` to blocks of whole rows, for ``Matrix.map_blocks``.
 

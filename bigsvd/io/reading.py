@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks.labels import Axis, Labelled
-from bigsvd.blocks.source import Array
 from bigsvd.blocks.stack import stacked
-from bigsvd.blocks.views import Transformed, transposed
+from bigsvd.blocks.views import WithGaps, transposed
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
@@ -58,17 +57,7 @@ def _with_column_gaps(data: Labelled, options: ReadOptions) -> Labelled:
     if data.source.layout.sparse:
         return data
     markers = {j: options.numeric_markers(name) for name, j in positions.items()}
-    return replace(data, source=Transformed(data.source, partial(_masked, markers), resident=False))
-
-
-def _masked(markers: dict[int, list[float]], block: Array, rows: slice, columns: slice) -> Array:
-    """Return a copy of ``block`` with gaps at the cells that equal one of ``markers[column]``."""
-    block = np.array(block)
-    for column, values in markers.items():
-        if columns.start <= column < columns.stop:
-            cells = block[:, column - columns.start]
-            cells[np.isin(cells, np.array(values, block.dtype))] = np.nan
-    return block
+    return replace(data, source=WithGaps(data.source, markers))
 
 
 def _with_names(rows: Axis) -> Axis:
