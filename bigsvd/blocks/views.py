@@ -65,16 +65,18 @@ class Transformed(View):
         keeps_sparse: bool = False,
         whole_rows: bool = False,
         copies: float = 0,
+        **changes: Any,
     ) -> None:
         self.function, self.whole_rows, self.copies = function, whole_rows, 1 + copies
         edges = np.array([0, base.shape[1]]) if whole_rows else base.layout.column_edges
-        super().__init__(base, column_edges=edges, nnz=base.layout.nnz if keeps_sparse else None)
+        nnz = base.layout.nnz if keeps_sparse else None
+        super().__init__(base, column_edges=edges, nnz=nnz, **changes)
 
     def read(self, rows: slice, columns: slice) -> Block:
         span = self.all_columns if self.whole_rows else columns
         block = self.base.read(rows, span)
-        block = self.function(block if self.layout.sparse else dense(block), rows, span)
-        block = block.astype(self.layout.dtype, copy=False)
+        block = block if self.layout.sparse else dense(block, self.base.layout.absent_missing)
+        block = self.function(block, rows, span).astype(self.layout.dtype, copy=False)
         return block if span == columns else block[:, columns]
 
 

@@ -4,24 +4,20 @@ They are in a context variable so that a verb inherits them from whatever enclos
 pipeline that runs the user's own function. Below a public call, the budget is a parameter.
 """
 
-from __future__ import annotations
-
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any, TypeAlias
 
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.resources import parse_memory
+from bigsvd.options.cluster import ComputeConfig
 from bigsvd.options.running import RunOptions
 
-if TYPE_CHECKING:
-    from distributed import Client
-
-    from bigsvd.options.cluster import ComputeConfig
-
+Location: TypeAlias = tuple[str, Mapping[str, Any] | None]
+"""A path, a glob or a URL, with its storage options."""
 _UNSET = RunOptions()
 _settings = ContextVar("settings", default=(_UNSET, False))
 """The options in force, and whether ``memory`` bounds the whole process."""
@@ -60,6 +56,24 @@ def budget_for(remembered: RunOptions | None = None, *, local: bool = False) -> 
     return Budget.on_threads(options, whole_process)
 
 
+@contextmanager
+def connected(
+    config: ComputeConfig, reads: Iterable[Location] = (), writes: Iterable[Location] = ()
+) -> Iterator[None]:
+    """Run the sweeps inside where ``config`` says, once every worker reaches these paths.
+
+    It loads Dask's ``distributed`` only if the config names a cluster.
+    """
+    with ExitStack() as stack:
+        if config.distributed:
+            from bigsvd.execution.cluster.launch import launched
+
+            writes = [*writes, (str(config.scratch), None)] if config.scratch else writes
+            stack.enter_context(launched(config, reads, writes))
+        stack.enter_context(using(config.run_options))
+        yield
+
+
 def supposed_budget(config: ComputeConfig) -> Budget:
     """Return a budget for planning on the cluster that ``config`` names, and start nothing."""
     if not config.distributed:
@@ -76,11 +90,11 @@ def _overridden(base: RunOptions, overrides: RunOptions) -> RunOptions:
     return merged if merged.memory is None else replace(merged, memory=parse_memory(merged.memory))
 
 
-def _active_client() -> Client | None:
+def _active_client() -> Any:
+    """Return Dask's current ``Client``, or None."""
     if "distributed" in sys.modules:  # otherwise there is no client, and importing it is slow
         from distributed import Client
 
         with suppress(ValueError):
-            client: Client = Client.current()
-            return client
+            return Client.current()
     return None

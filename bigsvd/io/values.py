@@ -1,16 +1,12 @@
 """Turns labels of any dtype into numbers or text that any format can hold, and back."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from bigsvd.blocks.labels import Series
 from bigsvd.blocks.source import Array
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _UNITS = {"D": "days", "s": "seconds", "ms": "milliseconds", "us": "microseconds"}
 _EPOCH = "since 1970-01-01"
@@ -55,16 +51,17 @@ def decode_values(stored: Array, encoding: Mapping[str, Any]) -> Array:
     return stored.astype(encoding["dtype"], copy=False)
 
 
-def encode_column(column: pd.Series[Any]) -> tuple[Array, dict[str, Any]]:
+def encode_column(column: Series) -> tuple[Array, dict[str, Any]]:
     """Encode a pandas column. A dtype that NumPy lacks becomes text, empty where missing."""
     import pandas as pd
 
     dtype = column.dtype
     encoding: dict[str, Any] = {"column": str(dtype)}
+    cftimes = len(column) > 0 and hasattr(column.iloc[0], "calendar")
     if isinstance(dtype, pd.DatetimeTZDtype):
         values = column.dt.tz_convert(None).to_numpy()
         encoding["zone"] = str(dtype.tz)
-    elif isinstance(dtype, np.dtype) and (dtype.kind != "O" or _holds_cftimes(column)):
+    elif isinstance(dtype, np.dtype) and (dtype.kind != "O" or cftimes):
         values = column.to_numpy()
     elif isinstance(dtype, pd.StringDtype):
         return column.to_numpy(object, na_value=""), {**encoding, "dtype": "O"}
@@ -79,7 +76,7 @@ def encode_column(column: pd.Series[Any]) -> tuple[Array, dict[str, Any]]:
 
 def decode_column(
     stored: Array, encoding: Mapping[str, Any], categories: Array | None = None
-) -> pd.Series[Any]:
+) -> Series:
     """Undo ``encode_column``. A categorical column needs its ``categories``."""
     import pandas as pd
 
@@ -99,7 +96,3 @@ def decode_column(
         return text.astype(encoding["column"]).where(text.notna())
     except (TypeError, ValueError, NotImplementedError):  # a dtype that pandas cannot parse
         return text
-
-
-def _holds_cftimes(column: pd.Series[Any]) -> bool:
-    return len(column) > 0 and hasattr(column.iloc[0], "calendar")
