@@ -1,0 +1,124 @@
+"""Hides observed cells of a series in the shape of its real gaps, and interpolates in time.
+
+A *run* is a stretch of gaps in one column. A run is harder to fill than a lone cell, and harder
+still where the other columns fail with it, so the hidden cells copy both features.
+"""
+
+import numpy as np
+
+from bigsvd.blocks.source import Array
+from bigsvd.imputation.ordered.order import Window
+
+HIDDEN_SHARE = 0.08
+"""The share of the observed cells to hide. More would make the gaps denser than they really are."""
+PLACES_TRIED = 6
+LONGEST_SHARE = 8
+"""A run is hidden in pieces of at most one in this many of the window's rows."""
+
+
+def hidden_like_gaps(
+    window: Window,
+    random: np.random.Generator,
+    period: int = 1,
+    gaps: Array | None = None,
+    share: float = HIDDEN_SHARE,
+) -> Array:
+    """Return a mask of about ``share`` of the observed cells: copies of runs, moved in time.
+
+    Runs come from the mask ``gaps``, which by default has every gap, and move by whole periods.
+    Runs in an outage of many columns move together. Any other goes between two observed cells, so
+    that it does not grow by joining a real gap. Each column keeps at least half of its cells.
+    """
+    seen, m = ~np.isnan(window.values), len(window.values)
+    gaps = ~seen if gaps is None else gaps
+    wanted = share * np.count_nonzero(seen)
+    if not gaps.any():
+        return _sparing_columns(seen & (random.random(seen.shape) < share), seen)
+    columns, starts, stops = _runs(gaps, max(m // LONGEST_SHARE, 1))
+    together = _in_outage(gaps, starts, stops)
+    moment = (starts + stops) // 2 // int(np.clip(m // 200, 2, 48))
+    _, units = np.unique(
+        np.where(together, moment, m + np.arange(len(starts))), return_inverse=True
+    )
+    sizes = np.bincount(units, stops - starts)
+    copies = _evenly_by_size(sizes, wanted / seen.mean() / sizes.sum(), random)
+    # Each copy of a unit takes all the unit's runs, and moves them by the same number of rows.
+    by_unit, counts = np.argsort(units, kind="stable"), np.bincount(units)
+    copy = np.repeat(np.arange(len(copies)), counts[copies])
+    runs = by_unit[_ranges((counts.cumsum() - counts)[copies], counts[copies])]
+    columns, lengths = columns[runs], (stops - starts)[runs]
+    shifts = random.integers(1, max(m // period, 2), (PLACES_TRIED, len(copies))) * period
+    places = (starts[runs] + shifts[:, copy]) % max(m - m % period, 1)
+    between = seen[places - 1, columns] & seen[(places + lengths) % m, columns]
+    places = places[(between | together[runs]).argmax(axis=0), np.arange(len(runs))]
+    hidden = np.zeros(seen.shape, bool)
+    hidden[_ranges(places, lengths) % m, np.repeat(columns, lengths)] = True
+    return _sparing_columns(hidden & seen, seen)
+
+
+def _runs(gaps: Array, longest: int) -> tuple[Array, Array, Array]:
+    """Return the column, first row and end of each run, cut into pieces of at most ``longest``."""
+    columns, rows = np.nonzero(np.diff(gaps.T, axis=1, prepend=False, append=False))
+    columns, starts, stops = columns[::2], rows[::2], rows[1::2]
+    pieces = -(-(stops - starts) // longest)
+    starts = np.repeat(starts, pieces) + _ranges(np.zeros_like(pieces), pieces) * longest
+    return (
+        np.repeat(columns, pieces),
+        starts,
+        np.minimum(np.repeat(stops, pieces), starts + longest),
+    )
+
+
+def _in_outage(gaps: Array, starts: Array, stops: Array) -> Array:
+    """Flag the runs whose rows have more gaps than chance would give them."""
+    shares = gaps.mean(axis=1)
+    usual = np.median(shares)
+    unusual = shares > min(usual + 3 * np.sqrt(usual * (1 - usual) / gaps.shape[1]), 0.999)
+    before = np.append(0, unusual.cumsum())
+    return np.asarray(2 * (before[stops] - before[starts]) >= stops - starts)
+
+
+def _evenly_by_size(sizes: Array, rate: float, random: np.random.Generator) -> Array:
+    """Pick each unit ``rate`` times on average, and with little luck in the mix of their sizes."""
+    by_size = np.argsort(sizes + random.random(len(sizes)))
+    return by_size[np.arange(random.random() / rate, len(sizes), 1 / rate).astype(int)]
+
+
+def _ranges(starts: Array, lengths: Array) -> Array:
+    """Return ``arange(start, start + length)`` for each pair, end to end."""
+    return np.asarray(
+        np.repeat(starts - lengths.cumsum() + lengths, lengths) + np.arange(lengths.sum())
+    )
+
+
+def _sparing_columns(hidden: Array, seen: Array) -> Array:
+    return np.asarray(hidden & (2 * hidden.cumsum(axis=0, dtype=np.int32) <= seen.sum(axis=0)))
+
+
+def nearest_observed(window: Window) -> tuple[Array, Array]:
+    """Return the rows back and the rows on to each cell's nearest observed one in its column.
+
+    Both have the window's shape. They are 0 at observed cells, and infinite if the series has none.
+    """
+    gaps, m = np.isnan(window.values), len(window.values)
+    rows, lengths = np.arange(m, dtype=np.float32)[:, None], np.diff(window.starts, append=m)
+    first = np.repeat(window.starts, lengths)[:, None]
+    before = np.maximum.accumulate(np.where(gaps, -np.inf, rows))
+    after = np.minimum.accumulate(np.where(gaps, np.inf, rows)[::-1])[::-1]
+    before[before < first] = -np.inf
+    after[after >= first + np.repeat(lengths, lengths)[:, None]] = np.inf
+    return rows - before, after - rows
+
+
+def interpolated(window: Window) -> Array:
+    """Fill the gaps linearly in time, and level beyond a series' last cell. With no cell, use 0."""
+    filled, (back, on) = window.values.copy(), nearest_observed(window)
+    rows, columns = cells = np.nonzero(back)
+    back, on = back[cells], on[cells]
+    steps_back, steps_on = np.where(back < np.inf, -back, on), np.where(on < np.inf, on, -back)
+    known = np.isfinite(steps_back)
+    steps_back, steps_on = (np.where(known, x, 0).astype(int) for x in (steps_back, steps_on))
+    left, right = filled[rows + steps_back, columns], filled[rows + steps_on, columns]
+    line = left - steps_back * (right - left) / (steps_on - steps_back).clip(1)
+    filled[cells] = np.where(known, line, 0)
+    return filled
