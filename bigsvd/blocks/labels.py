@@ -219,6 +219,8 @@ class Labelled:
     origin: Labelled | None = None
     """For a lazy result, the input that it is computed from, whose labels name any bad cell."""
     quantity: Quantity | None = None
+    originals: tuple[Any, ...] = ()
+    """The tables that its cells may have come from; see ``bigsvd.io.tables.original``."""
 
     @classmethod
     def plain(cls, source: Source, name: str = "the input") -> Labelled:

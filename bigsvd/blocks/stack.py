@@ -106,7 +106,8 @@ def stacked(parts: Sequence[Labelled], name: str) -> Labelled:
     _require_same_label_units(parts)
     source = Stacked([aligned(part, first.columns, first.name).source for part in parts])
     rows = _joined_rows(parts, source.edges)
-    return Labelled(source, rows, first.columns, name, quantity=quantity)
+    originals = tuple(x for part in parts for x in part.originals)
+    return Labelled(source, rows, first.columns, name, quantity=quantity, originals=originals)
 
 
 def _common_quantity(parts: Sequence[Labelled]) -> Quantity | None:

@@ -56,6 +56,7 @@ WRITERS = {
     "csv": Writer("tables.writers:write_csv", 15, imports_pandas=True),
     "tsv": Writer("tables.writers:write_tsv", 15, imports_pandas=True),
     "parquet": Writer("tables.writers:write_parquet", 30, imports_pandas=True),
+    "feather": Writer("tables.writers:write_feather", 15, imports_pandas=True),
     "npy": Writer("numpy_files:write_npy", 9),
     "nc": Writer("netcdf:write_netcdf", 25),
     "png": Writer("pictures:write_png", 12),

@@ -38,13 +38,15 @@ def write(
         return
     if chunks:
         raise ParameterError(f"chunks= is for zarr, not for {target.name}", "chunks")
-    if not data.source.shape[1] or (ending == "png" and not data.source.shape[0]):
+    if not (data.source.shape[1] or data.originals) or (
+        ending == "png" and not data.source.shape[0]
+    ):
         raise InputError(f"{data.name} has no cells to write to {target.name}")
     note: dict[str, Any] = {"attrs": plain_json(attrs)}
     if ending in ("csv", "tsv"):
-        from bigsvd.io.tables.writers import column_names
+        from bigsvd.io.tables.writers import text_note
 
-        note |= {"labels": column_names(data)[1], "named": data.columns.labelled}
+        note |= text_note(data)
     with replacing_file(target, overwrite, note, budget) as path:
         imported(WRITERS[ending].function)(data, path, less_writer(budget, ending))
 

@@ -1,7 +1,7 @@
 """How a file or an object becomes a matrix. Every verb with an input takes these."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from annotated_types import Ge, Len, MaxLen, MinLen
 
@@ -77,6 +77,8 @@ class ReadOptions:
     storage_options: Annotated[
         dict[str, Any] | None, "Settings for fsspec, such as an S3 endpoint_url."
     ] = field(default=None, repr=False)
+    needs_numbers: ClassVar[bool] = True
+    """Whether a table that has only labels is refused."""
 
     def __post_init__(self) -> None:
         if self.long and self.absent is None:
@@ -97,6 +99,16 @@ class ReadOptions:
         """Return the markers that are words, which only text can hold."""
         given = self.missing.values() if isinstance(self.missing, dict) else [self.missing]
         return [x for markers in given for x in listed(markers) if not _is_number(x)]
+
+    def markers_as_text(self) -> frozenset[str]:
+        """Return the markers as a column of text would spell them."""
+        return frozenset([*self.gap_words(), *(f"{x:.15g}" for x in self.numeric_markers())])
+
+
+class WithCategories(ReadOptions):
+    """The options of a verb that can use categories, and so needs no column of numbers."""
+
+    needs_numbers = False
 
 
 def _is_number(marker: float | str) -> bool:

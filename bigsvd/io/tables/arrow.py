@@ -24,8 +24,10 @@ from bigsvd.execution.budget import Budget
 from bigsvd.io.choosing import positions_named
 from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import Spill, require_room
+from bigsvd.io.stamps import FileStamp
 from bigsvd.io.tables.labels import SpilledTables, as_frame
 from bigsvd.io.tables.long import Cells
+from bigsvd.io.tables.original import BATCH_ROWS, Original, Place
 from bigsvd.io.tables.roles import JUDGED_ROWS, assign_roles, not_numbers
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
@@ -40,6 +42,25 @@ ColumnReader = Callable[[str], Iterable[pa.Array]]
 """Yields the cells of the named column, a few at a time from the top."""
 LabelReader = Callable[[int, slice], tuple[int, pa.Table]]
 """Takes a row group and a span of its rows. Returns a first row, and labels that cover the span."""
+Reread = Callable[[list[str]], Iterable[Any]]
+"""Yields record batches or tables that have at least the named columns, from the top."""
+
+
+@dataclass(frozen=True, eq=False)
+class ArrowOriginal(Original):
+    """A Parquet or Feather file, or an Arrow table in memory."""
+
+    stored: pa.Schema
+    again: Reread
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.stored
+
+    def batches(self, names: list[str]) -> Iterator[pa.Table]:
+        for batch in self.again(names):
+            for top in range(0, len(batch), BATCH_ROWS):
+                yield pa.table(batch.select(names).slice(top, BATCH_ROWS))
 
 
 class Field(NamedTuple):
@@ -82,11 +103,14 @@ class Columns:
         described = schema.pandas_metadata or {}
         self.index = described.get("index_columns", [])
         # An index, categories, periods and intervals are labels, even if stored as numbers.
-        never_data = {*categories, *(x for x in self.index if isinstance(x, str))}
+        categorical = {*categories, *(x.name for x in schema if pa.types.is_dictionary(x.type))}
+        never_data = {x for x in self.index if isinstance(x, str)}
         for x in described.get("columns", []):
-            ranges = x["numpy_type"].startswith(("period", "interval"))
-            if ranges or x["pandas_type"] == "categorical":
+            if x["pandas_type"] == "categorical":
+                categorical.add(x.get("field_name"))
+            elif x["numpy_type"].startswith(("period", "interval")):
                 never_data.add(x.get("field_name"))
+        never_data |= categorical
         fields: list[Field] = []
         for x in schema:
             whole = Field((x.name,), x.type)
@@ -101,13 +125,20 @@ class Columns:
         names = [x.name for x in fields]
         roles = assign_roles(names, numeric, options, name, self.note.get("labels"), text)
         self.fields = [self._with_shape(fields[i], read) for i in roles.data]
+        self.schema, self.gap_words = schema, options.markers_as_text()
+        own = (fields[i] for i in roles.candidates if fields[i].name not in self.index)
+        self.candidates = [
+            x.name for x in own if _is_kind_of(x.type, "string") or x.name in categorical
+        ]
         self.labels = [fields[i] for i in roles.labels if not pa.types.is_nested(fields[i].type)]
         stored = {x.path[0] for x in self.labels}
         self.no_labels = self.label_table(_no_rows(x for x in schema if x.name in stored))
-        self.dtype = np.result_type(*{_float_type(_cell_type(x.type)) for x in self.fields})
+        self.dtype = np.result_type("f4", *{_float_type(_cell_type(x.type)) for x in self.fields})
 
     def cells(self, batch: pa.RecordBatch, fields: list[Field]) -> Array:
         """Return these fields of ``batch`` side by side, shape (rows, columns)."""
+        if not fields:
+            return np.empty((len(batch), 0), self.dtype)
         parts = [self._flat(x.within(batch[x.path[0]]), x.shape, x.name) for x in fields]
         return parts[0] if len(parts) == 1 else np.vstack([x.T for x in parts]).T
 
@@ -118,7 +149,7 @@ class Columns:
         return pa.table(cells, names)
 
     def labelled(
-        self, array: Stored, options: ReadOptions, edges: Array, read: LabelReader
+        self, array: Stored, options: ReadOptions, edges: Array, read: LabelReader, again: Reread
     ) -> Labelled:
         """Give ``array`` its labels, which are stored in the row groups between ``edges``."""
         # pandas describes an index that counts in even steps, and stores no column for it.
@@ -136,7 +167,10 @@ class Columns:
         columns = Axis(len(names), np.array(names, object) if named else None)
         source = as_labelled(Variable(array), options, self.name).source
         rows = Axis(array.shape[0], table=table if self.labels or counted else None)
-        return Labelled(source, rows, columns, self.name)
+        places, titles = [Place(x.path, x.shape) for x in self.fields], self.no_labels.column_names
+        facts = source, places, titles, self.candidates, self.gap_words
+        original = ArrowOriginal(*facts, self.schema, again)
+        return Labelled(source, rows, columns, self.name, originals=(original,))
 
     def _with_shape(self, field: Field, read: ColumnReader) -> Field:
         """Return a field of data with the shape of its first list, which all must have."""
@@ -209,8 +243,18 @@ class _GroupedLabels:
 
 
 def read_feather(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
+    stamp = FileStamp.of(path.name, path)
+
+    def again(names: list[str]) -> Iterator[pa.RecordBatch]:
+        with stamp.reading(), _opened(path, budget) as reader:
+            yield from reader
+
     with _opened(path, budget) as reader:
-        return read_batches(reader, options, path.name, budget)
+        return _read_batches(reader, options, path.name, budget, again)
+
+
+def read_table(table: pa.Table, options: ReadOptions, name: str, budget: Budget) -> Labelled:
+    return _read_batches(table.to_reader(), options, name, budget, lambda _: [table])
 
 
 def feather_cells(path: DataPath, options: ReadOptions, budget: Budget) -> Cells:
@@ -231,7 +275,9 @@ def _opened(path: DataPath, budget: Budget) -> Iterator[pa.RecordBatchReader]:
         yield pa.RecordBatchReader.from_batches(stored.schema, map(stored.get_batch, range(count)))
 
 
-def read_batches(reader: Any, options: ReadOptions, name: str, budget: Budget) -> Labelled:
+def _read_batches(
+    reader: Any, options: ReadOptions, name: str, budget: Budget, again: Reread
+) -> Labelled:
     """Read Arrow's record batches once, into a copy that sweeps can read quickly."""
     batches = (batch for batch in reader if len(batch))
     first = next(batches, _no_rows(reader.schema))
@@ -245,7 +291,9 @@ def read_batches(reader: Any, options: ReadOptions, name: str, budget: Budget) -
         for top in range(0, len(batch), LABELS_AT_ONCE) if columns.labels else ():
             labels.append(columns.label_table(batch.slice(top, LABELS_AT_ONCE)))
     edges, stored = np.array(labels.edges), labels.finish()
-    return columns.labelled(values.finish(), options, edges, lambda at, _: (0, stored.table(at)))
+    return columns.labelled(
+        values.finish(), options, edges, lambda at, _: (0, stored.table(at)), again
+    )
 
 
 def long_cells(schema: pa.Schema, batches: Iterable[Any], keys: list[str], name: str) -> Cells:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -11,14 +14,16 @@ import pyarrow as pa
 from bigsvd.blocks.flattened import Box, Stored
 from bigsvd.blocks.labels import UNNAMED, Axis, Held, Labelled
 from bigsvd.blocks.memory import SparseSource, as_floats, float_dtype
+from bigsvd.blocks.select import Positions
 from bigsvd.blocks.source import Array, Source, regular_edges, spans
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
 from bigsvd.io.choosing import positions_named
-from bigsvd.io.tables.arrow import long_cells, read_batches
+from bigsvd.io.tables.arrow import long_cells, read_table
 from bigsvd.io.tables.labels import as_arrow
 from bigsvd.io.tables.long import Cells, read_long
+from bigsvd.io.tables.original import BATCH_ROWS, Original, Place
 from bigsvd.io.tables.roles import JUDGED_ROWS, assign_roles, not_numbers
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
@@ -34,7 +39,7 @@ class _FrameArray(Stored):
     def __init__(self, frame: pd.DataFrame) -> None:
         self.frame, self.shape, self.chunk_edges = frame, frame.shape, (None, None)
         kinds = {getattr(x, "numpy_dtype", x) for x in set(frame.dtypes)}
-        self.dtype = np.result_type(*(float_dtype(np.dtype(x), NAME) for x in kinds))
+        self.dtype = np.result_type("f4", *(float_dtype(np.dtype(x), NAME) for x in kinds))
         nullable = not all(isinstance(x, np.dtype) for x in set(frame.dtypes))
         self._gaps: dict[str, Any] = {"na_value": np.nan} if nullable else {}  # This makes a copy.
         self._int64 = [i for i, x in enumerate(frame.dtypes) if x.kind in "iu" and x.itemsize == 8]
@@ -51,14 +56,63 @@ class _FrameArray(Stored):
         return self.nbytes(box)
 
 
+@dataclass(frozen=True, eq=False)
+class FrameOriginal(Original):
+    """A DataFrame, which is converted to Arrow only as far as something asks for that."""
+
+    frame: pd.DataFrame
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.Schema.from_pandas(self._storable, self._has_index)
+
+    def batches(self, names: list[str]) -> Iterator[pa.Table]:
+        schema = pa.schema(map(self.schema.field, names))
+        for rows in spans(regular_edges(len(self.frame), BATCH_ROWS)):
+            yield pa.Table.from_pandas(self._storable.iloc[rows], schema, self._has_index, 1)
+
+    def rows(self, positions: Positions) -> pd.DataFrame:
+        return self.frame if isinstance(positions, range) else self.frame.iloc[positions]
+
+    @property
+    def _has_index(self) -> bool:
+        return not _is_default(self.frame.index)
+
+    @cached_property
+    def _storable(self) -> pd.DataFrame:
+        """The frame with text for its names, and for any cells that Arrow has no type for."""
+        frame = self.frame.copy(deep=False)
+        frame.columns = pd.Index([str(x) for x in frame.columns])
+        for j, dtype in enumerate(self.frame.dtypes):
+            if not isinstance(dtype, np.dtype) or dtype.kind in "Oc":
+                frame.isetitem(j, _storable(frame.iloc[:, j]).array)
+        if frame.index.dtype == object and frame.index.nlevels == 1:
+            frame.index = pd.Index(_storable(frame.index.to_series()), name=frame.index.name)
+        return frame
+
+
+def _storable(column: pd.Series[Any]) -> pd.Series[Any]:
+    """Return a column that Arrow and Parquet can hold, in which odd objects have become text."""
+    if isinstance(column.dtype, pd.SparseDtype):
+        return pd.Series(np.asarray(column), column.index)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        levels = pd.Series(column.cat.categories)
+        is_plain = levels.dtype.kind != "O" or pd.api.types.is_string_dtype(levels)
+        return column if is_plain else column.cat.rename_categories(as_arrow(levels).to_pylist())
+    odd = ("mixed", "mixed-integer", "complex", "interval", "period", "unknown-array")
+    if isinstance(column.dtype, np.dtype) and pd.api.types.infer_dtype(column) in odd:
+        return column.map(str, "ignore")
+    return column
+
+
 def read_frame(frame: pd.DataFrame, options: ReadOptions, budget: Budget) -> Labelled:
     """Read the numeric columns as data, and the index and the other columns as labels."""
     if options.long:
         return read_long(_cells(frame, options.long), options, NAME, budget)
     objects = (i for i, x in enumerate(frame.dtypes) if x.kind == "O" and x.name != "category")
     if nested := [i for i in objects if _is_nested(frame.iloc[:, i])]:
-        return read_batches(_as_table(frame, nested).to_reader(), options, NAME, budget)
-    frame = _with_numbers_typed(frame)
+        return read_table(_as_table(frame, nested), options, NAME, budget)
+    given, frame = frame, _with_numbers_typed(frame)
     names = [str(x) for x in frame.columns]
     numeric = [x.kind in "biufc" for x in frame.dtypes]
     roles = assign_roles(names, numeric, options, NAME, text=lambda i: _text(frame.iloc[:, i]))
@@ -75,7 +129,10 @@ def read_frame(frame: pd.DataFrame, options: ReadOptions, budget: Budget) -> Lab
     rows = Axis(len(frame), table=Held(pd.DataFrame(labels)) if labels else None)
     keys = np.array(names, object)[roles.data] if values.columns.nlevels > 1 else values.columns
     columns = Axis(len(keys), None if _is_default(frame.columns) else np.asarray(keys))
-    return Labelled(_source(values, options), rows, columns, NAME)
+    source, places = _source(values, options), [Place((names[i],)) for i in roles.data]
+    candidates = [names[i] for i in roles.candidates if names[i] not in frame.index.names]
+    facts = source, places, list(labels), candidates, options.markers_as_text()
+    return Labelled(source, rows, columns, NAME, originals=(FrameOriginal(*facts, given),))
 
 
 def read_foreign_table(table: Any, options: ReadOptions, budget: Budget) -> Labelled:
@@ -83,11 +140,11 @@ def read_foreign_table(table: Any, options: ReadOptions, budget: Budget) -> Labe
     table, name = table.to_arrow() if hasattr(table, "to_arrow") else table, "the table"
     if not isinstance(table, pa.Table | pa.RecordBatch):
         return read_frame(pd.DataFrame(table.to_pandas()), options, budget)
-    reader = pa.table(table).to_reader()
+    table = pa.table(table)
     if options.long:
-        cells = long_cells(reader.schema, reader, options.long, name)
+        cells = long_cells(table.schema, table.to_reader(), options.long, name)
         return read_long(cells, options, name, budget)
-    return read_batches(reader, options, name, budget)
+    return read_table(table, options, name, budget)
 
 
 def _is_nested(column: pd.Series[Any]) -> bool:

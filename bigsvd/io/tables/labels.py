@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -56,8 +56,14 @@ class TextLabels(SpilledTables):
         self.titles = titles
 
     def __call__(self, span: slice) -> pd.DataFrame:
+        return as_frame(self.typed(span))
+
+    def typed(self, span: slice, names: Container[str] | None = None) -> pa.Table:
+        """Return these rows of the labels, or of those among ``names``."""
         parts = [self.table(at)[rows] for at, rows in overlaps(np.array(self.edges), span)]
-        return _converted(pa.concat_tables(parts or [self.table(0)[:0]]), self._conversions)
+        wanted = [j for j, title in enumerate(self.titles) if names is None or title in names]
+        table = pa.concat_tables(parts or [self.table(0)[:0]]).select(wanted)
+        return _converted(table, [self._conversions[j] for j in wanted])
 
     @cached_property
     def _conversions(self) -> list[_Conversion | None]:
@@ -124,7 +130,7 @@ def read_labels(url: str | os.PathLike[str], header: bool | None = None) -> pd.D
 
 def typed(table: pa.Table) -> pd.DataFrame:
     """Return a whole table of text, with each column in the type that all its cells fit."""
-    return _converted(table, _find_conversions([table], table.num_columns))
+    return as_frame(_converted(table, _find_conversions([table], table.num_columns)))
 
 
 def _find_conversions(tables: Iterable[pa.Table], width: int) -> list[_Conversion | None]:
@@ -141,10 +147,10 @@ def _find_conversions(tables: Iterable[pa.Table], width: int) -> list[_Conversio
     return [x[0] if x and not ambiguous[j] else None for j, x in enumerate(possible)]
 
 
-def _converted(table: pa.Table, conversions: list[_Conversion | None]) -> pd.DataFrame:
+def _converted(table: pa.Table, conversions: list[_Conversion | None]) -> pa.Table:
     pairs = zip(conversions, map(_cleaned, table.columns), strict=True)
     columns = [convert(cells) if convert else cells for convert, cells in pairs]
-    return as_frame(pa.table(columns, table.column_names))
+    return pa.table(columns, table.column_names)
 
 
 def as_arrow(column: pd.Series[Any]) -> pa.Array:
@@ -164,5 +170,7 @@ def as_frame(table: pa.Table) -> pd.DataFrame:
 
 def _cleaned(column: pa.Array) -> pa.Array:
     """Strip blanks, and the quote that kept a cell from running as a formula. Empty is null."""
-    cells = pc.replace_substring_regex(pc.utf8_trim_whitespace(column), r"^'([=+@-])", r"\1")
+    cells = pc.utf8_trim_whitespace(column)
+    if pc.any(pc.starts_with(cells, "'")).as_py():
+        cells = pc.replace_substring_regex(cells, r"^'([=+@-])", r"\1")
     return pc.if_else(pc.equal(cells, ""), None, cells)

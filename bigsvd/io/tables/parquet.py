@@ -84,6 +84,12 @@ class ParquetArray(Stored):
         table = self.columns.label_table(pa.Table.from_batches(batches))
         return top - len(table), table
 
+    def again(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        """Yield some of the file's columns as they are stored."""
+        with self.file_stamp.reading(), _opened(self.path, self.metadata) as file:
+            for group in range(file.num_row_groups):
+                yield from file.iter_batches(_LABEL_BATCH, [group], names, use_threads=False)
+
 
 def read_parquet(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     """Read the file in place, or from a copy if its row groups are too large for the budget."""
@@ -101,7 +107,7 @@ def read_parquet(path: DataPath, options: ReadOptions, budget: Budget) -> Labell
     heaviest = np.diff(array.row_edges).max(initial=0) * array.shape[1] * array.dtype.itemsize
     room = budget.memory // (12 if columns.labels else 4)  # Labels bring in pandas.
     stored = array if heaviest < room else _copied(array, budget)
-    return columns.labelled(stored, options, array.row_edges, array.labels)
+    return columns.labelled(stored, options, array.row_edges, array.labels, array.again)
 
 
 def parquet_cells(path: DataPath, options: ReadOptions, budget: Budget) -> Cells:

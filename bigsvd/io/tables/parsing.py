@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bigsvd.blocks.labels import UNNAMED
 from bigsvd.blocks.memory import require_exact
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
@@ -28,6 +30,18 @@ Chunk = tuple[Array, list[pa.Array]]
 _COLUMN_BYTES = 2000
 """Arrow takes time and memory to set up each column, which less text than this does not repay."""
 _NOTE = r"(?is)(# |\*|notes?\b|sources?\b|.*: |(\S+ ){3}).*"  # how a footnote starts
+
+
+class Spelling(NamedTuple):
+    """What a writer must know to give a table the form of this one."""
+
+    delimiter: str
+    decimal: str | None
+    truths: tuple[str, str]
+    """How it spells false and true."""
+    has_header: bool
+    first_is_blank: bool
+    """Whether the header has no name for the first column."""
 
 
 class TextTable:
@@ -56,6 +70,11 @@ class TextTable:
         heading = Heading(cells, content, self.numbers)
         start, names = heading.find(options.header, options.skip_rows is None, path.name)
         self.has_header = names is not None
+        made_up = {UNNAMED, "row"}.difference(*cells[:start]).intersection((names or [])[:1])
+        true = next((x for x in first_cells if x.lower() in ("true", "false")), "true")
+        case = str.upper if true.isupper() else str.title if true.istitle() else str.lower
+        marks = self.dialect.delimiter, self.numbers.decimal, (case("false"), case("true"))
+        self.spelling = Spelling(*marks, self.has_header, bool(made_up))
         self._skip = skip + int(rows.heights[:start].sum())
         self.names = names or [str(j) for j in range(max(heading.filled_width, heading.width - 1))]
         self.names += [""] * (heading.width - len(self.names))
@@ -72,11 +91,29 @@ class TextTable:
         """Return the first cells of a column."""
         return list(self._rows.take(self._sampled, [column]).to_pylist())
 
+    def first_types(self, columns: list[int]) -> list[pa.DataType]:
+        """Return whether the first cells of each column are booleans, integers or floats."""
+        cells, shape = self._rows.take(self._sampled, columns), (len(self._sampled), len(columns))
+
+        def matching(pattern: str) -> Array:
+            found = pc.match_substring_regex(cells, f"^(?:{pattern})$", ignore_case=True)
+            flags = np.unpackbits(np.frombuffer(found.buffers()[1], np.uint8), bitorder="little")
+            return np.asarray(flags[: len(cells)].reshape(shape).sum(axis=0))
+
+        truths, whole, numbers = map(matching, ("true|false", r"[+-]?\d+", r".*\d.*|.*inf.*"))
+        kinds = (pa.float64(), pa.bool_(), pa.int64())
+        index = np.select([(truths > 0) & (numbers == 0), (whole > 0) & (whole == numbers)], [1, 2])
+        return [kinds[i] for i in index]
+
     def chunks(
-        self, data: list[int], labels: list[int], codes: Sequence[int] = ()
+        self, data: list[int], labels: list[int], codes: Sequence[int] = (), spelled: bool = False
     ) -> Iterator[Chunk]:
-        """Parse these columns on threads. In those of ``codes``, a leading zero is an error."""
+        """Parse these columns on threads. In those of ``codes``, a leading zero is an error.
+
+        If ``spelled``, a chunk has the text of all the ``used`` columns, in place of its labels'.
+        """
         self._data, self._labels = np.array(data, int), labels
+        self._texts = self.used if spelled else labels
         self._least_code = {j: 10 ** (len(self.sample(j)[0]) - 1) for j in codes}
         threads = max(min(self.budget.threads, 8, self.budget.memory // (500 * len(self.names))), 1)
         size = min(4_000_000, max(self.budget.memory // (24 * threads), 2**16))
@@ -85,7 +122,7 @@ class TextTable:
         def parse(first_line: int, text: bytes) -> Chunk:
             with suppress(pa.ArrowInvalid):
                 if narrow and (chunk := self._by_columns(text)):
-                    return chunk
+                    return (chunk[0], self._spelled(text)) if spelled else chunk
             return self._by_cells(first_line, text)
 
         texts = self.file.chunks(self._skip, size if narrow else size // 4, self.dialect.quote)
@@ -126,6 +163,13 @@ class TextTable:
         header_again = numbered and _holds(texts[0], f"^{re.escape(self.names[labels[0]])}$")
         return None if note or header_again else (values, texts)
 
+    def _spelled(self, text: bytes) -> list[pa.Array]:
+        """Return the text of each used column, for lines that ``_by_columns`` has passed."""
+        types, width = {str(j): pa.string() for j in self.used}, len(self.names)
+        convert = {"column_types": types, "include_columns": [*types]}
+        table = self.dialect.parse(text, width, max(2**20, _COLUMN_BYTES * width), convert)
+        return [column.combine_chunks() for column in table.columns]
+
     def _by_cells(self, first_line: int, text: bytes) -> Chunk:
         """Read numbers in any spelling, leave out what is not data, and name any line at fault."""
         rows, used, data = Rows(text, self.dialect), self.used, self._data
@@ -157,7 +201,7 @@ class TextTable:
         for j in (j for j in self._least_code if _holds(rows.take(kept, [j]), r"^0\d\d+$")):
             remedy = "name it in labels= if it holds codes, or else in columns="
             raise InputError(f"{self.names[j]!r} in {self.name} has leading zeros; {remedy}")
-        texts = [rows.take(kept[is_data], [j]) for j in self._labels]
+        texts = [rows.take(kept[is_data], [j]) for j in self._texts]
         return values if is_data.all() else values[is_data], texts
 
     def _is_aside(self, row: list[str], filled_above: Array, valid: bool) -> bool:

@@ -26,6 +26,8 @@ class Roles(NamedTuple):
     labels: list[int]
     inferred: list[int]
     """Those that are labels only because their cells are not numbers."""
+    candidates: list[int]
+    """Those that may be categories: not numbers, not named in ``labels=``, and not like keys."""
 
 
 def assign_roles(
@@ -64,11 +66,13 @@ def assign_roles(
     if text is not None:
         for column in inferred:
             _refuse_numbers(text(column), names[column], name)
-    if not data:
+    if not data and options.needs_numbers:
         shown = ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")
         raise InputError(f"{name} has no numeric data: its columns ({shown}) are all labels")
     log.debug("%s: %d columns of data; labels: %s", name, len(data), [names[i] for i in labels])
-    return Roles(data, labels, inferred)
+    named = {*listed(options.labels), *(x for x in names[:1] if x in _LEADING_KEY)}
+    words = [i for i in labels if not (numeric[i] or names[i] in named or _KEY.fullmatch(names[i]))]
+    return Roles(data, labels, inferred, words if options.columns is None else [])
 
 
 def not_numbers(column: object, name: str, kind: object, remedy: str = "") -> InputError:

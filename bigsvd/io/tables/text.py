@@ -16,10 +16,13 @@ from bigsvd.io.choosing import positions_named, with_rows
 from bigsvd.io.output import drain
 from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import Spill
+from bigsvd.io.stamps import FileStamp
 from bigsvd.io.tables.labels import TextLabels
 from bigsvd.io.tables.long import Cells, TextIds
+from bigsvd.io.tables.original import Place
 from bigsvd.io.tables.parsing import TextTable
 from bigsvd.io.tables.roles import assign_roles
+from bigsvd.io.tables.text_original import GAP_WORDS, TextOriginal
 from bigsvd.io.target import note_on
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
@@ -67,7 +70,22 @@ def read_text(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     named = table.has_header and note.get("named", True)
     columns = Axis(len(data), np.array([names[i] for i in roles.data], object) if named else None)
     rows = Axis(values.size, table=labels.finish() if label_columns else None)
-    result = Labelled(source, rows, columns, path.name)
+    original = TextOriginal(
+        source,
+        [Place((names[i],)) for i in roles.data],
+        labels.titles,
+        [names[i] for i in roles.candidates],
+        GAP_WORDS | options.markers_as_text(),
+        names=dict(zip(names, used, strict=True)),
+        labels=labels,
+        types=table.first_types(data),
+        spelling=table.spelling,
+        path=path,
+        stamp=FileStamp.of(path.name, path),
+        options=options,
+        budget=budget,
+    )
+    result = Labelled(source, rows, columns, path.name, originals=(original,))
     if _TOTAL.fullmatch(last_label) and not note and _ends_in_sums(source, budget):
         log.info("left out the last row of %s, which sums the others", path.name)
         return with_rows(result, ":-1")
