@@ -24,9 +24,7 @@ _OUTPUT = Option(
     ["-o", "--output"], metavar="PATH", help="Save the result; its extension is the format."
 )
 _OVERWRITE = Option(["--overwrite"], is_flag=True, help="Replace a file that bigsvd did not write.")
-_SAVE_MODEL = Option(
-    ["--save-model"], metavar="PATH", help="Save the imputer, to fill new rows with."
-)
+_SAVE_MODEL = Option(["--save-model"], metavar="PATH", help="Save the model, to use on new rows.")
 _CONFIG = Option(
     ["--config"], metavar="PATH", help="A file that says where to compute, as in configs/."
 )
@@ -64,7 +62,7 @@ def verb_command(verb: Verb[Any]) -> click.Command:
         params.append(click.Argument(["input"], nargs=-1, required=required, metavar=metavar))
     if writes_itself or verb.gives != "Info":
         params += [_OUTPUT, _OVERWRITE]
-    if verb.gives == "Imputation":
+    if verb.gives == "Imputation" or verb.gives_model:
         params.append(_SAVE_MODEL)
     params += [_CONFIG, JSON]
     return SectionedCommand(verb.name, params=params, callback=callback, help=inspect.getdoc(verb))

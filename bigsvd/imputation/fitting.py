@@ -26,6 +26,7 @@ from bigsvd.imputation.validation import Score, make_folds
 from bigsvd.matrix import Matrix
 from bigsvd.models.diagnostics import GapDiagnostics
 from bigsvd.options.imputing import ImputeOptions
+from bigsvd.recommendation.deferred import DeferredRanker
 from bigsvd.statistics.standardize import divisors
 
 WIDE = 2048
@@ -108,6 +109,9 @@ def fit_imputer(
     hidden = _hidden_cells(units, outcome.score)
     imputer = Imputer(
         filler, data.columns, mean, deviation, hidden, diagnostics, budget.options, data.quantity
+    )
+    imputer = replace(
+        imputer, ranking=DeferredRanker.of(data, filler, options.seed, budget.options)
     )
     return Imputation(*views, matrix, imputer, diagnostics, hidden)
 
@@ -209,7 +213,7 @@ def _diagnostics(
     weights = (rows.sum() - profile.counts).clip(0) if profile.extremes is None else None
     cells = int(rows.sum()) * len(filler.units.kept)
     gaps = cells - int(profile.row_counts[rows].sum(dtype=np.int64))
-    return GapDiagnostics(
+    diagnostics = GapDiagnostics(
         method="temporal" if found else outcome.method,
         passes=outcome.passes,
         error=score.error(score.guess, weights),
@@ -230,6 +234,10 @@ def _diagnostics(
         period=found.model.period if found else 0,
         interpolation_error=score.error(found.interpolated, weights) if found else np.nan,
     )
+    if profile.extremes is None or profile.extremes[0] < profile.extremes[1]:
+        return diagnostics
+    # Clicks are all equal. Their error would be 0, and say nothing about the lists.
+    return replace(diagnostics, error=np.nan, baseline_error=np.nan, hidden_cells=0)
 
 
 def _hidden_cells(units: Units, score: Score) -> HiddenCells:

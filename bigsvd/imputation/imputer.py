@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -24,9 +24,17 @@ from bigsvd.io.maps import as_row_of
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import columns_used
 from bigsvd.models.diagnostics import SHOWN, GapDiagnostics, effort
-from bigsvd.models.stored import COLUMN, VERSION, content_id
+from bigsvd.models.stored import COLUMN, VERSION, content_id, with_id
 from bigsvd.options.running import RunOptions
-from bigsvd.recommendation.ratings import Ratings, in_known_columns
+from bigsvd.recommendation.deferred import (
+    DeferredRanker,
+    predictor_for,
+    restored_ranker,
+    stored_ranker,
+)
+from bigsvd.recommendation.keys import in_known_columns
+from bigsvd.recommendation.lists import Lists
+from bigsvd.recommendation.ratings import Ratings
 
 if TYPE_CHECKING:
     from bigsvd.io.zarrs.bundle import Bundle
@@ -55,6 +63,8 @@ class Imputer:
     run_options: RunOptions
     quantity: Quantity | None
     """The variable and the unit of the fitted data, if it stated them."""
+    ranking: DeferredRanker | None = field(default_factory=DeferredRanker, kw_only=True)
+    """What orders its lists. An imputer of version 0.2.0 has none, and goes by expected values."""
 
     @property
     def rank(self) -> int:
@@ -84,10 +94,20 @@ class Imputer:
         with self.reading(rated, drop_unknown=True) as (data, budget):
             return Ratings(data, self.columns, self.filler, budget).predict(pairs)
 
-    def recommend(self, rated: Any, top: int = 10) -> Matrix:
-        """Return, for each row of ``rated``, the ``top`` gaps with the highest expected values."""
+    def recommend(self, rated: Any, top: int = 10, users: Any = None) -> Lists:
+        """Return the ``top`` unseen items of each row of ``rated``, or of those ``users``."""
         with self.reading(rated, drop_unknown=True) as (data, budget):
-            return Ratings(data, self.columns, self.filler, budget).recommend(top)
+            if self.ranking is None:
+                lists = Ratings(data, self.columns, self.filler, budget).recommend(top, users)
+                return Lists(lists, self, {}, "")
+            ranker = self.ranking.for_rows(data, self.filler, budget)
+            lists = ranker.lists(data, predictor_for(data, self.filler), top, users, budget)
+            whole = with_id(replace(self, ranking=DeferredRanker(ranker)), self.id)
+            return ranker.described(lists, whole)
+
+    def similar(self, top: int = 10, items: Any = None) -> Lists:
+        """Return the ``top`` items that are most like each item, or like each of ``items``."""
+        return (self.ranking or DeferredRanker()).similar(self, top, items)
 
     @contextmanager
     def reading(self, x: Any, drop_unknown: bool = False) -> Iterator[tuple[Labelled, Budget]]:
@@ -95,7 +115,7 @@ class Imputer:
         with using(inherited_options(self.run_options)):
             data = as_row_of(as_matrix(x).data, self.columns)
             require_same_quantity(data, self.quantity, "the model")
-            if data.source.layout.absent_missing:
+            if data.source.layout.absent_missing or (drop_unknown and data.source.layout.sparse):
                 data = in_known_columns(data, self.columns, drop_unknown)
             yield aligned(data, self.columns, "the model"), budget_for()
 
@@ -109,6 +129,7 @@ class Imputer:
             "n_columns": self.columns.size,
             "left_out_columns": self.left_out(),
             "diagnostics": figures,
+            **(self.ranking.figures() if self.ranking else {}),
         }
 
     def left_out(self, most: int = 20) -> list[str]:
@@ -120,6 +141,9 @@ class Imputer:
         model = f"{found.method} at rank {found.rank}" if self.has_rank else found.method
         reason = f", since {found.rank_reason}" if found.rank_reason else ""
         lines = [f"imputer of {self.columns.size:,} columns: {model}{reason}", error_line(found)]
+        if np.nanmax(self.deviation) == 0 and np.nanmin(self.mean) == np.nanmax(self.mean):
+            lines[1] = "all values are equal, as clicks are, so they have no error to measure"
+        lines += [str(self.ranking.fitted.quality)] if self.ranking and self.ranking.fitted else []
         lines += effort(found)
         if found.empty_columns and self.columns.grid is None:
             more = ", ..." if found.empty_columns > SHOWN else ""
@@ -146,6 +170,8 @@ class Imputer:
             "diagnostics": self.summary()["diagnostics"],
             "quantity": self.quantity and self.quantity.to_json(),
         }
+        ranker_attrs, ranker_arrays = stored_ranker(self.ranking)
+        attrs, arrays = attrs | ranker_attrs, arrays | ranker_arrays
         bundle.save(path, "imputer", attrs, arrays, {"column": self.columns}, storage_options)
 
 
@@ -164,4 +190,5 @@ def restore(stored: Bundle) -> Imputer:
         GapDiagnostics(**figures),
         inherited_options(),
         Quantity.from_json(attrs.get("quantity")),
+        ranking=restored_ranker(stored),
     )

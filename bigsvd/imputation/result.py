@@ -9,6 +9,7 @@ from bigsvd.imputation.printing import small_table
 from bigsvd.matrix import Matrix
 from bigsvd.models.diagnostics import GapDiagnostics
 from bigsvd.models.stored import with_id
+from bigsvd.recommendation.lists import Lists
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,8 +36,11 @@ class Imputation:
     def predict(self, pairs: Any) -> Matrix:
         return self.model.predict(self.input, pairs)
 
-    def recommend(self, top: int = 10) -> Matrix:
-        return self.model.recommend(self.input, top)
+    def recommend(self, top: int = 10, users: Any = None) -> Lists:
+        return self.model.recommend(self.input, top, users)
+
+    def similar(self, top: int = 10, items: Any = None) -> Lists:
+        return self.recommend(1, users=[]).model.similar(top, items)  # type: ignore[no-any-return]
 
     def summary(self) -> dict[str, Any]:
         return {**self.scored.summary(), "kind": "imputation", "n_rows": self.filled.shape[0]}

@@ -40,8 +40,9 @@ class ReadOptions:
         "Whether cells outside a variable's valid range are gaps. Default: yes, unless most are.",
     ] = None
     long: Annotated[
-        Annotated[list[str], Len(3, 3)] | None,
-        "Read a table of one cell a line; name its row, column and value columns.",
+        Annotated[list[str], Len(2, 3)] | None,
+        "Read a table of one cell a line; name its row, column and value columns. "
+        "With no value, it counts the lines.",
     ] = None
     absent: Annotated[
         Literal["zero", "missing"] | None, "What a cell absent from sparse data means."
@@ -81,7 +82,7 @@ class ReadOptions:
     """Whether a table that has only labels is refused."""
 
     def __post_init__(self) -> None:
-        if self.long and self.absent is None:
+        if self.long and self.long[2:] and self.absent is None:
             raise ParameterError(
                 "long= needs absent='missing' (as for ratings) or absent='zero' (as for counts), "
                 "to say what a pair that is not in the table means",

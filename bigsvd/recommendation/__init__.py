@@ -1,1 +1,1 @@
-"""Predicts single cells of a matrix of ratings, and ranks each row's unrated columns."""
+"""Predicts single ratings, ranks each user's unseen items, and finds similar items."""

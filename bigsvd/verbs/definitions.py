@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from bigsvd.reports.page import Report
 
 T = TypeVar("T")
+Ids = list[Any] | int | str | None
 
 
 @verb(plan=lambda call: plan_copy(call.input), only_opens=True)
@@ -220,12 +221,48 @@ def predict(
     return _imputer(model).predict(input, pairs)
 
 
-@verb(needs_gaps=True)
+def _plan_lists(call: Call) -> Plan:
+    from bigsvd.verbs.ranking import plan_lists
+
+    return plan_lists(call)
+
+
+@verb(plan=_plan_lists, needs_gaps=True, gives_model=True)
 def recommend(
-    input: Data, model: Fitted, top: Annotated[Count, "How many for each row."] = 10
+    input: Data,
+    budget: "Budget",
+    model: Fitted = None,
+    top: Annotated[Count, "How many for each user."] = 10,
+    users: Annotated[Ids, "List only for these users. An unknown one gets popular items."] = None,
+    seed: Annotated[int, Ge(0), "Seed of the fit, where no model is given."] = 0,
 ) -> "Matrix":
-    """Give each row's unseen columns with the highest expected values."""
-    return _imputer(model).recommend(input, top)
+    """List the unseen items (columns) that each user (row) is most likely to choose and to like.
+
+    The model may come from recommend, impute or svd. With none, one is fitted on the input.
+    """
+    from bigsvd.verbs import ranking
+
+    if model is None and ranking.has_ratings(input, seed, budget):
+        model = impute(input, ordered=False, seed=seed)
+    return ranking.recommended(input, model, top, users, seed, budget)
+
+
+@verb(plan=_plan_lists, needs_gaps=True)
+def similar(
+    budget: "Budget",
+    input: Data = None,  # type: ignore[assignment]
+    model: Fitted = None,
+    top: Annotated[Count, "How many for each item."] = 10,
+    items: Annotated[Ids, "List only for these items."] = None,
+    seed: Annotated[int, Ge(0), "Seed of the fit, where no model is given."] = 0,
+) -> "Matrix":
+    """List the items (columns) that are most like each item, by who chose and liked them.
+
+    The model may come from recommend, impute or svd. With none, one is fitted on the input.
+    """
+    from bigsvd.verbs.ranking import most_similar
+
+    return most_similar(input, model, top, items, seed, budget)
 
 
 @Verb

@@ -12,11 +12,12 @@ from bigsvd.models.stored import VERSION, with_id
 _LOADERS = {
     "decomposition": "bigsvd.decompose.model:Decomposition.restore",
     "imputer": "bigsvd.imputation.imputer:restore",
+    "ranker": "bigsvd.recommendation.ranker:Ranker.restore",
 }
 
 
 def load(path: str | PathLike[str], storage_options: Mapping[str, Any] | None = None) -> Any:
-    """Open a saved decomposition or imputer."""
+    """Open a saved decomposition, imputer or ranker."""
     stored = bundle.load(path, storage_options)
     if stored.kind not in _LOADERS:
         raise InputError(f"{path} holds a {stored.kind} matrix, not a model; open it with read")

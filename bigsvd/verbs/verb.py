@@ -111,6 +111,8 @@ class Verb(Generic[R]):
     """Whether its result is its input, which a pipeline then need not store."""
     needs_gaps: bool = False
     """Whether its input must still have its gaps, and so cannot come from ``impute``."""
+    gives_model: bool = False
+    """Whether the matrix that it gives has a ``model`` too, which can be saved."""
 
     def __post_init__(self) -> None:
         update_wrapper(self, self.function)

@@ -299,6 +299,9 @@ def _read_batches(
 def long_cells(schema: pa.Schema, batches: Iterable[Any], keys: list[str], name: str) -> Cells:
     """Yield the rows, columns and values of a long table, whose columns ``keys`` names."""
     positions_named(keys, schema.names, "long", name)
+    if not keys[2:]:
+        yield from ((x[keys[0]], x[keys[1]], np.ones(len(x), np.float32)) for x in batches)
+        return
     if not _is_number(kind := schema.field(keys[2]).type):
         raise not_numbers(keys[2], name, kind)
     for batch in batches:

@@ -221,7 +221,7 @@ def _cells(frame: pd.DataFrame, long: list[str]) -> Cells:
     if not set(long) <= set(map(str, frame.columns)):
         frame = frame.reset_index()
     positions = positions_named(long, [str(x) for x in frame.columns], "long", NAME)
-    if (dtype := frame.dtypes.iloc[positions[long[2]]]).kind not in "biuf":
+    if long[2:] and (dtype := frame.dtypes.iloc[positions[long[2]]]).kind not in "biuf":
         raise not_numbers(long[2], NAME, dtype)
     for span in spans(regular_edges(len(frame), 2**20)):
         batch = pa.record_batch({x: as_arrow(frame.iloc[span, j]) for x, j in positions.items()})

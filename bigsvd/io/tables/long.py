@@ -16,7 +16,10 @@ from bigsvd.io.tables.labels import as_frame, typed
 from bigsvd.options.reading import ReadOptions
 
 Cells = Iterator[tuple[Any, Any, Array]]
-"""Batches of lines: row IDs and column IDs, as Arrow arrays or ``TextIds``, and float values."""
+"""Batches of lines: row IDs and column IDs, as Arrow arrays or ``TextIds``, and float values.
+
+A table with no column of values gives a 1 for each line.
+"""
 
 
 class TextIds(NamedTuple):
@@ -70,7 +73,7 @@ def read_long(batches: Cells, options: ReadOptions, name: str, budget: Budget) -
         entries = entries or Entries(name, values.dtype, budget.remeasured())
         if not np.can_cast(values.dtype, entries.dtype):
             raise InputError(f"{name} mixes {entries.dtype} and {values.dtype} values; use one")
-        markers = np.array(options.numeric_markers(options.long[2]), values.dtype)
+        markers = np.array(options.numeric_markers(*options.long[2:]), values.dtype)
         values = np.where(np.isin(values, markers), np.nan, values)
         kept = ~np.isnan(values) if missing else slice(None)
         entries.add(by_row.encode(row_ids)[kept], by_column.encode(column_ids)[kept], values[kept])
@@ -86,7 +89,8 @@ def read_long(batches: Cells, options: ReadOptions, name: str, budget: Budget) -
         )
 
     shape, ranks = (rows.size, columns.size), (row_ranks, column_ranks)
-    source = entries.finish(shape, missing, options.duplicates or repeated, ranks)
+    duplicates = options.duplicates or (repeated if options.long[2:] else "sum")
+    source = entries.finish(shape, missing, duplicates, ranks)
     return Labelled(source, rows, columns, name)
 
 
@@ -94,10 +98,10 @@ def keyed_cells(
     cells: Callable[[ReadOptions], Cells], keys: dict[str, str], options: ReadOptions
 ) -> Cells:
     """Yield the ``cells`` of a long table's file, whose IDs may be partition ``keys``."""
-    *ids, value = options.long or []
+    ids, value = (options.long or [])[:2], (options.long or [])[2:]
     stored = [name for name in ids if name not in keys] or ids
     # An ID that is a key is not in the file, so the other is read twice, and then replaced.
-    for *read, values in cells(replace(options, long=[stored[0], stored[-1], value])):
+    for *read, values in cells(replace(options, long=[stored[0], stored[-1], *value])):
         for axis, name in enumerate(ids):
             if name in keys:
                 read[axis] = TextIds(pa.repeat(keys[name], len(values)))

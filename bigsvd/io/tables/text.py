@@ -95,9 +95,10 @@ def read_text(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
 def text_cells(path: DataPath, options: ReadOptions, budget: Budget) -> Cells:
     table, wanted = TextTable(path, options, budget), options.long or []
     positions = positions_named(wanted, table.names, "long", path.name)
-    *ids, value = (positions[name] for name in wanted)
-    for values, texts in table.chunks([value], ids):
-        yield TextIds(texts[0]), TextIds(texts[1]), values[:, 0]
+    row, column, *value = (positions[name] for name in wanted)
+    for values, texts in table.chunks(value, [row, column]):
+        cells = values[:, 0] if value else np.ones(len(values), np.float32)
+        yield TextIds(texts[0]), TextIds(texts[1]), cells
 
 
 def _ends_in_sums(source: Source, budget: Budget) -> bool:

@@ -1,0 +1,97 @@
+"""Finds the leading components of the items, by subspace iteration on G = AᵀA, shape (n, n).
+
+A ranker needs hundreds of components, but only roughly. So a few passes are taken, and each ends
+in the Nyström approximation G ≈ RᵀR (Tropp and Webber, 2023). Weighing the items by a diagonal D
+turns that into (RD)ᵀ(RD), so other weights can be tried with no further pass.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigsvd.blocks.source import Array, Source, regular_edges, spans
+from bigsvd.decompose.krylov import COMPILER_BYTES
+from bigsvd.decompose.operator import Operator
+from bigsvd.decompose.problem import Problem
+from bigsvd.decompose.target import Target
+from bigsvd.errors import BudgetError
+from bigsvd.execution.budget import Budget
+from bigsvd.execution.cache import caching
+from bigsvd.execution.planner import Cost, Schedule, plan_sweep
+
+RANKS = (256, 192, 128, 96, 64, 32, 16)
+"""The first of these that fits in the budget is the number of components found."""
+GROUP = 64
+"""Vectors are multiplied this many at a time, which keeps them in the processor's cache."""
+WORTH_COMPILING = 2_000_000
+"""With this many lines, the compiled product repays the second that Numba takes."""
+NEGLIGIBLE = 1e-6
+"""An eigenvalue below this share of the largest is rounding in float32."""
+
+
+@dataclass(frozen=True)
+class Search:
+    """How many components to find, and how the passes that find them run."""
+
+    rank: int
+    compiled: bool
+    schedule: Schedule
+
+    @classmethod
+    def plan(cls, source: Source, budget: Budget, what: str) -> "Search":
+        """Return the search for the most components that fit, or raise a ``BudgetError``."""
+        (m, n), large = source.shape, (source.layout.nnz or 0) >= WORTH_COMPILING
+        ways = [(min(rank, m, n), compiled) for rank in RANKS for compiled in (large, False)]
+        for rank, compiled in ways:
+            group = min(rank, GROUP)
+            shared = n * (28 * rank + 36 * group + 100) + compiled * COMPILER_BYTES
+            cost = Cost(shared, task=n * (16 * group + 96), row=12 * group, copies=1.2, passes=9)
+            try:
+                return cls(rank, compiled, plan_sweep(source, cost, budget, what))
+            except BudgetError as error:
+                refusal = error
+        raise refusal
+
+    @contextmanager
+    def operator(self, source: Source) -> Iterator[Operator]:
+        """Give the products with G for the weights in ``source``, whose blocks it may cache."""
+        with caching(source, self.schedule) as cached:
+            dtype = source.layout.dtype
+            problem = Problem(cached, Target(self.rank), dtype=dtype, compiled=self.compiled)
+            yield Operator(problem, self.schedule, "ranking")
+
+    def root(self, source: Source, scale: Array, start: Array, steps: int) -> Array:
+        """Return R, shape (k, n), after ``steps`` power steps on DGD from the rows ``start``.
+
+        ``scale``, shape (n,), is the diagonal of D.
+        """
+        exact = self.rank == min(source.shape)
+        with self.operator(source) as operator:
+            root = _nystrom(operator, start * scale)
+            for _ in range(0 if exact else steps - 1):
+                root = _nystrom(operator, eigenpairs(root, scale)[1] * scale)
+        return root
+
+
+def eigenpairs(root: Array, scale: Array) -> tuple[Array, Array]:
+    """Return the eigenvalues of DGD, largest first, and its eigenvectors as rows, shape (k, n)."""
+    scaled = root * scale
+    values, whitening = _whitening(scaled @ scaled.T)
+    return values, whitening @ scaled
+
+
+def _nystrom(operator: Operator, vectors: Array) -> Array:
+    """Return the R for which RᵀR agrees with G on the rows of ``vectors``, shape (k, n)."""
+    products = np.empty_like(vectors)
+    for group in spans(regular_edges(len(vectors), GROUP)):
+        products[group] = operator.gram_times(vectors[group])
+    return np.asarray(_whitening(products @ vectors.T)[1] @ products)
+
+
+def _whitening(gram: Array) -> tuple[Array, Array]:
+    """Return the eigenvalues that are not negligible, and the W that makes W gram Wᵀ = I."""
+    values, vectors = np.linalg.eigh((gram + gram.T).astype(np.float64) / 2)
+    kept = np.flatnonzero(values > NEGLIGIBLE * values.max(initial=0))[::-1]
+    return values[kept], (vectors[:, kept] / np.sqrt(values[kept])).T.astype(np.float32)
