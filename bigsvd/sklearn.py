@@ -146,6 +146,7 @@ class Imputer(base.OneToOneFeatureMixin, _Transformer):  # type: ignore[misc]
     """Fills gaps, in place of ``IterativeImputer``. By default it picks its method and rank.
 
     No gap is left: a row with no value gets the column means, and a column that had none gets 0.
+    Rows are independent, as cross-validation needs. For a series, set ``ordered=True``.
     """
 
     n_components: int | None = None
@@ -154,6 +155,8 @@ class Imputer(base.OneToOneFeatureMixin, _Transformer):  # type: ignore[misc]
     min_value: float | None = None
     max_value: float | None = None
     max_iter: int | None = None
+    ordered: bool | None = False
+    period: int | None = None
     _takes_gaps = True
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -163,6 +166,8 @@ class Imputer(base.OneToOneFeatureMixin, _Transformer):  # type: ignore[misc]
             bounds=(self.min_value, self.max_value),
             rank=self.n_components,
             max_iter=self.max_iter,
+            ordered=True if self.method == "temporal" or self.period else self.ordered,
+            period=self.period,
             **self._shared_options(),
         ).model
         self.n_iter_ = self.model_.diagnostics.iterations

@@ -7,7 +7,7 @@ import numpy as np
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense, entries, strips
-from bigsvd.blocks.labels import Labelled, Quantity
+from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import (
     Array,
     Block,
@@ -24,7 +24,6 @@ from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.ordered.model import OrderedModel
 from bigsvd.imputation.ordered.order import Order, Window
 from bigsvd.imputation.profile import Standardized, Units
-from bigsvd.matrix import Matrix
 from bigsvd.statistics.gaps import refuse_infinities
 
 Kind = Literal["filled", "mask", "std", "draw"]
@@ -59,26 +58,6 @@ class Filler:
         if kind == "draw" or (order and self.ordered):
             return FilledByTiles(data, self, kind, order if self.ordered else None, seed)
         return Filled(data, self, kind, posterior)
-
-    def views(
-        self,
-        data: Labelled,
-        quantity: Quantity | None,
-        posterior: Posterior | None = None,
-        order: Order | None = None,
-    ) -> tuple[Matrix, Matrix, Matrix]:
-        """Return the lazy matrices ``filled``, ``mask`` and ``std``. See ``Filled``."""
-
-        def view(kind: Kind, holds: Quantity | None) -> Matrix:
-            source, name = self.source(data, kind, posterior, order), f"{data.name}, {kind}"
-            result = Labelled(source, data.rows, data.columns, name, origin=data, quantity=holds)
-            return Matrix(result)
-
-        std = None
-        if quantity:  # A standard error shares the variable's unit, but not its meaning.
-            attrs = {"units": quantity.units} if quantity.units else {}
-            std = Quantity(quantity.name and f"{quantity.name}_std", attrs, quantity.file_attrs)
-        return view("filled", quantity), view("mask", None), view("std", std)
 
     def standardized(self, source: Source, kept_rows: Array | None = None) -> Source:
         return Standardized(source, self.units, self.model.takes_sparse, kept_rows)

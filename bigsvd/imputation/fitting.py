@@ -23,6 +23,7 @@ from bigsvd.imputation.profile import Profile, Standardized, Units, find_profile
 from bigsvd.imputation.result import Imputation
 from bigsvd.imputation.training import Outcome, least_sample_bytes, take_sample, train
 from bigsvd.imputation.validation import Score, make_folds
+from bigsvd.imputation.views import Views
 from bigsvd.matrix import Matrix
 from bigsvd.models.diagnostics import GapDiagnostics
 from bigsvd.options.imputing import ImputeOptions
@@ -73,6 +74,7 @@ def fit_imputer(
         data = replace(data, source=transposed(swept) if wide else swept)
         spare = budget.less(_profile_bytes(data.source))
         profile = find_profile(data.source, spare)
+        m -= 0 if order is None or order.absent is None else int(order.absent.sum())
         kept = np.flatnonzero(profile.counts >= _as_count(options.min_observed, m))
         profile = profile.of_columns(data.source, kept, spare)
         fewest = _as_count(options.min_observed, len(kept))
@@ -104,7 +106,7 @@ def fit_imputer(
         remedy = f" (max_iter={options.max_iter})" if options.max_iter else "; try a lower rank"
         message = f"the fills were still changing after {diagnostics.iterations} iterations"
         warnings.warn(message + remedy, AccuracyWarning, stacklevel=5)
-    views = filler.views(data, data.quantity, outcome.posterior, order)
+    views = Views(data, filler, data.quantity, budget.options, outcome.posterior, order)
     filler = replace(filler, model=filler.model.for_new_rows())
     hidden = _hidden_cells(units, outcome.score)
     imputer = Imputer(
@@ -113,10 +115,12 @@ def fit_imputer(
     imputer = replace(
         imputer, ranking=DeferredRanker.of(data, filler, options.seed, budget.options)
     )
-    return Imputation(*views, matrix, imputer, diagnostics, hidden)
+    return Imputation(views, matrix, imputer, diagnostics, hidden)
 
 
-def apply_imputer(matrix: Matrix, imputer: Imputer, seed: int, reserved: int) -> Imputation:
+def apply_imputer(
+    matrix: Matrix, imputer: Imputer, seed: int, reserved: int, order: Order | None = None
+) -> Imputation:
     """Fill with no refit and score on hidden cells, leaving ``reserved`` bytes for a writer."""
     filler, units = imputer.filler, imputer.filler.units
     with imputer.reading(matrix) as (data, budget), Meter(budget) as meter, naming_cells(data):
@@ -130,8 +134,8 @@ def apply_imputer(matrix: Matrix, imputer: Imputer, seed: int, reserved: int) ->
         score = Score.of_folds([filler.model] * len(folds), folds, units)
         outcome = Outcome(Fit(filler.model, 0, True), score, imputer.diagnostics.method, "")
         diagnostics = _diagnostics(data, filler, imputer.mean, outcome, profile, meter)
-        views = filler.views(data, data.quantity or imputer.quantity)
-        return Imputation(*views, Matrix(data), imputer, diagnostics, _hidden_cells(units, score))
+        views = Views(data, filler, data.quantity or imputer.quantity, budget.options, None, order)
+        return Imputation(views, Matrix(data), imputer, diagnostics, _hidden_cells(units, score))
 
 
 def _orient(source: Source, options: ImputeOptions, budget: Budget) -> Orientation:

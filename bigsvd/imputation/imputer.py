@@ -12,19 +12,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bigsvd.blocks.align import aligned
+from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.labels import Axis, Labelled, Quantity, require_same_quantity
 from bigsvd.blocks.source import Array
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.execution.orientation import by_rows
 from bigsvd.imputation.filling import Filler
-from bigsvd.imputation.printing import error_line
+from bigsvd.imputation.printing import error_line, order_line
 from bigsvd.imputation.saving import restored_filler, stored_filler
+from bigsvd.imputation.timeline.arranging import Timeline, arrange
+from bigsvd.imputation.timeline.past import Past
+from bigsvd.imputation.views import Views, ViewsInGivenRows
 from bigsvd.io.maps import as_row_of
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import columns_used
 from bigsvd.models.diagnostics import SHOWN, GapDiagnostics, effort
-from bigsvd.models.stored import COLUMN, VERSION, content_id, with_id
+from bigsvd.models.stored import COLUMN, IMPUTER_VERSION, content_id, with_id
+from bigsvd.options.imputing import ImputeOptions
 from bigsvd.options.running import RunOptions
 from bigsvd.recommendation.deferred import (
     DeferredRanker,
@@ -51,7 +56,7 @@ class HiddenCells:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Imputer:
-    """A fitted model of the gaps. It keeps nothing for each row, so it fills any rows alike."""
+    """A fitted model of the gaps. It fills new rows with no refit."""
 
     filler: Filler
     columns: Axis
@@ -63,6 +68,8 @@ class Imputer:
     run_options: RunOptions
     quantity: Quantity | None
     """The variable and the unit of the fitted data, if it stated them."""
+    past: Past | None = None
+    """For a model that uses neighbouring rows, the last that it saw. ``id`` leaves them out."""
     ranking: DeferredRanker | None = field(default_factory=DeferredRanker, kw_only=True)
     """What orders its lists. An imputer of version 0.2.0 has none, and goes by expected values."""
 
@@ -73,7 +80,7 @@ class Imputer:
     @property
     def has_rank(self) -> bool:
         """Whether the rank is a setting of this kind of model, and so worth showing."""
-        return bool(self.filler.model.ranks)
+        return bool(self.filler.model.ranks) and self.filler.ordered is None
 
     @cached_property
     def id(self) -> str:
@@ -81,13 +88,41 @@ class Imputer:
         filler = self.filler
         _, *units = filler.units  # The NaN in ``mean`` already tell which columns are kept.
         parts = (*filler.model.arrays().values(), self.mean, *units)
+        if filler.ordered:
+            parts += (*filler.ordered.arrays().values(), np.array(filler.ordered_calibration))
         return content_id(self.columns, *parts, filler.calibration, filler.min_observed)
 
     def fill(self, new_rows: Any) -> Matrix:
         """Return ``new_rows`` with their gaps filled, lazily and with no refit."""
         with self.reading(new_rows) as (data, budget):
+            timeline = self.arranged(data, ImputeOptions(), budget)
+            data, order = (timeline.on_steps, timeline.order) if timeline else (data, None)
             data = replace(data, source=by_rows(data.source, budget))
-            return self.filler.views(data, data.quantity or self.quantity)[0]
+            quantity = data.quantity or self.quantity
+            views = Views(data, self.filler, quantity, budget.options, None, order)
+            return (self.in_given_rows(views, timeline) if timeline else views)("filled")
+
+    def arranged(self, data: Labelled, options: ImputeOptions, budget: Budget) -> Timeline | None:
+        """Return the timeline of new rows, or None if each of them is to be filled alone."""
+        if (past := self.past) is None:
+            return None
+        if past.clock is None and len(past.values) and data.rows.size:  # Only the cells can tell.
+            source = data.source
+            first = dense(
+                source.read(slice(0, 1), source.all_columns), source.layout.absent_missing
+            )
+            if not past.leads_into(first[0], self.mean, self.deviation):
+                past = past.taken(np.empty(0, int))
+        return arrange(data, options, budget, past)
+
+    def in_given_rows(self, views: Views, timeline: Timeline) -> Views | ViewsInGivenRows:
+        """Return ``views`` of the steps of ``timeline`` as views of the rows that it came from."""
+        error = np.nan_to_num(self.diagnostics.error, nan=1)
+        return (
+            views
+            if timeline.is_as_given
+            else ViewsInGivenRows(views, timeline, error * self.deviation)
+        )
 
     def predict(self, rated: Any, pairs: Any) -> Matrix:
         """Return the value at each (row, column) of ``pairs``, given the cells in ``rated``."""
@@ -144,6 +179,7 @@ class Imputer:
         if np.nanmax(self.deviation) == 0 and np.nanmin(self.mean) == np.nanmax(self.mean):
             lines[1] = "all values are equal, as clicks are, so they have no error to measure"
         lines += [str(self.ranking.fitted.quality)] if self.ranking and self.ranking.fitted else []
+        lines += [order_line(found)] if found.method == "temporal" else []
         lines += effort(found)
         if found.empty_columns and self.columns.grid is None:
             more = ", ..." if found.empty_columns > SHOWN else ""
@@ -157,6 +193,9 @@ class Imputer:
         from bigsvd.io.zarrs import bundle
 
         attrs, arrays = stored_filler(self.filler)
+        if self.past:
+            attrs["past"], rows = self.past.stored()
+            arrays |= rows
         arrays |= {
             "mean": (COLUMN, self.mean),
             "deviation": (COLUMN, self.deviation),
@@ -165,7 +204,7 @@ class Imputer:
             "trial_guess": (("hidden_cell",), self.trial.guess),
         }
         attrs |= {
-            "model_version": VERSION,
+            "model_version": IMPUTER_VERSION,
             "id": self.id,
             "diagnostics": self.summary()["diagnostics"],
             "quantity": self.quantity and self.quantity.to_json(),
@@ -190,5 +229,6 @@ def restore(stored: Bundle) -> Imputer:
         GapDiagnostics(**figures),
         inherited_options(),
         Quantity.from_json(attrs.get("quantity")),
+        Past.restored(attrs, arrays),
         ranking=restored_ranker(stored),
     )

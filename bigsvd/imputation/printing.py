@@ -12,14 +12,21 @@ def error_line(found: GapDiagnostics) -> str:
     if not found.hidden_cells:
         return "too few observed cells to hide any and measure an error"
     error = f"error on {found.hidden_cells:,} hidden cells: {found.error:.3g} column deviations"
-    return f"{error} (column means: {found.baseline_error:.3g})"
+    others = {"interpolation": found.interpolation_error, "column means": found.baseline_error}
+    return f"{error} ({', '.join(f'{name}: {x:.3g}' for name, x in others.items() if x == x)})"
+
+
+def order_line(found: GapDiagnostics) -> str:
+    """Return the sentence that says how the rows were put in order for the temporal model."""
+    time, series = " and ".join(found.time_labels), " and ".join(found.series_labels)
+    parts = [f"rows in order of {time}" if time else "rows in the order given"]
+    parts += [f"{found.series:,} series" + (f" by {series}" if series else "")] * (found.series > 1)
+    return "; ".join(parts + [f"a period of {found.period:,} steps"] * (found.period > 1))
 
 
 def small_table(filled: Matrix, mask: Matrix) -> list[str]:
-    """Return the lines of a small matrix with its fills in brackets, and none for a large one."""
+    """Return the lines of a small matrix with its fills in brackets."""
     m, n = filled.shape
-    if m > PRINTED_ROWS or n > PRINTED_COLUMNS:
-        return []
     # So few cells need no plan, which the tightest budget could refuse.
     values, marks = (x.data.source.read(slice(0, m), slice(0, n)).tolist() for x in (filled, mask))
     cells = [list(map(_printed_cell, *row)) for row in zip(values, marks, strict=True)]

@@ -1,11 +1,16 @@
 """What ``impute`` returns: the filled matrix, with its mask, its errors and its model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from html import escape
+from numbers import Integral
 from typing import Any
 
+from bigsvd.errors import ParameterError
+from bigsvd.imputation.filling import Kind
 from bigsvd.imputation.imputer import HiddenCells, Imputer
-from bigsvd.imputation.printing import small_table
+from bigsvd.imputation.printing import PRINTED_COLUMNS, PRINTED_ROWS, small_table
 from bigsvd.matrix import Matrix
 from bigsvd.models.diagnostics import GapDiagnostics
 from bigsvd.models.stored import with_id
@@ -16,16 +21,37 @@ from bigsvd.recommendation.lists import Lists
 class Imputation:
     """A matrix with its gaps filled, and the model that filled them. The matrices are lazy."""
 
-    filled: Matrix
-    mask: Matrix
-    """1 where a gap was filled, and 0 elsewhere."""
-    std: Matrix
-    """The standard error of each fill; 0 at observed cells."""
+    view: Callable[[Kind, int], Matrix]
+    """Makes one of the lazy matrices, given its kind and a seed."""
     input: Matrix
     model: Imputer
     diagnostics: GapDiagnostics
     trial: HiddenCells
     """These two describe this matrix; a model that was passed in keeps those of its own fit."""
+
+    @cached_property
+    def filled(self) -> Matrix:
+        """The input with its gaps filled."""
+        return self.view("filled", 0)
+
+    @cached_property
+    def mask(self) -> Matrix:
+        """1 where a gap was filled, and 0 elsewhere."""
+        return self.view("mask", 0)
+
+    @cached_property
+    def std(self) -> Matrix:
+        """The standard error of each fill; 0 at observed cells."""
+        return self.view("std", 0)
+
+    def draw(self, seed: int = 0) -> Matrix:
+        """Return the input with a random draw in each gap, for multiple imputation.
+
+        The draws vary about ``filled`` by ``std``. The same seed gives the same draw.
+        """
+        if isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0:
+            raise ParameterError(f"seed={seed!r} should be a whole number from 0 up", "seed")
+        return self.view("draw", int(seed))
 
     @property
     def scored(self) -> Imputer:
@@ -43,12 +69,13 @@ class Imputation:
         return self.recommend(1, users=[]).model.similar(top, items)  # type: ignore[no-any-return]
 
     def summary(self) -> dict[str, Any]:
-        return {**self.scored.summary(), "kind": "imputation", "n_rows": self.filled.shape[0]}
+        return {**self.scored.summary(), "kind": "imputation", "n_rows": len(self.input)}
 
     def __repr__(self) -> str:
-        (m, n), found = self.filled.shape, self.diagnostics
+        (m, n), found = (len(self.input), self.model.columns.size), self.diagnostics
         lines = [f"filled {found.gaps:,} gaps ({found.gap_share:.1%}) in {m:,} x {n:,}"]
-        lines += small_table(self.filled, self.mask)
+        if m <= PRINTED_ROWS and n <= PRINTED_COLUMNS:
+            lines += small_table(self.filled, self.mask)
         return "\n".join([*lines, repr(self.scored)])
 
     def _repr_html_(self) -> str:

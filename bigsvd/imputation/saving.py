@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from bigsvd.blocks.source import Array
 from bigsvd.imputation.filling import Filler
+from bigsvd.imputation.ordered.model import ORDERED_MODELS
 from bigsvd.imputation.profile import Units
 from bigsvd.options.imputing import model_class
 
@@ -26,13 +28,23 @@ def stored_filler(filler: Filler) -> tuple[dict[str, Any], Arrays]:
         first = "live_column" if x.shape[:1] == units["live"].shape else f"{name}_row"
         dims = (first, f"{name}_entry", *(f"{name}_{i}" for i in range(2, x.ndim)))
         arrays[f"model_{name}"] = (dims[: x.ndim], x)
-    return {"stretch": filler.calibration, "least": filler.min_observed}, arrays
+    attrs: dict[str, Any] = {"stretch": filler.calibration, "least": filler.min_observed}
+    if filler.ordered:
+        attrs["ordered"] = {"name": filler.ordered.name, "stretch": filler.ordered_calibration}
+        for name, x in filler.ordered.arrays().items():
+            arrays[f"ordered_{name}"] = tuple(f"ordered_{name}_{i}" for i in range(x.ndim)), x
+    return attrs, arrays
 
 
 def restored_filler(stored: Bundle) -> Filler:
     """Rebuild the model and its units from a saved imputer."""
     arrays, attrs = stored.arrays, stored.attrs
-    kind = model_class(attrs["diagnostics"]["method"])
+    kind = model_class(attrs["diagnostics"].get("row_method") or attrs["diagnostics"]["method"])
     model = kind.from_arrays({name: arrays[f"model_{name}"] for name in kind.stored})
     units = Units(*(arrays[name] for name in _STORED_UNITS))
-    return Filler(model, units, attrs["stretch"], attrs["least"])
+    filler = Filler(model, units, attrs["stretch"], attrs["least"])
+    if ordered := attrs.get("ordered"):
+        own = {k.removeprefix("ordered_"): x for k, x in arrays.items() if k.startswith("ordered_")}
+        on_top = ORDERED_MODELS[ordered["name"]].from_arrays(own)
+        filler = replace(filler, ordered=on_top, ordered_calibration=ordered["stretch"])
+    return filler

@@ -48,6 +48,10 @@ class GapDiagnostics(Diagnostics):
     """The rows in the cycle that it uses, or 0."""
     interpolation_error: float = float("nan")
     """The RMSE on the same hidden cells of linear interpolation in time, if order was used."""
+    time_labels: list[str] = field(default_factory=list)
+    series_labels: list[str] = field(default_factory=list)
+    series: int = 0
+    """If order was used: the labels that gave the rows' times and series, and how many series."""
 
 
 def aligned_lines(rows: list[list[str]], gap: str = "  ") -> list[str]:

@@ -7,8 +7,8 @@ import numpy as np
 
 from bigsvd.blocks.labels import Axis
 
-VERSION = 1
-"""The version of the stored form. A model of a later version is refused."""
+VERSION, IMPUTER_VERSION = 1, 2
+"""The versions of a stored decomposition and imputer. A model of a later version is refused."""
 COLUMN = ("column",)
 """The dimensions of an array with one value for each column of the input."""
 Model = TypeVar("Model")

@@ -20,9 +20,11 @@ IMPUTERS: Registry[Any] = Registry(
         "factor": "bigsvd.imputation.factor:Factor",
         "gaussian": "bigsvd.imputation.gaussian:Gaussian",
         "svd": "bigsvd.imputation.iterative_svd:IterativeSVD",
+        # It sits on top of a model of single rows, which is chosen as auto chooses it.
+        "temporal": "bigsvd.imputation.factor:Factor",
     },
 )
-MODEL_NAMES = [name for name in IMPUTERS.built_in if name != "auto"]
+MODEL_NAMES = [name for name in IMPUTERS.built_in if name not in ("auto", "temporal")]
 model_class = cache(IMPUTERS.__getitem__)
 Range = tuple[float | None, float | None]
 
@@ -59,8 +61,8 @@ class ImputeOptions:
         "Whether neighbouring rows are neighbours in time. Default: found out on hidden cells.",
     ] = None
     period: Annotated[
-        Annotated[int, Ge(2)] | None,
-        "The steps of time in a cycle, such as 24 for hourly rows. Default: found from the data.",
+        Count | None,
+        "The steps of time in a cycle, such as 24 for hourly rows; 1 for none. Default: found out.",
     ] = None
     series: Annotated[
         str | list[str] | None,
@@ -73,7 +75,16 @@ class ImputeOptions:
         """The subclass of ``GapModel`` that ``method`` names."""
         return model_class(self.method)
 
+    @property
+    def tries_order(self) -> bool:
+        """Whether to try a model that uses neighbouring rows. Naming another model rules it out."""
+        asked = self.method == "temporal" or self.period or self.series
+        by_default = self.method == "auto" and not self.rank
+        return bool(asked or by_default) if self.ordered is None else self.ordered
+
     def __post_init__(self) -> None:
+        if self.ordered is False and self.method == "temporal":
+            raise ParameterError("method='temporal' needs order; drop ordered=False", "ordered")
         for name in ("period", "series"):
             if self.ordered is False and getattr(self, name):
                 raise ParameterError(f"{name} has no meaning with ordered=False", name)

@@ -201,14 +201,14 @@ def impute(
     input: Data, options: ImputeOptions, budget: "Budget", model: Fitted = None
 ) -> "Imputation":
     """Fill the gaps in a matrix; with a model, by that model and with no refit."""
-    from bigsvd.imputation.fitting import apply_imputer, fit_imputer
+    from bigsvd.imputation.series import apply_in_time, fit_in_time
 
     if model is None:
-        return fit_imputer(input, options, budget)
+        return fit_in_time(input, options, budget)
     for name, value in vars(options).items():
-        if name != "seed" and value != getattr(ImputeOptions, name):
+        if name not in ("seed", "ordered", "series") and value != getattr(ImputeOptions, name):
             raise ParameterError(f"{name} is fixed by the model; leave it or the model out", name)
-    return apply_imputer(input, _imputer(model), options.seed, budget.reserved)
+    return apply_in_time(input, _imputer(model), options, budget.reserved)
 
 
 @verb(needs_gaps=True)

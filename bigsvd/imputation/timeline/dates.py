@@ -1,0 +1,251 @@
+"""Finds the labels that give each row its time, and reads them as numbers."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from bigsvd.blocks.source import Array
+from bigsvd.imputation.timeline.clock import DAY
+
+SECONDS_IN = {"day": DAY, "hour": 3600, "minute": 60, "second": 1}
+PARTS = ("month", "quarter", *SECONDS_IN)
+"""The names of the columns that may complete a year or a date."""
+_TIME_NAME = re.compile(
+    r"(?i)(.*[_ .])?(t|ts|(date_?)?time(_?(stamp|step))?|date|year|yr|month|week|day|hour|minute"
+    r"|seconds?|step|epoch|period|frame|elapsed)s?([_ .(].*)?"
+)
+_TIME_OF_DAY = r"(?i)^(\d{1,2})[:.](\d\d)(?:[:.](\d\d(?:\.\d+)?))? ?(?:([ap])\.?m\.?)?$"
+_SPELLINGS = (
+    (r"^(\d{4})[-_ ]?[Qq]([1-4])$", lambda x: f"{x[1]}-{3 * int(x[2]) - 2:02}"),
+    (r"^[Qq]([1-4])[-_ /]?(\d{4})$", lambda x: f"{x[2]}-{3 * int(x[1]) - 2:02}"),
+    (r"^(\d{4})-?M(\d\d?)$", r"\1-\2"),
+    (r"^(\d{4})-?W(\d\d)$", r"\1-W\2-1"),
+    (r"(?<=\d)(st|nd|rd|th)\b", ""),
+)
+"""Quarters, months, weeks and ordinals, each with a spelling that ``strptime`` can read."""
+_SHORT_YEARS = [
+    date.replace("/", mark) + time
+    for date in ("%d/%m/%y", "%m/%d/%y", "%d/%b/%y")
+    for mark in "/-. "
+    for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p")
+]
+_FORMATS = ("ISO8601", "%b %Y", "%B %Y", "%b-%y", "%b-%Y", "%Y %b", "%m/%Y", "%G-W%V-%u")
+"""With ``_SHORT_YEARS``, the formats that pandas does not guess."""
+_DIGITS = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_YEARS = ((1700 - 1970) * 365.25 * DAY, (2200 - 1970) * 365.25 * DAY)
+"""Digits alone are dates only between these times. Otherwise they are codes or counts."""
+Reader = Callable[["pd.Series[Any]"], Array]
+
+
+@dataclass(frozen=True)
+class TimeLabels:
+    """The labels whose sum is a row's time: a date and a time of day, say."""
+
+    readers: dict[str, Reader]
+    calendar: str
+    """That of the dates, which are read as seconds since 1970. It is empty for plain numbers."""
+
+    def read(self, labels: pd.DataFrame) -> Array:
+        """Return the time of each row as a float, with NaN for a row that has none."""
+        if "year" in (names := {title.lower(): title for title in self.readers}) and self.calendar:
+            months = sum(self._term(labels, names[x]) for x in names if x not in SECONDS_IN)
+            first = np.nan_to_num(months).astype(int).astype("M8[M]").astype("M8[s]").astype(float)
+            rest = (self._term(labels, names[x]) for x in names if x in SECONDS_IN)
+            return np.asarray(sum(rest, np.where(np.isnan(months), np.nan, first)))
+        return np.asarray(sum(self._term(labels, title) for title in self.readers))
+
+    def _term(self, labels: pd.DataFrame, title: str) -> Array:
+        return self.readers[title](labels[title])
+
+
+def find_time(
+    sample: pd.DataFrame, titles: list[str], counted: list[str], near: float
+) -> TimeLabels | None:
+    """Return the labels that date the rows of ``sample``, or None if there are none.
+
+    ``titles`` names the labels among its columns; the others can only complete a date. ``counted``
+    names numbers that are times whatever their names. Dates such as 03/04/2021, which fit both day
+    first and month first, are read in the way that is more even, or else closer to ``near``.
+    """
+    found = []
+    for title, column in sample[titles].items():
+        if column.count() > len(column) / 2 and (dates := _date_reader(column, near)):
+            found.append(_completed(TimeLabels({str(title): dates[0]}, dates[1]), sample))
+    if year := next(
+        (x for x in sample.columns if x.lower() == "year" and _is_number(sample[x])), None
+    ):
+        readers: dict[str, Reader] = {year: partial(_numbers, origin=1970, unit=12)}
+        readers |= _parts(sample, ("month",)) or _parts(sample, ("quarter",))
+        if len(readers) > 1:
+            readers |= _parts(sample, tuple(SECONDS_IN)) if _parts(sample, ("day",)) else {}
+            found.append(TimeLabels(readers, "standard"))
+    if not found:
+        titles = [x for x in titles if x in counted or is_time_name(x)]
+        found = [TimeLabels({x: _numbers}, "") for x in titles if _is_number(sample[x])]
+    return max(found, key=lambda x: _merit(x.read(sample)), default=None)
+
+
+def is_time_name(title: str) -> bool:
+    return bool(_TIME_NAME.fullmatch(title)) and title.lower() not in PARTS[:2]
+
+
+def is_time_of_day(column: "pd.Series[Any]") -> bool:
+    if column.dtype.kind != "O" or not len(cells := column.dropna()[:100]):
+        return False
+    return bool(cells.astype(str).str.match(_TIME_OF_DAY).all())
+
+
+def _merit(times: Array) -> tuple[bool, int]:
+    """Rank the labels that could be the time: first one that is sorted, then the finest."""
+    steps = np.diff(times[~np.isnan(times)])
+    rising, falling = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    return bool(min(rising, falling) < 0.2 * max(rising, falling)), len(np.unique(times))
+
+
+def _completed(dates: TimeLabels, sample: pd.DataFrame) -> TimeLabels:
+    """Add a time of day from other labels to dates that have none."""
+    times = dates.read(sample)
+    if len(np.unique(times[~np.isnan(times)] % DAY)) > 2:  # A zone's midnight has two times in UTC.
+        return dates
+    clocks = [x for x in sample.columns if x not in dates.readers and is_time_of_day(sample[x])]
+    readers: dict[str, Reader] = dict.fromkeys(clocks[:1], _times_of_day)
+    readers = readers or _parts(sample, ("hour", "minute", "second"))
+    return TimeLabels(dates.readers | readers, dates.calendar)
+
+
+def _parts(sample: pd.DataFrame, names: tuple[str, ...]) -> dict[str, Reader]:
+    """Return a reader for each column with one of these names: in months, or else in seconds."""
+    readers: dict[str, Reader] = {}
+    for title in (x for x in sample.columns if x.lower() in names):
+        name, column = title.lower(), sample[title]
+        unit = {"month": 1, "quarter": 3, **SECONDS_IN}[name]
+        if _is_number(column) and column.notna().all():
+            readers[title] = partial(_numbers, origin=int(name in PARTS[:3]), unit=unit)
+        elif name == "month" and not np.isnan(_month_names(column)).any():
+            readers[title] = _month_names
+    return readers
+
+
+def _date_reader(column: "pd.Series[Any]", near: float) -> tuple[Reader, str] | None:
+    """Return a function that reads ``column`` in seconds, and its calendar, if it holds dates."""
+    first = column.dropna().iloc[0]
+    if hasattr(first, "calendar") and hasattr(first, "dayofyr"):
+        return _model_dates, first.calendar
+    if isinstance(first, pd.Timedelta):
+        return _durations, "elapsed"
+    if isinstance(first, pd.Period) or hasattr(first, "toordinal"):
+        return _dates, "standard"
+    if not isinstance(first, str) and not (_is_number(column) and is_time_name(str(column.name))):
+        return None
+    cells = pd.Series(column.dropna().unique())
+    few = cells.iloc[:: max(len(cells) // 20, 1)]
+    best: tuple[tuple[float, ...], Reader] | None = None
+    for layout in dict.fromkeys(_formats(_text(few))):
+        reader = partial(_text_dates, layout=layout)
+        if np.isnan(reader(few)).mean() > 0.5:
+            continue
+        times = reader(cells)
+        unread, times = np.isnan(times).mean(), np.unique(times[~np.isnan(times)])
+        if layout in _DIGITS.values() and (unread or times[0] < _YEARS[0] or times[-1] > _YEARS[1]):
+            continue
+        # Dates that are read the wrong way round leap by months between runs of short steps.
+        steps = np.diff(times) if len(times) > 1 else np.ones(1)
+        leap = round(np.log2(steps.max() / np.median(steps)))
+        flaws = (unread, leap, np.nan_to_num(abs(times[0] - near)), np.ptp(times))
+        if unread <= 0.1 and (best is None or flaws < best[0]):
+            best = flaws, reader
+    return best and (best[1], "standard")
+
+
+def _formats(cells: "pd.Series[str]") -> Iterator[str]:
+    """Yield the formats that these cells may have."""
+    if cells.str.fullmatch(r"\d+").all():
+        if (width := len(cells.iloc[0])) in _DIGITS and (cells.str.len() == width).all():
+            yield _DIGITS[width]
+        return
+    if not cells.str.contains(r"\d\d").any() or cells.str.fullmatch(r"-?\d*\.\d+").any():
+        return
+    with warnings.catch_warnings(action="ignore"):  # It warns where the day cannot come first.
+        for cell in cells:
+            for day_first in (False, not cell[:4].isdigit()):
+                if "%Y" in (guess := guess_datetime_format(cell, dayfirst=day_first) or ""):
+                    yield guess
+    yield from _FORMATS
+    if cells.str.match(r"\d\d?[-/. ]\w+[-/. ]\d\d\b").any():
+        yield from _SHORT_YEARS
+
+
+def _text(column: "pd.Series[Any]") -> "pd.Series[str]":
+    """Return the cells as text, with the ``_SPELLINGS`` that the first few use replaced."""
+    text = column.astype(str).str.strip()
+    for pattern, spelling in _SPELLINGS:
+        if any(re.search(pattern, x) for x in text.dropna()[:20]):
+            text = text.str.replace(pattern, spelling, regex=True)
+    return text
+
+
+def _by_distinct(read: Callable[..., Array]) -> Callable[..., Array]:
+    """Make a slow reader read each distinct cell once, and give NaN for a missing one."""
+
+    def reader(column: "pd.Series[Any]", **settings: Any) -> Array:
+        codes, cells = pd.factorize(column)
+        times: Any = read(pd.Series(np.asarray(cells, object)), **settings) if len(cells) else []
+        return np.append(times, np.nan)[codes]
+
+    return reader
+
+
+@_by_distinct
+def _text_dates(column: "pd.Series[Any]", layout: str) -> Array:
+    return _dates(pd.to_datetime(_text(column), format=layout, errors="coerce", utc=True))
+
+
+@_by_distinct
+def _model_dates(column: "pd.Series[Any]") -> Array:
+    import cftime
+
+    return np.asarray(cftime.date2num(column.to_numpy(), "seconds since 1970-01-01"), float)
+
+
+@_by_distinct
+def _times_of_day(column: "pd.Series[Any]") -> Array:
+    fields = column.astype(str).str.extract(_TIME_OF_DAY)
+    hour, minute, second = (pd.to_numeric(fields[i]) for i in range(3))
+    half = fields[3].str.lower().map({"a": 0, "p": 12})
+    hour = hour.where(half.isna(), hour % 12 + half)
+    return np.asarray(3600 * hour + 60 * minute + second.fillna(0), float)
+
+
+@_by_distinct
+def _month_names(column: "pd.Series[Any]") -> Array:
+    months = pd.to_datetime(column.astype(str).str[:3], format="%b", errors="coerce")
+    return np.asarray(months.dt.month - 1, float)
+
+
+def _dates(column: "pd.Series[Any]") -> Array:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(column.cat.categories.dtype)
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.start_time
+    dates = pd.to_datetime(column, utc=True, errors="coerce", cache=False).dt.tz_localize(None)
+    return np.asarray((dates.to_numpy("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
+
+
+def _durations(column: "pd.Series[Any]") -> Array:
+    return np.asarray(pd.to_timedelta(column).dt.total_seconds(), float)
+
+
+def _numbers(column: "pd.Series[Any]", origin: int = 0, unit: int = 1) -> Array:
+    values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+    return np.where(np.isinf(values), np.nan, (values - origin) * unit)
+
+
+def _is_number(column: "pd.Series[Any]") -> bool:
+    return column.dtype.kind in "iuf"
