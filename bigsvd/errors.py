@@ -1,8 +1,12 @@
 """Every error and warning that bigsvd raises, with the exit code of each, and its logger."""
 
 import logging
+import sys
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
+from itertools import takewhile
+from traceback import walk_stack
 
 log = logging.getLogger("bigsvd")
 
@@ -83,6 +87,13 @@ class DeadlineError(BigSVDError):
 
 class AccuracyWarning(UserWarning):
     """A result is less accurate than ``tol``, because of a limit that the user set."""
+
+
+def warn_of_accuracy(message: str) -> None:
+    """Issue an ``AccuracyWarning`` from the user's own line, however deep in bigsvd this is."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
+    depth = sum(1 for _ in takewhile(lambda name: name.startswith("bigsvd."), modules))
+    warnings.warn(message, AccuracyWarning, stacklevel=depth + 1)
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:

@@ -1,7 +1,6 @@
 """The steps of ``impute``: plan, profile the matrix, fit or apply a model, and build the result."""
 
 import math
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from bigsvd.blocks.labels import Labelled, naming_cells
 from bigsvd.blocks.source import Array, Source
 from bigsvd.blocks.views import transposed
-from bigsvd.errors import AccuracyWarning, InputError, ParameterError, nearest
+from bigsvd.errors import InputError, ParameterError, nearest, warn_of_accuracy
 from bigsvd.execution.budget import Budget, Meter
 from bigsvd.execution.orientation import Orientation, by_rows, orient
 from bigsvd.imputation.filling import Filler
@@ -105,7 +104,7 @@ def fit_imputer(
     if not diagnostics.converged:
         remedy = f" (max_iter={options.max_iter})" if options.max_iter else "; try a lower rank"
         message = f"the fills were still changing after {diagnostics.iterations} iterations"
-        warnings.warn(message + remedy, AccuracyWarning, stacklevel=5)
+        warn_of_accuracy(message + remedy)
     views = Views(data, filler, data.quantity, budget.options, outcome.posterior, order)
     filler = replace(filler, model=filler.model.for_new_rows())
     hidden = _hidden_cells(units, outcome.score)

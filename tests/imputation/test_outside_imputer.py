@@ -157,4 +157,4 @@ def test_a_wrong_choice_is_refused_with_the_right_ones(options, message):
 
 def test_the_help_and_the_schema_list_the_built_in_names():
     assert "auto|factor|gaussian|svd" in run("impute --help")
-    assert '["auto", "factor", "gaussian", "svd"]' in json.dumps(pipeline_schema())
+    assert '["auto", "factor", "gaussian", "svd", "temporal"]' in json.dumps(pipeline_schema())
