@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from bigsvd.decompose.model import Decomposition
-from bigsvd.errors import ParameterError
+from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.context import budget_for
 from bigsvd.imputation.imputer import Imputer
 from bigsvd.imputation.result import Imputation
@@ -15,6 +15,7 @@ from bigsvd.reports.charts import loadings as loading_charts
 from bigsvd.reports.charts.drift import drift
 from bigsvd.reports.charts.ranks import error, spectrum, variance
 from bigsvd.reports.charts.scores import scatter
+from bigsvd.reports.excerpt import find_excerpt
 from bigsvd.reports.gaps import survey_gaps
 from bigsvd.reports.rows import coloring, survey_rows
 
@@ -29,6 +30,7 @@ __all__ = [
     "loadings",
     "picture",
     "scores",
+    "series",
     "spectrum",
     "variance",
 ]
@@ -64,6 +66,14 @@ def gaps(x: Any) -> Figure:
 def filled(result: Imputation | Imputer) -> Figure:
     """Draw true against filled values, on cells that were hidden from the fit."""
     return filling.true_against_filled(result.scored if isinstance(result, Imputation) else result)
+
+
+def series(result: Imputation) -> Figure:
+    """Draw a stretch of a few columns in time, with their fills and 90% intervals."""
+    budget = budget_for(result.model.run_options)
+    if excerpt := find_excerpt(result.model, survey_gaps(result.input.data, budget), budget):
+        return filling.series(excerpt)
+    raise InputError(f"no gap of {result.input.data.name} was filled from its neighbours in time")
 
 
 def _index(model: Decomposition, component: int) -> int:

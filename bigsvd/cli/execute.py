@@ -8,12 +8,11 @@ import click
 
 from bigsvd.cli.terminal import say, say_json
 from bigsvd.errors import InputError
-from bigsvd.execution.context import budget_for
 from bigsvd.io.formats import extension
 from bigsvd.io.inputs import expand
 from bigsvd.io.paths import DataPath
 from bigsvd.io.target import check_output
-from bigsvd.io.writing import check_format, less_writer, write
+from bigsvd.io.writing import check_format, write
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import Info, columns_used, describe
 from bigsvd.options.reading import ReadOptions
@@ -31,6 +30,9 @@ def execute(
     input: tuple[str, ...] = (),
     output: str | None = None,
     save_model: str | None = None,
+    std: str | None = None,
+    mask: str | None = None,
+    draws: tuple[str, ...] = (),
     overwrite: bool = False,
     **flags: Any,
 ) -> None:
@@ -46,7 +48,11 @@ def execute(
         arguments["input"] = paths if len(paths) > 1 else paths[0]
     checked = verb.check(arguments)
     storage = checked.get("storage_options")
-    kinds = ((output, verb.gives), (save_model, "Imputer"))
+    views = [(output, "filled", 0), (std, "std", 0), (mask, "mask", 0)]
+    views += [(path, "draw", checked.get("seed", 0) + i) for i, path in enumerate(draws)]
+    matrices = [(path, kind, seed) for path, kind, seed in views if path is not None]
+    kinds = [(output, verb.gives), *((x, "Matrix") for x in (std, mask, *draws))]
+    kinds.append((save_model, "Imputer"))
     targets = [_target(path, kind, overwrite, storage) for path, kind in kinds if path is not None]
     # An updated decomposition may be saved over the one it came from. Other models are protected.
     model = None if verb.gives == "Decomposition" else checked.get("model")
@@ -57,20 +63,22 @@ def execute(
             from bigsvd.workflow.spec.settings import load_config
 
             # Workers write a zarr store themselves; other files pass through this process.
-            writes = [(output, storage)] if output and extension(output)[0] == "zarr" else []
+            writes = [(path, storage) for path, _, _ in matrices if extension(path)[0] == "zarr"]
             reads = [(path, storage) for path in paths]
             stack.enter_context(connected(load_config(config), reads, writes))
         opened = stack.enter_context(verb.opening(checked))
         write_budget = fit_budget = None
-        if verb.gives == "Imputation" and output:
-            # The fit and the write share one budget, so the write cannot be refused afterwards.
-            write_budget = budget_for()
-            fit_budget = less_writer(write_budget, check_format(output))
+        if verb.gives == "Imputation" and matrices:
+            from bigsvd.imputation.series import shared_budgets
+
+            endings = [check_format(path) for path, _, _ in matrices]
+            fit_budget, write_budget = shared_budgets(opened["input"], endings)
         result = verb.call(opened, fit_budget)
         if save_model is not None:
             result.model.save(save_model, storage)
         if write_budget is not None:
-            write(result.filled.data, targets[0], None, overwrite, {}, write_budget)
+            for target, (_, kind, seed) in zip(targets, matrices, strict=False):
+                write(result.view(kind, seed).data, target, None, overwrite, {}, write_budget)
         elif output is not None and hasattr(result, "save"):
             result.save(output, storage)
         elif output is not None and not writes_itself:

@@ -25,6 +25,14 @@ _OUTPUT = Option(
 )
 _OVERWRITE = Option(["--overwrite"], is_flag=True, help="Replace a file that bigsvd did not write.")
 _SAVE_MODEL = Option(["--save-model"], metavar="PATH", help="Save the model, to use on new rows.")
+_STD = Option(["--std"], metavar="PATH", help="Save the standard error of each fill.")
+_MASK = Option(["--mask"], metavar="PATH", help="Save 1 where a gap was filled, and 0 elsewhere.")
+_DRAW = Option(
+    ["--draw", "draws"],
+    multiple=True,
+    metavar="PATH",
+    help="Save the matrix with a random draw in each gap. Repeat it for more draws.",
+)
 _CONFIG = Option(
     ["--config"], metavar="PATH", help="A file that says where to compute, as in configs/."
 )
@@ -64,6 +72,8 @@ def verb_command(verb: Verb[Any]) -> click.Command:
         params += [_OUTPUT, _OVERWRITE]
     if verb.gives == "Imputation" or verb.gives_model:
         params.append(_SAVE_MODEL)
+    if verb.gives == "Imputation":
+        params += [_STD, _MASK, _DRAW]
     params += [_CONFIG, JSON]
     return SectionedCommand(verb.name, params=params, callback=callback, help=inspect.getdoc(verb))
 

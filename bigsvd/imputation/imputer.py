@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -18,7 +18,7 @@ from bigsvd.blocks.source import Array
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.execution.orientation import by_rows
-from bigsvd.imputation.filling import Filler
+from bigsvd.imputation.filling import Filler, Kind
 from bigsvd.imputation.printing import error_line, order_line
 from bigsvd.imputation.saving import restored_filler, stored_filler
 from bigsvd.imputation.timeline.arranging import Timeline, arrange
@@ -94,13 +94,17 @@ class Imputer:
 
     def fill(self, new_rows: Any) -> Matrix:
         """Return ``new_rows`` with their gaps filled, lazily and with no refit."""
+        return self.views(new_rows)("filled", 0)
+
+    def views(self, new_rows: Any) -> Callable[[Kind, int], Matrix]:
+        """Return a function that makes each lazy matrix of ``new_rows``, from a kind and a seed."""
         with self.reading(new_rows) as (data, budget):
             timeline = self.arranged(data, ImputeOptions(), budget)
             data, order = (timeline.on_steps, timeline.order) if timeline else (data, None)
             data = replace(data, source=by_rows(data.source, budget))
             quantity = data.quantity or self.quantity
             views = Views(data, self.filler, quantity, budget.options, None, order)
-            return (self.in_given_rows(views, timeline) if timeline else views)("filled")
+            return self.in_given_rows(views, timeline) if timeline else views
 
     def arranged(self, data: Labelled, options: ImputeOptions, budget: Budget) -> Timeline | None:
         """Return the timeline of new rows, or None if each of them is to be filled alone."""

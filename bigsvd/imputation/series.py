@@ -1,6 +1,7 @@
 """Fits or applies an imputer on the timeline of a matrix, and gives the result in its own rows."""
 
 from dataclasses import replace
+from functools import reduce
 from typing import Any, cast
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from bigsvd.blocks.labels import naming_cells
 from bigsvd.blocks.source import Block
 from bigsvd.execution.budget import Budget, Meter
+from bigsvd.execution.context import budget_for
 from bigsvd.execution.orientation import by_rows
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.sweep import sweep
@@ -16,6 +18,7 @@ from bigsvd.imputation.imputer import Imputer
 from bigsvd.imputation.result import Imputation
 from bigsvd.imputation.timeline.arranging import Timeline, arrange
 from bigsvd.imputation.views import Views
+from bigsvd.io.writing import less_writer
 from bigsvd.matrix import Matrix
 from bigsvd.models.stored import with_id
 from bigsvd.options.imputing import ImputeOptions
@@ -49,6 +52,17 @@ def apply_in_time(
         result = _in_given_rows(replace(result, input=Matrix(data)), timeline, budget, meter)
         past = timeline.past(imputer.filler.ordered.halo, imputer.past, budget)
         return replace(result, model=with_id(replace(imputer, past=past), imputer.id))
+
+
+def shared_budgets(matrix: Matrix, endings: list[str]) -> tuple[Budget, Budget]:
+    """Return the budget for imputing ``matrix``, and that for writing results in these formats.
+
+    They are made together, so that a write cannot be refused after a long fit.
+    """
+    if matrix.data.rows.labelled:
+        import pandas  # noqa: F401  # Both read the labels, so its memory counts for both.
+    budget = budget_for()
+    return reduce(less_writer, set(endings), budget), budget
 
 
 def _in_given_rows(

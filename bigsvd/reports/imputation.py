@@ -1,21 +1,33 @@
 """The sections of a report on filled gaps."""
 
+from math import isnan
+
+from bigsvd.execution.budget import Budget
 from bigsvd.imputation.imputer import Imputer
+from bigsvd.imputation.printing import order_line
 from bigsvd.reports.charts import filling
 from bigsvd.reports.charts.canvas import embedded
 from bigsvd.reports.charts.loadings import column_names, largest
+from bigsvd.reports.excerpt import find_excerpt
 from bigsvd.reports.gaps import GapMap
 from bigsvd.reports.page import Card, Fact, Report, Section
 from bigsvd.reports.wording import count, left_out, number, percent
 
 
-def add_imputation(report: Report, imputer: Imputer, gaps: GapMap | None, alone: bool) -> None:
+def add_imputation(
+    report: Report, imputer: Imputer, gaps: GapMap | None, alone: bool, budget: Budget
+) -> None:
     """Describe ``imputer``, and its input's ``gaps``. ``alone`` on a page, it shows more facts."""
     diagnostics = imputer.diagnostics
     facts, cards = report.facts, []
     error, baseline = number(diagnostics.error), number(diagnostics.baseline_error)
     rank = f" of rank {imputer.rank}" if imputer.has_rank else ""
     filled_by = f"Gaps are filled by the {diagnostics.method} model{rank}."
+    if imputer.filler.ordered:
+        filled_by = f"Gaps are filled from their neighbours in time ({order_line(diagnostics)})."
+    if gaps is not None and (excerpt := find_excerpt(imputer, gaps, budget)):
+        note = "Observed values in blue; fills in orange, with their 90% intervals."
+        cards.append(Card("Fills in time", note, embedded(filling.series(excerpt))))
     if gaps is not None:
         facts.append(Fact("Gaps", percent(gaps.share), f"{count(gaps.total, 'cell')} of the input"))
         chart = embedded(filling.gaps(gaps))
@@ -24,10 +36,16 @@ def add_imputation(report: Report, imputer: Imputer, gaps: GapMap | None, alone:
         note = f"of {count(imputer.columns.size, 'column')}"
         facts.append(Fact("Model", diagnostics.method, note))
     if diagnostics.hidden_cells:
-        result = f"it was off by {error} column deviations, and column means by {baseline}"
-        report.sentences.append(f"{filled_by} On hidden test cells {result}.")
-        worse = diagnostics.error > diagnostics.baseline_error
+        line = diagnostics.interpolation_error
+        result = f"it was off by {error} column deviations, "
+        result += "" if isnan(line) else f"linear interpolation by {number(line)}, "
+        report.sentences.append(
+            f"{filled_by} On hidden test cells {result}and column means by {baseline}."
+        )
+        worse = diagnostics.error > diagnostics.baseline_error or diagnostics.error > 1.1 * line
         facts.append(Fact("Fill error", error, "RMSE, in column deviations", alarming=worse))
+        if not isnan(line):
+            facts.append(Fact("With interpolation", number(line), "on the same hidden cells"))
         if alone:
             facts.append(Fact("With column means", baseline, "on the same hidden cells"))
         note = f"{count(len(imputer.trial.truth), 'hidden cell')}; a perfect fill is on the line."

@@ -50,7 +50,7 @@ def build_report(
     if model is not None:
         add_decomposition(report, model, x, color, budget)
     if imputer is not None:
-        add_imputation(report, imputer, gaps, alone=model is None)
+        add_imputation(report, imputer, gaps, model is None, budget)
     report.sections.append(_run(steps))
     return report
 

@@ -189,6 +189,9 @@ class RunPlan:
         needed = stores_data and self.pipeline.is_consumed(stage.name)
         if needed and f"{stage.name}.zarr" not in result.files:
             return "another stage now needs it as zarr"
+        for name in (stage.name + ending for ending in stage.settings.further_files):
+            if name not in result.files:
+                return f"it now stores {name} too"
         if self.output.store.signature(result.files) != result.stored:
             return "its stored result is missing or damaged"
         return ""

@@ -13,7 +13,7 @@ from bigsvd.execution.budget import Budget
 from bigsvd.execution.context import budget_for
 from bigsvd.imputation.imputer import Imputer
 from bigsvd.imputation.result import Imputation
-from bigsvd.io.writing import less_writer
+from bigsvd.imputation.series import shared_budgets
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import describe, surveyed
 from bigsvd.verbs.loading import load
@@ -75,9 +75,9 @@ class StageRunner:
                 return self._absorbed(stage, published, inputs["input"])
             arguments = {"input": inputs["input"], "model": published}
         if isinstance(stage.function, Verb) and stage.function.gives == "Imputation":
-            budget = budget_for()
+            fit_budget, budget = shared_budgets(inputs["input"], [settings.format or "zarr"])
             with stage.function.opening(arguments) as opened:
-                value = stage.function.call(opened, less_writer(budget, settings.format or "zarr"))
+                value = stage.function.call(opened, fit_budget)
             return replace(self._described(stage, value), budget=budget)
         value = stage.function(**arguments)
         if settings.forget:
@@ -192,6 +192,8 @@ class StageRunner:
         wanted = stage.settings.format or self.plan.pipeline.is_consumed(stage.name)
         dense = wanted or not value.input.data.source.layout.absent_missing
         files = {**(self._in_formats(stage, filled) if dense else {}), ".model.zarr": value.model}
+        for ending, (kind, seed) in stage.settings.further_files.items():
+            files[ending] = Matrix(value.view(kind, seed).data, filled.attrs)
         found, (m, n) = value.diagnostics, filled.shape
         left_out = m * n - (m - found.empty_rows) * (n - found.empty_columns)
         gaps, error = (left_out + found.gaps) / (m * n), summary["diagnostics"]["error"]

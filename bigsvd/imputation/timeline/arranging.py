@@ -78,6 +78,16 @@ class Timeline:
         """Given a ``result`` with a row for each step, return one with the rows of ``data``."""
         return reordered(result, self.steps, budget)
 
+    def times_of(self, rows: Array) -> tuple[Array, Array]:
+        """Return the time and the series of these rows of ``data``. Both are 0 with no labels."""
+        data = self.data
+        if self.labels is None or not self.labels.titles:
+            return np.zeros(len(rows)), np.zeros(len(rows), np.int32)
+        some = replace(
+            data, source=Selected(data.source, rows, None), rows=selected_axis(data.rows, rows)
+        )
+        return replace(self.labels, data=some).read_all(_numbers(self.layout))
+
     def past(self, count: int, before: Past | None, budget: Budget) -> Past:
         """Return the last ``count`` rows of each series, from ``data`` and the rows ``before``."""
         data, layout, n = self.data, self.layout, self.data.columns.size
@@ -93,13 +103,8 @@ class Timeline:
         )
         rows = np.concatenate([np.asarray(x) for x in tails])
         rows = np.sort(rows[rows >= 0])
-        last = replace(
-            data, source=Selected(data.source, rows, None), rows=selected_axis(data.rows, rows)
-        )
-        times, series = np.zeros(len(rows)), np.zeros(len(rows), np.int32)
-        if self.labels and timed:
-            times, series = replace(self.labels, data=last).read_all(_numbers(layout))
-        values = gathered(Checked(last.source, data.name), data.name, budget.local())
+        last = Checked(Selected(data.source, rows, None), data.name)
+        values, (times, series) = gathered(last, data.name, budget.local()), self.times_of(rows)
         new = replace(layout, values=values, times=times, series=series)
         return (before or layout).followed_by(new, count)
 

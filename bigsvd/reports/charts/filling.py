@@ -10,6 +10,7 @@ from bigsvd.blocks.labels import UNNAMED, Axis
 from bigsvd.errors import InputError
 from bigsvd.imputation.imputer import Imputer
 from bigsvd.reports.charts.canvas import BLUE, MUTED, ORANGE, new_chart, styled
+from bigsvd.reports.excerpt import Excerpt
 from bigsvd.reports.gaps import GapMap
 from bigsvd.reports.wording import chart_text, percent_tick
 from bigsvd.statistics.standardize import Standardizer, divisors
@@ -70,6 +71,24 @@ def true_against_filled(imputer: Imputer) -> Figure:
     limits = min(axes.axis()), max(axes.axis())
     axes.plot(limits, limits, color=MUTED, linewidth=0.8, zorder=0.9)
     axes.set(xlabel=f"true {unit}", ylabel=f"filled {unit}", xlim=limits, ylim=limits)
+    return figure
+
+
+@styled
+def series(excerpt: Excerpt) -> Figure:
+    """Draw a few columns against time, with each fill and its 90% interval."""
+    count, times = len(excerpt.names), excerpt.times
+    figure, panels = new_chart(max(1.37 * count, 2.6), nrows=count, sharex=True, squeeze=False)
+    for j, (axes, name) in enumerate(zip(panels[:, 0], excerpt.names, strict=True)):
+        filled, gaps = excerpt.filled[:, j], excerpt.gaps[:, j]
+        axes.fill_between(times, *excerpt.band[:, :, j], color=ORANGE, alpha=0.22, lw=0)
+        near = gaps | np.append(gaps[1:], False) | np.append(False, gaps[:-1])
+        axes.plot(times, np.where(near, filled, np.nan), color=ORANGE, lw=1)
+        axes.plot(times, np.where(gaps, np.nan, filled), color=BLUE, lw=1, marker=".", ms=2.5)
+        axes.set_title(chart_text(name, 50), loc="left", pad=3)
+        axes.tick_params(labelsize=8)
+        axes.margins(x=0.01)
+    panels[-1, 0].set_xlabel(chart_text(excerpt.axis_title, 60))
     return figure
 
 

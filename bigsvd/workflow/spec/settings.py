@@ -58,6 +58,17 @@ class StageSettings:
         Literal["date"] | None, "Also keep each day's result, under <output>/<stage>/date=DAY."
     ] = None
     ready: Ready = None
+    also: Annotated[
+        list[Literal["std", "mask"]] | None, "What an impute stage stores beside the filled matrix."
+    ] = None
+    draws: Annotated[int, Ge(0), "How many random draws of the gaps an impute stage stores."] = 0
+
+    @property
+    def further_files(self) -> dict[str, tuple[Literal["std", "mask", "draw"], int]]:
+        """For the end of the name of each file from ``also`` and ``draws``: its kind and seed."""
+        ending = self.format or "zarr"
+        draws = {f".draw{seed}.{ending}": ("draw", seed) for seed in range(self.draws)}
+        return {f".{kind}.{ending}": (kind, 0) for kind in self.also or ()} | draws  # type: ignore[return-value]
 
 
 def load_config(path: str | os.PathLike[str], secrets: Secrets | None = None) -> ComputeConfig:

@@ -117,6 +117,9 @@ class Stage:
             raise ParameterError(fault, "update")
         if settings.forget and not self.absorbs:
             raise ParameterError("forget is for a pca or svd stage with update: true", "forget")
+        if settings.further_files and self.function.gives != "Imputation":
+            key = "also" if settings.also else "draws"
+            raise ParameterError(f"{key} is for an impute stage, and this one uses {use}", key)
         if settings.expect and not has_measures:
             fault = f"expect is for matrices and models, and {use} gives none"
             raise ParameterError(fault, "expect")
