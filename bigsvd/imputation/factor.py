@@ -37,6 +37,7 @@ class Factor(LowRank):
 
     ranks = (1, 2, 4, 8, 16, 32, 64, 128)  # Needless factors fade, so coarse steps will do.
     takes_sparse = True
+    has_posterior = True
     transposes_samples = True
 
     @classmethod

@@ -44,6 +44,7 @@ class Gaussian(GapModel):
     offset: Array
     precision: Array
     stored = ("offset", "precision")
+    has_posterior = True
 
     @property
     def rank(self) -> int:
@@ -99,7 +100,10 @@ class Gaussian(GapModel):
         return cls(np.zeros(len(values)), vectors / values @ vectors.T)
 
     def refit(self, data: Sweeps) -> Gaussian:
-        scatter = data.sum(lambda strip, _: self.expected_scatter(strip))
+        return self.updated(data.sum(lambda strip, _: self.expected_scatter(strip)))
+
+    def updated(self, scatter: Array) -> Gaussian:
+        """Return the next model, from the sum of ``expected_scatter`` over all the rows."""
         rows = max(scatter[-1, -1], 1)
         step = scatter[-1, :-1] / rows
         covariance = scatter[:-1, :-1] / rows - np.outer(step, step)
@@ -125,6 +129,16 @@ class Gaussian(GapModel):
             covariance = inverses(_taken(self._precision, cells))
             variance.reshape(-1)[positions[among]] = np.einsum("bii->bi", covariance)
         return variance[:, :-PADDING].clip(0)
+
+    def draw(self, block: Array, random: np.random.Generator) -> Array:
+        """Draw whole rows, and correct them by their misses at the observed cells (Matheron)."""
+        rows = random.standard_normal(block.shape) @ self._root.T
+        return np.asarray(rows + self.expected(block - rows))
+
+    def perturbed(self, random: np.random.Generator, counts: Array) -> Gaussian:
+        mean, covariance = perturbed_normals(self.offset, self._root @ self._root.T, counts, random)
+        precision = np.linalg.inv(covariance)
+        return Gaussian(mean, (precision + precision.T) / 2)
 
     def expected_scatter(self, block: Array) -> Array:
         """Return the expected XᵀX, shape (n + 1, n + 1), of the rows that have any observed cell.
@@ -182,6 +196,31 @@ class Gaussian(GapModel):
     @cached_property
     def _covariance(self) -> Array:
         return np.linalg.inv(self._precision)
+
+    @cached_property
+    def _root(self) -> Array:
+        """A matrix whose product with its transpose is the covariance."""
+        return np.linalg.inv(np.linalg.cholesky(self.precision)).T
+
+
+def perturbed_normals(
+    means: Array, covariances: Array, counts: Array, random: np.random.Generator
+) -> tuple[Array, Array]:
+    """Draw from the posterior of normals' means, shape (..., n), and covariances, (..., n, n).
+
+    ``counts``, shaped as ``means``, holds the rows behind each column. Each column's regression on
+    the fuller ones is drawn as if from that many rows (Bartlett's decomposition of a Wishart).
+    """
+    n = means.shape[-1]
+    order = np.argsort(-counts.sum(axis=tuple(range(counts.ndim - 1))), kind="stable")
+    counts, back = counts[..., order], np.argsort(order)
+    freedom = np.maximum(counts - np.arange(n), counts / 2).clip(5)
+    factor = np.tril(random.standard_normal(covariances.shape), -1)
+    factor += np.sqrt(random.chisquare(freedom))[..., None] * np.eye(n)
+    root = np.linalg.cholesky(covariances[..., order, :][..., order])
+    root = (root @ np.linalg.inv(factor / np.sqrt(freedom)[..., None]))[..., back, :]
+    step = root @ (random.standard_normal(means.shape) / np.sqrt(freedom))[..., None]
+    return means + step[..., 0], root @ root.mT
 
 
 def _counts(marked: Array) -> Array:

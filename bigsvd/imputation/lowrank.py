@@ -16,6 +16,7 @@ import numpy as np
 from bigsvd.blocks.arithmetic import is_sparse, observed, observed_counts, times
 from bigsvd.blocks.source import Array, Block, regular_edges, spans
 from bigsvd.imputation import systems
+from bigsvd.imputation.gaussian import perturbed_normals
 from bigsvd.imputation.model import GapModel, Sweeps
 from bigsvd.imputation.systems import packed, packed_size, pairs, triangle_indices, unpacked
 
@@ -85,6 +86,29 @@ class LowRank(GapModel):
     def variance(self, block: Block) -> Array:
         return self.from_scores(self.posterior(block, True), True)
 
+    def draw(self, block: Block, random: np.random.Generator) -> Array:
+        """Draw each row's scores, which its gaps then share, and add each cell's own noise."""
+        posterior = self.posterior(block, True)
+        assert posterior.covariance is not None
+        variances, axes = np.linalg.eigh(posterior.covariance)
+        along = np.sqrt(variances.clip(0)) * random.standard_normal(variances.shape)
+        scores = Posterior(posterior.scores + np.einsum("bij,bj->bi", axes, along), None)
+        noise = np.sqrt(self.noise) * random.standard_normal(block.shape)
+        return np.asarray(self.from_scores(scores, False) + noise)
+
+    def perturbed(self, random: np.random.Generator, counts: Array) -> Self:
+        """Draw each column's regression on the scores, and the scores' own mean and covariance."""
+        k, counts = self.rank, counts.clip(3)
+        variance = np.maximum(self.uncertainty, (self.noise / counts)[:, None])
+        errors = np.sqrt(variance) * random.standard_normal(variance.shape)
+        loadings, offset = self.loadings + errors[:, :k], self.offset + errors[:, k]
+        mean, covariance = perturbed_normals(
+            np.zeros(k), np.eye(k), np.full(k, counts.max()), random
+        )
+        noise = self.noise * counts / random.chisquare(counts)
+        loadings, offset = loadings @ np.linalg.cholesky(covariance), offset + loadings @ mean
+        return type(self)(loadings, offset, noise, np.zeros_like(variance), self.projects)
+
     def at(self, block: Block, rows: Array, columns: Array, variance: bool = False) -> Array:
         posterior = self.posterior(block, variance)
         if is_sparse(block):
@@ -126,7 +150,7 @@ class LowRank(GapModel):
             right = times(values, (self.loadings / self.noise[:, None]).astype(np.float32))
             return sums[:, :-k], right - sums[:, -k:]
         sums = np.empty((len(mask), packed_size(k) + k), order=systems.memory_order(len(mask), k))
-        step = PAIR_CELLS // sums.shape[1]
+        step = PAIR_CELLS // max(sums.shape[1], 1)
         if step >= len(self.noise):
             np.matmul(mask, self._pairs, out=sums)
         else:
@@ -156,7 +180,7 @@ class LowRank(GapModel):
         weighted = packed(posterior.covariance) * np.where(first == second, 1, 2)
         total = posterior.scores**2 @ self.uncertainty[:, :-1].T
         total += self.noise + self.uncertainty[:, -1]
-        for columns in spans(regular_edges(len(self.noise), PAIR_CELLS // len(first))):
+        for columns in spans(regular_edges(len(self.noise), PAIR_CELLS // max(len(first), 1))):
             total[:, columns] += weighted @ pairs(self.loadings[columns]).T
         return np.asarray(total.clip(0))
 

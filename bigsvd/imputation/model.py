@@ -47,6 +47,12 @@ class GapModel(ABC):
     """Whether a wide matrix is swept by blocks of columns, which only a ``LowRank`` can do."""
     transposes_samples: ClassVar[bool] = False
     """Whether that is also the faster way for a wide sample in memory."""
+    rank_is_factors: ClassVar[bool] = True
+    """Whether a rank counts factors, of which there are fewer than columns, and not clusters."""
+    is_linear: ClassVar[bool] = True
+    """Whether fills are linear in the row, so that a well-estimated ``gaussian`` is as good."""
+    has_posterior: ClassVar[bool] = False
+    """Whether its draws vary as much as they should. Otherwise they are rescaled, as ``std`` is."""
     is_reference: ClassVar[bool] = False
     """Whether it must match a published algorithm, so that its last fit sees every cell."""
 
@@ -77,8 +83,11 @@ class GapModel(ABC):
         noise = random.standard_normal(block.shape)
         return np.asarray(self.expected(block) + np.sqrt(self.variance(block)) * noise)
 
-    def perturbed(self, random: np.random.Generator) -> Self:
-        """Return a model whose parameters are a random draw, as uncertain as the fit left them."""
+    def perturbed(self, random: np.random.Generator, counts: Array) -> Self:
+        """Return a model whose parameters are a random draw from their posterior.
+
+        ``counts``, shape (n,), holds the number of rows that inform each column's parameters.
+        """
         return self
 
     def at(self, block: Block, rows: Array, columns: Array, variance: bool = False) -> Array:
@@ -118,6 +127,10 @@ class GapModel(ABC):
         """Whether so many of its factors are useless that a higher rank is not worth a trial."""
         return False
 
+    def resumed(self, sample: Block) -> Self:
+        """Return the model that the last fit starts from, given the sample with no cell hidden."""
+        return self
+
     def for_new_rows(self) -> Self:
         """Return the model to save, if it is not the one that fills the fitted rows."""
         return self
@@ -142,12 +155,22 @@ class TrialPlan:
     auto: bool = False
     """Whether ``method="auto"`` tries it. Only built-in models are asked."""
     certain: str = ""
-    """The reason, if there is one, to choose it without trying any other."""
+    """The reason, if there is one, to choose it without trying any other linear model."""
     rounds: int = 40
     error_ratio: float = 1.0
     """Its error when fitted to all the rows, as a multiple of its error on the sample."""
     rival_rank: float = np.inf
     """The highest rank at which other models are still worth trying against it."""
+    top_rank: float = np.inf
+    """The highest rank of its own that is worth the time."""
+    rows: float = np.inf
+    """The most rows of the sample to fit it to."""
+    worthwhile: float = 0.002
+    """A higher rank must lower the error by this share."""
+    patience: int = 2
+    """How many higher ranks in a row may fail to help before the search ends."""
+    repeats_winner: bool = False
+    """Whether its winning rank is fitted once more, from a ``start`` at that same rank."""
 
 
 @dataclass(frozen=True)

@@ -44,10 +44,17 @@ def inverses(systems: Array) -> Array:
     return np.asarray(roots.mT @ roots.copy())  # NumPy's shortcut for XᵀX is slow on small ones
 
 
+def inverses_across(systems: Array) -> tuple[Array, Array]:
+    """Invert ``systems``, shape (k, k, count), in place. Also return their log determinants."""
+    factors = _factored(systems.T)
+    log_determinants = np.log(np.einsum("iib->ib", factors)).sum(axis=0)
+    return _inverted(factors), log_determinants
+
+
 def solutions(systems: Array, right: Array) -> Array:
     """Solve each system for its row of ``right``, shape (count, k). It may overwrite them."""
     # The answer to a nearly singular system would depend on the way, and so on the batch's size.
-    if not _suits_across(systems) or np.einsum("bii->bi", systems).max() > ILL_CONDITIONED:
+    if not _suits_across(systems) or np.einsum("bii->bi", systems).max(initial=0) > ILL_CONDITIONED:
         return np.asarray(np.linalg.solve(systems, right[..., None])[..., 0])
     a, x = _factored(systems), right.T.copy()
     for j in range(1, len(a)):

@@ -95,7 +95,7 @@ def _leaders(cells: Cells, groups: Array) -> Array:
     """Return, for each cell, the index of its row's first cell of the same category, or its own."""
     group = groups[cells.columns]
     first = (group < 0) | (np.diff(group, prepend=-1) != 0) | (np.diff(cells.rows, prepend=-1) > 0)
-    return np.flatnonzero(first)[first.cumsum() - 1]
+    return np.asarray(np.flatnonzero(first)[first.cumsum() - 1])
 
 
 def _borrowed_gaps(sample: Array, random: np.random.Generator) -> Array:

@@ -19,6 +19,8 @@ IMPUTERS: Registry[Any] = Registry(
         "auto": "bigsvd.imputation.factor:Factor",
         "factor": "bigsvd.imputation.factor:Factor",
         "gaussian": "bigsvd.imputation.gaussian:Gaussian",
+        "mean": "bigsvd.imputation.mean:Mean",
+        "mixture": "bigsvd.imputation.mixture:Mixture",
         "svd": "bigsvd.imputation.iterative_svd:IterativeSVD",
         # It sits on top of a model of single rows, which is chosen as auto chooses it.
         "temporal": "bigsvd.imputation.factor:Factor",
@@ -35,7 +37,7 @@ class ImputeOptions:
         Literal[*IMPUTERS.built_in] | str,  # type: ignore[valid-type]
         "The model; auto takes the one that does best on hidden cells. Packages can add more.",
     ] = "auto"
-    rank: Annotated[Count | None, "Of the factor or svd model. Default: chosen likewise."] = None
+    rank: Annotated[Count | None, "Factors, or components. Default: chosen likewise."] = None
     bounds: Annotated[
         Range | dict[str | int, Range] | list[Range] | None,
         "The least and the most that a fill may be, such as 0,None. Or such pairs by name, as in "

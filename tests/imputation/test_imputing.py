@@ -14,7 +14,7 @@ import bigsvd
 from bigsvd.errors import AccuracyWarning, BudgetError, InputError
 from tests.known import RANK_ONE, data_file
 
-METHODS = ["auto", "factor", "gaussian", "svd"]
+METHODS = ["auto", "factor", "gaussian", "mixture", "svd"]
 every_method = pytest.mark.parametrize("method", METHODS)
 PLAIN = {"method": "svd", "center": False, "scale": False, "shrink": False}
 

@@ -145,8 +145,8 @@ def test_it_fills_in_a_pipeline():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": "xyz"}, "choose from level, auto, factor, gaussian, svd"),
-        ({"method": "level", "rank": 2}, "'level' has no rank; use 'factor' or 'svd'"),
+        ({"method": "xyz"}, "choose from level, auto, factor, gaussian, mean, mixture, svd"),
+        ({"method": "level", "rank": 2}, "'level' has no rank; use 'factor' or 'mixture' or 'svd'"),
         ({"method": "level", "shrink": False}, "only with method='svd'"),
     ],
 )
@@ -156,5 +156,6 @@ def test_a_wrong_choice_is_refused_with_the_right_ones(options, message):
 
 
 def test_the_help_and_the_schema_list_the_built_in_names():
-    assert "auto|factor|gaussian|svd" in run("impute --help")
-    assert '["auto", "factor", "gaussian", "svd", "temporal"]' in json.dumps(pipeline_schema())
+    assert "auto|factor|gaussian|mean|mixture|svd" in run("impute --help")
+    names = ["auto", "factor", "gaussian", "mean", "mixture", "svd", "temporal"]
+    assert json.dumps(names) in json.dumps(pipeline_schema())
