@@ -55,6 +55,8 @@ class Filler:
         seed: int = 0,
     ) -> Source:
         """Return one lazy view of ``data``. With no ``order``, each row is filled alone."""
+        if self.ordered and not self.ordered.needs_order:
+            order = order or Order(fills_empty=False)
         if kind == "draw" or (order and self.ordered):
             return FilledByTiles(data, self, kind, order if self.ordered else None, seed)
         return Filled(data, self, kind, posterior)
@@ -175,6 +177,7 @@ class FilledByTiles(View):
         self.name, self.filler, self.kind, self.seed = data.name, filler, kind, seed
         self.order = order or Order(fills_empty=False)
         self.model = filler.ordered if order else None
+        self.units = self.model.units(filler.units) if self.model else filler.units
         m, n = self.shape
         self.tile = self.model.tile if self.model else max(STRIP_CELLS // 4 // n, 1)
         self.halo = self.model.halo if self.model and kind != "mask" else 0
@@ -195,7 +198,7 @@ class FilledByTiles(View):
 
     def _fill(self, out: Array, values: Array, tile: slice, around: slice) -> None:
         """Write the rows ``tile`` to ``out``, given the ``values`` of the rows ``around`` them."""
-        filler, units, inner = self.filler, self.filler.units, _within(tile, around)
+        filler, units, inner = self.filler, self.units, _within(tile, around)
         out[:] = _before_filling(values[inner], self.kind)
         values = values if len(units.kept) == values.shape[1] else values[:, units.kept]
         gaps = np.isnan(values)
@@ -204,17 +207,19 @@ class FilledByTiles(View):
         allowed = ~thin[inner] | (
             fills_empty[self.order.series_of(tile)] & (filler.min_observed == 1)
         )
-        down, across = np.divmod(np.flatnonzero(gaps[inner] & allowed[:, None]), values.shape[1])
-        if self.kind == "mask" or not len(down):
-            out[down, units.kept[across]] = 1
+        gaps = gaps[inner] & allowed[:, None]
+        if self.kind == "mask" or not gaps.any():
+            if self.kind == "mask":
+                out[:, units.kept] = gaps
             return
         values = units.standardize(values, slice(None))
         values[thin] = np.nan
-        cells = self._estimate(self.order.window(values, around.start), tile)[inner][down, across]
-        fills = (
-            units.to_std(cells, across, 1) if self.kind == "std" else units.to_values(cells, across)
-        )
-        out[down, units.kept[across]] = fills
+        estimate = self._estimate(self.order.window(values, around.start), tile)[inner]
+        for top, strip in strips(gaps, max(STRIP_CELLS // gaps.shape[1], 1)):
+            down, across = np.divmod(np.flatnonzero(strip), gaps.shape[1])
+            cells = estimate[down + top, across], across
+            fills = units.to_std(*cells, 1) if self.kind == "std" else units.to_values(*cells)
+            out[down + top, units.kept[across]] = fills
 
     def _estimate(self, window: Window, tile: slice) -> Array:
         """Return the standardised fills, calibrated variances or draws of a window."""
@@ -236,7 +241,10 @@ class FilledByTiles(View):
     def footprint(self, rows: slice, columns: slice) -> int:
         span = self._with_halo(whole_chunks(self.layout.row_edges, rows))
         shape = min(length(span), self.tile + 2 * self.halo), self.shape[1]
-        working = BYTES_PER_CELL * shape[0] * shape[1] + self.filler.model.filling_bytes(*shape)
+        cells, strip = shape[0] * shape[1], max(STRIP_CELLS, shape[1])
+        working = BYTES_PER_CELL * min(cells, strip) + (2 + 3 * self.layout.dtype.itemsize) * cells
+        if self.model is None or self.model.needs_order:  # Only then is the row model asked.
+            working += BYTES_PER_CELL * cells + self.filler.model.filling_bytes(*shape)
         working += self.model.filling_bytes(*shape) if self.model else 0
         return super().footprint(span, self.all_columns) + int(working)
 

@@ -13,6 +13,7 @@ from bigsvd.errors import InputError, ParameterError, nearest, warn_of_accuracy
 from bigsvd.execution.budget import Budget, Meter
 from bigsvd.execution.orientation import Orientation, by_rows, orient
 from bigsvd.imputation.filling import Filler
+from bigsvd.imputation.grids.shapes import holds_maps
 from bigsvd.imputation.imputer import HiddenCells, Imputer
 from bigsvd.imputation.loop import Fit
 from bigsvd.imputation.model import Problem
@@ -59,13 +60,24 @@ def plan_impute(matrix: Matrix, options: ImputeOptions, budget: Budget) -> tuple
 
 
 def fit_imputer(
-    matrix: Matrix, options: ImputeOptions, budget: Budget, order: Order | None = None
+    matrix: Matrix,
+    options: ImputeOptions,
+    budget: Budget,
+    order: Order | None = None,
+    sea: Array | None = None,
 ) -> Imputation:
     """Fit a model to the observed cells, and return it with lazy views of the filled matrix.
 
-    With an ``order``, it also tries a model that uses neighbouring rows.
+    With an ``order``, it also tries a model that uses neighbouring rows. ``sea`` lists columns
+    that have no observed cell, and are to be filled from their neighbours.
     """
-    data, (m, n) = matrix.data, matrix.shape
+    data, (m, n), has_maps = matrix.data, matrix.shape, holds_maps(matrix.data)
+    if (
+        (has_maps or sea is not None)
+        and options.method in ("auto", "temporal")
+        and not options.rank
+    ):
+        order = order or Order(fills_empty=False)  # Neighbouring cells help even with no order.
     with Meter(budget) as meter, naming_cells(data):
         _, least_memory, _ = plan_impute(matrix, options, budget)
         orientation = _orient(data.source, options, budget)
@@ -92,13 +104,16 @@ def fit_imputer(
         filler = Filler(outcome.fit.model, units, outcome.score.calibration, fewest)
         if order and not view.layout.sparse:
             order = order.sparing_empty_series(profile.row_counts)
-            found = fit_ordered(
-                Task(problem, order, data.columns, profile.row_counts, filler.model)
+            by_rows_alone = filler.model, outcome.score
+            task = Task(
+                problem, order, data.columns, profile.row_counts, *by_rows_alone, has_maps, sea
             )
+            found = fit_ordered(task)
         if found:
             calibration, passes = found.score.calibration, outcome.passes + found.passes
             filler = replace(filler, ordered=found.model, ordered_calibration=calibration)
             outcome = replace(outcome, score=found.score, reason=found.reason, passes=passes)
+            units = found.model.units(units)
         diagnostics = _diagnostics(data, filler, mean, outcome, profile, meter, order, found)
     diagnostics = replace(diagnostics, predicted_memory=least_memory)
     if not diagnostics.converged:
@@ -211,10 +226,12 @@ def _diagnostics(
         rows |= np.repeat(np.broadcast_to(order.fills_empty, lengths.shape), lengths)
     present = True if order is None or order.absent is None else ~order.absent
     empty_rows, rows = int((~rows & present).sum()), rows & present
-    baseline = filler.units.standardizer.apply(mean[filler.units.kept])[score.columns]
+    units = found.model.units(filler.units) if found else filler.units
+    baseline = units.standardizer.apply(mean[units.kept])[score.columns]
     # Ratings are not weighted by gaps: tomorrow's are like today's, not like the unrated cells.
     weights = (rows.sum() - profile.counts).clip(0) if profile.extremes is None else None
-    cells = int(rows.sum()) * len(filler.units.kept)
+    weights = weights if units is filler.units else None  # Such a model has weighed its own cells.
+    cells = int(rows.sum()) * len(units.kept)
     gaps = cells - int(profile.row_counts[rows].sum(dtype=np.int64))
     diagnostics = GapDiagnostics(
         method="temporal" if found else outcome.method,
@@ -224,7 +241,7 @@ def _diagnostics(
         seconds=meter.seconds,
         peak_memory=meter.peak_memory,
         empty_rows=empty_rows,
-        empty_columns=len(mean) - len(filler.units.kept),
+        empty_columns=len(mean) - len(units.kept),
         rank_reason=outcome.reason,
         labels=data.rows.titles if data.rows.table else [],
         baseline_error=score.error(baseline, weights),

@@ -18,10 +18,13 @@ from bigsvd.blocks.labels import Axis
 from bigsvd.blocks.source import Array
 from bigsvd.imputation.model import GapModel, Problem
 from bigsvd.imputation.ordered.order import Order, Window
+from bigsvd.imputation.profile import Units
 from bigsvd.imputation.validation import Score
 from bigsvd.registry import Registry
 
-ORDERED_MODELS: Registry[OrderedModel] = Registry("bigsvd.ordered_imputers", "method", {})
+ORDERED_MODELS: Registry[OrderedModel] = Registry(
+    "bigsvd.ordered_imputers", "method", {"kriging": "bigsvd.imputation.grids.model:Kriging"}
+)
 """The classes by their ``name``. The first that ``suits`` a task is fitted to it."""
 
 
@@ -38,6 +41,11 @@ class Task:
     """The number of observed cells in each row, shape (m,)."""
     row_model: GapModel
     """It was fitted to all the observed cells, so it flatters itself on any that are hidden."""
+    row_score: Score
+    """How the row model did on cells that were hidden from it."""
+    has_maps: bool = False
+    sea: Array | None = None
+    """The columns that have no observed cell but are to be filled, as a land mask says."""
 
     @property
     def forced(self) -> bool:
@@ -63,6 +71,8 @@ class OrderedModel(ABC):
     """A frozen dataclass of arrays and numbers, which are saved under the names of its fields."""
 
     name: ClassVar[str]
+    needs_order: ClassVar[bool] = True
+    """Whether it is of no use for rows that are not in order of time."""
 
     @classmethod
     @abstractmethod
@@ -88,6 +98,10 @@ class OrderedModel(ABC):
     def period(self) -> int:
         """The rows in the cycle that it uses, or 0."""
         return 0
+
+    def units(self, row_units: Units) -> Units:
+        """Return the columns and the units of its windows and its score, given the row model's."""
+        return row_units
 
     @abstractmethod
     def expected(self, window: Window, row_model: GapModel) -> Array:

@@ -1,0 +1,206 @@
+"""Fits the kriging model: lay out its boxes, sample patches, and choose on their hidden cells."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bigsvd.blocks.source import Array, length
+from bigsvd.imputation.factor import Factor
+from bigsvd.imputation.grids.background import Background, standard_units
+from bigsvd.imputation.grids.boxes import Sea
+from bigsvd.imputation.grids.choosing import RANKS, Trial, Trials, robust_error
+from bigsvd.imputation.grids.covariance import neighbour_correlation
+from bigsvd.imputation.grids.factors import Factors
+from bigsvd.imputation.grids.patches import Patch, make_patch, read_box
+from bigsvd.imputation.grids.solver import System
+from bigsvd.imputation.ordered.hiding import interpolated
+from bigsvd.imputation.ordered.model import Task
+from bigsvd.imputation.ordered.order import Window
+from bigsvd.imputation.profile import Units
+from bigsvd.imputation.validation import Score
+
+BOX_CELLS = 2**20
+"""The most cells, over all its steps, of a box that is solved at once."""
+TRIAL_BYTES, WINDOW_BYTES = 200, 24
+"""The memory for each cell of a box while models are tried, and of a window while it is filled."""
+SHORT_SERIES = 64
+"""Up to this many steps are solved together, even if the maps must be cut up for that."""
+USUAL_TILE, LONGEST_TILE, SHORTEST_TILE = 24, 256, 4
+LARGE_DATA = 20_000_000
+"""From this many cells on, trials cost little beside the filling, and take more patches."""
+MUST_GAIN = 0.03
+"""The share by which kriging must lower the row model's error."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tiling:
+    """How the sea is cut: into ``tile`` steps with a ``halo``, and boxes with these ``sides``."""
+
+    sea: Sea
+    sides: Array
+    tile: int
+    halo: int
+
+    @classmethod
+    def of(cls, task: Task) -> "Tiling":
+        """Fit the budget. Sizes shrink by halves, so similar budgets give the same answer."""
+        problem, m = task.problem, len(task.row_counts)
+        kept, memory = problem.units.kept, problem.budget.memory
+        if task.sea is not None:  # A cell that was left out for having few values stays out.
+            kept = np.union1d(kept, task.sea)
+        sea, cells = Sea.of(task.columns, kept), BOX_CELLS
+        while cells * (TRIAL_BYTES + task.row_model.rank) > 0.6 * memory and cells > 2**14:
+            cells //= 2
+        room = cells // sea.cells(sea.sides(cells * m))
+        tile = int(np.clip(room * 3 // 4, USUAL_TILE, LONGEST_TILE))
+        tile = max(m, USUAL_TILE) if m <= max(room, SHORT_SERIES) else tile
+        window = task.columns.size * WINDOW_BYTES
+        while min(tile + 2 * _halo(tile), m) * window > memory / 3 and tile > SHORTEST_TILE:
+            tile = max(min(tile, m) // 2, SHORTEST_TILE)
+        return cls(sea, sea.sides(cells // min(tile + 2 * _halo(tile), m)), tile, _halo(tile))
+
+
+def _halo(tile: int) -> int:
+    return int(np.clip(tile // 6, 2, 42))
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """The winning trial, with all else that the model needs."""
+
+    tiling: Tiling
+    units: Units
+    trial: Trial
+    error_law: Array
+    level_variance: Array
+    correlation: float
+    score: Score
+    interpolated: Array
+
+
+def choose(task: Task) -> Choice | None:
+    """Return the best way to krige, or None if the row model does as well and can fill as much."""
+    tiling, problem = Tiling.of(task), task.problem
+    sea, random = tiling.sea, np.random.default_rng(problem.options.seed)
+    units, level_variance = standard_units(problem.units, problem.counts, sea, tiling.sides)
+    counts = np.zeros(len(sea.columns))
+    counts[np.searchsorted(sea.columns, problem.units.kept)] = problem.counts
+    timeless = problem.options.ordered is False
+    trials = Trials(_sample(task, tiling, units, random), sea, units, counts, timeless)
+    needed = task.forced or not counts.all()
+    if not any(x.hidden.any() for x in trials.patches) or not (needed or trials.have_neighbours()):
+        return None
+    trials = trials.like_gaps(random)
+    best, is_flat = _best_plain(task, tiling, trials)
+    best, row_error = _with_patterns(task, tiling, trials, best)
+    best = trials.with_best_iterations(best)
+    correlation = neighbour_correlation([x.values for x in trials.patches], 0)
+    empty_rows = np.any(task.order.fills_empty) and not task.row_counts.all()
+    needed |= bool(empty_rows and task.order.known and correlation > 0.2)
+    if not (needed or best.error < row_error * (1 - MUST_GAIN)):
+        return None
+    std, error_law = trials.uncertainty(best, random)
+    score, lines = _score(trials.patches, best.misses, std)
+    best = replace(best, honest=[], filled=[])
+    del trials
+    if not best.keeps_background and _is_one_window(task, tiling):
+        best = replace(best, background=_from_completed(task, tiling, units, best))
+    level_variance *= not is_flat  # A flat level leaves the cells' means to the covariance.
+    return Choice(tiling, units, best, error_law, level_variance, correlation, score, lines)
+
+
+def _is_one_window(task: Task, tiling: Tiling) -> bool:
+    return len(task.row_counts) <= tiling.tile and len(task.order.starts) == 1
+
+
+def _sample(task: Task, tiling: Tiling, units: Units, random: np.random.Generator) -> list[Patch]:
+    """Read a few patches, spread evenly over the observed cells in time, and over the sea."""
+    m, boxes = len(task.row_counts), list(tiling.sea.boxes(tiling.sides))
+    steps = min(tiling.tile + 2 * tiling.halo, m)
+    large = m * len(units.kept) > LARGE_DATA
+    count = 4 if large else int(np.clip(BOX_CELLS // 2 // (steps * boxes[0].own.size), 2, 4))
+    shares = (np.arange(count) + 0.5) / count
+    in_time = task.row_counts.cumsum(dtype=float)
+    seen = np.append(np.isin(units.kept, task.problem.units.kept), False)
+    in_space = np.cumsum([seen[box.positions[box.own]].sum() for box in boxes])
+    edges, patches, read = np.append(task.order.starts, m), [], dict[tuple[int, int], Array]()
+    for fold, (when, where) in enumerate(zip(shares, random.permutation(shares), strict=True)):
+        middle = in_time.searchsorted(when * in_time[-1])
+        series, number = (
+            edges.searchsorted(middle, "right"),
+            in_space.searchsorted(where * in_space[-1]),
+        )
+        start = int(max(min(middle - steps // 2, edges[series] - steps), edges[series - 1]))
+        rows, key = slice(start, int(min(start + steps, edges[series]))), (start, int(number))
+        if key not in read:
+            read[key] = read_box(task, units, boxes[number], rows)
+        repeats = fold + 1 - len(read)
+        patches.append(make_patch(task, boxes[number], rows, read[key], repeats, random))
+    return patches
+
+
+def _best_plain(task: Task, tiling: Tiling, trials: Trials) -> tuple[Trial, bool]:
+    """Return the best trial with no patterns, and whether its level is flat."""
+    flat = trials.flat()
+    best = trials.with_own_means(flat.scale)
+    if np.log(flat.scale).std() > 0.1:
+        other = trials.with_own_scales()
+        best = min(best, other, key=lambda trial: trial.error)
+    # Few steps give noisy means. And if the rows are the lines of one map, columns have none.
+    if _is_one_window(task, tiling) or len(trials.sea.shape) == 1:
+        other = trials.run(flat)
+        if other.error < best.error:
+            return other, True
+    return best, False
+
+
+def _with_patterns(task: Task, tiling: Tiling, trials: Trials, plain: Trial) -> tuple[Trial, float]:
+    """Return the best trial once patterns have been tried, and the error of the row model."""
+    best, model, row_units = plain, task.row_model, task.problem.units
+    whole = _is_one_window(task, tiling) and trials.patches[0].box.own.sum() == len(trials.counts)
+    for rank in RANKS if whole else ():
+        if 3 * rank > np.count_nonzero(task.row_counts):
+            break
+        if not (trial := trials.with_components(plain, rank)).beats(best):
+            break
+        best = trial
+    if not isinstance(model, Factor) or not row_units.deviation.any():
+        score, places = task.row_score, np.searchsorted(trials.sea.columns, row_units.kept)
+        ratio = row_units.scale / trials.units.scale[places]
+        return best, robust_error((score.guess - score.truth) * ratio[score.columns])
+    factors = Factors.of(task, model, trials.units, tiling.sea, tiling.sides, trials.patches)
+    row_error = trials.error_of_rows(factors)
+    if row_error < 1.1 * best.error:  # The factors are good, so try them all.
+        ranks = [model.rank]
+    else:
+        ranks = [] if whole else sorted({min(rank, model.rank) for rank in RANKS})
+    for rank in ranks:
+        if not (trial := trials.with_factors(factors, rank)).beats(best):
+            break
+        best = replace(trial, keeps_background=True)
+    return best, row_error
+
+
+def _score(patches: list[Patch], misses: Array, std: Array) -> tuple[Score, Array]:
+    """Return the score of the scored cells, and what interpolation in time gives at them."""
+    parts = []
+    for patch in patches:
+        used = patch.scored.any(axis=0)
+        values, scored = patch.shown[:, used], patch.scored[:, used]
+        lines = interpolated(Window(values, np.zeros(1, int), np.arange(len(values)), False))
+        columns = np.broadcast_to(patch.box.positions, patch.scored.shape)[patch.scored]
+        parts.append((columns, patch.values[patch.scored], lines[scored]))
+    columns, truth, lines = map(np.concatenate, zip(*parts, strict=True))
+    return Score(columns, truth, truth + misses, std), lines
+
+
+def _from_completed(task: Task, tiling: Tiling, units: Units, trial: Trial) -> Background:
+    """Fill a short series, and take the background from the result, which no gaps can bias."""
+    rows, own = slice(0, len(task.row_counts)), trial.background
+    completed = np.empty((length(rows), len(units.kept)), np.float32)
+    for box in tiling.sea.boxes(tiling.sides):
+        field = own.field(box, read_box(task, units, box, rows))
+        filled = System(field, trial.covariance, own.patterns(box)).mean(trial.iterations)
+        box.put(own.values(box, filled), completed)
+    found = Background.of_complete(completed, own.scale, len(own.maps))
+    return found if own.persistence.any() else found.without_time()

@@ -1,0 +1,156 @@
+"""The ordered model for series of maps and other wide matrices: kriging in space and time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bigsvd.blocks.source import Array, spans
+from bigsvd.execution.job import blas_threads
+from bigsvd.imputation.grids.background import Background, in_sea
+from bigsvd.imputation.grids.boxes import Box, Sea
+from bigsvd.imputation.grids.covariance import Covariance, neighbour_correlation
+from bigsvd.imputation.grids.fitting import choose
+from bigsvd.imputation.grids.solver import System
+from bigsvd.imputation.model import GapModel
+from bigsvd.imputation.ordered.model import OrderedFit, OrderedModel, Task
+from bigsvd.imputation.ordered.order import Window
+from bigsvd.imputation.profile import Units
+
+MANY_COLUMNS = 400
+"""With more columns than this, an autoregression of all of them on each other is too slow."""
+FEWEST_STEPS = 4
+"""Shorter windows are padded with gaps, since the transform mirrors the field at its ends."""
+SOLVER_BYTES, PATTERN_BYTES = 90, 28
+"""The memory for each cell of a box over its steps, and for each cell of a pattern in it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Kriging(OrderedModel):
+    """Its fields are those of a ``Tiling``, of ``Units``, a ``Background`` and a ``Covariance``."""
+
+    columns: Array
+    shape: Array
+    wraps: Array
+    sides: Array
+    steps: Array
+    """The tile and the halo."""
+    sea_units: Array
+    """Each cell's mean, scale, lowest and highest fill, and deviation, shape (5, s)."""
+    level: Array
+    scale: Array
+    maps: Array
+    persistence: Array
+    weights: Array
+    stretch: Array
+    iterations: int
+    error_law: Array
+    """See ``Trials.uncertainty``."""
+    level_variance: Array
+    """The variance of the level of a cell that was never seen, and 0 for others, shape (s,)."""
+    correlation: float
+    """How alike a cell was from one step to the next."""
+    name = "kriging"
+    needs_order = False
+
+    @classmethod
+    def suits(cls, task: Task) -> bool:
+        return task.has_maps or task.sea is not None or len(task.problem.counts) > MANY_COLUMNS
+
+    @classmethod
+    def fit(cls, task: Task) -> OrderedFit | None:
+        with blas_threads(1):
+            found = choose(task)
+        if found is None:
+            return None
+        tiling, units, trial = found.tiling, found.units, found.trial
+        model = cls(
+            columns=tiling.sea.columns,
+            shape=tiling.sea.shape,
+            wraps=tiling.sea.wraps,
+            sides=tiling.sides,
+            steps=np.array([tiling.tile, tiling.halo]),
+            sea_units=np.array([units.mean, units.scale, units.low, units.high, units.deviation]),
+            **vars(trial.background),
+            **vars(trial.covariance),
+            iterations=trial.iterations,
+            error_law=found.error_law,
+            level_variance=found.level_variance,
+            correlation=found.correlation,
+        )
+        reason = f"it did best on {len(trial.misses):,} hidden cells"
+        return OrderedFit(model, found.score, found.interpolated, reason, trial.iterations, 1)
+
+    @property
+    def tile(self) -> int:
+        return int(self.steps[0])
+
+    @property
+    def halo(self) -> int:
+        return int(self.steps[1])
+
+    def units(self, row_units: Units) -> Units:
+        return in_sea(row_units, self.columns, *self.sea_units)
+
+    def expected(self, window: Window, row_model: GapModel) -> Array:
+        def solve(box: Box, system: System) -> Array:
+            return self._background.values(box, system.mean(self.iterations))
+
+        return self._by_boxes(window, solve)
+
+    def variance(self, window: Window, row_model: GapModel) -> Array:
+        def solve(box: Box, system: System) -> Array:
+            factor, power, _ = self.error_law.tolist()
+            variance = factor * system.difficulty() ** power + system.pattern_variance()
+            return np.asarray(variance * box.take(self.scale) ** 2 + box.take(self.level_variance))
+
+        return self._by_boxes(window, solve)
+
+    def draw(self, window: Window, row_model: GapModel, random: np.random.Generator) -> Array:
+        def solve(box: Box, system: System) -> Array:
+            errors = system.simulated_errors(self.iterations, random) * float(self.error_law[2])
+            drawn = self._background.values(box, system.mean(self.iterations) + errors)
+            levels = random.standard_normal(box.own.shape) * np.sqrt(box.take(self.level_variance))
+            return np.asarray(drawn + levels)
+
+        return self._by_boxes(window, solve)
+
+    def filling_bytes(self, rows: int, columns: int) -> int:
+        box = SOLVER_BYTES * max(rows, FEWEST_STEPS) + PATTERN_BYTES * len(self.maps)
+        held = sum(x.nbytes for x in self.arrays().values())
+        return (
+            4 * rows * len(self.columns) + 12 * columns + box * self._sea.cells(self.sides) + held
+        )
+
+    def _by_boxes(self, window: Window, solve: Callable[[Box, System], Array]) -> Array:
+        """Solve each box that has gaps, for each series in the window."""
+        result = np.zeros(window.values.shape, np.float32)
+        for rows in spans(np.append(window.starts, len(result))):
+            values = window.values[rows]
+            covariance, background = self._for_rows(values)
+            for box in self._sea.boxes(self.sides):
+                field = background.field(box, box.take(values))
+                if (np.isnan(field) & box.own).any():
+                    padding = [(0, max(FEWEST_STEPS - len(field), 0))] + [(0, 0)] * box.own.ndim
+                    field = np.pad(field, padding, constant_values=np.nan)
+                    system = System(field, covariance, background.patterns(box))
+                    box.put(solve(box, system)[: len(values)], result[rows])
+        return result
+
+    def _for_rows(self, values: Array) -> tuple[Covariance, Background]:
+        """Return the model for these rows. If they seem shuffled, it uses space alone."""
+        covariance, background = Covariance(self.weights, self.stretch), self._background
+        if self.correlation > 0.2 and len(values) > 1:
+            some = values[:, :: max(values.size // 200_000, 1)]
+            if neighbour_correlation([some], 0, unknown=1) < self.correlation / 2 - 0.1:
+                return covariance.without_time(), background.without_time()
+        return covariance, background
+
+    @cached_property
+    def _sea(self) -> Sea:
+        return Sea(self.columns, self.shape, self.wraps)
+
+    @cached_property
+    def _background(self) -> Background:
+        return Background(self.level, self.scale, self.maps, self.persistence)
