@@ -7,7 +7,7 @@ Every array here has one entry for each cell of the sea, and is in the standard 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+import scipy
 
 from bigsvd.blocks.source import Array
 from bigsvd.imputation.grids.boxes import Box, Sea
@@ -140,7 +140,7 @@ def smoothed(sea: Sea, scale: Array) -> Array:
     # A lone axis, or a short one, may hold unlike quantities.
     widths = 1.5 * (sea.shape > 16) * (np.count_nonzero(sea.shape > 16) > 1)
     total, weight = (
-        gaussian_filter(sea.as_map(x), widths).ravel()[sea.columns]
+        scipy.ndimage.gaussian_filter(sea.as_map(x), widths).ravel()[sea.columns]
         for x in (np.log(scale, dtype=np.float32), np.ones(len(scale), np.float32))
     )
     return np.asarray(np.exp(total / weight))

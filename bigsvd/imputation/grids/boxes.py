@@ -7,7 +7,7 @@ from itertools import product
 from math import prod
 
 import numpy as np
-from scipy.fft import next_fast_len
+import scipy
 
 from bigsvd.blocks.labels import Axis
 from bigsvd.blocks.source import Array, grouped_edges, spans
@@ -80,7 +80,7 @@ class Sea:
         """Return the most cells in a box with these sides, its margins included."""
         is_cut = sides < [len(x) for x in self.extent]
         lengths = sides + 2 * MARGIN * (is_cut | self.wraps)
-        return prod(next_fast_len(int(x), real=True) for x in lengths)
+        return prod(scipy.fft.next_fast_len(int(x), real=True) for x in lengths)
 
     def boxes(self, sides: Array) -> Iterator[Box]:
         """Yield the boxes that have any sea of their own."""
@@ -111,6 +111,6 @@ class Sea:
             start, stop = own.start - MARGIN, own.stop + MARGIN
             if not self.wraps[axis]:
                 start, stop = max(start, extent.start), min(stop, extent.stop)
-            cells = start + np.arange(next_fast_len(stop - start, real=True))
+            cells = start + np.arange(scipy.fft.next_fast_len(stop - start, real=True))
             flags = ((cells >= own.start) & (cells < own.stop)).astype(np.int8)
             yield cells % size if self.wraps[axis] else cells.clip(max=size), flags

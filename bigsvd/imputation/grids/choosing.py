@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.ndimage import distance_transform_edt
+import scipy
 
 from bigsvd.blocks.source import Array
+from bigsvd.imputation.choosing import LARGEST_MISS
 from bigsvd.imputation.grids.background import Background, persistence, smoothed
 from bigsvd.imputation.grids.boxes import Sea
 from bigsvd.imputation.grids.covariance import Covariance, fit_covariance, neighbour_correlation
@@ -14,7 +15,6 @@ from bigsvd.imputation.grids.patches import Patch, scored_like_gaps
 from bigsvd.imputation.grids.solver import System
 from bigsvd.imputation.loop import rms
 from bigsvd.imputation.profile import Units
-from bigsvd.imputation.training import LARGEST_MISS
 
 ITERATIONS = (10, 20, 40)
 """Trials take the middle number. Stopping early saves time, and can even fill better."""
@@ -119,7 +119,7 @@ class Trials:
         if not emptied.any():
             return means
         flat, unknown = self.flat(), emptied | ~(patch.box.take(self.counts) > 0)
-        nearest = tuple(distance_transform_edt(unknown, False, False, True))
+        nearest = tuple(scipy.ndimage.distance_transform_edt(unknown, False, False, True))
         return np.where(
             emptied, flat.values(patch.box, flat.field(patch.box, means)[nearest]), means
         )

@@ -12,8 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import nnls
-from scipy.special import ive
+import scipy
 
 from bigsvd.blocks.source import Array
 
@@ -100,7 +99,9 @@ def fit_covariance(fields: Sequence[Array]) -> Covariance:
     design = np.array(designs) * (trust / target)[:, None]
     norms = np.linalg.norm(design, axis=0).clip(1e-30)
     system = np.vstack([design / norms, RIDGE * np.eye(len(norms))])
-    weights = nnls(system, np.pad(trust, (0, len(norms))), maxiter=100_000)[0] / norms
+    weights = (
+        scipy.optimize.nnls(system, np.pad(trust, (0, len(norms))), maxiter=100_000)[0] / norms
+    )
     weights = weights.reshape(-1, len(WIDTHS))
     weights[0, 0] += LEAST_NOISE * target[0]
     return Covariance(weights, stretch)
@@ -149,13 +150,18 @@ def _time_correlations(lag: int) -> Array:
 
 def _gaussian_correlations(widths: Array, lag: int) -> Array:
     """Return the correlations of the Gaussian's discrete form (Lindeberg, 1990), shape (any, 3)."""
-    return np.asarray(ive(lag * np.arange(3), widths[:, None] ** 2) / ive(0, widths[:, None] ** 2))
+    return np.asarray(
+        scipy.special.ive(lag * np.arange(3), widths[:, None] ** 2)
+        / scipy.special.ive(0, widths[:, None] ** 2)
+    )
 
 
 def _gaussian_spectra(widths: Array, size: int) -> Array:
     squares = widths[:, None] ** 2
     # The floor keeps products of these from being subnormal numbers, which are slow.
-    return np.asarray((np.exp(squares * (_cosines(size) - 1)) / ive(0, squares)).clip(1e-11))
+    return np.asarray(
+        (np.exp(squares * (_cosines(size) - 1)) / scipy.special.ive(0, squares)).clip(1e-11)
+    )
 
 
 def _cosines(size: int) -> Array:

@@ -18,7 +18,7 @@ from bigsvd.imputation.ordered.model import OrderedFit, OrderedModel, Task
 from bigsvd.imputation.ordered.order import Window
 from bigsvd.imputation.profile import Units
 
-MANY_COLUMNS = 400
+MANY_COLUMNS = 600
 """With more columns than this, an autoregression of all of them on each other is too slow."""
 FEWEST_STEPS = 4
 """Shorter windows are padded with gaps, since the transform mirrors the field at its ends."""

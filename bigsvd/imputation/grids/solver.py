@@ -13,8 +13,7 @@ from functools import cache, cached_property
 from math import prod
 
 import numpy as np
-from scipy import fft
-from scipy.sparse import csr_array
+import scipy
 
 from bigsvd.blocks.source import Array
 from bigsvd.imputation.grids.covariance import Covariance, autoregression_spectra
@@ -113,19 +112,19 @@ class System:
         noise = random.standard_normal(self.field.shape, np.float32)
         spectra = autoregression_spectra(self.patterns.persistence, len(noise)).T
         scores = np.sqrt(spectra) * random.standard_normal(spectra.shape)
-        drawn = fft.idctn(noise / np.sqrt(self.precision), norm="ortho")
-        drawn += self.patterns.field(fft.idct(scores, axis=0, norm="ortho"))
+        drawn = scipy.fft.idctn(noise / np.sqrt(self.precision), norm="ortho")
+        drawn += self.patterns.field(scipy.fft.idct(scores, axis=0, norm="ortho"))
         return np.asarray(drawn - self.mean(iterations, np.where(self.gaps, np.nan, drawn)))
 
     def _gradient(self, field: Array) -> Array:
         """Return the precision matrix times ``field``, at the gaps."""
-        spectrum = fft.dctn(field, norm="ortho")
+        spectrum = scipy.fft.dctn(field, norm="ortho")
         spectrum *= self.precision
         if len(self.patterns.maps):
             maps, inverses = self._woodbury
             scores = np.einsum("tij,tj->ti", inverses, spectrum.reshape(len(field), -1) @ maps.T)
             spectrum -= self.precision * (scores.astype(np.float32) @ maps).reshape(field.shape)
-        gradient: Array = fft.idctn(spectrum, norm="ortho", overwrite_x=True)
+        gradient: Array = scipy.fft.idctn(spectrum, norm="ortho", overwrite_x=True)
         gradient *= self.gaps
         return gradient
 
@@ -133,7 +132,7 @@ class System:
     def _woodbury(self) -> tuple[Array, Array]:
         """The transformed patterns, (k, cells), and the inverse of each frequency's system."""
         maps, steps = self.patterns.maps, len(self.field)
-        maps = fft.dctn(maps, axes=range(1, maps.ndim), norm="ortho").reshape(len(maps), -1)
+        maps = scipy.fft.dctn(maps, axes=range(1, maps.ndim), norm="ortho").reshape(len(maps), -1)
         weighted = (maps * np.sqrt(x, dtype=float) for x in self.precision.reshape(steps, -1))
         systems = np.array([x @ x.T for x in weighted])
         priors = autoregression_spectra(self.patterns.persistence, steps).T
@@ -151,7 +150,7 @@ class _Levels:
         while len(in_time[-1]) > 1:
             in_time.append(_interpolation(len(in_time[-1])).T @ in_time[-1])
         self.in_time = np.vstack(in_time)
-        energy = _along(fft.dct(self.in_time, norm="ortho") ** 2, precision, 0)
+        energy = _along(scipy.fft.dct(self.in_time, norm="ortho") ** 2, precision, 0)
         observed = ~gaps * np.float32(STIFFNESS * precision.mean())
         self.halvings: list[list[tuple[int, Array]]] = [[]]
         """For each level in space, the axes that are halved on the way to it, with the matrices."""
@@ -177,7 +176,7 @@ class _Levels:
             bump = np.eye(1, shape[axis], shape[axis] // 2, np.float32)[0]
             for halving in reversed(self.halvings):
                 bump = dict(halving)[axis] @ bump if axis in dict(halving) else bump
-            energy = _along(fft.dct(bump, norm="ortho")[None] ** 2, energy, axis)
+            energy = _along(scipy.fft.dct(bump, norm="ortho")[None] ** 2, energy, axis)
         return energy
 
     def correction(self, residual: Array) -> Array:
@@ -210,7 +209,9 @@ def _interpolation(size: int) -> Array:
     half, cells = (size + 1) // 2, np.arange(size)
     others = (cells // 2 + 2 * (cells % 2) - 1).clip(0, half - 1)
     entries = np.tile(cells, 2), np.concatenate([cells // 2, others])
-    matrix = csr_array((np.repeat(np.array([0.75, 0.25], np.float32), size), entries), (size, half))
+    matrix = scipy.sparse.csr_array(
+        (np.repeat(np.array([0.75, 0.25], np.float32), size), entries), (size, half)
+    )
     return matrix if size > DENSE_AXIS else matrix.toarray()  # type: ignore[no-any-return]
 
 
