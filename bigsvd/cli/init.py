@@ -9,12 +9,8 @@ import click
 from bigsvd.cli.terminal import say
 from bigsvd.cli.verbs import Flag, SectionedCommand
 from bigsvd.errors import InputError
-from bigsvd.options.reading import ReadOptions
-from bigsvd.verbs.definitions import read
+from bigsvd.options.reading import ReadOptions, listed
 from bigsvd.verbs.verb import parameters_of
-
-_SHAPING = {"long", "absent", "columns", "labels", "where", "transpose"}
-"""With any of these flags, the user has said what the matrix is."""
 
 
 @click.command(cls=SectionedCommand, params=[Flag(x) for x in parameters_of(ReadOptions)])
@@ -32,16 +28,14 @@ def init(inputs: tuple[str, ...], folder: str, name: str | None, **flags: Any) -
     if pipeline.exists():
         raise InputError(f"{pipeline} exists; remove it, or choose another --name")
     reading = {key: value for key, value in flags.items() if value is not None}
-    matrix = read(list(inputs), **reading)
+    matrix, guessed = starter.opened(inputs, reading)
     if not all(matrix.shape):
         raise InputError(f"{matrix.data.name} has no cells")
-    if not reading.keys() & _SHAPING and (long := starter.long_options(matrix)):
-        say(
-            f"taken for one cell a line: --long {','.join(long['long'])} --absent {long['absent']}"
-            "; give those flags otherwise, or --columns, to overrule that"
-        )
-        reading |= long
-        matrix = read(list(inputs), **reading)
+    if guessed:
+        spelt = " ".join(_spelt(key, value) for key, value in guessed.items())
+        remedy = "give those flags otherwise, or --columns, to overrule that"
+        say(f"taken for one cell a line: {spelt}; {remedy}")
+    reading |= guessed
     text = starter.pipeline_text(name, matrix, inputs, reading, pipeline.parent)
     for path, content in ((pipeline, text), (config, starter.CONFIG)):
         if not path.exists():
@@ -50,3 +44,8 @@ def init(inputs: tuple[str, ...], folder: str, name: str | None, **flags: Any) -
                 path.write_text(content, "utf-8")
             say(f"wrote {path}")
     say(f"next: {shlex.join(['bigsvd', 'run', str(pipeline), '--config', str(config)])}")
+
+
+def _spelt(option: str, value: Any) -> str:
+    """Return a reading option as a flag."""
+    return f"--no-{option}" if value is False else f"--{option} {','.join(listed(value))}"

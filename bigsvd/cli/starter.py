@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from bigsvd.cli import long_tables
+from bigsvd.errors import InputError
+from bigsvd.io.formats import ZIP, file_format
 from bigsvd.io.paths import DataPath
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.options.reading import ReadOptions
 from bigsvd.prepare.weights import LATITUDES
+from bigsvd.verbs.definitions import read
 
 CONFIG = """\
 # Where to compute: threads on this machine.
@@ -26,9 +29,8 @@ RANK = 20
 """The rank that is kept of a matrix with more than ``FEW_COLUMNS``."""
 INSPECTED_CELLS = 5_000_000
 """Only the first rows are looked at, so that a starter for a terabyte is as quick as any."""
-_USER_KEY = re.compile("user|customer|member|person|doc", re.IGNORECASE)
-_TIME_KEY = re.compile("time|date", re.IGNORECASE)
-_COUNT = re.compile("^n$|count$|counts|freq|qty|quantity|plays|clicks", re.IGNORECASE)
+_SHAPING = {"long", "absent", "columns", "labels", "where", "transpose"}
+"""With any of these flags, the user has said what the matrix is."""
 
 
 def plain_name(path: str) -> str:
@@ -42,54 +44,66 @@ def pipeline_text(
 ) -> str:
     """Return a pipeline file, to go in ``folder``, that reads ``inputs`` as ``x`` was read."""
     paths = [_written_path(path, folder, reading.get("storage_options")) for path in inputs]
-    read = {"path": paths if len(paths) > 1 else paths[0], **reading}
+    stage = {"path": paths if len(paths) > 1 else paths[0], **reading}
     lines = [
         f"# For {x.shape[0]:,} rows of {x.shape[1]:,} columns. Paths are relative to this file.",
         f"name: {_yaml(name)}",
         f"output: ../results/{name}  # the results are in its latest/",
     ]
-    if read.pop("storage_options", None):  # they may be secret, so they are not copied
+    if stage.pop("storage_options", None):  # they may be secret, so they are not copied
         lines.append('# storage_options: {key: "${KEY}", secret: "${SECRET}"}  # give yours here')
     lines += ["stages:", "  data:", "    use: read"]
-    lines += [f"    {key}: {_yaml(value)}" for key, value in read.items()]
-    *stages, report = _stages(x)
+    lines += [f"    {key}: {_yaml(value)}" for key, value in stage.items()]
+    *stages, report = _stages(x, reading)
     lines += [f"  {stage}" for stage in stages]
     needs = "" if find_spec("matplotlib") else "# With bigsvd's plot extra installed:\n  # "
     return "\n".join([*lines, f"  {needs}{report}", ""])
 
 
-def long_options(x: Matrix) -> dict[str, Any]:
-    """Return the options to read ``x`` with if it is a table of one cell a line, or else none."""
-    labels, data = x.data.rows.titles, [str(name) for name in x.columns or ()]
-    names = [*labels, *data]
-    if len(names) == 4:  # ratings often come with a timestamp
-        names = [name for name in names if not _TIME_KEY.search(name)]
-    if len(names) != 3 or names[-1] not in data or x.data.rows.grid:
-        return {}
-    head = _head(x)
-    table = pd.DataFrame(head.to_numpy(), columns=data).join(head.data.rows.frame())
-    keys = table[sorted(names[:2], key=lambda name: not _USER_KEY.search(name))]
-    if any((keys[name] % 1 != 0).any() for name in keys if name in data):
-        return {}
-    repeated_pairs = keys.duplicated().sum()  # in a long table each key repeats, but few pairs do
-    if not keys.nunique().between(2, 0.8 * len(keys)).all() or repeated_pairs > 0.1 * len(keys):
-        return {}
-    # Unless their names say that they are keys, pairs must repeat far less than by chance.
-    named = {*keys} <= {*labels} or _USER_KEY.search(keys.columns[0])
-    two_lines_match = [np.sum(keys[name].value_counts(normalize=True) ** 2) for name in keys]
-    by_chance = len(keys) ** 2 / 2 * np.prod(two_lines_match)
-    if not named and by_chance <= 10 * (repeated_pairs + 1):
-        return {}
-    return {"long": [*keys, names[-1]], "absent": "zero" if _COUNT.search(names[-1]) else "missing"}
+def opened(inputs: Sequence[str], reading: Mapping[str, Any]) -> tuple[Matrix, dict[str, Any]]:
+    """Return the matrix, and the options that were added if it is a table of one cell a line."""
+    if reading.keys() & _SHAPING:
+        return read(list(inputs), **reading), {}
+    try:
+        x = read(list(inputs), **reading)
+    except InputError as error:
+        try:
+            long = long_tables.options_for_labels(inputs, reading)
+        except InputError:
+            long = {}
+        if not long:
+            raise error from None
+    else:
+        plain = all(x.shape) and x.shape[1] <= 4 and not x.data.source.layout.sparse
+        if not plain or x.data.rows.grid or not all(map(_may_be_long, inputs)):
+            return x, {}
+        table = long_tables.lines_of_matrix(_head(x))
+        numeric = [name for name in table if name not in x.data.rows.titles]
+        if not (long := long_tables.long_options(table, numeric)):
+            return x, {}
+    long = {key: value for key, value in long.items() if key not in reading}
+    return read(list(inputs), **reading, **long), long
 
 
-def _stages(x: Matrix) -> Iterator[str]:
+def _may_be_long(path: str) -> bool:
+    """Return whether ``long`` may apply to a path: a table, or a folder or an archive of them."""
+    kind = file_format(path.rstrip("/"))
+    return kind is None or kind is ZIP or kind.cells is not None
+
+
+def _stages(x: Matrix, reading: Mapping[str, Any]) -> Iterator[str]:
     """Yield a line of YAML for each stage. The last is the report."""
     layout, grid = x.data.source.layout, x.data.columns.grid
     if layout.absent_missing:
         yield "tastes: {use: impute, input: data}"
         yield "top: {use: recommend, model: tastes, input: data, top: 10, format: csv}"
+        yield "similar: {use: similar, model: tastes, top: 10, format: csv}"
         yield "report: {use: report, model: tastes, input: data}"
+        return
+    if long_tables.holds_choices(reading):
+        yield "top: {use: recommend, input: data, top: 10, format: csv}"
+        yield "similar: {use: similar, model: top, top: 10, format: csv}"
+        yield "report: {use: report, model: top}"
         return
     gaps, mixed_units = (False, False) if layout.sparse else _gaps_and_mixed_units(x)
     rows = "filled" if gaps else "data"

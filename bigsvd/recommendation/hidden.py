@@ -17,8 +17,8 @@ REPORTED_DEPTH, CHOOSING_DEPTH = 10, 30
 """NDCG is reported on short lists. Settings are chosen on longer ones, which vary less."""
 FEWEST_USERS = 20
 """With fewer users who have a hidden line that they liked, nothing is measured or chosen."""
-SAMPLE_CELLS, SAMPLE_LINES, SAMPLE_USERS = 30_000_000, 500_000, (500, 5000)
-STRIP_CELLS = 1_000_000
+SAMPLE_CELLS, SAMPLE_LINES, SAMPLE_USERS = 20_000_000, 500_000, (500, 5000)
+STRIP_CELLS = 2_000_000
 
 
 def sample_users(lines: Source, budget: Budget, seed: int) -> tuple[Block, Array]:

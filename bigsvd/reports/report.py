@@ -9,12 +9,14 @@ from bigsvd.execution.context import budget_for
 from bigsvd.execution.resources import format_bytes
 from bigsvd.imputation.imputer import Imputer
 from bigsvd.matrix import Matrix
+from bigsvd.recommendation.ranker import Ranker
 from bigsvd.reports.charts.canvas import embedded
 from bigsvd.reports.charts.drift import History, drift
 from bigsvd.reports.decomposition import add_decomposition
 from bigsvd.reports.gaps import survey_gaps
 from bigsvd.reports.imputation import add_imputation
 from bigsvd.reports.page import Card, Report, Section
+from bigsvd.reports.ranking import add_ranking
 from bigsvd.reports.rows import with_labels
 from bigsvd.reports.wording import label, number
 
@@ -36,8 +38,7 @@ def build_report(
     models = {"Imputation": imputer, "PCA" if model and model.centered else "SVD": model}
     steps = {name: step for name, step in models.items() if step is not None}
     subject = " and ".join(steps) + ("" if x is None else f" of {label(Path(x.data.name).name)}")
-    made = f"Made by bigsvd on {datetime.now(UTC):%Y-%m-%d at %H:%M} UTC"
-    report = Report(label(title or subject, 200), made)
+    report = _blank(title or subject)
     if history:
         report.sections.append(_nights(history))
     gaps = None
@@ -49,10 +50,23 @@ def build_report(
         color = last if color is None else color
     if model is not None:
         add_decomposition(report, model, x, color, budget)
+    if not model and imputer and imputer.ranking and (ranker := imputer.ranking.get()):
+        add_ranking(report, ranker)
     if imputer is not None:
         add_imputation(report, imputer, gaps, model is None, budget)
     report.sections.append(_run(steps))
     return report
+
+
+def build_ranking_report(ranker: Ranker, title: str | None) -> Report:
+    """Build the page of a ranker that has no imputer, as one of clicks has not."""
+    report = _blank(title or "Recommendations")
+    add_ranking(report, ranker)
+    return report
+
+
+def _blank(title: str) -> Report:
+    return Report(label(title, 200), f"Made by bigsvd on {datetime.now(UTC):%Y-%m-%d at %H:%M} UTC")
 
 
 def _nights(history: History) -> Section:

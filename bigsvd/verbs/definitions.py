@@ -282,15 +282,19 @@ def report(
         list[dict[str, Any]] | None, "Each night's drift; a pipeline passes its own."
     ] = None,
 ) -> "Report":
-    """Show a decomposition or an imputation as one self-contained web page.
+    """Show a decomposition, an imputation or recommendations as one self-contained web page.
 
     With the input too, it shows the rows: their scores, the oddest, and where the gaps are.
     """
     from bigsvd.decompose.compression import Compressed
     from bigsvd.imputation.imputer import Imputer
     from bigsvd.imputation.result import Imputation
-    from bigsvd.reports.report import build_report
+    from bigsvd.recommendation.lists import Lists
+    from bigsvd.recommendation.ranker import Ranker
+    from bigsvd.reports.report import build_ranking_report, build_report
 
+    if isinstance(model := model.model if isinstance(model, Lists) else model, Ranker):
+        return build_ranking_report(model, title)
     if isinstance(model, Compressed):
         input, model = model.input if input is None else input, model.model
     if imputer is None and isinstance(model, Imputer | Imputation):

@@ -110,7 +110,11 @@ def _findings(stage: StageRecord) -> list[str]:
         return lines
     if "shape" in summary:
         labels = f", labelled by {', '.join(summary['labels'])}" if summary.get("labels") else ""
-        return ["{:,} x {:,}".format(*summary["shape"]) + labels]
+        lines = ["{:,} x {:,}".format(*summary["shape"]) + labels]
+        if summary.get("ndcg") is not None:
+            figures = "{ndcg:.3f} (popularity: {popularity_ndcg:.3f})".format(**summary)
+            lines.append(f"NDCG on hidden lines: {figures}")
+        return lines
     return [", ".join(stage.files)] if stage.files else []
 
 

@@ -16,6 +16,7 @@ from bigsvd.imputation.result import Imputation
 from bigsvd.imputation.series import shared_budgets
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import describe, surveyed
+from bigsvd.recommendation.lists import Lists
 from bigsvd.verbs.loading import load
 from bigsvd.verbs.verb import Verb
 from bigsvd.workflow.inputs.files import row_range
@@ -123,8 +124,8 @@ class StageRunner:
         return self._opened[name]
 
     def _model_of(self, name: str, result: Result) -> Any:
-        key = result.files.get(f"{name}.model.zarr") or result.files.get(f"{name}.zarr")
-        if key is None or result.kind == "Matrix":
+        own = result.files.get(f"{name}.zarr") if result.kind != "Matrix" else None
+        if (key := result.files.get(f"{name}.model.zarr") or own) is None:
             raise InputError(f"{name} gave a {result.kind}, not a model")
         return load(self.store.url_of(key), self.store.options)
 
@@ -183,7 +184,13 @@ class StageRunner:
         summary: dict[str, Any] = {"shape": info.shape, "dtype": info.dtype, "labels": info.labels}
         summary |= {"columns": info.columns and info.columns[:NAMES_KEPT], **notes}
         m, n = matrix.shape
-        return StageOutput("Matrix", files, summary, {"rows": m, "columns": n})
+        measures: dict[str, float | None] = {"rows": m, "columns": n}
+        if isinstance(value, Lists) and value.attrs:
+            summary |= value.attrs
+            measures["ndcg"] = value.attrs["ndcg"]
+        if isinstance(value, Lists) and stage.stores_model:
+            files[".model.zarr"] = value.model
+        return StageOutput("Matrix", files, summary, measures)
 
     def _described_imputation(self, stage: Stage, value: Imputation) -> StageOutput:
         filled = Matrix(value.filled.data, {"model_id": value.model.id})

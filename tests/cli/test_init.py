@@ -55,6 +55,41 @@ def test_a_long_table_is_recognised(cli, header):
     assert list(pd.read_csv("results/stars/latest/top.csv"))[:2] == names[:2]
 
 
+def test_clicks_get_recommendations_with_their_ndcg(cli):
+    clicks = lines_of_cells(["user", "item"])
+    pd.concat([clicks, clicks[::3]]).to_csv("clicks.csv", index=False)
+    assert stages_run(cli, "init clicks.csv") == ["data", "top", "similar", "report"]
+    top = pd.read_csv("results/clicks/latest/top.csv")
+    assert list(top) == ["user", "item", "rank", "score"]
+    assert top.merge(clicks).empty
+    assert "NDCG at 10" in Path("results/clicks/latest/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("columns", "header", "flags"),
+    [
+        ("user item stars time", False, "--long 0,1,2 --absent missing"),
+        ("name title stars time", False, "--long 0,1,2 --absent missing"),
+        ("user item time", False, "--long 0,1"),
+        ("name title", False, "--long 0,1 --no-header"),
+        ("name title", True, "--long name,title"),
+        ("time item kind user", True, "--long user,item"),
+        ("user item weight", True, "--long user,item,weight --absent zero --duplicates sum"),
+        ("date title stars", True, "--long date,title,stars --absent missing"),
+    ],
+)
+def test_long_tables_are_recognised_by_their_lines(cli, columns, header, flags):
+    lines = lines_of_cells(["user", "item", "stars", "time"])
+    lines = lines.assign(
+        name="u" + lines["user"].astype(str), title="t" + lines["item"].astype(str)
+    )
+    weight = np.random.default_rng(0).zipf(2, len(lines))
+    lines = lines.assign(kind="view", weight=weight, date=pd.to_datetime(lines["user"], unit="D"))
+    lines[columns.split()].to_csv("lines.csv", index=False, header=header)
+    assert f"a line: {flags};" in cli("init lines.csv").stdout
+    assert "30 rows of 20 columns" in Path("pipelines/lines.yaml").read_text()
+
+
 def test_a_long_table_of_counts_has_zeros_and_columns_overrule(cli):
     counts = lines_of_cells(["doc", "word", "count"])
     counts.assign(word="w" + counts["word"].astype(str)).to_csv("words.csv", index=False)

@@ -16,8 +16,8 @@ _MEASURES = {
     "Decomposition": ("rows", "columns", "rank", "variance", "error"),
     "Compressed": ("rows", "columns", "rank", "variance", "error"),
 }
-_MORE_IS_BETTER = ("rows", "columns", "variance")
-_SHARES = ("gaps", "variance")
+_MORE_IS_BETTER = ("rows", "columns", "variance", "ndcg")
+_SHARES = ("gaps", "variance", "ndcg")
 
 
 class FailedCheck(CheckError):

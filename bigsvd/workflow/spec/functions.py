@@ -24,7 +24,7 @@ class UserFunction:
 
     parameters: ClassVar[dict[str, Parameter]] = {}
     gives = update = data_parameter = None
-    only_opens = needs_gaps = False
+    only_opens = needs_gaps = gives_model = False
 
     def __init__(self, use: str, folder: Path) -> None:
         """Import it, from the pipeline file's ``folder`` or from an installed package."""

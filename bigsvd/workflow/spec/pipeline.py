@@ -167,7 +167,8 @@ class Pipeline:
     def _check_link(self, stage: Stage, key: str, source: Stage) -> None:
         """Refuse a ``source`` whose kind of result cannot be the input ``key`` of ``stage``."""
         keys, kind = ("stages", stage.name, key), source.function.gives
-        if kind in _WRONG_KINDS[stage.roles[key]]:
+        is_model = stage.roles[key] == "model" and source.stores_model
+        if kind in _WRONG_KINDS[stage.roles[key]] and not is_model:
             fault = f"{source.name} gives a {kind}, which cannot be the {key}"
             raise self.document.error(keys, fault)
         if stage.function.needs_gaps and key == "input" and kind == "Imputation":

@@ -74,7 +74,10 @@ class Stage:
         self.links = [(key, source) for key, names in self.upstream.items() for source in names]
         """Each stage that it reads, as (the parameter, that stage's name)."""
 
+        self.stores_model = self.function.gives_model and "model" not in values
+        """Whether it fits a model to store beside its matrix, as ``recommend`` may."""
         measures = measures_of(self.function.gives, self.settings.update)
+        measures += ["ndcg"] if self.function.gives_model else []
         self._check_settings(has_model="model" in values, has_measures=bool(measures))
         with template.document.errors_under(*keys, "expect"):
             self.limits = parse_limits(self.settings.expect or {}, measures)
