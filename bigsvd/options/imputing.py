@@ -78,11 +78,14 @@ class ImputeOptions:
         return model_class(self.method)
 
     @property
+    def asks_for_order(self) -> bool:
+        return bool(self.ordered or self.method == "temporal" or self.period or self.series)
+
+    @property
     def tries_order(self) -> bool:
         """Whether to try a model that uses neighbouring rows. Naming another model rules it out."""
-        asked = self.method == "temporal" or self.period or self.series
-        by_default = self.method == "auto" and not self.rank
-        return bool(asked or by_default) if self.ordered is None else self.ordered
+        by_default = self.ordered is None and self.method == "auto" and not self.rank
+        return by_default or self.asks_for_order
 
     def __post_init__(self) -> None:
         if self.ordered is False and self.method == "temporal":

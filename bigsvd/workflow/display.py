@@ -94,8 +94,10 @@ def _findings(stage: StageRecord) -> list[str]:
         found = summary["diagnostics"]
         lines = [f"filled {found['gaps']:,} gaps ({found['gap_share']:.1%}) by {found['method']}"]
         if found["error"] is not None:
-            figures = "{error:.3g} deviations (column means: {baseline_error:.3g})".format(**found)
-            lines.append(f"error on hidden cells: {figures}")
+            others = f"column means: {found['baseline_error']:.3g}"
+            if (line := found.get("interpolation_error")) is not None:
+                others = f"interpolation: {line:.3g}, {others}"
+            lines.append(f"error on hidden cells: {found['error']:.3g} deviations ({others})")
         rows, columns = found["empty_rows"], found["empty_columns"]
         if rows or columns:
             lines.append(f"left out as empty: {rows:,} rows, {columns:,} columns")

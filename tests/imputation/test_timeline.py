@@ -78,6 +78,7 @@ LABELS: dict[str, tuple[dict[str, Any], tuple[int, ...]]] = {
     "digits": ({"date": DAYS.strftime("%Y%m%d").astype(int)}, (7,)),
     "epoch": ({"timestamp": 1_600_000_000 + 10 * np.arange(120)}, ()),
     "year": ({"year": 1900 + np.arange(120)}, ()),
+    "year as a date": ({"year": dates("h")}, (24, 168)),
     "1999Q1": ({"when": dates("QS").to_period("Q").astype(str)}, (4,)),
     **{
         x: ({"when": HOURS.strftime(x)}, (24, 168))
@@ -212,4 +213,4 @@ def test_many_shuffled_rows_are_sorted_through_scratch_space() -> None:
         back.read(slice(500, 70_000), slice(1, 2))[:, 0], order[500:70_000]
     )
     with pytest.raises(BudgetError, match="sorting the rows"):
-        timeline_of(table, memory=2_000_000)
+        timeline_of(table, memory=2_000_000, ordered=True)

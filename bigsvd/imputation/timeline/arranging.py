@@ -12,6 +12,7 @@ from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.select import Positions, Selected, selected_axis
 from bigsvd.blocks.source import Array, Source, regular_edges, spans
 from bigsvd.blocks.stack import Stacked
+from bigsvd.errors import BudgetError, log
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import SLACK, refusal
 from bigsvd.imputation.ordered.order import Order
@@ -29,7 +30,7 @@ DENSE_ENOUGH = 0.2
 """A long table of dated readings is taken for a series if it has this share of its cells."""
 SPARE_CELLS = 200_000
 """Empty steps of up to this many cells are always allowed, however few the rows are."""
-SORTING_BYTES = 44
+SORTING_BYTES = 48
 """The peak memory for each row, while rows are sorted by their labels."""
 PAST_CELLS = 2_000_000
 """The last rows that a model keeps have at most this many cells, but one row for each series."""
@@ -132,7 +133,7 @@ def row_labels(
 def series_keys(data: Labelled, options: ImputeOptions) -> list[str]:
     """Return the titles of the labels that give the rows their times and their series."""
     labels = row_labels(data, options) if options.tries_order and data.rows.size else None
-    return labels.titles if labels else []
+    return labels.titles if labels and (labels.time or options.series) else []
 
 
 def arrange(
@@ -149,7 +150,7 @@ def arrange(
         return None
     labels = row_labels(data, options, past)
     calendar = labels.time.calendar if labels and labels.time else None
-    if layout.sparse and not (calendar or options.ordered or options.method == "temporal"):
+    if layout.sparse and not (calendar or options.asks_for_order):
         return None
     budget = budget if budget.processes else budget.remeasured()  # pandas may have been loaded
     titles, clock = labels.series if labels else [], past.clock if past else None
@@ -158,7 +159,13 @@ def arrange(
     found = Past(clock, titles, bool(options.ordered or (past and past.vouched)), [], *empty)
     if past and past.titles == titles and (clock or (calendar is None and past.clock is None)):
         found = replace(past, vouched=found.vouched)
-    placer, rows, earlier = _placed(labels, found, m, calendar, budget)
+    try:
+        placer, rows, earlier = _placed(labels, found, m, calendar, budget)
+    except BudgetError as error:
+        if options.asks_for_order:
+            raise
+        log.warning("each row is filled alone, since %s", error)
+        return None
     source, steps = data.source, placer.steps()
     if len(earlier.values) or layout.sparse or not _counts_up(rows) or not _counts_up(steps):
         source = Checked(source, data.name)
@@ -201,7 +208,7 @@ def _placed(
         else:
             return placer, range(placer.rows), replace(earlier, keys=list(numbers))
     if SORTING_BYTES * m > budget.memory * (1 - SLACK):
-        remedy = ". Or sort them by series and time first, or set ordered=False"
+        remedy = ", or sort them by series and time first"
         raise refusal(f"sorting the rows of {labels.data.name}", SORTING_BYTES * m, budget, remedy)
     times, series = labels.read_all(numbers)
     earlier = past.before(times, series)
@@ -212,6 +219,7 @@ def _placed(
     placer = Placer(calendar, past.clock, spare)
     for span in spans(regular_edges(len(rows), LABELS_AT_ONCE)):
         placer.add(times[rows[span]], series[rows[span]])
+    del times, series, runs
     return placer, compact(rows), replace(earlier, keys=list(numbers))
 
 

@@ -25,8 +25,8 @@ _TIME_OF_DAY = r"(?i)^(\d{1,2})[:.](\d\d)(?:[:.](\d\d(?:\.\d+)?))? ?(?:([ap])\.?
 _SPELLINGS = (
     (r"^(\d{4})[-_ ]?[Qq]([1-4])$", lambda x: f"{x[1]}-{3 * int(x[2]) - 2:02}"),
     (r"^[Qq]([1-4])[-_ /]?(\d{4})$", lambda x: f"{x[2]}-{3 * int(x[1]) - 2:02}"),
-    (r"^(\d{4})-?M(\d\d?)$", r"\1-\2"),
-    (r"^(\d{4})-?W(\d\d)$", r"\1-W\2-1"),
+    (r"^(\d{4})[- ]?M(\d\d?)$", r"\1-\2"),
+    (r"^(\d{4})[- ]?W(\d\d)$", r"\1-W\2-1"),
     (r"(?<=\d)(st|nd|rd|th)\b", ""),
 )
 """Quarters, months, weeks and ordinals, each with a spelling that ``strptime`` can read."""
@@ -51,18 +51,17 @@ class TimeLabels:
     readers: dict[str, Reader]
     calendar: str
     """That of the dates, which are read as seconds since 1970. It is empty for plain numbers."""
+    in_months: tuple[str, ...] = ()
+    """The titles whose readers count months since 1970: a year, with its month or quarter."""
 
     def read(self, labels: pd.DataFrame) -> Array:
         """Return the time of each row as a float, with NaN for a row that has none."""
-        if "year" in (names := {title.lower(): title for title in self.readers}) and self.calendar:
-            months = sum(self._term(labels, names[x]) for x in names if x not in SECONDS_IN)
+        terms = {title: read(labels[title]) for title, read in self.readers.items()}
+        if self.in_months:
+            months = np.sum([terms.pop(title) for title in self.in_months], axis=0)
             first = np.nan_to_num(months).astype(int).astype("M8[M]").astype("M8[s]").astype(float)
-            rest = (self._term(labels, names[x]) for x in names if x in SECONDS_IN)
-            return np.asarray(sum(rest, np.where(np.isnan(months), np.nan, first)))
-        return np.asarray(sum(self._term(labels, title) for title in self.readers))
-
-    def _term(self, labels: pd.DataFrame, title: str) -> Array:
-        return self.readers[title](labels[title])
+            return np.asarray(sum(terms.values(), np.where(np.isnan(months), np.nan, first)))
+        return np.asarray(sum(terms.values()))
 
 
 def find_time(
@@ -83,9 +82,9 @@ def find_time(
     ):
         readers: dict[str, Reader] = {year: partial(_numbers, origin=1970, unit=12)}
         readers |= _parts(sample, ("month",)) or _parts(sample, ("quarter",))
-        if len(readers) > 1:
+        if len(in_months := tuple(readers)) > 1:
             readers |= _parts(sample, tuple(SECONDS_IN)) if _parts(sample, ("day",)) else {}
-            found.append(TimeLabels(readers, "standard"))
+            found.append(TimeLabels(readers, "standard", in_months))
     if not found:
         titles = [x for x in titles if x in counted or is_time_name(x)]
         found = [TimeLabels({x: _numbers}, "") for x in titles if _is_number(sample[x])]

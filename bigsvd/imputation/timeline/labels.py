@@ -51,8 +51,12 @@ class RowLabels:
 
     def read_all(self, numbers: dict[Key, int]) -> tuple[Array, Array]:
         """Return those of all the rows at once."""
-        times, series = zip(*self.read(numbers), strict=True)
-        return np.concatenate(times), np.concatenate(series)
+        m, top = self.data.rows.size, 0
+        times, series = np.empty(m), np.empty(m, np.int32)
+        for some_times, some_series in self.read(numbers):
+            span = slice(top, top := top + len(some_times))
+            times[span], series[span] = some_times, some_series
+        return times, series
 
 
 def survey_labels(data: Labelled, series: list[str] | None, near: float = np.nan) -> RowLabels:
@@ -77,7 +81,7 @@ def survey_labels(data: Labelled, series: list[str] | None, near: float = np.nan
     rest = [x for x in sample if x in titles and not (time and x in time.readers)]
     others = sample[[x for x in rest if _names_something(x, sample[x])]]
     if series is None:
-        series = find_series(others, time.read(sample) if time else None)
+        series = find_series(others, time.read(sample) if time else None, m)
     return RowLabels(data, time, series, set(others) <= set(series))
 
 

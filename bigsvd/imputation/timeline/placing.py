@@ -117,7 +117,10 @@ class Placer:
 
 def compact(positions: Array) -> Positions:
     """Return ``positions`` as a range if they count up by one, and else in 32 bits if they fit."""
-    if (np.diff(positions) == 1).all():
+    if (
+        positions[-1] - positions[0] == len(positions) - 1
+        and (positions[1:] > positions[:-1]).all()
+    ):
         return range(int(positions[0]), int(positions[-1]) + 1)
     return positions.astype(np.int32 if positions.max() < 2**31 else np.int64, copy=False)
 
@@ -128,7 +131,7 @@ def sorting(times: Array, series: Array) -> tuple[Array, Array | None]:
     Where many rows repeat a time, and time goes back only now and then, the table is taken for
     series that are stacked with no label.
     """
-    order = np.lexsort((times, series))
+    order = np.lexsort((times, series)) if series.any() else np.argsort(times, kind="stable")
     some = order[:65_536]
     if np.mean((np.diff(times[some]) == 0) & (np.diff(series[some]) == 0)) > MANY_REPEATS:
         rising, falling = times[1:] > times[:-1], times[1:] < times[:-1]

@@ -16,23 +16,29 @@ SHORTEST = 8
 """Unless rows share their times, a label marks series only if these average this many rows."""
 
 
-def find_series(labels: pd.DataFrame, times: Array | None) -> list[str]:
+def find_series(labels: pd.DataFrame, times: Array | None, rows: int) -> list[str]:
     """Return the titles of the labels that plainly tell series apart, or none.
 
-    ``labels`` is a sample of rows in the table's order, and ``times`` holds theirs, if any.
+    ``labels`` is a sample of the table's ``rows``, in order, and ``times`` holds theirs, if any.
     """
     codes = {str(x): pd.factorize(labels[x], use_na_sentinel=False)[0] for x in labels}
-    codes = {title: x for title, x in codes.items() if 1 < x.max() + 1 <= len(x) / 2}
-    if times is not None and (titles := _explaining_repeats(codes, times)):
+    most = len(labels) * (1 - len(labels) / rows / 2)  # as many as if each had two rows
+    codes = {title: x for title, x in codes.items() if 1 < x.max() + 1 <= most}
+    if times is not None and (titles := _explaining_repeats(codes, times, most)):
         return titles
     codes = {title: x for title, x in codes.items() if x.max() + 1 <= len(x) / SHORTEST}
-    by_time = slice(None) if times is None else np.argsort(times, kind="stable")
+    if times is None:  # A survey may have a country too, but its rows do not take turns.
+        in_turns = (t for t, x in codes.items() if (x == np.arange(len(x)) % (x.max() + 1)).all())
+        stacked = (title for title, x in codes.items() if _is_stacked(x))
+        return [*filter(_SERIES_NAME.fullmatch, in_turns), *stacked][:1]
+    by_time = np.argsort(times, kind="stable")
     plain = [
         title
         for title, x in codes.items()
         if _SERIES_NAME.fullmatch(title)
-        or x.max() in (np.count_nonzero(np.diff(y)) for y in (x, x[by_time]))  # one run for each
-        or (times is not None and _evenness(times, x) > max(0.7, _evenness(times, 0 * x) + 0.2))
+        or _is_stacked(x)
+        or _is_stacked(x[by_time])
+        or _evenness(times, x) > max(0.7, _evenness(times, 0 * x) + 0.2)
     ]
     return [title for title in plain if _SERIES_NAME.fullmatch(title)] or plain[:1]
 
@@ -45,24 +51,33 @@ def numbered(labels: pd.DataFrame, numbers: dict[Key, int]) -> Array:
     for _, column in labels.items():
         codes = _paired(codes, pd.factorize(column, use_na_sentinel=False)[0])
     firsts = labels.iloc[np.unique(codes, return_index=True)[1]].astype(object).to_numpy()
-    # A whole number is the same label whether a file has it as 7 or as 7.0.
-    keys = (tuple(re.sub(r"^(-?\d+)\.0$", r"\1", str(x)) for x in row) for row in firsts)
+    keys = (tuple(map(_as_text, row)) for row in firsts.tolist())
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)[codes]
 
 
-def _explaining_repeats(codes: dict[str, Array], times: Array) -> list[str]:
-    """Return the fewest labels that leave few rows sharing both them and a time."""
+def _as_text(label: object) -> str:
+    """Spell a label so that the numbers 7 and 7.0 are the same."""
+    return label if isinstance(label, str) else str(label).removesuffix(".0")
+
+
+def _explaining_repeats(codes: dict[str, Array], times: Array, most: float) -> list[str]:
+    """Return labels that make at ``most`` so many series, in which few rows share a time."""
     keys, groups, titles = pd.factorize(times)[0], np.zeros(len(times), np.int64), list[str]()
     repeats = at_first = len(keys) - keys.max() - 1
     while repeats > 0.02 * len(keys):
         left = {x: len(keys) - _paired(keys, codes[x]).max() - 1 for x in codes if x not in titles}
-        left = {x: n for x, n in left.items() if _paired(groups, codes[x]).max() < len(keys) / 2}
+        left = {x: n for x, n in left.items() if _paired(groups, codes[x]).max() < most}
         best = min(left, key=lambda x: (left[x], codes[x].max()), default=None)
         if best is None or left[best] > 0.99 * repeats:
             break
         keys, groups = _paired(keys, codes[best]), _paired(groups, codes[best])
         repeats, titles = left[best], [*titles, best]
     return titles if repeats <= 0.1 * at_first else []
+
+
+def _is_stacked(codes: Array) -> bool:
+    """Say whether each code has one unbroken run of rows."""
+    return bool(np.count_nonzero(np.diff(codes)) == codes.max())
 
 
 def _paired(first: Array, second: Array) -> Array:

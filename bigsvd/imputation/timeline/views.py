@@ -31,11 +31,13 @@ def reordered(source: Source, rows: Positions, budget: Budget) -> Source:
         return Selected(source, rows, None)
     source = by_rows(source, budget)
     room = min(len(rows) * n * source.layout.dtype.itemsize, budget.memory // 32)
-    cost = Cost(shared=24 * len(rows) + 2 * room, copies=3)
+    cost = Cost(shared=16 * len(rows) + 2 * room, copies=3)
     schedule = plan_sweep(source, cost, budget, "putting rows in order")
     # The copy has the rows of each block of the source together, in the order that is wanted.
-    blocks = np.searchsorted(schedule.edges, rows, side="right").astype(np.int32)
-    wanted, counts = np.argsort(blocks, kind="stable"), iter(np.bincount(blocks, minlength=m)[1:])
+    blocks = np.searchsorted(schedule.edges, rows, side="right")
+    counts = iter(np.bincount(blocks, minlength=len(schedule.edges))[1:])
+    blocks = blocks.astype(np.min_scalar_type(len(schedule.edges)))
+    wanted = np.argsort(blocks, kind="stable").astype(rows.dtype)
     copy = Spill("the rows", source.layout.dtype, budget, (n,), room)
 
     def keep(span: slice, block: Block) -> None:
