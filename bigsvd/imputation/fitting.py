@@ -12,6 +12,7 @@ from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError, ParameterError, nearest, warn_of_accuracy
 from bigsvd.execution.budget import Budget, Meter
 from bigsvd.execution.orientation import Orientation, by_rows, orient
+from bigsvd.imputation.categories.category import count_variables, groups_of
 from bigsvd.imputation.filling import Filler
 from bigsvd.imputation.grids.shapes import holds_maps
 from bigsvd.imputation.imputer import HiddenCells, Imputer
@@ -86,9 +87,9 @@ def fit_imputer(
         spare = budget.less(_profile_bytes(data.source))
         profile = find_profile(data.source, spare)
         m -= 0 if order is None or order.absent is None else int(order.absent.sum())
-        kept = np.flatnonzero(profile.counts >= _as_count(options.min_observed, m))
+        kept = np.flatnonzero(profile.counts >= as_count(options.min_observed, m))
         profile = profile.of_columns(data.source, kept, spare)
-        fewest = _as_count(options.min_observed, len(kept))
+        fewest = as_count(options.min_observed, count_variables(data.columns, kept))
         rows = profile.row_counts >= fewest
         if not (len(kept) and rows.any()):
             message = f"{data.name} has no row and column with {fewest} or more observed cells"
@@ -96,12 +97,15 @@ def fit_imputer(
         units = _find_units(data, options, profile, kept)
         row_mask = rows if profile.row_counts[~rows].any() else None  # Empty rows need no mask.
         view = Standardized(data.source, units, options.kind.takes_sparse, row_mask)
-        problem = Problem(view, wide, units, profile.counts, options, spare)
+        groups = groups_of(data.columns, kept)
+        problem = Problem(view, wide, units, profile.counts, options, spare, groups=groups)
         by_row = replace(options, method="auto") if options.method == "temporal" else options
         outcome, found = train(replace(problem, options=by_row)), None
         mean, deviation = np.full((2, n), np.nan)
         mean[kept], deviation[kept] = profile.columns.mean, profile.columns.deviations
-        filler = Filler(outcome.fit.model, units, outcome.score.calibration, fewest)
+        filler = Filler(
+            outcome.fit.model, units, _numbers(outcome.score, groups).calibration, fewest
+        )
         if order and not view.layout.sparse:
             order = order.sparing_empty_series(profile.row_counts)
             by_rows_alone = filler.model, outcome.score
@@ -110,7 +114,8 @@ def fit_imputer(
             )
             found = fit_ordered(task)
         if found:
-            calibration, passes = found.score.calibration, outcome.passes + found.passes
+            calibration = _numbers(found.score, groups).calibration
+            passes = outcome.passes + found.passes
             filler = replace(filler, ordered=found.model, ordered_calibration=calibration)
             outcome = replace(outcome, score=found.score, reason=found.reason, passes=passes)
             units = found.model.units(units)
@@ -122,7 +127,7 @@ def fit_imputer(
         warn_of_accuracy(message + remedy)
     views = Views(data, filler, data.quantity, budget.options, outcome.posterior, order)
     filler = replace(filler, model=filler.model.for_new_rows())
-    hidden = _hidden_cells(units, outcome.score)
+    hidden = _hidden_cells(units, outcome.score, groups)
     imputer = Imputer(
         filler, data.columns, mean, deviation, hidden, diagnostics, budget.options, data.quantity
     )
@@ -144,12 +149,15 @@ def apply_imputer(
         spare = budget.less(reserved + _profile_bytes(data.source))
         profile = find_profile(data.source, spare).of_columns(data.source, units.kept, spare)
         view = filler.standardized(data.source, profile.row_counts >= filler.min_observed)
-        folds = make_folds(take_sample(view, seed, spare)[0], seed, choosing=False)
+        groups = groups_of(data.columns, units.kept)
+        folds = make_folds(take_sample(view, seed, spare)[0], seed, False, groups)
         score = Score.of_folds([filler.model] * len(folds), folds, units)
         outcome = Outcome(Fit(filler.model, 0, True), score, imputer.diagnostics.method, "")
         diagnostics = _diagnostics(data, filler, imputer.mean, outcome, profile, meter)
         views = Views(data, filler, data.quantity or imputer.quantity, budget.options, None, order)
-        return Imputation(views, Matrix(data), imputer, diagnostics, _hidden_cells(units, score))
+        return Imputation(
+            views, Matrix(data), imputer, diagnostics, _hidden_cells(units, score, groups)
+        )
 
 
 def _orient(source: Source, options: ImputeOptions, budget: Budget) -> Orientation:
@@ -164,7 +172,7 @@ def _profile_bytes(source: Source) -> int:
     return m * (1 + np.min_scalar_type(n).itemsize) + n * 100
 
 
-def _as_count(min_observed: float, size: int) -> int:
+def as_count(min_observed: float, size: int) -> int:
     return max(math.ceil(min_observed * size if min_observed < 1 else min_observed), 1)
 
 
@@ -220,7 +228,10 @@ def _diagnostics(
     found: OrderedFit | None = None,
 ) -> GapDiagnostics:
     """Gather the figures that a result reports. ``mean`` holds the baseline's fills, shape (n,)."""
-    score, rows = outcome.score, profile.row_counts >= filler.min_observed
+    groups = groups_of(data.columns, filler.units.kept)
+    score, rows = _numbers(outcome.score, groups), profile.row_counts >= filler.min_observed
+    if found and groups is not None:
+        found = replace(found, interpolated=found.interpolated[groups[found.score.columns] < 0])
     if order and found and filler.min_observed == 1:
         lengths = np.diff(order.starts, append=len(rows))
         rows |= np.repeat(np.broadcast_to(order.fills_empty, lengths.shape), lengths)
@@ -260,7 +271,18 @@ def _diagnostics(
     return replace(diagnostics, error=np.nan, baseline_error=np.nan, hidden_cells=0)
 
 
-def _hidden_cells(units: Units, score: Score) -> HiddenCells:
+def _numbers(score: Score, groups: Array | None) -> Score:
+    """Return ``score`` without the cells of categories, which ``tables`` scores as levels."""
+    return score if groups is None else Score(*(x[groups[score.columns] < 0] for x in score))
+
+
+def _hidden_cells(units: Units, score: Score, groups: Array | None = None) -> HiddenCells:
+    if groups is not None:
+        grouped = Score(*(x[groups[score.columns] >= 0] for x in score))
+        own = units.take(grouped.columns)
+        cells = (own.standardizer.invert(x) for x in (grouped.truth, grouped.guess))
+        numbers = _hidden_cells(units, _numbers(score, groups))
+        return replace(numbers, of_categories=HiddenCells(own.kept, next(cells), next(cells)))
     some = slice(None, None, math.ceil(len(score.truth) / SAVED_HIDDEN_CELLS) or 1)
     units = units.take(score.columns[some])
     truth, guess = (units.standardizer.invert(x[some]) for x in (score.truth, score.guess))

@@ -18,8 +18,16 @@ from bigsvd.blocks.source import Array
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.execution.orientation import by_rows
+from bigsvd.imputation.categories.category import (
+    Category,
+    WidenedAxis,
+    from_json,
+    to_json,
+    without_labels,
+)
+from bigsvd.imputation.categories.ratings import FromNumbers
 from bigsvd.imputation.filling import Filler, Kind
-from bigsvd.imputation.printing import error_line, order_line
+from bigsvd.imputation.printing import error_line, order_line, table_lines
 from bigsvd.imputation.saving import restored_filler, stored_filler
 from bigsvd.imputation.timeline.arranging import Timeline, arrange
 from bigsvd.imputation.timeline.past import Past
@@ -30,6 +38,7 @@ from bigsvd.matrix.description import columns_used
 from bigsvd.models.diagnostics import SHOWN, GapDiagnostics, effort
 from bigsvd.models.stored import COLUMN, IMPUTER_VERSION, content_id, with_id
 from bigsvd.options.imputing import ImputeOptions
+from bigsvd.options.reading import WithCategories
 from bigsvd.options.running import RunOptions
 from bigsvd.recommendation.deferred import (
     DeferredRanker,
@@ -39,7 +48,7 @@ from bigsvd.recommendation.deferred import (
 )
 from bigsvd.recommendation.keys import in_known_columns
 from bigsvd.recommendation.lists import Lists
-from bigsvd.recommendation.ratings import Ratings
+from bigsvd.recommendation.ratings import Predictor, Ratings
 
 if TYPE_CHECKING:
     from bigsvd.io.zarrs.bundle import Bundle
@@ -52,6 +61,8 @@ class HiddenCells:
     columns: Array
     truth: Array
     guess: Array
+    of_categories: HiddenCells | None = None
+    """All the hidden cells of indicators, until ``tables`` has scored the categories on them."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,6 +81,8 @@ class Imputer:
     """The variable and the unit of the fitted data, if it stated them."""
     past: Past | None = None
     """For a model that uses neighbouring rows, the last that it saw. ``id`` leaves them out."""
+    categories: tuple[Category, ...] = field(default=(), kw_only=True)
+    """Those of a table. ``filler`` then has their indicators too, after ``columns``."""
     ranking: DeferredRanker | None = field(default_factory=DeferredRanker, kw_only=True)
     """What orders its lists. An imputer of version 0.2.0 has none, and goes by expected values."""
 
@@ -90,7 +103,8 @@ class Imputer:
         parts = (*filler.model.arrays().values(), self.mean, *units)
         if filler.ordered:
             parts += (*filler.ordered.arrays().values(), np.array(filler.ordered_calibration))
-        return content_id(self.columns, *parts, filler.calibration, filler.min_observed)
+        named = (str(to_json([x])) for x in self.categories)
+        return content_id(self.columns, *parts, *named, filler.calibration, filler.min_observed)
 
     def fill(self, new_rows: Any) -> Matrix:
         """Return ``new_rows`` with their gaps filled, lazily and with no refit."""
@@ -99,12 +113,41 @@ class Imputer:
     def views(self, new_rows: Any) -> Callable[[Kind, int], Matrix]:
         """Return a function that makes each lazy matrix of ``new_rows``, from a kind and a seed."""
         with self.reading(new_rows) as (data, budget):
+            if not (self.categories or data.originals):
+                return self.plain_views(data)
+            from bigsvd.imputation.categories.views import table_viewer
+
+            parts = self.categories, self.filler.min_observed, self.widened.plain_views
+            return table_viewer(data, *parts, budget)
+
+    def plain_views(self, rows: Labelled) -> Callable[[Kind, int], Matrix]:
+        """Do likewise for ``rows`` as a plain matrix, whatever table they came from."""
+        with self.reading(rows) as (data, budget):
             timeline = self.arranged(data, ImputeOptions(), budget)
             data, order = (timeline.on_steps, timeline.order) if timeline else (data, None)
             data = replace(data, source=by_rows(data.source, budget))
             quantity = data.quantity or self.quantity
             views = Views(data, self.filler, quantity, budget.options, None, order)
             return self.in_given_rows(views, timeline) if timeline else views
+
+    @property
+    def widened(self) -> Imputer:
+        """The same model as one of a plain matrix, which has the indicators among its columns."""
+        if not self.categories:
+            return self
+        columns = WidenedAxis.of(self.columns, self.categories)
+        shares = (
+            np.divide(x.counts[1:], sum(x.counts)) for x in self.categories if x.column is None
+        )
+        mean = np.concatenate([self.mean, *shares])
+        mean[np.setdiff1d(np.arange(columns.size), self.filler.units.kept)] = np.nan
+        added = mean[self.columns.size :]
+        deviation = np.append(self.deviation, np.sqrt(added * (1 - added)))
+        return replace(self, columns=columns, mean=mean, deviation=deviation, categories=())
+
+    @property
+    def _predictor(self) -> Predictor:
+        return FromNumbers(self.filler, self.columns.size) if self.categories else self.filler
 
     def arranged(self, data: Labelled, options: ImputeOptions, budget: Budget) -> Timeline | None:
         """Return the timeline of new rows, or None if each of them is to be filled alone."""
@@ -131,16 +174,16 @@ class Imputer:
     def predict(self, rated: Any, pairs: Any) -> Matrix:
         """Return the value at each (row, column) of ``pairs``, given the cells in ``rated``."""
         with self.reading(rated, drop_unknown=True) as (data, budget):
-            return Ratings(data, self.columns, self.filler, budget).predict(pairs)
+            return Ratings(data, self.columns, self._predictor, budget).predict(pairs)
 
     def recommend(self, rated: Any, top: int = 10, users: Any = None) -> Lists:
         """Return the ``top`` unseen items of each row of ``rated``, or of those ``users``."""
         with self.reading(rated, drop_unknown=True) as (data, budget):
             if self.ranking is None:
-                lists = Ratings(data, self.columns, self.filler, budget).recommend(top, users)
+                lists = Ratings(data, self.columns, self._predictor, budget).recommend(top, users)
                 return Lists(lists, self, {}, "")
-            ranker = self.ranking.for_rows(data, self.filler, budget)
-            lists = ranker.lists(data, predictor_for(data, self.filler), top, users, budget)
+            ranker = self.ranking.for_rows(data, self._predictor, budget)
+            lists = ranker.lists(data, predictor_for(data, self._predictor), top, users, budget)
             whole = with_id(replace(self, ranking=DeferredRanker(ranker)), self.id)
             return ranker.described(lists, whole)
 
@@ -152,7 +195,10 @@ class Imputer:
     def reading(self, x: Any, drop_unknown: bool = False) -> Iterator[tuple[Labelled, Budget]]:
         """Open ``x`` in the model's columns. Results made inside remember the model's options."""
         with using(inherited_options(self.run_options)):
-            data = as_row_of(as_matrix(x).data, self.columns)
+            options = WithCategories() if self.categories else None
+            data = as_row_of(
+                without_labels(as_matrix(x, options).data, self.categories), self.columns
+            )
             require_same_quantity(data, self.quantity, "the model")
             if data.source.layout.absent_missing or (drop_unknown and data.source.layout.sparse):
                 data = in_known_columns(data, self.columns, drop_unknown)
@@ -180,11 +226,15 @@ class Imputer:
         model = f"{found.method} at rank {found.rank}" if self.has_rank else found.method
         reason = f", since {found.rank_reason}" if found.rank_reason else ""
         lines = [f"imputer of {self.columns.size:,} columns: {model}{reason}", error_line(found)]
-        if np.nanmax(self.deviation) == 0 and np.nanmin(self.mean) == np.nanmax(self.mean):
+        if (
+            not self.categories
+            and np.nanmax(self.deviation) == 0
+            and np.nanmin(self.mean) == np.nanmax(self.mean)
+        ):
             lines[1] = "all values are equal, as clicks are, so they have no error to measure"
         lines += [str(self.ranking.fitted.quality)] if self.ranking and self.ranking.fitted else []
         lines += [order_line(found)] if found.method == "temporal" else []
-        lines += effort(found)
+        lines = [*filter(None, lines), *table_lines(found), *effort(found)]
         if found.empty_columns and self.columns.grid is None:
             more = ", ..." if found.empty_columns > SHOWN else ""
             lines.append(f"columns left out: {', '.join(self.left_out(SHOWN))}{more}")
@@ -212,6 +262,7 @@ class Imputer:
             "id": self.id,
             "diagnostics": self.summary()["diagnostics"],
             "quantity": self.quantity and self.quantity.to_json(),
+            "categories": to_json(self.categories),
         }
         ranker_attrs, ranker_arrays = stored_ranker(self.ranking)
         attrs, arrays = attrs | ranker_attrs, arrays | ranker_arrays
@@ -234,5 +285,6 @@ def restore(stored: Bundle) -> Imputer:
         inherited_options(),
         Quantity.from_json(attrs.get("quantity")),
         Past.restored(attrs, arrays),
+        categories=from_json(attrs.get("categories", [])),
         ranking=restored_ranker(stored),
     )

@@ -1,7 +1,9 @@
 """The lines of text that describe an imputer and its result."""
 
+from collections.abc import Mapping
+
 from bigsvd.matrix import Matrix
-from bigsvd.models.diagnostics import GapDiagnostics, aligned_lines
+from bigsvd.models.diagnostics import SHOWN, GapDiagnostics, aligned_lines
 
 PRINTED_ROWS, PRINTED_COLUMNS = 30, 12
 """A result no larger than this is printed whole."""
@@ -9,11 +11,30 @@ PRINTED_ROWS, PRINTED_COLUMNS = 30, 12
 
 def error_line(found: GapDiagnostics) -> str:
     """Return the sentence that sets the error on hidden cells beside those of simple fills."""
+    if not found.hidden_cells and found.hidden_categories:
+        return ""  # Only categories have gaps.
     if not found.hidden_cells:
         return "too few observed cells to hide any and measure an error"
     error = f"error on {found.hidden_cells:,} hidden cells: {found.error:.3g} column deviations"
     others = {"interpolation": found.interpolation_error, "column means": found.baseline_error}
     return f"{error} ({', '.join(f'{name}: {x:.3g}' for name, x in others.items() if x == x)})"
+
+
+def table_lines(found: GapDiagnostics) -> list[str]:
+    """Return the lines on a table's categories, and on the gaps that it keeps."""
+    lines = [f"categories: {listed_counts(found.categories)}"] if found.categories else []
+    if found.hidden_categories:
+        right = f"{found.category_accuracy:.1%} (commonest level: {found.baseline_accuracy:.1%})"
+        lines.insert(0, f"right on {found.hidden_categories:,} hidden categories: {right}")
+    if found.kept_gaps_by_column:
+        lines.append(f"kept {found.kept_gaps:,} gaps: {listed_counts(found.kept_gaps_by_column)}")
+    return lines
+
+
+def listed_counts(counts: Mapping[str, int]) -> str:
+    """Name the first few columns, each with its count unless that is 0."""
+    shown = [repr(x)[1:-1] + (f" ({k:,})" if k else "") for x, k in counts.items()]
+    return ", ".join(shown[:SHOWN] + ["..."] * (len(shown) > SHOWN))
 
 
 def order_line(found: GapDiagnostics) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bigsvd.errors import ParameterError
 from bigsvd.imputation.filling import Kind
@@ -15,6 +15,9 @@ from bigsvd.matrix import Matrix
 from bigsvd.models.diagnostics import GapDiagnostics
 from bigsvd.models.stored import with_id
 from bigsvd.recommendation.lists import Lists
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,6 +56,21 @@ class Imputation:
             raise ParameterError(f"seed={seed!r} should be a whole number from 0 up", "seed")
         return self.view("draw", int(seed))
 
+    def to_frame(self, view: str | Matrix = "filled") -> "pd.DataFrame":
+        """Return the input's own table, filled: the same columns, order, index and dtypes.
+
+        ``view`` may also be "mask", which is true at each fill in any column, or "std", or a draw.
+        An input that was no table gives what ``to_pandas`` does.
+        """
+        from bigsvd.imputation.categories.frames import to_frame
+
+        if isinstance(view, Matrix):
+            return to_frame(view)
+        if view not in ("filled", "mask", "std"):
+            message = f"view={view!r:.80} should be 'filled', 'mask', 'std' or a draw"
+            raise ParameterError(message, "view")
+        return to_frame(getattr(self, view), as_flags=view == "mask")
+
     @property
     def scored(self) -> Imputer:
         """The model, with the diagnostics and the hidden cells of this matrix."""
@@ -73,8 +91,9 @@ class Imputation:
 
     def __repr__(self) -> str:
         (m, n), found = (len(self.input), self.model.columns.size), self.diagnostics
-        lines = [f"filled {found.gaps:,} gaps ({found.gap_share:.1%}) in {m:,} x {n:,}"]
-        if m <= PRINTED_ROWS and n <= PRINTED_COLUMNS:
+        width = n + sum(x.column is None for x in self.model.categories)
+        lines = [f"filled {found.gaps:,} gaps ({found.gap_share:.1%}) in {m:,} x {width:,}"]
+        if m <= PRINTED_ROWS and 0 < n <= PRINTED_COLUMNS:
             lines += small_table(self.filled, self.mask)
         return "\n".join([*lines, repr(self.scored)])
 

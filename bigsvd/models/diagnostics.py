@@ -52,6 +52,16 @@ class GapDiagnostics(Diagnostics):
     series_labels: list[str] = field(default_factory=list)
     series: int = 0
     """If order was used: the labels that gave the rows' times and series, and how many series."""
+    categories: dict[str, int] = field(default_factory=dict)
+    """The categories of a table, booleans included, each with the number of its gaps filled."""
+    hidden_categories: int = 0
+    category_accuracy: float = float("nan")
+    baseline_accuracy: float = float("nan")
+    """The shares of those hidden cells that the model, and the commonest level, got right."""
+    kept_gaps: int = 0
+    """The gaps that were not filled: in labels, and in rows and columns that were left out."""
+    kept_gaps_by_column: dict[str, int] = field(default_factory=dict)
+    """For a table, those of each of the hundred columns that have most."""
 
 
 def aligned_lines(rows: list[list[str]], gap: str = "  ") -> list[str]:

@@ -4,7 +4,8 @@ from math import isnan
 
 from bigsvd.execution.budget import Budget
 from bigsvd.imputation.imputer import Imputer
-from bigsvd.imputation.printing import order_line
+from bigsvd.imputation.printing import listed_counts, order_line
+from bigsvd.models.diagnostics import GapDiagnostics
 from bigsvd.reports.charts import filling
 from bigsvd.reports.charts.canvas import embedded
 from bigsvd.reports.charts.loadings import column_names, largest
@@ -52,11 +53,30 @@ def add_imputation(
         chart = embedded(filling.true_against_filled(imputer))
         cards.append(Card("True against filled", note, chart))
     else:
-        report.sentences.append(f"{filled_by} There were too few cells to test it on.")
+        untested = (
+            "" if diagnostics.hidden_categories else " There were too few cells to test it on."
+        )
+        report.sentences.append(filled_by + untested)
+    _add_table(report, diagnostics)
     report.sentences += left_out(diagnostics) if alone else []
     if not diagnostics.converged:
         report.sentences.append("The imputer stopped before its fills had settled.")
     report.sections.append(Section("The gaps", "", cards))
+
+
+def _add_table(report: Report, found: GapDiagnostics) -> None:
+    """Say which categories were filled and how well, and which gaps were kept."""
+    if filled := {name: gaps for name, gaps in found.categories.items() if gaps}:
+        total = count(sum(filled.values()), "gap")
+        report.sentences.append(f"In categories it filled {total}: {listed_counts(filled)}.")
+    if found.hidden_categories:
+        right, baseline = found.category_accuracy, found.baseline_accuracy
+        note = f"of hidden cells; the commonest level, {percent(baseline)}"
+        report.facts.append(
+            Fact("Categories right", percent(right), note, alarming=right < baseline)
+        )
+    if kept := found.kept_gaps_by_column:
+        report.sentences.append(f"It left {count(found.kept_gaps, 'gap')}: {listed_counts(kept)}.")
 
 
 def _extreme_columns(gaps: GapMap) -> str:

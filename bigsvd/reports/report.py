@@ -42,7 +42,7 @@ def build_report(
     if history:
         report.sections.append(_nights(history))
     gaps = None
-    if imputer is not None and x is not None:
+    if imputer is not None and x is not None and imputer.columns.size:
         gaps = survey_gaps(x.data, budget)
         x = imputer.fill(x) if model else x
     if color_file is not None and x is not None:

@@ -15,7 +15,7 @@ from bigsvd.errors import ParameterError
 from bigsvd.options import Count, options_from
 from bigsvd.options.fitting import FitOptions
 from bigsvd.options.imputing import ImputeOptions
-from bigsvd.options.reading import ReadOptions
+from bigsvd.options.reading import ReadOptions, WithCategories
 from bigsvd.verbs.plans import Call, Plan, plan_copy, plan_one_sweep
 from bigsvd.verbs.verb import Data, Fitted, Verb, verb
 
@@ -189,26 +189,26 @@ def _plan_impute(call: Call) -> Plan:
     from bigsvd.imputation.fitting import plan_impute
 
     m, n = call.input.shape
-    if call.has_model:
+    if call.has_model or (m and not n):  # The width of a table of categories is not yet known.
         return plan_one_sweep(call, n)
     options = options_from(ImputeOptions, call.arguments)
     passes, memory, scratch = plan_impute(call.input, options, call.budget)
     return Plan(options.method, passes, memory, scratch + m * n * call.input.dtype.itemsize, (m, n))
 
 
-@verb(plan=_plan_impute, update="apply")
+@verb(plan=_plan_impute, reading=WithCategories, update="apply")
 def impute(
     input: Data, options: ImputeOptions, budget: "Budget", model: Fitted = None
 ) -> "Imputation":
     """Fill the gaps in a matrix; with a model, by that model and with no refit."""
-    from bigsvd.imputation.series import apply_in_time, fit_in_time
+    from bigsvd.imputation.tables.imputing import apply_to_table, fit_table
 
     if model is None:
-        return fit_in_time(input, options, budget)
+        return fit_table(input, options, budget)
     for name, value in vars(options).items():
         if name not in ("seed", "ordered", "series") and value != getattr(ImputeOptions, name):
             raise ParameterError(f"{name} is fixed by the model; leave it or the model out", name)
-    return apply_in_time(input, _imputer(model), options, budget.reserved)
+    return apply_to_table(input, _imputer(model), options, budget.reserved)
 
 
 @verb(needs_gaps=True)

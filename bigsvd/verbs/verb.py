@@ -113,6 +113,8 @@ class Verb(Generic[R]):
     """Whether its input must still have its gaps, and so cannot come from ``impute``."""
     gives_model: bool = False
     """Whether the matrix that it gives has a ``model`` too, which can be saved."""
+    reading: type[ReadOptions] = ReadOptions
+    """The class of the options that open its input."""
 
     def __post_init__(self) -> None:
         update_wrapper(self, self.function)
@@ -170,7 +172,7 @@ class Verb(Generic[R]):
         from bigsvd.execution.context import using
 
         with using(options_from(RunOptions, checked)):
-            yield {p.name: _argument(p, checked) for p in self._declared}
+            yield {p.name: _argument(p, checked, self.reading) for p in self._declared}
 
     def call(self, opened: Mapping[str, Any], budget: Budget | None = None) -> R:
         """Call the function. A caller gives a ``budget`` to leave room for storing the result."""
@@ -191,7 +193,7 @@ def parameters_of(group: Any) -> list[Parameter]:
     return [Parameter(f.name, f.type, f.default, group) for f in fields(group)]
 
 
-def _argument(parameter: Parameter, checked: Mapping[str, Any]) -> Any:
+def _argument(parameter: Parameter, checked: Mapping[str, Any], reading: type[ReadOptions]) -> Any:
     """Return what the function gets: options gathered, a matrix opened, or a model loaded."""
     if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
         return options_from(parameter.annotation, checked)
@@ -199,7 +201,7 @@ def _argument(parameter: Parameter, checked: Mapping[str, Any]) -> Any:
     if parameter.role == "data" and value is not None:
         from bigsvd.matrix import as_matrix
 
-        return as_matrix(value, options_from(ReadOptions, checked))
+        return as_matrix(value, options_from(reading, checked))
     if parameter.role == "model" and isinstance(value, str | PathLike):
         from bigsvd.verbs.loading import load
 

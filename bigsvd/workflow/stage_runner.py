@@ -202,8 +202,9 @@ class StageRunner:
         for ending, (kind, seed) in stage.settings.further_files.items():
             files[ending] = Matrix(value.view(kind, seed).data, filled.attrs)
         found, (m, n) = value.diagnostics, filled.shape
-        left_out = m * n - (m - found.empty_rows) * (n - found.empty_columns)
-        gaps, error = (left_out + found.gaps) / (m * n), summary["diagnostics"]["error"]
+        width = n + sum(x.column is None for x in value.model.categories)
+        left_out = m * width - (m - found.empty_rows) * (width - found.empty_columns)
+        gaps, error = (left_out + found.gaps) / (m * width), summary["diagnostics"]["error"]
         measures = {"rows": m, "columns": n, "gaps": gaps, "error": error}
         return StageOutput("Imputation", files, summary, measures)
 

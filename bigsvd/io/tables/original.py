@@ -46,8 +46,8 @@ class Original(ABC):
     """The labels of the matrix's rows that its columns hold."""
     candidates: list[str]
     """The labels that may be categories, being neither keys nor the index."""
-    gap_words: frozenset[str]
-    """The text that stands for a gap in a label."""
+    markers: frozenset[str]
+    """The text that ``missing=`` makes a gap."""
 
     @property
     @abstractmethod

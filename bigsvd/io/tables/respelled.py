@@ -49,8 +49,7 @@ class SpelledRows:
             values = self._spelled(fills, table.schema.field(name).type)
             cells[name] = replaced(cells[name], changed[:, j], values)
         for name, codes in new_codes(revision, rows).items():
-            old = cells.get(name, pa.repeat("", len(block)))
-            cells[name] = with_levels(old, codes, revision.levels[name])
+            cells[name] = with_levels(cells[name], codes, revision.levels[name])
         return pa.table(cells)
 
     def _spelled(self, values: Array, kind: pa.DataType) -> pa.Array:

@@ -68,11 +68,11 @@ class TypedRows:
             else:
                 cells[name] = _renewed(cells.get(name), self.schema.field(name).type, place, values)
         for name, codes in new_codes(revision, rows).items():
-            old, levels = cells.get(name, pa.nulls(len(block))), revision.levels[name]
+            old, levels = cells[name], revision.levels[name]
             cells[name] = (
                 pa.array(marks(codes)) if revision.outright else with_levels(old, codes, levels)
             )
-        names = list(dict.fromkeys([*self.schema.names, *cells]))
+        names = self.schema.names
         return self.labelled(pa.table([cells[name] for name in names], names), rows)
 
     def labelled(self, table: pa.Table, rows: slice) -> pa.Table:
@@ -139,8 +139,6 @@ def _revised_frame(frame: pd.DataFrame, revision: Revision, block: Array) -> pd.
             values = from_floats(new[changed], schema.field(place.path[0]).type)
             frame.isetitem(j, _assigned(frame.iloc[:, j], changed, values.to_numpy(False)))
     for name, codes in new_codes(revision, slice(0, len(frame))).items():
-        if name not in positions:
-            positions[name], frame[name] = frame.shape[1], None
         j = positions[name]
         new_cells = (
             marks(codes)
@@ -156,7 +154,8 @@ def new_codes(revision: Revision, rows: slice) -> dict[str, Array]:
     if revision.codes is None:
         return {}
     codes = revision.codes.read(rows, revision.codes.all_columns)
-    return dict(zip(revision.levels, codes.T, strict=True))
+    pairs = zip(revision.levels, codes.T, strict=True)
+    return {name: own for name, own in pairs if name in revision.table.schema.names}
 
 
 def marks(codes: Array) -> Array:
@@ -215,9 +214,8 @@ def series_with_levels(column: pd.Series[Any], codes: Array, levels: list[str]) 
         values[i] = known.get(level, _number(level) if numbers else level)
     values = values[codes[changed].astype(int)]
     if is_categorical:
-        column = column.cat.add_categories(
-            [x for x in pd.unique(values) if x not in known.values()]
-        )
+        added = [x for x in pd.unique(values) if x not in known.values()]
+        column = column.cat.add_categories(added) if added else column
     elif column.dtype.kind != "O" and any(isinstance(x, str) for x in pd.unique(values)):
         column = column.astype(object)
     return _assigned(column, changed, values)

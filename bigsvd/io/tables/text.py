@@ -22,7 +22,7 @@ from bigsvd.io.tables.long import Cells, TextIds
 from bigsvd.io.tables.original import Place
 from bigsvd.io.tables.parsing import TextTable
 from bigsvd.io.tables.roles import assign_roles
-from bigsvd.io.tables.text_original import GAP_WORDS, TextOriginal
+from bigsvd.io.tables.text_original import TextOriginal
 from bigsvd.io.target import note_on
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
@@ -75,7 +75,7 @@ def read_text(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
         [Place((names[i],)) for i in roles.data],
         labels.titles,
         [names[i] for i in roles.candidates],
-        GAP_WORDS | options.markers_as_text(),
+        options.markers_as_text(),
         names=dict(zip(names, used, strict=True)),
         labels=labels,
         types=table.first_types(data),

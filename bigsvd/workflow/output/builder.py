@@ -45,7 +45,8 @@ class GenerationBuilder:
         for ending, value in values.items():
             name = stage + ending
             is_main = isinstance(value, Matrix) and ending.count(".") == 1  # not .outliers.zarr
-            if is_main and f"{stage}.zarr" in files:  # convert that, and do not compute it again
+            # Convert the zarr store and compute nothing again, unless a table's form would be lost.
+            if is_main and f"{stage}.zarr" in files and not value.data.originals:
                 value = open_stored(self.store, files[f"{stage}.zarr"])
             files |= self._write(name, value, budget)
             if len(days) > 1:

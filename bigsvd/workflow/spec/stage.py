@@ -63,7 +63,8 @@ class Stage:
         """Those arguments as the file spells them, with no secret, for a record."""
         reading = [x.name for x in own.values() if x.group is ReadOptions]
         self.read_arguments = {k: v for k, v in self.arguments.items() if k in reading}
-        self.read_options = ReadOptions(**self.read_arguments, storage_options=storage)
+        kind = self.function.reading if isinstance(self.function, Verb) else ReadOptions
+        self.read_options = kind(**self.read_arguments, storage_options=storage)
 
         self.upstream: dict[str, list[str]] = {}
         """The names of the stages that an input comes from. Any other input is in ``paths``."""

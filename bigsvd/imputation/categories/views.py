@@ -1,0 +1,265 @@
+"""Gives a model's views of the indicators as views of the user's table, with levels in its gaps."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from bigsvd.blocks.flattened import Stored
+from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Labelled
+from bigsvd.blocks.source import Array, Block, Layout, Source, length, regular_edges, spans
+from bigsvd.blocks.views import View
+from bigsvd.execution.budget import Budget
+from bigsvd.execution.context import budget_for, inherited_options, using
+from bigsvd.execution.orientation import by_rows
+from bigsvd.imputation.categories.category import Category, WidenedAxis
+from bigsvd.imputation.categories.indicators import GAP, Indicators, put_booleans, whole_rows
+from bigsvd.imputation.categories.survey import Labels, code_labels
+from bigsvd.imputation.filling import Kind
+from bigsvd.io.output import drain
+from bigsvd.io.scratch import Spill
+from bigsvd.io.tables.original import Revision, table_of
+from bigsvd.io.tables.revised import series_with_levels
+from bigsvd.matrix import Matrix
+from bigsvd.options.running import RunOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Viewer = Callable[[Kind, int], Matrix]
+"""Returns one kind of view of an imputation, given a seed."""
+DRAWING_PASSES = 3
+"""Each pass draws one more level of a row, given those drawn before. The last draws the rest."""
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """A table's matrix, ``data``, and the same with the indicators of its categories."""
+
+    data: Labelled
+    indicators: Indicators
+
+    @classmethod
+    def of(
+        cls, labels: Labels, categories: Sequence[Category], fewest: int, budget: Budget
+    ) -> Coded:
+        """Code the categories that are labels. ``Indicators`` explains ``fewest``."""
+        codes = code_labels(labels, [x for x in categories if x.column is None], budget)
+        return cls(labels.data, Indicators(labels.data.source, categories, codes, fewest))
+
+    @property
+    def widened(self) -> Labelled:
+        data, categories = self.data, self.indicators.categories
+        if not categories:
+            return data
+        columns = WidenedAxis.of(data.columns, categories)
+        return replace(data, source=self.indicators, columns=columns, originals=())
+
+    def leaves(self, budget: Budget) -> Budget:
+        """Return what is left of ``budget`` beside the codes, the filled levels, and pandas."""
+        codes, budget = self.indicators.codes, budget if budget.processes else budget.remeasured()
+        return budget.less(2 * prod(codes.shape) if codes.resident else 0)
+
+    def with_categories(self, categories: Sequence[Category]) -> Coded:
+        old = self.indicators
+        return Coded(self.data, Indicators(old.numbers, categories, old.codes, old.fewest))
+
+
+class Levels(NamedTuple):
+    """The levels that were chosen for the gaps of categories."""
+
+    fills: Stored | None
+    """As in ``Indicators``. It is None if no category has a gap."""
+    filled: Array
+    estimated: Array
+    """For each category, the gaps that have a level, and the cells that the model estimated."""
+
+    @classmethod
+    def chosen(cls, indicators: Indicators, view: Viewer, budget: Budget) -> Levels:
+        """Choose the likeliest levels. It takes a pass of the model if there is any to choose."""
+        m, count = indicators.shape[0], len(indicators.categories)
+        parts = spans(regular_edges(m, LABELS_AT_ONCE)) if count else ()
+        if len(indicators.booleans) or any((indicators.known(x) < 0).any() for x in parts):
+            return _choose(indicators, view, budget)
+        return cls(None, np.zeros(count, int), np.zeros(count, int))
+
+
+def _choose(
+    indicators: Indicators,
+    view: Viewer,
+    budget: Budget,
+    seed: int | None = None,
+    every: bool = True,
+) -> Levels:
+    """Give each gap of a category its likeliest level, or with a ``seed`` a random one.
+
+    ``view`` fills ``indicators``. Unless ``every``, a row gets only one more level than it has.
+    """
+    categories, count = indicators.categories, len(indicators.categories)
+    fills, totals = Spill("the filled levels", np.int8, budget, (count,)), np.zeros((2, count), int)
+
+    def kernel(block: Array, start: int) -> tuple[Array, Array]:
+        rows = slice(start, start + len(block))
+        known, estimated = indicators.known(rows), np.zeros(count, int)
+        chosen = np.full(known.shape, GAP, np.int8)
+        if indicators.fills is not None:
+            chosen[:] = whole_rows(indicators.fills, rows)
+        is_done = np.zeros(len(block), bool)
+        for j, (category, columns) in enumerate(zip(categories, indicators.columns, strict=True)):
+            absent = np.flatnonzero(known[:, j] < 0)
+            expected = block[absent[:, None], columns]
+            usable = ~np.isnan(expected).any(axis=1)
+            estimated[j] = usable.sum()
+            usable &= (known[absent, j] == GAP) & (chosen[absent, j] == GAP) & ~is_done[absent]
+            gaps, odds = absent[usable], category.probabilities(expected[usable])
+            if seed is None:
+                chosen[gaps, j] = odds.argmax(axis=1)
+                continue
+            uniform = _uniform(seed, (start + gaps) * count + j)
+            chosen[gaps, j] = (odds.cumsum(axis=1)[:, :-1] < uniform[:, None]).sum(axis=1)
+            is_done[gaps] = not every
+        return chosen, np.array([(chosen >= 0).sum(axis=0), estimated])
+
+    def consume(rows: slice, result: tuple[Array, Array]) -> None:
+        fills.append(result[0])
+        totals[:] += result[1]
+
+    filled = by_rows(view("filled", 0).data.source, budget)
+    drain(filled, consume, budget, "choosing levels", kernel, copies=1)
+    return Levels(fills.finish(), *totals)
+
+
+def _uniform(seed: int, cells: Array) -> Array:
+    """Return a number in [0, 1) for each cell's position, whatever the blocks, by SplitMix64."""
+    key = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    bits = key + cells.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
+    return np.asarray((bits >> np.uint64(11)) / 2.0**53)
+
+
+@dataclass(frozen=True, eq=False)
+class TableViews:
+    """The ``Viewer`` of a table, made from that of its indicators."""
+
+    coded: Coded
+    inner: Viewer
+    fills: Stored | None
+    """The likeliest levels."""
+    viewer_of: Callable[[Labelled], Viewer]
+    """Applies the model to other indicators."""
+    run_options: RunOptions
+
+    def __call__(self, kind: Kind, seed: int = 0) -> Matrix:
+        with using(inherited_options(self.run_options)):
+            inner, fills = self.inner, self.fills
+            if kind == "draw" and fills is not None:
+                inner, fills = self._drawn(seed)
+            return Matrix(self._as_table(inner(kind, seed).data, kind, fills))
+
+    def _drawn(self, seed: int) -> tuple[Viewer, Stored | None]:
+        """Draw the missing levels, and return the views that draw the numbers given those."""
+        indicators, inner, budget = self.coded.indicators, self.inner, budget_for()
+        passes = min(DRAWING_PASSES, len(indicators.categories))
+        for left in reversed(range(passes)):
+            fills = _choose(indicators, inner, budget, seed, every=not left).fills
+            indicators = indicators.with_fills(fills)
+            inner = self.viewer_of(replace(self.coded, indicators=indicators).widened)
+        return inner, fills
+
+    def _as_table(self, view: Labelled, kind: Kind, fills: Stored | None) -> Labelled:
+        data, indicators = self.coded.data, self.coded.indicators
+        outright, source, rows, codes = kind in ("mask", "std"), view.source, data.rows, None
+        if indicators.categories:
+            source = Narrowed(source, indicators, None if outright else fills)
+        labels = [x for x in indicators.categories if x.column is None]
+        if labels and (fills is not None or kind == "mask"):
+            codes = NewCodes(fills, len(indicators.booleans), (data.rows.size, len(labels)))
+        if codes and fills is not None:
+            rows = replace(rows, table=FilledLabels(rows, labels, codes))
+        revisions = []
+        if table := table_of(data):
+            levels = {x.name: x.levels for x in labels} if codes and kind != "std" else {}
+            revisions.append(
+                Revision(source, table, data.source, codes if levels else None, levels, outright)
+            )
+        view = replace(view, source=source, rows=rows, columns=data.columns)
+        return replace(view, originals=tuple(revisions))
+
+
+def table_viewer(
+    data: Labelled,
+    categories: Sequence[Category],
+    fewest: int,
+    viewer_of: Callable[[Labelled], Viewer],
+    budget: Budget,
+) -> TableViews:
+    """Return the views of new rows, as the model behind ``viewer_of`` fills their indicators."""
+    coded = Coded.of(Labels(data), categories, fewest, budget)
+    inner = viewer_of(coded.widened)
+    levels = Levels.chosen(coded.indicators, inner, coded.leaves(budget))
+    return TableViews(coded, inner, levels.fills, viewer_of, budget.options)
+
+
+class Narrowed(View):
+    """The columns of numbers of a view of ``indicators``, with ``fills`` in its booleans."""
+
+    def __init__(self, base: Source, indicators: Indicators, fills: Stored | None) -> None:
+        shape = indicators.numbers.shape
+        super().__init__(base, shape=shape, column_edges=np.unique([0, shape[1]]))
+        self.booleans, self.fills = indicators.booleans, fills
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        if not length(columns):
+            return np.empty((length(rows), 0), self.layout.dtype)
+        block = np.array(self.base.read(rows, self.base.all_columns)[:, : self.shape[1]])
+        if self.fills is not None:
+            put_booleans(
+                block, self.booleans, whole_rows(self.fills, rows)[:, : len(self.booleans)]
+            )
+        return block[:, columns]
+
+    def footprint(self, rows: slice, columns: slice) -> int:
+        return self.base.footprint(rows, self.base.all_columns) + self.nbytes(
+            rows, self.all_columns
+        )
+
+
+class NewCodes(Source):
+    """The columns of ``fills`` from ``first`` on, as floats, with NaN where they give no level."""
+
+    def __init__(self, fills: Stored | None, first: int, shape: tuple[int, int]) -> None:
+        self.fills, self.first, self.layout = fills, first, Layout(shape, np.dtype(np.float32))
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        block = np.full((length(rows), length(columns)), np.nan, np.float32)
+        if self.fills is not None:
+            codes = whole_rows(self.fills, rows)[:, self.first :][:, columns]
+            np.copyto(block, codes, where=codes >= 0)
+        return block
+
+
+@dataclass(frozen=True, eq=False)
+class FilledLabels:
+    """Serves as an axis's ``table``: the labels of ``rows``, with the categories filled."""
+
+    rows: Axis
+    categories: Sequence[Category]
+    codes: Source
+
+    @property
+    def titles(self) -> list[str]:
+        return self.rows.titles
+
+    def __call__(self, span: slice) -> pd.DataFrame:
+        frame, codes = self.rows.frame(span).copy(), self.codes.read(span, self.codes.all_columns)
+        for category, own in zip(self.categories, codes.T, strict=True):
+            if category.name in frame:
+                frame[category.name] = series_with_levels(
+                    frame[category.name], own, category.levels
+                )
+        return frame

@@ -1,0 +1,47 @@
+"""Where ``impute`` begins: a table takes the steps in ``fitting``, which an array skips."""
+
+from collections import Counter
+from dataclasses import replace
+
+from bigsvd.execution.budget import Budget, Meter
+from bigsvd.imputation.imputer import Imputer
+from bigsvd.imputation.result import Imputation
+from bigsvd.imputation.series import apply_in_time, fit_in_time
+from bigsvd.imputation.tables.counting import with_kept_gaps
+from bigsvd.matrix import Matrix
+from bigsvd.options.imputing import ImputeOptions
+
+
+def fit_table(matrix: Matrix, options: ImputeOptions, budget: Budget) -> Imputation:
+    """Do what ``fit_in_time`` does, with the categories of any table behind ``matrix``."""
+    with Meter(budget) as meter:
+        if matrix.data.originals or matrix.data.rows.table:
+            from bigsvd.imputation.tables.fitting import fit_with_categories
+
+            result, in_labels = fit_with_categories(matrix, options, budget)
+        else:
+            result, in_labels = fit_in_time(matrix, options, budget), Counter()
+        result = _measured(
+            with_kept_gaps(result, in_labels, budget, options.min_observed == 1), meter
+        )
+    return replace(result, model=replace(result.model, diagnostics=result.diagnostics))
+
+
+def apply_to_table(
+    matrix: Matrix, imputer: Imputer, options: ImputeOptions, reserved: int
+) -> Imputation:
+    """Do likewise for ``apply_in_time``, with the categories that ``imputer`` was fitted on."""
+    with imputer.reading(matrix) as (data, budget), Meter(budget) as meter:
+        budget = budget.less(reserved)
+        if data.originals or data.rows.table or imputer.categories:
+            from bigsvd.imputation.tables.fitting import apply_with_categories
+
+            result, in_labels = apply_with_categories(data, imputer, options, budget)
+        else:
+            result, in_labels = apply_in_time(Matrix(data), imputer, options, reserved), Counter()
+        return _measured(with_kept_gaps(result, in_labels, budget, False), meter)
+
+
+def _measured(result: Imputation, meter: Meter) -> Imputation:
+    found = replace(result.diagnostics, seconds=meter.seconds, peak_memory=meter.peak_memory)
+    return replace(result, diagnostics=found)
