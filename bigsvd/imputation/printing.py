@@ -22,7 +22,9 @@ def error_line(found: GapDiagnostics) -> str:
 
 def table_lines(found: GapDiagnostics) -> list[str]:
     """Return the lines on a table's categories, and on the gaps that it keeps."""
-    lines = [f"categories: {listed_counts(found.categories)}"] if found.categories else []
+    lines = (
+        [f"categories: {listed_counts(found.categories, ' filled')}"] if found.categories else []
+    )
     if found.hidden_categories:
         right = f"{found.category_accuracy:.1%} (commonest level: {found.baseline_accuracy:.1%})"
         lines.insert(0, f"right on {found.hidden_categories:,} hidden categories: {right}")
@@ -31,9 +33,9 @@ def table_lines(found: GapDiagnostics) -> list[str]:
     return lines
 
 
-def listed_counts(counts: Mapping[str, int]) -> str:
+def listed_counts(counts: Mapping[str, int], unit: str = "") -> str:
     """Name the first few columns, each with its count unless that is 0."""
-    shown = [repr(x)[1:-1] + (f" ({k:,})" if k else "") for x, k in counts.items()]
+    shown = [repr(x)[1:-1] + (f" ({k:,}{unit})" if k else "") for x, k in counts.items()]
     return ", ".join(shown[:SHOWN] + ["..."] * (len(shown) > SHOWN))
 
 

@@ -133,7 +133,12 @@ def row_labels(
 def series_keys(data: Labelled, options: ImputeOptions) -> list[str]:
     """Return the titles of the labels that give the rows their times and their series."""
     labels = row_labels(data, options) if options.tries_order and data.rows.size else None
-    return labels.titles if labels and (labels.time or options.series) else []
+    if labels is None or labels.time is None:
+        return labels.titles if labels and options.series else []
+    # Where most rows of a series share their time, as in a yearly survey, it is only a group.
+    steps = np.column_stack(next(labels.read({})))
+    is_series = options.series or 2 * len(np.unique(steps, axis=0)) > len(steps)
+    return labels.titles if is_series else list(labels.time.readers)
 
 
 def arrange(
