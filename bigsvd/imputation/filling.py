@@ -180,7 +180,7 @@ class FilledByTiles(View):
         self.units = self.model.units(filler.units) if self.model else filler.units
         m, n = self.shape
         self.tile = self.model.tile if self.model else max(STRIP_CELLS // 4 // n, 1)
-        self.halo = self.model.halo if self.model and kind != "mask" else 0
+        self.halo = self.model.halo if self.model and (kind != "mask" or self.order.new) else 0
         edges = regular_edges(m, self.tile), np.array([0, n])
         self.layout = Layout((m, n), self.layout.dtype, *edges, effort=40 * m * n, divisible=True)
 
@@ -203,28 +203,37 @@ class FilledByTiles(View):
         values = values if len(units.kept) == values.shape[1] else values[:, units.kept]
         gaps = np.isnan(values)
         thin = values.shape[1] - np.count_nonzero(gaps, axis=1) < filler.min_observed
-        fills_empty = np.broadcast_to(self.order.fills_empty, self.order.starts.shape)
-        allowed = ~thin[inner] | (
-            fills_empty[self.order.series_of(tile)] & (filler.min_observed == 1)
-        )
-        gaps = gaps[inner] & allowed[:, None]
+        allowed = ~thin[inner] | (self.order.may_fill(tile) & (filler.min_observed == 1))
+        gaps, borne_out = gaps[inner] & allowed[:, None], np.ones(len(values), bool)
+        if gaps.any() and (self.kind != "mask" or (self.order.new and thin.any())):
+            values = units.standardize(values, slice(None))
+            values[thin] = np.nan
+            window = self.order.window(values, around.start)
+            if self.model and self.order.new:
+                borne_out = self.model.bears_out(window, filler.model, self.order.known)
+                gaps &= (borne_out | ~thin)[inner, None]
         if self.kind == "mask" or not gaps.any():
             if self.kind == "mask":
                 out[:, units.kept] = gaps
             return
-        values = units.standardize(values, slice(None))
-        values[thin] = np.nan
-        estimate = self._estimate(self.order.window(values, around.start), tile)[inner]
+        estimate = self._estimate(self.model if borne_out.any() else None, window, tile)
+        if borne_out.any() and not borne_out.all():
+            estimate[~borne_out] = self._estimate(None, window, tile)[~borne_out]
+        estimate = estimate[inner]
         for top, strip in strips(gaps, max(STRIP_CELLS // gaps.shape[1], 1)):
             down, across = np.divmod(np.flatnonzero(strip), gaps.shape[1])
             cells = estimate[down + top, across], across
             fills = units.to_std(*cells, 1) if self.kind == "std" else units.to_values(*cells)
             out[down + top, units.kept[across]] = fills
 
-    def _estimate(self, window: Window, tile: slice) -> Array:
+    def _estimate(self, model: OrderedModel | None, window: Window, tile: slice) -> Array:
         """Return the standardised fills, calibrated variances or draws of a window."""
-        filler, model, by_row = self.filler, self.model, self.filler.model
+        filler, by_row = self.filler, self.filler.model
         random = np.random.default_rng([self.seed, tile.start])
+        if model is None and self.kind == "std":
+            return by_row.variance(window.values) * filler.calibration**2
+        if model is None and self.kind == "filled":
+            return by_row.expected(window.values)
         if model is None:
             mean, draw = by_row.expected(window.values), by_row.draw(window.values, random)
             return np.asarray(mean + filler.calibration * (draw - mean))

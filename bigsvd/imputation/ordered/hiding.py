@@ -4,6 +4,10 @@ A *run* is a stretch of gaps in one column. A run is harder to fill than a lone 
 still where the other columns fail with it, so the hidden cells copy both features.
 """
 
+from __future__ import annotations
+
+from typing import NamedTuple
+
 import numpy as np
 
 from bigsvd.blocks.source import Array
@@ -81,7 +85,7 @@ def _in_outage(gaps: Array, starts: Array, stops: Array) -> Array:
 def _evenly_by_size(sizes: Array, rate: float, random: np.random.Generator) -> Array:
     """Pick each unit ``rate`` times on average, and with little luck in the mix of their sizes."""
     by_size = np.argsort(sizes + random.random(len(sizes)))
-    return by_size[np.arange(random.random() / rate, len(sizes), 1 / rate).astype(int)]
+    return by_size.take(np.arange(random.random() / rate, len(sizes), 1 / rate).astype(int))
 
 
 def _ranges(starts: Array, lengths: Array) -> Array:
@@ -95,30 +99,46 @@ def _sparing_columns(hidden: Array, seen: Array) -> Array:
     return np.asarray(hidden & (2 * hidden.cumsum(axis=0, dtype=np.int32) <= seen.sum(axis=0)))
 
 
-def nearest_observed(window: Window) -> tuple[Array, Array]:
-    """Return the rows back and the rows on to each cell's nearest observed one in its column.
+class Gaps(NamedTuple):
+    """The gaps of a window, column by column. Each array has one entry for each gap."""
 
-    Both have the window's shape. They are 0 at observed cells, and infinite if the series has none.
-    """
-    gaps, m = np.isnan(window.values), len(window.values)
-    rows, lengths = np.arange(m, dtype=np.float32)[:, None], np.diff(window.starts, append=m)
-    first = np.repeat(window.starts, lengths)[:, None]
-    before = np.maximum.accumulate(np.where(gaps, -np.inf, rows))
-    after = np.minimum.accumulate(np.where(gaps, np.inf, rows)[::-1])[::-1]
-    before[before < first] = -np.inf
-    after[after >= first + np.repeat(lengths, lengths)[:, None]] = np.inf
-    return rows - before, after - rows
+    shape: tuple[int, ...]
+    rows: Array
+    columns: Array
+    back: Array
+    on: Array
+    """The rows back and the rows on to an observed cell. Infinite if the series has none there."""
+
+    @classmethod
+    def of(cls, window: Window) -> Gaps:
+        m = len(window.values)
+        columns, rows = np.divmod(np.flatnonzero(np.isnan(window.values).T), m)
+        breaks = np.zeros(m + 1, bool)
+        breaks[window.starts] = breaks[m] = True
+        begins = breaks[rows] | (np.diff(rows + m * columns, prepend=-1) != 1)
+        firsts = np.flatnonzero(begins)
+        lengths = np.diff(firsts, append=len(rows))
+        before = np.where(breaks[rows[firsts]], -np.inf, rows[firsts] - 1)
+        after = np.where(breaks[rows[firsts] + lengths], np.inf, rows[firsts] + lengths)
+        back, on = rows - np.repeat(before, lengths), np.repeat(after, lengths) - rows
+        return cls(window.values.shape, rows, columns, back, on)
+
+    @property
+    def cells(self) -> tuple[Array, Array]:
+        return self.rows, self.columns
+
+    def interpolated(self, values: Array) -> Array:
+        """Return the gaps' linear fills: level beyond a series' last cell, and 0 with no cell."""
+        n, has_back, has_on = self.shape[1], self.back < np.inf, self.on < np.inf
+        back, on = np.where(has_back, self.back, -self.on), np.where(has_on, self.on, -self.back)
+        back, on = (np.where(has_back | has_on, x, 0).astype(int) for x in (back, on))
+        here = self.rows * n + self.columns
+        left, right = values.take(here - back * n), values.take(here + on * n)
+        return np.asarray(np.nan_to_num(left + back * (right - left) / np.maximum(back + on, 1)))
 
 
 def interpolated(window: Window) -> Array:
-    """Fill the gaps linearly in time, and level beyond a series' last cell. With no cell, use 0."""
-    filled, (back, on) = window.values.copy(), nearest_observed(window)
-    rows, columns = cells = np.nonzero(back)
-    back, on = back[cells], on[cells]
-    steps_back, steps_on = np.where(back < np.inf, -back, on), np.where(on < np.inf, on, -back)
-    known = np.isfinite(steps_back)
-    steps_back, steps_on = (np.where(known, x, 0).astype(int) for x in (steps_back, steps_on))
-    left, right = filled[rows + steps_back, columns], filled[rows + steps_on, columns]
-    line = left - steps_back * (right - left) / (steps_on - steps_back).clip(1)
-    filled[cells] = np.where(known, line, 0)
+    """Return the window with its gaps filled linearly in time."""
+    filled, gaps = window.values.copy(), Gaps.of(window)
+    filled[gaps.cells] = gaps.interpolated(window.values)
     return filled

@@ -23,7 +23,12 @@ from bigsvd.imputation.validation import Score
 from bigsvd.registry import Registry
 
 ORDERED_MODELS: Registry[OrderedModel] = Registry(
-    "bigsvd.ordered_imputers", "method", {"kriging": "bigsvd.imputation.grids.model:Kriging"}
+    "bigsvd.ordered_imputers",
+    "method",
+    {
+        "kriging": "bigsvd.imputation.grids.model:Kriging",
+        "temporal": "bigsvd.imputation.ordered.temporal:Temporal",
+    },
 )
 """The classes by their ``name``. The first that ``suits`` a task is fitted to it."""
 
@@ -114,6 +119,13 @@ class OrderedModel(ABC):
     @abstractmethod
     def draw(self, window: Window, row_model: GapModel, random: np.random.Generator) -> Array:
         """Return a joint random draw of the gaps, likewise, with that mean and that variance."""
+
+    def bears_out(self, window: Window, row_model: GapModel, known: bool) -> Array:
+        """Flag the rows of a new window that it may fill. The row model takes the others.
+
+        ``known`` says whether dates or the user vouch for their order.
+        """
+        return np.ones(len(window.values), bool)
 
     def filling_bytes(self, rows: int, columns: int) -> int:
         """Return the memory that those three take for a window of this shape."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bigsvd.blocks.source import Array
+from bigsvd.blocks.source import Array, spans
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,23 +28,29 @@ class Order:
     absent: Array | None = None
     """Flags, shape (m,), of the rows that only stand in for absent times. Their cells are not the
     user's gaps, so the error is not measured on their like."""
+    new: bool = False
+    """Whether a saved model meets these rows for the first time, and so must check their order."""
 
-    def series_of(self, rows: slice) -> Array:
+    def series_of(self, rows: slice | Array) -> Array:
         """Return the number of the series that each of these rows belongs to."""
-        return np.searchsorted(self.starts, np.arange(rows.start, rows.stop), side="right") - 1
+        return np.asarray(np.searchsorted(self.starts, np.r_[rows], side="right") - 1)
+
+    def may_fill(self, rows: slice | Array) -> Array:
+        """Flag those of ``rows`` that are filled even if they have no observed cell."""
+        return np.broadcast_to(self.fills_empty, self.starts.shape)[self.series_of(rows)]
 
     def sparing_empty_series(self, row_counts: Array) -> Order:
         """Return an order that leaves a series empty if it has no observed cell at all."""
         has_cells = np.maximum.reduceat(row_counts, self.starts) > 0
         return replace(self, fills_empty=has_cells & self.fills_empty)
 
-    def window(self, values: Array, first: int) -> Window:
-        """Return the window that holds ``values``, which are the rows from ``first`` on."""
-        series = self.series_of(slice(first, first + len(values)))
-        steps = np.arange(first, first + len(values)) - self.starts[series]
-        starts = np.flatnonzero(np.diff(series, prepend=-1))
-        dated = self.clock is not None
-        return Window(values, starts, steps + (self.clock[series] if dated else 0), dated)  # type: ignore[index]
+    def window(self, values: Array, rows: int | Array) -> Window:
+        """Return the window that holds ``values``, given their rows or just the first of those."""
+        rows = rows if isinstance(rows, np.ndarray) else np.arange(rows, rows + len(values))
+        series = self.series_of(rows)
+        steps = rows - self.starts[series] + (0 if self.clock is None else self.clock[series])
+        starts = np.flatnonzero(np.diff(rows + series, prepend=-2) != 1)
+        return Window(values, starts, steps, self.clock is not None, self.new)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +65,13 @@ class Window:
     """The time of each row in steps, shape (rows,)."""
     dated: bool
     """Whether ``steps`` counts from a fixed date, and not from the start of the row's series."""
+    new: bool = False
+    """Whether the model was fitted to other rows."""
+
+    @property
+    def series(self) -> list[slice]:
+        """The rows between each break and the next."""
+        return spans(np.append(self.starts, len(self.values)))
 
     def without(self, hidden: Array) -> Window:
         """Return the window with further gaps, where the mask ``hidden`` is True."""

@@ -183,7 +183,7 @@ def arrange(
         placer, own, labels, options, found.vouched or _may_be_times(data, labels, placer)
     )
     if past:  # Ticks give the phase of a cycle only if the model has counted the same ones.
-        order = replace(order, clock=order.clock if clock else None)
+        order = replace(order, clock=order.clock if clock else None, new=True)
     has_repeats = not isinstance(steps, range) and bool((steps[1:] == steps[:-1]).any())
     found = replace(earlier.taken(np.empty(0, int)), clock=placer.clock)
     rows, firsts = _shifted(rows, -len(earlier.values)), np.concatenate(placer.firsts)

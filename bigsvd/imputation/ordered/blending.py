@@ -1,0 +1,76 @@
+"""Weighs several fills of a gap against each other, by the kind of gap.
+
+Neighbours in time know most about a lone gap, and other columns about the middle of a long run. So
+gaps are put in *classes*, by their distance from observed cells and by whether their row is empty,
+and each class has its own weights and its own factor for the standard errors.
+"""
+
+from itertools import combinations
+
+import numpy as np
+
+from bigsvd.blocks.source import Array
+from bigsvd.imputation.ordered.hiding import Gaps
+from bigsvd.imputation.validation import NORMAL_90
+
+DEPTHS = np.array([0.6, 1.3, 3, 8, 30])
+"""The edges of the classes, in the variance that a random walk with unit steps has at a gap."""
+CLASSES = 2 * (len(DEPTHS) + 1)
+EMPTY_SHARE = 0.9
+"""A row with a larger share of gaps counts as empty."""
+PRIOR_CELLS = np.tile([100, 100, 200, 400, 800, 1600], 2)
+"""A class leans toward the figures of all cells, as if it had this many of them. The cells of a
+long run err together, so they count for less."""
+LARGEST_MISS = 3
+
+
+def classes(gaps: Gaps) -> Array:
+    """Return the class of each gap."""
+    depth = 1 / (1 / gaps.back + 1 / gaps.on + 1e-9)
+    empty = np.bincount(gaps.rows) > EMPTY_SHARE * gaps.shape[1]
+    return np.asarray(np.searchsorted(DEPTHS, depth) + empty[gaps.rows] * (CLASSES // 2))
+
+
+def class_weights(misses: Array, kinds: Array) -> Array:
+    """Return the best weights, shape (classes, parts), given each part's miss at each hidden cell.
+
+    They are not negative, and add up to 1. A class with no cells takes the first part alone.
+    """
+    misses = misses / np.maximum(abs(misses).min(axis=1, keepdims=True) / LARGEST_MISS, 1)
+    pooled = misses.T @ misses / max(len(misses), 1)
+    weights = np.eye(misses.shape[1])[np.zeros(CLASSES, int)]
+    for kind in np.unique(kinds):
+        own = misses[kinds == kind]
+        scale = min(np.mean(own[:, 0] ** 2) / max(pooled[0, 0], 1e-30), 1)
+        weights[kind] = _on_simplex(own.T @ own + PRIOR_CELLS[kind] * scale * pooled)
+    return weights
+
+
+def _on_simplex(gram: Array) -> Array:
+    """Minimise wᵀ gram w over the simplex. The parts are so few that it tries every face."""
+    parts, best = range(len(gram)), np.eye(len(gram))[0]
+    gram = gram + (1e-9 * gram.diagonal().min() + 1e-30) * np.eye(len(gram))
+    for face in (list(x) for size in parts for x in combinations(parts, size + 1)):
+        weights = np.zeros(len(gram))
+        weights[face] = np.linalg.solve(gram[np.ix_(face, face)], np.ones(len(face)))
+        weights /= weights.sum()
+        if weights.min() >= 0 and weights @ gram @ weights < best @ gram @ best:
+            best = weights
+    return np.asarray(best)
+
+
+def class_factors(misses: Array, std: Array, kinds: Array) -> Array:
+    """Return, for each class, what ``std`` must be multiplied by for 90% intervals to hold."""
+    ratios = abs(misses) / std.clip(1e-12) / NORMAL_90
+    factors = np.full(CLASSES, np.quantile(ratios, 0.9) if len(ratios) >= 10 else 1.0)
+    for kind in np.unique(kinds):
+        own = ratios[kinds == kind]
+        trust = len(own) / (len(own) + PRIOR_CELLS[kind] / 2)
+        factors[kind] += trust * (np.quantile(own, 0.9) - factors[kind])
+    return factors
+
+
+def losses(misses: Array) -> Array:
+    """Return Huber's loss: the square of a miss, but rising only linearly for a wild one."""
+    capped = np.minimum(abs(misses), LARGEST_MISS)
+    return np.asarray(capped * (2 * abs(misses) - capped))

@@ -1,0 +1,189 @@
+"""Finds the gaps of a window under an autoregression: their mean, or a random draw.
+
+The mean minimises the whitened innovations. That is a banded system in the gaps, which conjugate
+gradients solve with plain matrix products. White noise on its right side turns the solution into a
+draw from the posterior (Papandreou and Yuille, 2010, *Gaussian sampling by local perturbations*).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bigsvd.blocks.source import Array, regular_edges, spans
+from bigsvd.imputation.ordered.autoregression import NEAR, Autoregression
+
+ANCHOR = 1e-3
+"""The precision of a faint pull of each gap toward 0, so that no long run can drift away."""
+EXACT, ROUGH = 1e-5, 1e-3
+"""Tolerances: the mean squared step that a gap would still take alone, over its variance."""
+MOST_STEPS = 300
+GRAM_CELLS = 500_000
+
+
+class Completion:
+    """The rows of a window, with current values in its gaps, which ``solve`` improves in place.
+
+    ``NEAR`` unknown rows are put before each series, to stand for its past. They have no
+    innovations, and are each drawn from a wide version of the rows' own distribution. A lag that
+    reaches back beyond them counts as 0.
+    """
+
+    def __init__(self, values: Array, start: Array, starts: Array) -> None:
+        """``values`` has NaN at its gaps, ``start`` a guess there, and ``starts`` its series."""
+        (m, n), lengths = values.shape, np.diff(starts, append=len(values))
+        heads = starts + NEAR * np.arange(len(starts))
+        self.age = np.arange(m + NEAR * len(starts)) - np.repeat(heads, lengths + NEAR)
+        self.past = np.flatnonzero(self.age < NEAR)
+        self.rows = np.flatnonzero(self.age >= NEAR) if len(starts) > 1 else slice(NEAR, None)
+        gaps, self.cells = np.ones((len(self.age), n), bool), np.empty((len(self.age), n), "f4")
+        gaps[self.rows] = np.isnan(values)
+        self.cells[self.rows] = np.where(gaps[self.rows], start, values)
+        self.cells[self.past] = np.repeat(self.cells[heads + NEAR], NEAR, axis=0)
+        self.gaps = np.flatnonzero(gaps)
+        """The positions of the gaps in ``cells``, flattened."""
+
+    @property
+    def filled(self) -> Array:
+        return self.cells[self.rows]
+
+    def solve(
+        self,
+        model: Autoregression,
+        random: np.random.Generator | None = None,
+        steps: int = MOST_STEPS,
+    ) -> None:
+        """Move the gaps to their mean, or with ``random`` to a draw, in at most ``steps``."""
+        right = -self._times_precision(model, self.cells)
+        if random:
+            right += self._noise(model, random)
+        tol = ROUGH if random else EXACT
+        self.cells.reshape(-1)[self.gaps] += self._solved(model, right, tol, steps)
+
+    def deviation(self, model: Autoregression, random: np.random.Generator) -> Array:
+        """Return a draw less the mean, in the window's shape. It needs no ``solve``."""
+        return self._spread(self._solved(model, self._noise(model, random), EXACT, MOST_STEPS))
+
+    def variance(self, model: Autoregression, random: np.random.Generator, draws: int) -> Array:
+        """Estimate each gap's variance, in the window's shape.
+
+        Its variance given all other cells is exact. Only what the other gaps add is sampled.
+        """
+        alone, total = 1 / self._diagonal(model), np.zeros(len(self.gaps), np.float32)
+        for _ in range(draws):
+            noise = self._noise(model, random)
+            total += np.square(self._solved(model, noise, ROUGH, MOST_STEPS) - alone * noise)
+        return self._spread(alone + total / draws)
+
+    def gram(self, lags: tuple[int, ...], rows: slice = slice(None)) -> tuple[Array, int]:
+        """Return XᵀX and the height of X, which holds each of ``rows`` beside its lagged rows."""
+        cells, n = self._independent(self.cells), self.cells.shape[1]
+        chosen = np.flatnonzero(self.age >= NEAR)[rows]
+        chosen = chosen[self.age[chosen] >= 2 * NEAR]  # The past is too vague to learn from.
+        offsets = np.array([0, *lags])
+        gram = np.zeros((len(offsets) * n,) * 2)
+        for part in spans(regular_edges(len(chosen), max(GRAM_CELLS // len(gram), len(gram) // 2))):
+            lagged = cells.take(chosen[part, None] - offsets, axis=0, mode="clip")
+            lagged[self.age[chosen[part], None] < offsets] = 0
+            beside = lagged.reshape(len(lagged), -1).astype(float)
+            gram += beside.T @ beside
+        return gram, len(chosen)
+
+    def innovations(self, model: Autoregression, cells: Array) -> Array:
+        """Return what the earlier rows leave unexplained in each row of ``cells``."""
+        result = cells.copy()
+        for lag, weights in self._terms(model):
+            term = cells[:-lag] @ weights if weights.ndim == 2 else cells[:-lag] * weights
+            result[lag:] -= self._within_series(term, lag)
+        result[self.past] = 0
+        return result
+
+    def _sent_back(self, model: Autoregression, innovations: Array) -> Array:
+        """Apply the transpose of ``innovations`` to an array that is 0 in the past rows."""
+        result = innovations.copy()
+        for lag, weights in self._terms(model):
+            later = innovations[lag:]
+            term = later @ weights.T if weights.ndim == 2 else later * weights
+            result[:-lag] -= self._within_series(term, lag)
+        return result
+
+    def _terms(self, model: Autoregression) -> list[tuple[int, Array]]:
+        """Return each lag with its weights: a matrix if it has cross terms, and else a vector."""
+        crossed = [x + np.diag(own) for x, own in zip(model.cross, model.own, strict=False)]
+        return list(zip(model.lags.tolist(), [*crossed, *model.own[len(crossed) :]], strict=True))
+
+    def _within_series(self, term: Array, lag: int) -> Array:
+        if lag > NEAR and len(self.past) > NEAR:
+            term[self.age[lag:] < lag] = 0
+        return term
+
+    def _independent(self, rows: Array) -> Array:
+        """Remove any correlation between distant rows, by a symmetric map. Here there is none."""
+        return rows
+
+    def _times_precision(self, model: Autoregression, cells: Array) -> Array:
+        """Multiply ``cells`` by the precision of all the cells, and return that at the gaps."""
+        weighted = self.innovations(model, cells) @ (model.whitener @ model.whitener.T)
+        result = self._sent_back(model, self._independent(self._independent(weighted)))
+        result[self.past] += cells[self.past] @ model.level_whitener @ model.level_whitener.T / NEAR
+        return np.asarray(result.take(self.gaps) + np.float32(ANCHOR) * cells.take(self.gaps))
+
+    def _noise(self, model: Autoregression, random: np.random.Generator) -> Array:
+        """Return noise at the gaps, whose covariance is their precision."""
+        white = random.standard_normal(self.cells.shape, np.float32)
+        weighted = white @ model.whitener.T
+        weighted[self.past] = 0
+        result = self._sent_back(model, self._independent(weighted))
+        result[self.past] += white[self.past] @ model.level_whitener.T / NEAR**0.5
+        anchor = ANCHOR**0.5 * random.standard_normal(len(self.gaps), np.float32)
+        return np.asarray(result.take(self.gaps) + anchor)
+
+    def _row_weights(self) -> Array:
+        """Return the weight of each row's innovations."""
+        return (self.age >= NEAR).astype(np.float32)
+
+    def _diagonal(self, model: Autoregression) -> Array:
+        """Return the diagonal of the gaps' precision."""
+        weights, terms = self._row_weights(), self._terms(model)
+        reached = np.zeros((len(weights), len(terms) + 2), np.float32)
+        reached[:, 0], reached[self.past, 1] = weights, 1 / NEAR
+        whitened = [model.whitener, model.level_whitener]
+        for i, (lag, x) in enumerate(terms, 2):
+            reached[:-lag, i] = weights[lag:] * (self.age[lag:] >= lag)
+            whitened.append(x @ model.whitener if x.ndim == 2 else x[:, None] * model.whitener)
+        diagonal = reached @ np.square(whitened).sum(axis=2)
+        return np.asarray(diagonal.take(self.gaps) + np.float32(ANCHOR))
+
+    def _solved(self, model: Autoregression, right: Array, tol: float, steps: int) -> Array:
+        cells = np.zeros_like(self.cells)
+
+        def times(direction: Array) -> Array:
+            cells.reshape(-1)[self.gaps] = direction
+            return self._times_precision(model, cells)
+
+        return _conjugate_gradients(times, right, self._diagonal(model), tol * len(right), steps)
+
+    def _spread(self, at_gaps: Array) -> Array:
+        cells = np.zeros_like(self.cells)
+        cells.reshape(-1)[self.gaps] = at_gaps
+        return cells[self.rows]
+
+
+def _conjugate_gradients(
+    times: Callable[[Array], Array], right: Array, diagonal: Array, tol: float, steps: int
+) -> Array:
+    """Solve ``times(x) = right``, preconditioned by the system's ``diagonal``."""
+    solution, residual, direction = np.zeros_like(right), right.copy(), right / diagonal
+    size = residual @ direction
+    for _ in range(steps):
+        if size <= tol:
+            break
+        image = times(direction)
+        step = size / (direction @ image)
+        solution += step * direction
+        residual -= step * image
+        scaled = residual / diagonal
+        size, earlier = residual @ scaled, size
+        direction = scaled + size / earlier * direction
+    return solution

@@ -1,0 +1,166 @@
+"""An autoregression with the transform and mean cycle that go before it, fitted by stochastic EM.
+
+Each round estimates the weights from the completed rows, and then draws the gaps anew. Drawing, as
+opposed to filling with the mean, keeps the innovations from looking smaller than they are.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bigsvd.blocks.source import Array
+from bigsvd.imputation.ordered.autoregression import Autoregression, Form
+from bigsvd.imputation.ordered.completion import Completion
+from bigsvd.imputation.ordered.cycles import SimilarCycles, best_shift, cycle_groups, mean_cycle
+from bigsvd.imputation.ordered.hiding import interpolated
+from bigsvd.imputation.ordered.order import Window
+
+STEPS_PER_ROUND = 8
+"""A draw that starts from the last round's needs few steps of conjugate gradients."""
+CYCLE_ROUNDS = 3
+"""The rounds in which a window learns which of its cycles are alike."""
+
+
+class Recipe(NamedTuple):
+    """The choices that make a smoother."""
+
+    form: Form
+    zeros: Array
+    """Where 0 lies in each standardised column whose square root is taken, and NaN in the rest."""
+    cycle: int = 1
+    """The period of the mean cycle that is subtracted."""
+    similar: int = 0
+    """The period, if the innovations of similar cycles are correlated."""
+
+
+@dataclass(frozen=True, eq=False)
+class Smoother:
+    """It models ``(root(x) - cycle) / scale`` for n standardised columns x."""
+
+    zeros: Array
+    cycle: Array
+    """Shape (period, n), or just the means, shape (1, n)."""
+    scale: Array
+    dynamics: Autoregression
+    similar: int
+
+    @classmethod
+    def fitted(
+        cls, window: Window, start: Array, recipe: Recipe, rounds: int, seed: int
+    ) -> tuple[Smoother, Array]:
+        """Fit a window from a guess at its gaps, and return the smoother with its fills."""
+        rooted = _root(window.values, recipe.zeros)
+        whole = np.where(np.isnan(rooted), _root(start, recipe.zeros), rooted)
+        mean, scale = whole.mean(axis=0, dtype=float), whole.std(axis=0, dtype=float).clip(1e-3)
+        if recipe.cycle > 1:
+            mean = mean + mean_cycle(rooted - mean, window.steps, recipe.cycle)
+        units = np.atleast_2d(mean).astype(np.float32), scale.astype(np.float32)
+        smoother = cls(recipe.zeros, *units, Autoregression.white(len(scale)), recipe.similar)
+        parts, random = smoother._completions(window, start), np.random.default_rng(seed)
+        model, kept = None, max(rounds // 3, 1)
+        total, rows = np.zeros(()), 0
+        for left in range(rounds, -1, -1):
+            # The last estimate is from the draws of several rounds, which evens out their noise.
+            if left >= kept - 1:
+                total, rows = np.zeros(()), 0
+            for *_, part in parts:
+                gram, count = part.gram(recipe.form.lags)
+                total, rows = total + gram, rows + count
+            if left == 0 or left >= kept - 1:
+                share = 1 if left else kept
+                model = Autoregression.estimated(total / share, rows / share, recipe.form, model)
+            assert model
+            for *_, part in parts:
+                part.solve(model, *((random, STEPS_PER_ROUND) if left else ()))
+        smoother = replace(smoother, dynamics=model or smoother.dynamics)
+        return smoother, smoother._joined(parts, window, start)
+
+    def expected(self, window: Window, start: Array | None = None) -> Array:
+        """Return the window filled. For similar cycles, it refines the fills in ``start``."""
+        parts, random = self._completions(window, start), np.random.default_rng(0)
+        for *_, part in parts:
+            for _ in range(CYCLE_ROUNDS if self.similar else 0):
+                part.solve(self.dynamics, random, STEPS_PER_ROUND)
+            part.solve(self.dynamics)
+        return self._joined(parts, window, window.values if start is None else start)
+
+    def variance(self, window: Window, fills: Array, draws: int) -> Array:
+        """Estimate the variance of the window's ``fills``."""
+        completion = Completion(window.values, np.zeros(()), window.starts)
+        variance = completion.variance(self.dynamics, np.random.default_rng(0), draws)
+        variance *= self.scale**2
+        # The square of a normal value with mean m and variance v has the variance 4 m² v + 2 v².
+        squared = 4 * abs(fills - self.zeros) * variance + 2 * variance**2
+        return np.where(np.isnan(self.zeros), variance, squared)
+
+    def draw(
+        self, window: Window, fills: Array, factors: Array, random: np.random.Generator
+    ) -> Array:
+        """Return a joint draw around ``fills``, with each deviation multiplied by its factor."""
+        completion = Completion(window.values, np.zeros(()), window.starts)
+        deviation = completion.deviation(self.dynamics, random) * self.scale * factors
+        return _square(_root(fills, self.zeros) + deviation, self.zeros)
+
+    def gram(self, window: Window, rows: slice, random: np.random.Generator) -> tuple[Array, int]:
+        """Draw the window's gaps, and return what ``Completion.gram`` does for these rows."""
+        ((*_, completion),) = self._completions(window, None)
+        completion.solve(self.dynamics, random)
+        return completion.gram(tuple(self.dynamics.lags), rows)
+
+    def in_phase(self, window: Window) -> Window:
+        """Return an undated window with its steps moved, so that each series matches the cycle."""
+        if len(self.cycle) == 1:
+            return window
+        rooted, steps = _root(window.values, self.zeros) / self.scale, window.steps.copy()
+        for rows in window.series:
+            steps[rows] += best_shift(rooted[rows], steps[rows], self.cycle / self.scale)
+        return replace(window, steps=steps)
+
+    def _completions(
+        self, window: Window, start: Array | None
+    ) -> list[tuple[slice, slice, Completion]]:
+        """Return the parts to solve: the rows that each fills, those that it holds, and itself."""
+        centre, everything = self._centre(window), slice(0, len(window.values))
+        values = (_root(window.values, self.zeros) - centre) / self.scale
+        if start is None:
+            guess = interpolated(replace(window, values=values))
+        else:
+            guess = (_root(start, self.zeros) - centre) / self.scale
+        if not self.similar:
+            return [(everything, everything, Completion(values, guess, window.starts))]
+        return [
+            (rows, held, SimilarCycles(values[held], guess[held], self.similar))
+            for rows, held in cycle_groups(window, self.similar)
+        ]
+
+    def _joined(
+        self, parts: list[tuple[slice, slice, Completion]], window: Window, start: Array
+    ) -> Array:
+        """Return the parts' values, standardised. Rows that are in no part keep ``start``."""
+        result, centre = start.astype(np.float32), self._centre(window)
+        for rows, held, part in parts:
+            filled = part.filled[rows.start - held.start : rows.stop - held.start] * self.scale
+            result[rows] = _square(
+                filled + (centre[rows] if len(centre) > 1 else centre), self.zeros
+            )
+        return result
+
+    def _centre(self, window: Window) -> Array:
+        return self.cycle if len(self.cycle) == 1 else self.cycle[window.steps % len(self.cycle)]
+
+
+def _root(values: Array, zeros: Array) -> Array:
+    """Take the square root of the columns that have ``zeros``, keeping the sign."""
+    if np.isnan(zeros).all():
+        return values
+    shifted = values - zeros
+    return np.where(np.isnan(zeros), values, np.copysign(np.sqrt(abs(shifted)), shifted))
+
+
+def _square(roots: Array, zeros: Array) -> Array:
+    if np.isnan(zeros).all():
+        return roots
+    return np.where(np.isnan(zeros), roots, roots * abs(roots) + zeros)
