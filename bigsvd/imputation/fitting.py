@@ -35,6 +35,7 @@ WIDE = 2048
 """With more columns than this, and than rows, a dense matrix is swept by blocks of columns."""
 SAVED_HIDDEN_CELLS = 5000
 TYPICAL_ROUNDS = 5
+NO_SCORE = Score(*np.empty((4, 0)))
 
 
 def plan_impute(matrix: Matrix, options: ImputeOptions, budget: Budget) -> tuple[int, int, int]:
@@ -65,16 +66,18 @@ def fit_imputer(
     options: ImputeOptions,
     budget: Budget,
     order: Order | None = None,
-    sea: Array | None = None,
+    land: Array | None = None,
+    optimism: float = 1,
 ) -> Imputation:
     """Fit a model to the observed cells, and return it with lazy views of the filled matrix.
 
-    With an ``order``, it also tries a model that uses neighbouring rows. ``sea`` lists columns
-    that have no observed cell, and are to be filled from their neighbours.
+    With an ``order``, it also tries a model that uses neighbouring rows. ``land`` flags the
+    columns, or cells, that need no fill; other columns get one even if they were never observed.
+    ``optimism`` is how much harder the real gaps are known to be than hidden cells.
     """
     data, (m, n), has_maps = matrix.data, matrix.shape, holds_maps(matrix.data)
     if (
-        (has_maps or sea is not None)
+        (has_maps or land is not None)
         and options.method in ("auto", "temporal")
         and not options.rank
     ):
@@ -100,20 +103,26 @@ def fit_imputer(
         groups = groups_of(data.columns, kept)
         problem = Problem(view, wide, units, profile.counts, options, spare, groups=groups)
         by_row = replace(options, method="auto") if options.method == "temporal" else options
-        outcome, found = train(replace(problem, options=by_row)), None
+        found, tries_order = None, order is not None and not view.layout.sparse
+        order = order and order.sparing_empty_series(profile.row_counts)
+        # Maps seldom need their row model, so it is fitted in full only if it comes close.
+        for brief in (True, False) if tries_order and has_maps and not options.rank else (False,):
+            outcome = train(replace(problem, options=by_row), brief)
+            if order and tries_order:
+                alone = outcome.fit.model, outcome.score
+                task = Task(
+                    problem, order, data.columns, profile.row_counts, *alone, has_maps, land
+                )
+                if (found := fit_ordered(task)) and found.decisive:
+                    break
+        outcome = replace(outcome, score=outcome.score.worse_by(optimism))
         mean, deviation = np.full((2, n), np.nan)
         mean[kept], deviation[kept] = profile.columns.mean, profile.columns.deviations
         filler = Filler(
             outcome.fit.model, units, _numbers(outcome.score, groups).calibration, fewest
         )
-        if order and not view.layout.sparse:
-            order = order.sparing_empty_series(profile.row_counts)
-            by_rows_alone = filler.model, outcome.score
-            task = Task(
-                problem, order, data.columns, profile.row_counts, *by_rows_alone, has_maps, sea
-            )
-            found = fit_ordered(task)
         if found:
+            found = replace(found, score=found.score.worse_by(optimism))
             calibration = _numbers(found.score, groups).calibration
             passes = outcome.passes + found.passes
             filler = replace(filler, ordered=found.model, ordered_calibration=calibration)
@@ -121,6 +130,10 @@ def fit_imputer(
             units = found.model.units(units)
         diagnostics = _diagnostics(data, filler, mean, outcome, profile, meter, order, found)
     diagnostics = replace(diagnostics, predicted_memory=least_memory)
+    if land is not None and land.ndim == 2:  # The land of a lone map is not among its gaps.
+        left = int(land[rows][:, units.kept].sum())
+        gaps, cells = diagnostics.gaps - left, int(rows.sum()) * len(units.kept) - left
+        diagnostics = replace(diagnostics, gaps=gaps, gap_share=gaps / cells)
     if not diagnostics.converged:
         remedy = f" (max_iter={options.max_iter})" if options.max_iter else "; try a lower rank"
         message = f"the fills were still changing after {diagnostics.iterations} iterations"
@@ -149,11 +162,24 @@ def apply_imputer(
         spare = budget.less(reserved + _profile_bytes(data.source))
         profile = find_profile(data.source, spare).of_columns(data.source, units.kept, spare)
         view = filler.standardized(data.source, profile.row_counts >= filler.min_observed)
-        groups = groups_of(data.columns, units.kept)
-        folds = make_folds(take_sample(view, seed, spare)[0], seed, False, groups)
-        score = Score.of_folds([filler.model] * len(folds), folds, units)
+        groups, found = groups_of(data.columns, units.kept), None
+        if model := filler.ordered:
+            order = order or (None if model.needs_order else Order(fills_empty=False))
+        if model and order:
+            problem = Problem(view, False, units, profile.counts, ImputeOptions(seed=seed), spare)
+            task = Task(problem, order, data.columns, profile.row_counts, filler.model, NO_SCORE)
+            found = model.scored(task)
+        if found:
+            score, units = found.score, found.model.units(units)
+        else:
+            folds = make_folds(take_sample(view, seed, spare)[0], seed, False, groups)
+            score = Score.of_folds([filler.model] * len(folds), folds, units)
         outcome = Outcome(Fit(filler.model, 0, True), score, imputer.diagnostics.method, "")
-        diagnostics = _diagnostics(data, filler, imputer.mean, outcome, profile, meter)
+        if found:
+            outcome = replace(outcome, method=imputer.diagnostics.row_method)
+        diagnostics = _diagnostics(
+            data, filler, imputer.mean, outcome, profile, meter, order, found
+        )
         views = Views(data, filler, data.quantity or imputer.quantity, budget.options, None, order)
         return Imputation(
             views, Matrix(data), imputer, diagnostics, _hidden_cells(units, score, groups)

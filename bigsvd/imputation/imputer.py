@@ -15,6 +15,7 @@ from bigsvd.blocks.align import aligned
 from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.labels import Axis, Labelled, Quantity, require_same_quantity
 from bigsvd.blocks.source import Array
+from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.execution.orientation import by_rows
@@ -27,6 +28,7 @@ from bigsvd.imputation.categories.category import (
 )
 from bigsvd.imputation.categories.ratings import FromNumbers
 from bigsvd.imputation.filling import Filler, Kind
+from bigsvd.imputation.grids.preparing import Adjustments
 from bigsvd.imputation.printing import error_line, order_line, table_lines
 from bigsvd.imputation.saving import restored_filler, stored_filler
 from bigsvd.imputation.timeline.arranging import Timeline, arrange
@@ -85,6 +87,7 @@ class Imputer:
     """Those of a table. ``filler`` then has their indicators too, after ``columns``."""
     ranking: DeferredRanker | None = field(default_factory=DeferredRanker, kw_only=True)
     """What orders its lists. An imputer of version 0.2.0 has none, and goes by expected values."""
+    adjustments: Adjustments = field(default_factory=Adjustments, kw_only=True)
 
     @property
     def rank(self) -> int:
@@ -103,6 +106,7 @@ class Imputer:
         parts = (*filler.model.arrays().values(), self.mean, *units)
         if filler.ordered:
             parts += (*filler.ordered.arrays().values(), np.array(filler.ordered_calibration))
+        parts += tuple(x for _, x in self.adjustments.stored()[1].values())
         named = (str(to_json([x])) for x in self.categories)
         return content_id(self.columns, *parts, *named, filler.calibration, filler.min_observed)
 
@@ -122,13 +126,15 @@ class Imputer:
 
     def plain_views(self, rows: Labelled) -> Callable[[Kind, int], Matrix]:
         """Do likewise for ``rows`` as a plain matrix, whatever table they came from."""
-        with self.reading(rows) as (data, budget):
+        with self.reading(rows) as (given, budget):
+            data = self.adjustments.apply(given, budget)
             timeline = self.arranged(data, ImputeOptions(), budget)
             data, order = (timeline.on_steps, timeline.order) if timeline else (data, None)
             data = replace(data, source=by_rows(data.source, budget))
             quantity = data.quantity or self.quantity
             views = Views(data, self.filler, quantity, budget.options, None, order)
-            return self.in_given_rows(views, timeline) if timeline else views
+            view = self.in_given_rows(views, timeline) if timeline else views
+            return self.adjustments.undone(view, given, budget)
 
     @property
     def widened(self) -> Imputer:
@@ -173,6 +179,8 @@ class Imputer:
 
     def predict(self, rated: Any, pairs: Any) -> Matrix:
         """Return the value at each (row, column) of ``pairs``, given the cells in ``rated``."""
+        if self.adjustments.anomaly:
+            raise InputError("a model of anomalies cannot predict single cells; use impute or fill")
         with self.reading(rated, drop_unknown=True) as (data, budget):
             return Ratings(data, self.columns, self._predictor, budget).predict(pairs)
 
@@ -247,6 +255,8 @@ class Imputer:
         from bigsvd.io.zarrs import bundle
 
         attrs, arrays = stored_filler(self.filler)
+        own_attrs, own_arrays = self.adjustments.stored()
+        attrs, arrays = attrs | own_attrs, arrays | own_arrays
         if self.past:
             attrs["past"], rows = self.past.stored()
             arrays |= rows
@@ -287,4 +297,5 @@ def restore(stored: Bundle) -> Imputer:
         Past.restored(attrs, arrays),
         categories=from_json(attrs.get("categories", [])),
         ranking=restored_ranker(stored),
+        adjustments=Adjustments.restored(attrs, arrays),
     )

@@ -174,6 +174,10 @@ class Score(NamedTuple):
         ]
         return cls(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
+    def worse_by(self, factor: float) -> Score:
+        """Return the score with every miss multiplied by ``factor``."""
+        return self._replace(guess=self.guess + (factor - 1) * (self.guess - self.truth))
+
     def error(self, guess: Array, gaps: Array | None) -> float:
         """Return the RMSE of ``guess``, weighting each column by its number of real ``gaps``."""
         if not len(guess):

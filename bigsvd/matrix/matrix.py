@@ -38,6 +38,9 @@ class Matrix:
     them wherever a later call sets none.
     """
 
+    opened_from: tuple[Any, Any] | None = None
+    """The path or the Dataset that it is a variable of, with the options for its storage."""
+
     def __init__(self, data: Labelled, attrs: Mapping[str, Any] | None = None) -> None:
         self.data = data
         self.attrs = dict(attrs or {})
@@ -184,11 +187,19 @@ def as_matrix(value: Any, options: ReadOptions | None = None) -> Matrix:
     if isinstance(value, Matrix):
         data = reading.read(value.data, options, budget_for(local=True))
         with using(inherited_options(value._options)):
-            return Matrix(data, value.attrs if data is value.data else None)
-    if isinstance(value, list | tuple) and any(isinstance(x, Matrix) for x in value):
-        value = [x.data if isinstance(x, Matrix) else x for x in value]
-    data = reading.read(value, options, budget_for(local=True))
-    return Matrix(data, data.attrs)
+            matrix = Matrix(data, value.attrs if data is value.data else None)
+    else:
+        several = isinstance(value, list | tuple) and len(value) > 0
+        parts = value
+        if several and any(isinstance(x, Matrix) for x in value):
+            parts = [x.data if isinstance(x, Matrix) else x for x in value]
+        data = reading.read(parts, options, budget_for(local=True))
+        matrix, value = Matrix(data, data.attrs), value[0] if several else value
+    if isinstance(value, Matrix):
+        matrix.opened_from = value.opened_from
+    elif isinstance(value, str | os.PathLike) or hasattr(value, "data_vars"):
+        matrix.opened_from = value, options.storage_options
+    return matrix
 
 
 class _Sliceable:

@@ -29,6 +29,16 @@ IMPUTERS: Registry[Any] = Registry(
 MODEL_NAMES = [name for name in IMPUTERS.built_in if name not in ("auto", "temporal")]
 model_class = cache(IMPUTERS.__getitem__)
 Range = tuple[float | None, float | None]
+LandMask = Annotated[
+    Any,
+    "Which cells are land, and so never filled: another variable of the input, a file, or an "
+    "array. All other cells are filled, even if they were never observed.",
+]
+
+
+def names_variable(land_mask: object) -> bool:
+    """Say whether a land mask is the name of a variable. A path has a dot or a slash in it."""
+    return isinstance(land_mask, str) and not {".", "/"} & set(land_mask)
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,11 @@ class ImputeOptions:
         str | list[str] | None,
         "The label, or labels, that tell several series in one table apart. "
         "Default: found from the labels.",
+    ] = None
+    anomaly: Annotated[
+        Literal["month", "dayofyear"] | None,
+        "Model each column's departure from its mean for the row's month, or day of the year. "
+        "The fills are in the data's units.",
     ] = None
 
     @property

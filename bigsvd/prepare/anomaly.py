@@ -44,7 +44,7 @@ class Anomaly(Step):
         return replace(self, state={"normals": normals, "shares": shares}), anomalies
 
     def apply(self, data: Labelled, budget: Budget) -> Labelled:
-        return self._shifted(data, self._required_periods(data), np.subtract, budget)
+        return self._shifted(data, self.required_periods(data), np.subtract, budget)
 
     def invert(self, data: Labelled, budget: Budget) -> Labelled | None:
         if (periods := _row_periods(data.rows, self.setting)) is None:
@@ -81,7 +81,8 @@ class Anomaly(Step):
     def restore(self, attrs: Mapping[str, Any], arrays: Mapping[str, Array]) -> dict[str, Any]:
         return {"normals": arrays["normals"], "shares": arrays.get("state_shares")}
 
-    def _required_periods(self, data: Labelled) -> Array:
+    def required_periods(self, data: Labelled) -> Array:
+        """Return each row's month or day of the year, from 0, and refuse rows with no date."""
         if (periods := _row_periods(data.rows, self.setting)) is None:
             lack = f"needs a date for every row, and {data.name} lacks them"
             raise ParameterError(f"anomaly={self.setting!r} {lack}", "anomaly")
@@ -105,7 +106,7 @@ class Anomaly(Step):
 
         It takes one pass. Single gaps count as zeros, since the decomposition will refuse them.
         """
-        source, periods, size = data.source, self._required_periods(data), PERIODS[self.setting]
+        source, periods, size = data.source, self.required_periods(data), PERIODS[self.setting]
         normals: Array = np.zeros((size, source.shape[1]))
         counts_by_band: dict[int, Array] = defaultdict(lambda: np.zeros(size, int))
 

@@ -14,7 +14,7 @@ from annotated_types import Ge, Gt, Le, Len, Lt
 from bigsvd.errors import ParameterError
 from bigsvd.options import Count, options_from
 from bigsvd.options.fitting import FitOptions
-from bigsvd.options.imputing import ImputeOptions
+from bigsvd.options.imputing import ImputeOptions, LandMask
 from bigsvd.options.reading import ReadOptions, WithCategories
 from bigsvd.verbs.plans import Call, Plan, plan_copy, plan_one_sweep
 from bigsvd.verbs.verb import Data, Fitted, Verb, verb
@@ -198,15 +198,21 @@ def _plan_impute(call: Call) -> Plan:
 
 @verb(plan=_plan_impute, reading=WithCategories, update="apply")
 def impute(
-    input: Data, options: ImputeOptions, budget: "Budget", model: Fitted = None
+    input: Data,
+    options: ImputeOptions,
+    budget: "Budget",
+    model: Fitted = None,
+    land_mask: LandMask = None,
 ) -> "Imputation":
     """Fill the gaps in a matrix; with a model, by that model and with no refit."""
     from bigsvd.imputation.tables.imputing import apply_to_table, fit_table
 
     if model is None:
-        return fit_table(input, options, budget)
-    for name, value in vars(options).items():
-        if name not in ("seed", "ordered", "series") and value != getattr(ImputeOptions, name):
+        return fit_table(input, options, budget, land_mask)
+    for name, value in (vars(options) | {"land_mask": land_mask is not None or None}).items():
+        if name not in ("seed", "ordered", "series") and value != getattr(
+            ImputeOptions, name, None
+        ):
             raise ParameterError(f"{name} is fixed by the model; leave it or the model out", name)
     return apply_to_table(input, _imputer(model), options, budget.reserved)
 

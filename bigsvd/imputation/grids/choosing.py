@@ -158,7 +158,7 @@ class Trials:
             patterns = own.patterns(patch.box)
             scores = patterns.scores(own.field(patch.box, patch.shown), 1)[0]
             filled.append(own.values(patch.box, patterns.field(scores)))
-        return robust_error(self._misses(filled, factors.leverage(len(factors.background.maps))))
+        return robust_error(self.misses(filled, factors.leverage(len(factors.background.maps))))
 
     def run(
         self,
@@ -185,7 +185,7 @@ class Trials:
             own.values(patch.box, self._system(trial, patch, own).mean(iterations))
             for patch, own in zip(self.patches, trial.honest, strict=True)
         ]
-        misses = self._misses(filled, trial.leverage)
+        misses = self.misses(filled, trial.leverage)
         return replace(trial, iterations=iterations, filled=filled, misses=misses)
 
     def with_best_iterations(self, trial: Trial) -> Trial:
@@ -223,7 +223,8 @@ class Trials:
     def _system(self, trial: Trial, patch: Patch, own: Background) -> System:
         return System(own.field(patch.box, patch.shown), trial.covariance, own.patterns(patch.box))
 
-    def _misses(self, filled: list[Array], leverage: Array | None) -> Array:
+    def misses(self, filled: list[Array], leverage: Array | None = None) -> Array:
+        """Return the fill minus the truth at each scored cell, given each patch filled."""
         low, high = self.units.limits
         parts = []
         for patch, values in zip(self.patches, filled, strict=True):

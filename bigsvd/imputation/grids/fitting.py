@@ -1,5 +1,6 @@
 """Fits the kriging model: lay out its boxes, sample patches, and choose on their hidden cells."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from bigsvd.blocks.source import Array, length
 from bigsvd.imputation.factor import Factor
 from bigsvd.imputation.grids.background import Background, standard_units
-from bigsvd.imputation.grids.boxes import Sea
+from bigsvd.imputation.grids.boxes import Box, Sea
 from bigsvd.imputation.grids.choosing import RANKS, Trial, Trials, robust_error
 from bigsvd.imputation.grids.covariance import neighbour_correlation
 from bigsvd.imputation.grids.factors import Factors
@@ -30,6 +31,8 @@ LARGE_DATA = 20_000_000
 """From this many cells on, trials cost little beside the filling, and take more patches."""
 MUST_GAIN = 0.03
 """The share by which kriging must lower the row model's error."""
+CLEAR_GAIN, CLOSE_FIT = 0.2, 0.1
+"""With less gain than this, or a smaller error of its own, a better row model might yet win."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +48,7 @@ class Tiling:
     def of(cls, task: Task) -> "Tiling":
         """Fit the budget. Sizes shrink by halves, so similar budgets give the same answer."""
         problem, m = task.problem, len(task.row_counts)
-        kept, memory = problem.units.kept, problem.budget.memory
-        if task.sea is not None:  # A cell that was left out for having few values stays out.
-            kept = np.union1d(kept, task.sea)
+        kept, memory = np.union1d(problem.units.kept, task.unseen), problem.budget.memory
         sea, cells = Sea.of(task.columns, kept), BOX_CELLS
         while cells * (TRIAL_BYTES + task.row_model.rank) > 0.6 * memory and cells > 2**14:
             cells //= 2
@@ -76,6 +77,7 @@ class Choice:
     correlation: float
     score: Score
     interpolated: Array
+    decisive: bool
 
 
 def choose(task: Task) -> Choice | None:
@@ -99,6 +101,7 @@ def choose(task: Task) -> Choice | None:
     needed |= bool(empty_rows and task.order.known and correlation > 0.2)
     if not (needed or best.error < row_error * (1 - MUST_GAIN)):
         return None
+    decisive = best.error < row_error * (1 - CLEAR_GAIN) and row_error > CLOSE_FIT
     std, error_law = trials.uncertainty(best, random)
     score, lines = _score(trials.patches, best.misses, std)
     best = replace(best, honest=[], filled=[])
@@ -106,7 +109,22 @@ def choose(task: Task) -> Choice | None:
     if not best.keeps_background and _is_one_window(task, tiling):
         best = replace(best, background=_from_completed(task, tiling, units, best))
     level_variance *= not is_flat  # A flat level leaves the cells' means to the covariance.
-    return Choice(tiling, units, best, error_law, level_variance, correlation, score, lines)
+    return Choice(
+        tiling, units, best, error_law, level_variance, correlation, score, lines, decisive
+    )
+
+
+def score_anew(
+    task: Task, tiling: Tiling, units: Units, fill: Callable[[Box, Array], Array]
+) -> tuple[Score, Array] | None:
+    """Score a fitted model's ``fill`` of a box's values on hidden cells of the task's rows."""
+    random, counts = np.random.default_rng(task.problem.options.seed), np.full(len(units.kept), 1e9)
+    trials = Trials(_sample(task, tiling, units, random), tiling.sea, units, counts, False)
+    if not any(x.hidden.any() for x in trials.patches):
+        return None
+    trials = trials.like_gaps(random)
+    misses = trials.misses([fill(x.box, x.shown) for x in trials.patches])
+    return _score(trials.patches, misses, np.zeros(len(misses)))
 
 
 def _is_one_window(task: Task, tiling: Tiling) -> bool:

@@ -11,7 +11,7 @@ from bigsvd.execution.job import blas_threads
 from bigsvd.imputation.grids.background import Background, in_sea
 from bigsvd.imputation.grids.boxes import Box, Sea
 from bigsvd.imputation.grids.covariance import Covariance, neighbour_correlation
-from bigsvd.imputation.grids.fitting import choose
+from bigsvd.imputation.grids.fitting import Tiling, choose, score_anew
 from bigsvd.imputation.grids.solver import System
 from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.ordered.model import OrderedFit, OrderedModel, Task
@@ -24,6 +24,7 @@ FEWEST_STEPS = 4
 """Shorter windows are padded with gaps, since the transform mirrors the field at its ends."""
 SOLVER_BYTES, PATTERN_BYTES = 90, 28
 """The memory for each cell of a box over its steps, and for each cell of a pattern in it."""
+Solve = Callable[[Box, System], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ class Kriging(OrderedModel):
 
     @classmethod
     def suits(cls, task: Task) -> bool:
-        return task.has_maps or task.sea is not None or len(task.problem.counts) > MANY_COLUMNS
+        return task.has_maps or len(task.unseen) > 0 or len(task.problem.counts) > MANY_COLUMNS
 
     @classmethod
     def fit(cls, task: Task) -> OrderedFit | None:
@@ -80,7 +81,9 @@ class Kriging(OrderedModel):
             correlation=found.correlation,
         )
         reason = f"it did best on {len(trial.misses):,} hidden cells"
-        return OrderedFit(model, found.score, found.interpolated, reason, trial.iterations, 1)
+        return OrderedFit(
+            model, found.score, found.interpolated, reason, trial.iterations, 1, found.decisive
+        )
 
     @property
     def tile(self) -> int:
@@ -93,11 +96,17 @@ class Kriging(OrderedModel):
     def units(self, row_units: Units) -> Units:
         return in_sea(row_units, self.columns, *self.sea_units)
 
-    def expected(self, window: Window, row_model: GapModel) -> Array:
-        def solve(box: Box, system: System) -> Array:
-            return self._background.values(box, system.mean(self.iterations))
+    def scored(self, task: Task) -> OrderedFit | None:
+        def fill(box: Box, values: Array) -> Array:
+            return self._solved(box, values, self._mean, self._are_in_order(values))
 
-        return self._by_boxes(window, solve)
+        tiling = Tiling(self._sea, self.sides, self.tile, self.halo)
+        with blas_threads(1):
+            found = score_anew(task, tiling, self.units(task.problem.units), fill)
+        return OrderedFit(self, *found, "", 0, 0) if found else None
+
+    def expected(self, window: Window, row_model: GapModel) -> Array:
+        return self._by_boxes(window, self._mean)
 
     def variance(self, window: Window, row_model: GapModel) -> Array:
         def solve(box: Box, system: System) -> Array:
@@ -110,7 +119,7 @@ class Kriging(OrderedModel):
     def draw(self, window: Window, row_model: GapModel, random: np.random.Generator) -> Array:
         def solve(box: Box, system: System) -> Array:
             errors = system.simulated_errors(self.iterations, random) * float(self.error_law[2])
-            drawn = self._background.values(box, system.mean(self.iterations) + errors)
+            drawn = self._mean(box, system) + errors * box.take(self.scale)
             levels = random.standard_normal(box.own.shape) * np.sqrt(box.take(self.level_variance))
             return np.asarray(drawn + levels)
 
@@ -123,29 +132,36 @@ class Kriging(OrderedModel):
             4 * rows * len(self.columns) + 12 * columns + box * self._sea.cells(self.sides) + held
         )
 
-    def _by_boxes(self, window: Window, solve: Callable[[Box, System], Array]) -> Array:
+    def _mean(self, box: Box, system: System) -> Array:
+        return self._background.values(box, system.mean(self.iterations))
+
+    def _by_boxes(self, window: Window, solve: Solve) -> Array:
         """Solve each box that has gaps, for each series in the window."""
         result = np.zeros(window.values.shape, np.float32)
         for rows in spans(np.append(window.starts, len(result))):
-            values = window.values[rows]
-            covariance, background = self._for_rows(values)
+            in_order = self._are_in_order(window.values[rows])
             for box in self._sea.boxes(self.sides):
-                field = background.field(box, box.take(values))
-                if (np.isnan(field) & box.own).any():
-                    padding = [(0, max(FEWEST_STEPS - len(field), 0))] + [(0, 0)] * box.own.ndim
-                    field = np.pad(field, padding, constant_values=np.nan)
-                    system = System(field, covariance, background.patterns(box))
-                    box.put(solve(box, system)[: len(values)], result[rows])
+                values = box.take(window.values[rows])
+                if (np.isnan(values) & box.own).any():
+                    box.put(self._solved(box, values, solve, in_order), result[rows])
         return result
 
-    def _for_rows(self, values: Array) -> tuple[Covariance, Background]:
-        """Return the model for these rows. If they seem shuffled, it uses space alone."""
+    def _solved(self, box: Box, values: Array, solve: Solve, in_order: bool) -> Array:
+        """Return what ``solve`` makes of a box's values. Rows out of order use space alone."""
         covariance, background = Covariance(self.weights, self.stretch), self._background
-        if self.correlation > 0.2 and len(values) > 1:
-            some = values[:, :: max(values.size // 200_000, 1)]
-            if neighbour_correlation([some], 0, unknown=1) < self.correlation / 2 - 0.1:
-                return covariance.without_time(), background.without_time()
-        return covariance, background
+        if not in_order:
+            covariance, background = covariance.without_time(), background.without_time()
+        padding = [(0, max(FEWEST_STEPS - len(values), 0))] + [(0, 0)] * box.own.ndim
+        field = np.pad(background.field(box, values), padding, constant_values=np.nan)
+        return solve(box, System(field, covariance, background.patterns(box)))[: len(values)]
+
+    def _are_in_order(self, values: Array) -> bool:
+        """Say whether neighbouring rows are nearly as alike as the fitted ones were."""
+        some = values.reshape(len(values), -1)[:, :: max(values.size // 200_000, 1)]
+        alike = neighbour_correlation([some], 0, unknown=1)
+        # They may differ three times as much, or be half as alike, whichever is stricter.
+        least = max(min(1 - 3 * (1 - self.correlation), 0.7), self.correlation / 2 - 0.1)
+        return self.correlation < 0.2 or alike > least
 
     @cached_property
     def _sea(self) -> Sea:

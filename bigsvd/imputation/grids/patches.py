@@ -74,6 +74,8 @@ def make_patch(
     filled &= True if order.absent is None else ~order.absent[rows]
     wanted = gaps & (box.positions >= 0)
     wanted[~filled] = False
+    if task.land is not None and task.land.ndim == 2:
+        wanted &= box.take(task.land[rows][:, task.problem.units.kept]) == 0
     hidden = _borrowed(wanted, ~gaps, fold, random) & ~gaps
     if hidden.sum() < FEWEST_HIDDEN:  # The gaps stay in place, so move them in space.
         shifts = [random.integers(size // 4, size - size // 4) for size in gaps.shape[1:]]

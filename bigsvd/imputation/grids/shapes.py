@@ -7,12 +7,16 @@ SMALLEST_MAP = 200
 _SPATIAL = ("lat", "latitude", "rlat", "y", "lon", "longitude", "rlon", "x")
 
 
-def holds_maps(data: Labelled) -> bool:
-    """Say whether each row is a map, or all the rows together are the lines of one."""
+def is_one_map(data: Labelled) -> bool:
+    """Say whether the rows are the lines of a single map or picture."""
     rows, columns = data.rows.grid, data.columns.grid
-    if columns is None or data.source.layout.sparse:
+    dims = (*rows.dims, *columns.dims[:1]) if rows and columns else ()
+    return len(dims) == 2 and all(dim.lower() in _SPATIAL for dim in dims)
+
+
+def holds_maps(data: Labelled) -> bool:
+    """Say whether each row is a map, or all the rows together are one."""
+    if (grid := data.columns.grid) is None or data.source.layout.sparse:
         return False
-    dims = (*rows.dims, *columns.dims[:1]) if rows else ()
-    if len(dims) == 2 and all(dim.lower() in _SPATIAL for dim in dims):
-        return True
-    return sum(size > 1 for size in columns.shape) > 1 and data.columns.size > SMALLEST_MAP
+    in_each_row = sum(size > 1 for size in grid.shape) > 1 and data.columns.size > SMALLEST_MAP
+    return in_each_row or is_one_map(data)

@@ -49,8 +49,15 @@ class Task:
     row_score: Score
     """How the row model did on cells that were hidden from it."""
     has_maps: bool = False
-    sea: Array | None = None
-    """The columns that have no observed cell but are to be filled, as a land mask says."""
+    land: Array | None = None
+    """A land mask: flags of the columns, or of all the cells, that are not to be filled."""
+
+    @property
+    def unseen(self) -> Array:
+        """The columns that the row model lacks, but that the land mask says are to be filled."""
+        if self.land is None or self.land.ndim > 1:
+            return np.empty(0, int)
+        return np.setdiff1d(np.flatnonzero(~self.land), self.problem.units.kept)
 
     @property
     def forced(self) -> bool:
@@ -69,6 +76,8 @@ class OrderedFit:
     reason: str
     rounds: int
     passes: int
+    decisive: bool = True
+    """Whether it would also beat a row model that was fitted with more care."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +116,10 @@ class OrderedModel(ABC):
     def units(self, row_units: Units) -> Units:
         """Return the columns and the units of its windows and its score, given the row model's."""
         return row_units
+
+    def scored(self, task: Task) -> OrderedFit | None:
+        """Score it on hidden cells of the task's rows, which are new, or return None."""
+        return None
 
     @abstractmethod
     def expected(self, window: Window, row_model: GapModel) -> Array:

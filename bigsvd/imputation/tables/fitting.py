@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -11,13 +12,13 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
+from bigsvd.imputation.adjusted import apply_adjusted, fit_adjusted
 from bigsvd.imputation.categories.category import Category, groups_of
 from bigsvd.imputation.categories.survey import Labels, find_categories
 from bigsvd.imputation.categories.views import Coded, Levels, TableViews
 from bigsvd.imputation.fitting import as_count
 from bigsvd.imputation.imputer import HiddenCells, Imputer
 from bigsvd.imputation.result import Imputation
-from bigsvd.imputation.series import apply_in_time, fit_in_time
 from bigsvd.imputation.timeline.arranging import series_keys
 from bigsvd.matrix import Matrix
 from bigsvd.models.stored import with_id
@@ -26,7 +27,7 @@ from bigsvd.options.reading import listed
 
 
 def fit_with_categories(
-    matrix: Matrix, options: ImputeOptions, budget: Budget
+    matrix: Matrix, options: ImputeOptions, budget: Budget, land_mask: Any
 ) -> tuple[Imputation, Counter[str]]:
     """Fit a model to a table's numbers and categories. Also return the gaps that labels keep."""
     data, labels = matrix.data, Labels(matrix.data)
@@ -39,7 +40,7 @@ def fit_with_categories(
     coded = Coded.of(labels, categories, as_count(options.min_observed, variables), budget)
     budget = coded.leaves(budget)
     widened = Matrix(coded.widened) if categories else matrix
-    result = fit_in_time(widened, _widened_options(options, coded), budget)
+    result = fit_adjusted(widened, _widened_options(options, coded), budget, land_mask)
     categories, scores = _scored(coded, result.trial.of_categories, learning=True)
     result, n = (
         _as_table(result, coded.with_categories(categories), scores, budget),
@@ -59,7 +60,7 @@ def apply_with_categories(
     labels = Labels(data)
     coded = Coded.of(labels, imputer.categories, imputer.filler.min_observed, budget)
     budget, gaps = coded.leaves(budget), labels.tally((), imputer.categories)[0]
-    result = apply_in_time(Matrix(coded.widened), imputer.widened, options, budget.reserved)
+    result = apply_adjusted(Matrix(coded.widened), imputer.widened, options, budget.reserved)
     scores = _scored(coded, result.trial.of_categories, learning=False)[1]
     result = _as_table(result, coded, scores, budget)
     model = with_id(replace(imputer, past=result.model.past), imputer.id)

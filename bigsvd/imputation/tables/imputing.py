@@ -2,25 +2,26 @@
 
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 from bigsvd.execution.budget import Budget, Meter
+from bigsvd.imputation.adjusted import apply_adjusted, fit_adjusted
 from bigsvd.imputation.imputer import Imputer
 from bigsvd.imputation.result import Imputation
-from bigsvd.imputation.series import apply_in_time, fit_in_time
 from bigsvd.imputation.tables.counting import with_kept_gaps
 from bigsvd.matrix import Matrix
 from bigsvd.options.imputing import ImputeOptions
 
 
-def fit_table(matrix: Matrix, options: ImputeOptions, budget: Budget) -> Imputation:
-    """Do what ``fit_in_time`` does, with the categories of any table behind ``matrix``."""
+def fit_table(matrix: Matrix, options: ImputeOptions, budget: Budget, land_mask: Any) -> Imputation:
+    """Do what ``fit_adjusted`` does, with the categories of any table behind ``matrix``."""
     with Meter(budget) as meter:
         if matrix.data.originals or matrix.data.rows.table:
             from bigsvd.imputation.tables.fitting import fit_with_categories
 
-            result, in_labels = fit_with_categories(matrix, options, budget)
+            result, in_labels = fit_with_categories(matrix, options, budget, land_mask)
         else:
-            result, in_labels = fit_in_time(matrix, options, budget), Counter()
+            result, in_labels = fit_adjusted(matrix, options, budget, land_mask), Counter()
         result = _measured(
             with_kept_gaps(result, in_labels, budget, options.min_observed == 1), meter
         )
@@ -30,7 +31,7 @@ def fit_table(matrix: Matrix, options: ImputeOptions, budget: Budget) -> Imputat
 def apply_to_table(
     matrix: Matrix, imputer: Imputer, options: ImputeOptions, reserved: int
 ) -> Imputation:
-    """Do likewise for ``apply_in_time``, with the categories that ``imputer`` was fitted on."""
+    """Do likewise for ``apply_adjusted``, with the categories that ``imputer`` was fitted on."""
     with imputer.reading(matrix) as (data, budget), Meter(budget) as meter:
         budget = budget.less(reserved)
         if data.originals or data.rows.table or imputer.categories:
@@ -38,7 +39,7 @@ def apply_to_table(
 
             result, in_labels = apply_with_categories(data, imputer, options, budget)
         else:
-            result, in_labels = apply_in_time(Matrix(data), imputer, options, reserved), Counter()
+            result, in_labels = apply_adjusted(Matrix(data), imputer, options, reserved), Counter()
         return _measured(with_kept_gaps(result, in_labels, budget, False), meter)
 
 

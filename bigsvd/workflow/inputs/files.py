@@ -120,7 +120,9 @@ def row_range(matrix: Matrix, start: int, stop: int) -> Matrix:
     if len(span) == len(matrix):
         return matrix
     source, rows = Selected(data.source, span, None), selected_axis(data.rows, span)
-    return Matrix(replace(data, source=source, rows=rows), matrix.attrs)
+    part = Matrix(replace(data, source=source, rows=rows), matrix.attrs)
+    part.opened_from = matrix.opened_from
+    return part
 
 
 def _hash_rows(keys: Array, block: Block, first_row: int) -> int:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from bigsvd.errors import ParameterError, nearest
+from bigsvd.options.imputing import names_variable
 from bigsvd.options.reading import ReadOptions, listed
 from bigsvd.options.running import RunOptions
 from bigsvd.verbs import VERBS
@@ -53,7 +54,7 @@ class Stage:
             if key == "input" or (key in own and own[key].default is REQUIRED):
                 param = leading_param(written[key]) or f"{name}.{key}"
                 raise ParameterError(f"it needs a value; use --set {param}=VALUE", key)
-        self.roles = {k: role for k, v in values.items() if (role := self._role(k)) and v}
+        self.roles = {k: role for k, v in values.items() if (role := self._role(k, v)) and v}
         """For each parameter that is an input: "data", "model" or "file"."""
         checked = {k: v for k, v in self.function.check(values).items() if k not in self.roles}
         self.arguments = {k: v for k, v in checked.items() if k not in own or v != own[k].default}
@@ -83,13 +84,15 @@ class Stage:
         with template.document.errors_under(*keys, "expect"):
             self.limits = parse_limits(self.settings.expect or {}, measures)
 
-    def _role(self, key: str) -> str | None:
+    def _role(self, key: str, value: Any) -> str | None:
         """Return "data", "model" or "file" if the parameter ``key`` is an input, and else None."""
         if isinstance(self.function, UserFunction):
             return self.function.role(key)
         parameter = self.function.parameters[key]
         if parameter.role != "value":
             return parameter.role
+        if key == "land_mask":
+            return None if names_variable(value) else "file"
         kind = get_args(parameter.annotation)[0]
         return "file" if Path in (kind, *get_args(kind)) else None
 
