@@ -13,7 +13,7 @@ import numpy as np
 
 from bigsvd.blocks.align import aligned
 from bigsvd.blocks.arithmetic import dense
-from bigsvd.blocks.labels import Axis, Labelled, Quantity, require_same_quantity
+from bigsvd.blocks.labels import Axis, Labelled, Quantity, naming_cells, require_same_quantity
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
@@ -166,7 +166,9 @@ class Imputer:
             )
             if not past.leads_into(first[0], self.mean, self.deviation):
                 past = past.taken(np.empty(0, int))
-        return arrange(data, options, budget, past)
+        with naming_cells(data):
+            timeline = arrange(data, options, budget, past)
+            return timeline and timeline.sparing_empty_series(budget)
 
     def in_given_rows(self, views: Views, timeline: Timeline) -> Views | ViewsInGivenRows:
         """Return ``views`` of the steps of ``timeline`` as views of the rows that it came from."""

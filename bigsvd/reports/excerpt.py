@@ -8,7 +8,7 @@ from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array, Source
 from bigsvd.execution.budget import Budget
 from bigsvd.imputation.imputer import Imputer
-from bigsvd.imputation.timeline.arranging import Timeline
+from bigsvd.imputation.timeline.arranging import Timeline, arrange
 from bigsvd.io.output import gathered
 from bigsvd.matrix import Matrix
 from bigsvd.options.imputing import ImputeOptions
@@ -39,10 +39,10 @@ class Excerpt:
 
 def find_excerpt(imputer: Imputer, gaps: GapMap, budget: Budget) -> Excerpt | None:
     """Return an excerpt of ``gaps.data``, or None if no gap is filled from its neighbours."""
-    if imputer.filler.ordered is None:
+    if imputer.past is None:
         return None
     with imputer.reading(Matrix(gaps.data)) as (data, _):
-        timeline = imputer.arranged(data, ImputeOptions(), budget)
+        timeline = arrange(data, ImputeOptions(), budget, imputer.past.taken(np.empty(0, int)))
     if timeline is None:
         return None
 
@@ -91,7 +91,7 @@ def _time_axis(timeline: Timeline, rows: Array) -> tuple[Array, str]:
     labels, layout = timeline.labels, timeline.layout
     times, series = timeline.times_of(rows)
     key = layout.keys[series[0]] if layout.keys else ()
-    which = "".join(f", {title} {x}" for title, x in zip(layout.titles, key, strict=False))
+    which = "".join(f" ({title}: {x})" for title, x in zip(layout.titles, key, strict=False))
     if labels and labels.time and layout.clock and layout.clock.calendar in ("", "standard"):
         times = (times * 1e6).astype("M8[us]") if layout.clock.calendar else times
         return times, " and ".join(labels.time.readers).replace("index", "time") + which

@@ -16,6 +16,7 @@ from bigsvd.errors import BudgetError, log
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import SLACK, refusal
 from bigsvd.imputation.ordered.order import Order
+from bigsvd.imputation.profile import find_profile
 from bigsvd.imputation.timeline.past import Key, Past
 from bigsvd.imputation.timeline.placing import Placer, compact, sorting
 from bigsvd.imputation.timeline.views import Checked, OnSteps, reordered
@@ -78,6 +79,20 @@ class Timeline:
     def back(self, result: Source, budget: Budget) -> Source:
         """Given a ``result`` with a row for each step, return one with the rows of ``data``."""
         return reordered(result, self.steps, budget)
+
+    def sparing_empty_series(self, budget: Budget) -> Timeline:
+        """Return it with an order that leaves a series empty if it has no observed cell.
+
+        That takes a pass, unless there is one series whose first rows have values.
+        """
+        source, order = self.source, self.order
+        top = slice(0, min(source.shape[0], 1 + 10_000 // source.shape[1]))
+        if not order.fills_empty:
+            return self
+        if len(order.starts) == 1 and not np.isnan(source.read(top, source.all_columns)).all():
+            return self
+        counts = find_profile(source, budget.less(self.held_bytes)).row_counts
+        return replace(self, order=order.sparing_empty_series(counts))
 
     def times_of(self, rows: Array) -> tuple[Array, Array]:
         """Return the time and the series of these rows of ``data``. Both are 0 with no labels."""
