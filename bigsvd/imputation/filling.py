@@ -142,12 +142,12 @@ class Filled(View):
         model, units, std = filler.model, filler.units, self.kind == "std"
         if self.posterior:
             part = cast(LowRank, model).take(columns)
-            estimate = part.from_scores(self.posterior[rows][chosen], std)
+            estimate, given = part.from_scores(self.posterior[rows][chosen], std), None
         else:
             block = units.standardize(values[chosen], columns)
-            estimate = model.variance(block) if std else model.expected(block)
+            estimate, given = (model.variance if std else model.expected)(block), (block, down)
         cells = estimate[down, across], across + columns.start
-        fills = units.to_std(*cells, filler.calibration) if std else units.to_values(*cells)
+        fills = units.to_std(*cells, filler.calibration) if std else units.to_values(*cells, given)
         return gappy[down], across, fills
 
     def footprint(self, rows: slice, columns: slice) -> int:
@@ -178,6 +178,9 @@ class FilledByTiles(View):
         self.order = order or Order(fills_empty=False)
         self.model = filler.ordered if order else None
         self.units = self.model.units(filler.units) if self.model else filler.units
+        self.drawn_model, counts = filler.model, filler.units.counts
+        if not self.model and counts is not None:  # All tiles share one draw of the parameters.
+            self.drawn_model = filler.model.perturbed(np.random.default_rng([seed, 0, 1]), counts)
         m, n = self.shape
         self.tile = self.model.tile if self.model else max(STRIP_CELLS // 4 // n, 1)
         self.halo = self.model.halo if self.model and (kind != "mask" or self.order.new) else 0
@@ -222,8 +225,9 @@ class FilledByTiles(View):
         estimate = estimate[inner]
         for top, strip in strips(gaps, max(STRIP_CELLS // gaps.shape[1], 1)):
             down, across = np.divmod(np.flatnonzero(strip), gaps.shape[1])
-            cells = estimate[down + top, across], across
-            fills = units.to_std(*cells, 1) if self.kind == "std" else units.to_values(*cells)
+            cells, given = (estimate[down + top, across], across), (values[inner], down + top)
+            is_std = self.kind == "std"
+            fills = units.to_std(*cells, 1) if is_std else units.to_values(*cells, given)
             out[down + top, units.kept[across]] = fills
 
     def _estimate(self, model: OrderedModel | None, window: Window, tile: slice) -> Array:
@@ -235,7 +239,10 @@ class FilledByTiles(View):
         if model is None and self.kind == "filled":
             return by_row.expected(window.values)
         if model is None:
-            mean, draw = by_row.expected(window.values), by_row.draw(window.values, random)
+            draw = self.drawn_model.draw(window.values, random)
+            if by_row.has_posterior:
+                return draw
+            mean = self.drawn_model.expected(window.values)
             return np.asarray(mean + filler.calibration * (draw - mean))
         if self.kind == "std":
             return model.variance(window, by_row) * filler.ordered_calibration**2

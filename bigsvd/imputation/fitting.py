@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from bigsvd.blocks.labels import Labelled, naming_cells
 from bigsvd.blocks.source import Array, Source
 from bigsvd.blocks.views import transposed
-from bigsvd.errors import InputError, ParameterError, nearest, warn_of_accuracy
+from bigsvd.errors import InputError, ParameterError, warn_of_accuracy
 from bigsvd.execution.budget import Budget, Meter
 from bigsvd.execution.orientation import Orientation, by_rows, orient
 from bigsvd.imputation.categories.category import count_variables, groups_of
@@ -17,6 +16,7 @@ from bigsvd.imputation.filling import Filler
 from bigsvd.imputation.grids.shapes import holds_maps
 from bigsvd.imputation.imputer import HiddenCells, Imputer
 from bigsvd.imputation.loop import Fit
+from bigsvd.imputation.measuring import given_bounds, measure, with_wild_cells
 from bigsvd.imputation.model import Problem
 from bigsvd.imputation.ordered.model import OrderedFit, Task, fit_ordered
 from bigsvd.imputation.ordered.order import Order
@@ -26,10 +26,9 @@ from bigsvd.imputation.training import Outcome, least_sample_bytes, take_sample,
 from bigsvd.imputation.validation import Score, make_folds
 from bigsvd.imputation.views import Views
 from bigsvd.matrix import Matrix
-from bigsvd.models.diagnostics import GapDiagnostics
+from bigsvd.models.diagnostics import SHOWN, GapDiagnostics
 from bigsvd.options.imputing import ImputeOptions
 from bigsvd.recommendation.deferred import DeferredRanker
-from bigsvd.statistics.standardize import divisors
 
 WIDE = 2048
 """With more columns than this, and than rows, a dense matrix is swept by blocks of columns."""
@@ -46,14 +45,15 @@ def plan_impute(matrix: Matrix, options: ImputeOptions, budget: Budget) -> tuple
     data, (m, n) = matrix.data, matrix.shape
     if not (m and n):
         raise InputError(f"{data.name} has no {'columns' if m else 'rows'}")
-    if options.rank and options.rank > min(m, n):
+    if options.rank and options.rank > min(m, n) and options.kind.rank_is_factors:
         size, side = min((n, "columns"), (m, "rows"))
         message = f"rank={options.rank} is more than the {size} {side} of {data.name}"
         raise ParameterError(f"{message}; use rank<={size}, or none", "rank")
     orientation, ones = _orient(data.source, options, budget), np.ones(n, matrix.dtype)
     wide = orientation.by_columns
     source = transposed(orientation.planned) if wide else orientation.planned
-    units = Units(np.arange(n), ones, ones, *_bounds(options.bounds, data), ones)
+    low, high = given_bounds(options.bounds, data)
+    units = Units(np.arange(n), ones, ones, low, high, ones)
     view = Standardized(source, units, options.kind.takes_sparse)
     problem = Problem(view, wide, units, ones, options, budget, options.rank or 1)
     spare = budget.less(_profile_bytes(source) + least_sample_bytes(problem))
@@ -97,7 +97,7 @@ def fit_imputer(
         if not (len(kept) and rows.any()):
             message = f"{data.name} has no row and column with {fewest} or more observed cells"
             raise InputError(message)
-        units = _find_units(data, options, profile, kept)
+        units, profile = measure(data, options, profile, kept, wide, spare)
         row_mask = rows if profile.row_counts[~rows].any() else None  # Empty rows need no mask.
         view = Standardized(data.source, units, options.kind.takes_sparse, row_mask)
         groups = groups_of(data.columns, kept)
@@ -117,7 +117,8 @@ def fit_imputer(
                     break
         outcome = replace(outcome, score=outcome.score.worse_by(optimism))
         mean, deviation = np.full((2, n), np.nan)
-        mean[kept], deviation[kept] = profile.columns.mean, profile.columns.deviations
+        tame = (profile.tame or profile).columns
+        mean[kept], deviation[kept] = tame.mean, tame.deviations
         filler = Filler(
             outcome.fit.model, units, _numbers(outcome.score, groups).calibration, fewest
         )
@@ -161,6 +162,7 @@ def apply_imputer(
         data = replace(data, source=by_rows(data.source, budget))
         spare = budget.less(reserved + _profile_bytes(data.source))
         profile = find_profile(data.source, spare).of_columns(data.source, units.kept, spare)
+        profile = with_wild_cells(profile, data.source, units, spare)
         view = filler.standardized(data.source, profile.row_counts >= filler.min_observed)
         groups, found = groups_of(data.columns, units.kept), None
         if model := filler.ordered:
@@ -195,52 +197,11 @@ def _orient(source: Source, options: ImputeOptions, budget: Budget) -> Orientati
 def _profile_bytes(source: Source) -> int:
     """Return the memory for the counts and statistics of every row and every column."""
     m, n = source.shape
-    return m * (1 + np.min_scalar_type(n).itemsize) + n * 100
+    return m * (1 + np.min_scalar_type(n).itemsize) + n * 160
 
 
 def as_count(min_observed: float, size: int) -> int:
     return max(math.ceil(min_observed * size if min_observed < 1 else min_observed), 1)
-
-
-def _find_units(data: Labelled, options: ImputeOptions, profile: Profile, kept: Array) -> Units:
-    """Decide how each of the ``kept`` columns is standardised, and what bounds its fills."""
-    moments, counts, dtype = profile.columns, profile.counts, data.source.layout.dtype
-    mean, deviation = moments.mean, moments.deviations
-    low, high = (x[kept] for x in _bounds(options.bounds, data))
-    if profile.extremes is not None and options.kind.takes_sparse:
-        # Ratings share one scale, and a column may have too few of them to find its own.
-        overall = counts @ mean / counts.sum()
-        variance = (moments.squares.sum() + counts @ (mean - overall) ** 2) / counts.sum()
-        mean, deviation = np.full(len(kept), overall), np.full(len(kept), np.sqrt(variance))
-        if options.bounds is None:
-            low[:], high[:] = profile.extremes
-    constant = deviation == 0
-    low[constant] = high[constant] = mean.clip(low, high)[constant]
-    # Rounding a fill to the data's type must not carry it past a bound.
-    rough_low, rough_high = low.astype(dtype), high.astype(dtype)
-    low = np.where(rough_low < low, np.nextafter(rough_low, np.inf), rough_low).astype(float)
-    high = np.where(rough_high > high, np.nextafter(rough_high, -np.inf), rough_high).astype(float)
-    scale = divisors(mean, deviation).astype(dtype)
-    return Units(kept, mean.astype(dtype), scale, low, high, deviation)
-
-
-def _bounds(bounds: Any, data: Labelled) -> tuple[Array, Array]:
-    """Turn the ``bounds`` option into a low and a high for every column, infinite if not given."""
-    n, name, names = data.columns.size, data.name, data.columns.names
-    limits = np.full((n, 2), np.nan)
-    if isinstance(bounds, dict):
-        positions = {str(key): i for i, key in enumerate(range(n) if names is None else names)}
-        for key, pair in bounds.items():
-            if str(key) not in positions:
-                hint = nearest(str(key), positions)
-                raise ParameterError(f"bounds names {key!r}, no column of {name}; {hint}", "bounds")
-            limits[positions[str(key)]] = np.array(pair, float)
-    elif isinstance(bounds, list) and len(bounds) != n:
-        message = f"bounds has {len(bounds)} pairs, but {name} has {n} columns"
-        raise ParameterError(message, "bounds")
-    elif bounds is not None:
-        limits[:] = np.array(bounds, float)
-    return np.fmax(limits[:, 0], -np.inf), np.fmin(limits[:, 1], np.inf)
 
 
 def _diagnostics(
@@ -270,6 +231,7 @@ def _diagnostics(
     weights = weights if units is filler.units else None  # Such a model has weighed its own cells.
     cells = int(rows.sum()) * len(units.kept)
     gaps = cells - int(profile.row_counts[rows].sum(dtype=np.int64))
+    wild = filler.units.kept[profile.wild_counts > 0]
     diagnostics = GapDiagnostics(
         method="temporal" if found else outcome.method,
         passes=outcome.passes,
@@ -287,6 +249,8 @@ def _diagnostics(
         iterations=found.rounds if found else outcome.fit.rounds,
         gaps=gaps,
         gap_share=gaps / max(cells, 1),
+        wild_cells=int(profile.wild_counts.sum()),
+        wild_columns=[data.columns.describe(int(j)) for j in wild[:SHOWN]],
         row_method=outcome.method if found else "",
         period=found.model.period if found else 0,
         interpolation_error=score.error(found.interpolated, weights) if found else np.nan,
@@ -299,12 +263,12 @@ def _diagnostics(
 
 def _numbers(score: Score, groups: Array | None) -> Score:
     """Return ``score`` without the cells of categories, which ``tables`` scores as levels."""
-    return score if groups is None else Score(*(x[groups[score.columns] < 0] for x in score))
+    return score if groups is None else score.where(groups[score.columns] < 0)
 
 
 def _hidden_cells(units: Units, score: Score, groups: Array | None = None) -> HiddenCells:
     if groups is not None:
-        grouped = Score(*(x[groups[score.columns] >= 0] for x in score))
+        grouped = score.where(groups[score.columns] >= 0)
         own = units.take(grouped.columns)
         cells = (own.standardizer.invert(x) for x in (grouped.truth, grouped.guess))
         numbers = _hidden_cells(units, _numbers(score, groups))

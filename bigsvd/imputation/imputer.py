@@ -29,7 +29,7 @@ from bigsvd.imputation.categories.category import (
 from bigsvd.imputation.categories.ratings import FromNumbers
 from bigsvd.imputation.filling import Filler, Kind
 from bigsvd.imputation.grids.preparing import Adjustments
-from bigsvd.imputation.printing import error_line, order_line, table_lines
+from bigsvd.imputation.printing import error_line, order_line, table_lines, wild_lines
 from bigsvd.imputation.saving import restored_filler, stored_filler
 from bigsvd.imputation.timeline.arranging import Timeline, arrange
 from bigsvd.imputation.timeline.past import Past
@@ -102,7 +102,7 @@ class Imputer:
     def id(self) -> str:
         """A hash of everything that the fills and their standard errors depend on."""
         filler = self.filler
-        _, *units = filler.units  # The NaN in ``mean`` already tell which columns are kept.
+        _, *units = filler.units.arrays().values()  # The NaN in ``mean`` tell the kept columns.
         parts = (*filler.model.arrays().values(), self.mean, *units)
         if filler.ordered:
             parts += (*filler.ordered.arrays().values(), np.array(filler.ordered_calibration))
@@ -244,7 +244,7 @@ class Imputer:
             lines[1] = "all values are equal, as clicks are, so they have no error to measure"
         lines += [str(self.ranking.fitted.quality)] if self.ranking and self.ranking.fitted else []
         lines += [order_line(found)] if found.method == "temporal" else []
-        lines = [*filter(None, lines), *table_lines(found), *effort(found)]
+        lines = [*filter(None, lines), *table_lines(found), *wild_lines(found), *effort(found)]
         if found.empty_columns and self.columns.grid is None:
             more = ", ..." if found.empty_columns > SHOWN else ""
             lines.append(f"columns left out: {', '.join(self.left_out(SHOWN))}{more}")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bigsvd.blocks.arithmetic import observed
 from bigsvd.blocks.source import Array
 
 KNOTS = 49
@@ -50,6 +51,17 @@ class Marginals:
         mean = values @ _WEIGHTS
         values -= mean[:, None]
         return mean, np.square(values, out=values) @ _WEIGHTS
+
+
+def shapes(block: Array) -> tuple[Array, Array, Array]:
+    """Return each column's count, skewness and excess kurtosis. A constant one has neither."""
+    mask, values = observed(block)
+    counts = mask.sum(axis=0).clip(1)
+    values -= mask * (values.sum(axis=0) / counts)
+    squares = values * values
+    second, third, fourth = ((squares * x).sum(axis=0) / counts for x in (1, values, squares))
+    varies, second = second > 1e-12, second.clip(1e-12)
+    return counts, varies * third / second**1.5, varies * (fourth / second**2 - 3)
 
 
 def _knots(column: Array) -> tuple[Array, Array]:

@@ -13,12 +13,12 @@ from functools import cached_property
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import observed, observed_counts
+from bigsvd.blocks.arithmetic import observed_counts
 from bigsvd.blocks.source import Array, Block
 from bigsvd.execution.planner import Cost
 from bigsvd.imputation.components import BATCH_CELLS, Components
 from bigsvd.imputation.gaussian import Gaussian, perturbed_normals
-from bigsvd.imputation.marginals import Marginals
+from bigsvd.imputation.marginals import Marginals, shapes
 from bigsvd.imputation.model import GapModel, Problem, Stop, Sweeps, TrialPlan
 
 MOST_WORK, FULL_EFFORT_CELLS = 2.2e8, 50_000
@@ -290,20 +290,8 @@ def _thinned(sample: Array, rows: int) -> Array:
     return sample[:: -(-len(sample) // rows)]
 
 
-def _shapes(block: Array) -> tuple[Array, Array, Array]:
-    """Return the count, the skewness and the excess kurtosis of each column that varies."""
-    mask, values = observed(block)
-    counts = mask.sum(axis=0).clip(1)
-    values -= mask * (values.sum(axis=0) / counts)
-    squares = values * values
-    second, third, fourth = ((squares * x).sum(axis=0) / counts for x in (1, values, squares))
-    varies = second > 1e-12
-    counts, second, third, fourth = (x[varies] for x in (counts, second, third, fourth))
-    return counts, third / second**1.5, fourth / second**2 - 3
-
-
 def _has_long_tails(sample: Array) -> bool:
-    return bool(np.count_nonzero(_shapes(sample)[2] > LONG_TAILED) > sample.shape[1] / 3)
+    return bool(np.count_nonzero(shapes(sample)[2] > LONG_TAILED) > sample.shape[1] / 3)
 
 
 def _looks_normal(sample: Array) -> bool:
@@ -314,7 +302,7 @@ def _looks_normal(sample: Array) -> bool:
     sample = _thinned(sample, 3000)
 
     def passes(block: Array) -> bool:
-        counts, skewness, kurtosis = _shapes(block)
+        counts, skewness, kurtosis = shapes(block)
         excess = (skewness**2 / 6 + kurtosis**2 / 24 - NEARLY_NORMAL) * counts
         return bool(excess.sum() < 2 * len(counts) + 10 * np.sqrt(len(counts)) + 10)
 

@@ -47,6 +47,14 @@ def order_line(found: GapDiagnostics) -> str:
     return "; ".join(parts + [f"a period of {found.period:,} steps"] * (found.period > 1))
 
 
+def wild_lines(found: GapDiagnostics) -> list[str]:
+    """Return the line that counts the wild cells and names their columns, if there are any."""
+    if not found.wild_cells:
+        return []
+    names = ", ".join(found.wild_columns) + (", ..." if len(found.wild_columns) == SHOWN else "")
+    return [f"wild cells, kept as they are but not used: {found.wild_cells:,}, in columns {names}"]
+
+
 def small_table(filled: Matrix, mask: Matrix) -> list[str]:
     """Return the lines of a small matrix with its fills in brackets."""
     m, n = filled.shape

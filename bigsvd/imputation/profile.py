@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -25,10 +26,14 @@ from bigsvd.blocks.views import View
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import stream_tiles
 from bigsvd.execution.planner import Cost
+from bigsvd.imputation.screen import Screen
 from bigsvd.statistics.columns import TileMoments, observed_moments
 from bigsvd.statistics.gaps import refuse_infinities
 from bigsvd.statistics.moments import Moments
 from bigsvd.statistics.standardize import Standardizer
+
+_STORED = ("live", "origin", "unit", "low", "high", "spread", "informed_rows")
+"""The names under which the arrays of ``Units`` are saved, in the order of the fields."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +45,15 @@ class Profile:
     """The number of observed cells in each row, shape (m,)."""
     extremes: tuple[float, float] | None
     """For ratings, the lowest value and the highest. It is None for other data."""
+    ranges: Array
+    """Each column's lowest and highest cell, shape (2, n). For ratings, they are ``extremes``."""
+    tame: Profile | None = None
+    """The profile without the wild cells, if there are any."""
+
+    @property
+    def wild_counts(self) -> Array:
+        """The number of wild cells in each column, shape (n,)."""
+        return np.asarray(self.counts - (self.tame or self).counts, int)
 
     @property
     def counts(self) -> Array:
@@ -49,35 +63,38 @@ class Profile:
     def of_columns(self, source: Source, kept: Array, budget: Budget) -> Profile:
         """Return the profile of the ``kept`` columns. It takes a pass only if others had cells."""
         if self.counts.sum() > self.counts[kept].sum() and len(kept):
-            return find_profile(_with_columns(source, kept), budget)
+            return find_profile(with_columns(source, kept), budget)
         whole, counts = self.columns, self.counts[kept]
         some = Moments.of(whole.rows, whole.mean[kept], whole.squares[kept], counts=counts)
-        return replace(self, columns=some)
+        return replace(self, columns=some, ranges=self.ranges[:, kept])
 
 
 def find_profile(source: Source, budget: Budget) -> Profile:
     """Profile ``source`` in one pass along either axis. An infinity is an error."""
     (m, n), ratings = source.shape, source.layout.absent_missing
     tiles, row_counts = TileMoments(), np.zeros(m, np.min_scalar_type(n))
-    extremes: list[float] = []
+    ranges = np.full((2, 1 if ratings else n), np.nan, source.layout.dtype)
 
     def kernel(block: Block, rows: slice, columns: slice) -> Profile:
         refuse_infinities(block, rows.start, columns.start)
         block = without_stored_gaps(block) if ratings else dense(block)
-        values = stored_values(block)
-        span = (values.min(), values.max()) if ratings and values.size else None
-        return Profile(observed_moments(block), observed_counts(block, axis=1), span)
+        values = stored_values(block).reshape(-1, 1) if ratings else block
+        span = np.array([x.reduce(values, axis=0, initial=np.nan) for x in (np.fmin, np.fmax)])
+        return Profile(observed_moments(block), observed_counts(block, axis=1), None, span)
 
     def add(rows: slice, columns: slice, tile: Profile) -> None:
         tiles.add(rows, columns, tile.columns)
         row_counts[rows] += tile.row_counts.astype(row_counts.dtype)
-        extremes.extend(tile.extremes or ())
+        low, high = ranges[:, slice(None) if ratings else columns]
+        np.fmin(low, tile.ranges[0], out=low)
+        np.fmax(high, tile.ranges[1], out=high)
 
-    cost = Cost(shared=82 * n + row_counts.nbytes, copies=2)
+    cost = Cost(shared=98 * n + row_counts.nbytes, copies=2)
     if source.layout.sparse:
         cost = replace(cost, copies=6, row=0 if ratings else 12 * n)
     stream_tiles(source, cost, budget, kernel, add, title="finding gaps")
-    return Profile(tiles.total(), row_counts, (min(extremes), max(extremes)) if extremes else None)
+    extremes = (ranges[0, 0], ranges[1, 0]) if ratings and row_counts.any() else None
+    return Profile(tiles.total(), row_counts, extremes, np.broadcast_to(ranges, (2, n)))
 
 
 class Units(NamedTuple):
@@ -93,10 +110,30 @@ class Units(NamedTuple):
     """The bounds on each column's fills, in the data's units."""
     deviation: Array
     """Each column's standard deviation. Unlike ``scale``, it is 0 for a constant column."""
+    counts: Array | None = None
+    """How many rows inform each column's parameters, which sets their uncertainty in draws."""
+    screen: Screen | None = None
+    """A model saved by 0.2.0 has neither of these. Nor do ``svd`` and ratings have a screen."""
 
     def take(self, columns: Array) -> Units:
         """Return the units of some of the kept columns."""
-        return Units(*(values[columns] for values in self))
+        counts = None if self.counts is None else self.counts[columns]
+        kept, mean, scale, low, high, deviation = (x[columns] for x in self[:6])
+        screen = self.screen and self.screen.take(columns)
+        return Units(kept, mean, scale, low, high, deviation, counts, screen)
+
+    def arrays(self) -> dict[str, Array]:
+        """Return the fields under the names that they are saved by."""
+        arrays = dict(zip(_STORED, self[:7], strict=True))
+        arrays |= self.screen._asdict() if self.screen else {}
+        return {name: x for name, x in arrays.items() if x is not None}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Units:
+        units = cls(*(arrays[name] for name in _STORED if name in arrays))  # type: ignore[arg-type]
+        if "floored" not in arrays:
+            return units
+        return units._replace(screen=Screen(*(arrays[name] for name in Screen._fields)))
 
     @property
     def standardizer(self) -> Standardizer:
@@ -108,17 +145,34 @@ class Units(NamedTuple):
         return self.standardizer.apply(self.low), self.standardizer.apply(self.high)
 
     def standardize(self, block: Block, columns: slice) -> Block:
-        """Return a standardised copy of a block, which holds the given range of kept columns."""
+        """Return a standardised copy of a block, which holds the given range of kept columns.
+
+        Wild cells become gaps.
+        """
         standardizer = self.standardizer.take(columns)
         if not is_sparse(block):
-            return standardizer.apply(block, out=buffers.empty_like(block, block.dtype))
+            with np.errstate(over="ignore"):  # Only a wild cell can overflow.
+                result = standardizer.apply(block, out=buffers.empty_like(block, block.dtype))
+            if self.screen:
+                self.screen.take(columns).hide_wild(block, result)
+            return result
         down, across, values = entries(without_stored_gaps(block))
         return from_entries(block, down, across, standardizer.take(across).apply(values))
 
-    def to_values(self, fills: Array, columns: Array) -> Array:
-        """Convert a model's fills, each in its own kept column, to bounded values of the data."""
-        values = self.standardizer.take(columns).invert(fills)
-        return np.asarray(values.clip(self.low[columns], self.high[columns]))
+    def to_values(
+        self, fills: Array, columns: Array, given: tuple[Array, Array] | None = None
+    ) -> Array:
+        """Convert a model's fills, each in its own kept column, to bounded values of the data.
+
+        ``given`` holds the standardised whole rows, and each fill's row among them. With it, an
+        inferred floor gives way in the rows that speak against it.
+        """
+        values, low = self.standardizer.take(columns).invert(fills), self.low[columns]
+        if given and self.screen and len(under := np.flatnonzero(values < low)):
+            rows, each = np.unique(given[1][under], return_inverse=True)
+            shown = self.standardizer.invert(given[0][rows])
+            low[under[self.screen.lifted(shown, each, columns[under], self.scale)]] = -np.inf
+        return np.asarray(values.clip(low, self.high[columns]))
 
     def to_std(self, variance: Array, columns: Array, calibration: float) -> Array:
         """Convert its variances likewise, to standard errors, and multiply by ``calibration``."""
@@ -136,7 +190,7 @@ class Standardized(View):
     def __init__(
         self, source: Source, units: Units, takes_sparse: bool, kept_rows: Array | None = None
     ) -> None:
-        base = _with_columns(source, units.kept)
+        base = with_columns(source, units.kept)
         sparse = takes_sparse and source.layout.absent_missing
         nnz = base.layout.nnz if sparse else None
         super().__init__(base, nnz=nnz, absent_missing=sparse, resident=False)
@@ -165,5 +219,5 @@ def without_stored_gaps(block: Block) -> Block:
     return from_entries(block, *(x[~np.isnan(cells[2])] for x in cells))
 
 
-def _with_columns(source: Source, kept: Array) -> Source:
+def with_columns(source: Source, kept: Array) -> Source:
     return source if len(kept) == source.shape[1] else Selected(source, None, kept)

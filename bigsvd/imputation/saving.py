@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from bigsvd.blocks.source import Array
+from bigsvd.imputation.cautious import Cautious
 from bigsvd.imputation.filling import Filler
 from bigsvd.imputation.ordered.model import ORDERED_MODELS
 from bigsvd.imputation.profile import Units
@@ -16,13 +17,11 @@ if TYPE_CHECKING:
 
 Arrays = dict[str, tuple[tuple[str, ...], Array]]
 """Arrays by their stored names, each with the names of its dimensions."""
-_STORED_UNITS = ("live", "origin", "unit", "low", "high", "spread")
-"""The names under which the fields of ``Units`` are saved, in the order of the fields."""
 
 
 def stored_filler(filler: Filler) -> tuple[dict[str, Any], Arrays]:
     """Return the attributes and the arrays that ``restored_filler`` rebuilds ``filler`` from."""
-    units = dict(zip(_STORED_UNITS, filler.units, strict=True))
+    units = filler.units.arrays()
     arrays: Arrays = {name: (("live_column",), x) for name, x in units.items()}
     for name, x in filler.model.arrays().items():
         first = "live_column" if x.shape[:1] == units["live"].shape else f"{name}_row"
@@ -40,8 +39,8 @@ def restored_filler(stored: Bundle) -> Filler:
     """Rebuild the model and its units from a saved imputer."""
     arrays, attrs = stored.arrays, stored.attrs
     kind = model_class(attrs["diagnostics"].get("row_method") or attrs["diagnostics"]["method"])
-    model = kind.from_arrays({name: arrays[f"model_{name}"] for name in kind.stored})
-    units = Units(*(arrays[name] for name in _STORED_UNITS))
+    own = {k.removeprefix("model_"): x for k, x in arrays.items() if k.startswith("model_")}
+    model, units = Cautious.around(kind.from_arrays(own), own), Units.from_arrays(arrays)
     filler = Filler(model, units, attrs["stretch"], attrs["least"])
     if ordered := attrs.get("ordered"):
         own = {k.removeprefix("ordered_"): x for k, x in arrays.items() if k.startswith("ordered_")}

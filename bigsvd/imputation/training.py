@@ -13,6 +13,7 @@ from bigsvd.execution.job import blas_threads
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.resources import release_memory
 from bigsvd.execution.sampling import sample_rows
+from bigsvd.imputation.blind_spots import BlindSpots, find_blind_spots
 from bigsvd.imputation.choosing import TRIAL_TOL, choose
 from bigsvd.imputation.loop import Fit, Probe, fit_in_memory, iterate
 from bigsvd.imputation.lowrank import LowRank, Posterior
@@ -73,8 +74,11 @@ def train(problem: Problem, brief: bool = False) -> Outcome:
     stop = replace(stop, rounds=options.max_iter or stop.rounds)
     if brief and not (wide or options.tol):
         stop = replace(stop, relative_tol=BRIEF_TOL)
+    is_checked = not (wide or model.is_reference or problem.source.layout.sparse)
+    blind = find_blind_spots(replace(problem, budget=spare), sample) if is_checked else None
     if (whole or brief) and not wide:
-        return Outcome(fit_in_memory(problem, model, sample, stop), score, method, reason)
+        outcome = Outcome(fit_in_memory(problem, model, sample, stop), score, method, reason)
+        return _with_caution(outcome, blind)
 
     # The sample was only a part, or the matrix is wide: the model now learns from all the data.
     probe = Probe(sample, positions if wide else None)
@@ -102,7 +106,16 @@ def train(problem: Problem, brief: bool = False) -> Outcome:
     elif rescore:
         score = Score.of(test, partial(fit.model.at, without_test), units)
     release_memory()
-    return Outcome(fit, score, method, reason, passes, posterior)
+    return _with_caution(Outcome(fit, score, method, reason, passes, posterior), blind)
+
+
+def _with_caution(outcome: Outcome, blind: BlindSpots | None) -> Outcome:
+    """Wrap the model, and widen its error, where hidden cells could not stand for the gaps."""
+    if blind is None:
+        return outcome
+    model = blind.wrapped(outcome.fit.model)
+    score = outcome.score._replace(least_squares=blind.squared_errors(model))
+    return replace(outcome, fit=replace(outcome.fit, model=model), score=score)
 
 
 def refitted(problem: Problem, model: GapModel, sample: Block, rounds: int = 3) -> GapModel:
@@ -116,12 +129,18 @@ def _posterior(problem: Problem, model: LowRank) -> Posterior:
     return model.posterior_by_columns(Sweeps(problem, problem.swept, problem.plan(), "filling"))
 
 
-def take_sample(source: Source, seed: int, budget: Budget) -> tuple[Block, Array]:
+def take_sample(
+    source: Source, seed: int, budget: Budget, most_cells: int = SAMPLE_CELLS[1]
+) -> tuple[Block, Array]:
     """Return as many random rows as trials need and the budget allows, and their positions."""
     m, n = source.shape
     per_row = n if source.layout.nnz is None else max(source.layout.nnz / m, 1)
     wanted = n * max(50 * n, m // 30)
-    cells = SAMPLE_RATINGS if source.layout.sparse else np.clip(wanted, *SAMPLE_CELLS)
+    cells = (
+        SAMPLE_RATINGS
+        if source.layout.sparse
+        else np.clip(wanted, SAMPLE_CELLS[0], min(most_cells, SAMPLE_CELLS[1]))
+    )
     # Shrink by halves, so that similar budgets give the same sample, and so the same answer.
     while cells > max(budget.memory // 2 // BYTES_PER_SAMPLE_CELL, 1):
         cells //= 2

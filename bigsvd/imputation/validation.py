@@ -157,35 +157,55 @@ class Score(NamedTuple):
     truth: Array
     guess: Array
     std: Array
+    least_squares: Array | None = None
+    """For each column, a mean square error that its real gaps have, whatever test cells show."""
 
     @classmethod
-    def of(cls, cells: Cells, at: Callable[[Array, Array, bool], Array], units: Units) -> Score:
-        """Fill ``cells`` by ``at(rows, columns, variance)``, within the bounds."""
+    def of(
+        cls,
+        cells: Cells,
+        at: Callable[[Array, Array, bool], Array],
+        units: Units,
+        block: Block = None,
+    ) -> Score:
+        """Fill ``cells`` by ``at(rows, columns, variance)``, within ``block``'s bounds."""
         guess, variance = (at(cells.rows, cells.columns, flag) for flag in (False, True))
-        guess = guess.clip(*units.take(cells.columns).limits)
+        values = units.to_values(
+            guess, cells.columns, None if block is None else (block, cells.rows)
+        )
+        guess = units.standardizer.take(cells.columns).apply(values)
         return cls(cells.columns, cells.values, guess, np.sqrt(variance))
 
     @classmethod
     def of_folds(cls, models: Sequence[GapModel], folds: list[Fold], units: Units) -> Score:
         """Score each fold's model on that fold's test cells, and join the results."""
         parts = [
-            cls.of(fold.test, partial(model.at, fold.without_test), units)
+            cls.of(fold.test, partial(model.at, fold.without_test), units, fold.without_test)
             for model, fold in zip(models, folds, strict=True)
         ]
-        return cls(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+        return cls(*(np.concatenate([part[i] for part in parts]) for i in range(4)))
 
     def worse_by(self, factor: float) -> Score:
         """Return the score with every miss multiplied by ``factor``."""
         return self._replace(guess=self.guess + (factor - 1) * (self.guess - self.truth))
 
+    def where(self, chosen: Array) -> Score:
+        """Return the score of the test cells that are True in ``chosen``."""
+        columns, truth, guess, std = (x[chosen] for x in self[:4])
+        return Score(columns, truth, guess, std, self.least_squares)
+
     def error(self, guess: Array, gaps: Array | None) -> float:
         """Return the RMSE of ``guess``, weighting each column by its number of real ``gaps``."""
         if not len(guess):
             return np.nan
-        weights = None
-        if gaps is not None and gaps[self.columns].any():
-            weights = gaps[self.columns] / np.bincount(self.columns)[self.columns]
-        return float(np.sqrt(np.average((guess - self.truth) ** 2, weights=weights)))
+        squares = (guess - self.truth) ** 2
+        if gaps is None or not (gaps[self.columns].any() or self.least_squares is not None):
+            return float(np.sqrt(squares.mean()))
+        counts = np.bincount(self.columns, minlength=len(gaps))
+        squares = np.bincount(self.columns, squares, len(gaps)) / counts.clip(1)
+        squares = np.maximum(squares, 0 if self.least_squares is None else self.least_squares)
+        weights = gaps * ((counts > 0) | (squares > 0)) + 1e-12
+        return float(np.sqrt(np.average(squares, weights=weights)))
 
     @property
     def calibration(self) -> float:

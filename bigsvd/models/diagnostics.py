@@ -42,6 +42,9 @@ class GapDiagnostics(Diagnostics):
     gaps: int = 0
     """The number of gaps in the rows and columns that were not left out."""
     gap_share: float = 0.0
+    wild_cells: int = 0
+    wild_columns: list[str] = field(default_factory=list)
+    """How many cells were too far out for the model to use, and the first columns that have any."""
     row_method: str = ""
     """Where the method is ``temporal``, the model that fills rows which are not in order."""
     period: int = 0

@@ -1,0 +1,182 @@
+"""Finds the gaps that hidden cells cannot stand for, since no observed cell is like them.
+
+A column may never have been seen together with some others, its *strangers*.
+Or it may have been seen only in rows unlike those of its gaps, such as at the end of a trend.
+Or its tail may be so long that the few cells which decide its error are seldom among the hidden.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigsvd.blocks.arithmetic import observed
+from bigsvd.blocks.source import Array
+from bigsvd.execution.planner import Cost, plan_sweep
+from bigsvd.imputation.cautious import Cautious, Shifts, Strangers
+from bigsvd.imputation.marginals import shapes
+from bigsvd.imputation.model import GapModel, Problem, Sweeps
+
+MOST_PRODUCTS, BYTES_PER_PAIR = 1e9, 96
+"""The rows are thinned until comparing all pairs of columns takes about this many products."""
+FEWEST_ROWS = 20
+STRANGE_ROWS, STRANGE_SHARE = 10, 0.05
+"""Strangers share fewer rows than this, and than this share of what chance would give them."""
+MOST_SETS = 16
+"""Each set of columns with the same strangers takes a fill of its own. More sets are merged."""
+SHIFTED, FAR = 2, 3
+"""Distances in deviations of the seen rows. Beyond the first, a column's regression is tested.
+Beyond the second, a relation that held in the seen rows may still have bent."""
+LONG_TAILED = 30
+"""An excess kurtosis."""
+SCORED_ROWS = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class BlindSpots:
+    strangers: Strangers
+    shifts: Shifts
+    columns: Array
+    """A mask of the columns that have any kind, shape (n,)."""
+    rows: Array
+    """Some of the rows with gaps in those columns."""
+
+    def wrapped(self, model: GapModel) -> GapModel:
+        is_needed = len(self.strangers.strangers) or len(self.shifts.shifted)
+        return Cautious(model, self.strangers, self.shifts) if is_needed else model
+
+    def squared_errors(self, model: GapModel) -> Array:
+        """Return the mean variance of ``model``'s fills in those columns, and 0 in the others."""
+        gaps = np.isnan(self.rows) & self.columns
+        squares = np.where(gaps, model.variance(self.rows), 0).sum(axis=0)
+        return np.asarray(squares / gaps.sum(axis=0).clip(1))
+
+
+def find_blind_spots(problem: Problem, sample: Array) -> BlindSpots | None:
+    """Look for each kind in a sample. If it shows strangers, one pass confirms them."""
+    n, has_gaps = sample.shape[1], np.isnan(sample).any()
+    if not has_gaps or BYTES_PER_PAIR * n * n > problem.budget.memory:
+        return None
+    sample = sample[:: int(np.ceil(len(sample) / max(MOST_PRODUCTS / n**2, 1000)))]
+    sample = sample[~np.isnan(sample).all(axis=1)]
+    if len(sample) < 2 * FEWEST_ROWS:
+        return None
+    strangers, shifts = _strangers(problem, sample), _shifts(sample, problem.groups)
+    columns: Array = strangers.stranger_targets.sum(axis=0) > 0
+    columns[shifts.shifted] = True
+    columns |= (shapes(sample)[2] > LONG_TAILED) & (problem.groups is None or problem.groups < 0)
+    rows = np.flatnonzero(np.isnan(sample[:, columns]).any(axis=1))
+    rows = rows[:: len(rows) // SCORED_ROWS + 1]
+    return BlindSpots(strangers, shifts, columns, sample[rows]) if len(rows) else None
+
+
+def _strangers(problem: Problem, sample: Array) -> Strangers:
+    def together(block: Array, start: int = 0) -> Array:
+        seen = (block == block).astype(np.float32)
+        return np.asarray(seen.T @ seen, float)
+
+    counts = together(sample)
+    by_chance = np.outer(counts.diagonal(), counts.diagonal()) / len(sample)
+    few = np.minimum(STRANGE_ROWS, STRANGE_SHARE * by_chance)
+    strange = (counts < few) & (by_chance >= FEWEST_ROWS)
+    if strange.any() and len(sample) < problem.source.shape[0]:
+        cost = Cost(task=3 * counts.nbytes, row=8 * len(counts), strip=4096)
+        schedule = plan_sweep(problem.source, cost, problem.budget, "pairing columns")
+        sweeps = Sweeps(problem, problem.source, schedule, "pairing columns")
+        strange &= sweeps.sum(together) < STRANGE_ROWS
+    columns = np.flatnonzero(strange.any(axis=1))
+    patterns, sets = np.unique(strange[columns], axis=0, return_inverse=True)
+    # The patterns are sorted, so neighbours, which are merged, are alike.
+    sets = sets.ravel() * min(len(patterns), MOST_SETS) // max(len(patterns), 1)
+    targets = np.zeros((min(len(patterns), MOST_SETS), len(counts)), bool)
+    targets[sets, columns] = True
+    return Strangers(targets, targets @ strange)
+
+
+def _shifts(sample: Array, groups: Array | None) -> Shifts:
+    """Compare each column's rows with gaps to its other rows. Row j of each matrix is about j."""
+    (mask, values), n = observed(sample), sample.shape[1]
+    seen = mask.T @ mask
+    unseen, sums = mask.sum(axis=0) - seen, mask.T @ values
+    origin = sums / seen.clip(1)
+    variance = mask.T @ values**2 / seen.clip(1) - origin**2
+    step = (values.sum(axis=0) - sums) / unseen.clip(1) - origin
+    gaps = len(sample) - seen.diagonal()
+    usable = (np.minimum(seen, unseen) >= FEWEST_ROWS) & (variance > 1e-6)
+    usable &= (seen > seen.diagonal()[:, None] / 2) & (unseen > gaps[:, None] / 2)
+    numeric = np.ones(n, bool) if groups is None else groups < 0
+    weight = usable * numeric / variance.clip(1e-6)
+    step = np.where(weight > 0, step, 0)
+
+    def judged(j: int) -> tuple[float, float, float]:
+        has, others = mask[:, j] > 0, weight[j] > 0
+        unit = np.sqrt(weight[j, others])
+        x, direction = (sample[:, others] - origin[j, others]) * unit, step[j, others] * unit
+        x = np.where(np.isnan(x), np.where(has[:, None], 0, direction), x)
+        return _extrapolation(x, values[:, j], has, direction, is_shifted[j])
+
+    is_shifted = (step**2 * weight).max(axis=1) > SHIFTED**2
+    place = np.arange(len(sample)) / len(sample) - 0.5
+    middle = place @ mask / seen.diagonal().clip(1)
+    span = place**2 @ mask / seen.diagonal().clip(1) - middle**2
+    is_brief = (span < 1 / 48) & (np.minimum(seen.diagonal(), gaps) >= FEWEST_ROWS)
+    found = {j: judged(j) for j in np.flatnonzero((is_shifted | is_brief) & numeric).tolist()}
+    shifted = np.array([j for j, x in found.items() if x[0] < 0.9 or x[1] + x[2] > 0.25], int)
+    figures = np.array([found[j] for j in shifted]).reshape(-1, 3).T
+    return Shifts(shifted, origin[shifted], step[shifted], weight[shifted], *figures)
+
+
+def _extrapolation(
+    x: Array, y: Array, seen: Array, direction: Array, is_shifted: bool
+) -> tuple[float, float, float]:
+    """Judge how well a regression of y on x, in the ``seen`` rows, carries over to the others.
+
+    Return the trust in it, and the two variances of ``Shifts``. ``direction`` leads to those rows.
+    """
+    inside, y, outside = x[seen], y[seen], x[~seen][:: (~seen).sum() // SCORED_ROWS + 1]
+    guess, leverage, misses = _ridge(inside, y, outside)
+    noise, size = float(np.mean(misses**2)), float(np.mean(guess**2))
+    if not is_shifted:
+        return 1.0, 0.0, _drift_variance(seen, misses)
+    # A rehearsal: fit the seen rows that are furthest from the gaps, and predict the nearest.
+    far, near = np.split(np.argsort(inside @ direction), [len(y) * 3 // 5])
+    rehearsed, near_leverage, own = _ridge(inside[far], y[far], inside[near])
+    usual = np.mean(own**2) + 1e-12
+    excess = np.mean((rehearsed - y[near]) ** 2) / usual - 1 - 3 * np.sqrt(8 / len(y))
+    # Rows that wander together are worth fewer than their number, which the rehearsal shows.
+    doubt = noise * leverage * max(excess / near_leverage, 1)
+    # A bend too slight to see among the seen rows grows with the square of the distance.
+    bend = noise * (max(size - FAR**2, 0) / 10) ** 2
+    trust = float(np.clip(1 - 2 * (doubt + bend) / max(size, 1e-12), 0, 1))
+    moved = float(np.mean(outside**2))  # The column may have moved as far as the others did.
+    variance = trust**2 * doubt + (1 - trust) ** 2 * max(size, moved)
+    variance += max(size - FAR**2, moved - FAR**2, 0) / 10
+    return trust, variance, _drift_variance(seen, trust * misses + (1 - trust) * (y - y.mean()))
+
+
+def _ridge(x: Array, y: Array, new: Array) -> tuple[Array, float, Array]:
+    """Return the predictions for ``new``, their mean leverage, and each row's miss if left out."""
+    centre, mean = x.mean(axis=0), y.mean()
+    x, new = x - centre, new - centre
+    inverse = np.linalg.inv(x.T @ x + np.eye(x.shape[1]) * max(x.shape[1] / 10, 1))
+    slopes = inverse @ (x.T @ (y - mean))
+    own, leverage = (((z @ inverse) * z).sum(axis=1) + 1 / len(x) for z in (x, new))
+    misses = (y - mean - x @ slopes) / (1 - own).clip(0.05)
+    return new @ slopes + mean, float(leverage.mean()), misses
+
+
+def _drift_variance(seen: Array, misses: Array) -> float:
+    """Return how far ``misses``, in the ``seen`` rows, may drift by the time of the other rows.
+
+    That is nothing unless those rows are a brief stretch, over which the misses clearly move. Then
+    it is the mean square of their line in time, or of a random walk that moves as they do.
+    """
+    rows = np.flatnonzero(seen)
+    time, distances = rows - rows.mean(), np.flatnonzero(~seen) - rows.mean()
+    if np.mean(distances**2) < SHIFTED**2 * np.mean(time**2):
+        return 0.0
+    slope = time @ misses / (time @ time)
+    is_clear = slope**2 * (time @ time) > 16 * np.mean((misses - slope * time) ** 2)
+    slow = np.var([part.mean() for part in np.array_split(misses, 4)])
+    # Over a span, a random walk varies by a sixth of the square of the distance that it goes.
+    walk = 6 * slow * np.mean(np.abs(distances)) / np.ptp(rows) * (slow > 0.4 * misses.var())
+    return float(walk or is_clear * slope**2 * np.mean(distances**2))

@@ -1,0 +1,66 @@
+"""What the fitted rows showed of each column's range, and when a new row may overrule it.
+
+A *wild* cell is far outside the rest of its column, such as a marker of -9999. No model sees it.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bigsvd.blocks.source import Array
+
+BORNE_OUT = 3
+"""A far cell of a new row is believed if another is at least a third as many deviations out."""
+ROUNDING = 1e-4
+
+
+class Screen(NamedTuple):
+    """Each array has shape (n kept,), and its values are in the data's units."""
+
+    fence_low: Array
+    fence_high: Array
+    """Cells beyond these are wild."""
+    seen_low: Array
+    seen_high: Array
+    """The least and the greatest cell that was not wild."""
+    was_clean: Array
+    """Whether no fitted cell was wild."""
+    floored: Array
+    """Whether the fills' lower bound is a 0 that was inferred, and not one that was given."""
+
+    def take(self, columns: slice | Array) -> Screen:
+        return Screen(*(values[columns] for values in self))
+
+    def hide_wild(self, values: Array, standardized: Array) -> None:
+        """Write NaN to ``standardized`` where ``values``, of the same shape, are wild.
+
+        A row that is far out in several columns is news, such as a frost, and keeps its cells.
+        That takes a column that was clean, so it never applies to the fitted rows.
+        """
+        wild = values < self.fence_low
+        wild |= values > self.fence_high
+        if not wild.any():
+            return
+        if len(rows := np.flatnonzero((wild & self.was_clean).any(axis=1))):
+            sizes, cells = np.nan_to_num(np.abs(standardized[rows])), values[rows]
+            furthest = np.take_along_axis(cells, sizes.argmax(axis=1)[:, None], axis=1)
+            # One marker in several columns is a single piece of evidence.
+            second = np.where(cells == furthest, 0, sizes).max(axis=1, keepdims=True)
+            wild[rows] &= sizes > BORNE_OUT * second
+        standardized[wild] = np.nan
+
+    def lifted(self, block: Array, rows: Array, columns: Array, scale: Array) -> Array:
+        """Say whether the floor gives way at these cells of ``block``, in the data's units.
+
+        It does in a row with a negative cell in a column that had none. If the column never came
+        near zero, it also does in a row that is well outside the fitted range.
+        """
+        negative = ((block < -ROUNDING * scale) & self.floored).any(axis=1)
+        outside = (block < self.seen_low - scale) | (block > self.seen_high + scale)
+        far_from_zero = (self.seen_low > scale)[columns]
+        return np.asarray(
+            self.floored[columns]
+            & (negative[rows] | (np.asarray(outside.any(axis=1))[rows] & far_from_zero))
+        )
