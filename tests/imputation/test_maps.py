@@ -98,7 +98,7 @@ def test_a_saved_model_fills_new_days_in_any_order(sea, result, tmp_path):
     assert error < 0.2
     assert rms(applied.trial.guess - applied.trial.truth) == pytest.approx(error, rel=0.4)
     order = np.random.default_rng(0).permutation(SHAPE[0])
-    assert rms((maps(model.fill(later.values[order])) - truth[order])[gaps[order]]) < 0.7
+    assert rms((maps(model.fill(later.values[order])) - truth[order])[gaps[order]]) < 0.45
     assert rms((maps(model.fill(later[3]))[0] - truth[3])[gaps[3]]) < 0.45
     with pytest.raises(ParameterError, match="fixed by the model"):
         bigsvd.impute(later, model=model, land_mask=LAND)

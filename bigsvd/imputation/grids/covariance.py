@@ -64,12 +64,16 @@ def autoregression_spectra(correlations: Array, steps: int) -> Array:
     return np.asarray((1 - rho**2) / (1 - 2 * rho * _cosines(steps) + rho**2))
 
 
-def neighbour_correlation(
-    fields: Sequence[Array], axis: int, lag: int = 1, unknown: float = 0
-) -> float:
-    """Return the correlation of cells ``lag`` apart in fields of mean zero, or else ``unknown``."""
+def mean_square_change(fields: Sequence[Array], axis: int, lag: int = 1) -> float:
+    """Return the mean square difference of cells ``lag`` apart, or NaN if too few are observed."""
     square, count = _mean_square([_difference(x, axis, (1, lag)) for x in fields])
-    return 1 - square / (2 * _mean_square(fields)[0] + 1e-30) if count >= FEWEST_PAIRS else unknown
+    return float(square) if count >= FEWEST_PAIRS else np.nan
+
+
+def neighbour_correlation(fields: Sequence[Array], axis: int, lag: int = 1) -> float:
+    """Return the correlation of such cells in fields of mean zero, or else 0."""
+    change = mean_square_change(fields, axis, lag)
+    return float(np.nan_to_num(1 - change / (2 * _mean_square(fields)[0] + 1e-30)))
 
 
 def fit_covariance(fields: Sequence[Array]) -> Covariance:

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bigsvd.blocks.source import Array, length
+from bigsvd.imputation.choosing import BRIEF_RANK
 from bigsvd.imputation.factor import Factor
 from bigsvd.imputation.grids.background import Background, standard_units
 from bigsvd.imputation.grids.boxes import Box, Sea
 from bigsvd.imputation.grids.choosing import RANKS, Trial, Trials, robust_error
-from bigsvd.imputation.grids.covariance import neighbour_correlation
+from bigsvd.imputation.grids.covariance import mean_square_change, neighbour_correlation
 from bigsvd.imputation.grids.factors import Factors
 from bigsvd.imputation.grids.patches import Patch, make_patch, read_box
 from bigsvd.imputation.grids.solver import System
@@ -27,6 +28,7 @@ TRIAL_BYTES, WINDOW_BYTES = 200, 24
 SHORT_SERIES = 64
 """Up to this many steps are solved together, even if the maps must be cut up for that."""
 USUAL_TILE, LONGEST_TILE, SHORTEST_TILE = 24, 256, 4
+FEW_VALUES = 16
 LARGE_DATA = 20_000_000
 """From this many cells on, trials cost little beside the filling, and take more patches."""
 MUST_GAIN = 0.03
@@ -74,7 +76,7 @@ class Choice:
     trial: Trial
     error_law: Array
     level_variance: Array
-    correlation: float
+    step: float
     score: Score
     interpolated: Array
     decisive: bool
@@ -96,22 +98,24 @@ def choose(task: Task) -> Choice | None:
     best, is_flat = _best_plain(task, tiling, trials)
     best, row_error = _with_patterns(task, tiling, trials, best)
     best = trials.with_best_iterations(best)
-    correlation = neighbour_correlation([x.values for x in trials.patches], 0)
+    fields = [patch.values for patch in trials.patches]
+    correlation, step = neighbour_correlation(fields, 0), mean_square_change(fields, 0)
     empty_rows = np.any(task.order.fills_empty) and not task.row_counts.all()
     needed |= bool(empty_rows and task.order.known and correlation > 0.2)
     if not (needed or best.error < row_error * (1 - MUST_GAIN)):
         return None
-    decisive = best.error < row_error * (1 - CLEAR_GAIN) and row_error > CLOSE_FIT
+    # A wide matrix has no better row model in store, unless it wants more factors.
+    settled = len(task.row_counts) < len(counts) and task.row_model.rank < BRIEF_RANK
+    gain = MUST_GAIN if settled else CLEAR_GAIN
+    decisive = best.error < row_error * (1 - gain) and row_error > CLOSE_FIT
     std, error_law = trials.uncertainty(best, random)
     score, lines = _score(trials.patches, best.misses, std)
     best = replace(best, honest=[], filled=[])
-    del trials
+    del trials, fields
     if not best.keeps_background and _is_one_window(task, tiling):
         best = replace(best, background=_from_completed(task, tiling, units, best))
     level_variance *= not is_flat  # A flat level leaves the cells' means to the covariance.
-    return Choice(
-        tiling, units, best, error_law, level_variance, correlation, score, lines, decisive
-    )
+    return Choice(tiling, units, best, error_law, level_variance, step, score, lines, decisive)
 
 
 def score_anew(
@@ -136,7 +140,8 @@ def _sample(task: Task, tiling: Tiling, units: Units, random: np.random.Generato
     m, boxes = len(task.row_counts), list(tiling.sea.boxes(tiling.sides))
     steps = min(tiling.tile + 2 * tiling.halo, m)
     large = m * len(units.kept) > LARGE_DATA
-    count = 4 if large else int(np.clip(BOX_CELLS // 2 // (steps * boxes[0].own.size), 2, 4))
+    # Clouds on different days are what make a sample, more than the cells under them.
+    count = 4 if large else 1 if steps == m >= 48 and len(boxes) == 1 else 2
     shares = (np.arange(count) + 0.5) / count
     in_time = task.row_counts.cumsum(dtype=float)
     seen = np.append(np.isin(units.kept, task.problem.units.kept), False)
@@ -167,7 +172,8 @@ def _best_plain(task: Task, tiling: Tiling, trials: Trials) -> tuple[Trial, bool
     # Few steps give noisy means. And if the rows are the lines of one map, columns have none.
     if _is_one_window(task, tiling) or len(trials.sea.shape) == 1:
         other = trials.run(flat)
-        if other.error < best.error:
+        # Few steps also make the trials noisy, so the simpler level gets the benefit of the doubt.
+        if other.error < best.error * (1.05 if trials.counts.mean() < FEW_VALUES else 1):
             return other, True
     return best, False
 

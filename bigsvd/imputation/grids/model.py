@@ -10,7 +10,7 @@ from bigsvd.blocks.source import Array, spans
 from bigsvd.execution.job import blas_threads
 from bigsvd.imputation.grids.background import Background, in_sea
 from bigsvd.imputation.grids.boxes import Box, Sea
-from bigsvd.imputation.grids.covariance import Covariance, neighbour_correlation
+from bigsvd.imputation.grids.covariance import Covariance, mean_square_change
 from bigsvd.imputation.grids.fitting import Tiling, choose, score_anew
 from bigsvd.imputation.grids.solver import System
 from bigsvd.imputation.model import GapModel
@@ -50,8 +50,8 @@ class Kriging(OrderedModel):
     """See ``Trials.uncertainty``."""
     level_variance: Array
     """The variance of the level of a cell that was never seen, and 0 for others, shape (s,)."""
-    correlation: float
-    """How alike a cell was from one step to the next."""
+    step: float
+    """The mean square of a cell's change from one step to the next, or NaN."""
     name = "kriging"
     needs_order = False
 
@@ -78,7 +78,7 @@ class Kriging(OrderedModel):
             iterations=trial.iterations,
             error_law=found.error_law,
             level_variance=found.level_variance,
-            correlation=found.correlation,
+            step=found.step,
         )
         reason = f"it did best on {len(trial.misses):,} hidden cells"
         return OrderedFit(
@@ -156,12 +156,14 @@ class Kriging(OrderedModel):
         return solve(box, System(field, covariance, background.patterns(box)))[: len(values)]
 
     def _are_in_order(self, values: Array) -> bool:
-        """Say whether neighbouring rows are nearly as alike as the fitted ones were."""
+        """Say whether neighbouring rows are nearly as alike as the fitted ones, or else are more
+        alike than other pairs of these rows."""
         some = values.reshape(len(values), -1)[:, :: max(values.size // 200_000, 1)]
-        alike = neighbour_correlation([some], 0, unknown=1)
-        # They may differ three times as much, or be half as alike, whichever is stricter.
-        least = max(min(1 - 3 * (1 - self.correlation), 0.7), self.correlation / 2 - 0.1)
-        return self.correlation < 0.2 or alike > least
+        step = mean_square_change([some], 0)
+        if not step > (3 if len(some) < 6 else 1.5) * self.step:
+            return True
+        lags = np.unique(np.linspace(1, len(some) - 1, 8).astype(int))
+        return step < 0.75 * np.nanmean([mean_square_change([some], 0, lag) for lag in lags])
 
     @cached_property
     def _sea(self) -> Sea:

@@ -11,6 +11,7 @@ iterations than small ones.
 from dataclasses import dataclass
 from functools import cache, cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 import scipy
@@ -21,8 +22,8 @@ from bigsvd.imputation.grids.covariance import Covariance, autoregression_spectr
 STIFFNESS = 0.1
 """How strongly observed cells hold back a coarse correction. It only sets the iterations needed."""
 MOST_LEVELS = 9
-DENSE_AXIS = 512
-"""Up to this length, an axis is halved faster by a dense product than by a sparse one."""
+DENSE_AXIS, DENSE_STEPS = 256, 100
+"""Up to these lengths in space and time, dense products are faster than sparse ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,8 +150,8 @@ class _Levels:
         in_time = [np.eye(len(gaps), dtype=np.float32)]
         while len(in_time[-1]) > 1:
             in_time.append(_interpolation(len(in_time[-1])).T @ in_time[-1])
-        self.in_time = np.vstack(in_time)
-        energy = _along(scipy.fft.dct(self.in_time, norm="ortho") ** 2, precision, 0)
+        self.in_time = _quickest(np.vstack(in_time), DENSE_STEPS)
+        energy = _along(scipy.fft.dct(np.vstack(in_time), norm="ortho") ** 2, precision, 0)
         observed = ~gaps * np.float32(STIFFNESS * precision.mean())
         self.halvings: list[list[tuple[int, Array]]] = [[]]
         """For each level in space, the axes that are halved on the way to it, with the matrices."""
@@ -204,7 +205,7 @@ class _Levels:
 
 
 @cache
-def _interpolation(size: int) -> Array:
+def _interpolation(size: int) -> Any:
     """Return the matrix that interpolates linearly from half as many cells, shape (size, half)."""
     half, cells = (size + 1) // 2, np.arange(size)
     others = (cells // 2 + 2 * (cells % 2) - 1).clip(0, half - 1)
@@ -212,7 +213,12 @@ def _interpolation(size: int) -> Array:
     matrix = scipy.sparse.csr_array(
         (np.repeat(np.array([0.75, 0.25], np.float32), size), entries), (size, half)
     )
-    return matrix if size > DENSE_AXIS else matrix.toarray()  # type: ignore[no-any-return]
+    return _quickest(matrix, DENSE_AXIS)
+
+
+def _quickest(matrix: Any, longest_dense: int) -> Any:
+    sparse = scipy.sparse.csr_array(matrix)
+    return sparse if min(matrix.shape) > longest_dense else sparse.toarray()
 
 
 def _along(matrix: Array, field: Array, axis: int) -> Array:
