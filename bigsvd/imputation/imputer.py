@@ -24,9 +24,9 @@ from bigsvd.imputation.categories.category import (
     WidenedAxis,
     from_json,
     to_json,
-    without_labels,
 )
 from bigsvd.imputation.categories.ratings import FromNumbers
+from bigsvd.imputation.categories.relabel import as_labels
 from bigsvd.imputation.filling import Filler, Kind
 from bigsvd.imputation.grids.preparing import Adjustments
 from bigsvd.imputation.printing import error_line, order_line, table_lines, wild_lines
@@ -206,9 +206,10 @@ class Imputer:
         """Open ``x`` in the model's columns. Results made inside remember the model's options."""
         with using(inherited_options(self.run_options)):
             options = WithCategories() if self.categories else None
-            data = as_row_of(
-                without_labels(as_matrix(x, options).data, self.categories), self.columns
-            )
+            data = as_matrix(x, options).data
+            if self.columns.names is not None:  # A label that is all gaps is read as numbers.
+                data = as_labels(data, {*self.diagnostics.labels} - {*self.columns.headings()})
+            data = as_row_of(data, self.columns)
             require_same_quantity(data, self.quantity, "the model")
             if data.source.layout.absent_missing or (drop_unknown and data.source.layout.sparse):
                 data = in_known_columns(data, self.columns, drop_unknown)

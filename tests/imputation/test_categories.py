@@ -1,6 +1,7 @@
 """Categories help and are filled, and the user's table comes back as it was."""
 
 import json
+import pickle
 from decimal import Decimal
 
 import numpy as np
@@ -259,3 +260,71 @@ def test_min_observed_counts_a_category_as_one_cell():
     assert_frame_equal(result.to_frame().isna(), gappy.isna().mul(thin, axis=0))
     assert result.diagnostics.kept_gaps == gappy[thin].isna().sum().sum()
     assert result.diagnostics.gaps == gappy[~thin].isna().sum().sum()
+
+
+def log_of_machines(steps=400):
+    """Return two machines' readings, and a status that lasts for hours but shows in no reading."""
+    random = np.random.default_rng(0)
+    parts = [
+        {
+            "when": pd.date_range("2024-01-01", periods=steps, freq="h"),
+            "machine": float(machine),
+            "status": np.repeat(random.choice(["idle", "busy", "off"], steps // 20), 20),
+            "heat": random.normal(size=steps).cumsum(),
+            "load": random.normal(size=steps).cumsum(),
+        }
+        for machine in (7, 8)
+    ]
+    return pd.concat(map(pd.DataFrame, parts)).sample(frac=1, random_state=0, ignore_index=True)
+
+
+def test_a_status_is_filled_from_its_neighbours_in_time_and_a_series_is_a_key(tmp_path):
+    table = log_of_machines()
+    gappy = with_gaps(table, 0.15, spared=["when", "machine"])
+    gappy.loc[0, "machine"] = np.nan
+    result = bigsvd.impute(gappy, series="machine", workers=1)
+    frame, found, gaps = result.to_frame(), result.diagnostics, gappy.status.isna()
+    assert (found.method, found.kept_gaps_by_column) == ("temporal", {"machine": 1})
+    assert_observed_kept(frame, gappy)
+    assert (right := (frame.status == table.status)[gaps].mean()) > 0.9
+    assert found.category_accuracy == pytest.approx(right, abs=0.08)
+    assert found.gaps == gappy.isna().sum().sum() - 1
+    assert (result.to_frame(result.draw(0)).status == table.status)[gaps].mean() > 0.8
+    result.model.save(tmp_path / "model.zarr")
+    again = bigsvd.load(tmp_path / "model.zarr").fill(gappy).labels
+    assert (again.status == table.status)[gaps].mean() > 0.9
+
+
+def test_a_nightly_job_keeps_each_day_as_a_table_and_feeds_pca(tmp_path):
+    (tmp_path / "job.yaml").write_text(
+        "name: job\noutput: out\nstages:\n"
+        "  filled: {use: impute, input: 'days/*.csv', method: gaussian, update: true,\n"
+        "           format: csv, partition: date, also: [mask], expect: {gaps: 0.4}}\n"
+        "  model: {use: pca, input: filled, rank: 2, update: true}\n"
+    )
+    (tmp_path / "days").mkdir()
+    days = {f"2026-03-0{i + 1}": with_gaps(people(60, i), seed=i) for i in range(3)}
+    days["2026-03-03"]["town"] = None
+    for day, rows in days.items():
+        rows.to_csv(tmp_path / "days" / f"{day}.csv", index=False)
+        if day != "2026-03-01":
+            bigsvd.run(tmp_path / "job.yaml", date=day)
+    for day, rows in days.items():
+        folder, given = tmp_path / "out/filled" / f"date={day}", tmp_path / "days" / f"{day}.csv"
+        filled = pd.read_csv(folder / "filled.csv", dtype=str)
+        assert_observed_kept(filled, pd.read_csv(given, dtype=str))
+        assert not filled.isna().any(axis=None)
+        assert list(pd.read_csv(folder / "filled.mask.csv").town) == list(rows.town.isna())
+    model = bigsvd.load(tmp_path / "out/latest/model.zarr")
+    assert (model.n_rows, model.columns.headings()) == (180, ["age", "retired", "income"])
+
+
+def test_a_cluster_and_a_pickle_give_the_same_table(fitted, tmp_path, client):
+    _, gappy, expected = fitted
+    gappy.to_parquet(tmp_path / "in.parquet", row_group_size=100)
+    result = bigsvd.impute(tmp_path / "in.parquet", model=expected.model)
+    result.filled.write(tmp_path / "out.parquet")
+    assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), expected.to_frame())
+    assert_frame_equal(
+        result.to_frame(pickle.loads(pickle.dumps(result.filled))), result.to_frame()
+    )

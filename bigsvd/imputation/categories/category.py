@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.labels import Axis, Labelled
-from bigsvd.blocks.select import Selected, selected_axis
+from bigsvd.blocks.labels import Axis
 from bigsvd.blocks.source import Array
 
 LEAST_PROBABILITY = 1e-3
@@ -108,18 +107,6 @@ def count_variables(columns: Axis, kept: Array) -> int:
     if (groups := groups_of(columns, kept)) is None:
         return len(kept)
     return int((groups < 0).sum()) + len(np.unique(groups[groups >= 0]))
-
-
-def without_labels(data: Labelled, categories: Sequence[Category]) -> Labelled:
-    """Leave out any column of data that a model has as a label, as one of only gaps may be read."""
-    labels = {x.name for x in categories if x.column is None}
-    if not labels or data.columns.names is None:
-        return data
-    kept = np.flatnonzero([str(name) not in labels for name in data.columns.names])
-    if len(kept) == data.columns.size:
-        return data
-    source = Selected(data.source, None, kept)
-    return replace(data, source=source, columns=selected_axis(data.columns, kept))
 
 
 def to_json(categories: Sequence[Category]) -> list[dict[str, Any]]:

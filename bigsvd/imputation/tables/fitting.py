@@ -14,6 +14,7 @@ from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.imputation.adjusted import apply_adjusted, fit_adjusted
 from bigsvd.imputation.categories.category import Category, groups_of
+from bigsvd.imputation.categories.relabel import as_labels
 from bigsvd.imputation.categories.survey import Labels, find_categories
 from bigsvd.imputation.categories.views import Coded, Levels, TableViews
 from bigsvd.imputation.fitting import as_count
@@ -30,7 +31,8 @@ def fit_with_categories(
     matrix: Matrix, options: ImputeOptions, budget: Budget, land_mask: Any
 ) -> tuple[Imputation, Counter[str]]:
     """Fit a model to a table's numbers and categories. Also return the gaps that labels keep."""
-    data, labels = matrix.data, Labels(matrix.data)
+    labels = Labels(data := as_labels(matrix.data, listed(options.series)))
+    matrix = matrix if data is matrix.data else Matrix(data)
     # The published SVD is of the numbers alone.
     keys = None if options.kind.is_reference else partial(_keys, data, options)
     categories, gaps = find_categories(labels, keys)

@@ -113,6 +113,8 @@ class TextTable:
         If ``spelled``, a chunk has the text of all the ``used`` columns, in place of its labels'.
         """
         self._data, self._labels = np.array(data, int), labels
+        kinds = zip(data, self.first_types(data), strict=True)
+        self._booleans = {str(j): kind for j, kind in kinds if kind == pa.bool_()}
         self._texts = self.used if spelled else labels
         self._least_code = {j: 10 ** (len(self.sample(j)[0]) - 1) for j in codes}
         threads = max(min(self.budget.threads, 8, self.budget.memory // (500 * len(self.names))), 1)
@@ -135,12 +137,15 @@ class TextTable:
         """Have Arrow convert plain numbers as it parses. Return None if ``_by_cells`` must look."""
         data, labels, width = self._data.tolist(), self._labels, len(self.names)
         types = {str(j): pa.float64() for j in data} | {str(j): pa.string() for j in labels}
-        types |= {str(j): pa.null() for j in self._blank}
+        types |= {str(j): pa.null() for j in self._blank} | self._booleans
         convert = {"column_types": types, "include_columns": [*types]}
         convert |= {"null_values": self._gaps_seen, "decimal_point": self.numbers.decimal or "."}
         table = self.dialect.parse(text, width, max(2**20, _COLUMN_BYTES * width), convert)
         values, top = np.empty((len(table), len(data))), 0
-        for batch in table.select(range(len(data))).to_batches() if data else ():
+        numbers = table.select(range(len(data)))
+        if self._booleans:
+            numbers = numbers.cast(pa.schema((str(j), pa.float64()) for j in data))
+        for batch in numbers.to_batches() if data else ():
             tensor = batch.to_tensor(True, memory_pool=pa.system_memory_pool())
             values[top : top + len(batch)], top = tensor, top + len(batch)
         texts = [table[str(j)].combine_chunks() for j in labels]
