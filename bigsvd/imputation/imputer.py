@@ -159,6 +159,7 @@ class Imputer:
         """Return the timeline of new rows, or None if each of them is to be filled alone."""
         if (past := self.past) is None:
             return None
+        past = replace(past, values=past.values[:, : self.columns.size])  # less any indicators
         if past.clock is None and len(past.values) and data.rows.size:  # Only the cells can tell.
             source = data.source
             first = dense(

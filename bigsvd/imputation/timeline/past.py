@@ -82,7 +82,7 @@ class Past:
         clock = self.clock and asdict(self.clock)
         attrs = {"clock": clock, "series": self.titles, "ordered": self.vouched, "keys": self.keys}
         return attrs, {
-            "past_values": (("past_row", "column"), self.values),
+            "past_values": (("past_row", "past_column"), self.values),
             "past_times": (("past_row",), self.times),
             "past_series": (("past_row",), self.series),
         }
