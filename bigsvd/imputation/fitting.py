@@ -139,6 +139,8 @@ def fit_imputer(
         remedy = f" (max_iter={options.max_iter})" if options.max_iter else "; try a lower rank"
         message = f"the fills were still changing after {diagnostics.iterations} iterations"
         warn_of_accuracy(message + remedy)
+    if found and wide and orientation.staged:  # It reads rows, and the copy is laid out by columns.
+        data = replace(data, source=by_rows(matrix.data.source, budget))
     views = Views(data, filler, data.quantity, budget.options, outcome.posterior, order)
     filler = replace(filler, model=filler.model.for_new_rows())
     hidden = _hidden_cells(units, outcome.score, groups)

@@ -50,8 +50,8 @@ class Trial:
     def error(self) -> float:
         return robust_error(self.misses)
 
-    def beats(self, other: "Trial") -> bool:
-        return self.error < other.error * (1 - WORTHWHILE)
+    def beats(self, other: "Trial", gain: float = WORTHWHILE) -> bool:
+        return self.error < other.error * (1 - gain)
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,12 +188,13 @@ class Trials:
         misses = self.misses(filled, trial.leverage)
         return replace(trial, iterations=iterations, filled=filled, misses=misses)
 
-    def with_best_iterations(self, trial: Trial) -> Trial:
+    def with_best_iterations(self, trial: Trial, gain: float) -> Trial:
+        """Halve or double the iterations, so that each doubling lowers the error by ``gain``."""
         fewer = self.rerun(trial, ITERATIONS[0])
-        if not trial.beats(fewer):
+        if not trial.beats(fewer, gain):
             return fewer
         more = self.rerun(trial, ITERATIONS[2])
-        return more if more.beats(trial) else trial
+        return more if more.beats(trial, gain) else trial
 
     def uncertainty(self, trial: Trial, random: np.random.Generator) -> tuple[Array, Array]:
         """Return the standard error of each scored cell, and the three numbers of the *error law*.

@@ -10,7 +10,7 @@ from bigsvd.imputation.choosing import BRIEF_RANK
 from bigsvd.imputation.factor import Factor
 from bigsvd.imputation.grids.background import Background, standard_units
 from bigsvd.imputation.grids.boxes import Box, Sea
-from bigsvd.imputation.grids.choosing import RANKS, Trial, Trials, robust_error
+from bigsvd.imputation.grids.choosing import RANKS, WORTHWHILE, Trial, Trials, robust_error
 from bigsvd.imputation.grids.covariance import mean_square_change, neighbour_correlation
 from bigsvd.imputation.grids.factors import Factors
 from bigsvd.imputation.grids.patches import Patch, make_patch, read_box
@@ -23,14 +23,20 @@ from bigsvd.imputation.validation import Score
 
 BOX_CELLS = 2**20
 """The most cells, over all its steps, of a box that is solved at once."""
-TRIAL_BYTES, WINDOW_BYTES = 200, 24
-"""The memory for each cell of a box while models are tried, and of a window while it is filled."""
+TRIAL_BYTES = 200
+"""The memory for each cell of a box while models are tried."""
+WINDOW_COPIES = 7
+"""The copies of a window of whole rows that reading, filling and writing it take."""
+LIBRARY_BYTES = 40_000_000
+"""The parts of SciPy that kriging loads after the budget has been made."""
 SHORT_SERIES = 64
 """Up to this many steps are solved together, even if the maps must be cut up for that."""
 USUAL_TILE, LONGEST_TILE, SHORTEST_TILE = 24, 256, 4
 FEW_VALUES = 16
-LARGE_DATA = 20_000_000
+LARGE_DATA = 10_000_000
 """From this many cells on, trials cost little beside the filling, and take more patches."""
+LARGE_DATA_GAIN = 0.1
+"""There, twice the iterations take nearly twice the time, and must lower the error by this."""
 MUST_GAIN = 0.03
 """The share by which kriging must lower the row model's error."""
 CLEAR_GAIN, CLOSE_FIT = 0.2, 0.1
@@ -45,22 +51,25 @@ class Tiling:
     sides: Array
     tile: int
     halo: int
+    is_large: bool = False
 
     @classmethod
     def of(cls, task: Task) -> "Tiling":
         """Fit the budget. Sizes shrink by halves, so similar budgets give the same answer."""
         problem, m = task.problem, len(task.row_counts)
         kept, memory = np.union1d(problem.units.kept, task.unseen), problem.budget.memory
+        memory = max(memory - LIBRARY_BYTES, memory // 2)
         sea, cells = Sea.of(task.columns, kept), BOX_CELLS
         while cells * (TRIAL_BYTES + task.row_model.rank) > 0.6 * memory and cells > 2**14:
             cells //= 2
         room = cells // sea.cells(sea.sides(cells * m))
         tile = int(np.clip(room * 3 // 4, USUAL_TILE, LONGEST_TILE))
         tile = max(m, USUAL_TILE) if m <= max(room, SHORT_SERIES) else tile
-        window = task.columns.size * WINDOW_BYTES
-        while min(tile + 2 * _halo(tile), m) * window > memory / 3 and tile > SHORTEST_TILE:
+        window = task.columns.size * problem.source.layout.dtype.itemsize * WINDOW_COPIES
+        while min(tile + 2 * _halo(tile), m) * window > memory / 2 and tile > SHORTEST_TILE:
             tile = max(min(tile, m) // 2, SHORTEST_TILE)
-        return cls(sea, sea.sides(cells // min(tile + 2 * _halo(tile), m)), tile, _halo(tile))
+        sides = sea.sides(cells // min(tile + 2 * _halo(tile), m))
+        return cls(sea, sides, tile, _halo(tile), m * len(kept) > LARGE_DATA)
 
 
 def _halo(tile: int) -> int:
@@ -97,7 +106,7 @@ def choose(task: Task) -> Choice | None:
     trials = trials.like_gaps(random)
     best, is_flat = _best_plain(task, tiling, trials)
     best, row_error = _with_patterns(task, tiling, trials, best)
-    best = trials.with_best_iterations(best)
+    best = trials.with_best_iterations(best, LARGE_DATA_GAIN if tiling.is_large else WORTHWHILE)
     fields = [patch.values for patch in trials.patches]
     correlation, step = neighbour_correlation(fields, 0), mean_square_change(fields, 0)
     empty_rows = np.any(task.order.fills_empty) and not task.row_counts.all()
@@ -139,9 +148,8 @@ def _sample(task: Task, tiling: Tiling, units: Units, random: np.random.Generato
     """Read a few patches, spread evenly over the observed cells in time, and over the sea."""
     m, boxes = len(task.row_counts), list(tiling.sea.boxes(tiling.sides))
     steps = min(tiling.tile + 2 * tiling.halo, m)
-    large = m * len(units.kept) > LARGE_DATA
     # Clouds on different days are what make a sample, more than the cells under them.
-    count = 4 if large else 1 if steps == m >= 48 and len(boxes) == 1 else 2
+    count = 4 if tiling.is_large else 1 if steps == m >= 48 and len(boxes) == 1 else 2
     shares = (np.arange(count) + 0.5) / count
     in_time = task.row_counts.cumsum(dtype=float)
     seen = np.append(np.isin(units.kept, task.problem.units.kept), False)

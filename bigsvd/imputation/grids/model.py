@@ -22,7 +22,7 @@ MANY_COLUMNS = 600
 """With more columns than this, an autoregression of all of them on each other is too slow."""
 FEWEST_STEPS = 4
 """Shorter windows are padded with gaps, since the transform mirrors the field at its ends."""
-SOLVER_BYTES, PATTERN_BYTES = 90, 28
+SOLVER_BYTES, PATTERN_BYTES = 72, 28
 """The memory for each cell of a box over its steps, and for each cell of a pattern in it."""
 Solve = Callable[[Box, System], Array]
 
