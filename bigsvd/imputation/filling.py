@@ -1,6 +1,6 @@
 """Applies a fitted model to data: as lazy views of a whole matrix, or at single cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, cast
 
 import numpy as np
@@ -60,6 +60,14 @@ class Filler:
         if kind == "draw" or (order and self.ordered):
             return FilledByTiles(data, self, kind, order if self.ordered else None, seed)
         return Filled(data, self, kind, posterior)
+
+    def perturbed(self, seed: int) -> "Filler":
+        """Return it with the parameters of its row model drawn at random, as for draw ``seed``."""
+        if (counts := self.units.counts) is None:
+            return self
+        return replace(
+            self, model=self.model.perturbed(np.random.default_rng([seed, 0, 1]), counts)
+        )
 
     def standardized(self, source: Source, kept_rows: Array | None = None) -> Source:
         return Standardized(source, self.units, self.model.takes_sparse, kept_rows)
@@ -178,9 +186,8 @@ class FilledByTiles(View):
         self.order = order or Order(fills_empty=False)
         self.model = filler.ordered if order else None
         self.units = self.model.units(filler.units) if self.model else filler.units
-        self.drawn_model, counts = filler.model, filler.units.counts
-        if not self.model and counts is not None:  # All tiles share one draw of the parameters.
-            self.drawn_model = filler.model.perturbed(np.random.default_rng([seed, 0, 1]), counts)
+        # All tiles share one draw of the parameters.
+        self.drawn_model = filler.model if self.model else filler.perturbed(seed).model
         m, n = self.shape
         self.tile = self.model.tile if self.model else max(STRIP_CELLS // 4 // n, 1)
         self.halo = self.model.halo if self.model and (kind != "mask" or self.order.new) else 0

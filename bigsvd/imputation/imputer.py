@@ -124,15 +124,16 @@ class Imputer:
             parts = self.categories, self.filler.min_observed, self.widened.plain_views
             return table_viewer(data, *parts, budget)
 
-    def plain_views(self, rows: Labelled) -> Callable[[Kind, int], Matrix]:
-        """Do likewise for ``rows`` as a plain matrix, whatever table they came from."""
+    def plain_views(self, rows: Labelled, seed: int | None = None) -> Callable[[Kind, int], Matrix]:
+        """Do likewise for ``rows`` as a plain matrix, by the parameters of any draw ``seed``."""
+        filler = self.filler if seed is None or self.filler.ordered else self.filler.perturbed(seed)
         with self.reading(rows) as (given, budget):
             data = self.adjustments.apply(given, budget)
             timeline = self.arranged(data, ImputeOptions(), budget)
             data, order = (timeline.on_steps, timeline.order) if timeline else (data, None)
             data = replace(data, source=by_rows(data.source, budget))
             quantity = data.quantity or self.quantity
-            views = Views(data, self.filler, quantity, budget.options, None, order)
+            views = Views(data, filler, quantity, budget.options, None, order)
             view = self.in_given_rows(views, timeline) if timeline else views
             return self.adjustments.undone(view, given, budget)
 
@@ -206,8 +207,7 @@ class Imputer:
     def reading(self, x: Any, drop_unknown: bool = False) -> Iterator[tuple[Labelled, Budget]]:
         """Open ``x`` in the model's columns. Results made inside remember the model's options."""
         with using(inherited_options(self.run_options)):
-            options = WithCategories() if self.categories else None
-            data = as_matrix(x, options).data
+            data = as_matrix(x, WithCategories()).data
             if self.columns.names is not None:  # A label that is all gaps is read as numbers.
                 data = as_labels(data, {*self.diagnostics.labels} - {*self.columns.headings()})
             data = as_row_of(data, self.columns)

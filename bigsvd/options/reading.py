@@ -78,8 +78,8 @@ class ReadOptions:
     storage_options: Annotated[
         dict[str, Any] | None, "Settings for fsspec, such as an S3 endpoint_url."
     ] = field(default=None, repr=False)
-    needs_numbers: ClassVar[bool] = True
-    """Whether a table that has only labels is refused."""
+    returns_table: ClassVar[bool] = False
+    """Whether the result is the table itself. That may be all labels, and hold any integer."""
 
     def __post_init__(self) -> None:
         if self.long and self.long[2:] and self.absent is None:
@@ -107,9 +107,9 @@ class ReadOptions:
 
 
 class WithCategories(ReadOptions):
-    """The options of a verb that can use categories, and so needs no column of numbers."""
+    """The options of a verb that uses a table's categories, and gives the table back."""
 
-    needs_numbers = False
+    returns_table = True
 
 
 def _is_number(marker: float | str) -> bool:

@@ -117,6 +117,7 @@ def test_every_dtype_and_the_index_come_back():
         cut=pd.cut(table.income, 3),
         grade=pd.Categorical(table.age // 30),
         flag=table.retired.astype(object),
+        clicks=pd.array(2**60 + np.arange(80), "Int64"),
         half=table.age.astype("Float32"),
     )
     gappy = with_gaps(table).set_axis(pd.MultiIndex.from_product([["a", "b"], [7] * 40]))
@@ -125,7 +126,7 @@ def test_every_dtype_and_the_index_come_back():
     assert_frame_equal(gappy, given)
     assert_series_equal(frame.dtypes, gappy.dtypes)
     assert_observed_kept(frame, gappy)
-    assert list(frame.columns[frame.isna().any()]) == ["user_id", "at"]
+    assert list(frame.columns[frame.isna().any()]) == ["user_id", "at", "clicks"]
     assert {type(x) for x in frame.flag} == {bool}
 
 
@@ -134,7 +135,7 @@ def test_every_dtype_and_the_index_come_back():
 )
 def test_a_typed_file_comes_back_with_its_schema(tmp_path, given, written):
     table = people(200).assign(
-        user_id=pd.array(2**62 + np.arange(200), "Int64"),
+        hash=pd.array(2**62 + np.arange(200), "Int64"),
         price=[Decimal(i) / 4 for i in range(200)],
         place=[{"x": i / 2, "what": "here"} for i in range(200)],
         vector=[[i % 7, 1.5 * (i % 5)] for i in range(200)],
@@ -151,7 +152,7 @@ def test_a_typed_file_comes_back_with_its_schema(tmp_path, given, written):
     for name in before.column_names:
         seen = before[name].is_valid()
         assert after[name].filter(seen).to_pylist() == before[name].filter(seen).to_pylist()
-        assert after[name].null_count == (before[name].null_count if name == "user_id" else 0)
+        assert after[name].null_count == (before[name].null_count if name == "hash" else 0)
     assert_frame_equal(result.to_frame(), after.to_pandas())
     assert_series_equal(after.to_pandas().dtypes, gappy.dtypes)
     assert bigsvd.read(out).columns == result.filled.columns

@@ -28,7 +28,7 @@ MOST_INDICATORS = 500
 _DATE = re.compile(
     r"\d{4}([-/.]\d\d?\b.*|-?[QW]\d\d?|M\d\d)|\d\d?[-/. ](\d\d?|[A-Za-z]{3})[-/. ]\d{2,4}\b.*"
 )
-_TEXT = ("string", "large_string", "string_view")
+_TEXT = ("string", "large_string")
 _CAPITALS = re.compile(r"[A-Z]{2}")
 
 
@@ -168,8 +168,7 @@ def _codes(cells: Any, levels: list[str], gap_words: Collection[str]) -> Array:
 
 def _plain(cells: Any) -> Any:
     """Return cells in a type that Arrow can count."""
-    is_odd = pa.types.is_null(cells.type) or pa.types.is_string_view(cells.type)
-    return cells.cast(pa.string()) if is_odd else cells
+    return cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells
 
 
 def _is_float(cells: Any) -> bool:

@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 Viewer = Callable[[Kind, int], Matrix]
 """Returns one kind of view of an imputation, given a seed."""
+ViewerOf = Callable[[Labelled, int | None], Viewer]
+"""Applies a model to other indicators. Given the seed of a draw, it uses that draw's parameters."""
 DRAWING_PASSES = 3
 """Each pass draws one more level of a row, given those drawn before. The last draws the rest."""
 
@@ -73,7 +75,7 @@ class Levels(NamedTuple):
     """The levels that were chosen for the gaps of categories."""
 
     fills: Stored | None
-    """As in ``Indicators``. It is None if no category has a gap."""
+    """As in ``Indicators``. It is None if no gap of a category got a level."""
     filled: Array
     estimated: Array
     """For each category, the gaps that have a level, and the cells that the model estimated."""
@@ -130,7 +132,7 @@ def _choose(
 
     filled = by_rows(view("filled", 0).data.source, budget)
     drain(filled, consume, budget, "choosing levels", kernel, copies=1)
-    return Levels(fills.finish(), *totals)
+    return Levels(fills.finish() if totals[0].any() or seed is not None else None, *totals)
 
 
 def _uniform(seed: int, cells: Array) -> Array:
@@ -150,8 +152,7 @@ class TableViews:
     inner: Viewer
     fills: Stored | None
     """The likeliest levels."""
-    viewer_of: Callable[[Labelled], Viewer]
-    """Applies the model to other indicators."""
+    viewer_of: ViewerOf
     run_options: RunOptions
 
     def __call__(self, kind: Kind, seed: int = 0) -> Matrix:
@@ -163,13 +164,12 @@ class TableViews:
 
     def _drawn(self, seed: int) -> tuple[Viewer, Stored | None]:
         """Draw the missing levels, and return the views that draw the numbers given those."""
-        indicators, inner, budget = self.coded.indicators, self.inner, budget_for()
-        passes = min(DRAWING_PASSES, len(indicators.categories))
-        for left in reversed(range(passes)):
-            fills = _choose(indicators, inner, budget, seed, every=not left).fills
-            indicators = indicators.with_fills(fills)
-            inner = self.viewer_of(replace(self.coded, indicators=indicators).widened)
-        return inner, fills
+        coded, budget = self.coded, self.coded.leaves(budget_for())
+        for left in reversed(range(min(DRAWING_PASSES, len(coded.indicators.categories)))):
+            view = self.viewer_of(coded.widened, seed)
+            fills = _choose(coded.indicators, view, budget, seed, every=not left).fills
+            coded = replace(coded, indicators=coded.indicators.with_fills(fills))
+        return self.viewer_of(coded.widened, None), fills
 
     def _as_table(self, view: Labelled, kind: Kind, fills: Stored | None) -> Labelled:
         data, indicators = self.coded.data, self.coded.indicators
@@ -195,12 +195,12 @@ def table_viewer(
     data: Labelled,
     categories: Sequence[Category],
     fewest: int,
-    viewer_of: Callable[[Labelled], Viewer],
+    viewer_of: ViewerOf,
     budget: Budget,
 ) -> TableViews:
     """Return the views of new rows, as the model behind ``viewer_of`` fills their indicators."""
     coded = Coded.of(Labels(data), categories, fewest, budget)
-    inner = viewer_of(coded.widened)
+    inner = viewer_of(coded.widened, None)
     levels = Levels.chosen(coded.indicators, inner, coded.leaves(budget))
     return TableViews(coded, inner, levels.fills, viewer_of, budget.options)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bigsvd.blocks.arithmetic import dense
+from bigsvd.blocks.labels import UNNAMED
 from bigsvd.blocks.source import Array, Block
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import stream_tiles
@@ -31,7 +32,9 @@ def with_kept_gaps(
         if data.originals:
             kept += Counter(dict(zip(data.columns.headings(), counts.tolist(), strict=True)))
         unnamed = 0 if data.originals else int(counts.sum())
-    named = dict(kept.most_common(NAMED_COLUMNS))
+    named = {
+        UNNAMED if x == "__index_level_0__" else x: k for x, k in kept.most_common(NAMED_COLUMNS)
+    }
     found = replace(found, kept_gaps=kept.total() + unnamed, kept_gaps_by_column=named)
     return replace(result, diagnostics=found)
 

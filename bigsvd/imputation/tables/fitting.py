@@ -33,8 +33,9 @@ def fit_with_categories(
     """Fit a model to a table's numbers and categories. Also return the gaps that labels keep."""
     labels = Labels(data := as_labels(matrix.data, listed(options.series)))
     matrix = matrix if data is matrix.data else Matrix(data)
-    # The published SVD is of the numbers alone.
-    keys = None if options.kind.is_reference else partial(_keys, data, options)
+    # The published SVD is of the numbers alone, and so are anomalies.
+    of_numbers = options.kind.is_reference or options.anomaly
+    keys = None if of_numbers else partial(_keys, data, options)
     categories, gaps = find_categories(labels, keys)
     variables = data.columns.size + sum(x.column is None for x in categories)
     if not data.columns.size and all(len(x.levels) < 2 for x in categories):

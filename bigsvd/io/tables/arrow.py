@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -27,7 +28,7 @@ from bigsvd.io.scratch import Spill, require_room
 from bigsvd.io.stamps import FileStamp
 from bigsvd.io.tables.labels import SpilledTables, as_frame
 from bigsvd.io.tables.long import Cells
-from bigsvd.io.tables.original import BATCH_ROWS, Original, Place
+from bigsvd.io.tables.original import BATCH_ROWS, Original, Place, without_views
 from bigsvd.io.tables.roles import JUDGED_ROWS, assign_roles, not_numbers
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
@@ -53,14 +54,15 @@ class ArrowOriginal(Original):
     stored: pa.Schema
     again: Reread
 
-    @property
+    @cached_property
     def schema(self) -> pa.Schema:
-        return self.stored
+        return without_views(self.stored)
 
     def batches(self, names: list[str]) -> Iterator[pa.Table]:
+        schema = pa.schema(map(self.schema.field, names))
         for batch in self.again(names):
             for top in range(0, len(batch), BATCH_ROWS):
-                yield pa.table(batch.select(names).slice(top, BATCH_ROWS))
+                yield pa.table(batch.select(names).slice(top, BATCH_ROWS)).cast(schema)
 
 
 class Field(NamedTuple):
@@ -122,8 +124,16 @@ class Columns:
             is_text = field.name not in never_data and _is_kind_of(field.type, "string")
             return _first_cells(field, read)[:JUDGED_ROWS].to_pylist() if is_text else []
 
-        names = [x.name for x in fields]
-        roles = assign_roles(names, numeric, options, name, self.note.get("labels"), text)
+        def integers(column: int) -> list[int]:
+            field = fields[column]
+            return (
+                _first_cells(field, read)[:JUDGED_ROWS].to_pylist()
+                if field.type in (pa.int64(), pa.uint64())
+                else []
+            )
+
+        names, keys = [x.name for x in fields], self.note.get("labels")
+        roles = assign_roles(names, numeric, options, name, keys, text, integers)
         self.fields = [self._with_shape(fields[i], read) for i in roles.data]
         self.schema, self.markers = schema, options.markers_as_text()
         own = (fields[i] for i in roles.candidates if fields[i].name not in self.index)
@@ -279,6 +289,8 @@ def _read_batches(
     reader: Any, options: ReadOptions, name: str, budget: Budget, again: Reread
 ) -> Labelled:
     """Read Arrow's record batches once, into a copy that sweeps can read quickly."""
+    if (plain := without_views(reader.schema)) != reader.schema:
+        reader = reader.cast(plain)
     batches = (batch for batch in reader if len(batch))
     first = next(batches, _no_rows(reader.schema))
     columns = Columns(reader.schema, lambda key: [first[key]], options, name)
@@ -310,7 +322,10 @@ def long_cells(schema: pa.Schema, batches: Iterable[Any], keys: list[str], name:
 
 def _first_cells(field: Field, read: ColumnReader) -> pa.Array:
     """Return the first of a field's cells that are not null."""
-    present = (field.within(cells).drop_null() for cells in read(field.path[0]))
+    columns = map(field.within, read(field.path[0]))
+    present = (
+        (x.cast(pa.string()) if x.type == pa.string_view() else x).drop_null() for x in columns
+    )
     return next(filter(len, present), pa.array([]))
 
 

@@ -115,7 +115,18 @@ def read_frame(frame: pd.DataFrame, options: ReadOptions, budget: Budget) -> Lab
     given, frame = frame, _with_numbers_typed(frame)
     names = [str(x) for x in frame.columns]
     numeric = [x.kind in "biufc" for x in frame.dtypes]
-    roles = assign_roles(names, numeric, options, NAME, text=lambda i: _text(frame.iloc[:, i]))
+
+    def integers(j: int) -> list[int]:
+        column = given.iloc[:JUDGED_ROWS, j]
+        return (
+            [int(x) for x in column if pd.api.types.is_integer(x)]
+            if column.dtype.kind in "iuO"
+            else []
+        )
+
+    roles = assign_roles(
+        names, numeric, options, NAME, None, lambda j: _text(frame.iloc[:, j]), integers
+    )
     if (odd := next((i for i in roles.data if not numeric[i]), None)) is not None:
         raise not_numbers(frame.columns[odd], NAME, frame.dtypes.iloc[odd])
     values = frame if roles.data == list(range(len(names))) else frame.iloc[:, roles.data]

@@ -215,6 +215,17 @@ def from_floats(values: Array, kind: pa.DataType) -> pa.Array:
     return pa.array(whole.astype(dtype), mask=gaps)
 
 
+def without_views(schema: pa.Schema) -> pa.Schema:
+    """Return ``schema`` with plain strings for the views that polars writes, as kernels need."""
+    for j, kind in enumerate(schema.types):
+        if pa.types.is_string_view(plain_type(kind)):
+            plain = pa.large_string()
+            if pa.types.is_dictionary(kind):
+                plain = pa.dictionary(kind.index_type, plain, kind.ordered)
+            schema = schema.set(j, schema[j].with_type(plain))
+    return schema
+
+
 def plain_type(kind: pa.DataType) -> pa.DataType:
     """Return the type of a dictionary's values, or any other type as it is."""
     return kind.value_type if pa.types.is_dictionary(kind) else kind

@@ -172,8 +172,6 @@ def replaced(cells: Any, changed: Array, values: pa.Array) -> Any:
     index = np.arange(len(cells))
     index[changed] = len(cells) + np.arange(len(values))
     both = pa.chunked_array([*getattr(cells, "chunks", [cells]), values])
-    if pa.types.is_string_view(cells.type):  # Arrow cannot take from these.
-        return both.cast(pa.large_string()).take(index).cast(cells.type)
     return both.take(index)
 
 

@@ -10,6 +10,7 @@ from bigsvd.blocks.labels import UNNAMED
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.io.choosing import positions_named
 from bigsvd.io.tables.numbers import GAPS, is_number
+from bigsvd.io.tables.original import MOST_COLUMNS
 from bigsvd.options.reading import ReadOptions, listed
 
 log = logging.getLogger("bigsvd")
@@ -37,11 +38,13 @@ def assign_roles(
     name: str,
     keys: Collection[str] | None = None,
     text: Callable[[int], list[str]] | None = None,
+    integers: Callable[[int], list[int]] = lambda _: [],
 ) -> Roles:
     """Sort the columns ``names``, each ``numeric`` or not, by the options and by their names.
 
     ``keys`` names the numeric labels, if the file itself lists them. In a typed table, ``text``
     returns the first cells of a column of text, so that numbers stored as text can be refused.
+    ``integers`` returns the first cells of a column of whole numbers.
     """
     if options.rows:
         raise ParameterError(
@@ -58,6 +61,9 @@ def assign_roles(
         keys = {
             x for i, x in enumerate(names) if _KEY.fullmatch(x) or (i == 0 and x in _LEADING_KEY)
         }
+    if options.returns_table and len(names) <= MOST_COLUMNS:  # No float would hold these keys.
+        long = (x for i, x in enumerate(names) if any(float(k) != k for k in integers(i)))
+        keys = {*keys, *long}
     labels = [i for i, x in enumerate(names) if (x in keys or not numeric[i]) and x not in wanted]
     data = sorted(set(range(len(names))) - set(labels))
     inferred = [i for i in labels if names[i] not in keys and not wanted]
@@ -66,7 +72,7 @@ def assign_roles(
     if text is not None:
         for column in inferred:
             _refuse_numbers(text(column), names[column], name)
-    if not data and options.needs_numbers:
+    if not (data or options.returns_table):
         shown = ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")
         raise InputError(f"{name} has no numeric data: its columns ({shown}) are all labels")
     log.debug("%s: %d columns of data; labels: %s", name, len(data), [names[i] for i in labels])

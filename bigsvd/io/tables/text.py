@@ -31,6 +31,7 @@ log = logging.getLogger("bigsvd")
 _TOTAL = re.compile(r"(grand )?(totals?|sum)\W*", re.IGNORECASE)
 _FORMULA = re.compile(r"^'(?=[=+@-])")
 """The quote that kept a name from running as a formula."""
+_LONG_INTEGER = re.compile(r"[+-]?\d{16,40}")
 _CODES = re.compile("|".join(rf"(\d{{{n}}},)*\d{{{n}}}" for n in range(3, 16)))
 """Cells of digits, all of one length, as postcodes are."""
 
@@ -44,7 +45,11 @@ def read_text(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     used = table.used
     names = [_FORMULA.sub("", table.names[j]) for j in used]
     numeric = [table.numeric[j] for j in used]
-    roles = assign_roles(names, numeric, options, path.name, note.get("labels"))
+
+    def integers(column: int) -> list[int]:
+        return [int(x) for x in table.sample(used[column]) if _LONG_INTEGER.fullmatch(x)]
+
+    roles = assign_roles(names, numeric, options, path.name, note.get("labels"), None, integers)
     data, label_columns = [used[i] for i in roles.data], [used[i] for i in roles.labels]
     guessed = options.columns is None and options.labels is None and not note
     codes = [j for j in data[:200] if guessed and _CODES.fullmatch(",".join(table.sample(j)))]

@@ -257,7 +257,7 @@ def _text_cells(column: pa.Array) -> pa.Array:
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return cells
     if pc.any(pc.match_substring_regex(pc.unique(cells), _FORMULA)).as_py():
-        number = pc.match_substring_regex(cells, r"^-\d+([.,]\d+)?([eE][-+]?\d+)?$")
+        number = pc.match_substring_regex(cells, r"^(-\d+([.,]\d+)?([eE][-+]?\d+)?|[-+]+)$")
         cells = pc.if_else(number, cells, pc.replace_substring_regex(cells, _FORMULA, r"'\1"))
     return _quoted(cells, r'[,;\t"\r\n]|^#')
 
