@@ -16,10 +16,10 @@ from benchmarks.workloads import FOLDER
 
 KNOWN = FOLDER / "lines.parquet"
 GAINS = 1 / np.log2(np.arange(2, 12))
-GRID = list(product((32, 64, 128), (1.0, 10.0, 50.0), (1.0, 3.0, 10.0)))
+GRID = list(product((32, 64, 128), (10.0, 50.0, 200.0), (1.0, 3.0, 10.0)))
 """The factors, regularisation and alpha that ALS is tuned over, on the held-out lines."""
-GENERATED_BEST = (64, 10.0, 3.0)
-"""The best of ``GRID`` on 10,000 generated users. Tuning on all of them would take an hour."""
+GENERATED_BEST = (64, 200.0, 10.0)
+"""The best of seven settings on 10,000 generated users. Tuning on them all would take hours."""
 OURS = (*BIGSVD, "bigsvd.verbs.ranking", "bigsvd.io.tables.parquet")
 
 

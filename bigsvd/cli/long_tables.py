@@ -66,7 +66,7 @@ def long_options(table: pd.DataFrame, numeric: Sequence[str]) -> dict[str, Any]:
 
     ``numeric`` names the columns that were read as data, and so may be measurements.
     """
-    names = [x for i, x in enumerate(table) if not _is_time(table[x], i)]
+    names = [x for i, x in enumerate(table.columns) if not _is_time(table[x], i)]
     users = [x for x in names if _USER.search(x) or _DOCUMENT.search(x)]
     items = [x for x in names if _ITEM.search(x) and x not in users[:1]]
     if users and items:  # Other labels, such as a title or a kind of event, are passed over.
@@ -74,7 +74,7 @@ def long_options(table: pd.DataFrame, numeric: Sequence[str]) -> dict[str, Any]:
         values = [x for x in names if x in numeric and x not in keys]
     else:
         if table.shape[1] == 3 and table.columns[-1] in names:  # A time before a value is a key.
-            names = list(table)
+            names = list(table.columns)
         keys, values = sorted(names[:2], key=lambda name: name not in users), names[2:]
     if len(keys) < 2 or len(values) > 1 or not {*values} <= {*numeric}:
         return {}

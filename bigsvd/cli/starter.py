@@ -78,7 +78,7 @@ def opened(inputs: Sequence[str], reading: Mapping[str, Any]) -> tuple[Matrix, d
         if not plain or x.data.rows.grid or not all(map(_may_be_long, inputs)):
             return x, {}
         table = long_tables.lines_of_matrix(_head(x))
-        numeric = [name for name in table if name not in x.data.rows.titles]
+        numeric = [name for name in table.columns if name not in x.data.rows.titles]
         if not (long := long_tables.long_options(table, numeric)):
             return x, {}
     long = {key: value for key, value in long.items() if key not in reading}

@@ -70,7 +70,9 @@ def fit_ranker(
             weights: Source = Weighted(lines, feedback)
             weights = Without(weights, held.rows, held.columns) if hide else weights
             popularity = sweep(weights, search.schedule, hidden.column_sums, title="popularity")
-            root = search.root(Damped(weights), settings.item_scale(popularity), start, steps)
+            scale, root = settings.item_scale(popularity), start[:0]
+            if popularity.any():
+                root = search.root(Damped(weights), scale, start, steps)
             return _Components(data.columns, feedback, root, popularity, budget)
 
         if not len(held.liked):

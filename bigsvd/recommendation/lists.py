@@ -82,6 +82,8 @@ class Lister:
         if (known := positions >= 0).any():
             chosen = Selected(source, positions[known], None)
             columns[known], values[known] = self._swept(chosen, top, budget)
+        if known.all():  # IDs that were given as text take the type of the data's.
+            ids = keys_of(rows)[positions]
         labels = Held(pd.DataFrame({title_of(rows, "row"): ids}))
         return self._labelled(Axis(len(ids), table=labels), columns, values)
 

@@ -184,7 +184,7 @@ class StageRunner:
         summary: dict[str, Any] = {"shape": info.shape, "dtype": info.dtype, "labels": info.labels}
         summary |= {"columns": info.columns and info.columns[:NAMES_KEPT], **notes}
         m, n = matrix.shape
-        measures: dict[str, float | None] = {"rows": m, "columns": n}
+        measures = {"rows": m, "columns": n}
         if isinstance(value, Lists) and value.attrs:
             summary |= value.attrs
             measures["ndcg"] = value.attrs["ndcg"]
