@@ -5,8 +5,6 @@ in the Nyström approximation G ≈ RᵀR (Tropp and Webber, 2023). Weighing the
 turns that into (RD)ᵀ(RD), so other weights can be tried with no further pass.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,25 +52,25 @@ class Search:
                 refusal = error
         raise refusal
 
-    @contextmanager
-    def operator(self, source: Source) -> Iterator[Operator]:
-        """Give the products with G for the weights in ``source``, whose blocks it may cache."""
+    def root(self, source: Source, scale: Array, guess: Array, steps: int, seed: int) -> Array:
+        """Return R, shape (k, n), for the weights in ``source``, after ``steps`` steps on DGD.
+
+        ``scale``, shape (n,), is the diagonal of D. ``guess`` holds any rows to start from.
+        """
+        n, random = len(scale), np.random.default_rng(seed)
+        if self.rank == n:  # All of G is found at once.
+            vectors, steps = np.eye(n, dtype=np.float32), 1
+        else:
+            vectors = random.standard_normal((self.rank, n), np.float32) / np.float32(n**0.5)
+            vectors[: len(guess)] = guess
         with caching(source, self.schedule) as cached:
             dtype = source.layout.dtype
             problem = Problem(cached, Target(self.rank), dtype=dtype, compiled=self.compiled)
-            yield Operator(problem, self.schedule, "ranking")
-
-    def root(self, source: Source, scale: Array, start: Array, steps: int) -> Array:
-        """Return R, shape (k, n), after ``steps`` power steps on DGD from the rows ``start``.
-
-        ``scale``, shape (n,), is the diagonal of D.
-        """
-        exact = self.rank == min(source.shape)
-        with self.operator(source) as operator:
-            root = _nystrom(operator, start * scale)
-            for _ in range(0 if exact else steps - 1):
-                root = _nystrom(operator, eigenpairs(root, scale)[1] * scale)
-        return root
+            operator = Operator(problem, self.schedule, "ranking")
+            for _ in range(steps - 1):
+                vectors *= scale
+                vectors = eigenpairs(_nystrom(operator, vectors), scale)[1]
+            return _nystrom(operator, vectors * scale)
 
 
 def eigenpairs(root: Array, scale: Array) -> tuple[Array, Array]:

@@ -62,8 +62,7 @@ def fit_ranker(
         sample, users = hidden.sample_users(lines, budget, seed)
         feedback = Feedback.of(stored_values(sample)[:, 0], lines.keep_zeros)
         held = HiddenLines.of(sample, users, feedback, seed)
-        random = np.random.default_rng(seed)
-        start = random.standard_normal((search.rank, data.columns.size), np.float32)
+        start = np.empty((0, data.columns.size), np.float32)
         settings, quality = Settings(by_prediction=not layout.sparse and bool(predictor)), Quality()
 
         def decomposed(feedback: Feedback, start: Array, steps: int, hide: bool) -> _Components:
@@ -72,14 +71,13 @@ def fit_ranker(
             popularity = sweep(weights, search.schedule, hidden.column_sums, title="popularity")
             scale, root = settings.item_scale(popularity), start[:0]
             if popularity.any():
-                root = search.root(Damped(weights), scale, start, steps)
+                root = search.root(Damped(weights), scale, start, steps, seed)
             return _Components(data.columns, feedback, root, popularity, budget)
 
         if not len(held.liked):
             found = decomposed(feedback, start, FIRST_STEPS + 1, hide=False)
             return found.ranker(settings, quality)
         found = decomposed(feedback, start, FIRST_STEPS, hide=True)
-        del start
         if feedback.kind == "counts":  # It may say more that a user came than how often.
             plain = decomposed(
                 replace(feedback, graded=False), found.vectors(settings), LATER_STEPS, True

@@ -22,6 +22,7 @@ from bigsvd.recommendation.hidden import HiddenLines, Quality
 from bigsvd.recommendation.lists import Lister, Lists, Scorer, best_unseen
 from bigsvd.recommendation.ranker import in_columns, lines_of
 from bigsvd.recommendation.similar import similar_items
+from bigsvd.statistics.moments import TINY
 
 TRIAL_TOL = 0.01
 """The accuracy of the decomposition that is fitted only to measure NDCG."""
@@ -54,7 +55,12 @@ def similar_by_svd(model: Decomposition, top: int, items: Any) -> Lists:
     """Return the ``top`` columns whose rebuilt cells are most like each column's."""
     with using(inherited_options(model.run_options)):
         factors = model.components * (model.singular_values / model.singular_values[0])[:, None]
-        return Lists(similar_items(factors, model.columns, top, items, budget_for()), model, {}, "")
+        moments, lines = model.moments, np.full(model.columns.size, np.inf)
+        if (moments.mean >= 0).all():  # (Σx)² / Σx² counts the cells of a column that are not zero.
+            sums = moments.mean * moments.weight
+            lines = sums**2 / (moments.squares + sums * moments.mean).clip(TINY)
+        found = similar_items(factors, lines, model.columns, top, items, budget_for())
+        return Lists(found, model, {}, "")
 
 
 def _scorer(model: Decomposition) -> Scorer:

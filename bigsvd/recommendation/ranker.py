@@ -86,7 +86,9 @@ class Ranker:
     def similar(self, top: int = 10, items: Any = None) -> Lists:
         """Return the ``top`` items that are most like each item, or like each of ``items``."""
         with using(inherited_options(self.run_options)):
-            found = similar_items(self.factors, self.columns, top, items, budget_for())
+            found = similar_items(
+                self.factors, self.popularity, self.columns, top, items, budget_for()
+            )
             return Lists(found, self, {}, "")
 
     def lists(

@@ -14,12 +14,19 @@ from bigsvd.execution.budget import Budget
 from bigsvd.recommendation.keys import as_ids, keys_of, positions_of, title_of
 from bigsvd.recommendation.lists import Lister, best_unseen
 
+SHRINKAGE = 5
+"""The lines at which an item's vector has half its squared length. Rare items align by chance."""
 NO_DIRECTION = 1e-5
 """A vector shorter than this share of the longest is rounding. Its item is like no other."""
 
 
-def similar_items(factors: Array, columns: Axis, top: int, items: Any, budget: Budget) -> Labelled:
-    """Return the ``top`` neighbours of each of the n columns of ``factors``, or of ``items``."""
+def similar_items(
+    factors: Array, lines: Array, columns: Axis, top: int, items: Any, budget: Budget
+) -> Labelled:
+    """Return the ``top`` neighbours of each of the n columns of ``factors``, or of ``items``.
+
+    ``lines``, shape (n,), is about how many lines each item has.
+    """
     import pandas as pd
     from scipy.sparse import identity
 
@@ -30,7 +37,9 @@ def similar_items(factors: Array, columns: Axis, top: int, items: Any, budget: B
     vectors = np.nan_to_num(factors.T.astype(np.float32, order="C"), copy=False)
     lengths = np.linalg.norm(vectors, axis=1)
     undirected = lengths <= NO_DIRECTION * lengths.max()
-    vectors /= np.where(undirected, np.inf, lengths)[:, None]
+    vectors /= np.where(undirected, np.inf, lengths * np.sqrt(1 + SHRINKAGE / lines.clip(1e-6)))[
+        :, None
+    ]
 
     def best(strip: Block, top: int) -> tuple[Array, Array]:
         own = times(strip, vectors)

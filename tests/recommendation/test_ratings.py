@@ -54,7 +54,7 @@ def test_unknown_ids_get_the_baseline_and_a_flag(result, table):
     assert_allclose(values[[0, 2], 0], means, atol=0.15)
 
 
-def test_recommendations_are_the_best_unseen_columns(result):
+def test_where_choices_are_random_lists_follow_the_predictions(result):
     best = result.recommend(top=3).to_pandas().reset_index()
     unseen = result.filled.to_pandas().where(result.mask.to_numpy() == 1)
     assert len(best) == 600

@@ -90,6 +90,7 @@ def write_models():
     result = bigsvd.impute("in/ratings.csv", **RATINGS)
     result.model.save("models/ratings.zarr")
     answers["ratings"], answers["ratings id"] = result.predict(PAIRS).to_numpy(), result.model.id
+    answers["ratings lists"] = result.recommend(3).to_pandas().reset_index().to_numpy(float)
     np.savez("answers.npz", **answers)
 
 

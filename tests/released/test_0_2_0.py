@@ -124,6 +124,13 @@ def test_a_ratings_model_predicts_as_it_did():
     assert_allclose(predicted.to_numpy(), answer("ratings"), rtol=1e-6)
 
 
+def test_a_ratings_model_lists_as_it_did_even_if_saved_again():
+    bigsvd.load("models/ratings.zarr").save("again.zarr")
+    for model in ("models/ratings.zarr", "again.zarr"):
+        lists = bigsvd.recommend("in/ratings.csv", model, top=3, **RATINGS)
+        assert_allclose(lists.to_pandas().reset_index(), answer("ratings lists"), rtol=1e-6)
+
+
 @pytest.fixture
 def nightly(tmp_path):
     return Project(tmp_path / "nightly")
