@@ -228,6 +228,8 @@ def _diagnostics(
     empty_rows, rows = int((~rows & present).sum()), rows & present
     units = found.model.units(filler.units) if found else filler.units
     baseline = units.standardizer.apply(mean[units.kept])[score.columns]
+    if found and found.baseline is not None and groups is None:
+        baseline = found.baseline
     # Ratings are not weighted by gaps: tomorrow's are like today's, not like the unrated cells.
     weights = (rows.sum() - profile.counts).clip(0) if profile.extremes is None else None
     weights = weights if units is filler.units else None  # Such a model has weighed its own cells.

@@ -98,6 +98,18 @@ class Imputer:
         """Whether the rank is a setting of this kind of model, and so worth showing."""
         return bool(self.filler.model.ranks) and self.filler.ordered is None
 
+    @property
+    def fills_maps(self) -> bool:
+        """Whether it fills a grid from neighbouring cells."""
+        ordered = self.filler.ordered
+        return bool(ordered and not ordered.needs_order and self.columns.grid)
+
+    @property
+    def error_in_units(self) -> str:
+        """The RMSE on the hidden cells, as text with its unit, for columns that share one."""
+        error = np.sqrt(np.mean(np.square(self.trial.guess - self.trial.truth)))
+        return f"{error:.3g} {(self.quantity and self.quantity.units) or ''}".strip()
+
     @cached_property
     def id(self) -> str:
         """A hash of everything that the fills and their standard errors depend on."""
@@ -245,6 +257,10 @@ class Imputer:
         ):
             lines[1] = "all values are equal, as clicks are, so they have no error to measure"
         lines += [str(self.ranking.fitted.quality)] if self.ranking and self.ranking.fitted else []
+        if self.fills_maps and found.hidden_cells:
+            lines.append(f"kriged from neighbouring cells, with an error of {self.error_in_units}")
+        if anomaly := self.adjustments.anomaly:
+            lines.append(f"deviations are those of anomalies by {anomaly.setting}")
         lines += [order_line(found)] if found.method == "temporal" else []
         lines = [*filter(None, lines), *table_lines(found), *wild_lines(found), *effort(found)]
         if found.empty_columns and self.columns.grid is None:

@@ -72,7 +72,7 @@ def train(problem: Problem, brief: bool = False) -> Outcome:
         model = model.start(sample, problem.rank, None)  # Start as the published method does.
     stop = Stop(options.tol) if options.tol else model.stop(problem, whole)
     stop = replace(stop, rounds=options.max_iter or stop.rounds)
-    if brief and not (wide or options.tol):
+    if brief and not options.tol:
         stop = replace(stop, relative_tol=BRIEF_TOL)
     is_checked = not (wide or model.is_reference or problem.source.layout.sparse)
     blind = find_blind_spots(replace(problem, budget=spare), sample) if is_checked else None

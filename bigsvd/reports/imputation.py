@@ -11,6 +11,7 @@ from bigsvd.reports.charts.canvas import embedded
 from bigsvd.reports.charts.loadings import column_names, largest
 from bigsvd.reports.excerpt import find_excerpt
 from bigsvd.reports.gaps import GapMap
+from bigsvd.reports.maps import map_cards
 from bigsvd.reports.page import Card, Fact, Report, Section
 from bigsvd.reports.wording import count, left_out, number, percent
 
@@ -25,8 +26,11 @@ def add_imputation(
     rank = f" of rank {imputer.rank}" if imputer.has_rank else ""
     filled_by = f"Gaps are filled by the {diagnostics.method} model{rank}."
     if imputer.filler.ordered:
-        filled_by = f"Gaps are filled from their neighbours in time ({order_line(diagnostics)})."
-    if gaps is not None and (excerpt := find_excerpt(imputer, gaps, budget)):
+        where = "space and time" if imputer.fills_maps else "time"
+        filled_by = f"Gaps are filled from their neighbours in {where} ({order_line(diagnostics)})."
+    if gaps is not None and imputer.fills_maps:
+        cards += map_cards(imputer, gaps, budget)
+    elif gaps is not None and (excerpt := find_excerpt(imputer, gaps, budget)):
         note = "Observed values in blue; fills in orange, with their 90% intervals."
         cards.append(Card("Fills in time", note, embedded(filling.series(excerpt))))
     if gaps is not None:
@@ -45,6 +49,9 @@ def add_imputation(
         )
         worse = diagnostics.error > diagnostics.baseline_error or diagnostics.error > 1.1 * line
         facts.append(Fact("Fill error", error, "RMSE, in column deviations", alarming=worse))
+        if imputer.fills_maps:
+            size, _, unit = imputer.error_in_units.partition(" ")
+            facts.append(Fact("In the data's units", size, unit or "the same RMSE"))
         if not isnan(line):
             facts.append(Fact("With interpolation", number(line), "on the same hidden cells"))
         if alone:

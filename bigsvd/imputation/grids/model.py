@@ -80,9 +80,19 @@ class Kriging(OrderedModel):
             level_variance=found.level_variance,
             step=found.step,
         )
+        # Each cell's mean is 0 with the hidden value in it, and this without.
+        kept = np.searchsorted(task.problem.units.kept, units.kept[found.score.columns])
+        baseline = -found.score.truth / (task.problem.counts[kept] - 1).clip(1)
         reason = f"it did best on {len(trial.misses):,} hidden cells"
         return OrderedFit(
-            model, found.score, found.interpolated, reason, trial.iterations, 1, found.decisive
+            model,
+            found.score,
+            found.interpolated,
+            reason,
+            trial.iterations,
+            1,
+            found.decisive,
+            baseline,
         )
 
     @property

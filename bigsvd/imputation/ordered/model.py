@@ -78,6 +78,8 @@ class OrderedFit:
     passes: int
     decisive: bool = True
     """Whether it would also beat a row model that was fitted with more care."""
+    baseline: Array | None = None
+    """The column means at the score's cells, where those cells would flatter the usual means."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -54,7 +54,8 @@ def true_against_filled(imputer: Imputer) -> Figure:
         raise InputError("the imputer was fitted on too few cells to hide any")
     mean, deviation, unit = imputer.mean[columns], imputer.deviation[columns], "value"
     low, high = np.percentile(deviation, [5, 95])
-    if high > 4 * low or np.std(mean) > 3 * high:  # the columns are in different units
+    in_different_units = high > 4 * low or np.std(mean) > 3 * high
+    if in_different_units and not imputer.fills_maps:
         truth, guess = map(Standardizer(mean, divisors(mean, deviation)).apply, (truth, guess))
         unit = "value, in column deviations"
     figure, axes = new_chart(4.1)

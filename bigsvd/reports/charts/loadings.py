@@ -25,7 +25,7 @@ def loadings(model: Decomposition, component: int, width: float = WIDTH) -> Figu
     """Draw the loadings of ``component``, which counts from 0, in the kind of chart that suits."""
     values, columns = model.components[component], model.columns
     if chart_kind(columns) == "map" and columns.grid:
-        return _map(values, columns.grid)
+        return value_map(values, columns.grid)
     steps = _even_steps(columns)
     return _curve(values, *steps, width) if steps else _bars(values, columns, width)
 
@@ -98,8 +98,12 @@ def _curve(values: Array, xs: Array, name: str, width: float) -> Figure:
     return figure
 
 
-def _map(values: Array, grid: Grid) -> Figure:
-    """Draw a map. Of a grid with more than two dimensions, it takes the strongest layer."""
+@styled
+def value_map(values: Array, grid: Grid, limits: tuple[float, float] | None = None) -> Figure:
+    """Draw a map. Of a grid with more than two dimensions, it takes the strongest layer.
+
+    The colours run between the ``limits``, or else away from zero on both sides.
+    """
     field, dims = values.reshape(grid.shape), list(grid.dims)
     layers = []
     while field.ndim > 2:
@@ -114,11 +118,10 @@ def _map(values: Array, grid: Grid) -> Figure:
     y, x = (_coordinates(grid, dim)[step] for dim, step in zip(dims, steps, strict=True))
     figure, axes = new_chart(float(np.clip(0.6 + 3.2 * len(y) / len(x), 2.4, 4.2)))
     # A few extreme cells, as on a coast, would otherwise leave the rest pale.
-    limit = np.nanpercentile(np.abs(field), 99.5) or np.nanmax(np.abs(field))
-    shades = colormaps["RdBu_r"].with_extremes(bad=LAND)
-    mesh = axes.pcolormesh(
-        x, y, field[*steps], cmap=shades, vmin=-limit, vmax=limit, rasterized=True
-    )
+    limit = 0 if limits else np.nanpercentile(np.abs(field), 99.5) or np.nanmax(np.abs(field))
+    low, high = limits or (-limit, limit)
+    shades = colormaps["viridis" if limits else "RdBu_r"].with_extremes(bad=LAND)
+    mesh = axes.pcolormesh(x, y, field[*steps], cmap=shades, vmin=low, vmax=high, rasterized=True)
     figure.colorbar(mesh, aspect=25, pad=0.02, extend="both").outline.set_linewidth(0)
     axes.set(xlabel=chart_text(dims[1]), ylabel=chart_text(dims[0]))
     axes.set_title(chart_text(", ".join(layers), 50))
