@@ -31,8 +31,9 @@ from bigsvd.imputation.filling import Filler, Kind
 from bigsvd.imputation.grids.preparing import Adjustments
 from bigsvd.imputation.printing import error_line, order_line, table_lines, wild_lines
 from bigsvd.imputation.saving import restored_filler, stored_filler
-from bigsvd.imputation.timeline.arranging import Timeline, arrange
+from bigsvd.imputation.timeline.arranging import arrange, as_column
 from bigsvd.imputation.timeline.past import Past
+from bigsvd.imputation.timeline.timeline import Timeline
 from bigsvd.imputation.views import Views, ViewsInGivenRows
 from bigsvd.io.maps import as_row_of
 from bigsvd.matrix import Matrix, as_matrix
@@ -179,7 +180,7 @@ class Imputer:
                 source.read(slice(0, 1), source.all_columns), source.layout.absent_missing
             )
             if not past.leads_into(first[0], self.mean, self.deviation):
-                past = past.taken(np.empty(0, int))
+                past = past.without_rows()
         with naming_cells(data):
             timeline = arrange(data, options, budget, past)
             return timeline and timeline.sparing_empty_series(budget)
@@ -220,6 +221,7 @@ class Imputer:
         """Open ``x`` in the model's columns. Results made inside remember the model's options."""
         with using(inherited_options(self.run_options)):
             data = as_matrix(x, WithCategories()).data
+            data = as_column(data) if self.columns.size == 1 else data
             if self.columns.names is not None:  # A label that is all gaps is read as numbers.
                 data = as_labels(data, {*self.diagnostics.labels} - {*self.columns.headings()})
             data = as_row_of(data, self.columns)

@@ -16,7 +16,8 @@ from bigsvd.execution.sweep import sweep
 from bigsvd.imputation.fitting import apply_imputer, fit_imputer
 from bigsvd.imputation.imputer import Imputer
 from bigsvd.imputation.result import Imputation
-from bigsvd.imputation.timeline.arranging import Timeline, arrange
+from bigsvd.imputation.timeline.arranging import arrange
+from bigsvd.imputation.timeline.timeline import Timeline
 from bigsvd.imputation.views import Views
 from bigsvd.io.writing import less_writer
 from bigsvd.matrix import Matrix

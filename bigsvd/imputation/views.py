@@ -8,7 +8,7 @@ from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.imputation.filling import Filler, Kind
 from bigsvd.imputation.lowrank import Posterior
 from bigsvd.imputation.ordered.order import Order
-from bigsvd.imputation.timeline.arranging import Timeline
+from bigsvd.imputation.timeline.timeline import Timeline
 from bigsvd.imputation.timeline.views import Checked, WithOwnCells
 from bigsvd.matrix import Matrix
 from bigsvd.options.running import RunOptions

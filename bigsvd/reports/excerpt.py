@@ -8,7 +8,8 @@ from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array, Source
 from bigsvd.execution.budget import Budget
 from bigsvd.imputation.imputer import Imputer
-from bigsvd.imputation.timeline.arranging import Timeline, arrange
+from bigsvd.imputation.timeline.arranging import arrange
+from bigsvd.imputation.timeline.timeline import Timeline
 from bigsvd.io.output import gathered
 from bigsvd.matrix import Matrix
 from bigsvd.options.imputing import ImputeOptions
@@ -42,7 +43,7 @@ def find_excerpt(imputer: Imputer, gaps: GapMap, budget: Budget) -> Excerpt | No
     if imputer.past is None:
         return None
     with imputer.reading(Matrix(gaps.data)) as (data, _):
-        timeline = arrange(data, ImputeOptions(), budget, imputer.past.taken(np.empty(0, int)))
+        timeline = arrange(data, ImputeOptions(), budget, imputer.past.without_rows())
     if timeline is None:
         return None
 
@@ -88,11 +89,11 @@ def _rows_around(timeline: Timeline, row: int) -> Array:
 
 def _time_axis(timeline: Timeline, rows: Array) -> tuple[Array, str]:
     """Return the dates of ``rows``, or else their times or numbers, and a title for those."""
-    labels, layout = timeline.labels, timeline.layout
+    labels, found = timeline.labels, timeline.found
     times, series = timeline.times_of(rows)
-    key = layout.keys[series[0]] if layout.keys else ()
-    which = "".join(f" ({title}: {x})" for title, x in zip(layout.titles, key, strict=False))
-    if labels and labels.time and layout.clock and layout.clock.calendar in ("", "standard"):
-        times = (times * 1e6).astype("M8[us]") if layout.clock.calendar else times
+    key = found.keys[series[0]] if found.keys else ()
+    which = "".join(f" ({title}: {x})" for title, x in zip(found.series_titles, key, strict=False))
+    if labels and labels.time and found.clock and found.clock.calendar in ("", "standard"):
+        times = (times * 1e6).astype("M8[us]") if found.clock.calendar else times
         return times, " and ".join(labels.time.readers).replace("index", "time") + which
     return rows if (np.diff(rows) > 0).all() else np.arange(len(rows)), f"row{which}"

@@ -206,8 +206,11 @@ def impute(
 ) -> "Imputation":
     """Fill the gaps in a matrix; with a model, by that model and with no refit."""
     from bigsvd.imputation.tables.imputing import apply_to_table, fit_table
+    from bigsvd.imputation.timeline.arranging import as_column
 
     if model is None:
+        if (column := as_column(input.data)) is not input.data:
+            input = type(input)(column)
         return fit_table(input, options, budget, land_mask)
     for name, value in (vars(options) | {"land_mask": land_mask is not None or None}).items():
         if name not in ("seed", "ordered", "series") and value != getattr(

@@ -11,7 +11,8 @@ import xarray as xr
 import bigsvd
 from bigsvd.errors import BudgetError, ParameterError
 from bigsvd.execution.context import budget_for
-from bigsvd.imputation.timeline.arranging import Timeline, arrange
+from bigsvd.imputation.timeline.arranging import arrange
+from bigsvd.imputation.timeline.timeline import Timeline
 from bigsvd.options.imputing import ImputeOptions
 from bigsvd.options.running import RunOptions
 
@@ -167,7 +168,7 @@ def test_series_are_found_from_the_labels_that_explain_repeated_times(interleave
     late = pd.to_timedelta(7 * series + step % 3, "s")  # No two rows then share a time.
     for labels, titles, times in ((one, ["place"], 0), (two, ["x", "y"], 0), (one, ["place"], 1)):
         found = timeline_of({"when": HOURS[step] + late * times, **labels})
-        assert found.layout.titles == titles
+        assert found.found.series_titles == titles
         assert found.order.starts.tolist() == [0, 30, 60, 90]
         np.testing.assert_array_equal(found.steps, 30 * series + step)
 

@@ -18,7 +18,7 @@ from bigsvd.imputation.timeline.dates import (
     is_time_name,
     is_time_of_day,
 )
-from bigsvd.imputation.timeline.past import Key
+from bigsvd.imputation.timeline.past import Key, Past
 from bigsvd.imputation.timeline.series import find_series, numbered
 
 SAMPLED_SPANS = 32
@@ -59,10 +59,10 @@ class RowLabels:
         return times, series
 
 
-def survey_labels(data: Labelled, series: list[str] | None, near: float = np.nan) -> RowLabels:
+def survey_labels(data: Labelled, series: list[str] | None, past: Past | None = None) -> RowLabels:
     """Find the time labels, and unless ``series`` names them, those of the series.
 
-    ``near`` is a time that the dates are likely to be close to; see ``find_time``.
+    Rows that are new to a model are read as its ``past`` was, if they have the same labels.
     """
     titles, columns = data.rows.titles, _column_positions(data)
     for title in (x for x in series or () if x not in titles and x not in columns):
@@ -70,6 +70,13 @@ def survey_labels(data: Labelled, series: list[str] | None, near: float = np.nan
         raise ParameterError(f"series names {title!r}, no label of {data.name}; {hint}", "series")
     # A month or an hour beside a year or a date was read as data, being a number.
     parts = [x for x in columns if x.lower() in PARTS] if titles else []
+    present, timing, near = {*titles, *columns}, [*titles, *parts], np.nan
+    if past:
+        near = past.times.max() if len(past.times) else near
+        if past.time_titles and set(past.time_titles) <= present:
+            timing = past.time_titles
+        if series is None and past.series_titles and set(past.series_titles) <= present:
+            series = past.series_titles
     m, height = data.rows.size, LABELS_AT_ONCE // SAMPLED_SPANS
     tops = np.linspace(0, m - height, SAMPLED_SPANS).astype(int).tolist()
     some = [slice(x, x + height) for x in tops] if m > LABELS_AT_ONCE else [slice(0, m)]
@@ -77,11 +84,14 @@ def survey_labels(data: Labelled, series: list[str] | None, near: float = np.nan
     sample = sample.drop(columns=[x for x in series or () if x in sample])
     coords = data.rows.grid.coords if data.rows.grid else {}
     counted = [name for name, x in coords.items() if " since " in str(x.attrs.get("units"))]
-    time = find_time(sample, [x for x in sample if x in titles], counted, near)
+    timing = [x for x in timing if x in sample]
+    time = find_time(sample[timing], [x for x in timing if x in titles], counted, near)
     rest = [x for x in sample if x in titles and not (time and x in time.readers)]
     others = sample[[x for x in rest if _names_something(x, sample[x])]]
     if series is None:
-        series = find_series(others, time.read(sample) if time else None, m)
+        series = find_series(
+            others, time.read(sample) if time else None, m, strict=past is not None
+        )
     return RowLabels(data, time, series, set(others) <= set(series))
 
 

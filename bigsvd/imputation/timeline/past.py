@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.source import Array
+from bigsvd.blocks.source import Array, Source
 from bigsvd.imputation.timeline.clock import Clock
 
 Key = tuple[str, ...]
@@ -21,8 +21,9 @@ class Past:
 
     clock: Clock | None
     """None if the rows had no times, or times too coarse to place them."""
-    titles: list[str]
-    """The labels that tell the series apart."""
+    time_titles: list[str]
+    series_titles: list[str]
+    """The labels that give the times, and those that tell the series apart."""
     vouched: bool
     """Whether the user said that the rows are in order."""
     keys: list[Key]
@@ -32,6 +33,25 @@ class Past:
     times: Array
     series: Array
     """The time of each of those rows, and its series as a position in ``keys``, shape (k,)."""
+
+    @classmethod
+    def empty(cls, like: Source, time_titles: list[str], series_titles: list[str]) -> Past:
+        """Return one with no clock and no rows, for a matrix ``like`` this one."""
+        rows = np.empty((0, like.shape[1]), like.layout.dtype), np.empty(0), np.empty(0, np.int32)
+        return cls(None, time_titles, series_titles, False, [], *rows)
+
+    def continued_by(self, new: Past, calendar: str | None) -> Past:
+        """Return the empty ``new`` with as much of this one as holds for rows of that calendar."""
+        same_times = calendar == (self.clock.calendar if self.clock else None)
+        if same_times and self.series_titles == new.series_titles:
+            return self
+        return replace(new, clock=self.clock if same_times else None, vouched=self.vouched)
+
+    def numbers(self) -> dict[Key, int]:
+        return {key: number for number, key in enumerate(self.keys)}
+
+    def without_rows(self) -> Past:
+        return self.taken(np.empty(0, int))
 
     def taken(self, rows: Array) -> Past:
         """Return it with only these of its rows."""
@@ -80,7 +100,12 @@ class Past:
     def stored(self) -> tuple[dict[str, Any], dict[str, tuple[tuple[str, ...], Array]]]:
         """Return the attributes and the arrays that ``restored`` takes."""
         clock = self.clock and asdict(self.clock)
-        attrs = {"clock": clock, "series": self.titles, "ordered": self.vouched, "keys": self.keys}
+        attrs: dict[str, Any] = {
+            "clock": clock,
+            "time": self.time_titles,
+            "series": self.series_titles,
+        }
+        attrs |= {"ordered": self.vouched, "keys": self.keys}
         return attrs, {
             "past_values": (("past_row", "past_column"), self.values),
             "past_times": (("past_row",), self.times),
@@ -96,4 +121,4 @@ class Past:
         }
         clock, keys = Clock(**fields) if fields else None, [tuple(key) for key in past["keys"]]  # type: ignore[arg-type]
         rows = (arrays[f"past_{name}"] for name in ("values", "times", "series"))
-        return cls(clock, past["series"], past["ordered"], keys, *rows)
+        return cls(clock, past["time"], past["series"], past["ordered"], keys, *rows)

@@ -16,10 +16,11 @@ SHORTEST = 8
 """Unless rows share their times, a label marks series only if these average this many rows."""
 
 
-def find_series(labels: pd.DataFrame, times: Array | None, rows: int) -> list[str]:
+def find_series(labels: pd.DataFrame, times: Array | None, rows: int, strict: bool) -> list[str]:
     """Return the titles of the labels that plainly tell series apart, or none.
 
     ``labels`` is a sample of the table's ``rows``, in order, and ``times`` holds theirs, if any.
+    If ``strict``, runs of rows count for nothing, since in one night any label may have them.
     """
     codes = {str(x): pd.factorize(labels[x], use_na_sentinel=False)[0] for x in labels}
     most = len(labels) * (1 - len(labels) / rows / 2)  # as many as if each had two rows
@@ -27,6 +28,7 @@ def find_series(labels: pd.DataFrame, times: Array | None, rows: int) -> list[st
     if times is not None and (titles := _explaining_repeats(codes, times, most)):
         return titles
     codes = {title: x for title, x in codes.items() if x.max() + 1 <= len(x) / SHORTEST}
+    codes = {title: x for title, x in codes.items() if not strict or _SERIES_NAME.fullmatch(title)}
     if times is None:  # A survey may have a country too, but its rows do not take turns.
         in_turns = (t for t, x in codes.items() if (x == np.arange(len(x)) % (x.max() + 1)).all())
         stacked = (title for title, x in codes.items() if _is_stacked(x))
