@@ -29,7 +29,7 @@ from bigsvd.imputation.categories.ratings import FromNumbers
 from bigsvd.imputation.categories.relabel import as_labels
 from bigsvd.imputation.filling import Filler, Kind
 from bigsvd.imputation.grids.preparing import Adjustments
-from bigsvd.imputation.printing import error_line, order_line, table_lines, wild_lines
+from bigsvd.imputation.printing import error_line, order_line, wild_lines
 from bigsvd.imputation.saving import restored_filler, stored_filler
 from bigsvd.imputation.timeline.arranging import arrange, as_column
 from bigsvd.imputation.timeline.past import Past
@@ -38,7 +38,7 @@ from bigsvd.imputation.views import Views, ViewsInGivenRows
 from bigsvd.io.maps import as_row_of
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import columns_used
-from bigsvd.models.diagnostics import SHOWN, GapDiagnostics, effort
+from bigsvd.models.diagnostics import SHOWN, GapDiagnostics, effort, table_lines
 from bigsvd.models.stored import COLUMN, IMPUTER_VERSION, content_id, with_id
 from bigsvd.options.imputing import ImputeOptions
 from bigsvd.options.reading import WithCategories
@@ -264,7 +264,12 @@ class Imputer:
         if anomaly := self.adjustments.anomaly:
             lines.append(f"deviations are those of anomalies by {anomaly.setting}")
         lines += [order_line(found)] if found.method == "temporal" else []
-        lines = [*filter(None, lines), *table_lines(found), *wild_lines(found), *effort(found)]
+        lines = [
+            *filter(None, lines),
+            *table_lines(vars(found)),
+            *wild_lines(found),
+            *effort(found),
+        ]
         if found.empty_columns and self.columns.grid is None:
             more = ", ..." if found.empty_columns > SHOWN else ""
             lines.append(f"columns left out: {', '.join(self.left_out(SHOWN))}{more}")

@@ -1,7 +1,5 @@
 """The lines of text that describe an imputer and its result."""
 
-from collections.abc import Mapping
-
 from bigsvd.matrix import Matrix
 from bigsvd.models.diagnostics import SHOWN, GapDiagnostics, aligned_lines
 
@@ -18,25 +16,6 @@ def error_line(found: GapDiagnostics) -> str:
     error = f"error on {found.hidden_cells:,} hidden cells: {found.error:.3g} column deviations"
     others = {"interpolation": found.interpolation_error, "column means": found.baseline_error}
     return f"{error} ({', '.join(f'{name}: {x:.3g}' for name, x in others.items() if x == x)})"
-
-
-def table_lines(found: GapDiagnostics) -> list[str]:
-    """Return the lines on a table's categories, and on the gaps that it keeps."""
-    lines = (
-        [f"categories: {listed_counts(found.categories, ' filled')}"] if found.categories else []
-    )
-    if found.hidden_categories:
-        right = f"{found.category_accuracy:.1%} (commonest level: {found.baseline_accuracy:.1%})"
-        lines.insert(0, f"right on {found.hidden_categories:,} hidden categories: {right}")
-    if found.kept_gaps_by_column:
-        lines.append(f"kept {found.kept_gaps:,} gaps: {listed_counts(found.kept_gaps_by_column)}")
-    return lines
-
-
-def listed_counts(counts: Mapping[str, int], unit: str = "") -> str:
-    """Name the first few columns, each with its count unless that is 0."""
-    shown = [repr(x)[1:-1] + (f" ({k:,}{unit})" if k else "") for x, k in counts.items()]
-    return ", ".join(shown[:SHOWN] + ["..."] * (len(shown) > SHOWN))
 
 
 def order_line(found: GapDiagnostics) -> str:

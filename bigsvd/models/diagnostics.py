@@ -1,6 +1,8 @@
 """Records how a model was fitted and how far it can be trusted, and helps to print that."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from bigsvd.execution.resources import format_bytes
 
@@ -87,3 +89,23 @@ def effort(diagnostics: Diagnostics) -> list[str]:
             f"{diagnostics.empty_columns:,} columns"
         )
     return lines
+
+
+def table_lines(found: Mapping[str, Any]) -> list[str]:
+    """Return the lines on a table's categories and its kept gaps, from an imputer's figures."""
+    lines = []
+    if hidden := found.get("hidden_categories"):
+        right = "{category_accuracy:.1%} (commonest level: {baseline_accuracy:.1%})".format(**found)
+        lines.append(f"right on {hidden:,} hidden categories: {right}")
+    if categories := found.get("categories"):
+        lines.append(f"categories: {listed_counts(categories, ' filled')}")
+    if kept := found.get("kept_gaps_by_column"):
+        lines.append(f"kept {found['kept_gaps']:,} gaps: {listed_counts(kept)}")
+    return lines
+
+
+def listed_counts(counts: Mapping[str, int], unit: str = "") -> str:
+    """Name the few columns of the highest counts, each with its count unless that is 0."""
+    highest = sorted(counts, key=lambda name: -counts[name])[:SHOWN]
+    shown = [repr(x)[1:-1] + (f" ({counts[x]:,}{unit})" if counts[x] else "") for x in highest]
+    return ", ".join(shown + ["..."] * (len(counts) > SHOWN))

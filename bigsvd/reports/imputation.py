@@ -4,8 +4,8 @@ from math import isnan
 
 from bigsvd.execution.budget import Budget
 from bigsvd.imputation.imputer import Imputer
-from bigsvd.imputation.printing import listed_counts, order_line
-from bigsvd.models.diagnostics import GapDiagnostics
+from bigsvd.imputation.printing import order_line
+from bigsvd.models.diagnostics import GapDiagnostics, listed_counts
 from bigsvd.reports.charts import filling
 from bigsvd.reports.charts.canvas import embedded
 from bigsvd.reports.charts.loadings import column_names, largest

@@ -5,6 +5,7 @@ from datetime import date
 from typing import Any
 
 from bigsvd.execution.resources import format_bytes
+from bigsvd.models.diagnostics import table_lines
 from bigsvd.workflow.records import Run, StageRecord
 from bigsvd.workflow.spec.checks import DRIFT
 from bigsvd.workflow.spec.days import as_ranges
@@ -98,6 +99,7 @@ def _findings(stage: StageRecord) -> list[str]:
             if (line := found.get("interpolation_error")) is not None:
                 others = f"interpolation: {line:.3g}, {others}"
             lines.append(f"error on hidden cells: {found['error']:.3g} deviations ({others})")
+        lines += table_lines(found)
         rows, columns = found["empty_rows"], found["empty_columns"]
         if rows or columns:
             lines.append(f"left out as empty: {rows:,} rows, {columns:,} columns")
