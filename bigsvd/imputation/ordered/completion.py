@@ -16,7 +16,7 @@ from bigsvd.imputation.ordered.autoregression import NEAR, Autoregression
 
 ANCHOR = 1e-3
 """The precision of a faint pull of each gap toward 0, so that no long run can drift away."""
-EXACT, ROUGH = 1e-5, 1e-3
+EXACT, ROUGH = 2e-5, 1e-3
 """Tolerances: the mean squared step that a gap would still take alone, over its variance."""
 MOST_STEPS = 300
 GRAM_CELLS = 500_000

@@ -36,8 +36,9 @@ def find_period(window: Window, hints: tuple[int, ...]) -> int:
     counts, heights = within.sum(axis=1), at - (before + after) / 2
     ordered = np.sort(np.where(within, heights, np.inf))
     steady = ordered[np.arange(len(counts)), counts // 4]  # the lower quartile
-    noise = 5 / np.sqrt(pairs[periods[:, 0]] * counts)
-    steady[steady < FAINTEST_PEAK + noise] = 0
+    # The second term is Bartlett's standard error: slow swings make the autocorrelation swing too.
+    swings = 2 * np.cumsum(levels**2)[half[:, 0] - 1] / len(window.values)
+    steady[steady < np.sqrt((25 / pairs[periods[:, 0]] + swings) / counts).clip(FAINTEST_PEAK)] = 0
     if not steady.any():
         return 0
     rough = int(periods[np.argmax(steady >= steady.max() / 2), 0])

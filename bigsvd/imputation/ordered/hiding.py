@@ -39,11 +39,9 @@ def hidden_like_gaps(
     if not gaps.any():
         return _sparing_columns(seen & (random.random(seen.shape) < share), seen)
     columns, starts, stops = _runs(gaps, max(m // LONGEST_SHARE, 1))
-    together = _in_outage(gaps, starts, stops)
-    moment = (starts + stops) // 2 // int(np.clip(m // 200, 2, 48))
-    _, units = np.unique(
-        np.where(together, moment, m + np.arange(len(starts))), return_inverse=True
-    )
+    outages = _outages(gaps, starts, stops)
+    together = outages > 0
+    _, units = np.unique(np.where(together, -outages, np.arange(len(starts))), return_inverse=True)
     sizes = np.bincount(units, stops - starts)
     copies = _evenly_by_size(sizes, wanted / seen.mean() / sizes.sum(), random)
     # Each copy of a unit takes all the unit's runs, and moves them by the same number of rows.
@@ -73,13 +71,16 @@ def _runs(gaps: Array, longest: int) -> tuple[Array, Array, Array]:
     )
 
 
-def _in_outage(gaps: Array, starts: Array, stops: Array) -> Array:
-    """Flag the runs whose rows have more gaps than chance would give them."""
-    shares = gaps.mean(axis=1)
+def _outages(gaps: Array, starts: Array, stops: Array) -> Array:
+    """Number the stretches of rows with more gaps than chance gives. Return each run's, or 0."""
+    (m, n), shares = gaps.shape, gaps.mean(axis=1)
     usual = np.median(shares)
-    unusual = shares > min(usual + 3 * np.sqrt(usual * (1 - usual) / gaps.shape[1]), 0.999)
+    unusual = shares > min(usual + 3 * np.sqrt(usual * (1 - usual) / n) + 1 / n, 0.999)
     before = np.append(0, unusual.cumsum())
-    return np.asarray(2 * (before[stops] - before[starts]) >= stops - starts)
+    begins = np.diff(unusual, prepend=False) & unusual
+    begins[:: max(m // LONGEST_SHARE, 1)] = True
+    inside = 2 * (before[stops] - before[starts]) >= stops - starts
+    return np.asarray(begins.cumsum()[(starts + stops - 1) // 2] * (inside & (n > 1)))
 
 
 def _evenly_by_size(sizes: Array, rate: float, random: np.random.Generator) -> Array:

@@ -32,6 +32,13 @@ class Series:
     order: Order
     row_counts: Array
 
+    @property
+    def has_rows_to_fill(self) -> bool:
+        """Whether the user has rows with no observed cell, and wants them filled."""
+        empty, absent = self.row_counts == 0, self.order.absent
+        rows = np.flatnonzero(empty if absent is None else empty & ~absent)
+        return bool(self.order.may_fill(rows).any())
+
     def sample_rows(self, budget: Budget) -> int:
         """Return the number of rows that trials need, and that the budget allows."""
         m, n = self.source.shape

@@ -22,6 +22,7 @@ STEPS_PER_ROUND = 8
 """A draw that starts from the last round's needs few steps of conjugate gradients."""
 CYCLE_ROUNDS = 3
 """The rounds in which a window learns which of its cycles are alike."""
+VARIANCE_DRAWS = 8
 
 
 class Recipe(NamedTuple):
@@ -87,10 +88,10 @@ class Smoother:
             part.solve(self.dynamics)
         return self._joined(parts, window, window.values if start is None else start)
 
-    def variance(self, window: Window, fills: Array, draws: int) -> Array:
+    def variance(self, window: Window, fills: Array) -> Array:
         """Estimate the variance of the window's ``fills``."""
         completion = Completion(window.values, np.zeros(()), window.starts)
-        variance = completion.variance(self.dynamics, np.random.default_rng(0), draws)
+        variance = completion.variance(self.dynamics, np.random.default_rng(0), VARIANCE_DRAWS)
         variance *= self.scale**2
         # The square of a normal value with mean m and variance v has the variance 4 m² v + 2 v².
         squared = 4 * abs(fills - self.zeros) * variance + 2 * variance**2

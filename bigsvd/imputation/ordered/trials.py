@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, TypeVar
 
@@ -16,35 +16,32 @@ from bigsvd.imputation.ordered.autoregression import NEAR, Form
 from bigsvd.imputation.ordered.blending import class_weights, classes, losses
 from bigsvd.imputation.ordered.cycles import cycle_groups
 from bigsvd.imputation.ordered.hiding import Gaps, interpolated
+from bigsvd.imputation.ordered.model import Task
 from bigsvd.imputation.ordered.order import Window
 from bigsvd.imputation.ordered.parts import Part, by_row_model, by_same_phase
+from bigsvd.imputation.ordered.sampling import BYTES_PER_CELL, Sample
 from bigsvd.imputation.ordered.smoother import Recipe, Smoother
 from bigsvd.imputation.training import refitted
 
-TRIAL_ROUNDS, ROW_ROUNDS = 5, 4
-FAINTEST_LINK = 0.01
-"""Rows that explain less than this share of their neighbours' variance are not worth a trial."""
+PLAIN = Form(tuple(range(1, NEAR + 1)), crossed=1)
+TRIAL_ROUNDS, SIMILAR_ROUNDS, ROW_ROUNDS = 5, 3, 8
 LARGE_CELLS = 50_000_000
 WORTHWHILE, WORTHWHILE_IF_LARGE = 0.002, 0.02
 """The share by which a term or a part must lower the error. Each slows the filling of every row."""
+WORTHWHILE_CYCLES = 0.025
+"""The same for the parts that compare cycles, which take three times as long as all the rest."""
+LEAST_GAIN = 0.01
+"""The share by which order must lower the row model's error."""
+SYSTEMS_SHARE = 0.2
+"""The share of the budget for the Gram matrices of each of two trials."""
+FEWEST_ROWS = 200
 T = TypeVar("T")
 
 
-def has_linked_rows(window: Window, weights: Array) -> bool:
-    """Say whether the columns, on a weighted average, correlate with a neighbouring row."""
-    seen = ~np.isnan(window.values)
-    cells = np.where(seen, window.values, 0).clip(-3, 3)
-    cells = (cells - cells.sum(axis=0) / seen.sum(axis=0).clip(1).astype("f4")) * seen
-    # A correlation over its own standard error, which holds for heavy tails too.
-    products, squares = cells[1:].T @ cells[:-1], np.square(cells[1:]).T @ np.square(cells[:-1])
-    surprise = products**2 / squares.clip(1e-30)
-    counted = seen.astype("f4")
-    variances = np.square(cells).sum(axis=0) / seen.sum(axis=0).clip(1)
-    shares = (products / (counted[1:].T @ counted[:-1]).clip(1)) ** 2
-    shares /= np.outer(variances, variances).clip(1e-30)
-    shares *= surprise > np.where(np.eye(len(shares)), 5, 12) + 2 * np.log(len(shares))
-    best = np.maximum(shares.max(axis=0), shares.max(axis=1))
-    return bool(np.average(best, weights=weights + 1e-9) > FAINTEST_LINK)
+def least_memory(m: int, n: int) -> int:
+    """Return the smallest budget in which the plainest trial can run."""
+    sample = 4 * min(m, FEWEST_ROWS) * n * BYTES_PER_CELL
+    return max(int(PLAIN.fitting_bytes(n) / SYSTEMS_SHARE), sample)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,12 +58,17 @@ class Fold:
     """The window filled by a row model that did not learn from the hidden cells."""
 
     @classmethod
-    def of(cls, whole: Window, hidden: Array, problem: Problem, row_model: GapModel) -> Fold:
+    def of(cls, whole: Window, hidden: Array, task: Task) -> Fold:
         window = whole.without(hidden)
         gaps, kinds, line = Gaps.of(window), np.zeros(hidden.shape, np.int8), interpolated(window)
         kinds[gaps.cells] = classes(gaps)
-        by_row = by_row_model(window, refitted(problem, row_model, window.values, ROW_ROUNDS), line)
+        by_row = by_row_model(window, _row_model_afresh(task, window.values), line)
         return cls(window, hidden, whole.values[hidden], kinds[hidden], line, by_row)
+
+    @property
+    def is_empty(self) -> Array:
+        """Flags of the rows with no observed cell, shape (rows, 1)."""
+        return np.isnan(self.window.values).all(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +87,11 @@ class Trials:
     problem: Problem
     folds: list[Fold]
 
+    @classmethod
+    def of(cls, task: Task, sample: Sample, period: int) -> Trials:
+        masks = sample.hidden_masks(period, task.problem.options.seed, task.problem.groups)
+        return cls(task.problem, [Fold.of(sample.window, hidden, task) for hidden in masks])
+
     def hidden(self, filled: Iterable[Array]) -> Array:
         """Return the bounded values at the hidden cells, given a filled window for each fold."""
         low, high = self.problem.units.limits
@@ -100,10 +107,13 @@ class Trials:
         return np.concatenate([fold.kinds for fold in self.folds])
 
     @property
-    def margin(self) -> float:
-        """The factor by which a slower model's loss must be below a quicker one's."""
+    def columns(self) -> Array:
+        return np.concatenate([np.nonzero(fold.hidden)[1] for fold in self.folds])
+
+    def margin(self, least: float = 0) -> float:
+        """Return the factor by which a slower model's loss must be below a quicker one's."""
         m, n = self.problem.source.shape
-        return (1 - (WORTHWHILE_IF_LARGE if m * n > LARGE_CELLS else WORTHWHILE)) ** 2
+        return (1 - least - (WORTHWHILE_IF_LARGE if m * n > LARGE_CELLS else WORTHWHILE)) ** 2
 
     def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         return list(ordered_map(function, items, min(self.problem.budget.local().threads, 2)))
@@ -112,7 +122,7 @@ class Trials:
         """Try the plainest recipe, and then each change to the best one so far."""
         window = self.folds[0].window
         (m, n), no_roots = window.values.shape, np.full(window.values.shape[1], np.nan, "f4")
-        plain = Recipe(Form(tuple(range(1, NEAR + 1)), crossed=1), no_roots)
+        plain = Recipe(PLAIN, no_roots)
         zeros = _zeros_of_skewed(window, self.problem)
         best = self._best(
             None, [plain, *([plain._replace(zeros=zeros)] * bool(np.isfinite(zeros).any()))]
@@ -134,13 +144,15 @@ class Trials:
         """Refine the best fills by the correlation between cycles, if there are cycles enough."""
         if not (period and cycle_groups(self.folds[0].window, period)):
             return None
-        form = best.recipe.form._replace(lags=tuple(range(1, NEAR + 1)))
-        return self._run([Recipe(form, best.recipe.zeros, similar=period)], best.fills, 3)[0]
+        form = best.recipe.form._replace(lags=PLAIN.lags)
+        return self._run(
+            [Recipe(form, best.recipe.zeros, similar=period)], best.fills, SIMILAR_ROUNDS
+        )[0]
 
     def parts(self, best: Trial, similar: Trial | None) -> Array:
         """Return what each ``Part`` gives at the hidden cells, shape (cells, parts)."""
         by_row = (
-            np.where(np.isnan(fold.window.values).all(axis=1, keepdims=True), own, fold.by_row)
+            np.where(fold.is_empty, own, fold.by_row)
             for fold, own in zip(self.folds, best.fills, strict=True)
         )
         found: list[Iterable[Array]] = [best.fills, by_row, (fold.line for fold in self.folds)]
@@ -161,21 +173,40 @@ class Trials:
 
         used = list(range(parts.shape[1]))
         loss, weights = fitted(used)
-        for part in used[:0:-1]:
-            fewer = [x for x in used if x != part]
-            if (without := fitted(fewer))[0] * self.margin <= loss:
+        cycles = [Part.SIMILAR_CYCLES, Part.SAME_PHASE]
+        for dropped in (cycles, *([part] for part in used[:0:-1])):
+            fewer = [x for x in used if x not in dropped]
+            margin = self.margin(WORTHWHILE_CYCLES if dropped is cycles else 0)
+            if fewer != used and (without := fitted(fewer))[0] * margin <= loss:
                 used, (loss, weights) = fewer, without
         return weights
 
+    def beats_row_model(self, guess: Array, known: bool) -> bool:
+        """Say whether ``guess`` does so by more than chance; far more, if the order is in doubt."""
+        alone = (np.where(fold.is_empty, 0, fold.by_row) for fold in self.folds)
+        before = losses(self.hidden(alone) - self.truth)
+        gains = before - losses(guess - self.truth)
+        chance = (1 if known else 3) * np.sqrt(np.square(gains).sum())
+        return bool(gains.sum() > max(2 * LEAST_GAIN * before.sum(), chance))
+
+    def std(self, trial: Trial) -> Array:
+        """Return the standard errors that a trial's smoothers give at the hidden cells."""
+
+        def of_fold(index: int) -> Array:
+            fold, smoother = self.folds[index], trial.smoothers[index]
+            return smoother.variance(fold.window, trial.fills[index])[fold.hidden]
+
+        return np.sqrt(np.concatenate(self.map(of_fold, range(len(self.folds)))))
+
     def _best(self, best: Trial | None, recipes: list[Recipe]) -> Trial:
         """Return the trial of whichever recipe clearly beats ``best``, or else ``best``."""
-        room = 0.4 * self.problem.budget.memory / 2
+        room = SYSTEMS_SHARE * self.problem.budget.memory
         n = self.problem.source.shape[1]
         recipes = [x for x in recipes if best is None or x.form.fitting_bytes(n) < room]
         trials = self._run(recipes, [fold.by_row for fold in self.folds], TRIAL_ROUNDS)
         best, *rivals = [best, *trials] if best else trials
         scores = [losses(self.hidden(x.fills) - self.truth).sum() for x in (best, *rivals)]
-        scores[0] *= self.margin
+        scores[0] *= self.margin()
         return [best, *rivals][np.argmin(scores)]
 
     def _run(self, recipes: list[Recipe], starts: Iterable[Array], rounds: int) -> list[Trial]:
@@ -185,6 +216,16 @@ class Trials:
 
         results = iter(self.map(fitted, product(recipes, zip(self.folds, starts, strict=True))))
         return [Trial(x, *zip(*(next(results) for _ in self.folds), strict=True)) for x in recipes]
+
+
+def _row_model_afresh(task: Task, values: Array) -> GapModel:
+    """Fit the row model's kind and rank from the start, since it remembers the hidden cells."""
+    options = replace(task.problem.options, method=task.row_method, rank=None)
+    problem, kind, model = replace(task.problem, options=options), options.kind, None
+    rank, rows = task.row_model.rank * bool(kind.ranks), values[~np.isnan(values).all(axis=1)]
+    for lower in sorted({rank // 4, rank // 2} - {0}) if kind.rank_is_factors else ():
+        model = refitted(problem, kind.start(rows, lower, model), rows)
+    return refitted(problem, kind.start(rows, rank, model), rows, ROW_ROUNDS)
 
 
 def _zeros_of_skewed(window: Window, problem: Problem) -> Array:

@@ -1,0 +1,59 @@
+"""Looks at one stretch of rows for signs of order, so that a plain table is spared the trials."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bigsvd.imputation.model import Problem
+from bigsvd.imputation.ordered.cycles import FEWEST_CYCLES, LONGEST_PERIOD, find_period
+from bigsvd.imputation.ordered.sampling import Sample, Series
+
+FAINT_LINK, STRONG_LINK = 0.01, 0.6
+"""Shares of a row's variance that its neighbour explains. Under the first, order is not worth a
+trial. Over the second, it is all but sure to win."""
+GLANCE_CELLS = 100_000
+
+
+class Signs(NamedTuple):
+    """What a stretch of rows shows."""
+
+    linked: bool
+    """Whether rows resemble their neighbours, or the rows a period away."""
+    period: int
+    """The period to try, or 0."""
+
+
+def find_signs(series: Series, problem: Problem) -> Signs:
+    """Read one long stretch, and find its period and whether its rows are linked."""
+    order, rows = series.order, series.sample_rows(problem.budget)
+    height = min(rows, 2 * FEWEST_CYCLES * LONGEST_PERIOD)
+    sample = series.sample(height, height, problem.budget)
+    period = find_period(sample.window, order.periods) if order.period is None else order.period
+    linked = period > 1 or _link(sample) > FAINT_LINK
+    period = period or next((x for x in order.periods if 1 < x < rows / FEWEST_CYCLES), 0)
+    return Signs(linked, period if 1 < period < rows / 2 else 0)
+
+
+def is_plainly_series(series: Series, problem: Problem) -> bool:
+    """Say whether a glance at a few rows shows that order will matter far more than all else."""
+    rows = min(series.sample_rows(problem.budget), GLANCE_CELLS // series.source.shape[1])
+    return rows > 1 and _link(series.sample(rows, rows, problem.budget)) > STRONG_LINK
+
+
+def _link(sample: Sample) -> float:
+    """Return the share of a column's variance that its best match in the next or last row explains.
+
+    It is an average over the gaps, and counts only correlations that chance would not give.
+    """
+    seen = ~np.isnan(sample.window.values)
+    counted, counts = seen.astype(np.float32), seen.sum(axis=0, dtype=np.float32).clip(1)
+    cells = np.where(seen, sample.window.values, 0).clip(-3, 3)
+    cells = (cells - cells.sum(axis=0) / counts) * counted
+    products, squares, pairs = (x[1:].T @ x[:-1] for x in (cells, cells**2, counted))
+    variances = np.square(cells).sum(axis=0, dtype=float) / counts
+    shares = (products / pairs.clip(1)) ** 2 / np.outer(variances, variances).clip(1e-30)
+    # These are squared standard errors. A column is tested once with itself, but often with others.
+    needed = np.where(np.eye(len(shares)), 5, 12) + 2 * np.log(len(shares))
+    shares = (shares * (products**2 > needed * squares)).clip(max=1)
+    best = np.maximum(shares.max(axis=0), shares.max(axis=1))
+    return float(np.average(best, weights=sample.gaps.sum(axis=0) + 1e-9))
