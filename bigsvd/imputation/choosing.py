@@ -90,7 +90,7 @@ def _candidates(problem: Problem, sample: Block, hurry: str) -> list[Candidate]:
             (not options.rank or name == "factor")
             and (kind.takes_sparse or not problem.source.layout.sparse)
             and (kind.takes_wide or not problem.wide)
-            and (not is_certain or not kind.is_linear)
+            and (not is_certain if kind.is_linear else not problem.linear_only)
             and (plan := kind.plan_trial(one, sample)).auto
             # The budget has already been checked for the smallest factor model.
             and (name == "factor" or _fits_budget(replace(one, rank=len(kind.ranks[:1])), sample))

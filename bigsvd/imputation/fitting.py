@@ -20,6 +20,8 @@ from bigsvd.imputation.measuring import given_bounds, measure, with_wild_cells
 from bigsvd.imputation.model import Problem
 from bigsvd.imputation.ordered.model import OrderedFit, Task, fit_ordered
 from bigsvd.imputation.ordered.order import Order
+from bigsvd.imputation.ordered.sampling import Series
+from bigsvd.imputation.ordered.screening import is_plainly_series
 from bigsvd.imputation.profile import Profile, Standardized, Units, find_profile
 from bigsvd.imputation.result import Imputation
 from bigsvd.imputation.training import Outcome, least_sample_bytes, take_sample, train
@@ -102,19 +104,8 @@ def fit_imputer(
         view = Standardized(data.source, units, options.kind.takes_sparse, row_mask)
         groups = groups_of(data.columns, kept)
         problem = Problem(view, wide, units, profile.counts, options, spare, groups=groups)
-        by_row = replace(options, method="auto") if options.method == "temporal" else options
-        found, tries_order = None, order is not None and not view.layout.sparse
         order = order and order.sparing_empty_series(profile.row_counts)
-        # Maps seldom need their row model, so it is fitted in full only if it comes close.
-        for brief in (True, False) if tries_order and has_maps and not options.rank else (False,):
-            outcome = train(replace(problem, options=by_row), brief)
-            if order and tries_order:
-                alone = outcome.fit.model, outcome.score
-                task = Task(
-                    problem, order, data.columns, profile.row_counts, *alone, has_maps, land
-                )
-                if (found := fit_ordered(task)) and found.decisive:
-                    break
+        outcome, found = _train_both(problem, order, data, profile.row_counts, land)
         outcome = replace(outcome, score=outcome.score.worse_by(optimism))
         mean, deviation = np.full((2, n), np.nan)
         tame = (profile.tame or profile).columns
@@ -151,6 +142,31 @@ def fit_imputer(
         imputer, ranking=DeferredRanker.of(data, filler, options.seed, budget.options)
     )
     return Imputation(views, matrix, imputer, diagnostics, hidden)
+
+
+def _train_both(
+    problem: Problem, order: Order | None, data: Labelled, row_counts: Array, land: Array | None
+) -> tuple[Outcome, OrderedFit | None]:
+    """Fit the row model and, given an ``order``, an ordered model on top of it if that helps."""
+    options, has_maps, by_row = problem.options, holds_maps(data), problem
+    if options.method == "temporal":
+        by_row = replace(problem, options=replace(options, method="auto"))
+    if order is None or problem.source.layout.sparse:
+        return train(by_row), None
+    # Maps seldom need their row model, so it is fitted in full only if it comes close. Nor does a
+    # clear series repay the slow search for a mixture.
+    hurries = [(by_row, True)] if has_maps and not options.rank else []
+    if not has_maps and is_plainly_series(Series(problem.source, order, row_counts), problem):
+        hurries = [(replace(by_row, linear_only=True), False)]
+    for attempt in (*hurries, (by_row, False)):
+        outcome = train(*attempt)
+        alone = outcome.fit.model, outcome.score
+        task = Task(
+            problem, order, data.columns, row_counts, *alone, has_maps, land, outcome.method
+        )
+        if (found := fit_ordered(task)) and found.decisive:
+            break
+    return outcome, found
 
 
 def apply_imputer(

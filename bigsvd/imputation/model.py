@@ -201,6 +201,8 @@ class Problem:
     rank: int = 0
     groups: Array | None = None
     """The category that each column is a 0/1 indicator of, or -1 for a number, shape (n,)."""
+    linear_only: bool = False
+    """Whether ``auto`` leaves out the models that are not linear, which are slow to try."""
 
     @property
     def thinnest(self) -> float:

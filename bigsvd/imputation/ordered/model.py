@@ -51,6 +51,8 @@ class Task:
     has_maps: bool = False
     land: Array | None = None
     """A land mask: flags of the columns, or of all the cells, that are not to be filled."""
+    row_method: str = "factor"
+    """The name of the row model's kind."""
 
     @property
     def unseen(self) -> Array:

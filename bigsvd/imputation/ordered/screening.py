@@ -12,6 +12,8 @@ FAINT_LINK, STRONG_LINK = 0.01, 0.6
 """Shares of a row's variance that its neighbour explains. Under the first, order is not worth a
 trial. Over the second, it is all but sure to win."""
 GLANCE_CELLS = 100_000
+MOST_COLUMNS = 600
+"""With more, a full covariance of the innovations takes too long."""
 
 
 class Signs(NamedTuple):
@@ -37,7 +39,8 @@ def find_signs(series: Series, problem: Problem) -> Signs:
 def is_plainly_series(series: Series, problem: Problem) -> bool:
     """Say whether a glance at a few rows shows that order will matter far more than all else."""
     rows = min(series.sample_rows(problem.budget), GLANCE_CELLS // series.source.shape[1])
-    return rows > 1 and _link(series.sample(rows, rows, problem.budget)) > STRONG_LINK
+    suits = rows > 1 and series.source.shape[1] <= MOST_COLUMNS and not problem.wide
+    return suits and _link(series.sample(rows, rows, problem.budget)) > STRONG_LINK
 
 
 def _link(sample: Sample) -> float:

@@ -25,12 +25,11 @@ from bigsvd.imputation.ordered.model import OrderedFit, OrderedModel, Task
 from bigsvd.imputation.ordered.order import Window
 from bigsvd.imputation.ordered.parts import Part, by_row_model, by_same_phase
 from bigsvd.imputation.ordered.sampling import Series
-from bigsvd.imputation.ordered.screening import find_signs
+from bigsvd.imputation.ordered.screening import MOST_COLUMNS, find_signs
 from bigsvd.imputation.ordered.smoother import Smoother
 from bigsvd.imputation.ordered.trials import Trials, least_memory
 from bigsvd.imputation.validation import Score
 
-MOST_COLUMNS = 600
 ROUNDS_IN_MEMORY, SWEEPS = 6, 2
 """The rounds of the last fit, which starts from the winning trial."""
 
@@ -129,7 +128,7 @@ class Temporal(OrderedModel):
                 )
                 found.append([x[hidden] for x in cells])
         columns, truth, guess, line = map(np.concatenate, zip(*found, strict=True))
-        # The standard errors stay as they were calibrated, so the score has no need of them.
+        # Standard errors keep their calibration, so the score has no need of them.
         return OrderedFit(self, Score(columns, truth, guess, np.zeros(len(truth))), line, "", 0, 1)
 
     @property
