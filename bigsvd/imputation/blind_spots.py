@@ -12,7 +12,7 @@ import numpy as np
 from bigsvd.blocks.arithmetic import observed
 from bigsvd.blocks.source import Array
 from bigsvd.execution.planner import Cost, plan_sweep
-from bigsvd.imputation.cautious import Cautious, Shifts, Strangers
+from bigsvd.imputation.cautious import REACH, Cautious, Shifts, Strangers, out_of_reach
 from bigsvd.imputation.marginals import shapes
 from bigsvd.imputation.model import GapModel, Problem, Sweeps
 
@@ -39,6 +39,8 @@ class BlindSpots:
     """A mask of the columns that have any kind, shape (n,)."""
     rows: Array
     """Some of the rows with gaps in those columns."""
+    unreached: Array
+    """The share of each column's gaps that order does not help either, shape (n,)."""
 
     def wrapped(self, model: GapModel) -> GapModel:
         is_needed = len(self.strangers.strangers) or len(self.shifts.shifted)
@@ -63,10 +65,15 @@ def find_blind_spots(problem: Problem, sample: Array) -> BlindSpots | None:
     strangers, shifts = _strangers(problem, sample), _shifts(sample, problem.groups)
     columns: Array = strangers.stranger_targets.sum(axis=0) > 0
     columns[shifts.shifted] = True
+    # The sample's rows may be far apart, so a gap must also be well inside a run of them.
+    reach = max(REACH * len(sample) // problem.source.shape[0], FEWEST_ROWS)
+    unreached = (
+        columns * out_of_reach(sample, reach).sum(axis=0) / np.isnan(sample).sum(axis=0).clip(1)
+    )
     columns |= (shapes(sample)[2] > LONG_TAILED) & (problem.groups is None or problem.groups < 0)
     rows = np.flatnonzero(np.isnan(sample[:, columns]).any(axis=1))
     rows = rows[:: len(rows) // SCORED_ROWS + 1]
-    return BlindSpots(strangers, shifts, columns, sample[rows]) if len(rows) else None
+    return BlindSpots(strangers, shifts, columns, sample[rows], unreached) if len(rows) else None
 
 
 def _strangers(problem: Problem, sample: Array) -> Strangers:

@@ -14,6 +14,18 @@ from bigsvd.imputation.model import GapModel, Problem, Sweeps
 
 FULLY_OUTSIDE = 0.3
 """A row this far along the way from a column's seen rows to its gaps is no longer among them."""
+REACH = 64
+"""Beyond this many rows from its column's cells, order adds nothing to a gap in a blind spot."""
+
+
+def out_of_reach(block: Array, reach: int = REACH) -> Array:
+    """Flag the gaps that have no observed cell of their column within ``reach`` rows."""
+    before = np.zeros((len(block) + 1, block.shape[1]), np.int32)
+    np.cumsum(block == block, axis=0, out=before[1:])
+    rows = np.arange(len(block))
+    return np.asarray(
+        before[(rows - reach).clip(0)] == before[(rows + reach + 1).clip(max=len(block))]
+    )
 
 
 class Strangers(NamedTuple):
@@ -82,6 +94,13 @@ class Cautious(GapModel):
     @property
     def rank(self) -> int:
         return self.model.rank
+
+    @property
+    def blind(self) -> Array:
+        """A mask of the columns that it treats with caution, shape (n,)."""
+        blind: Array = self.strangers.stranger_targets.sum(axis=0) > 0
+        blind[self.shifts.shifted] = True
+        return blind
 
     @classmethod
     def cost(cls, problem: Problem) -> Cost:

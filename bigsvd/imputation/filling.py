@@ -19,6 +19,7 @@ from bigsvd.blocks.source import (
     whole_chunks,
 )
 from bigsvd.blocks.views import View
+from bigsvd.imputation.cautious import Cautious, out_of_reach
 from bigsvd.imputation.lowrank import LowRank, Posterior, with_mean
 from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.ordered.model import OrderedModel
@@ -227,8 +228,11 @@ class FilledByTiles(View):
                 out[:, units.kept] = gaps
             return
         estimate = self._estimate(self.model if borne_out.any() else None, window, tile)
-        if borne_out.any() and not borne_out.all():
-            estimate[~borne_out] = self._estimate(None, window, tile)[~borne_out]
+        alone = ~borne_out[:, None]
+        if isinstance(filler.model, Cautious) and self.model and self.model.name == "temporal":
+            alone = alone | (filler.model.blind & out_of_reach(window.values))
+        if borne_out.any() and alone.any():
+            np.copyto(estimate, self._estimate(None, window, tile), where=alone)
         estimate = estimate[inner]
         for top, strip in strips(gaps, max(STRIP_CELLS // gaps.shape[1], 1)):
             down, across = np.divmod(np.flatnonzero(strip), gaps.shape[1])

@@ -114,7 +114,9 @@ def fit_imputer(
             outcome.fit.model, units, _numbers(outcome.score, groups).calibration, fewest
         )
         if found:
-            found = replace(found, score=found.score.worse_by(optimism))
+            least = outcome.least_in_order if found.model.name == "temporal" else None
+            score = found.score.worse_by(optimism)._replace(least_squares=least)
+            found = replace(found, score=score)
             calibration = _numbers(found.score, groups).calibration
             passes = outcome.passes + found.passes
             filler = replace(filler, ordered=found.model, ordered_calibration=calibration)

@@ -200,7 +200,8 @@ class Gaussian(GapModel):
     @cached_property
     def _root(self) -> Array:
         """A matrix whose product with its transpose is the covariance."""
-        return np.linalg.inv(np.linalg.cholesky(self.precision)).T
+        values, vectors = np.linalg.eigh(self.precision)
+        return np.asarray(vectors / np.sqrt(values.clip(values[-1] * 1e-15)))
 
 
 def perturbed_normals(
@@ -214,10 +215,11 @@ def perturbed_normals(
     n = means.shape[-1]
     order = np.argsort(-counts.sum(axis=tuple(range(counts.ndim - 1))), kind="stable")
     counts, back = counts[..., order], np.argsort(order)
-    freedom = np.maximum(counts - np.arange(n), counts / 2).clip(5)
+    # With few rows, the fit's shrinkage stands in for more.
+    freedom = np.maximum(counts - np.arange(n), counts / 2).clip(np.arange(n) + 5)
     factor = np.tril(random.standard_normal(covariances.shape), -1)
     factor += np.sqrt(random.chisquare(freedom))[..., None] * np.eye(n)
-    root = np.linalg.cholesky(covariances[..., order, :][..., order])
+    root = np.linalg.cholesky(covariances[..., order, :][..., order] * (1 + 1e-10 * np.eye(n)))
     root = (root @ np.linalg.inv(factor / np.sqrt(freedom)[..., None]))[..., back, :]
     step = root @ (random.standard_normal(means.shape) / np.sqrt(freedom))[..., None]
     return means + step[..., 0], root @ root.mT

@@ -43,6 +43,8 @@ class Outcome:
     passes: int = 2
     posterior: Posterior | None = None
     """For a wide matrix, the scores of every row."""
+    least_in_order: Array | None = None
+    """What ``Score.least_squares`` is for a model that adds neighbouring rows to this one."""
 
 
 def train(problem: Problem, brief: bool = False) -> Outcome:
@@ -114,8 +116,9 @@ def _with_caution(outcome: Outcome, blind: BlindSpots | None) -> Outcome:
     if blind is None:
         return outcome
     model = blind.wrapped(outcome.fit.model)
-    score = outcome.score._replace(least_squares=blind.squared_errors(model))
-    return replace(outcome, fit=replace(outcome.fit, model=model), score=score)
+    squares = blind.squared_errors(model)
+    fit, score = replace(outcome.fit, model=model), outcome.score._replace(least_squares=squares)
+    return replace(outcome, fit=fit, score=score, least_in_order=squares * blind.unreached)
 
 
 def refitted(problem: Problem, model: GapModel, sample: Block, rounds: int = 3) -> GapModel:
