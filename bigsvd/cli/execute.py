@@ -68,7 +68,7 @@ def execute(
             stack.enter_context(connected(load_config(config), reads, writes))
         opened = stack.enter_context(verb.opening(checked))
         write_budget = fit_budget = None
-        if verb.gives == "Imputation" and matrices:
+        if verb.gives == "Imputation":
             from bigsvd.imputation.series import shared_budgets
 
             endings = [check_format(path) for path, _, _ in matrices]

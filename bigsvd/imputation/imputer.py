@@ -147,7 +147,7 @@ class Imputer:
             data = replace(data, source=by_rows(data.source, budget))
             quantity = data.quantity or self.quantity
             views = Views(data, filler, quantity, budget.options, None, order)
-            view = self.in_given_rows(views, timeline) if timeline else views
+            view = self.in_given_rows(views, timeline, budget) if timeline else views
             return self.adjustments.undone(view, given, budget)
 
     @property
@@ -185,14 +185,14 @@ class Imputer:
             timeline = arrange(data, options, budget, past)
             return timeline and timeline.sparing_empty_series(budget)
 
-    def in_given_rows(self, views: Views, timeline: Timeline) -> Views | ViewsInGivenRows:
+    def in_given_rows(
+        self, views: Views, timeline: Timeline, budget: Budget
+    ) -> Views | ViewsInGivenRows:
         """Return ``views`` of the steps of ``timeline`` as views of the rows that it came from."""
-        error = np.nan_to_num(self.diagnostics.error, nan=1)
-        return (
-            views
-            if timeline.is_as_given
-            else ViewsInGivenRows(views, timeline, error * self.deviation)
-        )
+        if timeline.is_as_given:
+            return views
+        errors = np.nan_to_num(self.diagnostics.error, nan=1) * self.deviation
+        return ViewsInGivenRows(views, timeline, errors, budget.memory)
 
     def predict(self, rated: Any, pairs: Any) -> Matrix:
         """Return the value at each (row, column) of ``pairs``, given the cells in ``rated``."""

@@ -13,10 +13,10 @@ from bigsvd.execution.context import budget_for
 from bigsvd.execution.orientation import by_rows
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.sweep import sweep
-from bigsvd.imputation.fitting import apply_imputer, fit_imputer
+from bigsvd.imputation.fitting import apply_imputer, fit_imputer, plan_impute
 from bigsvd.imputation.imputer import Imputer
 from bigsvd.imputation.result import Imputation
-from bigsvd.imputation.timeline.arranging import arrange
+from bigsvd.imputation.timeline.arranging import arrange, if_room
 from bigsvd.imputation.timeline.timeline import Timeline
 from bigsvd.imputation.views import Views
 from bigsvd.io.writing import less_writer
@@ -28,9 +28,9 @@ from bigsvd.options.imputing import ImputeOptions
 def fit_in_time(matrix: Matrix, options: ImputeOptions, budget: Budget, **more: Any) -> Imputation:
     """Do what ``fit_imputer`` does, with the rows in the order that their labels give."""
     with Meter(budget) as meter, naming_cells(matrix.data):
-        if (timeline := arrange(matrix.data, options, budget)) is None:
+        if (arranged := _arranged(matrix, options, budget)) is None:
             return fit_imputer(matrix, options, budget, **more)
-        budget = (budget if budget.processes else budget.remeasured()).less(timeline.held_bytes)
+        timeline, budget = arranged
         result = fit_imputer(Matrix(timeline.on_steps), options, budget, timeline.order, **more)
         result = _in_given_rows(replace(result, input=matrix), timeline, budget, meter)
         model = replace(result.model, diagnostics=result.diagnostics)
@@ -66,13 +66,28 @@ def shared_budgets(matrix: Matrix, endings: list[str]) -> tuple[Budget, Budget]:
     return reduce(less_writer, set(endings), budget), budget
 
 
+def _arranged(
+    matrix: Matrix, options: ImputeOptions, budget: Budget
+) -> tuple[Timeline, Budget] | None:
+    """Return the timeline of ``matrix`` and the budget that it leaves, if a fit has room there."""
+    if (timeline := arrange(matrix.data, options, budget)) is None:
+        return None
+    if timeline.is_as_given:
+        return timeline, budget
+    budget = budget.less(timeline.held_bytes)
+    with if_room(options):
+        plan_impute(Matrix(timeline.on_steps), options, budget)
+        return timeline, budget
+    return None
+
+
 def _in_given_rows(
     result: Imputation, timeline: Timeline, budget: Budget, meter: Meter
 ) -> Imputation:
     """Turn a result on the steps of ``timeline`` into one on the user's rows."""
     data, views, found = timeline.data, cast(Views, result.view), result.diagnostics
     if views.filler.ordered or views.posterior:
-        result = replace(result, view=result.model.in_given_rows(views, timeline))
+        result = replace(result, view=result.model.in_given_rows(views, timeline, budget))
     elif not timeline.is_as_given:  # Each row is filled alone, so it can stay where it is.
         data = replace(data, source=by_rows(data.source, budget))
         result = replace(result, view=replace(views, data=data, order=None))

@@ -44,12 +44,16 @@ class ViewsInGivenRows:
     timeline: Timeline
     typical_errors: Array
     """The usual error of a fill in each column, in the data's units."""
+    planned_memory: int
+    """The memory that the imputation had. A command has as much for putting its rows in order."""
 
     def __call__(self, kind: Kind, seed: int = 0) -> Matrix:
         timeline, on_steps = self.timeline, self.views(kind, seed).data
         data = timeline.data
         with using(inherited_options(self.views.run_options)), naming_cells(data):
             budget = budget_for().less(timeline.held_bytes)
+            if budget.whole_process:  # It counts what the fit has freed, and this would reuse.
+                budget = budget.less(min(budget.memory - self.planned_memory, 0))
             source = timeline.back(on_steps.source, budget)
             if timeline.has_repeats:
                 own, merged = (

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -88,14 +90,20 @@ def arrange(
     labels = row_labels(data, options, past)
     if layout.sparse and not (asked or (labels and labels.time and labels.time.calendar)):
         return None
-    budget = budget if budget.processes else budget.remeasured()  # pandas may have been loaded
-    try:
+    with if_room(options):
         return _timeline(data, labels, options, budget, past)
+    return None
+
+
+@contextmanager
+def if_room(options: ImputeOptions) -> Iterator[None]:
+    """Turn a lack of memory for ordering the rows into a warning, unless order was asked for."""
+    try:
+        yield
     except BudgetError as error:
         if options.asks_for_order:
             raise
         log.warning("each row is filled alone, since %s", error)
-        return None
 
 
 def _timeline(

@@ -59,9 +59,11 @@ class Timeline:
 
     @property
     def held_bytes(self) -> int:
-        """The memory of its own arrays, and of the like ones in its views."""
+        """The memory of its own arrays, of the like in its views, and of any sorted copy."""
         arrays = self.steps, self.sorted_rows, self.order.absent, self.order.starts
-        return 2 * sum(getattr(x, "nbytes", 0) for x in arrays)
+        is_copied = self.source.layout.resident and not self.data.source.layout.resident
+        copy = self.source.total_bytes if is_copied else 0
+        return 2 * sum(getattr(x, "nbytes", 0) for x in arrays) + copy
 
     def back(self, result: Source, budget: Budget) -> Source:
         """Given a ``result`` with a row for each step, return one with the rows of ``data``."""
