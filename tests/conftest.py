@@ -21,9 +21,8 @@ def fresh_process_size(monkeypatch):
     would otherwise be charged for whatever the earlier tests have left there.
     """
     left_over = max(resident_memory() - 100_000_000, 0)
-    for module in ("budget", "cluster.pool"):
-        name = f"bigsvd.execution.{module}.resident_memory"
-        monkeypatch.setattr(name, lambda: max(resident_memory() - left_over, 0))
+    name = "bigsvd.execution.budget.resident_memory"
+    monkeypatch.setattr(name, lambda: max(resident_memory() - left_over, 0))
 
 
 @pytest.fixture(scope="session")

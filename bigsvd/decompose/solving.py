@@ -60,7 +60,9 @@ def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
     between_passes = estimate.serial_seconds / estimate.cost.passes
     with ExitStack() as stack, ExitStack() as cache:
         # After short work, BLAS's own threads would spin on, and keep cores from the next sweep.
-        if schedule.threads > 1 and between_passes < BLAS_SPIN_SECONDS / 2:
+        if (
+            schedule.threads > 1 or schedule.budget.cluster
+        ) and between_passes < BLAS_SPIN_SECONDS / 2:
             stack.enter_context(blas_threads(1))
         source = plan.orientation.direct
         if plan.orientation.staged:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from secrets import token_hex
 from threading import Lock
 from typing import Any
@@ -28,8 +28,8 @@ class BlockCache:
         self.blocks: dict[tuple[int, ...], Block] = {}
         self.remote: dict[str, Any] = {}
         """For each worker's address, the Dask future that keeps that worker's cache alive."""
-        self.on_close = ExitStack()
-        """The cluster adds a callback here that closes the workers' caches."""
+        self.on_workers: Callable[..., Any] | None = None
+        """Calls a function on each worker. A cluster sets it, so that their caches close too."""
 
     def add_if_room(self, key: tuple[int, ...], block: Block, size: int) -> None:
         with _lock:
@@ -41,8 +41,9 @@ class BlockCache:
         with _lock:
             self.capacity = 0
             self.blocks.clear()
-        self.on_close.close()
-        self.remote.clear()
+        if self.on_workers:
+            self.on_workers(BlockCache.close, self)
+        self.on_workers, self.remote = None, {}
 
     def __reduce__(self) -> tuple[Callable[[str, int], BlockCache], tuple[str, int]]:
         return _cache_named, (self.name, self.capacity)

@@ -50,9 +50,9 @@ def budget_for(remembered: RunOptions | None = None, *, local: bool = False) -> 
     """
     options, whole_process = inherited_options(remembered), _settings.get()[1]
     if not local and (client := _active_client()):
-        from bigsvd.execution.cluster.backend import cluster_budget
+        from bigsvd.execution.cluster.backend import DaskCluster
 
-        return cluster_budget(client, options, whole_process)
+        return DaskCluster(client).budget(Budget.on_threads(options, whole_process))
     return Budget.on_threads(options, whole_process)
 
 
@@ -66,10 +66,13 @@ def connected(
     """
     with ExitStack() as stack:
         if config.distributed:
-            from bigsvd.execution.cluster.launch import launched
+            from bigsvd.execution.cluster.launch import launch, require_access
 
             writes = [*writes, (str(config.scratch), None)] if config.scratch else writes
-            stack.enter_context(launched(config, reads, writes))
+            client = launch(config, stack)
+            for locations, write in ((reads, False), (writes, True)):
+                for url, options in locations:
+                    require_access(client, url, options, write)
         stack.enter_context(using(config.run_options))
         yield
 

@@ -20,7 +20,7 @@ T = TypeVar("T")
 _blas_lock = RLock()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job(Generic[T]):
     """What all the tasks of one sweep share. A cluster sends it once to each worker."""
 
@@ -30,7 +30,14 @@ class Job(Generic[T]):
     threads: int
     """The most tasks that may run at once in one process."""
     merge: Callable[[T, T], T] = add
+    waiting: int = 0
+    """The finished results that a cluster's worker may hold, beside its running tasks'."""
+    title: str = "sweep"
     name: str = field(default_factory=lambda: os.urandom(16).hex())
+
+    def task_name(self, method: str) -> str:
+        """Return a name for Dask, whose dashboard shows it as, say, ``krylov-merge``."""
+        return f"{self.title.split()[0]}-{method}-{self.name}"
 
     def apply(self, rows: slice) -> T:
         """Read these rows, and return the kernel's result for them."""
@@ -54,8 +61,8 @@ class Cluster(Protocol):
     def accepts(self, source: Source, peak: int) -> bool:
         """Return whether workers have room for what ``source`` holds, beside a sweep's ``peak``."""
 
-    def fold(self, job: Job[T], edges: Array, waiting: int, advance: Advance) -> T:
-        """Return the blocks' results merged in row order. ``waiting`` is as in a ``Schedule``."""
+    def fold(self, job: Job[T], edges: Array, advance: Advance) -> T:
+        """Return the blocks' results merged in row order."""
 
     def stream(self, job: Job[T], edges: Array) -> Generator[T, None, None]:
         """Yield each block's result in row order, computing only a few ahead."""

@@ -98,7 +98,7 @@ def plan_sweep(
         peak = max(sweeping, cost.driver)
         if peak <= usable:
             result = max(cost.task // 2, 1)  # the bytes of one finished accumulator
-            waiting = min(2 * threads, int(usable - sweeping) // result) if budget.processes else 0
+            waiting = min(4 * threads, int(usable - sweeping) // result) if budget.processes else 0
             peak = max(peak, sweeping + waiting * result)
             keep = _cache_bytes(source, cost, budget, int(usable - peak))
             memory = budget.taken + peak + keep

@@ -33,10 +33,11 @@ def sweep(
     For blocks of columns, sweep ``transposed(source)``. A task may run twice if its worker dies,
     so a kernel that writes must write the same thing again, and ``merge`` must return a new value.
     """
-    job, cluster = Job(source, kernel, schedule.threads, merge), schedule.budget.cluster
+    job = Job(source, kernel, schedule.threads, merge, schedule.waiting, title)
+    cluster = schedule.budget.cluster
     with track(title, source.shape[0]) as advance, buffers.reusing():
         if cluster and cluster.accepts(source, schedule.memory):
-            return cluster.fold(job, schedule.edges, schedule.waiting, advance)
+            return cluster.fold(job, schedule.edges, advance)
         # A cluster's budget counts the threads of a worker, and not those of this process.
         cores = core_count() if cluster else schedule.budget.threads
         return _fold_on_threads(job, schedule.edges, cores, advance)
@@ -54,8 +55,8 @@ def stream(
 
     One result more than the schedule's threads may be waiting, so count it in the cost.
     """
-    job, cluster = Job(source, kernel, schedule.threads), schedule.budget.cluster
-    if cluster and cluster.accepts(source, schedule.memory):
+    job = Job(source, kernel, schedule.threads, waiting=1, title=title)
+    if (cluster := schedule.budget.cluster) and cluster.accepts(source, schedule.memory):
         results = cluster.stream(job, schedule.edges)
     else:
         results = _stream_on_threads(job, schedule.edges)

@@ -12,7 +12,6 @@ import bigsvd
 from bigsvd.decompose.fitting import plan_fit
 from bigsvd.errors import ClusterError, ParameterError
 from bigsvd.execution.cluster.launch import cluster_arguments
-from bigsvd.execution.cluster.tree import count_runs
 from bigsvd.execution.context import budget_for, connected, supposed_budget, using
 from bigsvd.options.cluster import ComputeConfig
 from bigsvd.options.fitting import FitOptions
@@ -69,7 +68,6 @@ def test_a_billion_rows_are_planned_for_a_cluster_that_is_not_running():
     plan = plan_fit(bigsvd.generate(10**9, 1000), FitOptions(rank=20), center=True, budget=budget)
     assert (budget.processes, plan.schedule.threads) == (200, 4)
     assert plan.schedule.memory <= 8e9
-    assert count_runs(len(plan.schedule.edges) - 1, 200, 4, plan.schedule.waiting) == 3200
 
 
 def test_a_job_that_the_batch_system_refuses_fails_at_once(tmp_path, monkeypatch):

@@ -1,240 +1,195 @@
-"""Drives a sweep from the client, handing out a bounded number of tasks as workers come free."""
-
-from __future__ import annotations
+"""Runs a sweep as a Dask graph: runs of blocks, and a tree of merges that is fixed beforehand."""
 
 import asyncio
 import logging
-import warnings
+import time
 from collections import Counter, deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from queue import Empty, SimpleQueue
 from secrets import token_hex
-from typing import Any, TypeAlias, cast
-from weakref import WeakSet
+from typing import Any
 
-from dask.utils import funcname
-from distributed import Client, Future, KilledWorker
+import dask
+from distributed import Client, KilledWorker
 from distributed.comm.core import CommClosedError
 
 from bigsvd.blocks.source import Array, Source, spans
 from bigsvd.errors import ClusterError
-from bigsvd.execution.budget import Budget
+from bigsvd.execution.budget import Budget, late_imports
 from bigsvd.execution.cache import BlockCache
 from bigsvd.execution.cluster import worker
-from bigsvd.execution.cluster.payload import INPUT_TYPES, Payload, found_in, input_bytes
-from bigsvd.execution.cluster.pool import REFRESH, WorkerPool
-from bigsvd.execution.cluster.tree import Node, Tree, count_runs
 from bigsvd.execution.job import Job, T, split_runs
 from bigsvd.execution.planner import SLACK
 from bigsvd.execution.progress import Advance
 from bigsvd.execution.resources import format_bytes
-from bigsvd.options.running import RunOptions
+from bigsvd.options.cluster import WAIT
 
+POLL = 0.25  # seconds between questions to the scheduler
+USABLE = 0.7  # of a worker's limit; Dask begins to spill there, and pauses the worker at 0.8
 log = logging.getLogger("bigsvd")
-Task: TypeAlias = "Future[Any]"
-SEPARATE_PAYLOAD = 100_000
-"""An in-memory input of this many bytes is sent apart from the job, once for all its sweeps."""
-STOP_WAIT = 10.0
-"""Seconds that the running tasks of an abandoned sweep get to finish their blocks."""
-
-
-def cluster_budget(client: Client, options: RunOptions, whole_process: bool) -> Budget:
-    """Return the budget of one call on ``client``, from the workers that are there now."""
-    pool = WorkerPool(client)
-    budget = pool.budget(options, whole_process)
-    return replace(budget, cluster=DaskCluster(pool, budget))
 
 
 class DaskCluster:
     """Runs the sweeps of one call on Dask's workers. ``job.Cluster`` describes its methods."""
 
-    def __init__(self, pool: WorkerPool, budget: Budget) -> None:
-        self._pool, self._budget = pool, budget
-        self._inputs: dict[Any, Task] = {}
-        """The in-memory inputs of the last sweep, each with its payload, for the next to reuse."""
-        self._warned = False
+    def __init__(self, client: Any) -> None:
+        self._client, self._warned = client, False
+        self._met: dict[str, Any] = {}  # each worker's description, from when this call met it
+        self._sent: dict[Any, Any] = {}  # the futures of what the next sweep may use again
+
+    def workers(self, wanted: int = 1) -> dict[str, dict[str, Any]]:
+        """Return the scheduler's entry for each worker, by address, once ``wanted`` are up."""
+        client, patience = self._client, float(dask.config.get("bigsvd.wait", WAIT))
+        deadline, demand = time.monotonic() + patience, None
+        while client.status == "running":
+            found = client.scheduler_info(n_workers=-1)["workers"]
+            if new := list(found.keys() - self._met.keys()):
+                _require_same_versions(client)
+                with suppress(OSError):  # one has just gone
+                    self._met |= client.run(worker.describe, workers=new)
+            if len(ready := sorted(found.keys() & self._met.keys())) >= wanted:
+                return {address: found[address] | self._met[address] for address in ready}
+            if time.monotonic() > deadline:
+                lost = "every worker was lost, and " if self._met and not ready else ""
+                raise ClusterError(
+                    f"{lost}{len(ready)} of {wanted} workers came up within wait={patience:g} s; "
+                    "see their logs and the queue, raise wait or lower min_workers"
+                )
+            if demand is None:
+                log.info("waiting up to %g s for workers: %d of %d", patience, len(ready), wanted)
+                demand = client.submit(int, pure=False)  # an adaptive cluster waits for a task
+            time.sleep(POLL)
+        raise ClusterError("the connection to the scheduler was lost; see the scheduler's log")
+
+    def budget(self, local: Budget) -> Budget:
+        """Return what the weakest worker can give, within the ``local`` budget of the driver."""
+        workers = self.workers().values()
+        neighbours = Counter(x["host"] for x in workers)
+        limits = [x["memory_limit"] or x["machine"] // neighbours[x["host"]] for x in workers]
+        used = [x["resident"] + late_imports() for x in workers]
+        spare = min(int(USABLE * limit) - size for limit, size in zip(limits, used, strict=True))
+        if spare <= 0:
+            limit = format_bytes(min(limits))
+            raise ClusterError(f"a worker has no room left in its {limit}; give it more memory")
+        taken = max(local.taken, *used) if local.taken else 0
+        memory = min(spare, local.memory + local.taken - taken)
+        self._budget = replace(local, memory=memory, taken=taken, processes=len(workers))
+        return replace(self._budget, threads=min(x["nthreads"] for x in workers), cluster=self)
 
     def accepts(self, source: Source, peak: int) -> bool:
-        size, budget = input_bytes(source), self._budget
+        size, budget = worker.input_bytes(source), self._budget
         spare = budget.memory * (1 - SLACK) + budget.taken - peak
-        if 3 * size <= max(spare, SLACK * budget.memory):  # it is copied on its way, too
-            return True
-        if not self._warned:
+        fits = 3 * size <= max(spare, SLACK * budget.memory)  # it is copied on its way, too
+        if not (fits or self._warned):
+            self._warned = True
             log.warning(
-                "computing on threads, since the input is %s in this process's memory; "
-                "for the workers to share it, write it to a store or persist it with Dask",
-                format_bytes(size),
+                f"computing on threads, since the input is {format_bytes(size)} in this process's "
+                "memory; for the workers to share it, write it to a store or persist it with Dask"
             )
-        self._warned = True
-        return False
-
-    def fold(self, job: Job[T], edges: Array, waiting: int, advance: Advance) -> T:
-        with self._dispatching(job) as dispatcher:
-            return cast(T, dispatcher.result(_run_tree(dispatcher, edges, waiting, advance)))
-
-    def stream(self, job: Job[T], edges: Array) -> Generator[T, None, None]:
-        ahead: deque[tuple[Task, str]] = deque()
-        load: Counter[str] = Counter()
-        with self._dispatching(job) as dispatcher:
-            for rows in spans(edges):
-                fraction = rows.start / edges[-1]
-                while load[address := self._least_loaded(load, fraction)] > job.threads:
-                    load[ahead[0][1]] -= 1
-                    yield dispatcher.result(ahead.popleft()[0])
-                task = dispatcher.submit(worker.apply_block, (rows.start,), address, rows)
-                ahead.append((task, address))
-                load[address] += 1
-            while ahead:
-                yield dispatcher.result(ahead.popleft()[0])
+        return fits
 
     def peak_memory(self) -> int:
-        alive = self._pool.alive
-        peaks = self._pool.ask(worker.peak_since, {key: x.clock for key, x in alive.items()})
-        if self._budget.whole_process:
-            return max(peaks.values(), default=0)
-        return max((peak - alive[address].resident for address, peak in peaks.items()), default=0)
+        return max([0, *self._ask(worker.peak_memory, self._met, self._budget.whole_process)])
 
-    def _least_loaded(self, load: Counter[str], fraction: float) -> str:
-        """Return the idlest worker; of equals, the one that may have cached these rows."""
-        self._pool.refresh()
-        owner = self._pool.owners[int(fraction * len(self._pool.owners))]
-        return min(self._pool.alive, key=lambda address: (load[address], address != owner))
+    def fold(self, job: Job[T], edges: Array, advance: Advance) -> T:
+        addresses, graph, homes = list(self.workers()), dict[Any, Any](), dict[Any, str]()
+        threads = job.threads * max(count := len(addresses), self._budget.processes)
+        # Spare runs let Dask even out the work. Each needs room to wait, and blocks to repay it.
+        runs_each = min(2 ** min(job.waiting // job.threads, 2), len(edges) // (8 * threads))
+        runs = split_runs(edges, threads * max(runs_each, 1))
+
+        def add(method: str, home: str, *args: Any) -> tuple[str, int]:
+            key = (job.task_name(method), len(graph))
+            graph[key], homes[key] = (worker.run, operands, method, *args), home
+            return key
+
+        with self._sending(job) as (operands, tasks):
+            # A worker is offered the same rows in every sweep, since it may have cached them.
+            keys = [add("fold", addresses[i * count // len(runs)], x) for i, x in enumerate(runs)]
+            while len(keys) > 1:
+                pairs = (keys[i : i + 2] for i in range(0, len(keys), 2))
+                keys = [add("merge", homes[x[1]], *x) if len(x) == 2 else x[0] for x in pairs]
+            with dask.base.annotate(workers=homes.get, allow_other_workers=True):
+                tasks.append(self._client.get(graph, keys[0], sync=False))
+            return self._result(job, tasks, int(edges[-1]), advance)
+
+    def stream(self, job: Job[T], edges: Array) -> Generator[T, None, None]:
+        turns = ((address, len(now)) for now in iter(self.workers, None) for address in now)
+        with self._sending(job) as (operands, tasks):
+            for rows, (home, count) in zip(spans(edges), turns, strict=False):
+                key = (job.task_name("apply"), rows.start)
+                with dask.base.annotate(workers=home, allow_other_workers=True):
+                    tasks.append(self._client.submit(worker.run, operands, "apply", rows, key=key))
+                while len(tasks) > (count * job.threads if rows.stop < edges[-1] else 0):
+                    yield self._result(job, tasks, 0, lambda _: None)
 
     @contextmanager
-    def _dispatching(self, job: Job[T]) -> Iterator[_Dispatcher]:
-        """Send ``job``. If its sweep fails, stop its tasks, and explain any loss of processes."""
-        self._pool.refresh()
-        dispatcher = _Dispatcher(self._pool, job, self._inputs)
+    def _sending(self, job: Job[Any]) -> Iterator[tuple[Any, deque[Any]]]:
+        """Send ``job``. Give its futures, and a queue of tasks to stop if the sweep fails."""
+        payload, tasks = worker.Payload(job, _is_reused), deque[Any]()
+        self._sent = {x: self._sent.get(x) or self._send(worker.Payload(x)) for x in payload.parts}
+        for cache in (x for x in payload.parts if isinstance(x, BlockCache)):
+            cache.on_workers = self._ask
+            for address in self._met.keys() - cache.remote.keys():
+                cache.remote[address] = self._send(cache, workers=address)
         try:
-            yield dispatcher
-        except BaseException as error:
-            dispatcher.abandon()
-            if isinstance(error, KilledWorker):
-                raise ClusterError(
-                    f"{error.allowed_failures + 1} workers died on one task, the last at "
-                    f"{error.last_worker.address}; see their logs, and lower memory if they ran out"
-                ) from error
-            if isinstance(error, CancelledError | CommClosedError):
-                raise ClusterError(
-                    "the scheduler was lost, or dropped the job's tasks; see its log, and run again"
-                ) from error
-            raise
-
-
-class _Dispatcher:
-    """Submits the tasks of one sweep. It updates ``sent`` to this sweep's in-memory inputs."""
-
-    def __init__(self, pool: WorkerPool, job: Job[Any], sent: dict[Any, Task]) -> None:
-        self.pool, self.job, self._client = pool, job, pool.client
-        self._tasks: WeakSet[Task] = WeakSet()
-        self._caches = found_in(job, BlockCache)
-        inputs = [x for x in found_in(job, INPUT_TYPES) if input_bytes(x) >= SEPARATE_PAYLOAD]
-        for stale in sent.keys() - inputs:
-            del sent[stale]
-        sent.update({x: self._send(Payload.of(x)) for x in inputs if x not in sent})
-        numbers = {id(x): number for number, x in enumerate(sent)}
-        self._payloads = [self._send(Payload.of(job, lambda x: numbers.get(id(x)))), *sent.values()]
-
-    def submit(
-        self, function: Callable[..., Any], index: tuple[int, ...], address: str, *args: Any
-    ) -> Task:
-        """Run a task on the worker at ``address``; if that is lost, Dask finds another."""
-        for cache in self._caches:
-            self._open_cache(cache, address)
-        task = self._client.submit(
-            function,
-            self._payloads,
-            *args,
-            key=(funcname(function), self.job.name, *index),
-            workers=[address],
-            allow_other_workers=True,
-            priority=function is worker.merge_pair,  # it frees memory
-        )
-        self._tasks.add(task)
-        return task
-
-    def result(self, task: Task) -> Any:
-        """Wait for a task's result. Dask's own call would wait for ever with no workers left."""
-
-        async def fetch() -> Any:
-            return await task
-
-        loop: Any = self._client.loop
-        fetching = asyncio.run_coroutine_threadsafe(fetch(), loop.asyncio_loop)
-        try:
-            while not wait([fetching], REFRESH).done:
-                self.pool.refresh()
-            return fetching.result()
+            yield [self._send(payload), *self._sent.values()], tasks
+        except ImportError as error:
+            raise ClusterError(f"a worker cannot import {error.name}; install it there") from error
+        except KilledWorker as error:
+            raise ClusterError(
+                f"{error.allowed_failures + 1} workers died on one task, the last at "
+                f"{error.last_worker.address}; see their logs, and lower memory if they ran out"
+            ) from error
+        except (CancelledError, CommClosedError) as error:
+            raise ClusterError("the scheduler was lost, or dropped tasks; see its log") from error
         finally:
-            fetching.cancel()
+            if tasks and self._client.status == "running":  # none may write after the caller ends
+                self._client.cancel(list(tasks))
+                self._ask(worker.wait_for_tasks, job.name)
 
-    def abandon(self) -> None:
-        """Stop the tasks and wait for them, so that none writes after its caller has cleaned up."""
-        if self._client.status == "running":
-            with suppress(OSError):
-                self._client.cancel(list(self._tasks))
-                self.pool.ask(worker.wait_for_tasks, self.job.name, STOP_WAIT)
+    def _send(self, value: Any, **where: str) -> Any:
+        """Return a future of ``value``. Unlike scattered data, it outlives the loss of a worker."""
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
+            return self._client.submit(lambda x: x, value, key=f"operands-{token_hex(16)}", **where)
 
-    def _send(self, payload: Payload) -> Task:
-        # Scattered data is lost with its worker, but a task's result is made again.
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.submit(worker.hold, payload, key=f"operands-{token_hex(16)}")
-
-    def _open_cache(self, cache: BlockCache, address: str) -> None:
-        """Make a worker's cache a task's result, so that Dask frees it even if we are killed."""
-        if not cache.remote:
-            cache.on_close.callback(_close_remote_caches, self.pool, cache)
-        if address not in cache.remote:
-            cache.remote[address] = self._client.submit(
-                worker.hold, cache, key=f"cache-{token_hex(16)}", workers=[address], priority=2
-            )
-
-
-def _close_remote_caches(pool: WorkerPool, cache: BlockCache) -> None:
-    if pool.client.status == "running":
+    def _ask(self, function: Callable[..., Any], *args: Any) -> list[Any]:
+        """Call ``function`` on each worker that can still be reached, and return the answers."""
         with suppress(OSError):
-            pool.ask(BlockCache.close, cache)
+            if self._client.status == "running":
+                return list(self._client.run(function, *args, on_error="ignore").values())
+        return []
+
+    def _result(self, job: Job[T], tasks: deque[Any], rows: int, advance: Advance) -> T:
+        """Take the first task's result. Dask's own call would wait for ever with no workers."""
+        gathering, reported = self._client.gather(tasks[0], asynchronous=True), 0
+        fetching = asyncio.run_coroutine_threadsafe(gathering, self._client.loop.asyncio_loop)
+        while not wait([fetching], POLL).done:
+            counts = (x["metrics"].get("bigsvd", {}) for x in self.workers().values())
+            if (done := min(sum(x.get(job.name, 0) for x in counts), rows)) > reported:
+                advance(done - reported)
+                reported = done
+        result: T = fetching.result()
+        advance(rows - reported)
+        tasks.popleft()
+        return result
 
 
-def _run_tree(dispatcher: _Dispatcher, edges: Array, waiting: int, advance: Advance) -> Task:
-    """Run a reduction tree until its root is done or a task fails, and return that task."""
-    pool, job = dispatcher.pool, dispatcher.job
-    runs = split_runs(edges, count_runs(len(edges) - 1, len(pool.owners), job.threads, waiting))
-    tree = Tree(len(runs), pool.owners, job.threads, waiting)
-    tasks: dict[Node, Task] = {}
-    finished: SimpleQueue[tuple[Node, Task]] = SimpleQueue()
-    reported: Counter[int] = Counter()
+def _is_reused(item: Any) -> bool:
+    """Tell whether ``item`` is sent apart from its job, once for all the sweeps that use it."""
+    large = isinstance(item, worker.INPUT_TYPES) and worker.input_bytes(item) >= 100_000
+    return large or isinstance(item, BlockCache)
 
-    def begin(node: Node, address: str) -> None:
-        if node.children:
-            parts = (tasks[child] for child in node.children)
-            tasks[node] = dispatcher.submit(worker.merge_pair, node, address, *parts)
-        else:
-            tasks[node] = dispatcher.submit(worker.fold_run, node, address, runs[node.first])
-        tasks[node].add_done_callback(lambda task: finished.put((node, task)))
 
-    def report(progress: Iterable[tuple[int, int]]) -> None:
-        for run, rows in progress:
-            if rows > reported[run]:  # a run that began again must not count twice
-                advance(rows - reported[run])
-                reported[run] = rows
-
-    while True:
-        for node, address in tree.start(pool.alive):
-            begin(node, address)
-        if pool.refresh():
-            report((run, rows) for name, run, rows in pool.progress if name == job.name)
-        with suppress(Empty):
-            node, task = finished.get(timeout=REFRESH)
-            if task.status in ("error", "cancelled"):
-                return task
-            report((run, int(runs[run][-1] - runs[run][0])) for run in range(*node))
-            if node == tree.root:
-                return task
-            tree.finish(node)
-            for child in node.children:
-                del tasks[child]
+def _require_same_versions(client: Client) -> None:
+    """Refuse a process whose pickles may differ from this one's."""
+    found: Any = client.get_versions(packages=["bigsvd"])
+    workers = {f"the worker at {address}": x for address, x in found["workers"].items()}
+    for who, theirs in ({"the scheduler": found["scheduler"]} | workers).items():
+        for name, parts in (("bigsvd", None), ("distributed", None), ("python", 2)):
+            here, there = (x["packages"][name] or "missing" for x in (found["client"], theirs))
+            if here.split(".")[:parts] != there.split(".")[:parts]:
+                message = f"{who} has {name} {there}, but this process has {here}; install the same"
+                raise ClusterError(message)

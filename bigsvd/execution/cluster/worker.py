@@ -1,198 +1,143 @@
-"""The functions that run in a worker's process: a sweep's tasks, and the client's queries."""
+"""The workers' side: how a job reaches them, its tasks, and answers to the client's questions."""
 
 import asyncio
-import ctypes
-import os
-import platform
-import sys
+import io
+import pickle
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from importlib import import_module
+from contextlib import ExitStack
 from threading import Event, Lock, Semaphore, Thread
 from typing import Any
-from weakref import WeakValueDictionary, finalize
+from weakref import WeakKeyDictionary, finalize
 
+import cloudpickle
+import numpy as np
+import scipy.linalg  # noqa: F401  # its BLAS can be limited only once it is loaded
 from distributed import Worker, get_worker, secede
 
 from bigsvd.blocks import buffers
-from bigsvd.blocks.source import Array
-from bigsvd.execution.budget import INTERVAL
-from bigsvd.execution.cluster.payload import Payload
+from bigsvd.blocks.flattened import Stored
+from bigsvd.blocks.memory import DenseSource, SparseSource
+from bigsvd.errors import ClusterError
+from bigsvd.execution.budget import INTERVAL, Budget, Meter
 from bigsvd.execution.job import Job, blas_threads
-from bigsvd.execution.progress import Advance
 from bigsvd.execution.resources import memory_limit, resident_memory
 
-PROGRESS = "bigsvd"
-"""The metric, sent with each heartbeat, that gives the rows done by each running task."""
-
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
-"""Parameters of mallopt(3)."""
-
+INPUT_TYPES = (Stored, DenseSource, SparseSource)  # these may hold an input's own cells
 _lock = Lock()
-_running: dict[Any, int] = {}
-"""Rows done, by task. A task's key is its kind, its job's name, and where its rows begin."""
-_slots: WeakValueDictionary[str, Semaphore] = WeakValueDictionary()
-_busy = ExitStack()
-"""Holds ``_supervised`` open while any task is running."""
-_reusing: dict[str, Callable[[], Any]] = {}
-"""For the latest job's name, the function that frees its idle buffers."""
-_peaks: deque[tuple[float, int]] = deque()
-"""Times and resident sizes, each the highest from its time on."""
+_slots = WeakKeyDictionary[Job[Any], Semaphore]()
+_rows = Counter[str]()
+"""The rows done for the latest job, by its name. Each heartbeat takes them to the scheduler."""
+_meters = deque[tuple[float, Meter]](maxlen=1000)
+"""When each of the latest jobs began here, and what it used."""
+_latest = ExitStack()
+"""Ends the latest job's settings, which otherwise last until Dask drops the job."""
 
 
-@dataclass(frozen=True)
-class Description:
-    """A worker's resources, and its memory and monotonic clock when a call first met it."""
+class Payload:
+    """A pickle whose arrays lie beside it, so that they are not copied. Only workers open it."""
 
-    threads: int
-    limit: int
-    """The memory that Dask allows the worker; 0 if it sets no limit."""
-    machine_memory: int
-    resident: int
-    clock: float
+    def __init__(self, value: Any, leave_out: Callable[[Any], bool] = lambda _: False) -> None:
+        """The objects that ``leave_out`` chooses are not pickled, but listed in ``parts``."""
+        header, buffers, parts = io.BytesIO(), list[pickle.PickleBuffer](), dict[int, Any]()
+        pickler = cloudpickle.Pickler(header, protocol=5, buffer_callback=buffers.append)
+        pickler.persistent_id = lambda x: id(parts.setdefault(id(x), x)) if leave_out(x) else None
+        try:
+            pickler.dump(value)
+        except (pickle.PicklingError, TypeError) as error:
+            raise ClusterError(
+                f"the input, or a function applied to it, cannot be sent to workers ({error}); "
+                "give the input by its path, or close the client to compute here"
+            ) from error
+        self.id, self.header, self.parts = id(value), header.getvalue(), list(parts.values())
+        self.buffers = [np.frombuffer(x.raw(), np.uint8) for x in buffers]
+
+    def open(self, *parts: "Payload") -> Any:
+        """Unpickle the value, once. ``parts`` has a payload of each object that was left out."""
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, number: int) -> Any:
+                return next(part for part in parts if part.id == number).open()
+
+        if not hasattr(self, "value"):
+            self.value = Unpickler(io.BytesIO(self.header), buffers=self.buffers).load()
+        return self.value
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"id": self.id, "header": self.header, "buffers": self.buffers}
 
 
-def versions() -> dict[str, str]:
-    """Return the versions that must agree in every process, since they exchange pickles."""
-    found = {name: import_module(name).__version__ for name in ("bigsvd", "distributed")}
-    return found | {"Python": "{}.{}".format(*sys.version_info)}
+def input_bytes(value: Any) -> int:
+    """Return the bytes of in-memory input that a payload of ``value`` would hold, with no copy."""
+    inputs = Payload(value, lambda x: isinstance(x, INPUT_TYPES)).parts
+    return sum(array.nbytes for array in Payload(inputs, lambda x: isinstance(x, np.ndarray)).parts)
 
 
-def describe(dask_worker: Worker) -> Description:
-    """Prepare this worker for a call, and describe it. Dask passes ``dask_worker`` itself."""
-    import_module("scipy.linalg")  # its BLAS can be limited only once it is loaded
-    _reuse_buffers(None)
-    dask_worker.metrics[PROGRESS] = lambda _: [(*k[1:3], n) for k, n in _running.copy().items()]
-    limit = dask_worker.memory_manager.memory_limit or 0
-    threads = dask_worker.state.nthreads
-    return Description(threads, limit, memory_limit(), resident_memory(), time.monotonic())
+def describe(dask_worker: Worker) -> dict[str, float]:
+    """Prepare this worker for a call, and return what the scheduler does not know of it."""
+    if not dask_worker.active_keys:
+        _latest.close()  # its idle buffers would count as memory in use
+    dask_worker.metrics["bigsvd"] = lambda _: dict(_rows)
+    return {"machine": memory_limit(), "resident": resident_memory(), "clock": time.monotonic()}
 
 
-def peak_since(clocks: dict[str, float], dask_worker: Worker) -> int:
-    """Return the peak resident bytes since the time that ``clocks`` gives for this worker."""
-    start = clocks[dask_worker.address]
-    return next((size for moment, size in list(_peaks) if moment >= start), 0)
+def peak_memory(described: dict[str, Any], whole_process: bool, dask_worker: Worker) -> int:
+    """Return the peak since ``describe`` answered, counted as the budget counts it."""
+    start = described[dask_worker.address]
+    peak = max((x.peak_memory for began, x in list(_meters) if began >= start["clock"]), default=0)
+    return peak if whole_process else peak - int(start["resident"])
 
 
-async def wait_for_tasks(name: str, seconds: float) -> None:
-    """Return once no task of the job ``name`` is running, or after ``seconds``."""
-    deadline = time.monotonic() + seconds
-    while any(name in key for key in list(_running)) and time.monotonic() < deadline:
+async def wait_for_tasks(name: str, dask_worker: Worker) -> None:
+    """Return once no task of the job ``name`` is running, or after ten seconds."""
+    deadline = time.monotonic() + 10
+    while name in str(dask_worker.active_keys) and time.monotonic() < deadline:
         await asyncio.sleep(INTERVAL)
 
 
-def hold(value: Any) -> Any:
-    """Return ``value``, so that Dask keeps it on this worker as a task's result."""
-    return value
-
-
-def fold_run(payloads: list[Payload], edges: Array) -> Any:
-    with _task(payloads) as (job, advance):
-        return job.fold(edges, advance)
-
-
-def merge_pair(payloads: list[Payload], left: Any, right: Any) -> Any:
-    with _task(payloads) as (job, _):
-        return job.merge(left, right)
-
-
-def apply_block(payloads: list[Payload], rows: slice) -> Any:
-    with _task(payloads) as (job, _):
-        return job.apply(rows)
-
-
-@contextmanager
-def _task(payloads: list[Payload]) -> Iterator[tuple[Job[Any], Advance]]:
-    """Unpickle the job, and wait until fewer than ``job.threads`` of its tasks are running.
-
-    The task then runs on one BLAS thread, and its ``advance`` raises if the client has given up.
-    """
+def run(operands: list[Payload], method: str, *args: Any) -> Any:
+    """Call a method of the job, once fewer than ``job.threads`` of its tasks are running here."""
     worker = get_worker()
-    key = worker.get_current_task()
 
     def advance(rows: int) -> None:
-        _running[key] += rows
-        if worker.state.tasks[key].state == "cancelled":
+        if worker.state.tasks[worker.get_current_task()].state == "cancelled":
             raise CancelledError
+        _rows[job.name] += rows
+        if method != "merge":
+            worker.loop.add_callback(_spill, worker, job)
 
     with _lock:
-        job = payloads[0].open(payloads[1:])
-        if job.name not in _reusing:
-            _reuse_buffers(job)
-        slots = _slots.setdefault(job.name, Semaphore(job.threads))
-        if not _running:
-            _busy.enter_context(_supervised())
-        _running[key] = 0
-    if not slots.acquire(blocking=False):
-        secede()  # the slot's holder may need this thread, to compute a Dask array
-        slots.acquire()
-    try:
+        job = Payload.open(*operands)
+        if job not in _slots:
+            _slots[job] = Semaphore(job.threads)
+            _latest.close()
+            ready, done = Event(), Event()
+            keeper = Thread(target=_keep_settings, args=(ready, done), daemon=True)
+            keeper.start()
+            _latest.callback(keeper.join)
+            _latest.callback(finalize(job, done.set))
+            ready.wait()
+    if job.threads < worker.state.nthreads:
+        secede()  # a slot's holder may need this thread, to compute a Dask array
+    with _slots[job]:
         advance(0)
-        yield job, advance
-    finally:
-        slots.release()
-        with _lock:
-            del _running[key]
-            if not _running:
-                _busy.close()
+        return job.fold(*args, advance) if method == "fold" else getattr(job, method)(*args)
 
 
-def _reuse_buffers(job: Job[Any] | None) -> None:
-    """Free idle buffers, and then keep them from one of ``job``'s tasks to the next."""
-    while _reusing:
-        _reusing.popitem()[1]()
-    if job:
-        stack = ExitStack()
-        stack.enter_context(buffers.reusing())
-        _reusing[job.name] = finalize(job, stack.close)
+def _keep_settings(ready: Event, done: Event) -> None:
+    """Use one BLAS thread and reuse buffers. Only the thread that sets a limit may lift it."""
+    with blas_threads(1), buffers.reusing(), Meter(Budget(0, 1, whole_process=True)) as meter:
+        _meters.append((time.monotonic(), meter))
+        _rows.clear()
+        ready.set()
+        done.wait()
 
 
-@contextmanager
-def _supervised() -> Iterator[None]:
-    """Limit BLAS and sample memory, from the first task's start to the last one's end."""
-    ready, done = Event(), Event()
-
-    def watch() -> None:
-        with blas_threads(1), _lazy_trimming():  # only the thread that set a limit may lift it
-            ready.set()
-            _sample_memory()
-            while not done.wait(INTERVAL):
-                _sample_memory()
-
-    watcher = Thread(target=watch, name="bigsvd-meter", daemon=True)
-    watcher.start()
-    ready.wait()
-    try:
-        yield
-    finally:
-        done.set()
-        watcher.join()
-
-
-@contextmanager
-def _lazy_trimming() -> Iterator[None]:
-    """Let glibc keep freed memory for the next block, as it does in any other process.
-
-    Dask's nanny has it hand everything back at once, and then each temporary costs fresh pages.
-    """
-    eager = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    libc = ctypes.CDLL(None) if eager.isdigit() and platform.libc_ver()[0] == "glibc" else None
-    if libc:
-        libc.mallopt(_MMAP_THRESHOLD, 2**25)
-        libc.mallopt(_TRIM_THRESHOLD, 2**26)
-    yield
-    if libc:
-        libc.mallopt(_MMAP_THRESHOLD, 2**17)
-        libc.mallopt(_TRIM_THRESHOLD, int(eager))
-        libc.malloc_trim(0)
-
-
-def _sample_memory() -> None:
-    size = resident_memory()
-    while _peaks and _peaks[-1][1] <= size:
-        _peaks.pop()
-    _peaks.append((time.monotonic(), size))
+def _spill(worker: Worker, job: Job[Any]) -> None:
+    """Have Dask move to disk the partial results that a worker's loss has left over the budget."""
+    in_memory: Any = getattr(worker.data, "fast", ())  # absent if Dask may not spill
+    room = job.waiting + max(job.threads - len(worker.active_keys), 0)
+    for key in [key for key in in_memory if job.name in str(key)][room:]:
+        in_memory.evict(key)

@@ -12,6 +12,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import threadpoolctl
+from distributed.versions import get_versions
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigsvd
@@ -98,14 +99,14 @@ class TestEveryBackend:
         assert seen == [(slice(start, start + 2), start) for start in range(0, 64, 2)]
 
     def test_progress_counts_each_row_once(self):
-        steps = []
+        steps, pause = [], 0.15 * bool(budget_for().cluster)  # workers report with heartbeats
 
         @contextmanager
         def reporter(title, total):
             yield steps.append
 
         with reporting(reporter):
-            run(lambda block, start: 0)
+            run(lambda block, start: time.sleep(pause) or 0)
         assert sum(steps) == 64
         assert len(steps) > 1
 
@@ -160,7 +161,7 @@ def test_tasks_use_one_blas_thread_and_leave_the_setting_as_it_was(client):
     schedule = blocks()  # which has the workers load SciPy's BLAS
     client.run(as_if_set_by_the_environment)
     assert run(blas, set.union, schedule=schedule) == {1}
-    assert list(client.run(blas).values()) == [{2}, {2}]
+    assert eventually(lambda: list(client.run(blas).values()) == [{2}, {2}], 10)
 
 
 def test_a_worker_runs_no_more_tasks_at_once_than_the_schedule_allows(client):
@@ -252,15 +253,17 @@ def test_the_budget_comes_from_the_workers_limits(client):
 def test_a_worker_with_another_bigsvd_is_refused(client):
     address = next(iter(client.nthreads()))
 
-    def pose_as(version):
-        bigsvd.__version__ = version
+    def pose_as(version, dask_worker):
+        found = get_versions(["bigsvd"])
+        found["packages"]["bigsvd"] = version or found["packages"]["bigsvd"]
+        dask_worker.handlers["versions"] = lambda packages: found
 
     client.run(pose_as, "0.0.1", workers=[address])
     try:
         with pytest.raises(ClusterError, match=f"{address} has bigsvd 0.0.1, but this process"):
             run(lambda *_: 0)
     finally:
-        client.run(pose_as, bigsvd.__version__)
+        client.run(pose_as, None)
 
 
 def test_what_cannot_reach_a_worker_is_named(client, monkeypatch):

@@ -5,11 +5,12 @@ import os
 import signal
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 
 import dask
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster, Worker, get_worker
+from distributed import Client, LocalCluster, SchedulerPlugin, Worker, get_worker
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigsvd
@@ -19,6 +20,7 @@ from bigsvd.execution.context import budget_for
 from bigsvd.execution.planner import Schedule
 from bigsvd.execution.progress import reporting
 from bigsvd.execution.sweep import stream, sweep
+from tests.servers import eventually
 
 SOURCE = DenseSource(np.zeros((64, 1)))
 
@@ -27,23 +29,34 @@ def blocks():
     return Schedule(np.arange(65), 1, 1, 0, 0, budget_for(), waiting=2)
 
 
+class Killer(SchedulerPlugin):
+    """Once it is armed, kills the first worker to finish a task over blocks, with that result."""
+
+    def __init__(self, pids):
+        self.pids, self.armed = pids, False
+
+    def transition(self, key, start, finish, *args, worker=None, **kwargs):
+        if self.armed and self.pids and finish == "memory" and isinstance(key, tuple):
+            os.kill(self.pids[worker], signal.SIGKILL)
+            self.pids = None
+
+
 @contextmanager
 def killing_a_worker(client, during):
     """Kill one when the first part of the sweep titled ``during`` is done, and the rest is not."""
-    victims, titles = [min(client.run(os.getpid).values())], []
+    killer, titles = Killer(client.run(os.getpid)), []
 
     @contextmanager
     def reporter(title, total):
-        def advance(rows):
-            if victims and during in title and rows < total:
-                os.kill(victims.pop(), signal.SIGKILL)
-
         titles.append(title)
-        yield advance
+        killer.armed = during in title
+        yield lambda rows: None
 
+    client.cluster.scheduler.add_plugin(killer, name="killer")
     with reporting(reporter):
         yield
-    assert not victims, titles
+    client.cluster.scheduler.remove_plugin("killer")
+    assert not killer.pids, titles
 
 
 @pytest.mark.parametrize(("method", "during"), [("gram", "gram"), ("krylov", "krylov pass 2")])
@@ -105,7 +118,7 @@ def at_the_start(action):
 
 
 def whose(block, start):
-    time.sleep(0.03)
+    time.sleep(0.05)
     return [get_worker().address]
 
 
@@ -133,3 +146,30 @@ def test_losing_the_scheduler_is_an_error(small_cluster):
         pytest.raises(ClusterError, match="scheduler was lost"),
     ):
         sweep(SOURCE, blocks(), whose, title="test")
+
+
+def test_an_adaptive_cluster_starts_with_no_workers_and_may_lose_them_between_calls(small_cluster):
+    small_cluster.adapt(minimum=0, maximum=2, interval="50ms", wait_count=4)
+    x = bigsvd.generate(2000, 20, rank=3)
+    for _ in range(2):
+        eventually(lambda: not small_cluster.scheduler.workers)
+        model = bigsvd.pca(x, rank=3)
+        assert_allclose(model.singular_values, x.attrs["singular_values"][:3], rtol=1e-4)
+
+
+def test_a_survivor_keeps_no_more_partial_results_in_memory_than_were_planned(client):
+    def held(block, start):
+        time.sleep(0.01)
+        return [sum(isinstance(key, tuple) for key in list(get_worker().data.fast))]
+
+    # It is planned for 16 workers with no room to spare, of which two are left.
+    budget = budget_for()
+    budget.cluster._budget = replace(budget, processes=16)
+    counts = sweep(SOURCE, Schedule(np.arange(65), 1, 1, 0, 0, budget), held, title="test")
+    assert len(counts) == 64
+    assert max(counts[3::4]) <= 1  # in the last block of each run; one may just have arrived
+
+
+def test_tasks_are_named_after_their_sweep(small_cluster):
+    sweep(SOURCE, blocks(), lambda *_: 0, title="krylov pass 2")
+    assert {"operands", "krylov-fold", "krylov-merge"} == set(small_cluster.scheduler.task_prefixes)
