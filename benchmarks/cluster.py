@@ -70,8 +70,8 @@ def costs() -> None:
             print(f"one thread's rows a second  {200_000 / timed(fit, 3)[0]:.0f}")
     with local(2):
         # As many runs as the large job has, and so the same graph, with nothing to compute.
-        source = DenseSource(np.zeros((12_800, 1)))
-        schedule = Schedule(np.arange(12_801), 400, 1, 0, 0, budget_for(), waiting=800)
+        source = DenseSource(np.zeros((25_600, 1)))
+        schedule = Schedule(np.arange(25_601), 400, 1, 0, 0, budget_for(), waiting=800)
         graph = timed(lambda: sweep(source, schedule, lambda *_: 0, title="graph"))[0]
         print(f"seconds for its 6,399 tasks {graph:.2f}")
 

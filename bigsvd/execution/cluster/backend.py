@@ -116,13 +116,14 @@ class DaskCluster:
             return self._result(job, tasks, int(edges[-1]), advance)
 
     def stream(self, job: Job[T], edges: Array) -> Generator[T, None, None]:
-        turns = ((address, len(now)) for now in iter(self.workers, None) for address in now)
+        # Workers are offered blocks in turn, and are listed again after every eight rounds.
+        turns = ((home, len(now)) for now in iter(self.workers, None) for home in list(now) * 8)
         with self._sending(job) as (operands, tasks):
             for rows, (home, count) in zip(spans(edges), turns, strict=False):
                 key = (job.task_name("apply"), rows.start)
                 with dask.base.annotate(workers=home, allow_other_workers=True):
                     tasks.append(self._client.submit(worker.run, operands, "apply", rows, key=key))
-                while len(tasks) > (count * job.threads if rows.stop < edges[-1] else 0):
+                while len(tasks) >= (count * (job.threads + 1) if rows.stop < edges[-1] else 1):
                     yield self._result(job, tasks, 0, lambda _: None)
 
     @contextmanager

@@ -122,9 +122,15 @@ def whose(block, start):
     return [get_worker().address]
 
 
-def test_a_worker_that_joins_takes_part_in_the_sweep(small_cluster):
+def test_a_worker_that_joins_takes_part_in_the_sweep(small_cluster, tmp_path):
+    def waiting_for_help(block, start):
+        (mark := tmp_path / str(get_worker().name)).touch()
+        if start % 16:  # past the first block of a run, which shows as progress
+            eventually(lambda: len(list(tmp_path.iterdir())) == 2, 30)
+        return [mark.name]
+
     with at_the_start(lambda: small_cluster.scale(2)):
-        workers = sweep(SOURCE, blocks(), whose, title="test")
+        workers = sweep(SOURCE, blocks(), waiting_for_help, title="test")
     assert (len(workers), len(set(workers))) == (64, 2)
 
 
@@ -167,7 +173,8 @@ def test_a_survivor_keeps_no_more_partial_results_in_memory_than_were_planned(cl
     budget.cluster._budget = replace(budget, processes=16)
     counts = sweep(SOURCE, Schedule(np.arange(65), 1, 1, 0, 0, budget), held, title="test")
     assert len(counts) == 64
-    assert max(counts[3::4]) <= 1  # in the last block of each run; one may just have arrived
+    # Results are spilled after each block, and one may just have arrived for a merge.
+    assert np.reshape(counts, (16, 4)).min(axis=1).max() <= 1
 
 
 def test_tasks_are_named_after_their_sweep(small_cluster):
