@@ -9,9 +9,6 @@ arguments:
   namespace: default
   image: registry.example.com/bigsvd:0.2.0    # the same Python and bigsvd as here
   worker_command: [dask, worker, --nthreads, "4", --memory-limit, 16GB]
-  env:                  # let workers keep freed memory for the next block
-    MALLOC_TRIM_THRESHOLD_: "67108864"
-    MALLOC_MMAP_THRESHOLD_: "33554432"
   resources:
     requests: {cpu: "4", memory: 16G}
     limits: {cpu: "4", memory: 16G}

@@ -13,6 +13,4 @@ arguments:
   interface: ib0        # a network that the nodes share
   security: true        # TLS, with keys made for this run
   shared_temp_directory: .    # where the jobs find those keys
-  job_script_prologue:  # let workers keep freed memory for the next block
-    - export MALLOC_TRIM_THRESHOLD_=67108864 MALLOC_MMAP_THRESHOLD_=33554432
   worker_extra_args: [--dashboard-address, "127.0.0.1:0"]

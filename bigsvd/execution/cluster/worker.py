@@ -1,13 +1,16 @@
 """The workers' side: how a job reaches them, its tasks, and answers to the client's questions."""
 
 import asyncio
+import ctypes
 import io
+import os
 import pickle
+import platform
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from threading import Event, Lock, Semaphore, Thread
 from typing import Any
 from weakref import WeakKeyDictionary, finalize
@@ -26,6 +29,7 @@ from bigsvd.execution.job import Job, blas_threads
 from bigsvd.execution.resources import memory_limit, resident_memory
 
 INPUT_TYPES = (Stored, DenseSource, SparseSource)  # these may hold an input's own cells
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # parameters of mallopt(3)
 _lock = Lock()
 _slots = WeakKeyDictionary[Job[Any], Semaphore]()
 _rows = Counter[str]()
@@ -128,11 +132,30 @@ def run(operands: list[Payload], method: str, *args: Any) -> Any:
 
 def _keep_settings(ready: Event, done: Event) -> None:
     """Use one BLAS thread and reuse buffers. Only the thread that sets a limit may lift it."""
-    with blas_threads(1), buffers.reusing(), Meter(Budget(0, 1, whole_process=True)) as meter:
+    meter = Meter(Budget(0, 1, whole_process=True))
+    with blas_threads(1), _lazy_trimming(), buffers.reusing(), meter:
         _meters.append((time.monotonic(), meter))
         _rows.clear()
         ready.set()
         done.wait()
+
+
+@contextmanager
+def _lazy_trimming() -> Iterator[None]:
+    """Let glibc keep freed memory for the next block, as it does in any other process.
+
+    Dask's nanny has it hand everything back at once, and then each temporary costs fresh pages.
+    """
+    eager = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    libc = ctypes.CDLL(None) if eager.isdigit() and platform.libc_ver()[0] == "glibc" else None
+    if libc:
+        libc.mallopt(_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(_TRIM_THRESHOLD, 2**26)
+    yield
+    if libc:
+        libc.mallopt(_MMAP_THRESHOLD, 2**17)
+        libc.mallopt(_TRIM_THRESHOLD, int(eager))
+        libc.malloc_trim(0)
 
 
 def _spill(worker: Worker, job: Job[Any]) -> None:
