@@ -25,6 +25,8 @@ bench: $(VENV)/.bench .venv-softimpute/.ready
 	$(BIN)/python -m benchmarks.verbs
 	$(BIN)/python -m benchmarks.formats
 	$(BIN)/python -m benchmarks.growth
+	$(BIN)/python -m benchmarks.series_growth
+	$(if $(DATA),$(BIN)/python -m benchmarks.series $(DATA))
 	$(BIN)/python -m benchmarks.cluster
 	$(BIN)/python -m benchmarks.honesty
 	$(BIN)/python -m benchmarks.timings

@@ -11,6 +11,7 @@ Lütkepohl (2005), *New Introduction to Multiple Time Series Analysis*, chapter 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +55,17 @@ class Autoregression:
     """Shape (n, n). ``innovations @ whitener`` is white noise."""
     level_whitener: Array
     """The same for a row of which nothing earlier is known."""
+
+    @cached_property
+    def terms(self) -> list[tuple[int, Array]]:
+        """Each lag with its weights: a matrix if it has cross terms, and else a vector."""
+        crossed = [x + np.diag(own) for x, own in zip(self.cross, self.own, strict=False)]
+        return list(zip(self.lags.tolist(), [*crossed, *self.own[len(crossed) :]], strict=True))
+
+    @cached_property
+    def precision(self) -> Array:
+        """The inverse of the innovations' covariance."""
+        return np.asarray(self.whitener @ self.whitener.T)
 
     @classmethod
     def white(cls, n: int) -> Autoregression:

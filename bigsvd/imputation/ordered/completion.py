@@ -16,7 +16,7 @@ from bigsvd.imputation.ordered.autoregression import NEAR, Autoregression
 
 ANCHOR = 1e-3
 """The precision of a faint pull of each gap toward 0, so that no long run can drift away."""
-EXACT, ROUGH = 2e-5, 1e-3
+EXACT, ROUGH = 4e-5, 1e-3
 """Tolerances: the mean squared step that a gap would still take alone, over its variance."""
 MOST_STEPS = 300
 GRAM_CELLS = 500_000
@@ -93,7 +93,7 @@ class Completion:
     def innovations(self, model: Autoregression, cells: Array) -> Array:
         """Return what the earlier rows leave unexplained in each row of ``cells``."""
         result = cells.copy()
-        for lag, weights in self._terms(model):
+        for lag, weights in model.terms:
             term = cells[:-lag] @ weights if weights.ndim == 2 else cells[:-lag] * weights
             result[lag:] -= self._within_series(term, lag)
         result[self.past] = 0
@@ -102,16 +102,11 @@ class Completion:
     def _sent_back(self, model: Autoregression, innovations: Array) -> Array:
         """Apply the transpose of ``innovations`` to an array that is 0 in the past rows."""
         result = innovations.copy()
-        for lag, weights in self._terms(model):
+        for lag, weights in model.terms:
             later = innovations[lag:]
             term = later @ weights.T if weights.ndim == 2 else later * weights
             result[:-lag] -= self._within_series(term, lag)
         return result
-
-    def _terms(self, model: Autoregression) -> list[tuple[int, Array]]:
-        """Return each lag with its weights: a matrix if it has cross terms, and else a vector."""
-        crossed = [x + np.diag(own) for x, own in zip(model.cross, model.own, strict=False)]
-        return list(zip(model.lags.tolist(), [*crossed, *model.own[len(crossed) :]], strict=True))
 
     def _within_series(self, term: Array, lag: int) -> Array:
         if lag > NEAR and len(self.past) > NEAR:
@@ -124,7 +119,7 @@ class Completion:
 
     def _times_precision(self, model: Autoregression, cells: Array) -> Array:
         """Multiply ``cells`` by the precision of all the cells, and return that at the gaps."""
-        weighted = self.innovations(model, cells) @ (model.whitener @ model.whitener.T)
+        weighted = self.innovations(model, cells) @ model.precision
         result = self._sent_back(model, self._independent(self._independent(weighted)))
         result[self.past] += cells[self.past] @ model.level_whitener @ model.level_whitener.T / NEAR
         return np.asarray(result.take(self.gaps) + np.float32(ANCHOR) * cells.take(self.gaps))
@@ -145,7 +140,7 @@ class Completion:
 
     def _diagonal(self, model: Autoregression) -> Array:
         """Return the diagonal of the gaps' precision."""
-        weights, terms = self._row_weights(), self._terms(model)
+        weights, terms = self._row_weights(), model.terms
         reached = np.zeros((len(weights), len(terms) + 2), np.float32)
         reached[:, 0], reached[self.past, 1] = weights, 1 / NEAR
         whitened = [model.whitener, model.level_whitener]

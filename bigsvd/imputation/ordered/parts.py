@@ -10,6 +10,7 @@ from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.ordered.autoregression import Autoregression
 from bigsvd.imputation.ordered.order import Window
 from bigsvd.imputation.ordered.smoother import Smoother
+from bigsvd.imputation.profile import Units
 
 
 class Part(IntEnum):
@@ -35,3 +36,10 @@ def by_same_phase(window: Window, similar: Smoother, start: Array) -> Array:
     """Refine the fills in ``start`` as ``similar`` does, but with no autoregression."""
     white = Autoregression.white(len(similar.scale))
     return replace(similar, dynamics=white).expected(window, start)
+
+
+def bounded(filled: Array, window: Window, hidden: Array, units: Units) -> Array:
+    """Return ``filled`` at the ``hidden`` cells, kept within the bounds as the user's fills are."""
+    rows, columns = np.nonzero(hidden)
+    values = units.to_values(filled[rows, columns], columns, (window.values, rows))
+    return units.standardizer.take(columns).apply(values)

@@ -23,7 +23,7 @@ from bigsvd.imputation.ordered.checking import rows_in_order
 from bigsvd.imputation.ordered.hiding import Gaps, interpolated
 from bigsvd.imputation.ordered.model import OrderedFit, OrderedModel, Task
 from bigsvd.imputation.ordered.order import Window
-from bigsvd.imputation.ordered.parts import Part, by_row_model, by_same_phase
+from bigsvd.imputation.ordered.parts import Part, bounded, by_row_model, by_same_phase
 from bigsvd.imputation.ordered.sampling import Series
 from bigsvd.imputation.ordered.screening import MOST_COLUMNS, find_signs
 from bigsvd.imputation.ordered.smoother import Smoother
@@ -120,14 +120,10 @@ class Temporal(OrderedModel):
                 fills = np.where(
                     in_order, self.expected(window, row_model), row_model.expected(window.values)
                 )
-                cells = (
-                    np.indices(hidden.shape)[1],
-                    sample.window.values,
-                    fills.clip(*problem.units.limits),
-                    interpolated(window),
-                )
-                found.append([x[hidden] for x in cells])
-        columns, truth, guess, line = map(np.concatenate, zip(*found, strict=True))
+                at_hidden = sample.window.values[hidden], interpolated(window)[hidden]
+                guess = bounded(fills, window, hidden, problem.units)
+                found.append((np.nonzero(hidden)[1], guess, *at_hidden))
+        columns, guess, truth, line = map(np.concatenate, zip(*found, strict=True))
         # Standard errors keep their calibration, so the score has no need of them.
         return OrderedFit(self, Score(columns, truth, guess, np.zeros(len(truth))), line, "", 0, 1)
 

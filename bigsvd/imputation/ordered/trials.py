@@ -18,7 +18,7 @@ from bigsvd.imputation.ordered.cycles import cycle_groups
 from bigsvd.imputation.ordered.hiding import Gaps, interpolated
 from bigsvd.imputation.ordered.model import Task
 from bigsvd.imputation.ordered.order import Window
-from bigsvd.imputation.ordered.parts import Part, by_row_model, by_same_phase
+from bigsvd.imputation.ordered.parts import Part, bounded, by_row_model, by_same_phase
 from bigsvd.imputation.ordered.sampling import BYTES_PER_CELL, Sample
 from bigsvd.imputation.ordered.smoother import Recipe, Smoother
 from bigsvd.imputation.training import refitted
@@ -28,8 +28,9 @@ TRIAL_ROUNDS, SIMILAR_ROUNDS, ROW_ROUNDS = 5, 3, 8
 LARGE_CELLS = 50_000_000
 WORTHWHILE, WORTHWHILE_IF_LARGE = 0.002, 0.02
 """The share by which a term or a part must lower the error. Each slows the filling of every row."""
-WORTHWHILE_CYCLES = 0.025
-"""The same for the parts that compare cycles, which take three times as long as all the rest."""
+WORTHWHILE_PERIOD, WORTHWHILE_CYCLES = 0.005, 0.025
+"""What the terms of a period must gain beyond that, and what the parts that compare cycles must.
+The latter take three times as long as all the rest."""
 LEAST_GAIN = 0.01
 """The share by which order must lower the row model's error."""
 SYSTEMS_SHARE = 0.2
@@ -41,7 +42,7 @@ T = TypeVar("T")
 def least_memory(m: int, n: int) -> int:
     """Return the smallest budget in which the plainest trial can run."""
     sample = 4 * min(m, FEWEST_ROWS) * n * BYTES_PER_CELL
-    return max(int(PLAIN.fitting_bytes(n) / SYSTEMS_SHARE), sample)
+    return max(int(PLAIN.fitting_bytes(n) / SYSTEMS_SHARE) + 1, sample)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,7 @@ class Fold:
     @property
     def is_empty(self) -> Array:
         """Flags of the rows with no observed cell, shape (rows, 1)."""
-        return np.isnan(self.window.values).all(axis=1, keepdims=True)
+        return np.asarray(np.isnan(self.window.values).all(axis=1, keepdims=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,9 +95,10 @@ class Trials:
 
     def hidden(self, filled: Iterable[Array]) -> Array:
         """Return the bounded values at the hidden cells, given a filled window for each fold."""
-        low, high = self.problem.units.limits
         pairs = zip(filled, self.folds, strict=True)
-        return np.concatenate([x.clip(low, high)[fold.hidden] for x, fold in pairs])
+        return np.concatenate(
+            [bounded(x, f.window, f.hidden, self.problem.units) for x, f in pairs]
+        )
 
     @property
     def truth(self) -> Array:
@@ -120,34 +122,32 @@ class Trials:
 
     def best_smoother(self, period: int) -> Trial:
         """Try the plainest recipe, and then each change to the best one so far."""
-        window = self.folds[0].window
-        (m, n), no_roots = window.values.shape, np.full(window.values.shape[1], np.nan, "f4")
-        plain = Recipe(PLAIN, no_roots)
-        zeros = _zeros_of_skewed(window, self.problem)
-        best = self._best(
-            None, [plain, *([plain._replace(zeros=zeros)] * bool(np.isfinite(zeros).any()))]
-        )
-        recipe, form = best.recipe, best.recipe.form
+        window, margin = self.folds[0].window, self.margin()
+        (m, n), zeros = window.values.shape, _zeros_of_skewed(window, self.problem)
+        plain = Recipe(PLAIN, np.full_like(zeros, np.nan))
+        rooted = [plain._replace(zeros=zeros)] if np.isfinite(zeros).mean() > 0.05 else []
+        best = self._best(self._tried([plain, *rooted]), margin)
         if period:
-            lags = tuple(sorted({*form.lags, period - 1, period, period + 1}))
-            seasonal = recipe._replace(form=form._replace(lags=lags))
-            changes = [recipe._replace(cycle=period), seasonal]
-            best = self._best(best, changes)
-            if best.recipe is not recipe:
-                best = self._best(best, [seasonal._replace(cycle=period)])
-        recipe, form = best.recipe, best.recipe.form
+            lags = tuple(sorted({*PLAIN.lags, period - 1, period, period + 1}))
+            seasonal = best.recipe._replace(form=PLAIN._replace(lags=lags))
+            trials = [best, *self._tried([best.recipe._replace(cycle=period), seasonal])]
+            first, *others = map(self._loss, trials)
+            if min(others, default=first) < first and max(others) < 1.2 * first:
+                trials += self._tried([seasonal._replace(cycle=period)])
+            best = self._best(trials, self.margin(WORTHWHILE_PERIOD))
+        form = best.recipe.form
         richer = [form._replace(crossed=2)] * (m > 15 * n)
         stiffer = [form._replace(shrinkage=4 * form.shrinkage)] * (m < 100 * n)
-        return self._best(best, [recipe._replace(form=x) for x in richer + stiffer])
+        recipes = [best.recipe._replace(form=x) for x in richer + stiffer]
+        return self._best([best, *self._tried(recipes)], margin)
 
     def similar_cycles(self, best: Trial, period: int) -> Trial | None:
-        """Refine the best fills by the correlation between cycles, if there are cycles enough."""
-        if not (period and cycle_groups(self.folds[0].window, period)):
+        """Refine the best fills by the correlation between cycles, if the period has helped."""
+        helped = best.recipe.cycle > 1 or best.recipe.form.lags != PLAIN.lags
+        if not (helped and cycle_groups(self.folds[0].window, period)):
             return None
-        form = best.recipe.form._replace(lags=PLAIN.lags)
-        return self._run(
-            [Recipe(form, best.recipe.zeros, similar=period)], best.fills, SIMILAR_ROUNDS
-        )[0]
+        recipe = Recipe(best.recipe.form._replace(lags=PLAIN.lags), best.recipe.zeros, 1, period)
+        return self._run([recipe], best.fills, SIMILAR_ROUNDS)[0]
 
     def parts(self, best: Trial, similar: Trial | None) -> Array:
         """Return what each ``Part`` gives at the hidden cells, shape (cells, parts)."""
@@ -173,7 +173,7 @@ class Trials:
 
         used = list(range(parts.shape[1]))
         loss, weights = fitted(used)
-        cycles = [Part.SIMILAR_CYCLES, Part.SAME_PHASE]
+        cycles: list[int] = [Part.SIMILAR_CYCLES, Part.SAME_PHASE]
         for dropped in (cycles, *([part] for part in used[:0:-1])):
             fewer = [x for x in used if x not in dropped]
             margin = self.margin(WORTHWHILE_CYCLES if dropped is cycles else 0)
@@ -194,20 +194,23 @@ class Trials:
 
         def of_fold(index: int) -> Array:
             fold, smoother = self.folds[index], trial.smoothers[index]
-            return smoother.variance(fold.window, trial.fills[index])[fold.hidden]
+            return np.asarray(smoother.variance(fold.window, trial.fills[index])[fold.hidden])
 
         return np.sqrt(np.concatenate(self.map(of_fold, range(len(self.folds)))))
 
-    def _best(self, best: Trial | None, recipes: list[Recipe]) -> Trial:
-        """Return the trial of whichever recipe clearly beats ``best``, or else ``best``."""
-        room = SYSTEMS_SHARE * self.problem.budget.memory
-        n = self.problem.source.shape[1]
-        recipes = [x for x in recipes if best is None or x.form.fitting_bytes(n) < room]
-        trials = self._run(recipes, [fold.by_row for fold in self.folds], TRIAL_ROUNDS)
-        best, *rivals = [best, *trials] if best else trials
-        scores = [losses(self.hidden(x.fills) - self.truth).sum() for x in (best, *rivals)]
-        scores[0] *= self.margin()
-        return [best, *rivals][np.argmin(scores)]
+    def _loss(self, trial: Trial) -> float:
+        return float(losses(self.hidden(trial.fills) - self.truth).sum())
+
+    def _best(self, trials: list[Trial], margin: float) -> Trial:
+        """Return the first trial, unless another has a loss below ``margin`` times its own."""
+        first, *others = map(self._loss, trials)
+        return trials[int(np.argmin([first * margin, *others]))]
+
+    def _tried(self, recipes: list[Recipe]) -> list[Trial]:
+        """Try those of ``recipes`` that fit the budget, each from the row model's fills."""
+        room, n = SYSTEMS_SHARE * self.problem.budget.memory, self.problem.source.shape[1]
+        recipes = [x for x in recipes if x.form.fitting_bytes(n) <= room]
+        return self._run(recipes, [fold.by_row for fold in self.folds], TRIAL_ROUNDS)
 
     def _run(self, recipes: list[Recipe], starts: Iterable[Array], rounds: int) -> list[Trial]:
         def fitted(job: tuple[Recipe, tuple[Fold, Array]]) -> tuple[Smoother, Array]:
