@@ -215,3 +215,25 @@ def test_many_shuffled_rows_are_sorted_through_scratch_space() -> None:
     )
     with pytest.raises(BudgetError, match="sorting the rows"):
         timeline_of(table, memory=2_000_000, ordered=True)
+
+
+@pytest.mark.parametrize("seed", [*range(8), 102])
+def test_any_mess_keeps_series_apart_and_time_in_order(seed: int, monkeypatch: Any) -> None:
+    for module in ("labels", "arranging"):  # The rows then come in many spans.
+        monkeypatch.setattr(f"bigsvd.imputation.timeline.{module}.LABELS_AT_ONCE", 64)
+    random = np.random.default_rng(seed)
+    strides = random.choice([0, 1, 2, 7, 500], 300, p=random.dirichlet([1, 20, 2, 1, 0.5]))
+    hours = np.where(random.random(300) < 0.02 * (seed % 2), np.nan, strides.cumsum() % 4000)
+    table = pd.DataFrame(
+        {"when": pd.to_datetime(hours, unit="h"), "k": random.integers(3, size=300)}
+    )
+    table = table.sort_values(["k", "when"]) if seed % 3 else table
+    found = timeline_of({x: table[x].to_numpy() for x in table}, series="k")
+    table["step"] = np.asarray(found.steps)
+    table["run"] = found.order.series_of(table.step.to_numpy())
+    for _, run in table.sort_values(["step", "when"]).groupby("run"):
+        assert run.k.nunique() == 1
+        assert run.when.is_monotonic_increasing or len(run) == 1
+    assert (table.groupby("step").when.nunique(dropna=False) == 1).all()
+    means = pd.Series(np.arange(300) + 0.5).groupby(table.step.to_numpy()).transform("mean")
+    np.testing.assert_array_equal(cells(found.back(found.source, budget_for()))[:, 0], means)

@@ -39,7 +39,8 @@ class Clock:
         if not (self.open_steps or self.open_days):
             return ticks
         days, steps = np.divmod(ticks, self._steps_in_day)
-        if self.open_days:
+        if self.open_days:  # A time that is closed takes the next tick that is open.
+            steps[~np.isin(days % 7, self.open_days)] = 0
             days = days // 7 * len(self.open_days) + np.searchsorted(self.open_days, days % 7)
         if self.open_steps:
             steps = np.searchsorted(self.open_steps, steps)
