@@ -20,13 +20,13 @@ from bigsvd.recommendation.lists import Scorer
 from bigsvd.recommendation.ranker import Ranker, Settings, lines_of, standardized
 from bigsvd.recommendation.ratings import Predictor
 
-FIRST_STEPS, LATER_STEPS = 3, 2
-"""The power steps from a random start, and from the components of nearly the same matrix."""
+STEPS = 3
+"""The power steps of each search. The last search starts from what the one before it found."""
 REFERENCE = 50
 """The ridge is a multiple of this eigenvalue, or of an earlier one where there are few."""
 LADDERS: dict[str, tuple[Any, ...]] = {
     "ridge": (0.03, 0.1, 0.3, 0.6, 1.2, 2.0, 3.0, 5.0, 10.0, 30.0),
-    "item_damping": (-0.15, 0.0, 0.15, 0.3, 0.5),
+    "item_damping": (-0.15, -0.05, 0.05, 0.15, 0.3, 0.5),
     "rank": (2, 4, 8, 16, 32, 64, 128, 256),
     "popularity_weight": (1e-4, 0.1, 0.3, 1.0, 3.0, 100.0),
     "prediction_weight": (0.0, 0.05, 0.15, 0.5, 1.5),
@@ -75,12 +75,12 @@ def fit_ranker(
             return _Components(data.columns, feedback, root, popularity, budget)
 
         if not len(held.liked):
-            found = decomposed(feedback, start, FIRST_STEPS + 1, hide=False)
+            found = decomposed(feedback, start, 2 * STEPS, hide=False)
             return found.ranker(settings, quality)
-        found = decomposed(feedback, start, FIRST_STEPS, hide=True)
+        found = decomposed(feedback, start, STEPS, hide=True)
         if feedback.kind == "counts":  # It may say more that a user came than how often.
             plain = decomposed(
-                replace(feedback, graded=False), found.vectors(settings), LATER_STEPS, True
+                replace(feedback, graded=False), found.vectors(settings), STEPS, hide=True
             )
             found = max(found, plain, key=lambda x: held.ndcg(x.scorer(settings, None)).mean())
             del plain
@@ -89,7 +89,7 @@ def fit_ranker(
         quality = held.quality(found.scorer(settings, rater), found.popularity)
         start, feedback = found.vectors(settings), found.feedback
         found.clear()
-        return decomposed(feedback, start, LATER_STEPS, hide=False).ranker(settings, quality)
+        return decomposed(feedback, start, STEPS, hide=False).ranker(settings, quality)
 
 
 @dataclass(eq=False)
@@ -156,11 +156,9 @@ def _chosen(
         for direction in (-1, 1):
             before = best
             for new in _along(best, name, direction, len(found.root)):
-                # Fewer components make lists sooner, so they need only be no worse.
-                cheaper = new.rank < best.rank
-                if gain(new) > (0 if cheaper else WORTH_A_STEP):
+                if gain(new) > WORTH_A_STEP:
                     best = new
-                elif gain(new) < (-CLEAR_LOSS if cheaper else -WORTH_A_STEP):
+                elif gain(new) < (-CLEAR_LOSS if name == "rank" else -WORTH_A_STEP):
                     break
             if best != before:
                 break
