@@ -6,6 +6,7 @@ turns that into (RD)ᵀ(RD), so other weights can be tried with no further pass.
 """
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -21,8 +22,8 @@ from bigsvd.execution.planner import Cost, Schedule, plan_sweep
 
 RANKS = (256, 192, 128, 96, 64, 32, 16)
 """The first of these that fits in the budget is the number of components found."""
-GROUP = 64
-"""Vectors are multiplied this many at a time, which keeps them in the processor's cache."""
+GROUPS = (64, 16)
+"""Vectors are multiplied this many at a time: in the processor's cache, or in less memory."""
 WORTH_COMPILING = 2_000_000
 """With this many lines, the compiled product repays the second that Numba takes."""
 NEGLIGIBLE = 1e-6
@@ -34,20 +35,27 @@ class Search:
     """How many components to find, and how the passes that find them run."""
 
     rank: int
+    group: int
     compiled: bool
     schedule: Schedule
 
     @classmethod
-    def plan(cls, source: Source, budget: Budget, what: str) -> "Search":
-        """Return the search for the most components that fit, or raise a ``BudgetError``."""
+    def plan(cls, source: Source, between: int, budget: Budget, what: str) -> "Search":
+        """Return the search for the most components that fit, or raise a ``BudgetError``.
+
+        ``between`` is what the caller needs between searches, beside copies of the components.
+        """
         (m, n), large = source.shape, (source.layout.nnz or 0) >= WORTH_COMPILING
-        ways = [(min(rank, m, n), compiled) for rank in RANKS for compiled in (large, False)]
-        for rank, compiled in ways:
-            group = min(rank, GROUP)
-            shared = n * (28 * rank + 36 * group + 100) + compiled * COMPILER_BYTES
-            cost = Cost(shared, task=n * (16 * group + 96), row=12 * group, copies=1.2, passes=9)
+        for most, compiled, widest in product(RANKS, (large, False), GROUPS):
+            rank = min(most, m, n)
+            group = min(widest, rank)
+            held = n * (24 * rank + 100) + compiled * COMPILER_BYTES
+            task = n * (16 * group + 96)
+            cost = Cost(
+                held + 28 * n * group, task, 12 * group, copies=1.2, driver=held + between, passes=9
+            )
             try:
-                return cls(rank, compiled, plan_sweep(source, cost, budget, what))
+                return cls(rank, group, compiled, plan_sweep(source, cost, budget, what))
             except BudgetError as error:
                 refusal = error
         raise refusal
@@ -69,8 +77,8 @@ class Search:
             operator = Operator(problem, self.schedule, "ranking")
             for _ in range(steps - 1):
                 vectors *= scale
-                vectors = eigenpairs(_nystrom(operator, vectors), scale)[1]
-            return _nystrom(operator, vectors * scale)
+                vectors = eigenpairs(_nystrom(operator, vectors, self.group), scale)[1]
+            return _nystrom(operator, vectors * scale, self.group)
 
 
 def eigenpairs(root: Array, scale: Array) -> tuple[Array, Array]:
@@ -80,10 +88,10 @@ def eigenpairs(root: Array, scale: Array) -> tuple[Array, Array]:
     return values, whitening @ scaled
 
 
-def _nystrom(operator: Operator, vectors: Array) -> Array:
+def _nystrom(operator: Operator, vectors: Array, at_once: int) -> Array:
     """Return the R for which RᵀR agrees with G on the rows of ``vectors``, shape (k, n)."""
     products = np.empty_like(vectors)
-    for group in spans(regular_edges(len(vectors), GROUP)):
+    for group in spans(regular_edges(len(vectors), at_once)):
         products[group] = operator.gram_times(vectors[group])
     return np.asarray(_whitening(products @ vectors.T)[1] @ products)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from bigsvd.blocks.labels import Labelled
-from bigsvd.errors import ParameterError
+from bigsvd.errors import BudgetError, ParameterError, log
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.context import budget_for
 from bigsvd.options.running import RunOptions
@@ -43,6 +43,14 @@ class DeferredRanker:
             self.fitted, self.pending = self._fit(data, predictor, budget_for(options)), None
         return self.fitted
 
+    def if_affordable(self) -> Ranker | None:
+        """Do as ``get`` does, but never lose an imputer for want of memory for its ranker."""
+        try:
+            return self.get()
+        except BudgetError as error:
+            log.warning("the model has no ranker, so recommend will fit one: %s", error)
+            return None
+
     def figures(self) -> dict[str, Any]:
         """Return the ranker's part of the imputer's summary, which is empty until it is fitted."""
         return {"ranker": self.fitted.summary()} if self.fitted else {}
@@ -65,7 +73,7 @@ class DeferredRanker:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the ranker, and never the input."""
-        return DeferredRanker, (self.get(), None, self.seed)
+        return DeferredRanker, (self.if_affordable(), None, self.seed)
 
 
 def predictor_for(data: Labelled, predictor: Predictor) -> Predictor | None:
@@ -78,7 +86,7 @@ def stored_ranker(ranking: DeferredRanker | None) -> tuple[dict[str, Any], dict[
     """Return the attributes and the arrays that an imputer saves for its ranker."""
     if ranking is None:
         return {}, {}
-    attrs, arrays = ranker.stored() if (ranker := ranking.get()) else (None, {})
+    attrs, arrays = ranker.stored() if (ranker := ranking.if_affordable()) else (None, {})
     return {"ranker": attrs, "ranker_seed": ranking.seed}, arrays
 
 

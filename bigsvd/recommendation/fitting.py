@@ -9,11 +9,11 @@ import numpy as np
 from bigsvd.blocks.arithmetic import stored_values
 from bigsvd.blocks.labels import Axis, Labelled, naming_cells
 from bigsvd.blocks.source import Array, Block, Source
-from bigsvd.errors import InputError
+from bigsvd.errors import InputError, log
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.sweep import sweep
 from bigsvd.recommendation import hidden
-from bigsvd.recommendation.components import Search, eigenpairs
+from bigsvd.recommendation.components import RANKS, Search, eigenpairs
 from bigsvd.recommendation.feedback import Damped, Feedback, Lines, Weighted, Without
 from bigsvd.recommendation.hidden import HiddenLines, Quality, gain_in_errors
 from bigsvd.recommendation.lists import Scorer
@@ -44,9 +44,11 @@ def plan_ranker(data: Labelled, budget: Budget) -> Search:
     if not (m and n):
         raise InputError(f"{data.name} has no {'columns' if m else 'rows'}")
     lines = Lines(source, keep_zeros=True)
-    spare = budget.less(hidden.working_bytes(lines))
+    sample, scoring = hidden.working_bytes(lines)
     weights = Damped(Without(Weighted(lines, Feedback("clicks")), np.empty(0), np.empty(0)))
-    return Search.plan(weights, spare, f"ranking {data.name} ({m:,} x {n:,})")
+    return Search.plan(
+        weights, scoring, budget.less(sample), f"ranking {data.name} ({m:,} x {n:,})"
+    )
 
 
 def fit_ranker(
@@ -58,10 +60,14 @@ def fit_ranker(
     """
     layout, lines = data.source.layout, lines_of(data, has_gaps or bool(predictor), budget)
     search = plan_ranker(replace(data, source=lines.base), budget)
+    if search.rank < min(RANKS[0], *lines.shape):
+        message = "memory has room for %d of the %d components; more may give better lists"
+        log.warning(message, search.rank, min(RANKS[0], *lines.shape))
     with naming_cells(data):
         sample, users = hidden.sample_users(lines, budget, seed)
         feedback = Feedback.of(stored_values(sample)[:, 0], lines.keep_zeros)
         held = HiddenLines.of(sample, users, feedback, seed)
+        del sample
         start = np.empty((0, data.columns.size), np.float32)
         settings, quality = Settings(by_prediction=not layout.sparse and bool(predictor)), Quality()
 

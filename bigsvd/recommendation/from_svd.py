@@ -95,7 +95,7 @@ def _quality(model: Decomposition, data: Labelled, budget: Budget) -> Quality:
     if not len(held.liked):
         return Quality()
     rest = Without(data.source, held.rows, held.columns)
-    budget = budget.less(hidden.working_bytes(rest))
+    budget = budget.less(sum(hidden.working_bytes(rest)))
     options = FitOptions(rank=model.rank, scale=model.options.scale, tol=TRIAL_TOL)
     trial = fit(Matrix(replace(data, source=rest)), options, model.centered, budget)
     schedule = plan_sweep(rest, Cost(copies=2), budget, "counting the lines")

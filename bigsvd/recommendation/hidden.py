@@ -30,10 +30,11 @@ def sample_users(lines: Source, budget: Budget, seed: int) -> tuple[Block, Array
     return sample_rows(lines, schedule, int(count), seed, spread=100)
 
 
-def working_bytes(lines: Source) -> int:
-    """Return the memory for a sample of these users, and for scoring its lists."""
+def working_bytes(lines: Source) -> tuple[int, int]:
+    """Return the memory that a sample of these users holds, and what scoring its lists adds."""
     m, n = lines.shape
-    return 24 * max(min(m * n, STRIP_CELLS), n) + 60 * min(lines.layout.nnz or 0, SAMPLE_LINES)
+    sampled = min(lines.layout.nnz or 0, SAMPLE_LINES)
+    return 20 * sampled, 40 * sampled + 24 * n * min(m, _strip_rows(n))
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class HiddenLines:
     def ndcg(self, scorer: Scorer, depth: int = CHOOSING_DEPTH) -> Array:
         """Return each user's NDCG for lists of ``depth`` items, shape (u,)."""
         users, n = self.visible.shape
-        depth, parts = min(depth, n), strips(self.visible, max(STRIP_CELLS // n, 1))
+        depth, parts = min(depth, n), strips(self.visible, _strip_rows(n))
         lists = np.concatenate([best_unseen(scorer(x), x, depth)[0] for _, x in parts])
         cells = np.arange(users)[:, None] * n + lists
         hits = self.liked.take(np.searchsorted(self.liked, cells), mode="clip") == cells
@@ -100,6 +101,11 @@ class HiddenLines:
         scorers = scorer, lambda x: np.tile(-popularity, (x.shape[0], 1))
         own, popular = (float(self.ndcg(x, REPORTED_DEPTH).mean()) for x in scorers)
         return Quality(own, popular, len(self.liked))
+
+
+def _strip_rows(n: int) -> int:
+    """Return how many users to score at once. Too few would not repay reading the factors."""
+    return max(STRIP_CELLS // n, 48)
 
 
 def gain_in_errors(new: Array, old: Array) -> float:

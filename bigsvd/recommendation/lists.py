@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 
 Scorer: TypeAlias = Callable[[Block], Array]
 """Returns minus the score of every item for a strip of users, in a new array of its shape."""
-STRIP_CELLS = 4_000_000
+STRIP_CELLS, STRIP_ROWS = 4_000_000, 200
+"""A strip has so many cells, or more if it takes that to repay reading the items' factors."""
 
 
 class Lists(Matrix):
@@ -94,7 +95,7 @@ class Lister:
         cost = Cost(
             shared=self.shared_bytes + 32 * values.size,
             row=self.row_bytes + 200 * top,
-            strip=max(STRIP_CELLS // self.items.size, 32),
+            strip=max(STRIP_CELLS // self.items.size, STRIP_ROWS),
             copies=3,
         )
         # Every cell is scored, so even a few lines are worth sharing among threads.

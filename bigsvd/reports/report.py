@@ -50,7 +50,7 @@ def build_report(
         color = last if color is None else color
     if model is not None:
         add_decomposition(report, model, x, color, budget)
-    if not model and imputer and imputer.ranking and (ranker := imputer.ranking.get()):
+    if not model and imputer and imputer.ranking and (ranker := imputer.ranking.if_affordable()):
         add_ranking(report, ranker)
     if imputer is not None:
         add_imputation(report, imputer, gaps, model is None, budget)

@@ -226,6 +226,16 @@ def test_tiny_and_bad_inputs(clicks):
         bigsvd.recommend(bigsvd.read(clicks, **CLICKS), memory="200kB")
 
 
+def test_little_memory_costs_components_and_never_the_imputer(rated, tmp_path, caplog):
+    x = bigsvd.read(rated, **RATINGS)
+    assert bigsvd.similar(x, top=1, memory="1.8MB").model.settings.rank <= 128
+    assert "memory has room for" in caplog.text
+    result = bigsvd.impute(x, method="factor", rank=1, memory="1MB")
+    result.model.save(tmp_path / "tastes.zarr")
+    assert "has no ranker" in caplog.text
+    assert in_own_group(bigsvd.recommend(x, tmp_path / "tastes.zarr", top=3)) > 0.9
+
+
 def test_blocks_threads_and_workers_give_the_same_lists(clicks, lists, client, monkeypatch):
     plan = components.plan_sweep
     blocks = {"edges": np.array([0, 30, 110, 200]), "threads": 2}
