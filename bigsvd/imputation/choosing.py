@@ -18,8 +18,10 @@ TRIAL_TOL = 0.015
 BRIEF_ROUNDS, BRIEF_RANK = 3, 32
 FAR_BEHIND = 1.25
 """If one cluster has this multiple of a rival's error, more clusters will not catch up."""
-LARGEST_MISS = 3
-"""A miss counts as at most this many deviations, so that one extreme cell cannot decide."""
+LARGE_MISS = 3
+"""Beyond this many deviations a miss counts linearly (Huber), so that one cell cannot decide."""
+AVERAGING_GAIN = 1.02
+"""Several clusters are taken even at this multiple of one's error, as a repeat will gain more."""
 WELL_OBSERVED = 20
 """In columns with fewer cells than this, as in ratings, even a useful factor looks faded."""
 ORDER = ("gaussian", "factor", "mixture", "mean")
@@ -73,7 +75,7 @@ def choose(problem: Problem, sample: Block, hurry: str) -> tuple[Trial, list[Fol
 
 def _repeated(candidate: Candidate, trial: Trial, folds: list[Fold]) -> Trial:
     """Return the winning trial, fitted once more if its plan asks for that."""
-    if candidate.plan.repeats_winner and trial.problem.rank > 1:
+    if 1 < trial.problem.rank <= candidate.plan.repeats_to:
         return _attempt(candidate, trial.problem.rank, folds, trial)
     return trial
 
@@ -125,7 +127,8 @@ def _attempt(candidate: Candidate, rank: int, folds: list[Fold], simpler: Trial 
             model = fit_in_memory(problem, model, rows, stop).model if plan.rounds else model
             misses.append(model.at(fold.training, cells.rows, cells.columns) - cells.values)
             models.append(model)
-    squares = np.concatenate(misses).clip(-LARGEST_MISS, LARGEST_MISS) ** 2
+    sizes = np.abs(np.concatenate(misses))
+    squares = sizes**2 - (sizes - LARGE_MISS).clip(0) ** 2
     weights = np.concatenate([weights[fold.validation.columns] for fold in folds])
     return Trial(problem, models, float(np.sqrt(squares @ weights / max(weights.sum(), 1e-9))))
 
@@ -171,8 +174,11 @@ def _search_ranks(
     for tried, rank in enumerate(ranks[1:], 2):
         trial = _attempt(candidate, rank, folds, last)
         ratio, last = trial.error / max(last.error, 1e-300), trial
-        failures += 2 if rank >= 16 and ratio > 1 - plan.worthwhile / 4 else 1
-        if trial.error < best.error * (1 - plan.worthwhile) and best.error > 1e-4:
+        # High ranks are slow, so they get no second chance.
+        least_gain = plan.worthwhile / (4 if rank < 32 else 1)
+        failures += 2 if rank >= 16 and ratio > 1 - least_gain else 1
+        bar = AVERAGING_GAIN if tried == 2 and rank <= plan.repeats_to else 1 - plan.worthwhile
+        if trial.error < best.error * bar and best.error > 1e-4:
             best, failures = trial, 0
         # It is hopeless if it would lose even when each step to come gained twice as much.
         hopeless = trial.error * ratio ** (2 * (len(ranks) - tried)) > rival_error

@@ -115,7 +115,7 @@ class Gaussian(GapModel):
         values, vectors = np.linalg.eigh(covariance / np.outer(unit, unit))
         values = values.clip(LEAST_NOISE)
         typical = np.median(values)
-        values += 2 * min(self.rank / rows, 0.9) * typical**2 / (values + typical)
+        values += 3 * min(self.rank / rows, 0.9) * typical**2 / (values + typical)
         root = vectors / np.sqrt(values) / unit[:, None]
         return Gaussian(self.offset + step, root @ root.T)
 

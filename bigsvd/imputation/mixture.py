@@ -21,10 +21,10 @@ from bigsvd.imputation.gaussian import Gaussian, perturbed_normals
 from bigsvd.imputation.marginals import Marginals, shapes
 from bigsvd.imputation.model import GapModel, Problem, Stop, Sweeps, TrialPlan
 
-MOST_WORK, FULL_EFFORT_CELLS = 2.2e8, 50_000
+MOST_WORK, FULL_EFFORT_CELLS = 2.2e8, 45_000
 """The most operations in a round of a trial, and the cells of a table that gets as many."""
 TRIAL_ROWS, TRIAL_ROUNDS, MOST_MEMBERS = 25_000, 8, 6
-FEWEST_ROWS, ROWS_PER_COMPONENT, FEWEST_COMPONENTS = 60, 40, 4
+FEWEST_ROWS, ROWS_PER_COMPONENT = 60, 40
 LONG_TAILED = 12
 """About the excess kurtosis of a log-normal whose logarithm has a deviation of 0.65."""
 NEARLY_NORMAL = 0.005
@@ -65,7 +65,7 @@ class Mixture(GapModel):
         (m, n), single = problem.source.shape, Gaussian.cost(problem)
         if problem.rank <= 1:
             return replace(single, row=single.row + 16 * n)
-        squares = max(problem.rank, _most_components(n)) * (n + 1) ** 2 * 8
+        squares = max(2 * problem.rank, _most_components(n)) * (n + 1) ** 2 * 8
         squares = min(squares, MOST_MEMBERS * problem.rank * (n + 1) ** 2 * 8)
         batches = 48 * min(BATCH_CELLS, m * squares // 8)
         return Cost(
@@ -88,7 +88,7 @@ class Mixture(GapModel):
     def plan_trial(cls, problem: Problem, sample: Block) -> TrialPlan:
         single, sample = Gaussian.plan_trial(problem, sample), _thinned(sample, TRIAL_ROWS)
         top = int(min(_affordable(sample), len(sample) / ROWS_PER_COMPONENT))
-        top = top if top >= FEWEST_COMPONENTS else 1
+        top = max(x for x in (1, 4, 8, 16, 32, 48) if x <= max(top, 1))  # Steps at least double.
         # A copula alone gains only on long tails. Below that, it spoils linear relations as often.
         suits = top > 1 or (single.auto and _has_long_tails(_thinned(sample, 2000)))
         return TrialPlan(
@@ -99,7 +99,7 @@ class Mixture(GapModel):
             rows=TRIAL_ROWS,
             patience=1,
             worthwhile=0.01,  # For less, the time is better spent on more mixtures.
-            repeats_winner=True,
+            repeats_to=_affordable(sample) / 2,
         )
 
     @classmethod
@@ -119,10 +119,10 @@ class Mixture(GapModel):
             marginals = Marginals.of(sample)
             scores = marginals.to_scores(sample)
             simpler = cls._of_one(marginals, _floors(scores), Gaussian.start(scores, 1, None))
-        room = min(1.5 * _affordable(sample), _most_components(sample.shape[1]))
-        members = min(int(room / rank), MOST_MEMBERS) if rank == simpler.rank else 1
-        if rank == 1 or (rank == simpler.rank and members < 2):
+        if rank == 1:
             return simpler
+        room = min(2 * _affordable(sample), _most_components(sample.shape[1]))
+        members = int(np.clip(room / rank, 2, MOST_MEMBERS)) if rank == simpler.rank else 1
         normal, scores = simpler._overall, simpler._marginals.to_scores(sample)
         scores = scores[~np.isnan(scores).all(axis=1)]
         scores = np.where(np.isnan(scores), normal.expected(scores), scores)
@@ -278,11 +278,11 @@ def _most_components(n: int) -> int:
 
 def _affordable(sample: Array) -> float:
     """Return how many components a trial has time for, from an estimate of their operations."""
-    n = sample.shape[1]
-    gaps = n - 0.85 * observed_counts(sample, axis=1)  # A trial hides more cells.
+    n, seen = sample.shape[1], observed_counts(sample, axis=1)
+    gaps = n - 0.85 * seen  # A trial hides more cells.
     work = np.sum(30 + 3 * n + n**2 / 8 + 6 * gaps**2 + gaps**3 / 2)
     # A small table must stay quick, although it is fitted once for each of several folds.
-    allowed = MOST_WORK * min(sample.size / FULL_EFFORT_CELLS, 1) ** 2
+    allowed = MOST_WORK * min(seen.sum() / FULL_EFFORT_CELLS, 1) ** 2
     return float(min(allowed / work, _most_components(n)))
 
 

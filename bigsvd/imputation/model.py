@@ -169,8 +169,8 @@ class TrialPlan:
     """A higher rank must lower the error by this share."""
     patience: int = 2
     """How many higher ranks in a row may fail to help before the search ends."""
-    repeats_winner: bool = False
-    """Whether its winning rank is fitted once more, from a ``start`` at that same rank."""
+    repeats_to: float = 0
+    """Up to this rank, a winner is fitted once more, from a ``start`` at that same rank."""
 
 
 @dataclass(frozen=True)
