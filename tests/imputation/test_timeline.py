@@ -79,6 +79,11 @@ LABELS: dict[str, tuple[dict[str, Any], tuple[int, ...]]] = {
     "digits": ({"date": DAYS.strftime("%Y%m%d").astype(int)}, (7,)),
     "epoch": ({"timestamp": 1_600_000_000 + 10 * np.arange(120)}, ()),
     "year": ({"year": 1900 + np.arange(120)}, ()),
+    "bare midnights": (
+        {"when": HOURS.strftime("%m/%d/%Y %H:%M").str.removesuffix(" 00:00")},
+        (24, 168),
+    ),
+    "hour 24": ({"when": pd.Index([f"{x:%Y-%m-%d} {x.hour + 1:02}:00" for x in HOURS])}, (24, 168)),
     "year as a date": ({"year": dates("h")}, (24, 168)),
     "1999Q1": ({"when": dates("QS").to_period("Q").astype(str)}, (4,)),
     **{

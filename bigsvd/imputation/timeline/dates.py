@@ -77,9 +77,7 @@ def find_time(
     for title, column in sample[titles].items():
         if column.count() > len(column) / 2 and (dates := _date_reader(column, near)):
             found.append(_completed(TimeLabels({str(title): dates[0]}, dates[1]), sample))
-    if year := next(
-        (x for x in sample.columns if x.lower() == "year" and _is_number(sample[x])), None
-    ):
+    for year in (x for x in titles if x.lower() == "year" and _is_number(sample[x])):
         readers: dict[str, Reader] = {year: partial(_numbers, origin=1970, unit=12)}
         readers |= _parts(sample, ("month",)) or _parts(sample, ("quarter",))
         if len(in_months := tuple(readers)) > 1:
@@ -203,7 +201,14 @@ def _by_distinct(read: Callable[..., Array]) -> Callable[..., Array]:
 
 @_by_distinct
 def _text_dates(column: "pd.Series[Any]", layout: str) -> Array:
-    return _dates(pd.to_datetime(_text(column), format=layout, errors="coerce", utc=True))
+    text = _text(column)
+    times = _dates(pd.to_datetime(text, format=layout, errors="coerce", utc=True))
+    if (unread := np.isnan(times)).any():  # Midnight may be written as 24:00, or left out.
+        days = text[unread].str.replace(r"[ T]24:00(:00)?$", "", regex=True)
+        date_layout = re.sub(r"[ T]%[HI].*", "", layout)
+        midnights = _dates(pd.to_datetime(days, format=date_layout, errors="coerce", utc=True))
+        times[unread] = midnights + DAY * (days != text[unread]).to_numpy()
+    return times
 
 
 @_by_distinct

@@ -97,7 +97,7 @@ def survey_labels(data: Labelled, series: list[str] | None, past: Past | None = 
 
 def _names_something(title: str, column: "pd.Series[str]") -> bool:
     """Say whether a label tells rows apart by something other than time or their number."""
-    if _ROW_NUMBER.fullmatch(title) and column.dtype.kind in "iu":
+    if _ROW_NUMBER.fullmatch(title) and column.dtype.kind in "iuf":
         return not column.is_monotonic_increasing
     timed = is_time_name(title) or title.lower() in PARTS or is_time_of_day(column)
     return not timed and column.nunique(dropna=False) > 1
