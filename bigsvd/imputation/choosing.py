@@ -18,7 +18,7 @@ TRIAL_TOL = 0.015
 BRIEF_ROUNDS, BRIEF_RANK = 3, 32
 FAR_BEHIND = 1.25
 """If one cluster has this multiple of a rival's error, more clusters will not catch up."""
-LARGE_MISS = 3
+LARGEST_MISS = 3
 """Beyond this many deviations a miss counts linearly (Huber), so that one cell cannot decide."""
 AVERAGING_GAIN = 1.02
 """Several clusters are taken even at this multiple of one's error, as a repeat will gain more."""
@@ -128,7 +128,7 @@ def _attempt(candidate: Candidate, rank: int, folds: list[Fold], simpler: Trial 
             misses.append(model.at(fold.training, cells.rows, cells.columns) - cells.values)
             models.append(model)
     sizes = np.abs(np.concatenate(misses))
-    squares = sizes**2 - (sizes - LARGE_MISS).clip(0) ** 2
+    squares = sizes**2 - (sizes - LARGEST_MISS).clip(0) ** 2
     weights = np.concatenate([weights[fold.validation.columns] for fold in folds])
     return Trial(problem, models, float(np.sqrt(squares @ weights / max(weights.sum(), 1e-9))))
 
