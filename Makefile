@@ -22,6 +22,7 @@ bench: $(VENV)/.bench .venv-softimpute/.ready
 	$(BIN)/python -m benchmarks.shapes
 	$(BIN)/python -m benchmarks.race_gaps --softimpute .venv-softimpute/bin/python
 	$(BIN)/python -m benchmarks.race_lists
+	$(BIN)/python -m benchmarks.race_categories $(if $(DATA),$(DATA)/tables/german_credit.csv)
 	$(BIN)/python -m benchmarks.verbs
 	$(BIN)/python -m benchmarks.formats
 	$(BIN)/python -m benchmarks.growth

@@ -134,7 +134,7 @@ class Matrix:
         storage_options: Mapping[str, Any] | None = None,
         memory: int | str | None = None,
     ) -> None:
-        """Stream to a .zarr, .parquet, .csv, .tsv, .npy, .nc or .png, whole or not at all.
+        """Stream to .zarr, .parquet, .feather, .csv, .tsv, .npy, .nc or .png, whole or not at all.
 
         An earlier result of bigsvd's is replaced. ``overwrite`` also lets it replace any other
         file, though never a folder. ``chunks`` (rows, or rows and columns) and ``attrs`` are for

@@ -81,6 +81,16 @@ def test_the_matrices_keep_the_columns_of_numbers(fitted):
     assert predicted == pytest.approx(result.model.fill(keyed.iloc[:, [0, 2, 3]]).to_numpy()[0, 2])
 
 
+def test_the_mask_and_the_errors_are_written_as_tables_too(fitted, tmp_path):
+    _, gappy, result = fitted
+    for name in ("mask", "std"):
+        getattr(result, name).write(tmp_path / f"{name}.parquet")
+    mask, std = (pd.read_parquet(tmp_path / f"{name}.parquet") for name in ("mask", "std"))
+    assert_frame_equal(mask.drop(columns="name") == 1, gappy.drop(columns="name").isna())
+    assert_frame_equal(std.drop(columns="town"), result.to_frame("std").drop(columns="town"))
+    assert np.array_equal(std[result.std.columns], result.std.to_numpy())
+
+
 def test_a_category_helps_to_predict_numbers():
     random = np.random.default_rng(0)
     kind = random.integers(0, 4, 400)
@@ -282,7 +292,7 @@ def log_of_machines(steps=400):
 def test_a_status_is_filled_from_its_neighbours_in_time_and_a_series_is_a_key(tmp_path):
     table = log_of_machines()
     gappy = with_gaps(table, 0.15, spared=["when", "machine"])
-    gappy.loc[0, "machine"] = np.nan
+    gappy.loc[0, "machine"] = gappy.loc[1:5, "status":] = np.nan
     result = bigsvd.impute(gappy, series="machine", workers=1)
     frame, found, gaps = result.to_frame(), result.diagnostics, gappy.status.isna()
     assert (found.method, found.kept_gaps_by_column) == ("temporal", {"machine": 1})

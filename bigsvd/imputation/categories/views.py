@@ -182,7 +182,9 @@ class TableViews:
         if codes and fills is not None:
             rows = replace(rows, table=FilledLabels(rows, labels, codes))
         revisions = []
-        if table := table_of(data):
+        table = table_of(data)
+        # A mask, or standard errors, would not fit the types of lists and structs.
+        if table and not (outright and any(x.shape or x.path[1:] for x in table.first.places)):
             levels = {x.name: x.levels for x in labels} if codes and kind != "std" else {}
             revisions.append(
                 Revision(source, table, data.source, codes if levels else None, levels, outright)

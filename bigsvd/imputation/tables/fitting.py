@@ -45,14 +45,10 @@ def fit_with_categories(
     widened = Matrix(coded.widened) if categories else matrix
     result = fit_adjusted(widened, _widened_options(options, coded), budget, land_mask)
     categories, scores = _scored(coded, result.trial.of_categories, learning=True)
-    result, n = (
-        _as_table(result, coded.with_categories(categories), scores, budget),
-        data.columns.size,
-    )
-    model = replace(
-        result.model, columns=data.columns, trial=result.trial, categories=tuple(categories)
-    )
-    model = replace(model, mean=model.mean[:n], deviation=model.deviation[:n])
+    result = _as_table(result, coded.with_categories(categories), scores, budget)
+    model, n = result.model, data.columns.size
+    model = replace(model, columns=data.columns, mean=model.mean[:n], deviation=model.deviation[:n])
+    model = replace(model, trial=result.trial, categories=tuple(categories))
     return replace(result, input=matrix, model=model), gaps - Counter(result.diagnostics.categories)
 
 

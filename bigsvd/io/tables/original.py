@@ -99,8 +99,8 @@ class Table:
     def schema(self) -> pa.Schema:
         """The columns of all the pieces, each in a type that holds every piece's cells."""
         kinds: dict[str, list[pa.Field]] = {}
-        for schema in dict.fromkeys(piece.original.schema for piece in self.pieces):
-            for column in schema:
+        for original in dict.fromkeys(piece.original for piece in self.pieces):
+            for column in original.schema:
                 kinds.setdefault(column.name, []).append(column)
         return pa.schema(map(_widest, kinds.values()), self.first.schema.metadata)
 
@@ -239,10 +239,10 @@ def _range(info: Any) -> tuple[float, float]:
 
 def _widest(columns: list[pa.Field]) -> pa.Field:
     """Return a column whose type holds the cells of all of these, which is text if none other."""
-    if len({x.type for x in columns}) > 1:
-        columns = [x.with_type(plain_type(x.type)) for x in columns]
+    if all(x.equals(columns[0]) for x in columns):
+        return columns[0]
     try:
-        schemas = [pa.schema([column]) for column in columns]
+        schemas = [pa.schema([x.with_type(plain_type(x.type))]) for x in columns]
         return pa.unify_schemas(schemas, promote_options="permissive").field(0)
     except pa.ArrowException:
         return columns[0].with_type(pa.string())

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
+from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any, cast
 
@@ -49,7 +51,8 @@ class TypedRows:
         self._rows = RowQueue(table.batches(self._kept))
         self.index = table.index
         # pandas stores no column for an index that counts. It holds while the rows are all there.
-        self.counted = [x["name"] or UNNAMED for x in self.index if isinstance(x, dict)]
+        counted = (x["name"] or UNNAMED for x in self.index if isinstance(x, dict))
+        self.counted = [name for name in counted if name not in self.schema.names]
         is_whole = len(table.pieces) == 1 and isinstance(table.pieces[0].rows, range)
         held = {*table.first.titles, *self.schema.names}
         held |= set(self.counted if is_whole and not index_first else ())
@@ -72,8 +75,7 @@ class TypedRows:
             cells[name] = (
                 pa.array(marks(codes)) if revision.outright else with_levels(old, codes, levels)
             )
-        names = self.schema.names
-        return self.labelled(pa.table([cells[name] for name in names], names), rows)
+        return self.labelled(pa.table({name: cells[name] for name in self.schema.names}), rows)
 
     def labelled(self, table: pa.Table, rows: slice) -> pa.Table:
         """Add the labels that ``table`` lacks, and put its index in its place."""
@@ -82,12 +84,23 @@ class TypedRows:
             for name in added:
                 table = table.append_column(name, as_arrow(labels[name]))
         if not self.index_first:
-            return table.replace_schema_metadata(self.schema.metadata)
+            return table.replace_schema_metadata(self._metadata)
         first = [x for x in (*self.index, *self.counted) if x in table.column_names]
         names = list(dict.fromkeys([*first, *table.column_names]))
         free = UNNAMED not in names
         titles = [UNNAMED if free and x == "__index_level_0__" else x for x in names]
         return table.select(names).rename_columns(titles)
+
+    @cached_property
+    def _metadata(self) -> dict[bytes, Any]:
+        """The table's own, in which pandas is told of the columns that now hold floats."""
+        metadata, described = dict(self.schema.metadata or {}), self.schema.pandas_metadata
+        if not (described and self.revision.outright):
+            return metadata
+        retyped = {*self.revision.table.data_names, *self.revision.levels}
+        for column in (x for x in described["columns"] if x["field_name"] in retyped):
+            column.update(pandas_type="float64", numpy_type="float64", metadata=None)
+        return metadata | {b"pandas": json.dumps(described)}
 
     def _is_exact(self, place: Place) -> bool:
         """Tell whether the matrix's floats are enough to make the column again."""
@@ -101,51 +114,43 @@ def as_dataframe(data: Labelled, revision: Revision, block: Array) -> pd.DataFra
     """Return the whole revised table, whose cells in the matrix are ``block``, shape (m, n)."""
     import pandas as pd
 
-    pieces, every_row = revision.table.pieces, data.source.all_rows
+    pieces = revision.table.pieces
     frames = [x.rows(rows) for x, rows in pieces if isinstance(x, FrameOriginal)]
     if len(frames) == len(pieces):
-        return _revised_frame(
-            pd.concat(frames) if frames[1:] else frames[0].copy(), revision, block
-        )
+        whole = pd.concat(frames) if frames[1:] else frames[0].copy()
+        return _revised_frame(whole, revision, block)
     typed = TypedRows(data, revision)
-    table = typed(every_row, block)
-    retyped = (
-        [*(x.path[0] for x in revision.table.places), *revision.levels] if revision.outright else []
-    )
-    frame: pd.DataFrame = table.drop_columns(retyped).to_pandas()
-    stored = [name for name in table.column_names if name not in typed.index]
-    for position, name in enumerate(stored):
-        column = table[name]
-        if name in retyped:
-            frame.insert(position, name, column.to_numpy())
-        elif pa.types.is_integer(column.type) and frame.dtypes.iloc[position].kind == "f":
+    table = typed(data.source.all_rows, block)
+    frame: pd.DataFrame = table.to_pandas()
+    stored = (table[name] for name in table.column_names if name not in typed.index)
+    for j, (column, dtype) in enumerate(zip(stored, frame.dtypes, strict=True)):
+        if pa.types.is_integer(column.type) and dtype.kind == "f":
             # pandas makes floats of integers that have gaps, which would round long keys.
-            exact = column.to_pandas(types_mapper=pd.ArrowDtype).convert_dtypes()
-            frame.isetitem(position, exact.array)
+            frame.isetitem(j, column.to_pandas(types_mapper=pd.ArrowDtype).convert_dtypes().array)
     counted = [name for name in typed.counted if name in typed.added]
     return frame.set_index(counted).rename_axis(typed.index[0]["name"]) if counted else frame
 
 
 def _revised_frame(frame: pd.DataFrame, revision: Revision, block: Array) -> pd.DataFrame:
     """Change the cells of ``frame`` in place, column by column, so that each keeps its dtype."""
+    import pandas as pd
+
     positions, schema = {str(key): j for j, key in enumerate(frame.columns)}, revision.table.schema
     source = densified(revision.before)
     before = source.read(source.all_rows, source.all_columns)
-    for place, (column,) in revision.table.places.items():
-        j, new = positions[place.path[0]], block[:, column]
+
+    def put(name: str, cells: Any) -> None:  # A stated dtype keeps pandas from inferring another.
+        frame.isetitem(positions[name], cast(Any, pd.Series(cells, frame.index, cells.dtype)))
+
+    for ((name,), _), (column,) in revision.table.places.items():
         if revision.outright:
-            frame.isetitem(j, new)
-        elif (changed := changes(before[:, column], new)).any():
-            values = from_floats(new[changed], schema.field(place.path[0]).type)
-            frame.isetitem(j, _assigned(frame.iloc[:, j], changed, values.to_numpy(False)))
+            put(name, block[:, column])
+        elif (changed := changes(before[:, column], block[:, column])).any():
+            values = from_floats(block[changed, column], schema.field(name).type)
+            put(name, _assigned(frame.iloc[:, positions[name]], changed, values.to_numpy(False)))
     for name, codes in new_codes(revision, slice(0, len(frame))).items():
-        j = positions[name]
-        new_cells = (
-            marks(codes)
-            if revision.outright
-            else series_with_levels(frame.iloc[:, j], codes, revision.levels[name])
-        )
-        frame.isetitem(j, new_cells)
+        old, levels = frame.iloc[:, positions[name]], revision.levels[name]
+        put(name, marks(codes) if revision.outright else series_with_levels(old, codes, levels))
     return frame
 
 

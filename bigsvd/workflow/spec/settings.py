@@ -44,7 +44,7 @@ class StageSettings:
     """The keys that any stage may have, beside the parameters of its verb."""
 
     format: Annotated[
-        Literal["zarr", "parquet", "csv", "tsv", "npy", "nc", "png"] | None,
+        Literal["zarr", "parquet", "feather", "csv", "tsv", "npy", "nc", "png"] | None,
         "The format of a matrix that the stage gives. Default: zarr.",
     ] = None
     expect: Annotated[
