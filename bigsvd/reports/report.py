@@ -50,10 +50,12 @@ def build_report(
         color = last if color is None else color
     if model is not None:
         add_decomposition(report, model, x, color, budget)
-    if not model and imputer and imputer.ranking and (ranker := imputer.ranking.if_affordable()):
-        add_ranking(report, ranker)
-    if imputer is not None:
+    ranker = imputer.ranking.if_affordable() if not model and imputer and imputer.ranking else None
+    # Clicks have no fills to judge.
+    if imputer is not None and not (ranker and ranker.feedback.kind == "clicks"):
         add_imputation(report, imputer, gaps, model is None, budget)
+    if ranker is not None:
+        add_ranking(report, ranker)
     report.sections.append(_run(steps))
     return report
 
