@@ -150,7 +150,7 @@ def test_the_command_line_and_a_pipeline_write_every_view(saved, tmp_path, monke
     flags = "--std std.parquet --mask mask.parquet --draw draw0.parquet --draw draw1.parquet --json"
     command = ["impute", "new.parquet", "--model", str(saved), *flags.split()]
     printed = json.loads(CliRunner().invoke(main, command, catch_exceptions=False).stdout)
-    assert printed["diagnostics"]["time_labels"] == ["time"]
+    assert printed["diagnostics"]["interpolation_error"] > 0
     stage = {"use": "impute", "input": "new.parquet", "model": str(saved), "format": "parquet"}
     for more in ({}, {"also": ["std", "mask"], "draws": 2}):  # The second run must not be skipped.
         job = {"output": "out", "stages": {"f": stage | more}}
