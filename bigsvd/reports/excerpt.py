@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bigsvd.blocks.labels import Axis
 from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array, Source
 from bigsvd.execution.budget import Budget
@@ -13,7 +14,6 @@ from bigsvd.imputation.timeline.timeline import Timeline
 from bigsvd.io.output import gathered
 from bigsvd.matrix import Matrix
 from bigsvd.options.imputing import ImputeOptions
-from bigsvd.reports.charts.loadings import column_names
 from bigsvd.reports.gaps import GapMap
 
 STEPS, COLUMNS = 120, 3
@@ -30,7 +30,9 @@ class Excerpt:
 
     times: Array
     axis_title: str
-    names: list[str]
+    axis: Axis
+    columns: Array
+    """The matrix's columns, and the positions of those that it has."""
     filled: Array
     gaps: Array
     """Both have the shape (rows, columns)."""
@@ -66,8 +68,8 @@ def find_excerpt(imputer: Imputer, gaps: GapMap, budget: Budget) -> Excerpt | No
     limits = (x[np.searchsorted(units.kept, columns)] for x in (units.low, units.high))
     band = np.clip([filled - Z_90 * std, filled + Z_90 * std], *limits)
     band = np.where(std > 0, band, filled)
-    names = column_names(data.columns, columns)
-    return Excerpt(*_time_axis(timeline, rows), names, filled, found[best][:, chosen], band)
+    gaps_in = found[best][:, chosen]
+    return Excerpt(*_time_axis(timeline, rows), data.columns, columns, filled, gaps_in, band)
 
 
 def _unsuitability(shares: Array) -> Array:

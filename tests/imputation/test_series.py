@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
 import bigsvd
+from bigsvd import plots
 from bigsvd.cli import main
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.sklearn import Imputer
@@ -76,6 +77,7 @@ def test_the_result_sets_its_error_beside_interpolation(result):
     assert "rows in order of time" in repr(result)
     report = bigsvd.report(result)
     assert "Fills in time" in report.html
+    assert len(plots.series(result).axes) == 3
     assert "With interpolation" in report.summary()["facts"]
 
 

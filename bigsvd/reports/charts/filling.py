@@ -10,6 +10,7 @@ from bigsvd.blocks.labels import UNNAMED, Axis
 from bigsvd.errors import InputError
 from bigsvd.imputation.imputer import Imputer
 from bigsvd.reports.charts.canvas import BLUE, MUTED, ORANGE, new_chart, styled
+from bigsvd.reports.charts.loadings import column_names
 from bigsvd.reports.excerpt import Excerpt
 from bigsvd.reports.gaps import GapMap
 from bigsvd.reports.wording import chart_text, percent_tick
@@ -78,9 +79,10 @@ def true_against_filled(imputer: Imputer) -> Figure:
 @styled
 def series(excerpt: Excerpt) -> Figure:
     """Draw a few columns against time, with each fill and its 90% interval."""
-    count, times = len(excerpt.names), excerpt.times
+    names = column_names(excerpt.axis, excerpt.columns)
+    count, times = len(names), excerpt.times
     figure, panels = new_chart(max(1.37 * count, 2.6), nrows=count, sharex=True, squeeze=False)
-    for j, (axes, name) in enumerate(zip(panels[:, 0], excerpt.names, strict=True)):
+    for j, (axes, name) in enumerate(zip(panels[:, 0], names, strict=True)):
         filled, gaps = excerpt.filled[:, j], excerpt.gaps[:, j]
         axes.fill_between(times, *excerpt.band[:, :, j], color=ORANGE, alpha=0.22, lw=0)
         near = gaps | np.append(gaps[1:], False) | np.append(False, gaps[:-1])
