@@ -15,6 +15,8 @@ class BigSVDError(Exception):
     """The job failed."""
 
     exit_code = 1
+    flags = ""
+    """The flags of ``bigsvd run`` that would get a pipeline past this error, if any are known."""
 
 
 class InputError(BigSVDError, ValueError):
@@ -94,6 +96,12 @@ def warn_of_accuracy(message: str) -> None:
     modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
     depth = sum(1 for _ in takewhile(lambda name: name.startswith("bigsvd."), modules))
     warnings.warn(message, AccuracyWarning, stacklevel=depth + 1)
+
+
+def remedied(error: BigSVDError, flags: str) -> BigSVDError:
+    """Return ``error``, with the ``flags`` that get a pipeline past it."""
+    error.flags = flags
+    return error
 
 
 def nearest(name: str, valid: Iterable[str]) -> str:

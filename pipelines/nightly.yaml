@@ -8,6 +8,7 @@ params:
   data: ../data/nightly
 stages:
   rows: {use: read, path: "{data}"}
+  # Each day's filled rows are kept in filled/, with filled.mask/ and filled.std/ beside it.
   filled: {use: impute, input: rows, update: true, expect: {gaps: 0.5}}
   model:
     use: pca

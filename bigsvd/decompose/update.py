@@ -13,6 +13,7 @@ import numpy as np
 
 from bigsvd.blocks.labels import Labelled, naming_cells
 from bigsvd.blocks.memory import DenseSource
+from bigsvd.blocks.source import Array
 from bigsvd.blocks.stack import Stacked
 from bigsvd.blocks.views import Transformed
 from bigsvd.decompose.planning import EXACT_STATE, Plan, small_state
@@ -69,10 +70,7 @@ def updated(model: Model, data: Labelled, forget: float, budget: Budget) -> Mode
         else:
             spectrum, plan = decompose(problem, options.method, budget, what)
         result = model.from_spectrum(spectrum, problem, plan, data, preparation, options, meter)
-    # Each component keeps the sign that it had, so that scores do not flip from day to day.
-    shared = min(model.rank, result.rank)
-    overlap = np.nansum(model.components[:shared] * result.components[:shared], axis=1)
-    result.components[:shared][overlap < 0] *= -1
+    keep_signs(result, model.components)
     if not result.diagnostics.converged:
         warnings.warn(
             f"the updated singular values may be off by {result.diagnostics.error:.1e}, more than "
@@ -83,6 +81,13 @@ def updated(model: Model, data: Labelled, forget: float, budget: Budget) -> Mode
         )
     components = result.components.astype(model.components.dtype, copy=False)
     return replace(result, components=components, columns=model.columns)
+
+
+def keep_signs(model: FitState, earlier: Array) -> None:
+    """Flip components in place to agree with the ``earlier`` ones, so that scores do not flip."""
+    shared = min(model.rank, len(earlier))
+    overlap = np.nansum(earlier[:shared] * model.components[:shared], axis=1)
+    model.components[:shared][overlap < 0] *= -1
 
 
 def _old_moments(model: FitState) -> Moments:

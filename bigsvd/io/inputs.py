@@ -33,11 +33,14 @@ _WILDCARD = re.compile(r"[*?\[]")
 _NOT_DATA_IN_ZIP = re.compile(r"(^|/)(\.|__MACOSX/|(readme|licen[cs]e)[^/]*$)", re.IGNORECASE)
 
 
-def expand(paths: Any, storage_options: StorageOptions = None) -> list[str]:
+def expand(
+    paths: Any, storage_options: StorageOptions = None, locate: Locate | None = None
+) -> list[str]:
     """Return the URLs of the files or stores that ``read`` would open, in order.
 
     A list keeps its order. The matches of a glob, and the contents of a folder that is not a
-    store, come in natural order, without names that start with ``_`` or ``.``.
+    store, come in natural order, without names that start with ``_`` or ``.``. A caller may
+    pass ``locate``, to answer for the file system from a listing that it has.
     """
     if isinstance(paths, list | tuple):
         if not paths:
@@ -46,10 +49,7 @@ def expand(paths: Any, storage_options: StorageOptions = None) -> list[str]:
     given = os.fspath(paths)
     if not given:
         raise InputError("the path of the input is empty")
-
-    def locate(url: str) -> DataPath:
-        return DataPath.at(url or ".", storage_options)
-
+    locate = locate or (lambda url: DataPath.at(url or ".", storage_options))
     with reading(locate(given).name):
         url = resolve_latest(given, storage_options)
         if url.startswith(("http://", "https://")):  # web servers have no listings

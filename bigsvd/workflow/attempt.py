@@ -1,13 +1,17 @@
 """Runs a pipeline for one day: computes what is out of date, checks it and publishes it."""
 
+import io
 import os
 import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
 from bigsvd import __version__
-from bigsvd.errors import BigSVDError, CheckError, DeadlineError, log
+from bigsvd.blocks.source import Array
+from bigsvd.errors import BigSVDError, CheckError, DeadlineError, InputError, log
 from bigsvd.execution.budget import Meter
 from bigsvd.execution.checkpoint import checkpointing
 from bigsvd.execution.context import budget_for, using
@@ -16,8 +20,10 @@ from bigsvd.workflow.inputs.listing import digest_of
 from bigsvd.workflow.journal import Journal
 from bigsvd.workflow.output.builder import GenerationBuilder
 from bigsvd.workflow.output.folder import Output
+from bigsvd.workflow.output.kept import KEYS, folder_of, sums_folder
 from bigsvd.workflow.output.retention import prune
 from bigsvd.workflow.records import Generation, Result, Run, now
+from bigsvd.workflow.remedies import remedies
 from bigsvd.workflow.request import Request
 from bigsvd.workflow.run_plan import HELD, RunPlan, Step
 from bigsvd.workflow.spec.checks import failures
@@ -49,11 +55,29 @@ class Attempt:
                 prune(self.output, self.pipeline.settings.keep)
             except (BigSVDError, OSError) as error:
                 log.warning("old generations were not removed: %s", error)
-        return self.plan.night.more and self.request.publish
+        return self.plan.night.more and self.record.status == "published"
 
     def _run(self) -> None:
         self._wait_until_ready()
-        self.plan = plan = self._make_plan()
+        while self.output.notes:
+            self.journal.note(self.output.notes.pop())
+        self.plan = plan = RunPlan(self.request, self.output)
+        try:
+            self._read_night()
+            self._carry_out()
+        except (InputError, CheckError) as error:
+            if not (incremental := plan.incremental) or self.record.status != "running":
+                raise
+            # Whatever went wrong with a file that is still being written says nothing about it.
+            if plan.night.fresh or not (path := incremental.changed_meanwhile(plan.night)):
+                self.journal.suggest(*remedies(plan, error))
+                raise
+            self.journal.note(f"{path} changed while it was being read, so it waits")
+            self.record.new_days, self.record.running = [], None
+            self.journal.finish("unchanged", self.output.current)
+
+    def _carry_out(self) -> None:
+        plan = self.plan
         if plan.held:
             note = "a rollback undid these inputs, which have not changed; see --release all"
             self.journal.note(note)
@@ -88,30 +112,35 @@ class Attempt:
                 self.deadline.check()
                 time.sleep(min(POLL, left))
 
-    def _make_plan(self) -> RunPlan:
-        """List the inputs, hash tonight's rows, and record what was found."""
-        plan = RunPlan(self.request, self.output)
-        files = list(plan.files)
-        if plan.incremental and plan.night.new:
-            self.record.new_days = plan.days
-            self.connect()
-            plan.night = plan.incremental.hashed(plan.night)
-            files += [plan.incremental.files[part.path] for part in plan.night.parts]
+    def _read_night(self) -> None:
+        """Hash tonight's rows, and record what was found."""
+        plan, files = self.plan, list(self.plan.files)
+        try:
+            while plan.incremental and plan.night.new:
+                self.record.new_days = plan.days
+                self.connect()
+                if night := plan.incremental.hashed(plan.night):
+                    plan.night, listed = night, plan.incremental.feed.files
+                    self.record.new_days = plan.days
+                    files += [listed[x.path] for x in night.parts if x.path in listed]
+                    break
+                self.record.new_days = []
+                plan.choose_night()
+        finally:
+            for note in plan.notes:
+                self.journal.note(note)
         if self.request.publish and plan.state != self.output.state:
             self.output.state = plan.state
             self.output.save_state()
         self.record.inputs = {file.label: file.listing.summary() for file in files}
-        for note in plan.notes:
-            self.journal.note(note)
         for message in plan.night.failed_checks:
             self._fail_or_accept(CheckError(message))
-        return plan
 
     def _build(self, steps: list[Step], reused: dict[str, Result]) -> None:
         """Make a new generation from reused and computed results, and publish it."""
         night, parent, record = self.plan.night, self.output.current_id, self.record
         generation = Generation(id=record.id, parent=parent, day=record.day, fresh=night.fresh)
-        generation.night = night.parts
+        generation.night, generation.version = night.parts, 2 if self.plan.incremental else 1
         builder = GenerationBuilder(self.output, generation)
         runner = StageRunner(self.plan, generation.results)
         builder.reuse(reused)
@@ -134,13 +163,14 @@ class Attempt:
         self.record.running = stage.name
         self.journal.say(f"Running {stage.name}: {step.reason}")
         self.journal.save()
-        days = self.plan.night.spans if stage.settings.partition else {}
+        days, settled = self.plan.night.spans, self.plan.settled_days(stage)
         with using(stage.run_options):
             budget = budget_for()
             checkpoints = self._checkpoint_folder(step, budget.options.scratch)
             with checkpointing(checkpoints), Meter(budget) as meter:
                 made = runner.run(stage)
-                files = builder.write(stage.name, made.files, days, made.budget)
+                files = builder.write(stage, made.files, days, settled, made.budget)
+                files |= builder.write_days(sums_folder(stage), "sums.npz", made.sums)
                 entry.seconds, entry.peak_memory = meter.seconds, meter.peak_memory
         builder.generation.results[stage.name] = Result(
             recipe=step.recipe,
@@ -150,6 +180,7 @@ class Attempt:
             stored=self.output.store.signature(files),
             summary=self.pipeline.secrets.hide(made.summary),
             measures=made.measures,
+            notes=self.pipeline.secrets.hide(made.notes),
         )
         self.output.save(builder.generation)
         shutil.rmtree(checkpoints.parent, ignore_errors=True)
@@ -182,6 +213,9 @@ class Attempt:
         entry.files = [file for file in result.files if not file.startswith(".")]
         if step.reuse:
             self.journal.say(f"Skipping {name}: {step.reason}")
+        published = self.plan.published.get(name)
+        for note in [] if published and published.made_by == result.made_by else result.notes:
+            self.journal.note(note)
         if mismatch := self.plan.label_mismatch(stage, result):
             self._fail_or_accept(CheckError(mismatch))
         column = result.summary.get("drift", {}).get("shifted_column")
@@ -202,28 +236,52 @@ class Attempt:
     def _complete(self, builder: GenerationBuilder) -> None:
         """Add the ledger and the partitions, if no input or result has changed during the run."""
         plan, generation, current = self.plan, builder.generation, self.output.current
-        for file in plan.files:
-            file.require_unchanged()
+        changed = next((file.label for file in plan.files if file.has_changed()), None)
+        if plan.incremental:
+            changed = changed or plan.incremental.changed_meanwhile(plan.night)
+        if changed:
+            raise InputError(
+                f"{changed} changed while it was being read, so nothing was published; run "
+                "again once it is whole, and let ready: name a file that says so"
+            )
         generation.inputs = plan.signatures
         generation.fed = current.fed if current and current.inputs == plan.signatures else now()
-        day, has_rows = plan.days[-1], False
         if incremental := plan.incremental:
-            incremental.require_unchanged(plan.night)
             generation.ledger = incremental.ledger_with(plan.night)
             for name in generation.results:
                 if nights := plan.drift_history(name, generation.results):
                     generation.ledger.drift[name] = nights
-            that_day = (x for x in incremental.ledger.parts if x.day == day)
-            has_rows = any(not x.overlaps(*plan.night.parts) for x in that_day)
         if self.request.publish:
-            for name, stage in self.pipeline.stages.items():
-                published = plan.published.get(name)
-                is_new = not published or published.made_by != generation.results[name].made_by
-                if stage.settings.partition and is_new:
-                    builder.partition(name, day, add_to_day=has_rows)
+            self._partition(builder)
             self.output.require_latest()
         for name, result in generation.results.items():
             if self.output.store.signature(result.files) != result.stored:
                 raise BigSVDError(f"the result of {name} was changed during the run; run again")
         generation.complete = True
         self.output.save(generation)
+
+    def _partition(self, builder: GenerationBuilder) -> None:
+        """Prepare what the days' folders will keep of the new results, and of the rows' keys."""
+        plan, day, adds = self.plan, self.plan.days[-1], self.plan.days_that_grow()
+        for name, stage in self.pipeline.stages.items():
+            result, published = builder.generation.results[name], plan.published.get(name)
+            if published and published.made_by == result.made_by:
+                continue
+            whole = {}
+            if len(plan.days) == 1 and not plan.settled_days(stage):
+                folders = {x: folder_of(stage, x) for x in result.files if "/" not in x}
+                whole = {f"{y}/date={day}/{x}": result.files[x] for x, y in folders.items() if y}
+            builder.partition(result.files, whole, adds)
+        if plan.incremental is None:
+            return
+        keys = ((day, _npy(keys)) for day, keys in plan.night.keys.items())
+        redone = {x.day for x in plan.night.replaced}
+        grown = set(plan.incremental.ledger.days) - redone
+        builder.partition(builder.write_days(KEYS, "keys.npy", keys), {}, grown)
+        if plan.night.fresh:
+            builder.set_aside(plan.night.spans)
+
+
+def _npy(values: Array) -> bytes:
+    np.save(file := io.BytesIO(), values)
+    return file.getvalue()

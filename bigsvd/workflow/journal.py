@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 from functools import cache
 from importlib.metadata import version
 
-from bigsvd.errors import BigSVDError, CheckError, DeadlineError, InputError, log
+from bigsvd.errors import BigSVDError, CheckError, DeadlineError, log
 from bigsvd.execution.resources import format_bytes
 from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.records import Failure, Generation, Run, RunStatus, StageRecord, now
@@ -32,6 +32,8 @@ class Journal:
         self.lines: list[str] = []
         flags = f" --date {pipeline.day}" if request.days or pipeline.is_dated else ""
         flags += " --refit" if request.refit else ""
+        flags += "" if request.publish else " --no-publish"
+        self._flags: tuple[str, list[str]] | None = None
         run = _next_id(output)
         self.record = Run(
             id=run,
@@ -80,6 +82,10 @@ class Journal:
         self.record.notes.append(self.secrets.hide(text))
         log.warning("%s", text)
 
+    def suggest(self, needed: str, others: list[str]) -> None:
+        """Give the flags that the next run needs, and those that would go on without a repair."""
+        self._flags = needed, others
+
     def finish(self, status: RunStatus, generation: Generation | None) -> None:
         """Record that the run has ended well, with its results in ``generation``."""
         self.record.status, self.record.finished = status, now()
@@ -114,14 +120,15 @@ class Journal:
             self._write("ERROR", "".join(traceback.format_exception(error)).rstrip())
         self._write("ERROR", message)
         figures = vars(error) if isinstance(error, FailedCheck) else {}
-        others = [" --accept"] if code == CheckError.exit_code else []
-        if len(record.new_days) == 1 and code in (InputError.exit_code, CheckError.exit_code):
-            others.append(f" --exclude {record.new_days[0]}")
+        needed, others = self._flags or (
+            getattr(error, "flags", ""),
+            ["--accept"] * (code == CheckError.exit_code),
+        )
         record.failure = Failure(
             message=message,
             exit_code=code,
-            next_command=record.command + self._remedy(error),
-            other_commands=[record.command + flag for flag in others],
+            next_command=f"{record.command} {self._memory(error) or needed}".rstrip(),
+            other_commands=[f"{record.command} {flags}" for flags in others],
             stage=record.running,
             **figures,
         )
@@ -145,12 +152,12 @@ class Journal:
         where = f"stage {self.record.running}" if self.record.running else "the run"
         return BigSVDError(f"{where} raised {what}; see {self.record.log}")
 
-    def _remedy(self, error: BaseException) -> str:
-        """Return the flags that would get the next run past ``error``, if any are known."""
-        if needed := getattr(error, "needed", 0):
-            key = f"{self.record.running}.memory" if self.record.running else "memory"
-            return f" --set {shlex.quote(key)}={format_bytes(needed)}"
-        return " --refit" if "use --refit" in str(error) and not self.request.refit else ""
+    def _memory(self, error: BaseException) -> str:
+        """Return the flag that gives the next run enough memory, if ``error`` is a lack of it."""
+        if not (needed := getattr(error, "needed", 0)):
+            return ""
+        key = f"{self.record.running}.memory" if self.record.running else "memory"
+        return f"--set {shlex.quote(key)}={format_bytes(needed)}"
 
 
 def _next_id(output: Output) -> str:

@@ -2,20 +2,25 @@
 
 import json
 from datetime import UTC, date, datetime
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel
 
 from bigsvd.errors import BigSVDError
 
-VERSION = 1
 RunStatus = Literal["running", "published", "unchanged", "trial", "failed", "cancelled", "killed"]
+
+
+class _Version(BaseModel):
+    version: int
 
 
 class Versioned(BaseModel):
     """A record that is a file of its own."""
 
-    version: int = VERSION
+    version: int = 1
+    newest: ClassVar[int] = 1
+    """The highest version that this bigsvd reads."""
 
     def encode(self) -> bytes:
         return self.model_dump_json(indent=1).encode() + b"\n"
@@ -23,14 +28,13 @@ class Versioned(BaseModel):
     @classmethod
     def decode(cls, content: bytes, name: str) -> Self:
         try:
-            fields = json.loads(content)
-            if (version := fields["version"]) <= VERSION:
-                return cls.model_validate(fields)
-        except (ValueError, KeyError, TypeError):
+            if (version := _Version.model_validate_json(content).version) <= cls.newest:
+                return cls.model_validate_json(content)
+        except ValueError:
             raise BigSVDError(f"{name} is damaged; restore it from a backup") from None
         raise BigSVDError(
             f"{name} is in version {version} of its format, and this bigsvd reads up to version "
-            f"{VERSION}; upgrade bigsvd"
+            f"{cls.newest}; upgrade bigsvd"
         )
 
 
@@ -49,7 +53,25 @@ class Part(BaseModel, frozen=True):
     stop: int = 0
     file_rows: int = 0
     digest: str = ""
-    """A hash of its cells, or "" until they have been read."""
+    """A hash of its cells, in any order of the rows, or "" until they have been read."""
+    labels: str = ""
+    """A hash of its labels and its columns' names. Parts from 0.2.0 lack it, and what follows."""
+    cells: int = 0
+    """The number of observed cells in the rows that count."""
+    times: tuple[float, float] | None = None
+    """The earliest and the latest time in its labels, if they give one."""
+    repeats: tuple[tuple[int, int], ...] = ()
+    """The ranges of its rows, from ``start``, that do not count because they repeat other rows."""
+
+    @property
+    def rows(self) -> int:
+        """The number of its rows that count."""
+        return self.stop - self.start - sum(stop - start for start, stop in self.repeats)
+
+    @property
+    def name(self) -> str:
+        whole = self.start == 0 and self.stop == self.file_rows
+        return self.path if whole else f"{self.path} (rows {self.start}-{self.stop - 1})"
 
     def overlaps(self, *others: Self) -> bool:
         """Return whether it shares a row with any of ``others``."""
@@ -83,10 +105,12 @@ class Ledger(BaseModel, frozen=True):
     tails: dict[str, Tail] = {}
     drift: dict[str, list[dict[str, Any]]] = {}
     """For each stage, the drift that was measured on each night."""
+    keyed: bool = False
+    """Whether folders such as ``station=a`` label the rows, which they did not in 0.2.0."""
 
     @property
     def days(self) -> list[date]:
-        return sorted({part.day for part in self.parts})
+        return sorted({part.day for part in self.parts if part.rows})
 
 
 class Recipe(BaseModel, frozen=True):
@@ -117,11 +141,17 @@ class Result(BaseModel):
     measures: dict[str, float | None] = {}
     accepted: list[str] = []
     """The failed checks that someone chose to publish."""
+    notes: list[str] = []
+    """What the run that publishes it should record."""
 
 
 class Generation(Versioned):
-    """The manifest of the results of one run, which has the same ID."""
+    """The manifest of the results of one run, which has the same ID.
 
+    It has version 2 if it has a ledger, from which 0.2.0 would go on wrongly.
+    """
+
+    newest: ClassVar[int] = 2
     id: str
     parent: str | None
     day: date

@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from bigsvd.errors import InputError
+from bigsvd.errors import CheckError, InputError, remedied
 from bigsvd.workflow.inputs.files import InputFile, list_files
-from bigsvd.workflow.inputs.incremental import IncrementalInput, Night
+from bigsvd.workflow.inputs.incremental import IncrementalInput
 from bigsvd.workflow.inputs.listing import digest_of
+from bigsvd.workflow.inputs.night import Night, by_day
 from bigsvd.workflow.output.folder import Output
+from bigsvd.workflow.output.kept import KeptDays, folder_of
 from bigsvd.workflow.records import Ledger, Recipe, Result
 from bigsvd.workflow.request import Request
 from bigsvd.workflow.spec.days import as_ranges
@@ -53,10 +55,12 @@ class RunPlan:
         self.files = [file for files in self.files_of.values() for file in files]
         self.signatures = {file.label: file.listing.signature for file in self.files}
         self.incremental, self.night = None, Night([], fresh=True)
+        self.kept = KeptDays(output.store, self.pipeline)
         if reader := self.pipeline.incremental_stage:
-            self.incremental = IncrementalInput(request, reader, self.ledger, self.state)
-            self.night = self.incremental.tonight() or self._earlier_night()
-            self.notes += self.incremental.notes
+            known = self.ledger, self.state, self.kept, not self._is_as_published(reader)
+            self.incremental = IncrementalInput(request, reader, *known)
+            self.incremental.notes[:0], self.notes = self.notes, self.incremental.notes
+            self.choose_night()
         undone = bool(self.state.held_inputs) and self.state.held_inputs == self.signatures
         self.held = undone and not (self.incremental or request.force)
         """Whether running would only repeat what a rollback undid."""
@@ -65,6 +69,34 @@ class RunPlan:
     def days(self) -> list[date]:
         """The days that the rows belong to; with no incremental input, the run's own day."""
         return list(self.night.spans) or [self.pipeline.day]
+
+    def choose_night(self) -> None:
+        """Take the next day that waits, or else one that is absorbed."""
+        assert self.incremental is not None
+        failed = self._failed_days() if self.request.refit else {}
+        self.night = self.incremental.tonight(failed) or self._earlier_night()
+
+    def settled_days(self, stage: Stage) -> set[date]:
+        """Return those of the night's days whose published rows an imputer must leave as they are.
+
+        They change only if the day's input does, or if a refit is to fill them in another way.
+        """
+        if not (stage.keeps_rows and self.incremental) or (self.night.new and not self.night.fresh):
+            return set()
+        source: Stage | None = stage
+        while source and self.night.fresh:
+            if source.name in self.request.force or not self._is_as_published(source):
+                return set()
+            source = self.pipeline.data_source(source)
+        absorbed, tonight = by_day(self.incremental.ledger.parts), by_day(self.night.parts)
+        days = (x for x in self.night.spans if not self.night.new or tonight[x] == absorbed[x])
+        return {day for day in days if self.kept.has(stage, day, "mask")}
+
+    def days_that_grow(self) -> set[date]:
+        """Return the night's day if its rows join absorbed ones, which stay as they are."""
+        night = self.night
+        adds = self.incremental and night.new and not (night.fresh or night.replaced)
+        return set(self.days) & set(self.ledger.days) if adds else set()
 
     def is_incremental(self, stage: Stage, key: str) -> bool:
         """Return whether the input ``key`` of ``stage`` gets only tonight's rows."""
@@ -76,7 +108,10 @@ class RunPlan:
         """Return a stage's drift on each night, with tonight's if ``results`` has that."""
         nights = self.ledger.drift.get(stage, [])
         is_new = self.night.new and stage in results and "drift" in results[stage].summary
-        return [*nights, results[stage].summary["drift"]] if is_new else nights
+        if not is_new:
+            return nights
+        redone = {str(x.day) for x in self.night.replaced}
+        return [*(x for x in nights if x["day"] not in redone), results[stage].summary["drift"]]
 
     def label_mismatch(self, stage: Stage, result: Result) -> str:
         """Say how the labels of ``result`` clash with those of the published days, or return ""."""
@@ -102,6 +137,13 @@ class RunPlan:
             step = self._step(stage, self._recipe(stage, made_by))
             made_by[name] = step.reuse.made_by if step.reuse else run_id
             steps.append(step)
+        if self.incremental and not self.night.new and not all(x.reuse for x in steps):
+            # What is made again takes the place of a whole day, and not of its last rows only.
+            absorbed = by_day(self.incremental.ledger.parts)
+            parts = [x for day in self.night.spans for x in absorbed[day]]
+            if len(parts) > len(self.night.parts):
+                self.night = Night(parts)
+                return self.steps(run_id)
         return steps
 
     def _release_and_exclude(self) -> None:
@@ -119,11 +161,30 @@ class RunPlan:
         """Return the rows to use when none are new: a day to be redone, or else the last night."""
         current, day = self.output.current, self.pipeline.day
         if current is None or not self.ledger.parts or self.request.refit:
-            raise InputError("there are no rows to fit: every day is excluded, held or yet to come")
+            reasons = "; ".join(self.notes) or "every day is excluded, held or yet to come"
+            raise InputError(f"there are no rows to fit: {reasons}")
         parts = [x for x in self.ledger.parts if x.day == day] if self.request.days else []
         stages = self.pipeline.stages.values()
         redo = self.request.force or any(self._lacks_partition(x, [day]) for x in stages)
         return Night(parts if parts and redo else current.night)
+
+    def _failed_days(self) -> dict[date, str]:
+        """Return the days whose last night failed a check, each with the ID of that run."""
+        failed: dict[date, str] = {}
+        for run in self.output.runs(len(self.output.run_ids())):
+            if run.status == "published":
+                failed = {day: x for day, x in failed.items() if day not in run.new_days}
+            elif run.failure and run.failure.exit_code == CheckError.exit_code:
+                is_night = len(run.new_days) == 1 and "--refit" not in run.command.split()
+                failed |= {run.new_days[0]: run.id} if is_night else {}
+        return failed
+
+    def _is_as_published(self, stage: Stage) -> bool:
+        """Return whether the stage's function and parameters are those of its published result."""
+        if (published := self.published.get(stage.name)) is None:
+            return False
+        old, new = published.recipe, self._recipe(stage, defaultdict(str))
+        return (old.use, old.digest, old.code) == (new.use, new.digest, new.code)
 
     def _recipe(self, stage: Stage, made_by: Mapping[str, str]) -> Recipe:
         """Return a stage's recipe. Its keys and digests are stored, so they must never change."""
@@ -136,6 +197,8 @@ class RunPlan:
             else:
                 links[key] = [file.label for file in self.files_of[stage.name, key]]
                 inputs |= {x.label: x.listing.signature for x in self.files_of[stage.name, key]}
+        if stage.settings.window:
+            inputs["the window"] = str(stage.settings.window)
         values = sorted(stage.arguments.items()), sorted(links.items()), stage.settings.update
         return Recipe(
             use=stage.use,
@@ -172,7 +235,7 @@ class RunPlan:
         signatures = {x.signature for x in self.night.parts if self.night.new}
         for other in self.output.unpublished():
             same_start = (other.parent, other.fresh) == (self.output.current_id, self.night.fresh)
-            comparable = same_start or not stage.settings.update
+            comparable = (same_start and other.version > 1) or not stage.settings.update
             same_files = signatures <= {x.signature for x in other.night}
             result = other.results.get(stage.name)
             if comparable and same_files and not self._why_unusable(stage, recipe, result):
@@ -200,16 +263,21 @@ class RunPlan:
         if not stage.settings.partition:
             return False
         wanted = days if stage.function.gives == "Matrix" else days[-1:]
-        return not {f"date={day}" for day in wanted} <= set(self.output.store.names(stage.name))
+        folders = {stage.name, folder_of(stage, f"{stage.name}.model.zarr") or stage.name}
+        present = {name for folder in folders for name in self.output.store.names(folder)}
+        return not {f"date={day}" for day in wanted} <= present
 
 
 def _require_same_fit(name: str, recipe: Recipe, published: Result | None) -> None:
     """Raise unless an ``update`` stage has a published model with the same parameters."""
     if published is None:
-        raise InputError(f"{name} is new, and has not seen the rows absorbed so far; use --refit")
-    if (old := published.recipe).use != recipe.use or old.digest != recipe.digest:
+        fault = "is new, and has not seen the rows absorbed so far"
+    elif (old := published.recipe).use != recipe.use or old.digest != recipe.digest:
         change = _difference(old, recipe.model_copy(update={"inputs": old.inputs}))
-        raise InputError(f"{name} cannot go on from the published model: {change}; use --refit")
+        fault = f"cannot go on from the published model: {change}"
+    else:
+        return
+    raise remedied(InputError(f"{name} {fault}; use --refit"), "--refit")
 
 
 def _difference(old: Recipe, new: Recipe) -> str:

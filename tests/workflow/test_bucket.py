@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier, Lock
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bigsvd
@@ -161,3 +162,31 @@ def test_the_scores_can_be_read_between_any_two_requests_of_a_rollback(
     assert len(seen[-1]) == (80 if change == "same day" else 40)
     for scores in seen:
         np.testing.assert_array_equal(scores, before[: len(scores)])
+
+
+def test_old_days_cost_no_request_and_a_correction_can_be_undone(s3, url, nightly, monkeypatch):
+    def put(number, seed):
+        table = pd.DataFrame(rows(seed), columns=list("abcdef")).to_csv(index=False)
+        s3.fs.pipe(f"{url}/in/date={day(number)}/part.csv", table.encode())
+
+    nightly.edit("output: out", f"output: {url}/out")
+    nightly.edit("in/*.npy", f"{url}/in/*/*.csv")
+    nightly.edit("update: true", "update: true, window: 2")
+    for number in range(3):
+        put(number, number)
+    nightly.run()
+    put(2, 9)
+    attempt, asked = DataPath.attempt, []
+    monkeypatch.setattr(
+        DataPath, "attempt", lambda x, *a, **k: asked.append(x.fs_path) or attempt(x, *a, **k)
+    )
+    nightly.run()
+    assert not [x for x in asked if f"/in/date={day(0)}" in x]
+    for seed in (9, 2):
+        model = bigsvd.load(f"{url}/out/latest/model.zarr")
+        expected = singular_values(np.vstack([rows(1), rows(seed)]), 3)
+        np.testing.assert_allclose(model.singular_values, expected)
+        axes = bigsvd.load(f"{url}/out/latest/model.axes.zarr")
+        scores = bigsvd.read(f"{url}/out/scores").to_numpy()
+        np.testing.assert_allclose(scores[80:], axes.transform(rows(seed)))
+        nightly.cli("rollback")

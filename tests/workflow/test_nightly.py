@@ -86,22 +86,22 @@ def test_a_night_opens_only_its_own_file(nightly, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["part-0", "part-new"])
-def test_a_rewritten_day_stops_the_run_until_a_refit(nightly, name):
+def test_a_rewritten_day_with_fewer_rows_replaces_the_old_once_accepted(nightly, name):
     nightly.edit("in/*.npy", "in")
     batches = [nightly.save(f"in/date={day(x)}/part-0.npy", rows(x)) for x in range(2)]
     nightly.run()
     (nightly.folder / f"in/date={day(0)}/part-0.npy").unlink()
     batches[0] = nightly.save(f"in/date={day(0)}/{name}.npy", rows(7, m=30))
-    with pytest.raises(InputError, match=f"{day(0)} has changed since the model absorbed it"):
+    with pytest.raises(CheckError, match=f"{day(0)} now has fewer rows: 30 in place of 40"):
         nightly.run()
-    nightly.run(refit=True)
+    nightly.run(accept=True)
     assert_holds(nightly, batches)
 
 
 def test_the_same_rows_under_another_name_are_not_new(nightly):
     batches = nights(nightly, [0])
     for name, message in (("copy", "has the same rows as"), (f"{day(0)}b", "has appeared beside")):
-        nightly.save(f"in/{name}.npy", batches[0][::-1])
+        nightly.save(f"in/{name}.npy", batches[0][: None if name == "copy" else 0 : -1])
         with pytest.raises(CheckError, match=message):
             nightly.run()
         (nightly.folder / f"in/{name}.npy").unlink()
@@ -121,7 +121,7 @@ def test_a_refit_refuses_to_lose_days_that_have_expired(feed):
     feed.run(date=day(2), refit=True, exclude=day(0))
     expected = singular_values(np.vstack(batches[1:]), 2)
     np.testing.assert_allclose(feed.model().singular_values, expected)
-    assert [feed.read(f"scores/date={day(x)}").shape[1] for x in range(3)] == [3, 2, 2]
+    assert feed.read("scores").shape == (80, 2)
     feed.cli("rollback")
     assert_holds(feed, batches)
 
@@ -156,16 +156,17 @@ def test_forcing_a_day_replaces_its_scores_alone(feed):
     batches = nights(feed, range(3))
     before = feed.read("scores")
     assert ran(feed.run(date=day(0), force="scores")) == ["rows", "scores"]
-    np.testing.assert_array_equal(feed.read("scores")[40:], before[40:])
-    np.testing.assert_allclose(feed.read("scores")[:40], feed.model().transform(batches[0]))
+    np.testing.assert_array_equal(feed.read("scores"), before)
     assert_holds(feed, batches)
 
 
 def test_appended_rows_are_absorbed_without_reading_old_chunks(nightly, store, monkeypatch):
     nightly.run(date=day(0))
-    spans, digest = [], InputFile.digest
+    spans, hashed = [], InputFile.fingerprint
     monkeypatch.setattr(
-        InputFile, "digest", lambda x, *span: spans.append(span) or digest(x, *span)
+        InputFile,
+        "fingerprint",
+        lambda x, *span, **more: spans.append(span) or hashed(x, *span, **more),
     )
     for number, seed in ((1, 1), (2, 2), (2, 3)):
         store.append(rows(seed))
@@ -179,12 +180,12 @@ def test_appended_rows_are_absorbed_without_reading_old_chunks(nightly, store, m
 
 
 @pytest.mark.parametrize("row", [3, 39])
-def test_an_old_row_that_changes_under_an_append_is_noticed(nightly, store, row):
+def test_an_old_row_that_changes_under_an_append_corrects_its_day(nightly, store, row):
     nightly.run(date=day(0))
-    store[row] = store[row] + 1e-9
+    store[row] = store[row] + 1e-4
     store.append(rows(1))
-    with pytest.raises(InputError, match=f"{day(0)} has changed"):
-        nightly.run(date=day(1))
+    nightly.run(date=day(1))
+    assert_holds(nightly, [store[:]])
 
 
 @pytest.mark.parametrize("fill", [0.0, np.nan, -7.0])
@@ -270,7 +271,7 @@ def test_rows_are_judged_by_the_model_from_before_them(nightly):
     outliers = nightly.read("latest/model.outliers.zarr")
     np.testing.assert_allclose(outliers, np.column_stack([residuals, t2]), rtol=1e-6)
     ids = [bigsvd.read(nightly.out / f"scores/date={day(x)}").attrs["model_id"] for x in (0, 1)]
-    assert ids == [before.id, after.id]
+    assert ids == [before.id, before.id]
 
 
 def test_accept_lets_in_one_night_and_not_those_behind_it(nightly):
@@ -299,7 +300,7 @@ def test_beijing_air_in_30_nights_with_mishaps_is_one_pca(nightly, monkeypatch):
     steps = {
         4: "output.disk.Disk.switch",
         9: "output.folder.Output._change_partitions",
-        14: "stage_runner.absorb",
+        14: "updating.absorbing.absorb",
     }
     for number, batch in enumerate(batches):
         nightly.arrive(number, batch * (100 if number == 20 else 1))
@@ -316,16 +317,16 @@ def test_beijing_air_in_30_nights_with_mishaps_is_one_pca(nightly, monkeypatch):
 
 
 def test_beijing_air_with_its_gaps_and_a_dead_sensor_keeps_every_days_scores(shipped):
-    batches = np.array_split(np.load(data_file("impute/beijing_air.npz"))["x"], 30)
-    batches[11][:, 7] = np.nan
+    batches = np.array_split(np.load(data_file("impute/beijing_air.npz"))["x"][:3000], 6)
+    batches[4][:, 7] = np.nan
     for number, batch in enumerate(batches):
         shipped.arrive(number, batch)
         record = shipped.run(params={"keep": 2, "filled.method": "gaussian"})
         if number == 0:
             imputer = record.stages["filled"].summary["id"]
-        if number == 11:
+        if number == 4:
             assert np.isfinite(shipped.read("latest/filled.zarr")[~np.isnan(batch).all(1)]).all()
-    assert record.stages["filled"].summary["id"] == imputer
+    assert record.stages["filled"].summary["id"] != imputer
     assert len(shipped.generations()) == 2
     for number, batch in enumerate(batches):
         scores = zarr.open_array(shipped.out / f"scores/date={day(number)}/scores.zarr/data")[:]

@@ -1,273 +1,280 @@
-"""Finds the new rows in the input of ``update`` stages, so that each is absorbed exactly once.
+"""Chooses the rows that a run of ``update`` stages absorbs, so that each counts exactly once."""
 
-Rows are tracked as ``Part``s: ranges of one file, each with a day. A part is absorbed (in the
-published ledger), held (undone by a rollback), waiting (seen, but not absorbed) or new.
-"""
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from datetime import date, timedelta
 
-import re
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from datetime import date
+import numpy as np
 
-from bigsvd.errors import InputError
-from bigsvd.io.paths import DataPath
-from bigsvd.matrix import Matrix, as_matrix
-from bigsvd.workflow.inputs.files import InputFile, list_files, row_range
+from bigsvd.blocks.source import Array
+from bigsvd.errors import InputError, remedied
+from bigsvd.matrix import Matrix
+from bigsvd.workflow.inputs.changes import Changes
+from bigsvd.workflow.inputs.feed import Feed
+from bigsvd.workflow.inputs.files import joined, row_range, rows_at
+from bigsvd.workflow.inputs.night import KeptRows, Night, by_day, by_path
+from bigsvd.workflow.inputs.repeats import as_runs, counted, may_share_rows, repeated
 from bigsvd.workflow.records import Ledger, Part, State
 from bigsvd.workflow.request import Request
-from bigsvd.workflow.spec.days import Spans, as_ranges, day_in
+from bigsvd.workflow.spec.days import as_ranges
 from bigsvd.workflow.spec.stage import Stage
-from bigsvd.workflow.spec.templates import PathPattern
 
-
-@dataclass(frozen=True)
-class Night:
-    """The rows that one run works on: one day's, or at a first fit every day's."""
-
-    parts: list[Part]
-    new: bool = False
-    """Whether they are yet to be absorbed."""
-    fresh: bool = False
-    """Whether the models start from nothing."""
-    more: bool = False
-    """Whether another day is waiting."""
-    failed_checks: list[str] = field(default_factory=list)
-    """Reasons not to absorb them, which ``--accept`` overrules."""
-
-    @property
-    def spans(self) -> Spans:
-        """The start and stop of each day among the rows, once the parts are stacked."""
-        spans: Spans = {}
-        stop = 0
-        for part in self.parts:
-            start = spans[part.day][0] if part.day in spans else stop
-            stop += part.stop - part.start
-            spans[part.day] = start, stop
-        return spans
+_RECENT = timedelta(7)
+"""Days that 0.2.0 absorbed have no stored keys. Those this near are read again for repeats."""
 
 
 class IncrementalInput:
-    """Compares the files of ``stage`` with the published ledger. It adds to ``state.waiting``."""
+    """Compares the files of ``stage`` with the published ledger, and may change ``state``.
 
-    def __init__(self, request: Request, stage: Stage, published: Ledger, state: State) -> None:
-        self.request, self.pipeline, self.stage = request, request.pipeline, stage
-        self.published, self.state = published, state
-        self.ledger = Ledger(drift=published.drift) if request.refit else published
-        self.files: dict[str, InputFile] = {}
-        self.whole: dict[str, Part] = {}
-        """Each file as one new part, with the day that it would then belong to."""
-        self.notes: list[str] = []
-        self._verified: set[str] = set()
+    ``reread`` says that the stage's options have changed, so that a refit can trust no old rows.
+    """
 
-    def tonight(self) -> Night | None:
-        """Return the earliest day with rows to absorb, if any. ``hashed`` then reads those rows."""
-        state, one_day_only = self.state, any(path.dated for path in self.stage.data_paths)
-        self._list_days(one_day_only)
-        absorbed = _by_path(self.ledger.parts)
-        seen = _by_path([*self._parts_to_refit(), *state.held, *state.waiting])
-        parts = []
-        for path in self.files:
-            parts += self._unabsorbed(path, absorbed[path], seen[path])
-        self._remember(x for x in parts if x.day in state.excluded)
-        parts = self._without_held([x for x in parts if x.day not in state.excluded])
-        if self.request.days and not one_day_only:
-            parts = [x for x in parts if x.day <= self.pipeline.day]
-        if not parts:
-            return None
-        parts.sort(key=lambda part: part.day)
-        if not self.ledger.parts:
-            return Night(parts, new=True, fresh=True)
-        first = [x for x in parts if x.day == parts[0].day]
-        failed = self._check_late_files(first)
-        return Night(first, new=True, more=len(first) < len(parts), failed_checks=failed)
+    def __init__(
+        self,
+        request: Request,
+        stage: Stage,
+        published: Ledger,
+        state: State,
+        kept: KeptRows,
+        reread: bool,
+    ) -> None:
+        self.request, self.stage, self.state, self.kept = request, stage, state, kept
+        self.reread, self._other_options = reread and request.refit, reread
+        keyed = published.keyed or not published.parts
+        self.feed, self.notes = Feed(request.pipeline, stage, keyed), list[str]()
+        self._list_days(published)
+        self._moves = self.feed.moves([*published.parts, *state.held, *state.waiting])
+        if moves := list(self._moves.items()):
+            more = f", and {len(moves) - 1} more files have moved" if moves[1:] else ""
+            self.notes.append(f"{moves[0][0]} is now {moves[0][1]}, with the same rows{more}")
+        state.held, state.waiting = self._moved(state.held), self._moved(state.waiting)
+        changes = {"parts": self._moved(published.parts), "keyed": keyed}
+        self.ledger = published.model_copy(update=changes)
+        """The published ledger, with what has been learnt since that changes no row."""
+        # A refit is the time to make up what the parts from 0.2.0 lack.
+        old = {x for x in self.ledger.parts if request.refit and (self.reread or not x.labels)}
+        self.changes = Changes(self.feed, self.ledger, state, old, request.accept)
+        self.changes.notes[:0], self.notes = self.notes, self.changes.notes
+        absorbed = set(self.ledger.days)
+        last = request.pipeline.day if request.days and not self.feed.one_day_only else date.max
+        self._waiting = {k: v for k, v in self.changes.nights.items() if k <= last or k in absorbed}
 
-    def hashed(self, night: Night) -> Night:
-        """Return ``night`` with its rows counted, hashed and checked for copies and for fill."""
-        parts, failed = [], list(night.failed_checks)
+    def tonight(self, failed: Mapping[date, str]) -> Night | None:
+        """Return the earliest day with rows to absorb, if any. ``hashed`` then reads those rows.
+
+        A first fit or a refit gets every day, but for those that ``failed`` a check in some run.
+        """
+        if self.request.refit or not self.ledger.days:
+            return self._all_days(failed)
+        day = next((x for x in self._waiting if self._is_whole(x)), None)
+        if day is None and self.request.accept:  # no failed check can be what it is meant for
+            day = next(iter(self._waiting), None)
+        return replace(self._waiting[day], more=day < max(self._waiting)) if day else None
+
+    def hashed(self, night: Night) -> Night | None:
+        """Return ``night`` with its rows hashed and checked, or None if they are all repeats."""
+        replaced = set(night.replaced)
+        earlier = night.parts if night.fresh else self.ledger.parts
+        earlier = [x for x in earlier if x.digest and x not in replaced]
+        stored = set(earlier)
         held = [x for x in self.state.held if not x.overlaps(*night.parts)]
-        by_digest = {x.digest: x for x in (*self.ledger.parts, *held)}
-        for unread in night.parts:
-            file = self.files[unread.path]
-            stop = unread.stop or len(file.matrix)
-            digest = file.digest(unread.start, stop)
-            part = unread.replace(stop=stop, file_rows=len(file.matrix), digest=digest)
+        by_digest = {x.digest: x for x in (*earlier, *held)}
+        parts, failed, keys = [], list(night.failed_checks), dict[date, Array]()
+        for part in night.parts:
+            if not part.digest:
+                part = self._hashed(part, earlier, stored, keys)
+                earlier.append(part)
+                if part.stop and self.feed.files[part.path].is_fill(part.stop - 1):
+                    failed.append(
+                        f"{part.path} ends, at row {part.stop - 1}, in rows that are all fill, as "
+                        "an unfinished write does; run again once they are written"
+                    )
+                if part.rows and (original := by_digest.setdefault(part.digest, part)) is not part:
+                    failed.append(f"{part.name} has the same rows as {original.name}")
+                self.changes.remember([] if part.overlaps(*replaced) else [part])
             parts.append(part)
-            if stop and file.is_fill(stop - 1):
-                failed.append(
-                    f"{part.path} ends, at row {stop - 1}, in rows that are all fill, as an "
-                    "unfinished write does; run again once they are written"
-                )
-            if stop and (original := by_digest.setdefault(digest, part)) is not part:
-                failed.append(f"{_named(part)} has the same rows as {_named(original)}")
-        self._remember(parts)
-        return replace(night, parts=parts, failed_checks=failed)
+        if not (replaced or night.fresh or any(x.rows or not x.repeats for x in parts)):
+            self.ledger = self.ledger.model_copy(update={"parts": self.ledger.parts + parts})
+            del self._waiting[parts[0].day]
+            return None
+        new = by_day(parts)
+        for day, old in by_day(night.replaced).items():
+            failed += [] if self.reread else self._judge_correction(day, old, new[day], keys)
+        return replace(night, parts=parts, failed_checks=failed, keys=keys)
 
     def matrix(self, parts: list[Part], reader: Stage) -> Matrix:
         """Return these rows stacked as one lazy matrix, opened with the options of ``reader``."""
-        pieces = []
-        for part in parts:
-            if part.path not in self.files:
-                self._list(part.asked, may_be_gone=True)
-            if (file := self.files.get(part.path)) is None:
-                raise InputError(f"{part.path} is gone, so {part.day} cannot be worked on again")
-            matrix = (file if reader is self.stage else replace(file, stage=reader)).matrix
-            pieces.append(row_range(matrix, part.start, part.stop or len(matrix)))
-        return pieces[0] if len(pieces) == 1 else as_matrix(pieces)
+        pieces, files = [], self.feed.files
+        for day, own in by_day(self._moved(parts)).items():
+            if not self._is_readable(own):
+                if not self.kept.has_rows(day):
+                    raise InputError(f"the input of {day} is gone, so it cannot be worked on again")
+                pieces.append(self.kept.rows(day))
+                continue
+            for part in (x for x in own if x.rows or not x.repeats):
+                file = files[part.path]
+                matrix = (file if reader is self.stage else replace(file, stage=reader)).matrix
+                if part.repeats:
+                    pieces.append(rows_at(matrix, counted(part)))
+                else:
+                    pieces.append(row_range(matrix, part.start, part.stop or len(matrix)))
+        return joined(pieces)
 
-    def require_unchanged(self, night: Night) -> None:
-        """Raise if the night's rows changed during the run. Others may have been appended."""
-        for path, parts in _by_path(night.parts).items():
-            if path in self.files:
-                self.files[path].require_unchanged(parts)
+    def can_read(self, parts: list[Part]) -> bool:
+        """Return whether ``matrix`` can give these absorbed rows."""
+        days = by_day(parts).items()
+        return all(self._is_readable(own) or self.kept.has_rows(day) for day, own in days)
+
+    def changed_meanwhile(self, night: Night) -> str | None:
+        """Name a file of the night that has changed since it was listed, if there is one.
+
+        Rows may be appended to a file that is meant to grow.
+        """
+        for path, parts in by_path(night.parts).items():
+            read = path in self.feed.files and not self.changes.altered.intersection(parts)
+            if read and self.feed.files[path].has_changed(None if parts[0].dated else parts):
+                return path
+        return None
+
+    def parts_with(self, night: Night) -> list[Part]:
+        """Return the parts that count once ``night`` is absorbed."""
+        if night.fresh or not night.new:
+            return night.parts if night.fresh else self.ledger.parts
+        replaced = set(night.replaced)
+        return [x for x in self.ledger.parts if x not in replaced] + night.parts
 
     def ledger_with(self, night: Night) -> Ledger:
-        """Return the ledger to publish, which has the night's rows in it."""
-        new = night.parts if night.new else []
-        parts = [*map(self._with_signature_now, self.ledger.parts), *new]
-        tails = {path: tail for path, tail in self.ledger.tails.items() if path in self.files}
-        tails |= {path: self.files[path].tail() for path in _by_path(new) if self._grows(path)}
-        return Ledger(parts=parts, tails=tails)
+        """Return the ledger to publish, without its drift."""
+        files, tails = self.feed.files, {} if self.reread else self.ledger.tails
+        tails = {path: tail for path, tail in tails.items() if path in files}
+        parts = self.parts_with(night)
+        # A tail would vouch for the rows of another day that have changed, and still wait.
+        unsettled = {x.path for x in self.changes.altered.intersection(parts)}
+        for path in by_path(night.parts if night.new else []).keys() & files.keys() - unsettled:
+            tails |= {path: files[path].tail()} if self.feed.grows(path) else {}
+        parts = list(map(self.changes.refreshed, parts))
+        return Ledger(parts=parts, tails=tails, keyed=self.ledger.keyed)
 
-    def _list_days(self, one_day_only: bool) -> None:
+    def days_lost_to_refit(self) -> list[date]:
+        """Return the absorbed days that a refit could not read, from the input or the output."""
+        days = by_day(x for x in self.ledger.parts if x.day not in self.state.excluded).items()
+        return [k for k, own in days if k not in self._waiting and not self._can_refit(own)]
+
+    def _list_days(self, published: Ledger) -> None:
         """List today's files. If the path has ``{date}``, add the days to release or to refit."""
-        request, state, today = self.request, self.state, self.pipeline.day
-        known = [*self.published.parts, *state.held]
+        request, state, today = self.request, self.state, self.request.pipeline.day
+        known = [*published.parts, *state.held]
         may_be_gone = bool(known)
-        if one_day_only:
+        if self.feed.one_day_only:
             others = {x.asked for x in state.waiting if request.releases(x.day)}
             if request.refit:
-                others |= {*request.days, *(x.asked for x in self.published.parts)}
+                others |= {*request.days, *(x.asked for x in published.parts)}
             for day in sorted(others - {today}):
-                self._list(day, may_be_gone=True)
+                self.feed.look(day)
             may_be_gone = bool(others) or today in (*state.excluded, *(x.asked for x in known))
-        self.notes += self._list(today, may_be_gone)
+        self.notes += self.feed.look(today, may_be_gone)
 
-    def _list(self, day: date, may_be_gone: bool) -> list[str]:
-        """Add the files that a run on ``day`` sees. Return a message for each path with none."""
-        pipeline = self.pipeline if day == self.pipeline.day else self.pipeline.on(day)
-        absent = []
-        for path in pipeline.stages[self.stage.name].data_paths:
-            try:
-                files = list_files(path, self.stage, pipeline.secrets)
-            except InputError as error:
-                if not (may_be_gone and self._may_be_empty(path)):
-                    raise
-                absent.append(str(error))
-                continue
-            for file in (x for x in files if x.label not in self.files):
-                self.files[file.label], self.whole[file.label] = file, _as_part(file, path, day)
-        return absent
-
-    def _may_be_empty(self, path: PathPattern) -> bool:
-        """Old files may expire from a folder or a glob, but a lone file or store may not vanish."""
-        if path.dated or re.search(r"[*?\[]", path.pattern):
-            return True
-        return DataPath.at(path.pattern, self.stage.storage_options).exists()
-
-    def _grows(self, path: str) -> bool:
-        """Return whether ``path`` is a zarr store to which each day's rows are appended."""
-        return self.files[path].listing.is_store and not self.whole[path].dated
-
-    def _parts_to_refit(self) -> list[Part]:
-        """Return the parts that ``--refit`` absorbs again, or raise if a day's input is gone."""
-        parts = self.published.parts if self.request.refit else []
-        known = {x.path for x in parts}
-        rewritten = {x.day for x in self.whole.values() if x.dated and x.path not in known}
-        lost = {x.day for x in parts if x.path not in self.files} - rewritten
-        if days := as_ranges(lost - set(self.state.excluded)):
-            remedy = " ".join(f"--exclude {x}" for x in days)
-            raise InputError(
+    def _all_days(self, failed: Mapping[date, str]) -> Night | None:
+        """Return the night of a first fit or a refit."""
+        absorbed, accept = by_day(self.ledger.parts), self.request.accept
+        nights = {day: x for day, x in self._waiting.items() if accept or self._is_whole(day)}
+        failed = {day: run for day, run in failed.items() if day in nights and absorbed}
+        objections = [f"{day} failed a check in the run {run}" for day, run in failed.items()]
+        if failed and not accept:
+            self.notes += [f"{x}, so the refit leaves it waiting" for x in objections]
+            blocked = (x for x in nights if x in failed or (x > min(failed) and x not in absorbed))
+            nights = {k: nights[k] for k in sorted(nights.keys() - set(blocked))}
+            objections = []
+        self.changes.remember(x for day in self.state.excluded for x in absorbed.pop(day, []))
+        parts, replaced, lost = [], [], []
+        for day in sorted({*absorbed, *nights}):
+            night = nights.get(day, Night([]))
+            old = [] if night.replaced else absorbed[day]
+            lost += [] if self._can_refit(old, whole=not night.parts) else [day]
+            parts += old + night.parts
+            replaced += night.replaced
+            objections += night.failed_checks
+        if days := as_ranges(lost):
+            flags = " ".join(f"--exclude {x}" for x in days)
+            message = (
                 "--refit needs all that the model has absorbed, and the input of "
-                f"{', '.join(days)} is gone; restore it, or do without it by adding {remedy}"
+                f"{', '.join(days)} is gone or is not as it was; restore it, or do without it by "
+                f"adding {flags}"
             )
-        return parts
+            raise remedied(InputError(message), flags)
+        return Night(parts, replaced, True, True, failed_checks=objections) if parts else None
 
-    def _unabsorbed(self, path: str, absorbed: list[Part], seen: list[Part]) -> list[Part]:
-        """Return a file's rows outside ``absorbed``. Those ``seen`` before keep their day."""
-        file, whole, excluded = self.files[path], self.whole[path], self.state.excluded
-        if whole.dated and whole.day in excluded:
-            return []
-        if not absorbed and len(seen) < 2 and not self._grows(path):  # no need to open it
-            return [whole.replace(day=seen[0].day) if seen else whole]
-        if not file.still_has(absorbed, self.ledger.tails.get(path)):
-            for part in absorbed:
-                if part.day not in excluded and not file.still_has([part]):
-                    raise _day_changed(part.day, f"{_named(part)} has been rewritten")
-        self._verified.add(path)
-        count, found = file.row_count([*absorbed, *seen]), list[Part]()
-        for part in seen:
-            stop = min(part.stop, count)
-            if part.start < stop and not part.overlaps(*absorbed, *found):
-                found.append(whole.replace(day=part.day, start=part.start, stop=stop))
-        row = 0  # whatever lies between the known ranges, or after them, is new
-        for start, stop in [*sorted((x.start, x.stop) for x in absorbed + found), (count, count)]:
-            if row < min(start, count):
-                day = whole.day if whole.dated or row == 0 else whole.asked
-                found.append(whole.replace(day=day, start=row, stop=min(start, count)))
-            row = stop
-        return found
+    def _can_refit(self, parts: list[Part], whole: bool = True) -> bool:
+        """Say whether a refit can have one day's parts. Kept rows can stand for a ``whole`` day."""
+        kept = whole and parts and not self._other_options and self.kept.has_rows(parts[0].day)
+        return bool(kept) or self._is_readable(parts)
 
-    def _without_held(self, parts: list[Part]) -> list[Part]:
-        """Leave out the parts that a rollback undid, unless their rows have changed since."""
-        days = {x.day for x in parts}
-        held = [x for x in self.state.held if x.day in days]
-        intact = [x for x in held if x.path in self.files and self.files[x.path].still_has([x])]
-        whole_days = {x.day for x in held if x.dated} - {x.day for x in held if x not in intact}
-        undated = [x for x in intact if not x.dated]
-        left_out = [x for x in parts if x.day in whole_days or x.overlaps(*undated)]
-        for span in as_ranges(x.day for x in left_out):
-            self.notes.append(f"{span} is held back by a rollback; --release {span} lets it in")
-        return [x for x in parts if x not in left_out]
+    def _is_readable(self, parts: list[Part]) -> bool:
+        return all(self.changes.is_readable(x) for x in parts if x.digest and x.rows)
 
-    def _check_late_files(self, parts: list[Part]) -> list[str]:
-        """Object to a new file in a day that is absorbed, which may hold the same rows again."""
-        day, added = parts[0].day, [x for x in parts if x.dated and not x.start]
-        old = [x for x in self.ledger.parts if x.dated and x.day == day]
-        if not (added and old):
-            return []
-        if gone := [x for x in old if x.path not in self.files]:
-            raise _day_changed(day, f"{gone[0].path} has given way to {added[0].path}")
-        return [str(_day_changed(day, f"{added[0].path} has appeared beside {old[0].path}"))]
+    def _is_whole(self, day: date) -> bool:
+        return not any(x.dated and self.changes.must_wait(x) for x in self._waiting[day].parts)
 
-    def _remember(self, parts: Iterable[Part]) -> None:
-        """Note the parts whose path has no date, so that they keep their day if this run fails."""
-        for part in (x for x in parts if not x.dated and not x.overlaps(*self.state.held)):
-            self.state.waiting = [*(x for x in self.state.waiting if not x.overlaps(part)), part]
+    def _hashed(
+        self, part: Part, earlier: list[Part], stored: set[Part], keys: dict[date, Array]
+    ) -> Part:
+        """Read a part, find the rows that repeat ``earlier`` ones, and add to its day's keys.
 
-    def _with_signature_now(self, part: Part) -> Part:
-        """Refresh a part whose file was touched or grew, so that no later run hashes it again."""
-        file = self.files[part.path] if part.path in self._verified else None
-        if file is None or file.listing.signature == part.signature:
+        The keys of the earlier parts are ``stored`` in the output, or else among ``keys``.
+        """
+        file = self.feed.files[part.path]
+        stop = part.stop or len(file.matrix)
+        found = file.fingerprint(part.start, stop, dates=True)
+        hashes = {"digest": found.digest, "labels": found.labels, "cells": found.cells}
+        part = part.replace(stop=stop, file_rows=len(file.matrix), **hashes)
+        if (rows := found.dated) is None:
             return part
-        return part.replace(signature=file.listing.signature, file_rows=len(file.matrix))
+        near = [x for x in earlier if may_share_rows(x, rows.times)]
+        known = [keys[day] for day in by_day(near) if day in keys]
+        known += [self.kept.keys(day) for day in by_day(x for x in near if x in stored)]
+        known += self._keys_from_files(x for x in earlier if abs(x.day - part.day) <= _RECENT)
+        repeats = repeated(rows, known)
+        keys[part.day] = np.concatenate([keys.get(part.day, rows.keys[:0]), rows.keys[~repeats]])
+        if count := int(repeats.sum()):
+            self.notes.append(f"{count:,} rows of {part.name} repeat earlier ones, and count once")
+        cells = int(rows.cells[~repeats].sum())
+        return part.replace(times=rows.times, repeats=as_runs(repeats), cells=cells)
 
+    def _keys_from_files(self, parts: Iterable[Part]) -> list[Array]:
+        """Return the keys of those of ``parts`` that 0.2.0 absorbed, if they can still be read."""
+        old = (x for x in parts if not x.labels and self._is_readable([x]))
+        found = (self.feed.files[x.path].fingerprint(x.start, x.stop, dates=True) for x in old)
+        return [x.dated.keys for x in found if x.dated]
 
-def _as_part(file: InputFile, path: PathPattern, asked: date) -> Part:
-    """Return a whole file as a part. Its day is the date in its path, or else the run's."""
-    named = day_in(file.url.removeprefix(path.root))
-    if file.listing.is_store:  # one whose name has no day, or is fixed, may grow for many days
-        dated = bool(named) and file.url != path.fixed
-    else:
-        dated = bool(named) or path.dated
-    signature = file.listing.signature
-    return Part(day=named or asked, path=file.label, signature=signature, asked=asked, dated=dated)
+    def _judge_correction(
+        self, day: date, old: list[Part], new: list[Part], keys: Mapping[date, Array]
+    ) -> list[str]:
+        """Note that a day is replaced, and return any reasons to doubt that it should be."""
+        if not any(x.rows for x in new):
+            raise InputError(f"{day} would be left with no rows of its own; restore its input")
+        digests, paths = {x.digest for x in old}, by_path(old)
+        if {x.digest for x in new} == digests and not old[0].labels:
+            return []
+        rows, cells = (
+            [sum(getattr(x, n) for x in y) for y in (old, new)] for n in ("rows", "cells")
+        )
+        lines = [sum(x.stop - x.start for x in parts) for parts in (old, new)]
+        changed = next((x for x in new if x.digest not in digests), new[0])
+        self.notes.append(f"{day} is replaced, as {changed.name} has changed or arrived")
+        if rows[1] < rows[0] and lines[1] < lines[0]:
+            return [f"{day} now has fewer rows: {rows[1]:,} in place of {rows[0]:,}"]
+        if cells[1] < cells[0]:
+            return [f"{day} now has fewer observed cells: {cells[1]:,} in place of {cells[0]:,}"]
+        twin = next((x for x in old if x.path in self.feed.files), None)
+        if twin and changed.dated and changed.path not in paths and not changed.times:
+            return [f"{changed.path} has appeared beside {twin.path}, and may repeat its rows"]
+        if not (changed.dated or self.feed.grows(changed.path)):
+            parts = [x for x in self.ledger.parts if x.path == changed.path]
+            shared = day in keys and np.isin(keys[day], self.kept.keys(day)).any()
+            if parts and self.changes.altered.issuperset(parts) and not shared:
+                return [f"{changed.path} was overwritten, and may hold another day than {day}"]
+        return []
 
-
-def _day_changed(day: date, how: str) -> InputError:
-    return InputError(
-        f"{day} has changed since the model absorbed it: {how}. To take it in again, roll back to "
-        f"before that day or use --refit; to keep the model as it is, use --exclude {day}"
-    )
-
-
-def _named(part: Part) -> str:
-    whole = part.start == 0 and part.stop == part.file_rows
-    return part.path if whole else f"{part.path} (rows {part.start}-{part.stop - 1})"
-
-
-def _by_path(parts: Iterable[Part]) -> defaultdict[str, list[Part]]:
-    groups = defaultdict(list)
-    for part in parts:
-        groups[part.path].append(part)
-    return groups
+    def _moved(self, parts: list[Part]) -> list[Part]:
+        moves = self._moves
+        return [x.replace(path=moves[x.path]) if x.path in moves else x for x in parts]

@@ -88,6 +88,11 @@ def _remote(top: DataPath) -> Iterator[tuple[str, tuple[int, str]]]:
     found = {top.fs_path: info} if (info := top.info()) else {}
     if info.get("type") == "directory":
         found = top.attempt(top.fs.find, top.fs_path, detail=True)
+    return remote_entries(top.fs_path, found)
+
+
+def remote_entries(top: str, found: Mapping[str, Any]) -> Iterator[tuple[str, tuple[int, str]]]:
+    """Yield the entries of a ``Listing`` of ``top``, from fsspec's descriptions of its files."""
     for path, info in found.items():
         stamp = next((str(info[key]) for key in _STAMPS if info.get(key)), _UNKNOWN)
-        yield path.removeprefix(top.fs_path).lstrip("/"), (int(info.get("size") or 0), stamp)
+        yield path.removeprefix(top).lstrip("/"), (int(info.get("size") or 0), stamp)

@@ -82,7 +82,8 @@ class Bucket(Store):
                 raise BigSVDError(f"cannot remove {errors[0]['Key']}: {errors[0].get('Message')}")
 
     def switch(self, old: str | None, new: str, results: Mapping[str, str]) -> None:
-        shared = [f"{name}\t{key}" for name, key in results.items() if key != f"{new}/{name}"]
+        visible = {name: key for name, key in results.items() if not name.startswith(".partitions")}
+        shared = [f"{name}\t{key}" for name, key in visible.items() if key != f"{new}/{name}"]
         if not self._held(self._get(LOCK)):
             raise LockedError(f"another run has taken over {self.path.name}; run again")
         seen = self._get(POINTER)

@@ -1,7 +1,8 @@
 """Writes the results of stages into a new generation, and prepares its daily partitions."""
 
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping
 from datetime import date
 from itertools import count
 from typing import Any
@@ -10,13 +11,13 @@ from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.io.target import MARKER
 from bigsvd.io.writing import write
-from bigsvd.matrix import Matrix, as_matrix
-from bigsvd.options.reading import ReadOptions
+from bigsvd.matrix import Matrix
 from bigsvd.workflow.inputs.files import row_range
 from bigsvd.workflow.output.folder import Output
-from bigsvd.workflow.output.store import Store
+from bigsvd.workflow.output.kept import HIDDEN, folder_of, open_stored
 from bigsvd.workflow.records import Generation, Result
-from bigsvd.workflow.spec.days import Spans
+from bigsvd.workflow.spec.days import Spans, day_in
+from bigsvd.workflow.spec.stage import Stage
 
 _BY_DAY = ".partitions/"
 """The folder, in a generation, for the single days of a result that covers several."""
@@ -38,49 +39,99 @@ class GenerationBuilder:
         self.output.save(self.generation)
 
     def write(
-        self, stage: str, values: Mapping[str, Any], days: Spans, budget: Budget | None
+        self,
+        stage: Stage,
+        values: Mapping[str, Any],
+        days: Spans,
+        settled: Container[date],
+        budget: Budget | None,
     ) -> dict[str, str]:
-        """Store each value as ``stage`` + its ending, and also by day. Return the keys by name."""
+        """Store each value as the stage's name + its ending, and return the keys by name.
+
+        What is kept by day is also stored for each of several ``days``, but for ``settled`` ones.
+        A value that is a ``str`` is the key of an earlier result, which is shared.
+        """
         files: dict[str, str] = {}
         for ending, value in values.items():
-            name = stage + ending
+            name, first = stage.name + ending, files.get(f"{stage.name}.zarr")
             is_main = isinstance(value, Matrix) and ending.count(".") == 1  # not .outliers.zarr
-            # Convert the zarr store and compute nothing again, unless a table's form would be lost.
-            if is_main and f"{stage}.zarr" in files and not value.data.originals:
-                value = open_stored(self.store, files[f"{stage}.zarr"])
+            if is_main and first:  # convert that, and do not compute it again
+                value = open_stored(self.store, first)
             files |= self._write(name, value, budget)
-            if len(days) > 1:
-                for day, piece in self._split_by_day(stage, name, value, days).items():
-                    files |= self._write(f"{_BY_DAY}{stage}/date={day}/{name}", piece, budget)
+            if len(days) > 1 and (folder := folder_of(stage, name)):
+                for day, piece in self._split_by_day(stage.name, name, value, days).items():
+                    if day not in settled:
+                        files |= self._write(f"{_BY_DAY}{folder}/date={day}/{name}", piece, budget)
         return files
 
-    def partition(self, stage: str, day: date, add_to_day: bool) -> None:
-        """Note what publishing will put under ``<output>/<stage>``, and copy what it replaces.
+    def write_days(
+        self, folder: str, name: str, days: Iterable[tuple[date, bytes]]
+    ) -> dict[str, str]:
+        """Store a small file for each of some days, and return the keys by name."""
+        files = {}
+        for day, content in days:
+            path = f"{_BY_DAY}{folder}/date={day}/{name}"
+            files[path] = f"{self.folder}/{path}"
+            self.store.write(files[path], content)
+        return files
 
-        With ``add_to_day``, the result goes beside that day's earlier rows and replaces nothing.
+    def partition(
+        self, files: Mapping[str, str], whole: Mapping[str, str], adds: set[date]
+    ) -> None:
+        """Note what publishing will put in the days' folders, and copy what it replaces.
+
+        That is those of ``files`` that were stored by day, and ``whole``, which maps further places
+        to keys. On the days in ``adds``, they go beside the earlier rows and replace nothing.
         """
-        state, files = self.output.state, self.generation.results[stage].files
-        if stage not in state.partitioned:
-            if self.store.names(stage):
-                url = self.store.url_of(stage)
+        places = {x.removeprefix(_BY_DAY): key for x, key in files.items() if x.startswith(_BY_DAY)}
+        by_folder: dict[str, dict[str, str]] = defaultdict(dict)
+        for place, key in {**places, **whole}.items():
+            folder, _, name = place.rpartition("/")
+            by_folder[folder][name] = key
+        for folder, new in by_folder.items():
+            top, _, day = folder.rpartition("/date=")
+            self._own(top)
+            present, stem = self.store.names(folder), next(iter(new)).strip(".").partition(".")[0]
+            after: dict[str, str | None] = dict(new)
+            if date.fromisoformat(day) in adds:
+                taken = {name.partition(".")[0] for name in present}
+                batch = next(x for i in count(2) if (x := f"{stem}_{i}") not in taken)
+                after = {name.replace(stem, batch, 1): key for name, key in new.items()}
+            else:  # the day is replaced whole
+                old = (x for x in present if x not in new and self._is_ours(stem, f"{folder}/{x}"))
+                after |= dict.fromkeys(old)
+            for name, source in after.items():
+                self._change(f"{folder}/{name}", source, name in present)
+
+    def set_aside(self, days: Container[date]) -> None:
+        """Move the partitions of all but these ``days`` to ``_excluded``, which ``read`` skips."""
+        for top in (x for x in self.output.state.partitioned if not x.startswith(HIDDEN)):
+            for folder in self.store.names(top):
+                day = day_in(folder) if folder.startswith("date=") else None
+                names = self.store.names(f"{top}/{folder}") if day and day not in days else []
+                for name in names:
+                    key, aside = f"{top}/{folder}/{name}", f"{top}/_excluded/{folder}/{name}"
+                    if self._is_ours(top.partition(".")[0], key):
+                        self._change(key, None, present=True)
+                        self._change(
+                            aside, f"{self.folder}/.replaced/{key}", self.store.exists(aside)
+                        )
+
+    def _change(self, key: str, source: str | None, present: bool) -> None:
+        """Note that publishing makes ``key`` a copy of ``source``, or removes it."""
+        before = f"{self.folder}/.replaced/{key}" if present else None
+        if before:
+            self.store.duplicate(key, before)
+        self.generation.partitions[key] = before, source
+
+    def _own(self, top: str) -> None:
+        """Note that the folder ``top`` holds partitions, unless it is someone else's."""
+        if top not in (state := self.output.state).partitioned:
+            if self.store.names(top):
+                url = self.store.url_of(top)
                 raise InputError(f"{url} exists and bigsvd did not write it; move it away")
-            state.partitioned.append(stage)
+            state.partitioned.append(top)
             self.output.save_state()
-        by_day = [name for name in files if name.startswith(_BY_DAY)]
-        after: dict[str, str | None] = {x.removeprefix(_BY_DAY): files[x] for x in by_day}
-        if not after:
-            folder = f"{stage}/date={day}"
-            batch = self._next_batch(stage, folder) if add_to_day else stage
-            after = {f"{folder}/{x.replace(stage, batch, 1)}": key for x, key in files.items()}
-        for folder in {key.rpartition("/")[0] for key in after}:
-            present = {f"{folder}/{name}" for name in self.store.names(folder)}
-            if not add_to_day:  # the day is replaced whole
-                after |= dict.fromkeys(x for x in present - after.keys() if self._is_ours(stage, x))
-            for key in (x for x in after if x.startswith(f"{folder}/")):
-                before = f"{self.folder}/.replaced/{key}" if key in present else None
-                if before:
-                    self.store.duplicate(key, before)
-                self.generation.partitions[key] = before, after[key]
 
     def _claim(self, names: list[str]) -> None:
         """Put names in the manifest before they are written, so that pruning may remove them."""
@@ -95,6 +146,8 @@ class GenerationBuilder:
         names = [name, *([] if name.endswith(".zarr") else [f"{folder}{slash}.{base}{MARKER}"])]
         self._claim(names)
         keys = {x: f"{self.folder}/{x}" for x in names}
+        if isinstance(value, str):
+            return {name: self.store.share(value, keys[name])}
         if budget and isinstance(value, Matrix):
             write(value.data, self.store.path / keys[name], None, False, value.attrs, budget)
         else:
@@ -116,19 +169,12 @@ class GenerationBuilder:
             value = open_stored(self.store, f"{self.folder}/{name}")
         return {day: row_range(value, *span) for day, span in days.items()}
 
-    def _next_batch(self, stage: str, folder: str) -> str:
-        """Return a free name for a day's later rows: ``scores_2``, ``scores_3`` and so on."""
-        taken = {name.partition(".")[0] for name in self.store.names(folder)}
-        return next(x for i in count(2) if (x := f"{stage}_{i}") not in taken)
-
     def _is_ours(self, stage: str, key: str) -> bool:
         """Return whether bigsvd wrote ``key``, in a day's folder, as a result of ``stage``."""
         folder, _, name = key.rpartition("/")
         if not re.match(rf"\.?{stage}(_\d+)?\.", name):
             return False
         markers = (f"{key}/{MARKER}", f"{folder}/.{name}{MARKER}")
-        return name.endswith(MARKER) or any(map(self.store.exists, markers))
-
-
-def open_stored(store: Store, key: str) -> Matrix:
-    return as_matrix(store.url_of(key), ReadOptions(storage_options=store.options))
+        return (
+            name.endswith(MARKER) or key.startswith(HIDDEN) or any(map(self.store.exists, markers))
+        )

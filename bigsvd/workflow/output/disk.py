@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import IO
 
 from bigsvd.errors import BigSVDError
@@ -33,6 +34,19 @@ class Disk(Store):
     def share(self, key: str, wanted: str) -> str:
         self.duplicate(key, wanted)
         return wanted
+
+    def unlink_copy(self) -> bool:
+        link, pointer, aside = (self.root / x for x in ("latest", POINTER, ".latest.copy"))
+        with writing(str(link)):
+            if copied := not link.is_symlink() and (link / POINTER).is_file():
+                link.rename(Path(mkdtemp(prefix=aside.name, dir=self.root)))
+            if pointer.is_file() and not pointer.is_symlink():
+                pointer.unlink()
+                pointer.symlink_to(self.pointer)
+            for copy in self.root.glob(f"{aside.name}*/{POINTER}"):
+                original = self.root / copy.read_text().strip()
+                self.remove(copy.parent.name, lambda x: (original / x).is_file())  # noqa: B023
+        return copied
 
     def duplicate(self, key: str, target: str) -> None:
         with self._replacing(target) as temporary:

@@ -5,12 +5,13 @@ steps that the next holder of the lock repeats if they were cut short.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
 
-from bigsvd.errors import BigSVDError, InputError, log
+from bigsvd.errors import BigSVDError, InputError
 from bigsvd.io.target import MARKER
 from bigsvd.workflow.output.bucket import Bucket
 from bigsvd.workflow.output.disk import Disk
@@ -44,6 +45,8 @@ class Output:
     def __init__(self, pipeline: Pipeline) -> None:
         self.name = pipeline.settings.name
         self.store = open_store(pipeline.settings.output, pipeline.settings.storage_options)
+        self.notes: list[str] = []
+        """What was mended when the lock was taken, for the next run's record."""
 
     @cached_property
     def state(self) -> State:
@@ -120,8 +123,10 @@ class Output:
             self.reload()
             if not self.store.exists(STATE):
                 self.save_state()
+            if self.store.unlink_copy():
+                self.notes.append("latest was a copy of a generation, and is a link to it again")
             if self.current is None and (lost := self.generations.get(self.state.settled or "")):
-                log.warning("%s had gone, and is restored", self.store.url_of("latest"))
+                self.notes = self.notes or ["latest had gone, and is restored"]
                 self.publish(lost)
             self._reconcile()
             yield
@@ -184,9 +189,14 @@ class Output:
             self._change_partitions({k: v[::-1] for k, v in generation.partitions.items()})
         for generation in reversed([x for x in after if x.id not in shared]):
             self._change_partitions(generation.partitions)
-        state.held = _not_absorbed([*state.held, *(undone[0].ledger.parts if undone else [])], new)
+        if undone:
+            state.held += undone[0].ledger.parts
+        elif old:  # a day that has come in another form is no longer held
+            arrived = _without(new.ledger.parts, old.ledger.parts) if state.held else []
+            state.held = _superseded_by_none(state.held, arrived)
+        state.held = _without(state.held, new.ledger.parts)
         state.held_inputs = undone[0].inputs if undone and undone[0].inputs != new.inputs else {}
-        state.waiting = _not_absorbed(state.waiting, new)
+        state.waiting = _superseded_by_none(state.waiting, new.ledger.parts)
         if old and old.id in state.served:
             state.served[old.id] = (state.served[old.id][0], now())
         state.served[new.id], state.settled = (now(), None), new.id
@@ -203,9 +213,20 @@ class Output:
                 self.store.withdraw(key, before, in_result)
 
 
-def _not_absorbed(parts: list[Part], generation: Generation) -> list[Part]:
-    """Return the ``parts`` that ``generation`` has not absorbed, in this or in a later form."""
-    absorbed = set(generation.ledger.parts)
-    days = {x.day for x in absorbed if x.dated}
-    rest = (x for x in dict.fromkeys(parts) if x not in absorbed)
-    return [x for x in rest if not (x.dated and x.day in days) and not x.overlaps(*absorbed)]
+def _without(parts: list[Part], others: list[Part]) -> list[Part]:
+    """Return the ``parts`` whose rows none of ``others`` has, under whatever path."""
+    labels = defaultdict(set)
+    for x in others:
+        labels[x.day, x.start, x.digest].add(x.labels)
+
+    def is_known(part: Part) -> bool:
+        known = labels.get((part.day, part.start, part.digest))
+        return bool(known and (not part.labels or known & {"", part.labels}))
+
+    return [x for x in dict.fromkeys(parts) if not is_known(x)]
+
+
+def _superseded_by_none(parts: list[Part], others: list[Part]) -> list[Part]:
+    """Return the ``parts`` that share no row, and no dated day, with ``others``."""
+    days = {x.day for x in others if x.dated}
+    return [x for x in parts if not (x.dated and x.day in days) and not x.overlaps(*others)]

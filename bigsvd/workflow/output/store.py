@@ -57,6 +57,10 @@ class Store(ABC):
         """Give a later generation a result, with no copy. Return the key that it should use."""
         return key
 
+    def unlink_copy(self) -> bool:
+        """Remove ``latest`` if a copy has made a folder of that link. Return whether it had."""
+        return False
+
     @abstractmethod
     def write(self, key: str, content: bytes) -> None:
         """Replace a small file, whole or not at all."""

@@ -19,6 +19,7 @@ from bigsvd.workflow.spec.stage import Stage
 from bigsvd.workflow.spec.templates import PathPattern, Secrets, Template, leading_param
 
 _HOOKS = ("on_success", "on_failure")
+_SCORING = ("transform", "left_vectors", "inverse_transform")
 _WRONG_KINDS = {"data": ("Decomposition", "Report"), "model": ("Matrix", "Report", "Compressed")}
 
 
@@ -106,8 +107,8 @@ class Pipeline:
         found = None
         for stage in (x for x in self.stages.values() if x.settings.update):
             root = stage
-            while len(sources := root.upstream.get(root.data_parameter, [])) == 1:
-                root = self.stages[sources[0]]
+            while source := self.data_source(root):
+                root = source
             found = found or root
             if not root.data_paths or root.data_paths != found.data_paths:
                 fault = "all the stages that update should take their rows from one read stage"
@@ -149,6 +150,21 @@ class Pipeline:
             words = [str(word) for word in given] if isinstance(given, list) else given
             command: list[str] | None = fields_of(Settings)[hook].check(words)
         return command
+
+    def data_source(self, stage: Stage) -> Stage | None:
+        """Return the stage from which ``stage`` takes its rows, if that is a single stage."""
+        sources = stage.upstream.get(stage.data_parameter, [])
+        return self.stages[sources[0]] if len(sources) == 1 else None
+
+    def uses_axes(self, stage: Stage) -> bool:
+        """Return whether ``stage`` gives or takes scores that are on a model's fixed axes.
+
+        They are whenever an updating model's scores are kept by day.
+        """
+        model = stage.upstream.get("model")
+        alike = [x for x in self.stages.values() if x.use in _SCORING]
+        kept = any(x.settings.partition and x.upstream.get("model") == model for x in alike)
+        return bool(model and self.stages[model[0]].absorbs) and kept and stage in alike
 
     def is_consumed(self, name: str) -> bool:
         """Return whether another stage takes the result of the stage ``name`` as data."""

@@ -54,6 +54,9 @@ class StageSettings:
     forget: Annotated[
         Annotated[float, Gt(0), Le(1)] | None, "With update, the weight of rows one day older."
     ] = None
+    window: Annotated[
+        Annotated[int, Ge(1), Le(36_600)] | None, "With update, how many of the last days count."
+    ] = None
     partition: Annotated[
         Literal["date"] | None, "Also keep each day's result, under <output>/<stage>/date=DAY."
     ] = None

@@ -44,6 +44,8 @@ class Stage:
         self.settings = build(StageSettings, {key: given.pop(key) for key in setting_keys}, folder)
         self.absorbs = self.settings.update and self.function.update == "absorb"
         """Whether each night's rows are added to the published model."""
+        self.keeps_rows = self.settings.update and self.function.update == "apply"
+        """Whether it fills each night's rows, and keeps them by day with their mask and std."""
         self.run_options = build(RunOptions, given, folder)
         storage = given.get("storage_options", storage)
         self.storage_options = storage = fields_of(ReadOptions)["storage_options"].check(storage)
@@ -122,8 +124,9 @@ class Stage:
         if settings.update and (has_model or not self.function.update):
             fault = "update is for pca, svd and impute stages that fit a model"
             raise ParameterError(fault, "update")
-        if settings.forget and not self.absorbs:
-            raise ParameterError("forget is for a pca or svd stage with update: true", "forget")
+        for key in ("forget", "window"):
+            if getattr(settings, key) and not self.absorbs:
+                raise ParameterError(f"{key} is for a pca or svd stage with update: true", key)
         if settings.further_files and self.function.gives != "Imputation":
             key = "also" if settings.also else "draws"
             raise ParameterError(f"{key} is for an impute stage, and this one uses {use}", key)

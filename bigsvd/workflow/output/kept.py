@@ -1,0 +1,119 @@
+"""Says where each day's results are kept in an output, and reads them back."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import date
+from typing import Any
+
+import numpy as np
+
+from bigsvd.blocks.source import Array
+from bigsvd.blocks.widen import Paired
+from bigsvd.errors import InputError
+from bigsvd.io.inputs import natural_order
+from bigsvd.matrix import Matrix, as_matrix
+from bigsvd.options.reading import ReadOptions
+from bigsvd.verbs.loading import load
+from bigsvd.workflow.inputs.files import joined
+from bigsvd.workflow.output.store import Store
+from bigsvd.workflow.records import Result
+from bigsvd.workflow.spec.pipeline import Pipeline
+from bigsvd.workflow.spec.stage import Stage
+
+HIDDEN = ".days"
+"""The folder for what bigsvd keeps of each day for its own use."""
+KEYS = f"{HIDDEN}/.keys"
+
+
+def folder_of(stage: Stage, name: str) -> str | None:
+    """Return the folder whose days keep the file ``name`` of a stage's result, or None.
+
+    Each kind of matrix has a folder of its own, so that ``read`` can join its days.
+    """
+    _, *middle, ending = name.strip(".").removesuffix(".bigsvd").split(".")
+    kind = middle[0] if middle else ""
+    if kind == "axes" or not (stage.settings.partition or (stage.keeps_rows and kind != "model")):
+        return None
+    if stage.keeps_rows and ending == "zarr" and not kind and stage.settings.format:
+        return stage.name if stage.settings.format == "zarr" else f"{HIDDEN}/{stage.name}"
+    beside = kind in ("", "outliers") or (kind == "model" and not stage.keeps_rows)
+    return stage.name if beside else f"{stage.name}.{kind}"
+
+
+def sums_folder(stage: Stage) -> str:
+    return f"{HIDDEN}/{stage.name}.sums"
+
+
+class KeptDays:
+    """Reads the partitions of an output. They agree with ``latest`` while the lock is held."""
+
+    def __init__(self, store: Store, pipeline: Pipeline) -> None:
+        self.store, reader = store, pipeline.incremental_stage
+        stages = (x for x in pipeline.stages.values() if x.keeps_rows and reader)
+        self.keeper = next((x for x in stages if pipeline.data_source(x) is reader), None)
+        """The imputer whose kept rows, without their fills, are the rows of the input."""
+        if reader and not reader.function.only_opens:
+            self.keeper = reader if reader.keeps_rows else None
+        self._days: dict[str, set[str]] = {}
+
+    def has(self, stage: Stage, day: date, kind: str = "") -> bool:
+        """Return whether a day has the stage's matrix; or with ``kind``, its mask or its std."""
+        if (folder := self._folder(stage, kind)) is None:
+            return False
+        if folder not in self._days:
+            self._days[folder] = set(self.store.names(folder))
+        return f"date={day}" in self._days[folder]
+
+    def matrix(self, stage: Stage, day: date, kind: str = "") -> Matrix:
+        keys = self._files(
+            self._folder(stage, kind) or "", day, f".{kind}.zarr" if kind else ".zarr"
+        )
+        return joined([open_stored(self.store, key) for key in keys])
+
+    def unfilled(self, stage: Stage, day: date) -> Matrix:
+        """Return a day's rows as an imputer got them, with their gaps."""
+        filled, mask = self.matrix(stage, day).data, self.matrix(stage, day, "mask").data
+        return Matrix(replace(filled, source=Paired(filled.source, mask.source, _without_fills)))
+
+    def has_rows(self, day: date) -> bool:
+        return self.keeper is not None and self.has(self.keeper, day, "mask")
+
+    def rows(self, day: date) -> Matrix:
+        assert self.keeper is not None
+        return self.unfilled(self.keeper, day)
+
+    def keys(self, day: date) -> Array:
+        """Return the keys of a day's dated rows."""
+        found = [np.load(io.BytesIO(x)) for x in self.contents(KEYS, day, ".npy")]
+        return np.concatenate([np.empty(0, np.uint64), *found])
+
+    def contents(self, folder: str, day: date, ending: str) -> Iterator[bytes]:
+        """Yield the small files that a day has in ``folder``: one for each run that added to it."""
+        return filter(None, map(self.store.read, self._files(folder, day, ending)))
+
+    def _folder(self, stage: Stage, kind: str) -> str | None:
+        return folder_of(stage, ".".join(filter(None, [stage.name, kind, "zarr"])))
+
+    def _files(self, folder: str, day: date, ending: str) -> list[str]:
+        """Return the keys of a day's files with this ending, in the order that they came."""
+        top = f"{folder}/date={day}"
+        stems = (x.partition(".") for x in self.store.names(top))
+        found = [stem for stem, dot, rest in stems if stem and dot + rest == ending]
+        return [f"{top}/{stem}{ending}" for stem in sorted(found, key=natural_order)]
+
+
+def open_stored(store: Store, key: str) -> Matrix:
+    return as_matrix(store.url_of(key), ReadOptions(storage_options=store.options))
+
+
+def stored_model(store: Store, stage: str, result: Result, axes: bool = False) -> Any:
+    """Load the model in a stage's result; with ``axes``, that of its first fit or last refit."""
+    endings = [".axes.zarr"] * axes + [".model.zarr"] + [".zarr"] * (result.kind != "Matrix")
+    if (name := next((stage + x for x in endings if stage + x in result.files), None)) is None:
+        raise InputError(f"{stage} gave a {result.kind}, not a model")
+    return load(store.url_of(result.files[name]), store.options)
+
+
+def _without_fills(filled: Array, mask: Array) -> Array:
+    return np.where(mask == 1, np.nan, filled)

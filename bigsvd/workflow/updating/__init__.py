@@ -1,0 +1,1 @@
+"""What the stages with ``update: true`` do each night: fill, learn, absorb and let go."""

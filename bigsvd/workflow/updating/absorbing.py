@@ -1,0 +1,173 @@
+"""Keeps a decomposition equal to one fit on the days that count.
+
+New days, late days, corrections and a moving window are one operation: the days that no longer
+count as they were leave the model's sums, and tonight's rows are added. Where sums cannot do that,
+the model is fitted again on the rows that count.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from datetime import date, timedelta
+from typing import Any
+
+from bigsvd.blocks.widen import in_columns
+from bigsvd.decompose import sums
+from bigsvd.decompose.model import Decomposition
+from bigsvd.decompose.update import keep_signs
+from bigsvd.errors import InputError, remedied
+from bigsvd.execution.context import budget_for
+from bigsvd.matrix import Matrix
+from bigsvd.statistics.moments import Moments
+from bigsvd.workflow.inputs.files import row_range
+from bigsvd.workflow.inputs.night import spans_of
+from bigsvd.workflow.output.kept import sums_folder
+from bigsvd.workflow.records import Part
+from bigsvd.workflow.run_plan import RunPlan
+from bigsvd.workflow.spec.days import Spans, as_ranges
+from bigsvd.workflow.spec.stage import Stage
+
+_LIGHTEST = 1e-30
+"""The least weight that rows get, which keeps their sums from underflowing."""
+History = Callable[[list[Part]], Matrix | None]
+"""Gives the rows of some parts as a stage takes them, or None if they cannot be had."""
+
+
+class NoSums(Exception):
+    """A day's sums are not kept, or do not suit the model."""
+
+
+class Absorber:
+    """One night of a ``pca`` or ``svd`` stage. ``fit(rows, **changes)`` calls its verb."""
+
+    def __init__(self, plan: RunPlan, stage: Stage, fit: Callable[..., Decomposition]) -> None:
+        assert plan.incremental is not None
+        self.plan, self.stage, self.fit, self.input = plan, stage, fit, plan.incremental
+        self.forget = stage.settings.forget or 1.0
+        parts = sorted(
+            (x for x in self.input.parts_with(plan.night) if x.rows), key=lambda x: x.day
+        )
+        self.newest, window = parts[-1].day, stage.settings.window
+        self.first = self.newest - timedelta(window - 1) if window else date.min
+        self.parts = [x for x in parts if x.day >= self.first]
+        """The parts that count once tonight's rows are in, in the order of their days."""
+        self.new_sums: Iterator[tuple[date, bytes]] = iter(())
+        """The sums to keep, each computed as it is asked for."""
+        self.notes: list[str] = []
+
+    def counting(self) -> dict[str, Any]:
+        """Return how the model counts days, which the next night takes from its summary."""
+        return {"from": str(self.first), "forget": self.forget}
+
+    def first_fit(self, rows: Matrix, spans: Spans, **changes: Any) -> Decomposition:
+        """Fit a model to those days of ``rows`` that count."""
+        counted = {day: span for day, span in spans.items() if day >= self.first}
+        start = min(counted.values())[0]
+        model = self.fit(row_range(rows, start, len(rows)), **changes)
+        if self.forget < 1 and len(counted) > 1:
+            # It is redone at the same rank, as if each day had come on its own night.
+            model = _reweighted(model, _LIGHTEST)
+            model = replace(model, moments=replace(model.moments, rows=0, empty_rows=0))
+            last = min(counted)
+            for day, span in counted.items():
+                model = absorb(model, row_range(rows, *span), (last - day).days, self.forget)
+                last = day
+        self.new_sums = self._sums(model, rows, spans)
+        return model
+
+    def update(self, before: Decomposition, rows: Matrix, history: History) -> Decomposition:
+        """Return the model that follows ``before``, given tonight's ``rows`` in its columns."""
+        plan, day = self.plan, self.plan.days[-1]
+        counting = plan.published[self.stage.name].summary.get("counting", {})
+        was_first = date.fromisoformat(counting.get("from", str(date.min)))
+        were = [x for x in self.input.ledger.days if x >= was_first]
+        stay = [x for x in self.input.ledger.days if x >= self.first]
+        stay = [x for x in stay if x != day or not plan.night.replaced]
+        same_weights = counting.get("forget", self.forget) == self.forget
+        if expired := as_ranges(x for x in were if x < self.first):
+            self.notes.append(f"{', '.join(expired)} has left the window of {self.stage.name}")
+        if day < self.first:
+            self.notes.append(f"{day} is kept, but is before the window of {self.stage.name}")
+        try:
+            if were != stay or (not same_weights and sums.adds_up(before)):
+                if day < self.first:
+                    raise NoSums
+                before = replace(before, moments=self._moments(before, were, stay, same_weights))
+        except NoSums:
+            if (whole := history(self.parts)) is None:
+                fault = f"must be fitted again for {day}, but not all of its rows are kept"
+                error = InputError(f"{self.stage.name} {fault}; use --refit")
+                raise remedied(error, "--refit") from None
+            return self.refit(before, whole)
+        age = (self.input.ledger.days[-1] - day).days
+        model = absorb(before, rows, age, self.forget) if day >= self.first else before
+        self.new_sums = self._sums(model, rows, plan.night.spans)
+        return model
+
+    def refit(self, before: Decomposition, rows: Matrix) -> Decomposition:
+        """Fit the model again, at the same rank, on ``rows``, which are all that count."""
+        fixed = {"rank": before.rank, "variance": None, "error": None}
+        changes = {} if before.options.keeps_all else fixed
+        model = self.first_fit(rows, spans_of(self.parts), **changes)
+        components = in_columns(before.loadings.data, model.columns).source
+        keep_signs(model, components.read(components.all_rows, components.all_columns))
+        return model
+
+    def _moments(
+        self, model: Decomposition, were: list[date], stay: list[date], same_weights: bool
+    ) -> Moments:
+        """Return the moments of the days that ``stay``, for a model of those that ``were``."""
+        if not sums.adds_up(model):
+            raise NoSums
+        leaving = sorted(set(were) - set(stay))
+        if same_weights and len(were) - len(leaving) == len(stay) > len(leaving):
+            moments: Moments | None = model.moments
+            try:
+                for batch in self._kept_sums(model, leaving):
+                    moments = moments and sums.without(moments, batch)
+            except NoSums:
+                moments = None
+            if moments:
+                return moments
+        return sums.total_of(model, self._kept_sums(model, stay))
+
+    def _kept_sums(self, model: Decomposition, days: list[date]) -> Iterator[Moments]:
+        """Yield the sums of these days, with the weights that they have in the published model."""
+        absorbed = self.input.ledger
+        newest, spans = absorbed.days[-1], spans_of(sorted(absorbed.parts, key=lambda x: x.day))
+        for day in days:
+            files = self.plan.kept.contents(sums_folder(self.stage), day, ".npz")
+            batches = list(filter(None, (sums.decoded(x, model) for x in files)))
+            if sum(x.rows + x.empty_rows for x in batches) != spans[day][1] - spans[day][0]:
+                raise NoSums
+            weight = max(self.forget ** (newest - day).days, _LIGHTEST)
+            yield from (batch.faded(weight) for batch in batches)
+
+    def _sums(
+        self, model: Decomposition, rows: Matrix, spans: Spans
+    ) -> Iterator[tuple[date, bytes]]:
+        if not sums.adds_up(model):
+            return
+        for day, span in spans.items():
+            with model.reading(row_range(rows, *span)) as prepared:
+                yield day, sums.encoded(sums.sums_of(model, prepared, budget_for()), model)
+
+
+def absorb(model: Decomposition, rows: Matrix, age: int, forget: float) -> Decomposition:
+    """Add rows that are ``age`` days older than the model's newest, which is usually -1.
+
+    Whichever of the two is older has its weight multiplied by ``forget`` for each day.
+    """
+    weight = max(forget ** abs(age), _LIGHTEST)
+    if age <= 0:
+        return model.update(rows, weight)
+    return _reweighted(_reweighted(model, 1 / weight).update(rows), weight)
+
+
+def _reweighted(model: Decomposition, weight: float) -> Decomposition:
+    """Return the model of the same rows, with the weight of each multiplied by ``weight``."""
+    return replace(
+        model,
+        singular_values=model.singular_values * weight**0.5,
+        remainder=model.remainder * weight,
+        moments=model.moments.faded(weight),
+    )

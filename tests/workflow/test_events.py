@@ -1,0 +1,220 @@
+"""The ordinary events of a nightly job with an imputer, and what it keeps through them."""
+
+import shlex
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import bigsvd
+from bigsvd.errors import CheckError, InputError
+from bigsvd.workflow.stage_runner import StageRunner
+from tests.workflow.project import day, singular_values
+
+SENSORS = """
+    output: out
+    stages:
+      rows: {use: read, path: in/}
+      filled: {use: impute, input: rows, method: gaussian, update: true}
+      model: {use: pca, input: filled, rank: 2, update: true, expect: {mean_shift: 4}}
+      scores: {use: transform, model: model, input: filled, partition: date}
+"""
+MIXING = np.array([[3.0, 2, 1, -1, 2], [1, -1, 2, 1, 0]])
+
+
+def table(number, gaps=0.0, mixing=MIXING, seed=0):
+    random = np.random.default_rng([number, seed])
+    cells = 10 + random.normal(size=(48, 2)) @ mixing + 0.1 * random.normal(size=(48, 5))
+    cells[random.random(cells.shape) < gaps] = np.nan
+    times = pd.date_range(day(number), periods=48, freq="30min", name="time")
+    return pd.DataFrame(cells.round(3), times, list("abcde"))
+
+
+def put(project, number, rows, folder="in"):
+    path = project.folder / f"{folder}/{day(number)}.csv"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    rows.to_csv(path)
+    return path
+
+
+def notes(record):
+    return " | ".join(record.notes)
+
+
+def assert_consistent(project):
+    """The model is the PCA of the kept rows, and all their scores are on its axes."""
+    filled, axes = project.read("filled"), bigsvd.load(project.out / "latest/model.axes.zarr")
+    assert_allclose(project.model().singular_values, singular_values(filled, 2), rtol=1e-9)
+    assert_allclose(project.read("scores"), (filled - axes.mean) @ axes.components.T, atol=1e-9)
+
+
+def follow(project, command):
+    return project.cli("run", *shlex.split(command)[3:]).exit_code
+
+
+@pytest.fixture
+def sensors(project):
+    """Two days are absorbed, each with gaps."""
+    for number in range(2):
+        put(project, number, table(number, 0.1))
+    project.write(SENSORS).run()
+    return project
+
+
+@pytest.fixture
+def plain(nightly):
+    """The same with no imputer, and so no gaps."""
+    nightly.edit('"in/*.npy"', "in/")
+    for number in range(2):
+        put(nightly, number, table(number))
+    nightly.run()
+    return nightly
+
+
+def test_published_rows_change_only_when_their_own_day_is_corrected(sensors):
+    put(sensors, 2, table(2, 0.1))
+    assert "filled has learnt" not in notes(sensors.run())
+    given, before = bigsvd.read(sensors.folder / "in").to_numpy(), sensors.read("filled")
+    assert_array_equal(sensors.read("filled.mask"), np.isnan(given))
+    assert_array_equal(sensors.read("filled.std") > 0, np.isnan(given))
+    assert_array_equal(before[~np.isnan(given)], given[~np.isnan(given)])
+    put(sensors, 1, table(1, 0.2))
+    with pytest.raises(CheckError, match="fewer observed cells"):
+        sensors.run()
+    put(sensors, 1, table(1))
+    assert f"{day(1)} is replaced" in notes(sensors.run())
+    assert_array_equal(sensors.read("filled"), np.vstack([before[:48], table(1), before[96:]]))
+    assert_consistent(sensors)
+    sensors.cli("rollback")
+    (sensors.folder / f"in/{day(0)}.csv").unlink()
+    sensors.run(refit=True)  # One day's input has expired, and another's is held back.
+    assert_array_equal(sensors.read("filled"), before)
+    assert bigsvd.load(sensors.out / "latest/model.axes.zarr").id == sensors.model().id
+    assert_consistent(sensors)
+
+
+def test_the_imputer_learns_a_new_relation_and_the_axes_ask_for_a_refit(sensors, monkeypatch):
+    monkeypatch.setattr("bigsvd.workflow.updating.filling.RECENT_DAYS", 2)
+    monkeypatch.setattr("bigsvd.workflow.updating.filling.RECENT_ROWS", 0)
+    errors, mixing = [], MIXING * [-1, 1, 1, 1, 1]
+    for number in range(2, 5):
+        put(sensors, number, table(number, 0.1, mixing))
+        record = sensors.run()
+        error = sensors.read("latest/filled.zarr") - table(number, 0, mixing)
+        errors.append(abs(error.to_numpy()).max())
+    assert errors[0] > 3 > 1 > errors[-1]
+    assert "--refit scores every day again" in notes(record)
+    assert_consistent(sensors)
+
+
+def test_a_new_sensor_is_kept_and_then_joins_while_a_retired_one_is_a_gap(sensors, monkeypatch):
+    monkeypatch.setattr("bigsvd.workflow.updating.filling.PROBATION", 2)
+    monkeypatch.setattr("bigsvd.workflow.updating.filling.RECENT_DAYS", 2)
+    monkeypatch.setattr("bigsvd.workflow.updating.filling.RECENT_ROWS", 0)
+    said = []
+    for number in range(2, 5):
+        rows = table(number)
+        put(sensors, number, rows.assign(g=rows.a + rows.c).drop(columns="b"))
+        said.append(notes(sensors.run()))
+        assert sensors.model().columns.size == (6 if number == 4 else 5)
+    assert "lacks column 'b'" in said[0]
+    assert "has the new column 'g'" in said[0]
+    assert "now includes column 'g'" in said[2]
+    filled = bigsvd.read(sensors.out / "filled").to_pandas()
+    assert filled.g.isna().tolist() == [True] * 96 + [False] * 144
+    assert_allclose(filled.b[-48:], table(4).b, atol=0.7)
+    whole = filled.assign(g=filled.a + filled.c).to_numpy()
+    assert_allclose(sensors.model().singular_values, singular_values(whole, 2), rtol=0.01)
+    assert sensors.read("scores").shape == (240, 2)
+
+
+def test_a_refit_leaves_out_a_failed_night_and_each_suggestion_works(plain):
+    plain.edit("update: true", "update: true, expect: {mean_shift: 4}")
+    put(plain, 2, table(2) - 9999)
+    assert plain.cli("run").exit_code == 3
+    exclude = plain.json("status")["runs"][-1]["failure"]["other_commands"][-1]
+    assert "failed a check" in notes(plain.run(refit=True))
+    assert plain.model().n_rows == 96
+    assert follow(plain, exclude) == 0
+    plain.edit("rank: 3", "rank: 2")
+    (plain.folder / f"in/{day(0)}.csv").unlink()
+    assert plain.cli("run").exit_code == 2
+    failure = plain.json("status")["runs"][-1]["failure"]
+    assert (follow(plain, failure["next_command"]), failure["other_commands"]) == (0, [])
+    assert plain.read("scores").shape == (48, 2)
+    assert plain.read(f"scores/_excluded/date={day(0)}").shape == (48, 3)
+
+
+def test_a_file_waits_while_it_is_cut_short_or_changing(plain, monkeypatch):
+    path = put(plain, 2, table(2))
+    whole = path.read_text()
+    for text in ("", whole[:-9], whole[:-2]):
+        path.write_text(text)
+        assert "is cut short" in notes(plain.run())
+    path.write_text(whole[: whole.index("\n", 500) + 1])
+    with monkeypatch.context() as patch:
+        run = StageRunner.run
+        patch.setattr(StageRunner, "run", lambda *x: path.write_text(whole) and run(*x))
+        assert "changed while it was being read" in notes(plain.run())
+    assert plain.model().n_rows == 96
+    plain.run()
+    assert plain.model().n_rows == 144
+
+
+def test_rows_count_once_but_other_rows_at_their_times_all_count(plain):
+    put(plain, 2, table(1))
+    assert "48 rows of" in notes(record := plain.run())
+    assert record.status == "unchanged"
+    tonight = pd.concat([table(2), table(2, seed=1)])
+    put(plain, 2, pd.concat([table(0)[:5], tonight, tonight[-3:]])[list("edcba")])
+    plain.run()
+    whole = pd.concat([table(0), table(1), tonight]).to_numpy()
+    assert_allclose(plain.model().singular_values, singular_values(whole, 3))
+
+
+def test_a_moved_input_and_a_copied_output_go_on(plain):
+    (plain.folder / "in").rename(plain.folder / "new")
+    plain.edit("in/", "new/")
+    shutil.copytree(plain.out, plain.folder / "copy")
+    plain.edit("output: out", "output: copy")
+    put(plain, 2, table(2), "new")
+    record = plain.run()
+    assert f"is now new/{day(0)}.csv" in notes(record)
+    assert "latest was a copy" in notes(record)
+    assert bigsvd.load(plain.folder / "copy/latest/model.zarr").n_rows == 144
+    assert not list(plain.folder.glob("copy/.latest*"))
+
+
+def test_a_late_station_completes_its_day_and_its_folder_labels_it(nightly):
+    nightly.edit('"in/*.npy"', "in/")
+    for seed, station in enumerate("ab"):
+        put(nightly, 0, table(0, seed=seed), f"in/station={station}")
+        nightly.run()
+    put(nightly, 0, table(0, seed=1).replace(table(0, seed=1).a.iloc[0], 9), "in/station=b")
+    nightly.run()
+    assert bigsvd.read(nightly.out / "scores").labels.station.tolist() == ["a"] * 48 + ["b"] * 48
+
+
+def test_one_file_that_is_overwritten_each_day_is_not_taken_for_a_correction(nightly):
+    nightly.edit('"in/*.npy"', "today.csv")
+    table(0).to_csv(nightly.folder / "today.csv")
+    nightly.run(date=day(0))
+    table(1).to_csv(nightly.folder / "today.csv")
+    with pytest.raises(CheckError, match="was overwritten"):
+        nightly.run(date=day(1))
+
+
+def test_a_model_that_is_no_sum_of_days_is_fitted_again_for_its_window(nightly):
+    nightly.edit('"in/*.npy"', "in/")
+    nightly.edit("update: true", "update: true, window: 2, anomaly: month")
+    for numbers in ([29, 30], [31]):
+        paths = [put(nightly, number, table(number)) for number in numbers]
+        nightly.run()
+    anomalies = np.vstack([table(x) - table(x).mean() for x in (30, 31)])
+    assert_allclose(nightly.model().singular_values, singular_values(anomalies, 3))
+    paths[0].unlink()
+    put(nightly, 32, table(32))
+    with pytest.raises(InputError, match="not all of its rows are kept"):
+        nightly.run()
