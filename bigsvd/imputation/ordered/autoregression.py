@@ -24,6 +24,7 @@ PENALTIES = 10.0 ** np.arange(-4, 2, 0.25)
 """The ridge penalties, for each row, among which the cross terms choose."""
 CAUTION = 1.5
 """Each fitted weight counts as this many in that choice, since drawn cells flatter a fit."""
+FEWEST_STRETCHES = 20
 LEAST_VARIANCE, LEAST_SHRINKAGE = 1e-7, 1e-3
 
 
@@ -72,6 +73,29 @@ class Autoregression:
         """Return the model in which every cell is independent of every other."""
         eye = np.eye(n, dtype=np.float32)
         return cls(np.zeros(0, int), eye[:0], np.zeros((0, n, n), np.float32), eye, eye)
+
+    @classmethod
+    def of_each_column(cls, values: Array) -> Autoregression | None:
+        """Fit each column alone to its stretches with no gap, or return None if none is smooth.
+
+        A column is smooth if this leaves less than half of what its last cell alone would.
+        """
+        n, lags = values.shape[1], range(NEAR + 1)
+        beside = np.stack([values[NEAR - lag : max(len(values) - lag, 0)].T for lag in lags], 1)
+        whole = ~np.isnan(beside).any(axis=1, keepdims=True)
+        beside, counts = np.where(whole, beside, 0).astype(float), whole.sum(axis=(1, 2))
+        gram = beside @ beside.mT / counts.clip(1)[:, None, None] + LEAST_VARIANCE * np.eye(
+            NEAR + 1
+        )
+        gram[counts < FEWEST_STRETCHES] = 0.9 ** abs(np.subtract.outer(lags, lags))
+        first = np.linalg.inv(gram)[:, 0]  # This is (1, -weights) over the innovations' variance.
+        if not (first[:, 0] * (gram[:, 0, 0] - gram[:, 0, 1] ** 2 / gram[:, 1, 1]) > 2).any():
+            return None
+        own, whitener = (-first[:, 1:] / first[:, :1]).T, np.diag(np.sqrt(first[:, 0]))
+        white = cls.white(n)
+        return cls(
+            np.array(lags[1:]), own.astype("f4"), white.cross, whitener.astype("f4"), white.whitener
+        )
 
     @classmethod
     def estimated(

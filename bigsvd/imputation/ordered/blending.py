@@ -34,7 +34,7 @@ def classes(gaps: Gaps) -> Array:
 def class_weights(misses: Array, kinds: Array) -> Array:
     """Return the best weights, shape (classes, parts), given each part's miss at each hidden cell.
 
-    They are not negative, and add up to 1. A class with no cells takes the first part alone.
+    They are not negative, and add up to 1. A class with no cells takes after the nearest with any.
     """
     misses = misses / np.maximum(abs(misses).min(axis=1, keepdims=True) / LARGEST_MISS, 1)
     pooled = misses.T @ misses / max(len(misses), 1)
@@ -43,13 +43,20 @@ def class_weights(misses: Array, kinds: Array) -> Array:
         own = misses[kinds == kind]
         scale = min(np.mean(own[:, 0] ** 2) / max(pooled[0, 0], 1e-30), 1)
         weights[kind] = _on_simplex(own.T @ own + PRIOR_CELLS[kind] * scale * pooled)
-    return weights
+    return weights[_nearest_seen(kinds)]
+
+
+def _nearest_seen(kinds: Array) -> Array:
+    """Return, for each class, the nearest one among ``kinds``: by its kind of row, then depth."""
+    empty, depth = np.divmod(np.arange(CLASSES), CLASSES // 2)
+    apart = CLASSES * abs(empty[:, None] - empty) + abs(depth[:, None] - depth)
+    return np.asarray(np.where(np.isin(np.arange(CLASSES), kinds), apart, np.inf).argmin(axis=1))
 
 
 def _on_simplex(gram: Array) -> Array:
     """Minimise wᵀ gram w over the simplex. The parts are so few that it tries every face."""
     parts, best = range(len(gram)), np.eye(len(gram))[0]
-    gram = gram + (1e-9 * gram.diagonal().min() + 1e-30) * np.eye(len(gram))
+    gram = gram + np.diag(1e-9 * gram.diagonal() + 1e-30)
     for face in (list(x) for size in parts for x in combinations(parts, size + 1)):
         weights = np.zeros(len(gram))
         weights[face] = np.linalg.solve(gram[np.ix_(face, face)], np.ones(len(face)))

@@ -9,7 +9,7 @@ from bigsvd.imputation.ordered.model import OrderedModel
 from bigsvd.imputation.ordered.order import Window
 
 CHECKED_SHARE = 0.15
-NEARBY_CELLS = 60
+NEARBY_CELLS = 80
 """A row is judged by about this many hidden cells around it, or those of four rows if more."""
 
 
@@ -31,4 +31,5 @@ def rows_in_order(model: OrderedModel, window: Window, row_model: GapModel, know
     counts = hidden.sum(axis=1)
     middles, half = counts.cumsum() - counts // 2, max(NEARBY_CELLS, 4 * counts.max()) // 2
     first, last = (middles - half).clip(0), (middles + half).clip(max=len(gains))
-    return np.asarray(totals[last] - totals[first] >= -np.sqrt(squares[last] - squares[first]))
+    chance = np.sqrt(squares[last] - squares[first])
+    return np.asarray(totals[last] - totals[first] >= (-chance if known else chance / 2))

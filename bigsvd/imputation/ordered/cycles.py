@@ -36,12 +36,12 @@ def find_period(window: Window, hints: tuple[int, ...]) -> int:
     counts, heights = within.sum(axis=1), at - (before + after) / 2
     ordered = np.sort(np.where(within, heights, np.inf))
     steady = ordered[np.arange(len(counts)), counts // 4]  # the lower quartile
-    # The second term is Bartlett's standard error: slow swings make the autocorrelation swing too.
-    swings = 2 * np.cumsum(levels**2)[half[:, 0] - 1] / len(window.values)
+    # Slow swings make the autocorrelation swing too: allow three of Bartlett's standard errors.
+    swings = 18 * np.cumsum(levels**2)[half[:, 0] - 1] / len(window.values)
     steady[steady < np.sqrt((25 / pairs[periods[:, 0]] + swings) / counts).clip(FAINTEST_PEAK)] = 0
     if not steady.any():
         return 0
-    rough = int(periods[np.argmax(steady >= steady.max() / 2), 0])
+    rough = int(periods[np.argmax(steady >= steady.max() / 3), 0])
     near = np.arange(rough, min(rough + rough // 4, periods[-1, 0]) + 1)
     # The neighbours of the true period drift off its peaks, which the same multiples then show.
     count, step = counts[near[-1] - 2], max(rough // 8, 1)
@@ -61,7 +61,9 @@ def _autocorrelation(values: Array, lags: int) -> tuple[Array, Array]:
         np.fft.irfft(np.square(abs(np.fft.rfft(x.T.astype("f4"), size))).sum(axis=0))[:lags]
         for x in (cells, seen)
     )
-    covariance = products / pairs.clip(1)
+    # Gaps that come at regular steps leave some lags with no pairs. That is no sign of a cycle.
+    known = np.flatnonzero(pairs >= min(pairs[0] / 1000 + 0.5, pairs[0]))
+    covariance = np.interp(np.arange(lags), known, products[known] / pairs[known].clip(1))
     return covariance / max(covariance[0], 1e-30), pairs.clip(1)
 
 
@@ -133,7 +135,7 @@ class SimilarCycles(Completion):
         by_distance = np.bincount(apart.ravel(), covariance.ravel()) / np.bincount(apart.ravel())
         leaning = self.cycles / (self.cycles + cycles.shape[1])
         values, vectors = np.linalg.eigh(covariance + leaning * (by_distance[apart] - covariance))
-        values = np.maximum(values, 0.1 * np.median(values)) + 1e-6
+        values = np.maximum(values, 0.1 * np.median(abs(values))) + 1e-6 * (1 + values[-1])
         return np.asarray(vectors / np.sqrt(values) @ vectors.T, np.float32)
 
     def _independent(self, rows: Array) -> Array:

@@ -55,6 +55,8 @@ def hidden_like_gaps(
     places = places[(between | together[runs]).argmax(axis=0), np.arange(len(runs))]
     hidden = np.zeros(seen.shape, bool)
     hidden[_ranges(places, lengths) % m, np.repeat(columns, lengths)] = True
+    if np.count_nonzero(hidden & seen) < wanted / 10:  # Regular gaps only land on each other.
+        hidden |= random.random(seen.shape) < share / 2
     return _sparing_columns(hidden & seen, seen)
 
 

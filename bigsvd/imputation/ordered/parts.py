@@ -8,6 +8,8 @@ import numpy as np
 from bigsvd.blocks.source import Array
 from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.ordered.autoregression import Autoregression
+from bigsvd.imputation.ordered.completion import Completion
+from bigsvd.imputation.ordered.hiding import interpolated
 from bigsvd.imputation.ordered.order import Window
 from bigsvd.imputation.ordered.smoother import Smoother
 from bigsvd.imputation.profile import Units
@@ -30,6 +32,16 @@ def by_row_model(window: Window, row_model: GapModel, otherwise: Array) -> Array
     gaps = np.isnan(window.values)
     fills = np.where(gaps.all(axis=1, keepdims=True), otherwise, row_model.expected(window.values))
     return np.where(gaps, fills, window.values).astype(np.float32)
+
+
+def by_own_past(window: Window) -> Array:
+    """Return the window filled column by column: along curves if any is smooth, else by lines."""
+    line = interpolated(window)
+    if (model := Autoregression.of_each_column(window.values)) is None:
+        return line
+    completion = Completion(window.values, line, window.starts)
+    completion.solve(model)
+    return completion.filled
 
 
 def by_same_phase(window: Window, similar: Smoother, start: Array) -> Array:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bigsvd.blocks.source import Array
 from bigsvd.imputation.model import Problem
 from bigsvd.imputation.ordered.cycles import FEWEST_CYCLES, LONGEST_PERIOD, find_period
 from bigsvd.imputation.ordered.sampling import Sample, Series
@@ -19,8 +20,8 @@ MOST_COLUMNS = 600
 class Signs(NamedTuple):
     """What a stretch of rows shows."""
 
-    linked: bool
-    """Whether rows resemble their neighbours, or the rows a period away."""
+    link: float
+    """The share of a row that its neighbour explains; with a period, at least faint."""
     period: int
     """The period to try, or 0."""
 
@@ -31,9 +32,9 @@ def find_signs(series: Series, problem: Problem) -> Signs:
     height = min(rows, 2 * FEWEST_CYCLES * LONGEST_PERIOD)
     sample = series.sample(height, height, problem.budget)
     period = find_period(sample.window, order.periods) if order.period is None else order.period
-    linked = period > 1 or _link(sample) > FAINT_LINK
+    link = max(_link(sample), FAINT_LINK * (period > 1))
     period = period or next((x for x in order.periods if 1 < x < rows / FEWEST_CYCLES), 0)
-    return Signs(linked, period if 1 < period < rows / 2 else 0)
+    return Signs(link, period if 1 < period < rows / 2 else 0)
 
 
 def is_plainly_series(series: Series, problem: Problem) -> bool:
@@ -58,5 +59,14 @@ def _link(sample: Sample) -> float:
     # These are squared standard errors. A column is tested once with itself, but often with others.
     needed = np.where(np.eye(len(shares)), 5, 12) + 2 * np.log(len(shares))
     shares = (shares * (products**2 > needed * squares)).clip(max=1)
-    best = np.maximum(shares.max(axis=0), shares.max(axis=1))
+    best = np.max([shares.max(axis=0), shares.max(axis=1), _link_across_gaps(cells, seen)], axis=0)
     return float(np.average(best, weights=sample.gaps.sum(axis=0) + 1e-9))
+
+
+def _link_across_gaps(cells: Array, seen: Array) -> Array:
+    """Return the share of each column that its last observed cell explains, however far back."""
+    last = np.maximum.accumulate(seen * np.arange(len(seen), dtype=np.int32)[:, None])
+    products = cells[1:] * np.take_along_axis(cells, last[:-1], axis=0)
+    total = products.sum(axis=0, dtype=float)
+    beyond_chance = total**2 > (5 + 2 * np.log(seen.shape[1])) * np.square(products).sum(axis=0)
+    return np.asarray((total / np.square(cells).sum(axis=0).clip(1e-30)) ** 2 * beyond_chance)

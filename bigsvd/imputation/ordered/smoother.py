@@ -18,8 +18,9 @@ from bigsvd.imputation.ordered.cycles import SimilarCycles, best_shift, cycle_gr
 from bigsvd.imputation.ordered.hiding import interpolated
 from bigsvd.imputation.ordered.order import Window
 
-STEPS_PER_ROUND = 8
-"""A draw that starts from the last round's needs few steps of conjugate gradients."""
+FEWEST_STEPS, MOST_STEPS, STEPPED_CELLS = 8, 60, 400_000
+"""A draw that starts from the last round's needs few steps of conjugate gradients. A small window
+can afford more, which smooth columns repay."""
 CYCLE_ROUNDS = 3
 """The rounds in which a window learns which of its cycles are alike."""
 VARIANCE_DRAWS = 8
@@ -75,7 +76,7 @@ class Smoother:
                 model = Autoregression.estimated(total / share, rows / share, recipe.form, model)
             assert model
             for *_, part in parts:
-                part.solve(model, *((random, STEPS_PER_ROUND) if left else ()))
+                part.solve(model, *((random, _steps(window)) if left else ()))
         smoother = replace(smoother, dynamics=model or smoother.dynamics)
         return smoother, smoother._joined(parts, window, start)
 
@@ -84,7 +85,7 @@ class Smoother:
         parts, random = self._completions(window, start), np.random.default_rng(0)
         for *_, part in parts:
             for _ in range(CYCLE_ROUNDS if self.similar else 0):
-                part.solve(self.dynamics, random, STEPS_PER_ROUND)
+                part.solve(self.dynamics, random, _steps(window))
             part.solve(self.dynamics)
         return self._joined(parts, window, window.values if start is None else start)
 
@@ -151,6 +152,10 @@ class Smoother:
 
     def _centre(self, window: Window) -> Array:
         return self.cycle if len(self.cycle) == 1 else self.cycle[window.steps % len(self.cycle)]
+
+
+def _steps(window: Window) -> int:
+    return int(np.clip(STEPPED_CELLS // window.values.size, FEWEST_STEPS, MOST_STEPS))
 
 
 def _root(values: Array, zeros: Array) -> Array:

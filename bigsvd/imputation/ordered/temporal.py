@@ -23,15 +23,21 @@ from bigsvd.imputation.ordered.checking import rows_in_order
 from bigsvd.imputation.ordered.hiding import Gaps, interpolated
 from bigsvd.imputation.ordered.model import OrderedFit, OrderedModel, Task
 from bigsvd.imputation.ordered.order import Window
-from bigsvd.imputation.ordered.parts import Part, bounded, by_row_model, by_same_phase
+from bigsvd.imputation.ordered.parts import Part, bounded, by_own_past, by_row_model, by_same_phase
 from bigsvd.imputation.ordered.sampling import Series
-from bigsvd.imputation.ordered.screening import MOST_COLUMNS, find_signs
+from bigsvd.imputation.ordered.screening import (
+    FAINT_LINK,
+    MOST_COLUMNS,
+    STRONG_LINK,
+    Signs,
+    find_signs,
+)
 from bigsvd.imputation.ordered.smoother import Smoother
 from bigsvd.imputation.ordered.trials import Trials, least_memory
 from bigsvd.imputation.validation import Score
 
 ROUNDS_IN_MEMORY, SWEEPS = 6, 2
-"""The rounds of the last fit, which starts from the winning trial."""
+"""The rounds of the last fit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,13 +72,16 @@ class Temporal(OrderedModel):
         # Only order can fill an empty row, so with dates it stays even if it gains nothing else.
         kept = task.forced or (task.order.known and series.has_rows_to_fill)
         with blas_threads(1):  # Two trials run at once instead.
-            linked, period = find_signs(series, problem)
-            return cls._chosen(task, series, period, kept) if kept or linked else None
+            signs = find_signs(series, problem)
+            return (
+                cls._chosen(task, series, signs, kept) if kept or signs.link >= FAINT_LINK else None
+            )
 
     @classmethod
-    def _chosen(cls, task: Task, series: Series, period: int, kept: bool) -> OrderedFit | None:
+    def _chosen(cls, task: Task, series: Series, signs: Signs, kept: bool) -> OrderedFit | None:
         """Run the trials, and finish the winner if it helps or must be ``kept``."""
         problem, options, budget = task.problem, task.problem.options, task.problem.budget
+        period, in_doubt = signs.period, not task.order.known and signs.link < STRONG_LINK
         sample = series.sample(series.sample_rows(budget), max(16 * period, 256), budget)
         trials, window = Trials.of(task, sample, period), sample.window
         best = trials.best_smoother(period)
@@ -80,7 +89,7 @@ class Temporal(OrderedModel):
         parts = trials.parts(best, similar)
         weights = trials.blend(parts)
         guess = (parts * weights[trials.kinds, : parts.shape[1]]).sum(axis=1)
-        if not (kept or trials.beats_row_model(guess, task.order.known)):
+        if not (kept or trials.beats_row_model(guess, in_doubt)):
             return None
         std = trials.std(best)
         factors = class_factors(guess - trials.truth, std, trials.kinds)
@@ -94,7 +103,8 @@ class Temporal(OrderedModel):
             window, form.lags[-1], period * bool(similar), budget.memory
         )
         if whole := len(window.values) == problem.source.shape[0]:
-            start = by_row_model(window, task.row_model, best.fills[0])
+            by_row = by_row_model(window, task.row_model, best.fills[0])
+            start = trials.start(window, by_row, by_own_past(window))
             rounds = min(ROUNDS_IN_MEMORY, options.max_iter or ROUNDS_IN_MEMORY)
             smoother, _ = Smoother.fitted(window, start, best.recipe, rounds, options.seed)
         else:

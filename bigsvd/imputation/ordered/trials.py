@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import Any, TypeVar
 
@@ -18,7 +19,7 @@ from bigsvd.imputation.ordered.cycles import cycle_groups
 from bigsvd.imputation.ordered.hiding import Gaps, interpolated
 from bigsvd.imputation.ordered.model import Task
 from bigsvd.imputation.ordered.order import Window
-from bigsvd.imputation.ordered.parts import Part, bounded, by_row_model, by_same_phase
+from bigsvd.imputation.ordered.parts import Part, bounded, by_own_past, by_row_model, by_same_phase
 from bigsvd.imputation.ordered.sampling import BYTES_PER_CELL, Sample
 from bigsvd.imputation.ordered.smoother import Recipe, Smoother
 from bigsvd.imputation.training import refitted
@@ -53,18 +54,22 @@ class Fold:
     hidden: Array
     truth: Array
     kinds: Array
-    line: Array
-    """The window filled by interpolation."""
+    by_column: Array
+    """The window with each column filled alone."""
     by_row: Array
     """The window filled by a row model that did not learn from the hidden cells."""
 
     @classmethod
     def of(cls, whole: Window, hidden: Array, task: Task) -> Fold:
         window = whole.without(hidden)
-        gaps, kinds, line = Gaps.of(window), np.zeros(hidden.shape, np.int8), interpolated(window)
+        gaps, kinds, by_column = (
+            Gaps.of(window),
+            np.zeros(hidden.shape, np.int8),
+            by_own_past(window),
+        )
         kinds[gaps.cells] = classes(gaps)
-        by_row = by_row_model(window, _row_model_afresh(task, window.values), line)
-        return cls(window, hidden, whole.values[hidden], kinds[hidden], line, by_row)
+        by_row = by_row_model(window, _row_model_afresh(task, window.values), by_column)
+        return cls(window, hidden, whole.values[hidden], kinds[hidden], by_column, by_row)
 
     @property
     def is_empty(self) -> Array:
@@ -155,7 +160,11 @@ class Trials:
             np.where(fold.is_empty, own, fold.by_row)
             for fold, own in zip(self.folds, best.fills, strict=True)
         )
-        found: list[Iterable[Array]] = [best.fills, by_row, (fold.line for fold in self.folds)]
+        found: list[Iterable[Array]] = [
+            best.fills,
+            by_row,
+            (interpolated(fold.window) for fold in self.folds),
+        ]
         if similar:
             inputs = zip((x.window for x in self.folds), similar.smoothers, best.fills, strict=True)
             found += [similar.fills, self.map(lambda x: by_same_phase(*x), inputs)]
@@ -181,12 +190,12 @@ class Trials:
                 used, (loss, weights) = fewer, without
         return weights
 
-    def beats_row_model(self, guess: Array, known: bool) -> bool:
-        """Say whether ``guess`` does so by more than chance; far more, if the order is in doubt."""
+    def beats_row_model(self, guess: Array, in_doubt: bool) -> bool:
+        """Say whether ``guess`` does so. If order is ``in_doubt``, it must be beyond chance."""
         alone = (np.where(fold.is_empty, 0, fold.by_row) for fold in self.folds)
         before = losses(self.hidden(alone) - self.truth)
         gains = before - losses(guess - self.truth)
-        chance = (1 if known else 3) * np.sqrt(np.square(gains).sum())
+        chance = 2 * in_doubt * np.sqrt(np.square(gains).sum())
         return bool(gains.sum() > max(2 * LEAST_GAIN * before.sum(), chance))
 
     def std(self, trial: Trial) -> Array:
@@ -198,6 +207,25 @@ class Trials:
 
         return np.sqrt(np.concatenate(self.map(of_fold, range(len(self.folds)))))
 
+    def start(self, window: Window, by_row: Array, by_column: Array) -> Array:
+        """Return a first guess: the best blend of a window's fills by row and by column.
+
+        EM moves slowly in long runs, so it matters where it starts.
+        """
+        gaps, filled = Gaps.of(window), by_row.copy()
+        filled[gaps.cells] += self._column_weights[classes(gaps)] * (by_column - by_row)[gaps.cells]
+        return filled
+
+    @cached_property
+    def _column_weights(self) -> Array:
+        by_row, by_column = zip(*((x.by_row, x.by_column) for x in self.folds), strict=True)
+        both = np.column_stack([self.hidden(by_row), self.hidden(by_column)])
+        return class_weights(both - self.truth[:, None], self.kinds)[:, 1]
+
+    @cached_property
+    def _starts(self) -> list[Array]:
+        return [self.start(fold.window, fold.by_row, fold.by_column) for fold in self.folds]
+
     def _loss(self, trial: Trial) -> float:
         return float(losses(self.hidden(trial.fills) - self.truth).sum())
 
@@ -207,10 +235,10 @@ class Trials:
         return trials[int(np.argmin([first * margin, *others]))]
 
     def _tried(self, recipes: list[Recipe]) -> list[Trial]:
-        """Try those of ``recipes`` that fit the budget, each from the row model's fills."""
+        """Try those of ``recipes`` that fit the budget, all from the same start."""
         room, n = SYSTEMS_SHARE * self.problem.budget.memory, self.problem.source.shape[1]
         recipes = [x for x in recipes if x.form.fitting_bytes(n) <= room]
-        return self._run(recipes, [fold.by_row for fold in self.folds], TRIAL_ROUNDS)
+        return self._run(recipes, self._starts, TRIAL_ROUNDS)
 
     def _run(self, recipes: list[Recipe], starts: Iterable[Array], rounds: int) -> list[Trial]:
         def fitted(job: tuple[Recipe, tuple[Fold, Array]]) -> tuple[Smoother, Array]:
