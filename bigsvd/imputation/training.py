@@ -27,7 +27,7 @@ BYTES_PER_SAMPLE_CELL = 80
 """This covers the sample, its folds, and the positions of its cells while they are being hidden."""
 WITHHELD_SHARE = 0.02
 """The largest share of the observed cells that may stay hidden from the last fit."""
-BRIEF_TOL = 0.2
+BRIEF_TOL, GOOD_FIT = 0.2, 0.15
 SMALL_CELLS = 20_000
 """On no more cells than this, comparing models takes too little time to be worth sparing."""
 
@@ -45,6 +45,8 @@ class Outcome:
     """For a wide matrix, the scores of every row."""
     least_in_order: Array | None = None
     """What ``Score.least_squares`` is for a model that adds neighbouring rows to this one."""
+    in_full: bool = False
+    """Whether a fit that was to be brief was made in full after all."""
 
 
 def train(problem: Problem, brief: bool = False) -> Outcome:
@@ -64,6 +66,9 @@ def train(problem: Problem, brief: bool = False) -> Outcome:
         sampled = replace(problem, units=sampled_units, budget=spare)
         trial, folds = choose(sampled, sample, "it is quick to fit" if brief else hurry)
         score = Score.of_folds(trial.models, folds, sampled_units)
+    if brief and wide and score.error(score.guess, None) < GOOD_FIT:  # It will hardly be beaten.
+        del sample, trial, folds
+        return replace(train(problem), in_full=True)
     problem, model = (
         replace(trial.problem, units=units, budget=budget),
         trial.models[0].resumed(sample),

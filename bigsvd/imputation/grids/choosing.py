@@ -66,6 +66,10 @@ class Trials:
     timeless: bool
     """Whether the user said that the rows have no order."""
 
+    @property
+    def is_one_box(self) -> bool:
+        return bool(self.patches[0].box.own.sum() == len(self.counts))
+
     def have_neighbours(self) -> bool:
         """Say whether cells are more like the next step, or the next cell, than like far ones."""
         fields = [patch.values for patch in self.patches]

@@ -32,13 +32,15 @@ LIBRARY_BYTES = 40_000_000
 SHORT_SERIES = 64
 """Up to this many steps are solved together, even if the maps must be cut up for that."""
 USUAL_TILE, LONGEST_TILE, SHORTEST_TILE = 24, 256, 4
-FEW_VALUES = 16
+FEW_VALUES, TINY_DATA = 16, 8000
 LARGE_DATA = 10_000_000
 """From this many cells on, trials cost little beside the filling, and take more patches."""
 LARGE_DATA_GAIN = 0.1
 """There, twice the iterations take nearly twice the time, and must lower the error by this."""
 MUST_GAIN = 0.03
 """The share by which kriging must lower the row model's error."""
+HOPELESS = 1.5
+"""At this multiple of the row model's error, more iterations will not catch up."""
 CLEAR_GAIN, CLOSE_FIT = 0.2, 0.1
 """With less gain than this, or a smaller error of its own, a better row model might yet win."""
 
@@ -89,6 +91,8 @@ class Choice:
     score: Score
     interpolated: Array
     decisive: bool
+    only_empty_rows: bool
+    """Whether the row model is better for any row that has an observed cell."""
 
 
 def choose(task: Task) -> Choice | None:
@@ -98,23 +102,25 @@ def choose(task: Task) -> Choice | None:
     units, level_variance = standard_units(problem.units, problem.counts, sea, tiling.sides)
     counts = np.zeros(len(sea.columns))
     counts[np.searchsorted(sea.columns, problem.units.kept)] = problem.counts
-    timeless = problem.options.ordered is False
-    trials = Trials(_sample(task, tiling, units, random), sea, units, counts, timeless)
+    timeless, m = problem.options.ordered is False, len(task.row_counts)
+    empty = (task.row_counts == 0) & (True if task.order.absent is None else ~task.order.absent)
+    trials = Trials(_sample(task, tiling, units, random), sea, units, counts, timeless or m == 1)
     needed = task.forced or not counts.all()
     if not any(x.hidden.any() for x in trials.patches) or not (needed or trials.have_neighbours()):
         return None
     trials = trials.like_gaps(random)
     best, is_flat = _best_plain(task, tiling, trials)
     best, row_error = _with_patterns(task, tiling, trials, best)
-    best = trials.with_best_iterations(best, LARGE_DATA_GAIN if tiling.is_large else WORTHWHILE)
     fields = [patch.values for patch in trials.patches]
     correlation, step = neighbour_correlation(fields, 0), mean_square_change(fields, 0)
-    empty_rows = np.any(task.order.fills_empty) and not task.row_counts.all()
-    needed |= bool(empty_rows and task.order.known and correlation > 0.2)
-    if not (needed or best.error < row_error * (1 - MUST_GAIN)):
+    if needed or best.error < row_error * HOPELESS:
+        best = trials.with_best_iterations(best, LARGE_DATA_GAIN if tiling.is_large else WORTHWHILE)
+    only_empty_rows = not (needed or best.error < row_error * (1 - MUST_GAIN))
+    in_order = correlation > (0.2 if task.order.known else 0.5) and not timeless
+    if only_empty_rows and not (in_order and task.order.may_fill(slice(0, m))[empty].any()):
         return None
     # A wide matrix has no better row model in store, unless it wants more factors.
-    settled = len(task.row_counts) < len(counts) and task.row_model.rank < BRIEF_RANK
+    settled = m < len(counts) and task.row_model.rank < BRIEF_RANK
     gain = MUST_GAIN if settled else CLEAR_GAIN
     decisive = best.error < row_error * (1 - gain) and row_error > CLOSE_FIT
     std, error_law = trials.uncertainty(best, random)
@@ -124,7 +130,30 @@ def choose(task: Task) -> Choice | None:
     if not best.keeps_background and _is_one_window(task, tiling):
         best = replace(best, background=_from_completed(task, tiling, units, best))
     level_variance *= not is_flat  # A flat level leaves the cells' means to the covariance.
-    return Choice(tiling, units, best, error_law, level_variance, step, score, lines, decisive)
+    return Choice(
+        tiling,
+        units,
+        best,
+        error_law,
+        level_variance,
+        step,
+        score,
+        lines,
+        decisive,
+        only_empty_rows,
+    )
+
+
+def in_row_units(found: Choice, task: Task) -> Choice:
+    """Restate a choice that is only for empty rows in the row model's units, with its score."""
+    units, own = task.problem.units, found.trial.background
+    ratio = (found.units.scale / units.scale).astype(np.float32)
+    trial = replace(
+        found.trial, background=replace(own, level=own.level * ratio, scale=own.scale * ratio)
+    )
+    score, step = task.row_score, found.step * float(np.mean(ratio**2))
+    unknown = np.full(len(score.truth), np.nan)
+    return replace(found, units=units, trial=trial, step=step, score=score, interpolated=unknown)
 
 
 def score_anew(
@@ -149,7 +178,8 @@ def _sample(task: Task, tiling: Tiling, units: Units, random: np.random.Generato
     m, boxes = len(task.row_counts), list(tiling.sea.boxes(tiling.sides))
     steps = min(tiling.tile + 2 * tiling.halo, m)
     # Clouds on different days are what make a sample, more than the cells under them.
-    count = 4 if tiling.is_large else 1 if steps == m >= 48 and len(boxes) == 1 else 2
+    count = 1 if steps == m >= 48 and len(boxes) == 1 else 2
+    count = 4 if tiling.is_large or m * len(units.kept) < TINY_DATA else count
     shares = (np.arange(count) + 0.5) / count
     in_time = task.row_counts.cumsum(dtype=float)
     seen = np.append(np.isin(units.kept, task.problem.units.kept), False)
@@ -189,19 +219,22 @@ def _best_plain(task: Task, tiling: Tiling, trials: Trials) -> tuple[Trial, bool
 def _with_patterns(task: Task, tiling: Tiling, trials: Trials, plain: Trial) -> tuple[Trial, float]:
     """Return the best trial once patterns have been tried, and the error of the row model."""
     best, model, row_units = plain, task.row_model, task.problem.units
-    whole = _is_one_window(task, tiling) and trials.patches[0].box.own.sum() == len(trials.counts)
+    whole = _is_one_window(task, tiling) and trials.is_one_box
     for rank in RANKS if whole else ():
-        if 3 * rank > np.count_nonzero(task.row_counts):
+        if 4 * rank > np.count_nonzero(task.row_counts):
             break
         if not (trial := trials.with_components(plain, rank)).beats(best):
             break
         best = trial
+    score, places = task.row_score, np.searchsorted(trials.sea.columns, row_units.kept)
+    ratio = row_units.scale / trials.units.scale[places]
+    own_error = robust_error((score.guess - score.truth) * ratio[score.columns])
     if not isinstance(model, Factor) or not row_units.deviation.any():
-        score, places = task.row_score, np.searchsorted(trials.sea.columns, row_units.kept)
-        ratio = row_units.scale / trials.units.scale[places]
-        return best, robust_error((score.guess - score.truth) * ratio[score.columns])
+        return best, own_error
     factors = Factors.of(task, model, trials.units, tiling.sea, tiling.sides, trials.patches)
     row_error = trials.error_of_rows(factors)
+    if factors.leverages is not None and not trials.is_one_box:  # A box sees only part of a row.
+        row_error = min(row_error, own_error)
     if row_error < 1.1 * best.error:  # The factors are good, so try them all.
         ranks = [model.rank]
     else:

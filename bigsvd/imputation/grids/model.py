@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from bigsvd.blocks.source import Array, spans
+from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.execution.job import blas_threads
+from bigsvd.imputation.filling import STRIP_CELLS
 from bigsvd.imputation.grids.background import Background, in_sea
 from bigsvd.imputation.grids.boxes import Box, Sea
 from bigsvd.imputation.grids.covariance import Covariance, mean_square_change
-from bigsvd.imputation.grids.fitting import Tiling, choose, score_anew
-from bigsvd.imputation.grids.solver import System
+from bigsvd.imputation.grids.fitting import Tiling, choose, in_row_units, score_anew
+from bigsvd.imputation.grids.solver import FEWEST_STEPS, System
 from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.ordered.model import OrderedFit, OrderedModel, Task
 from bigsvd.imputation.ordered.order import Window
@@ -20,8 +21,6 @@ from bigsvd.imputation.profile import Units
 
 MANY_COLUMNS = 600
 """With more columns than this, an autoregression of all of them on each other is too slow."""
-FEWEST_STEPS = 4
-"""Shorter windows are padded with gaps, since the transform mirrors the field at its ends."""
 SOLVER_BYTES, PATTERN_BYTES = 72, 28
 """The memory for each cell of a box over its steps, and for each cell of a pattern in it."""
 Solve = Callable[[Box, System], Array]
@@ -52,6 +51,12 @@ class Kriging(OrderedModel):
     """The variance of the level of a cell that was never seen, and 0 for others, shape (s,)."""
     step: float
     """The mean square of a cell's change from one step to the next, or NaN."""
+    only_empty_rows: bool
+    """Whether the row model fills every row that has an observed cell."""
+    calibration: float
+    """The factor on its standard errors, beyond the one that the row model's hidden cells give."""
+    row_model_bytes: int
+    """The memory that the row model takes to fill a strip."""
     name = "kriging"
     needs_order = False
 
@@ -65,6 +70,13 @@ class Kriging(OrderedModel):
             found = choose(task)
         if found is None:
             return None
+        calibration, row_model_bytes, n = 1.0, 0, len(task.problem.counts)
+        if found.only_empty_rows:
+            calibration = found.score.calibration / (task.row_score.calibration or 1)
+            found, row_model_bytes = (
+                in_row_units(found, task),
+                task.row_model.filling_bytes(_strip(n), n) + 40 * _strip(n) * n,
+            )
         tiling, units, trial = found.tiling, found.units, found.trial
         model = cls(
             columns=tiling.sea.columns,
@@ -79,11 +91,14 @@ class Kriging(OrderedModel):
             error_law=found.error_law,
             level_variance=found.level_variance,
             step=found.step,
+            only_empty_rows=found.only_empty_rows,
+            calibration=calibration,
+            row_model_bytes=row_model_bytes,
         )
         # Each cell's mean is 0 with the hidden value in it, and this without.
         kept = np.searchsorted(task.problem.units.kept, units.kept[found.score.columns])
         baseline = -found.score.truth / (task.problem.counts[kept] - 1).clip(1)
-        reason = f"it did best on {len(trial.misses):,} hidden cells"
+        reason = f"it did best on {len(found.score.truth):,} hidden cells"
         return OrderedFit(
             model,
             found.score,
@@ -104,9 +119,14 @@ class Kriging(OrderedModel):
         return int(self.steps[1])
 
     def units(self, row_units: Units) -> Units:
+        if self.only_empty_rows:
+            return row_units
         return in_sea(row_units, self.columns, *self.sea_units)
 
     def scored(self, task: Task) -> OrderedFit | None:
+        if self.only_empty_rows:
+            return None
+
         def fill(box: Box, values: Array) -> Array:
             return self._solved(box, values, self._mean, self._are_in_order(values))
 
@@ -116,34 +136,48 @@ class Kriging(OrderedModel):
         return OrderedFit(self, *found, "", 0, 0) if found else None
 
     def expected(self, window: Window, row_model: GapModel) -> Array:
-        return self._by_boxes(window, self._mean)
+        return self._of_window(window, self._mean, row_model.expected)
 
     def variance(self, window: Window, row_model: GapModel) -> Array:
         def solve(box: Box, system: System) -> Array:
             factor, power, _ = self.error_law.tolist()
             variance = factor * system.difficulty() ** power + system.pattern_variance()
-            return np.asarray(variance * box.take(self.scale) ** 2 + box.take(self.level_variance))
+            return np.asarray(
+                variance * box.take(self.scale * self.calibration) ** 2
+                + box.take(self.level_variance)
+            )
 
-        return self._by_boxes(window, solve)
+        return self._of_window(window, solve, row_model.variance)
 
     def draw(self, window: Window, row_model: GapModel, random: np.random.Generator) -> Array:
         def solve(box: Box, system: System) -> Array:
             errors = system.simulated_errors(self.iterations, random) * float(self.error_law[2])
-            drawn = self._mean(box, system) + errors * box.take(self.scale)
+            drawn = self._mean(box, system) + errors * box.take(self.scale * self.calibration)
             levels = random.standard_normal(box.own.shape) * np.sqrt(box.take(self.level_variance))
             return np.asarray(drawn + levels)
 
-        return self._by_boxes(window, solve)
+        return self._of_window(window, solve, lambda rows: row_model.draw(rows, random))
 
     def filling_bytes(self, rows: int, columns: int) -> int:
         box = SOLVER_BYTES * max(rows, FEWEST_STEPS) + PATTERN_BYTES * len(self.maps)
-        held = sum(x.nbytes for x in self.arrays().values())
+        held = sum(x.nbytes for x in self.arrays().values()) + self.row_model_bytes
         return (
             4 * rows * len(self.columns) + 12 * columns + box * self._sea.cells(self.sides) + held
         )
 
     def _mean(self, box: Box, system: System) -> Array:
         return self._background.values(box, system.mean(self.iterations))
+
+    def _of_window(self, window: Window, solve: Solve, by_row: Callable[[Array], Array]) -> Array:
+        """Apply ``solve`` to the window's boxes, or where the row model is better, ``by_row``."""
+        if not self.only_empty_rows:
+            return self._by_boxes(window, solve)
+        empty = np.isnan(window.values).all(axis=1)
+        result = self._by_boxes(window, solve) if empty.any() else np.empty_like(window.values)
+        rows, height = np.flatnonzero(~empty), _strip(len(self.columns))
+        for some in spans(regular_edges(len(rows), height)):
+            result[rows[some]] = by_row(window.values[rows[some]])
+        return result
 
     def _by_boxes(self, window: Window, solve: Solve) -> Array:
         """Solve each box that has gaps, for each series in the window."""
@@ -161,9 +195,9 @@ class Kriging(OrderedModel):
         covariance, background = Covariance(self.weights, self.stretch), self._background
         if not in_order:
             covariance, background = covariance.without_time(), background.without_time()
-        padding = [(0, max(FEWEST_STEPS - len(values), 0))] + [(0, 0)] * box.own.ndim
-        field = np.pad(background.field(box, values), padding, constant_values=np.nan)
-        return solve(box, System(field, covariance, background.patterns(box)))[: len(values)]
+        return solve(
+            box, System(background.field(box, values), covariance, background.patterns(box))
+        )
 
     def _are_in_order(self, values: Array) -> bool:
         """Say whether neighbouring rows are nearly as alike as the fitted ones, or else are more
@@ -182,3 +216,8 @@ class Kriging(OrderedModel):
     @cached_property
     def _background(self) -> Background:
         return Background(self.level, self.scale, self.maps, self.persistence)
+
+
+def _strip(columns: int) -> int:
+    """Return the number of rows that the row model fills at once."""
+    return max(STRIP_CELLS // columns, 8)

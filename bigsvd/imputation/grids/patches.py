@@ -95,8 +95,10 @@ def _borrowed(gaps: Array, seen: Array, fold: int, random: np.random.Generator) 
     size = int(np.clip(2 * run - 1.5, 1, max(steps // GROUP, 1)))
     clouds, clear = (np.convolve(x, np.ones(size), "valid") for x in (clouds, clear))
     starts = np.arange(0, len(clear), size)
+    # A step between clear ones is the most like a real gap's, and chance settles ties.
+    merit = np.convolve(clear[starts], [0.25, 1, 0.25])[1:-1] + random.random(len(starts))
     for group in np.array_split(starts, max(round(len(starts) / GROUP), 1)):
-        target = group[np.argsort(-clear[group], kind="stable")[fold % len(group)]]
+        target = group[np.argsort(-merit[group // size])[fold % len(group)]]
         odds = np.where(np.abs(np.arange(len(clouds)) - target) < size, 0, np.sqrt(clouds))
         if odds.any():
             donor = random.choice(len(odds), p=odds / odds.sum())

@@ -22,6 +22,8 @@ from bigsvd.imputation.grids.covariance import Covariance, autoregression_spectr
 STIFFNESS = 0.1
 """How strongly observed cells hold back a coarse correction. It only sets the iterations needed."""
 MOST_LEVELS = 9
+FEWEST_STEPS = 4
+"""A shorter field is padded with gaps, since the transform mirrors it at its ends."""
 DENSE_AXIS, DENSE_STEPS = 256, 100
 """Up to these lengths in space and time, dense products are faster than sparse ones."""
 
@@ -67,7 +69,9 @@ class System:
     """The equations for the gaps of ``field``, which is float32 and of shape (steps, *space)."""
 
     def __init__(self, field: Array, covariance: Covariance, patterns: Patterns) -> None:
-        self.field, self.covariance, self.patterns = field, covariance, patterns
+        self.steps, padding = len(field), max(FEWEST_STEPS - len(field), 0)
+        field = np.concatenate([field, np.full((padding, *field.shape[1:]), np.nan, np.float32)])
+        self.field, self.patterns = field, patterns
         self.gaps, self.precision = np.isnan(field), 1 / covariance.spectrum(field.shape)
         self.levels = _Levels(self.gaps, self.precision, covariance.stretch)
         # An error that neighbours share tells no more of the scores than one cell would.
@@ -75,9 +79,11 @@ class System:
         shared = np.mean(1 / self.precision.reshape(len(field), -1)[:, 0]) / variance
         self.noise = float(variance * np.clip(shared, 1, max(field[0].size / 100, 1)))
 
-    def mean(self, iterations: int, field: Array | None = None) -> Array:
-        """Return the field with its gaps filled. Another ``field`` must have the same gaps."""
-        field = self.field if field is None else field
+    def mean(self, iterations: int) -> Array:
+        """Return the field with its gaps filled."""
+        return self._filled(self.field, iterations)[: self.steps]
+
+    def _filled(self, field: Array, iterations: int) -> Array:
         start = self.patterns.field(self.patterns.scores(field, self.noise)[0])
         result = np.where(self.gaps, start, field)
         residual, direction, earlier = -self._gradient(result), np.zeros_like(result), np.inf
@@ -101,12 +107,12 @@ class System:
 
         It is the diagonal of the preconditioner, which stands in for the inverse of the system.
         """
-        return self.levels.diagonal()
+        return self.levels.diagonal()[: self.steps]
 
     def pattern_variance(self) -> Array:
         """Return the variance that each cell owes to the uncertain scores."""
         variances = self.patterns.scores(self.field, self.noise)[1].astype(np.float32)
-        return np.tensordot(variances, self.patterns.maps**2, 1)
+        return np.tensordot(variances[: self.steps], self.patterns.maps**2, 1)
 
     def simulated_errors(self, iterations: int, random: np.random.Generator) -> Array:
         """Draw a field, give it the same gaps, and return the errors of filling those."""
@@ -115,7 +121,8 @@ class System:
         scores = np.sqrt(spectra) * random.standard_normal(spectra.shape)
         drawn = scipy.fft.idctn(noise / np.sqrt(self.precision), norm="ortho")
         drawn += self.patterns.field(scipy.fft.idct(scores, axis=0, norm="ortho"))
-        return np.asarray(drawn - self.mean(iterations, np.where(self.gaps, np.nan, drawn)))
+        drawn -= self._filled(np.where(self.gaps, np.nan, drawn), iterations)
+        return np.asarray(drawn[: self.steps])
 
     def _gradient(self, field: Array) -> Array:
         """Return the precision matrix times ``field``, at the gaps."""
