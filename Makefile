@@ -27,6 +27,7 @@ bench: $(VENV)/.bench .venv-softimpute/.ready
 	$(BIN)/python -m benchmarks.formats
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.series_growth
+	$(BIN)/python -m benchmarks.grids
 	$(if $(DATA),$(BIN)/python -m benchmarks.series $(DATA))
 	$(BIN)/python -m benchmarks.cluster
 	$(BIN)/python -m benchmarks.honesty

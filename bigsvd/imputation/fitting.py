@@ -166,7 +166,8 @@ def _train_both(
         task = Task(
             problem, order, data.columns, row_counts, *alone, has_maps, land, outcome.method
         )
-        if (found := fit_ordered(task)) and found.decisive:
+        found = fit_ordered(task)
+        if outcome.in_full or (found and found.decisive):
             break
     return outcome, found
 

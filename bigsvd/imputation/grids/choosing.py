@@ -156,13 +156,23 @@ class Trials:
         return self.run(background, honest, factors.leverage(rank))
 
     def error_of_rows(self, factors: Factors) -> float:
-        """Return the error of the row model alone, on the same cells."""
+        """Return the error of the row model alone, as ``error_in_rows`` measures it."""
         filled = []
         for patch, own in zip(self.patches, factors.honest, strict=True):
             patterns = own.patterns(patch.box)
             scores = patterns.scores(own.field(patch.box, patch.shown), 1)[0]
             filled.append(own.values(patch.box, patterns.field(scores)))
-        return robust_error(self.misses(filled, factors.leverage(len(factors.background.maps))))
+        return self.error_in_rows(
+            self.misses(filled, factors.leverage(len(factors.background.maps)))
+        )
+
+    def error_in_rows(self, misses: Array) -> float:
+        """Return the error in rows that still show a cell, the only ones that a row model fills."""
+        shows = [
+            np.isfinite(x.shown).reshape(len(x.shown), -1).any(axis=1)[np.nonzero(x.scored)[0]]
+            for x in self.patches
+        ]
+        return robust_error(misses[flags] if (flags := np.concatenate(shows)).any() else misses)
 
     def run(
         self,

@@ -113,16 +113,17 @@ def choose(task: Task) -> Choice | None:
     best, row_error = _with_patterns(task, tiling, trials, best)
     fields = [patch.values for patch in trials.patches]
     correlation, step = neighbour_correlation(fields, 0), mean_square_change(fields, 0)
-    if needed or best.error < row_error * HOPELESS:
+    if needed or trials.error_in_rows(best.misses) < row_error * HOPELESS:
         best = trials.with_best_iterations(best, LARGE_DATA_GAIN if tiling.is_large else WORTHWHILE)
-    only_empty_rows = not (needed or best.error < row_error * (1 - MUST_GAIN))
+    error = trials.error_in_rows(best.misses)
+    only_empty_rows = not (needed or error < row_error * (1 - MUST_GAIN))
     in_order = correlation > (0.2 if task.order.known else 0.5) and not timeless
     if only_empty_rows and not (in_order and task.order.may_fill(slice(0, m))[empty].any()):
         return None
     # A wide matrix has no better row model in store, unless it wants more factors.
     settled = m < len(counts) and task.row_model.rank < BRIEF_RANK
     gain = MUST_GAIN if settled else CLEAR_GAIN
-    decisive = best.error < row_error * (1 - gain) and row_error > CLOSE_FIT
+    decisive = error < row_error * (1 - gain) and row_error > CLOSE_FIT
     std, error_law = trials.uncertainty(best, random)
     score, lines = _score(trials.patches, best.misses, std)
     best = replace(best, honest=[], filled=[])
@@ -235,7 +236,9 @@ def _with_patterns(task: Task, tiling: Tiling, trials: Trials, plain: Trial) -> 
     row_error = trials.error_of_rows(factors)
     if factors.leverages is not None and not trials.is_one_box:  # A box sees only part of a row.
         row_error = min(row_error, own_error)
-    if row_error < 1.1 * best.error:  # The factors are good, so try them all.
+    if row_error < 1.1 * trials.error_in_rows(
+        best.misses
+    ):  # The factors are good, so try them all.
         ranks = [model.rank]
     else:
         ranks = [] if whole else sorted({min(rank, model.rank) for rank in RANKS})
