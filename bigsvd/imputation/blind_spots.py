@@ -142,7 +142,8 @@ def _extrapolation(
     inside, y, outside = x[seen], y[seen], x[~seen][:: (~seen).sum() // SCORED_ROWS + 1]
     guess, leverage, misses = _ridge(inside, y, outside)
     noise, size = float(np.mean(misses**2)), float(np.mean(guess**2))
-    if not is_shifted:
+    moved = float(np.mean(outside**2))  # The column may have moved as far as the others did.
+    if not is_shifted or max(size, moved / SHIFTED**2) < 1:  # Its fills stay among its cells.
         return 1.0, 0.0, _drift_variance(seen, misses)
     # A rehearsal: fit the seen rows that are furthest from the gaps, and predict the nearest.
     far, near = np.split(np.argsort(inside @ direction), [len(y) * 3 // 5])
@@ -154,7 +155,6 @@ def _extrapolation(
     # A bend too slight to see among the seen rows grows with the square of the distance.
     bend = noise * (max(size - FAR**2, 0) / 10) ** 2
     trust = float(np.clip(1 - 2 * (doubt + bend) / max(size, 1e-12), 0, 1))
-    moved = float(np.mean(outside**2))  # The column may have moved as far as the others did.
     variance = trust**2 * doubt + (1 - trust) ** 2 * max(size, moved)
     variance += max(size - FAR**2, moved - FAR**2, 0) / 10
     return trust, variance, _drift_variance(seen, trust * misses + (1 - trust) * (y - y.mean()))

@@ -33,6 +33,7 @@ NEGLIGIBLE = 1e-3
 """A component of a lower probability than this is left out of a fill."""
 LEAST_VARIANCE, TIED_VARIANCE = 5e-4, 0.5
 """What keeps a component from collapsing onto a plane, and onto one level of a discrete column."""
+BROAD_WEIGHT = 0.01
 FILLED_CELLS = 100_000
 
 
@@ -82,12 +83,15 @@ class Mixture(GapModel):
         working = 250 * min(FILLED_CELLS + BATCH_CELLS, cells) + 24 * min(
             BATCH_CELLS, cells * columns
         )
-        return self._overall.filling_bytes(rows, columns) + 6 * self.covariances.nbytes + working
+        return self._overall.filling_bytes(rows, columns) + 10 * self.covariances.nbytes + working
 
     @classmethod
     def plan_trial(cls, problem: Problem, sample: Block) -> TrialPlan:
         single, sample = Gaussian.plan_trial(problem, sample), _thinned(sample, TRIAL_ROWS)
-        top = int(min(_affordable(sample), len(sample) / ROWS_PER_COMPONENT))
+        # More components are worth more than more rows, if the last fit then stays short.
+        while _affordable(sample) < 8 and len(sample) > max(problem.counts.max() / 10, 8000):
+            sample = sample[::2]
+        top = min(_affordable(sample), len(sample) / max(ROWS_PER_COMPONENT, sample.shape[1]))
         top = max(x for x in (1, 4, 8, 16, 32, 48) if x <= max(top, 1))  # Steps at least double.
         # A copula alone gains only on long tails. Below that, it spoils linear relations as often.
         suits = top > 1 or (single.auto and _has_long_tails(_thinned(sample, 2000)))
@@ -96,7 +100,7 @@ class Mixture(GapModel):
             rounds=TRIAL_ROUNDS,
             error_ratio=single.error_ratio * 1.005,  # A tie goes to the simpler model.
             top_rank=top,
-            rows=TRIAL_ROWS,
+            rows=len(sample),
             patience=1,
             worthwhile=0.01,  # For less, the time is better spent on more mixtures.
             repeats_to=_affordable(sample) / 2,
@@ -209,7 +213,7 @@ class Mixture(GapModel):
                 yield cells[some], np.ones(len(some)), found[0][some], found[1][some]
             return
         parts: list[tuple[Array, ...]] = []
-        for rows, columns, _, shares, means, covariances in self._components.conditioned(scores):
+        for rows, columns, _, shares, means, covariances in self._with_overall.conditioned(scores):
             shares = np.where(shares > NEGLIGIBLE, shares, 0)
             shares /= shares.sum(axis=1, keepdims=True)
             row, component = np.nonzero(shares)
@@ -258,6 +262,16 @@ class Mixture(GapModel):
     @cached_property
     def _components(self) -> Components:
         return Components(self.weights, self.means, self.covariances)
+
+    @cached_property
+    def _with_overall(self) -> Components:
+        """The components, and in each mixture a broad one, which takes rows that fit no other."""
+        broad = BROAD_WEIGHT, self._overall.offset, np.linalg.inv(self._overall.precision)
+        joined = (
+            np.concatenate([own, np.broadcast_to(extra, own[:, :1].shape)], axis=1)
+            for own, extra in zip((self.weights, self.means, self.covariances), broad, strict=True)
+        )
+        return Components(*joined)
 
     @cached_property
     def _overall(self) -> Gaussian:
