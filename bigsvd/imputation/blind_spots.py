@@ -13,6 +13,7 @@ from bigsvd.blocks.arithmetic import observed
 from bigsvd.blocks.source import Array
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.imputation.cautious import REACH, Cautious, Shifts, Strangers, out_of_reach
+from bigsvd.imputation.loop import rms
 from bigsvd.imputation.marginals import shapes
 from bigsvd.imputation.model import GapModel, Problem, Sweeps
 
@@ -46,11 +47,20 @@ class BlindSpots:
         is_needed = len(self.strangers.strangers) or len(self.shifts.shifted)
         return Cautious(model, self.strangers, self.shifts) if is_needed else model
 
-    def squared_errors(self, model: GapModel) -> Array:
-        """Return the mean variance of ``model``'s fills in those columns, and 0 in the others."""
-        gaps = np.isnan(self.rows) & self.columns
-        squares = np.where(gaps, model.variance(self.rows), 0).sum(axis=0)
-        return np.asarray(squares / gaps.sum(axis=0).clip(1))
+
+def squared_errors(model: GapModel, rows: Array, columns: Array) -> Array:
+    """Return the mean variance of the fills of ``rows`` in the flagged ``columns``, and else 0."""
+    rows = _with_gaps(rows, columns)
+    gaps = np.isnan(rows) & columns
+    squares = np.where(gaps, model.variance(rows), 0) if len(rows) else gaps
+    return np.asarray(squares.sum(axis=0) / gaps.sum(axis=0).clip(1))
+
+
+def _with_gaps(sample: Array, columns: Array) -> Array:
+    """Return some of the rows that have a gap in the flagged ``columns``, and any cell at all."""
+    gaps = np.isnan(sample)
+    rows = np.flatnonzero(gaps[:, columns].any(axis=1) & ~gaps.all(axis=1))
+    return sample[rows[:: len(rows) // SCORED_ROWS + 1]]
 
 
 def find_blind_spots(problem: Problem, sample: Array) -> BlindSpots | None:
@@ -71,9 +81,8 @@ def find_blind_spots(problem: Problem, sample: Array) -> BlindSpots | None:
         columns * out_of_reach(sample, reach).sum(axis=0) / np.isnan(sample).sum(axis=0).clip(1)
     )
     columns |= (shapes(sample)[2] > LONG_TAILED) & (problem.groups is None or problem.groups < 0)
-    rows = np.flatnonzero(np.isnan(sample[:, columns]).any(axis=1))
-    rows = rows[:: len(rows) // SCORED_ROWS + 1]
-    return BlindSpots(strangers, shifts, columns, sample[rows], unreached) if len(rows) else None
+    rows = _with_gaps(sample, columns)
+    return BlindSpots(strangers, shifts, columns, rows, unreached) if len(rows) else None
 
 
 def _strangers(problem: Problem, sample: Array) -> Strangers:
@@ -142,7 +151,7 @@ def _extrapolation(
     inside, y, outside = x[seen], y[seen], x[~seen][:: (~seen).sum() // SCORED_ROWS + 1]
     guess, leverage, misses = _ridge(inside, y, outside)
     noise, size = float(np.mean(misses**2)), float(np.mean(guess**2))
-    moved = float(np.mean(outside**2))  # The column may have moved as far as the others did.
+    moved = rms(outside.ravel()) ** 2  # The column may have moved as far as the others did.
     if not is_shifted or max(size, moved / SHIFTED**2) < 1:  # Its fills stay among its cells.
         return 1.0, 0.0, _drift_variance(seen, misses)
     # A rehearsal: fit the seen rows that are furthest from the gaps, and predict the nearest.

@@ -244,7 +244,9 @@ class FilledByTiles(View):
     def _estimate(self, model: OrderedModel | None, window: Window, tile: slice) -> Array:
         """Return the standardised fills, calibrated variances or draws of a window."""
         filler, by_row = self.filler, self.filler.model
-        random = np.random.default_rng([self.seed, tile.start])
+        random = np.random.default_rng(
+            [self.seed, tile.start, 2]
+        )  # Not a stream that made the data.
         if model is None and self.kind == "std":
             return by_row.variance(window.values) * filler.calibration**2
         if model is None and self.kind == "filled":

@@ -24,8 +24,14 @@ from bigsvd.imputation.ordered.sampling import Series
 from bigsvd.imputation.ordered.screening import is_plainly_series
 from bigsvd.imputation.profile import Profile, Standardized, Units, find_profile
 from bigsvd.imputation.result import Imputation
-from bigsvd.imputation.training import Outcome, least_sample_bytes, take_sample, train
-from bigsvd.imputation.validation import Score, make_folds
+from bigsvd.imputation.training import (
+    Outcome,
+    least_sample_bytes,
+    score_on_new_rows,
+    take_sample,
+    train,
+)
+from bigsvd.imputation.validation import Score
 from bigsvd.imputation.views import Views
 from bigsvd.matrix import Matrix
 from bigsvd.models.diagnostics import SHOWN, GapDiagnostics
@@ -195,8 +201,8 @@ def apply_imputer(
         if found:
             score, units = found.score, found.model.units(units)
         else:
-            folds = make_folds(take_sample(view, seed, spare)[0], seed, False, groups)
-            score = Score.of_folds([filler.model] * len(folds), folds, units)
+            sample = take_sample(view, seed, spare)[0]
+            score = score_on_new_rows(filler.model, sample, units, seed, groups)
         outcome = Outcome(Fit(filler.model, 0, True), score, imputer.diagnostics.method, "")
         if found:
             outcome = replace(outcome, method=imputer.diagnostics.row_method)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -34,7 +35,8 @@ NEGLIGIBLE = 1e-3
 LEAST_VARIANCE, TIED_VARIANCE = 5e-4, 0.5
 """What keeps a component from collapsing onto a plane, and onto one level of a discrete column."""
 BROAD_WEIGHT = 0.01
-FILLED_CELLS = 100_000
+FILLED_CELLS = 20_000
+"""This many pairs of a gap and a component are mapped back to values at once."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,9 +82,8 @@ class Mixture(GapModel):
 
     def filling_bytes(self, rows: int, columns: int, sparse: bool = False) -> int:
         cells = rows * columns * self.weights.size
-        working = 250 * min(FILLED_CELLS + BATCH_CELLS, cells) + 24 * min(
-            BATCH_CELLS, cells * columns
-        )
+        batch = min(BATCH_CELLS, cells * columns) if self.rank > 1 else 0
+        working = 300 * min(FILLED_CELLS, cells) + 64 * batch + 64 * rows * columns
         return self._overall.filling_bytes(rows, columns) + 10 * self.covariances.nbytes + working
 
     @classmethod
@@ -182,7 +183,7 @@ class Mixture(GapModel):
         """Return the mean and the variance of each gap, in the columns' own values."""
         (scores, shift), n = self._split(block), block.shape[1]
         first, second = np.zeros((2, block.size))
-        for cells, shares, means, variances in self._posteriors(scores):
+        for cells, shares, means, variances in _in_pieces(self._posteriors(scores)):
             mean, variance = self._marginals.moments(
                 means + shift.take(cells), variances, cells % n
             )
@@ -209,10 +210,8 @@ class Mixture(GapModel):
         if self.rank == 1:
             cells, normal = np.flatnonzero(np.isnan(scores)), self._overall
             found = normal.expected(scores).take(cells), normal.variance(scores).take(cells)
-            for some in np.array_split(np.arange(len(cells)), len(cells) // FILLED_CELLS + 1):
-                yield cells[some], np.ones(len(some)), found[0][some], found[1][some]
+            yield cells, np.ones(len(cells)), *found
             return
-        parts: list[tuple[Array, ...]] = []
         for rows, columns, _, shares, means, covariances in self._with_overall.conditioned(scores):
             shares = np.where(shares > NEGLIGIBLE, shares, 0)
             shares /= shares.sum(axis=1, keepdims=True)
@@ -222,12 +221,7 @@ class Mixture(GapModel):
             part = np.broadcast_arrays(
                 cells, *(x[..., row, component] for x in (shares, means, variances))
             )
-            parts.append(tuple(x.ravel() for x in part))
-            if sum(len(part[0]) for part in parts) > FILLED_CELLS:
-                yield tuple(map(np.concatenate, zip(*parts, strict=True)))
-                parts = []
-        if parts:
-            yield tuple(map(np.concatenate, zip(*parts, strict=True)))
+            yield tuple(x.ravel() for x in part)
 
     def draw(self, block: Array, random: np.random.Generator) -> Array:
         """Draw a component for each row, and then the row's gaps together from that component."""
@@ -283,6 +277,17 @@ class Mixture(GapModel):
         covariance += (means - mean).T * weights @ (means - mean)
         precision = np.linalg.inv(covariance)
         return Gaussian(mean, (precision + precision.T) / 2)
+
+
+def _in_pieces(parts: Iterator[tuple[Array, ...]]) -> Iterator[tuple[Array, ...]]:
+    """Join and cut tuples of flat arrays, so that each is about ``FILLED_CELLS`` long."""
+    held: list[tuple[Array, ...]] = []
+    for part in chain(parts, [None]):
+        held += [part] if part else []
+        if held and (part is None or sum(len(x[0]) for x in held) >= FILLED_CELLS):
+            joined, held = [np.concatenate(x) for x in zip(*held, strict=True)], []
+            count = max(round(len(joined[0]) / FILLED_CELLS), 1)
+            yield from zip(*(np.array_split(x, count) for x in joined), strict=True)
 
 
 def _most_components(n: int) -> int:

@@ -13,12 +13,14 @@ from bigsvd.execution.job import blas_threads
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.resources import release_memory
 from bigsvd.execution.sampling import sample_rows
-from bigsvd.imputation.blind_spots import BlindSpots, find_blind_spots
+from bigsvd.imputation.blind_spots import BlindSpots, find_blind_spots, squared_errors
+from bigsvd.imputation.cautious import Cautious
 from bigsvd.imputation.choosing import TRIAL_TOL, choose
 from bigsvd.imputation.loop import Fit, Probe, fit_in_memory, iterate
 from bigsvd.imputation.lowrank import LowRank, Posterior
 from bigsvd.imputation.model import GapModel, Problem, Stop, Sweeps
-from bigsvd.imputation.validation import Score, Withheld
+from bigsvd.imputation.profile import Units
+from bigsvd.imputation.validation import Score, Withheld, make_folds
 
 SAMPLE_CELLS = (600_000, 4_000_000)  # The fewest and the most.
 SAMPLE_RATINGS = 2_000_000
@@ -121,9 +123,20 @@ def _with_caution(outcome: Outcome, blind: BlindSpots | None) -> Outcome:
     if blind is None:
         return outcome
     model = blind.wrapped(outcome.fit.model)
-    squares = blind.squared_errors(model)
+    squares = squared_errors(model, blind.rows, blind.columns)
     fit, score = replace(outcome.fit, model=model), outcome.score._replace(least_squares=squares)
     return replace(outcome, fit=fit, score=score, least_in_order=squares * blind.unreached)
+
+
+def score_on_new_rows(
+    model: GapModel, sample: Block, units: Units, seed: int, groups: Array | None
+) -> Score:
+    """Score a fitted model on hidden cells of ``sample``, and allow for its blind spots."""
+    folds = make_folds(sample, seed, False, groups)
+    score = Score.of_folds([model] * len(folds), folds, units)
+    if not isinstance(model, Cautious):
+        return score
+    return score._replace(least_squares=squared_errors(model, sample, model.blind))
 
 
 def refitted(problem: Problem, model: GapModel, sample: Block, rounds: int = 3) -> GapModel:

@@ -13,7 +13,9 @@ from bigsvd.imputation.wild import find_fences
     "kind", ["lognormal", "many-markers", "gross-errors", "one-link", "end-of-a-curve"]
 )
 def test_fills_are_no_worse_than_means_and_the_error_does_not_flatter(kind):
-    to_means, to_reported, cover = judged(kind, seeds=3, rows=300 if kind == "end-of-a-curve" else 150)
+    to_means, to_reported, cover = judged(
+        kind, seeds=3, rows=300 if kind == "end-of-a-curve" else 150
+    )
     assert to_means <= 1.02
     assert to_reported <= 1.3
     assert cover >= 0.8
