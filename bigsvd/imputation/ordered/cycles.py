@@ -11,7 +11,7 @@ from bigsvd.imputation.ordered.order import Window
 
 FEWEST_CYCLES, MOST_CYCLES = 3, 96
 """A series with fewer has no usable period. One with more is compared in groups of this many."""
-LONGEST_PERIOD = 2100
+SHORT_PERIOD, LONGEST_PERIOD = 31, 2100
 MULTIPLES = 12
 FAINTEST_PEAK = 0.01
 """The autocorrelation must stand this far above its troughs at most multiples of a period."""
@@ -20,36 +20,52 @@ FAINTEST_PEAK = 0.01
 def find_period(window: Window, hints: tuple[int, ...]) -> int:
     """Return the shortest strong period of the window, or 0. A hint wins if it is close to that.
 
-    At each multiple of a period, the autocorrelation stands above its level half a period away. A
-    chance swing, as of the weather, does not come back time after time.
+    The changes from row to row are searched first, as a trend can drown a cycle in the levels.
     """
-    span = max(map(length, window.series))
-    periods = np.arange(2, min(span // FEWEST_CYCLES, LONGEST_PERIOD) + 1)[:, None]
+    span, values = max(map(length, window.series)), window.values
+    changes = np.diff(values, axis=0)
+    seen = np.count_nonzero(changes == changes, axis=0).clip(1)
+    changes /= np.sqrt(np.nansum(changes**2, axis=0) / seen).clip(1e-6)
+    found = _period(changes, span) or _period(values, span)
+    return next((hint for hint in hints if abs(hint - found) <= found // 20), found)
+
+
+def _period(values: Array, span: int) -> int:
+    """Find a period by the autocorrelation, in series of up to ``span`` rows.
+
+    At each multiple of a period, it stands above its level half a period away. A chance swing, as
+    of the weather, does not come back time after time.
+    """
+    periods = np.arange(2, min(span // FEWEST_CYCLES, LONGEST_PERIOD) + 1)
     if not len(periods):
         return 0
     reach = min(span * 5 // 6 + 1, MULTIPLES * LONGEST_PERIOD)
-    levels, pairs = _autocorrelation(window.values, reach + 1)
-    lags, half = periods * np.arange(1, MULTIPLES + 1), periods // 2
-    before, at, after = (levels.take(lags + x, mode="clip") for x in (-half, 0, half))
-    within = lags + half <= np.maximum(span // 2, np.minimum(reach, 2 * periods + half))
-    within[:, 0] = True
-    counts, heights = within.sum(axis=1), at - (before + after) / 2
-    ordered = np.sort(np.where(within, heights, np.inf))
-    steady = ordered[np.arange(len(counts)), counts // 4]  # the lower quartile
+    levels, pairs = _autocorrelation(values, reach + 1)
+    lags, half = periods[:, None] * np.arange(1, MULTIPLES + 1), periods[:, None] // 2
+
+    def heights(lags: Array, step: Array | int) -> Array:
+        before, at, after = (levels.take(lags + x, mode="clip") for x in (-step, 0, step))
+        return np.asarray(at - (before + after) / 2)
+
+    within = lags + half <= np.maximum(span // 2, np.minimum(reach, lags[:, 1:2] + half))
+    counts = within.sum(axis=1).clip(1)
+    steady = np.sort(np.where(within, heights(lags, half), np.inf))[periods - 2, counts // 4]
     # Slow swings make the autocorrelation swing too: allow three of Bartlett's standard errors.
-    swings = 18 * np.cumsum(levels**2)[half[:, 0] - 1] / len(window.values)
-    steady[steady < np.sqrt((25 / pairs[periods[:, 0]] + swings) / counts).clip(FAINTEST_PEAK)] = 0
+    swings = 18 * np.cumsum(levels**2)[half[:, 0] - 1] / len(values)
+    steady[steady < np.sqrt((25 / pairs[periods] + swings) / counts).clip(FAINTEST_PEAK)] = 0
     if not steady.any():
         return 0
-    rough = int(periods[np.argmax(steady >= steady.max() / 3), 0])
-    near = np.arange(rough, min(rough + rough // 4, periods[-1, 0]) + 1)
-    # The neighbours of the true period drift off its peaks, which the same multiples then show.
-    count, step = counts[near[-1] - 2], max(rough // 8, 1)
-    before, at, after = (
-        levels.take(lags[near - 2, :count] + x, mode="clip") for x in (-step, 0, step)
-    )
-    best = int(near[(2 * at - before - after).sum(axis=1).argmax()])
-    return next((hint for hint in hints if abs(hint - best) <= best // 20), best)
+    # A day beats a week, which leaves fewer cycles, but among short periods the stronger wins.
+    strong = steady >= steady.max() / 3
+    if (short := strong & (periods <= SHORT_PERIOD)).any():
+        strong = steady >= 0.85 * steady[short].max()
+    first = int(strong.argmax())
+    rough = int(periods[first + steady[first : first + first // 4 + 1].argmax()])
+    # The neighbours of the true period drift off its peaks, the further the higher the multiple.
+    near = np.arange(rough - rough // 25, rough + rough // 25 + 1)[:, None]
+    multiples = near * np.arange(1, np.clip(reach // near.max(), 1, MULTIPLES) + 1)
+    sharpness = sum(heights(multiples, max(rough // x, 1)) for x in (8, 32))
+    return int(near[np.sum(sharpness, axis=1).argmax(), 0])
 
 
 def _autocorrelation(values: Array, lags: int) -> tuple[Array, Array]:

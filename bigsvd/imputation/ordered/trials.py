@@ -227,7 +227,8 @@ class Trials:
         return [self.start(fold.window, fold.by_row, fold.by_column) for fold in self.folds]
 
     def _loss(self, trial: Trial) -> float:
-        return float(losses(self.hidden(trial.fills) - self.truth).sum())
+        loss = losses(self.hidden(trial.fills) - self.truth).sum()
+        return float(np.nan_to_num(loss, nan=np.inf))
 
     def _best(self, trials: list[Trial], margin: float) -> Trial:
         """Return the first trial, unless another has a loss below ``margin`` times its own."""
