@@ -205,14 +205,16 @@ def _best_plain(task: Task, tiling: Tiling, trials: Trials) -> tuple[Trial, bool
     """Return the best trial with no patterns, and whether its level is flat."""
     flat = trials.flat()
     best = trials.with_own_means(flat.scale)
-    if np.log(flat.scale).std() > 0.1:
+    few = trials.counts.mean() < FEW_VALUES
+    # A scale from few values owes much to the hidden ones, which flatters it.
+    if np.log(flat.scale).std() > (0.5 if few else 0.1):
         other = trials.with_own_scales()
         best = min(best, other, key=lambda trial: trial.error)
     # Few steps give noisy means. And if the rows are the lines of one map, columns have none.
     if _is_one_window(task, tiling) or len(trials.sea.shape) == 1:
         other = trials.run(flat)
         # Few steps also make the trials noisy, so the simpler level gets the benefit of the doubt.
-        if other.error < best.error * (1.05 if trials.counts.mean() < FEW_VALUES else 1):
+        if other.error < best.error * (1.05 if few else 1):
             return other, True
     return best, False
 
