@@ -219,6 +219,8 @@ def test_a_saved_model_fills_new_rows_whatever_their_levels(fitted, tmp_path):
     )
     frame = bigsvd.impute(reordered.iloc[:, ::-1], model=model).to_frame()
     assert (frame.band.dtype, list(frame.band)) == (reordered.band.dtype, list(expected.band))
+    keyed = bigsvd.impute(gappy.set_index("town"), model=model, labels="band").to_frame()
+    assert_series_equal(keyed.band, gappy.set_index("town").band)
     assert list(model.fill(gappy).labels.band) == list(expected.band)
 
     gappy.assign(town=["Lima", None] * 30, band=None).to_csv(tmp_path / "new.csv", index=False)

@@ -21,6 +21,7 @@ from bigsvd.io.scratch import Spill
 from bigsvd.io.tables.labels import as_arrow
 from bigsvd.io.tables.original import MOST_COLUMNS, Table, plain_type, table_of
 from bigsvd.io.tables.text_original import GAP_WORDS, TextOriginal
+from bigsvd.options.reading import listed
 
 MOST_LEVELS = 60
 MOST_INDICATORS = 500
@@ -35,15 +36,17 @@ _CAPITALS = re.compile(r"[A-Z]{2}")
 class Labels:
     """The columns of ``data``'s table that its matrix does not hold, or else its row labels."""
 
-    def __init__(self, data: Labelled) -> None:
-        self.data = data
+    def __init__(self, data: Labelled, keys: Collection[str] = ()) -> None:
+        self.data, self.keys = data, set(keys)
+        """The columns that are never filled, even by a model that has them as categories."""
         self.table = table_of(data) if data.columns.size <= MOST_COLUMNS else None
         self.names = data.rows.titles if data.rows.table else []
         self.gap_words = self.markers = frozenset[str]()
         if table := self.table:
             own = table.data_names
             self.names = [name for name in table.schema.names if name not in own]
-            self.markers = table.first.markers
+            self.markers = table.first.options.markers_as_text()
+            self.keys |= {*listed(table.first.options.labels), *map(str, table.index)}
             is_text = any(isinstance(x.original, TextOriginal) for x in table.pieces)
             self.gap_words = self.markers | GAP_WORDS if is_text else self.markers
 
@@ -148,6 +151,7 @@ def code_labels(labels: Labels, categories: Sequence[Category], budget: Budget) 
         for j, category in enumerate(categories):
             if category.name in names:
                 block[:, j] = _codes(batch[category.name], category.levels, labels.gap_words)
+        block[(block == GAP) & [x.name in labels.keys for x in categories]] = UNKNOWN
         codes.append(block)
     codes.append(np.full((labels.data.rows.size - codes.size, len(categories)), UNKNOWN, np.int8))
     pa.default_memory_pool().release_unused()

@@ -56,7 +56,7 @@ def apply_with_categories(
     data: Labelled, imputer: Imputer, options: ImputeOptions, budget: Budget
 ) -> tuple[Imputation, Counter[str]]:
     """Do likewise with no refit, for ``data`` that is in the columns of ``imputer``."""
-    labels = Labels(data)
+    labels = Labels(data, listed(options.series))
     coded = Coded.of(labels, imputer.categories, imputer.filler.min_observed, budget)
     budget, gaps = coded.leaves(budget), labels.tally((), imputer.categories)[0]
     result = apply_adjusted(Matrix(coded.widened), imputer.widened, options, budget.reserved)

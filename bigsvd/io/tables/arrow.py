@@ -135,7 +135,7 @@ class Columns:
         names, keys = [x.name for x in fields], self.note.get("labels")
         roles = assign_roles(names, numeric, options, name, keys, text, integers)
         self.fields = [self._with_shape(fields[i], read) for i in roles.data]
-        self.schema, self.markers = schema, options.markers_as_text()
+        self.schema = schema
         own = (fields[i] for i in roles.candidates if fields[i].name not in self.index)
         self.candidates = [
             x.name for x in own if _is_kind_of(x.type, "string") or x.name in categorical
@@ -178,7 +178,7 @@ class Columns:
         source = as_labelled(Variable(array), options, self.name).source
         rows = Axis(array.shape[0], table=table if self.labels or counted else None)
         places, titles = [Place(x.path, x.shape) for x in self.fields], self.no_labels.column_names
-        facts = source, places, titles, self.candidates, self.markers
+        facts = source, places, titles, self.candidates, options
         original = ArrowOriginal(*facts, self.schema, again)
         return Labelled(source, rows, columns, self.name, originals=(original,))
 

@@ -142,7 +142,7 @@ def read_frame(frame: pd.DataFrame, options: ReadOptions, budget: Budget) -> Lab
     columns = Axis(len(keys), None if _is_default(frame.columns) else np.asarray(keys))
     source, places = _source(values, options), [Place((names[i],)) for i in roles.data]
     candidates = [names[i] for i in roles.candidates if names[i] not in frame.index.names]
-    facts = source, places, list(labels), candidates, options.markers_as_text()
+    facts = source, places, list(labels), candidates, options
     return Labelled(source, rows, columns, NAME, originals=(FrameOriginal(*facts, given),))
 
 

@@ -20,6 +20,7 @@ from bigsvd.blocks.select import Positions, Selected
 from bigsvd.blocks.source import Array, Source
 from bigsvd.blocks.stack import Stacked
 from bigsvd.blocks.views import WithGaps
+from bigsvd.options.reading import ReadOptions
 
 MOST_COLUMNS = 2048
 """A wider table is handled as a matrix, since work column by column would be too slow."""
@@ -46,8 +47,7 @@ class Original(ABC):
     """The labels of the matrix's rows that its columns hold."""
     candidates: list[str]
     """The labels that may be categories, being neither keys nor the index."""
-    markers: frozenset[str]
-    """The text that ``missing=`` makes a gap."""
+    options: ReadOptions
 
     @property
     @abstractmethod

@@ -160,7 +160,8 @@ def new_codes(revision: Revision, rows: slice) -> dict[str, Array]:
         return {}
     codes = revision.codes.read(rows, revision.codes.all_columns)
     pairs = zip(revision.levels, codes.T, strict=True)
-    return {name: own for name, own in pairs if name in revision.table.schema.names}
+    columns = {*revision.table.schema.names} - {*map(str, revision.table.index)}
+    return {name: own for name, own in pairs if name in columns}
 
 
 def marks(codes: Array) -> Array:

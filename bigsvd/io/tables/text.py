@@ -80,14 +80,13 @@ def read_text(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
         [Place((names[i],)) for i in roles.data],
         labels.titles,
         [names[i] for i in roles.candidates],
-        options.markers_as_text(),
+        options,
         names=dict(zip(names, used, strict=True)),
         labels=labels,
         types=table.first_types(data),
         spelling=table.spelling,
         path=path,
         stamp=FileStamp.of(path.name, path),
-        options=options,
         budget=budget,
     )
     result = Labelled(source, rows, columns, path.name, originals=(original,))

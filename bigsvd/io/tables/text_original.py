@@ -15,7 +15,6 @@ from bigsvd.io.stamps import FileStamp, stamp_of
 from bigsvd.io.tables.labels import TextLabels
 from bigsvd.io.tables.original import BATCH_ROWS, Original, from_floats
 from bigsvd.io.tables.parsing import Spelling, TextTable
-from bigsvd.options.reading import ReadOptions
 
 GAP_WORDS = frozenset(
     ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#N/A", r"\N", "?", ".", ".."]
@@ -35,7 +34,6 @@ class TextOriginal(Original):
     spelling: Spelling
     path: DataPath
     stamp: FileStamp
-    options: ReadOptions
     budget: Budget
 
     @cached_property
