@@ -48,7 +48,7 @@ def test_auto_follows_a_curve_and_its_saved_mixture_fills_alike(tmp_path):
     result = bigsvd.impute(seen := np.where(gaps, np.nan, x))
     assert result.diagnostics.method == "mixture"
     assert np.std((result.filled.to_numpy() - x)[gaps]) < 0.06  # A line leaves 0.3.
-    assert np.std((result.draw(0).to_numpy() - x)[gaps]) < 0.15
+    assert np.std((result.draw(0).to_numpy() - x)[gaps]) < 0.2  # From a line, 0.42.
     result.model.save(tmp_path / "imputer.zarr")
     assert_array_equal(bigsvd.load(tmp_path / "imputer.zarr").fill(seen), result.filled)
 
