@@ -21,6 +21,8 @@ bench: $(VENV)/.bench .venv-softimpute/.ready
 	$(BIN)/python -m benchmarks.race
 	$(BIN)/python -m benchmarks.shapes
 	$(BIN)/python -m benchmarks.race_gaps --softimpute .venv-softimpute/bin/python
+	$(BIN)/python -m benchmarks.race_forest $(if $(DATA),$(addprefix $(DATA)/tables/,wine_white.csv california_housing.csv gss2014.csv))
+	$(BIN)/python -m benchmarks.sane_fills
 	$(BIN)/python -m benchmarks.race_lists
 	$(BIN)/python -m benchmarks.race_categories $(if $(DATA),$(DATA)/tables/german_credit.csv)
 	$(BIN)/python -m benchmarks.verbs
