@@ -20,13 +20,13 @@ FAINTEST_PEAK = 0.01
 def find_period(window: Window, hints: tuple[int, ...]) -> int:
     """Return the shortest strong period of the window, or 0. A hint wins if it is close to that.
 
-    The changes from row to row are searched first, as a trend can drown a cycle in the levels.
+    The changes from row to row are searched too, as a trend can drown a cycle in the levels.
     """
     span, values = max(map(length, window.series)), window.values
     changes = np.diff(values, axis=0)
     seen = np.count_nonzero(changes == changes, axis=0).clip(1)
     changes /= np.sqrt(np.nansum(changes**2, axis=0) / seen).clip(1e-6)
-    found = _period(changes, span) or _period(values, span)
+    found = min({_period(changes, span), _period(values, span)} - {0}, default=0)
     return next((hint for hint in hints if abs(hint - found) <= found // 20), found)
 
 
@@ -52,7 +52,7 @@ def _period(values: Array, span: int) -> int:
     steady = np.sort(np.where(within, heights(lags, half), np.inf))[periods - 2, counts // 4]
     # Slow swings make the autocorrelation swing too: allow three of Bartlett's standard errors.
     swings = 18 * np.cumsum(levels**2)[half[:, 0] - 1] / len(values)
-    steady[steady < np.sqrt((25 / pairs[periods] + swings) / counts).clip(FAINTEST_PEAK)] = 0
+    steady[steady < np.sqrt((36 / pairs[periods] + swings) / counts).clip(FAINTEST_PEAK)] = 0
     if not steady.any():
         return 0
     # A day beats a week, which leaves fewer cycles, but among short periods the stronger wins.
