@@ -23,8 +23,8 @@ class Factors:
     background: Background
     honest: list[Background]
     """As found for each patch without its hidden cells, where that can be done."""
-    leverages: Array | None
-    """Otherwise each cell's leverage through its offset and each loading, shape (1 + k, s)."""
+    leverages: Array
+    """Each cell's leverage through its offset and each loading, shape (1 + k, s)."""
 
     @classmethod
     def of(
@@ -62,12 +62,14 @@ class Factors:
             return as_background(whole)
 
         background = as_background(model)
-        if all(len(patch.values) == len(task.row_counts) for patch in patches):
-            return cls(background, [without_hidden(patch) for patch in patches], None)
         leverages = np.zeros((model.rank + 1, len(seen)), np.float32)
+        if all(len(patch.values) == len(task.row_counts) for patch in patches):
+            # A hidden value still has its share in its cell's scale, and in the fit's start.
+            leverages[0, seen] = 1 / (task.problem.counts + 1)
+            return cls(background, [without_hidden(patch) for patch in patches], leverages)
         leverages[:, seen] = np.roll(model.uncertainty / model.noise[:, None], 1, axis=1).T
         return cls(background, [background] * len(patches), leverages)
 
-    def leverage(self, rank: int) -> Array | None:
+    def leverage(self, rank: int) -> Array:
         """Return each cell's leverage with the first ``rank`` factors, shape (s,)."""
-        return None if self.leverages is None else self.leverages[: rank + 1].sum(axis=0)
+        return np.asarray(self.leverages[: rank + 1].sum(axis=0))

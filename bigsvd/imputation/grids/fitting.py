@@ -11,7 +11,11 @@ from bigsvd.imputation.factor import Factor
 from bigsvd.imputation.grids.background import Background, standard_units
 from bigsvd.imputation.grids.boxes import Box, Sea
 from bigsvd.imputation.grids.choosing import RANKS, WORTHWHILE, Trial, Trials, robust_error
-from bigsvd.imputation.grids.covariance import mean_square_change, neighbour_correlation
+from bigsvd.imputation.grids.covariance import (
+    fit_covariance,
+    mean_square_change,
+    neighbour_correlation,
+)
 from bigsvd.imputation.grids.factors import Factors
 from bigsvd.imputation.grids.patches import Patch, make_patch, read_box
 from bigsvd.imputation.grids.solver import System
@@ -85,6 +89,7 @@ class Choice:
     tiling: Tiling
     units: Units
     trial: Trial
+    means: Array
     error_law: Array
     level_variance: Array
     step: float
@@ -127,14 +132,24 @@ def choose(task: Task) -> Choice | None:
     std, error_law = trials.uncertainty(best, random)
     score, lines = _score(trials.patches, best.misses, std)
     best = replace(best, honest=[], filled=[])
+    if is_flat := is_flat and not len(best.background.maps):
+        # Such a series is short, and cannot spare the hidden cells.
+        whole = {id(x.values): best.background.field(x.box, x.values) for x in trials.patches}
+        covariance = fit_covariance(list(whole.values()))
+        best = replace(
+            best, covariance=covariance.without_time() if trials.timeless else covariance
+        )
     del trials, fields
+    means = best.background.level
     if not best.keeps_background and _is_one_window(task, tiling):
-        best = replace(best, background=_from_completed(task, tiling, units, best))
+        completed = _from_completed(task, tiling, units, best)
+        means, best = completed.level, best if is_flat else replace(best, background=completed)
     level_variance *= not is_flat  # A flat level leaves the cells' means to the covariance.
     return Choice(
         tiling,
         units,
         best,
+        means,
         error_law,
         level_variance,
         step,
@@ -154,7 +169,15 @@ def in_row_units(found: Choice, task: Task) -> Choice:
     )
     score, step = task.row_score, found.step * float(np.mean(ratio**2))
     unknown = np.full(len(score.truth), np.nan)
-    return replace(found, units=units, trial=trial, step=step, score=score, interpolated=unknown)
+    return replace(
+        found,
+        units=units,
+        trial=trial,
+        means=found.means * ratio,
+        step=step,
+        score=score,
+        interpolated=unknown,
+    )
 
 
 def score_anew(
@@ -236,7 +259,7 @@ def _with_patterns(task: Task, tiling: Tiling, trials: Trials, plain: Trial) -> 
         return best, own_error
     factors = Factors.of(task, model, trials.units, tiling.sea, tiling.sides, trials.patches)
     row_error = trials.error_of_rows(factors)
-    if factors.leverages is not None and not trials.is_one_box:  # A box sees only part of a row.
+    if not (trials.is_one_box or _is_one_window(task, tiling)):  # A box sees only part of a row.
         row_error = min(row_error, own_error)
     if row_error < 1.1 * trials.error_in_rows(
         best.misses

@@ -42,6 +42,9 @@ class Kriging(OrderedModel):
     scale: Array
     maps: Array
     persistence: Array
+    means: Array
+    fitted_rows: int
+    """A flat level leaves the rows to show each cell's mean. Fewer than these take ``means``."""
     weights: Array
     stretch: Array
     iterations: int
@@ -87,6 +90,8 @@ class Kriging(OrderedModel):
             sea_units=np.array([units.mean, units.scale, units.low, units.high, units.deviation]),
             **vars(trial.background),
             **vars(trial.covariance),
+            means=found.means,
+            fitted_rows=len(task.row_counts),
             iterations=trial.iterations,
             error_law=found.error_law,
             level_variance=found.level_variance,
@@ -166,7 +171,7 @@ class Kriging(OrderedModel):
         )
 
     def _mean(self, box: Box, system: System) -> Array:
-        return self._background.values(box, system.mean(self.iterations))
+        return self._background(system.steps).values(box, system.mean(self.iterations))
 
     def _of_window(self, window: Window, solve: Solve, by_row: Callable[[Array], Array]) -> Array:
         """Apply ``solve`` to the window's boxes, or where the row model is better, ``by_row``."""
@@ -192,7 +197,10 @@ class Kriging(OrderedModel):
 
     def _solved(self, box: Box, values: Array, solve: Solve, in_order: bool) -> Array:
         """Return what ``solve`` makes of a box's values. Rows out of order use space alone."""
-        covariance, background = Covariance(self.weights, self.stretch), self._background
+        covariance, background = (
+            Covariance(self.weights, self.stretch),
+            self._background(len(values)),
+        )
         if not in_order:
             covariance, background = covariance.without_time(), background.without_time()
         return solve(
@@ -213,9 +221,13 @@ class Kriging(OrderedModel):
     def _sea(self) -> Sea:
         return Sea(self.columns, self.shape, self.wraps)
 
-    @cached_property
-    def _background(self) -> Background:
-        return Background(self.level, self.scale, self.maps, self.persistence)
+    def _background(self, rows: int) -> Background:
+        return Background(
+            self.means if rows < self.fitted_rows else self.level,
+            self.scale,
+            self.maps,
+            self.persistence,
+        )
 
 
 def _strip(columns: int) -> int:
