@@ -274,6 +274,8 @@ class FilledByTiles(View):
         working = BYTES_PER_CELL * min(cells, strip) + (2 + 3 * self.layout.dtype.itemsize) * cells
         if self.model is None or self.model.needs_order:  # Only then is the row model asked.
             working += BYTES_PER_CELL * cells + self.filler.model.filling_bytes(*shape)
+        else:  # But it is held.
+            working += sum(x.nbytes for x in self.filler.model.arrays().values())
         working += self.model.filling_bytes(*shape) if self.model else 0
         return super().footprint(span, self.all_columns) + int(working)
 

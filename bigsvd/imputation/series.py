@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import reduce
+from importlib import import_module
 from typing import Any, cast
 
 import numpy as np
@@ -14,6 +15,7 @@ from bigsvd.execution.orientation import by_rows
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.sweep import sweep
 from bigsvd.imputation.fitting import apply_imputer, fit_imputer, plan_impute
+from bigsvd.imputation.grids.shapes import holds_maps
 from bigsvd.imputation.imputer import Imputer
 from bigsvd.imputation.result import Imputation
 from bigsvd.imputation.timeline.arranging import arrange, if_room
@@ -62,6 +64,9 @@ def shared_budgets(matrix: Matrix, endings: list[str]) -> tuple[Budget, Budget]:
     """
     if matrix.data.rows.labelled:
         import pandas  # noqa: F401  # Both read the labels, so its memory counts for both.
+    if holds_maps(matrix.data):  # So does that of the libraries for kriging.
+        for name in ("fft", "ndimage", "optimize"):
+            import_module(f"scipy.{name}")
     budget = budget_for()
     return reduce(less_writer, set(endings), budget), budget
 

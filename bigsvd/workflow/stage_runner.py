@@ -104,6 +104,7 @@ class StageRunner:
     def _imputed(self, stage: Stage, inputs: dict[str, Any]) -> StageOutput:
         """Fill the input. With ``update``, the published imputer does, once it has learnt."""
         verb, own = stage.function, self._arguments(stage)
+        own |= {"land_mask": inputs["land_mask"]} if "land_mask" in inputs else {}
         assert isinstance(verb, Verb)
         fit_budget, budget = shared_budgets(inputs["input"], [stage.settings.format or "zarr"])
 

@@ -64,7 +64,8 @@ class Tiling:
         """Fit the budget. Sizes shrink by halves, so similar budgets give the same answer."""
         problem, m = task.problem, len(task.row_counts)
         kept, memory = np.union1d(problem.units.kept, task.unseen), problem.budget.memory
-        memory = max(memory - LIBRARY_BYTES, memory // 2)
+        held = LIBRARY_BYTES + sum(x.nbytes for x in task.row_model.arrays().values())
+        memory = max(memory - held, memory // 2)
         sea, cells = Sea.of(task.columns, kept), BOX_CELLS
         while cells * (TRIAL_BYTES + task.row_model.rank) > 0.6 * memory and cells > 2**14:
             cells //= 2

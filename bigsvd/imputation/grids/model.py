@@ -8,6 +8,7 @@ import numpy as np
 
 from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.execution.job import blas_threads
+from bigsvd.execution.resources import release_memory
 from bigsvd.imputation.filling import STRIP_CELLS
 from bigsvd.imputation.grids.background import Background, in_sea
 from bigsvd.imputation.grids.boxes import Box, Sea
@@ -71,6 +72,7 @@ class Kriging(OrderedModel):
     def fit(cls, task: Task) -> OrderedFit | None:
         with blas_threads(1):
             found = choose(task)
+        release_memory()
         if found is None:
             return None
         calibration, row_model_bytes, n = 1.0, 0, len(task.problem.counts)
