@@ -11,7 +11,7 @@ from bigsvd.blocks.source import Array, Block, Source, length
 from bigsvd.blocks.views import View
 
 
-class _Rearranged(View):
+class Rearranged(View):
     """Column j is column ``positions[j]`` of a dense source, or all gaps where that is -1."""
 
     def __init__(self, base: Source, positions: Array) -> None:
@@ -57,7 +57,7 @@ def in_columns(data: Labelled, columns: Axis) -> Labelled:
     positions = np.array([own.get(name, -1) for name in columns.headings()])
     if (positions < 0).all() or np.array_equal(positions, np.arange(data.columns.size)):
         return data
-    return replace(data, source=_Rearranged(data.source, positions), columns=columns)
+    return replace(data, source=Rearranged(data.source, positions), columns=columns)
 
 
 def all_columns(axes: Sequence[Axis]) -> Axis:

@@ -216,15 +216,19 @@ class Imputer:
         """Return the ``top`` items that are most like each item, or like each of ``items``."""
         return (self.ranking or DeferredRanker()).similar(self, top, items)
 
+    def relabelled(self, data: Labelled) -> Labelled:
+        """Make labels of those that the model knows. One that is all gaps is read as numbers."""
+        if self.columns.names is None:
+            return data
+        return as_labels(data, {*self.diagnostics.labels} - {*self.columns.headings()})
+
     @contextmanager
     def reading(self, x: Any, drop_unknown: bool = False) -> Iterator[tuple[Labelled, Budget]]:
         """Open ``x`` in the model's columns. Results made inside remember the model's options."""
         with using(inherited_options(self.run_options)):
             data = as_matrix(x, WithCategories()).data
             data = as_column(data) if self.columns.size == 1 else data
-            if self.columns.names is not None:  # A label that is all gaps is read as numbers.
-                data = as_labels(data, {*self.diagnostics.labels} - {*self.columns.headings()})
-            data = as_row_of(data, self.columns)
+            data = as_row_of(self.relabelled(data), self.columns)
             require_same_quantity(data, self.quantity, "the model")
             if data.source.layout.absent_missing or (drop_unknown and data.source.layout.sparse):
                 data = in_known_columns(data, self.columns, drop_unknown)

@@ -87,6 +87,10 @@ def _described_imputation(pipeline: Pipeline, stage: Stage, value: Imputation) -
         further = {".mask.zarr": ("mask", 0), ".std.zarr": ("std", 0), **further}
     for ending, (kind, seed) in further.items():
         files[ending] = Matrix(value.view(kind, seed).data, filled.attrs)
+    if stage.keeps_rows and (categories := value.model.categories):
+        from bigsvd.imputation.categories.keeping import mask_to_keep
+
+        files[".mask.zarr"] = mask_to_keep(files[".mask.zarr"], value.input.data.rows, categories)
     found, m, n = value.diagnostics, len(filled), value.model.columns.size
     width = n + sum(x.column is None for x in value.model.categories)
     left_out = m * width - (m - found.empty_rows) * (width - found.empty_columns)

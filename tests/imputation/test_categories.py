@@ -316,10 +316,11 @@ def test_a_nightly_job_keeps_each_day_as_a_table_and_feeds_pca(tmp_path):
         "  model: {use: pca, input: filled, rank: 2, update: true}\n"
     )
     (tmp_path / "days").mkdir()
-    days = {f"2026-03-0{i + 1}": with_gaps(people(60, i), seed=i) for i in range(3)}
+    days = {f"2026-03-0{i + 1}": with_gaps(people(70, i), seed=i) for i in range(4)}
     days["2026-03-03"]["town"] = None
+    days["2026-03-04"] = days["2026-03-04"].iloc[:, ::-1]  # The imputer learns again on this night.
     for day, rows in days.items():
-        rows.to_csv(tmp_path / "days" / f"{day}.csv", index=False)
+        rows.to_csv(tmp_path / "days" / f"{day}.csv", index=False, na_rep="NA")
         if day != "2026-03-01":
             bigsvd.run(tmp_path / "job.yaml", date=day)
     for day, rows in days.items():
@@ -327,9 +328,15 @@ def test_a_nightly_job_keeps_each_day_as_a_table_and_feeds_pca(tmp_path):
         filled = pd.read_csv(folder / "filled.csv", dtype=str)
         assert_observed_kept(filled, pd.read_csv(given, dtype=str))
         assert not filled.isna().any(axis=None)
-        assert list(pd.read_csv(folder / "filled.mask.csv").town) == list(rows.town.isna())
+        assert list(
+            pd.read_csv(next(tmp_path.glob(f"out/filled*/date={day}/*mask.csv"))).town
+        ) == list(rows.town.isna())
+    imputer = bigsvd.load(tmp_path / "out/latest/filled.model.zarr")
+    seen = pd.concat([*days.values()][:3]).band.count()
+    counts = {x.name: sum(x.counts) for x in imputer.categories}
+    assert (set(counts), counts["band"]) == ({"retired", "band", "town"}, seen)
     model = bigsvd.load(tmp_path / "out/latest/model.zarr")
-    assert (model.n_rows, model.columns.headings()) == (180, ["age", "retired", "income"])
+    assert (model.n_rows, model.columns.headings()) == (280, ["age", "retired", "income"])
 
 
 def test_a_cluster_and_a_pickle_give_the_same_table(fitted, tmp_path, client):

@@ -22,7 +22,7 @@ from bigsvd.imputation.categories.survey import Labels, code_labels
 from bigsvd.imputation.filling import Kind
 from bigsvd.io.output import drain
 from bigsvd.io.scratch import Spill
-from bigsvd.io.tables.original import Revision, table_of
+from bigsvd.io.tables.original import Revision, Table, table_of
 from bigsvd.io.tables.revised import series_with_levels
 from bigsvd.matrix import Matrix
 from bigsvd.options.running import RunOptions
@@ -182,15 +182,19 @@ class TableViews:
         if codes and fills is not None:
             rows = replace(rows, table=FilledLabels(rows, labels, codes))
         revisions = []
-        table = table_of(data)
-        # A mask, or standard errors, would not fit the types of lists and structs.
-        if table and not (outright and any(x.shape or x.path[1:] for x in table.first.places)):
+        if (table := table_of(data)) and _has_room(table, outright):
             levels = {x.name: x.levels for x in labels} if codes and kind != "std" else {}
             revisions.append(
                 Revision(source, table, data.source, codes if levels else None, levels, outright)
             )
         view = replace(view, source=source, rows=rows, columns=data.columns)
         return replace(view, originals=tuple(revisions))
+
+
+def _has_room(table: Table, outright: bool) -> bool:
+    """Tell whether it has a place for each column. A mask would not fit lists and structs."""
+    is_nested = any(x.shape or x.path[1:] for x in table.first.places)
+    return bool((table.columns >= 0).all()) and not (outright and is_nested)
 
 
 def table_viewer(

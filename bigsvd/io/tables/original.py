@@ -20,6 +20,7 @@ from bigsvd.blocks.select import Positions, Selected
 from bigsvd.blocks.source import Array, Source
 from bigsvd.blocks.stack import Stacked
 from bigsvd.blocks.views import WithGaps
+from bigsvd.blocks.widen import Rearranged
 from bigsvd.options.reading import ReadOptions
 
 MOST_COLUMNS = 2048
@@ -89,7 +90,7 @@ class Table:
 
     pieces: list[Piece]
     columns: Array
-    """The position of each of the matrix's columns among those of the first original's."""
+    """The position of each of the matrix's columns among the first original's, or -1 for none."""
 
     @property
     def first(self) -> Original:
@@ -109,7 +110,8 @@ class Table:
         """The matrix's columns that each place gives. A list that is used in part is left out."""
         sizes = [int(np.prod(place.shape)) for place in self.first.places]
         positions = np.full(sum(sizes), -1)
-        positions[self.columns] = np.arange(len(self.columns))
+        held = np.flatnonzero(self.columns >= 0)
+        positions[self.columns[held]] = held
         parts = zip(self.first.places, np.split(positions, np.cumsum(sizes)[:-1]), strict=False)
         return {place: columns for place, columns in parts if (columns >= 0).all()}
 
@@ -167,6 +169,8 @@ def table_of(data: Labelled) -> Table | None:
             return Table([Piece(original, range(source.shape[0]))], np.arange(source.shape[1]))
         if isinstance(source, WithGaps):
             return behind(source.base)
+        if isinstance(source, Rearranged) and (table := behind(source.base)):
+            return replace(table, columns=np.append(table.columns, -1)[source.positions])
         if isinstance(source, Selected) and (table := behind(source.base)):
             table = replace(table, columns=table.columns[np.asarray(source.columns, int)])
             every_row = isinstance(source.rows, range) and len(source.rows) == source.base.shape[0]

@@ -55,7 +55,8 @@ class GenerationBuilder:
         for ending, value in values.items():
             name, first = stage.name + ending, files.get(f"{stage.name}.zarr")
             is_main = isinstance(value, Matrix) and ending.count(".") == 1  # not .outliers.zarr
-            if is_main and first:  # convert that, and do not compute it again
+            # Convert the zarr store and compute nothing again, unless a table's form would be lost.
+            if is_main and first and not value.data.originals:
                 value = open_stored(self.store, first)
             files |= self._write(name, value, budget)
             if len(days) > 1 and (folder := folder_of(stage, name)):

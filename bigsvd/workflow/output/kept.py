@@ -73,8 +73,13 @@ class KeptDays:
 
     def unfilled(self, stage: Stage, day: date) -> Matrix:
         """Return a day's rows as an imputer got them, with their gaps."""
-        filled, mask = self.matrix(stage, day).data, self.matrix(stage, day, "mask").data
-        return Matrix(replace(filled, source=Paired(filled.source, mask.source, _without_fills)))
+        filled, mask = self.matrix(stage, day).data, self.matrix(stage, day, "mask")
+        source = Paired(filled.source, mask.data.source, _without_fills)
+        if not (categories := mask.attrs.get("categories")):
+            return Matrix(replace(filled, source=source))
+        from bigsvd.imputation.categories.keeping import as_table
+
+        return Matrix(as_table(replace(filled, source=source, rows=mask.data.rows), categories))
 
     def has_rows(self, day: date) -> bool:
         return self.keeper is not None and self.has(self.keeper, day, "mask")

@@ -10,6 +10,7 @@ from bigsvd.blocks.source import Array
 from bigsvd.blocks.views import Transformed
 from bigsvd.blocks.widen import in_columns
 from bigsvd.decompose.model import Decomposition
+from bigsvd.imputation.imputer import Imputer
 from bigsvd.matrix import Matrix
 
 
@@ -26,6 +27,11 @@ def without_columns(rows: Matrix, names: list[str]) -> Matrix:
     if own.names is None:
         return blanked(rows, unwanted)
     return with_columns(rows, Axis(int((~unwanted).sum()), own.names[~unwanted]))
+
+
+def relabelled(rows: Matrix, imputer: Imputer) -> Matrix:
+    """Return ``rows`` with the imputer's labels as labels, so that a blank one is no new sensor."""
+    return _holding(rows, imputer.relabelled(rows.data))
 
 
 def for_model(rows: Matrix, model: Decomposition) -> Matrix:

@@ -32,7 +32,13 @@ from bigsvd.workflow.inputs.files import joined, row_range
 from bigsvd.workflow.inputs.night import spans_of
 from bigsvd.workflow.run_plan import RunPlan
 from bigsvd.workflow.spec.stage import Stage
-from bigsvd.workflow.updating.columns import blanked, named, with_columns, without_columns
+from bigsvd.workflow.updating.columns import (
+    blanked,
+    named,
+    relabelled,
+    with_columns,
+    without_columns,
+)
 
 RECENT_DAYS, RECENT_ROWS = 90, 1000
 """It learns from at least this many of the newest days and rows, and as many rows as at first."""
@@ -80,6 +86,7 @@ class NightFiller:
             still = {name: learning.waiting[name] for name in waiting}
             self.learning = Learning(first_rows=len(rows), rows=len(rows), waiting=still)
         else:
+            rows = relabelled(rows, imputer)
             imputer = self._learnt(imputer, rows) if night.new else imputer
             result = self._applied(with_columns(rows, imputer.columns), imputer)
             if night.new:
@@ -165,6 +172,10 @@ class NightFiller:
         if not (days := self._recent_days()):
             return imputer
         rows = self._history(days, imputer, ready)
+        if imputer.categories:
+            from bigsvd.imputation.categories.keeping import as_table
+
+            rows = Matrix(as_table(rows.data, [x.name for x in imputer.categories]))
         rows.opened_from = tonight.opened_from  # where a mask of the land is looked for
         learning.rows, learning.rows_since = len(rows), 0
         try:
