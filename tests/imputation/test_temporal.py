@@ -249,9 +249,24 @@ def test_blocks_threads_and_a_cluster_give_the_same_answer(tmp_path, monkeypatch
     assert_allclose(answers(tmp_path / "x.zarr")[0], expected, atol=1e-3)
 
 
-def test_a_budget_too_small_for_it_is_refused_only_if_it_was_asked_for():
+def test_a_sensor_that_the_first_sample_misses_is_still_learnt(monkeypatch):
+    monkeypatch.setattr(sampling, "MOST_ROWS", 1200)
+    monkeypatch.setattr(sampling, "MOST_FOLDS", 1)
+    random = np.random.default_rng(0)
+    truth = drifting(random, 6000, 3)
+    truth[:, 0] = truth[:, 1] - truth[:, 2] + 0.1 * random.normal(size=6000)
+    seen = scattered(random, truth, 0.1)
+    seen[:5650, 0] = np.nan
+    result = bigsvd.impute(seen)
+    assert result.diagnostics.method == "temporal"
+    alone = np.nan_to_num(bigsvd.impute(seen, method="gaussian").filled.to_numpy())
+    assert error(result.filled.to_numpy(), truth, seen) < error(alone, truth, seen)
+
+
+def test_a_budget_too_small_for_it_is_refused_only_if_it_was_asked_for(caplog):
     random = np.random.default_rng(0)
     seen = scattered(random, drifting(random, 200, 120))
     with pytest.raises(BudgetError, match="the temporal model does not fit"):
         bigsvd.impute(seen, method="temporal", rank=2, memory="30MB")
     assert bigsvd.impute(seen, ordered=True, rank=2, memory="30MB").diagnostics.method == "factor"
+    assert "each row is filled alone, since the temporal model does not fit" in caplog.text

@@ -20,6 +20,8 @@ BYTES_PER_CELL = 280
 """The memory for each cell of a sample, while two trials run on it at once."""
 MOST_STRETCHES = 7
 """A prime, so that the stretches seldom all fall in the same season."""
+FEWEST_CELLS, EXTRA_STRETCHES = 30, 3
+"""Up to this many stretches are added for the columns that have fewer cells in the others."""
 FOLD_CELLS, MOST_FOLDS = 450_000, 5
 """A small sample has cells hidden several times over, until it has this many cells in all."""
 
@@ -51,8 +53,7 @@ class Series:
 
     def stretches(self, count: int, height: int) -> Array:
         """Return the first rows of up to ``count`` stretches, spread over cells and gaps."""
-        m, n = self.source.shape
-        firsts = np.arange(m // height) * m // (m // height)
+        n, firsts = self.source.shape[1], self._grid(height)
         if count >= len(firsts):
             return firsts
         seen = np.array([self.row_counts[x : x + height].sum(dtype=float) for x in firsts])
@@ -63,22 +64,60 @@ class Series:
 
     def sample(self, rows: int, shortest: int, budget: Budget) -> Sample:
         """Read about ``rows`` rows, in stretches of at least ``shortest``."""
-        whole = rows == self.source.shape[0]
-        count = 1 if whole else int(np.clip(rows // shortest, 1, MOST_STRETCHES))
-        firsts = self.stretches(count, rows // count)
-        positions = (firsts[:, None] + np.arange(rows // count)).ravel()
+        count = self._count(rows, shortest)
+        return self._read(self.stretches(count, rows // count), rows // count, budget)
+
+    def sample_of_every_column(self, rows: int, shortest: int, budget: Budget) -> Sample:
+        """Do likewise, but if that misses some sensors, spend a pass to find where they ran."""
+        sample, count = self.sample(rows, shortest, budget), self._count(rows, shortest)
+        seen = np.count_nonzero(~np.isnan(sample.window.values), axis=0)
+        lacking = np.flatnonzero(seen < FEWEST_CELLS)
+        if rows == self.source.shape[0] or not len(lacking):
+            return sample
+        height = max(rows // (count + EXTRA_STRETCHES), 1)
+        firsts, grid = self.stretches(count, height), self._grid(height)
+        counts = _counts_by_stretch(Selected(self.source, None, lacking), grid, height, budget)
+        for _ in range(EXTRA_STRETCHES):  # A column counts for less once it has cells.
+            held = counts[np.isin(grid, firsts)].sum(axis=0)
+            firsts = np.union1d(firsts, grid[np.log1p(held + counts).sum(axis=1).argmax()])
+        return self._read(firsts, height, budget)
+
+    def _count(self, rows: int, shortest: int) -> int:
+        return 1 if rows == self.source.shape[0] else min(max(rows // shortest, 1), MOST_STRETCHES)
+
+    def _grid(self, height: int) -> Array:
+        """Return the first rows of as many stretches as fit, evenly spaced."""
+        m = self.source.shape[0]
+        return np.arange(m // height) * m // (m // height)
+
+    def _read(self, firsts: Array, height: int, budget: Budget) -> Sample:
+        positions = (firsts[:, None] + np.arange(height)).ravel()
+        whole = len(positions) == self.source.shape[0]
         source = self.source if whole else Selected(self.source, positions, None)
         values = np.empty(source.shape, np.float32)
         schedule = plan_sweep(source, Cost(shared=values.nbytes, copies=1), budget, "sampling")
         stream(source, schedule, lambda x, _: x, values.__setitem__, title="sampling")
         gaps = np.isnan(values)
         gaps &= self.order.may_fill(positions)[:, None] | ~gaps.all(axis=1, keepdims=True)
-        present = (
-            np.ones(len(values), bool)
-            if self.order.absent is None
-            else ~self.order.absent[positions]
-        )
+        absent = self.order.absent
+        present = np.ones(len(values), bool) if absent is None else ~absent[positions]
         return Sample(self.order.window(values, positions), gaps & present[:, None], present)
+
+
+def _counts_by_stretch(source: Source, firsts: Array, height: int, budget: Budget) -> Array:
+    """Count each column's observed cells in each stretch, in one pass."""
+    counts = np.zeros((len(firsts), source.shape[1]), np.int32)
+
+    def add(rows: slice, seen: Array) -> None:
+        positions = np.arange(rows.start, rows.stop)
+        stretch = np.searchsorted(firsts, positions, side="right") - 1
+        cells = seen & (positions < firsts[stretch] + height)[:, None]
+        tops = np.flatnonzero(np.diff(stretch, prepend=-1))
+        counts[stretch[tops]] += np.add.reduceat(cells, tops, dtype=np.int32)
+
+    schedule = plan_sweep(source, Cost(shared=counts.nbytes, copies=2, row=40), budget, "sampling")
+    stream(source, schedule, lambda x, _: ~np.isnan(x), add, title="sampling")
+    return counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,15 +133,11 @@ class Sample:
     def hidden_masks(self, period: int, seed: int, groups: Array | None) -> list[Array]:
         """Return a mask of cells to hide for each fold. A category's columns go together."""
         random, masks = np.random.default_rng(seed), []
-        own = replace(
-            self.window, values=np.where(self.present[:, None], self.window.values, np.nan)
-        )
+        values = np.where(self.present[:, None], self.window.values, np.nan)
+        own, leaders = replace(self.window, values=values), np.arange(values.shape[1])
+        if groups is not None:
+            leaders = np.where(groups < 0, leaders, (groups[:, None] == groups).argmax(axis=1))
         for _ in range(np.clip(FOLD_CELLS // self.gaps.size, 1, MOST_FOLDS)):
             hidden = hidden_like_gaps(own, random, max(period, 1), self.gaps)
-            if groups is not None:
-                leaders = np.where(
-                    groups < 0, np.arange(len(groups)), (groups[:, None] == groups).argmax(1)
-                )
-                hidden = hidden[:, leaders] & ~np.isnan(own.values)
-            masks.append(hidden)
+            masks.append(hidden[:, leaders] & ~np.isnan(values))
         return masks

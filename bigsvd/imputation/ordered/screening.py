@@ -21,9 +21,18 @@ class Signs(NamedTuple):
     """What a stretch of rows shows."""
 
     link: float
-    """The share of a row that its neighbour explains; with a period, at least faint."""
+    """The share of a row's variance that its neighbour explains."""
+    has_cycle: bool
     period: int
-    """The period to try, or 0."""
+    """The period to try, which may be only a hint from the dates, or 0."""
+
+    @property
+    def is_faint(self) -> bool:
+        return self.link < FAINT_LINK and not self.has_cycle
+
+    @property
+    def is_strong(self) -> bool:
+        return self.link > STRONG_LINK
 
 
 def find_signs(series: Series, problem: Problem) -> Signs:
@@ -31,10 +40,9 @@ def find_signs(series: Series, problem: Problem) -> Signs:
     order, rows = series.order, series.sample_rows(problem.budget)
     height = min(rows, 2 * FEWEST_CYCLES * LONGEST_PERIOD)
     sample = series.sample(height, height, problem.budget)
-    period = find_period(sample.window, order.periods) if order.period is None else order.period
-    link = max(_link(sample), FAINT_LINK * (period > 1))
-    period = period or next((x for x in order.periods if 1 < x < rows / FEWEST_CYCLES), 0)
-    return Signs(link, period if 1 < period < rows / 2 else 0)
+    found = find_period(sample.window, order.periods) if order.period is None else order.period
+    period = found or next((x for x in order.periods if 1 < x < rows / FEWEST_CYCLES), 0)
+    return Signs(_link(sample), found > 1, period if 1 < period < rows / 2 else 0)
 
 
 def is_plainly_series(series: Series, problem: Problem) -> bool:

@@ -56,7 +56,7 @@ class Smoother:
         """Fit a window from a guess at its gaps, and return the smoother with its fills."""
         rooted = _root(window.values, recipe.zeros)
         whole = np.where(np.isnan(rooted), _root(start, recipe.zeros), rooted)
-        mean, scale = whole.mean(axis=0, dtype=float), whole.std(axis=0, dtype=float).clip(1e-3)
+        mean, scale = whole.mean(axis=0, dtype=float), whole.std(axis=0, dtype=float).clip(0.05)
         if recipe.cycle > 1:
             mean = mean + mean_cycle(rooted - mean, window.steps, recipe.cycle)
         units = np.atleast_2d(mean).astype(np.float32), scale.astype(np.float32)

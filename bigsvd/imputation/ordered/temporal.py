@@ -1,11 +1,12 @@
 """The ``temporal`` model: a vector autoregression, blended with other fills where they add to it.
 
-Its recipe and blend are chosen on hidden cells of a sample. Then it learns from all the observed
-cells: in memory if the sample was the whole matrix, and otherwise in two sweeps.
+Its recipe and blend are chosen on hidden cells of a sample. Then it is fitted again with none
+hidden: in memory if the sample was the whole matrix, and otherwise in two sweeps.
 """
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
@@ -16,7 +17,7 @@ from bigsvd.blocks.source import Array
 from bigsvd.execution.job import blas_threads
 from bigsvd.execution.planner import refusal
 from bigsvd.imputation.model import GapModel
-from bigsvd.imputation.ordered import finishing
+from bigsvd.imputation.ordered import finishing, screening
 from bigsvd.imputation.ordered.autoregression import NEAR, Autoregression
 from bigsvd.imputation.ordered.blending import class_factors, classes
 from bigsvd.imputation.ordered.checking import rows_in_order
@@ -25,23 +26,21 @@ from bigsvd.imputation.ordered.model import OrderedFit, OrderedModel, Task
 from bigsvd.imputation.ordered.order import Window
 from bigsvd.imputation.ordered.parts import Part, bounded, by_own_past, by_row_model, by_same_phase
 from bigsvd.imputation.ordered.sampling import Series
-from bigsvd.imputation.ordered.screening import (
-    FAINT_LINK,
-    MOST_COLUMNS,
-    STRONG_LINK,
-    Signs,
-    find_signs,
-)
 from bigsvd.imputation.ordered.smoother import Smoother
 from bigsvd.imputation.ordered.trials import Trials, least_memory
 from bigsvd.imputation.validation import Score
 
 ROUNDS_IN_MEMORY, SWEEPS = 6, 2
 """The rounds of the last fit."""
+STRETCH_ROWS, STRETCH_CYCLES = 256, 16
+"""The least that each stretch of the sample holds."""
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
 class Temporal(OrderedModel):
+    """A smoother, and how its fills are blended with the other parts."""
+
     smoother: Smoother
     similar: Smoother
     """The smoother of the two parts that compare cycles. Without those, it is not used."""
@@ -59,30 +58,36 @@ class Temporal(OrderedModel):
 
     @classmethod
     def suits(cls, task: Task) -> bool:
-        return task.problem.source.shape[1] <= MOST_COLUMNS and not task.problem.wide
+        return task.problem.source.shape[1] <= screening.MOST_COLUMNS and not task.problem.wide
 
     @classmethod
     def fit(cls, task: Task) -> OrderedFit | None:
         problem, (m, n) = task.problem, task.problem.source.shape
-        if (needed := least_memory(m, n)) > problem.budget.memory:
-            if task.forced:
-                raise refusal("the temporal model", needed, problem.budget)
-            return None
         series = Series(problem.source, task.order, task.row_counts)
+        if (needed := least_memory(m, n)) > problem.budget.memory:
+            error = refusal("the temporal model", needed, problem.budget)
+            if task.forced:
+                raise error
+            if screening.is_plainly_series(series, problem):
+                log.warning("each row is filled alone, since %s", error)
+            return None
         # Only order can fill an empty row, so with dates it stays even if it gains nothing else.
         kept = task.forced or (task.order.known and series.has_rows_to_fill)
         with blas_threads(1):  # Two trials run at once instead.
-            signs = find_signs(series, problem)
-            return (
-                cls._chosen(task, series, signs, kept) if kept or signs.link >= FAINT_LINK else None
-            )
+            signs = screening.find_signs(series, problem)
+            if not kept and signs.is_faint:
+                return None
+            return cls._chosen(task, series, signs, kept)
 
     @classmethod
-    def _chosen(cls, task: Task, series: Series, signs: Signs, kept: bool) -> OrderedFit | None:
+    def _chosen(
+        cls, task: Task, series: Series, signs: screening.Signs, kept: bool
+    ) -> OrderedFit | None:
         """Run the trials, and finish the winner if it helps or must be ``kept``."""
         problem, options, budget = task.problem, task.problem.options, task.problem.budget
-        period, in_doubt = signs.period, not task.order.known and signs.link < STRONG_LINK
-        sample = series.sample(series.sample_rows(budget), max(16 * period, 256), budget)
+        period, in_doubt = signs.period, not (task.order.known or signs.is_strong)
+        shortest = max(STRETCH_CYCLES * period, STRETCH_ROWS)
+        sample = series.sample_of_every_column(series.sample_rows(budget), shortest, budget)
         trials, window = Trials.of(task, sample, period), sample.window
         best = trials.best_smoother(period)
         similar = trials.similar_cycles(best, period)
@@ -95,13 +100,9 @@ class Temporal(OrderedModel):
         factors = class_factors(guess - trials.truth, std, trials.kinds)
         score = Score(trials.columns, trials.truth, guess, std * factors[trials.kinds])
 
-        similar, form = (
-            similar if weights[:, Part.SIMILAR_CYCLES :].any() else None,
-            best.recipe.form,
-        )
-        halo, tile = finishing.halo_and_tile(
-            window, form.lags[-1], period * bool(similar), budget.memory
-        )
+        similar = similar if weights[:, Part.SIMILAR_CYCLES :].any() else None
+        form, compared = best.recipe.form, period if similar else 0
+        halo, tile = finishing.halo_and_tile(window, form.lags[-1], compared, budget.memory)
         if whole := len(window.values) == problem.source.shape[0]:
             by_row = by_row_model(window, task.row_model, best.fills[0])
             start = trials.start(window, by_row, by_own_past(window))

@@ -62,11 +62,8 @@ class Fold:
     @classmethod
     def of(cls, whole: Window, hidden: Array, task: Task) -> Fold:
         window = whole.without(hidden)
-        gaps, kinds, by_column = (
-            Gaps.of(window),
-            np.zeros(hidden.shape, np.int8),
-            by_own_past(window),
-        )
+        gaps, by_column = Gaps.of(window), by_own_past(window)
+        kinds = np.zeros(hidden.shape, np.int8)
         kinds[gaps.cells] = classes(gaps)
         by_row = by_row_model(window, _row_model_afresh(task, window.values), by_column)
         return cls(window, hidden, whole.values[hidden], kinds[hidden], by_column, by_row)
