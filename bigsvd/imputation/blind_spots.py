@@ -70,7 +70,7 @@ def find_blind_spots(problem: Problem, sample: Array) -> BlindSpots | None:
         return None
     sample = sample[:: int(np.ceil(len(sample) / max(MOST_PRODUCTS / n**2, 1000)))]
     sample = sample[~np.isnan(sample).all(axis=1)]
-    if len(sample) < 2 * FEWEST_ROWS:
+    if len(sample) < FEWEST_ROWS:
         return None
     strangers, shifts = _strangers(problem, sample), _shifts(sample, problem.groups)
     columns: Array = strangers.stranger_targets.sum(axis=0) > 0
@@ -93,7 +93,7 @@ def _strangers(problem: Problem, sample: Array) -> Strangers:
     counts = together(sample)
     by_chance = np.outer(counts.diagonal(), counts.diagonal()) / len(sample)
     few = np.minimum(STRANGE_ROWS, STRANGE_SHARE * by_chance)
-    strange = (counts < few) & (by_chance >= FEWEST_ROWS)
+    strange = (counts < few) & (by_chance > 3 + 2 * np.log(len(counts)))  # Not by chance.
     if strange.any() and len(sample) < problem.source.shape[0]:
         cost = Cost(task=3 * counts.nbytes, row=8 * len(counts), strip=4096)
         schedule = plan_sweep(problem.source, cost, problem.budget, "pairing columns")
@@ -114,7 +114,8 @@ def _shifts(sample: Array, groups: Array | None) -> Shifts:
     seen = mask.T @ mask
     unseen, sums = mask.sum(axis=0) - seen, mask.T @ values
     origin = sums / seen.clip(1)
-    variance = mask.T @ values**2 / seen.clip(1) - origin**2
+    squares = mask.T @ values**2
+    variance = squares / seen.clip(1) - origin**2
     step = (values.sum(axis=0) - sums) / unseen.clip(1) - origin
     gaps = len(sample) - seen.diagonal()
     usable = (np.minimum(seen, unseen) >= FEWEST_ROWS) & (variance > 1e-6)
@@ -130,7 +131,9 @@ def _shifts(sample: Array, groups: Array | None) -> Shifts:
         x = np.where(np.isnan(x), np.where(has[:, None], 0, direction), x)
         return _extrapolation(x, values[:, j], has, direction, is_shifted[j])
 
-    is_shifted = (step**2 * weight).max(axis=1) > SHIFTED**2
+    # One extreme cell among the rows with gaps is no shift.
+    among_gaps = ((values**2).sum(axis=0) - squares) / unseen.clip(1) - (origin + step) ** 2
+    is_shifted = ((step**2 * weight > SHIFTED**2) & (step**2 > among_gaps / 2)).sum(axis=1) > 0
     place = np.arange(len(sample)) / len(sample) - 0.5
     middle = place @ mask / seen.diagonal().clip(1)
     span = place**2 @ mask / seen.diagonal().clip(1) - middle**2

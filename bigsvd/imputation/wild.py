@@ -17,7 +17,7 @@ LEAST_REACH = 8
 """No cell is wild within this many spreads of the median. A normal's spread is its deviation."""
 GULF = 100
 """An empty stretch that ends this many times as far out as it starts is no tail's."""
-RARE, COMMON = 0.005, 0.1
+RARE, COMMON = 0.015, 0.1
 """A group beyond an empty stretch is wild under the first share of the cells, and real over the
 second. Between them, the other columns decide."""
 BORNE_OUT, RELATED = 1.2, 0.5
@@ -25,6 +25,7 @@ BORNE_OUT, RELATED = 1.2, 0.5
 expected of real extremes if the two columns have this correlation."""
 
 
+@np.errstate(over="ignore")  # A marker may be the largest number of its type.
 def find_fences(sample: Array, use_other_columns: bool) -> Array:
     """Return the limits beyond which cells are wild, shape (2, n). They are infinite if none is."""
     columns, fences = _Columns(sample), np.repeat([[-np.inf], [np.inf]], sample.shape[1], axis=1)
@@ -102,7 +103,7 @@ def _wild_beyond(columns: _Columns, j: int, sign: int, use_other_columns: bool) 
     # Gross errors of every size leave no empty stretch, but their rows are ordinary otherwise.
     reach = _reach(distances)
     far = distances[distances > reach]
-    if use_other_columns and len(far) >= 3 and np.median(far) > 2.5 * reach:
+    if use_other_columns and len(far) >= 3 and np.median(far) > 1.5 * reach:
         return reach if columns.is_related(j) and not columns.bear_out(j, cells > reach) else np.inf
     return np.inf
 
