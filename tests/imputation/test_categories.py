@@ -116,6 +116,22 @@ def test_keys_dates_and_the_index_keep_their_gaps_which_are_counted():
     assert json.dumps(result.summary(), allow_nan=False)
 
 
+@pytest.mark.parametrize(
+    ("levels", "is_filled"),
+    [
+        (("01/02/2024", "02/01/2024"), False),
+        (("March 1, 2024", "2 Apr 2024"), False),
+        (("2024Q1", "14:30"), False),
+        (("18-25", "1000-2000"), True),
+        (("March", "May"), True),
+    ],
+)
+def test_dates_in_text_are_no_levels_but_ranges_are(levels, is_filled):
+    table = pd.DataFrame({"x": np.arange(30.0), "text": [*levels, None] * 10})
+    frame = bigsvd.impute(table, method="mean").to_frame()
+    assert frame.text.isna().sum() == (0 if is_filled else 10)
+
+
 def test_every_dtype_and_the_index_come_back():
     random, table = np.random.default_rng(0), people(80)
     table = table.assign(

@@ -26,8 +26,12 @@ from bigsvd.options.reading import listed
 MOST_LEVELS = 60
 MOST_INDICATORS = 500
 """Beyond this, the categories of the most levels are left as labels."""
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
-    r"\d{4}([-/.]\d\d?\b.*|-?[QW]\d\d?|M\d\d)|\d\d?[-/. ](\d\d?|[A-Za-z]{3})[-/. ]\d{2,4}\b.*"
+    r"\d{4}([-/.]\d\d?\b.*|[- ]?[QWM]\d\d?)|Q[1-4][- ]\d{4}"  # 2024-03-01, 2024Q1
+    r"|\d\d?[-/.](\d\d?[-/.]\d{2,4}|\d{4})\b.*"  # 01/03/2024, 03/2024
+    rf"|(\d\d?[- ])?{_MONTH}[- ](\d\d?,? )?\d{{2,4}}\b.*"  # 1 Mar 2024, March 1, 2024
+    r"|\d\d?:\d\d(:\d\d)?( ?[AaPp][Mm])?"  # 14:30
 )
 _TEXT = ("string", "large_string")
 _CAPITALS = re.compile(r"[A-Z]{2}")
