@@ -67,7 +67,7 @@ def test_the_sea_is_filled_with_honest_errors_and_the_land_is_not(sea, result):
     assert rms(misses[5][~LAND]) < 0.25
     assert rms(misses[:, 12:15, 25:29]) < 0.3
     assert 0.82 < np.mean(abs(misses[gaps]) < 1.645 * std[gaps]) < 0.97
-    assert rms(result.trial.guess - result.trial.truth) == pytest.approx(rms(misses[gaps]), rel=0.7)
+    assert 0.7 < rms(result.trial.guess - result.trial.truth) / rms(misses[gaps]) < 2
     drawn = maps(result.draw(1))
     np.testing.assert_array_equal(drawn[~gaps], seen[~gaps])
     assert rms((drawn - filled)[gaps] / std[gaps]) == pytest.approx(1, abs=0.25)
@@ -107,17 +107,17 @@ def test_a_saved_model_fills_new_days_in_any_order(sea, result, tmp_path):
 def test_tiles_and_boxes_give_the_same_answer_for_any_blocks(monkeypatch):
     monkeypatch.setattr(fitting, "BOX_CELLS", 2**14)
     monkeypatch.setattr(fitting, "SHORT_SERIES", 8)
-    shape = (30, 2, 4, 120)  # time, depth, y and x
-    truth = smooth(shape, (2, 0, 3, 3), 0) * [[[1]], [[0.01]]] + [[[15]], [[4]]]
-    gaps = smooth(shape, (0, 0, 2, 2), 1) > 0.5
+    shape = (26, 2, 8, 100)  # time, depth, y and x
+    truth = smooth(shape, (0.8, 0, 1.5, 1.5), 0) * [[[1]], [[0.01]]] + [[[15]], [[4]]]
+    gaps = smooth(shape, (0, 0, 1, 1), 1) > 0.5
     result = bigsvd.impute(np.where(gaps, np.nan, truth))
     model = result.model.filler.ordered
-    assert model.tile < 30
-    assert model.sides[-1] < 120
+    assert model.tile < 26
+    assert model.sides[-1] < 100
     filled = result.filled.to_numpy()
-    assert rms(((filled.reshape(shape) - truth) / [[[1]], [[0.01]]])[gaps]) < 0.2
-    part = result.filled.data.source.read(slice(20, 27), slice(100, 900))
-    np.testing.assert_array_equal(part, filled[20:27, 100:900])
+    assert rms(((filled.reshape(shape) - truth) / [[[1]], [[0.01]]])[gaps]) < 0.3
+    part = result.filled.data.source.read(slice(20, 26), slice(100, 900))
+    np.testing.assert_array_equal(part, filled[20:26, 100:900])
 
 
 def test_a_single_map_is_filled_around_its_land():

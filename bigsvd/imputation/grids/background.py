@@ -137,8 +137,9 @@ def spread_out(sea: Sea, sides: Array, maps: Array, seen: Array) -> tuple[Array,
 
 def smoothed(sea: Sea, scale: Array) -> Array:
     """Average a scale over neighbouring cells, since its sampling noise would roughen the field."""
-    # A lone axis, or a short one, may hold unlike quantities.
-    widths = 1.5 * (sea.shape > 16) * (np.count_nonzero(sea.shape > 16) > 1)
+    # A lone axis, or a short one, may hold unlike quantities. The last two are usually a map's.
+    spatial = sea.shape > np.where(np.arange(len(sea.shape))[::-1] < 2, 4, 16)
+    widths = 1.5 * spatial * (spatial.sum() > 1)
     total, weight = (
         scipy.ndimage.gaussian_filter(sea.as_map(x), widths).ravel()[sea.columns]
         for x in (np.log(scale, dtype=np.float32), np.ones(len(scale), np.float32))
