@@ -23,7 +23,7 @@ from bigsvd.execution.planner import plan_sweep
 from bigsvd.execution.sweep import sweep
 from bigsvd.models.stored import content_id
 from bigsvd.prepare.step import Step
-from bigsvd.statistics.moments import EPS, Moments, triangle
+from bigsvd.statistics.moments import EPS, TINY, Moments, triangle
 
 ROUNDING = 128 * EPS
 """The most rounding that subtraction may leave, as a share of a column's sum of squares."""
@@ -88,7 +88,8 @@ def without(whole: Moments, batch: Moments) -> Moments | None:
     squares = whole.squares - batch.squares - link**2
     rounding = whole.rounding + batch.rounding + EPS * whole.sums_of_squares
     scatter = whole.scatter - batch.as_scatter() - np.outer(link, link * whole.centered)
-    exact = (rounding <= ROUNDING * scatter.diagonal()) & (whole.squares <= 16 * squares)
+    allowed = ROUNDING * scatter.diagonal() + TINY / EPS**2  # a constant column has only underflow
+    exact = (rounding <= allowed) & (whole.squares <= 16 * squares)
     if not exact.all():
         return None
     return replace(

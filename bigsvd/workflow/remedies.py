@@ -1,6 +1,6 @@
 """Chooses the commands to suggest after a nightly run fails, among those that can succeed."""
 
-from bigsvd.errors import BigSVDError, BudgetError, CheckError
+from bigsvd.errors import BigSVDError, BudgetError, CheckError, ParameterError
 from bigsvd.workflow.run_plan import RunPlan
 from bigsvd.workflow.spec.days import as_ranges
 
@@ -17,7 +17,7 @@ def remedies(plan: RunPlan, error: BigSVDError) -> tuple[str, list[str]]:
         days = {x.day for x in night.parts}
         # Among many days, the one to leave out is that of the file which the error names.
         named = {x.day for x in night.parts if x.path.rpartition("../")[2] in str(error)}
-        if not night.fresh:
+        if not night.fresh and (named or not isinstance(error, ParameterError)):
             others.append(f"--exclude {min(days)}")
         elif len(named) == 1 < len(days):
             others.append(f"--exclude {min(named)}")

@@ -77,17 +77,20 @@ class Feed:
             whole, name = self.whole[label], basename(_uncompressed(label))
             candidates = gone[whole.day if whole.dated else None]
             candidates.sort(key=lambda x: basename(_uncompressed(x)) != name)
-            if old := next((x for x in candidates if self._is_same(label, parts[x])), None):
+            same = (x for x in candidates if self._is_same(label, parts[x], len(candidates) == 1))
+            if old := next(same, None):
                 candidates.remove(old)
                 moves[old] = label
         return moves
 
-    def _is_same(self, label: str, parts: list[Part]) -> bool:
-        """Say whether the file ``label`` is the one that held ``parts``. It may have grown."""
+    def _is_same(self, label: str, parts: list[Part], alone: bool) -> bool:
+        """Say whether the file ``label`` is the one that held ``parts``.
+
+        It may have grown, if that file used to, or is ``alone`` in being gone.
+        """
         file, first = self.files[label], parts[0]
         with suppress(InputError):  # its own night will say that it cannot be read
-            same_name = basename(_uncompressed(label)) == basename(_uncompressed(first.path))
-            if same_name or len(parts) > 1 or first.stop == len(file.matrix):
+            if alone or len(parts) > 1 or first.stop == len(file.matrix):
                 return any(file.still_has([x.replace(signature="")]) for x in parts[:2])
         return False
 

@@ -3,6 +3,7 @@
 Outputs store these hashes, so the formulas must never change.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,10 +13,16 @@ import numpy as np
 from bigsvd.blocks.arithmetic import mapped, observed_counts
 from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Frame, Labelled
 from bigsvd.blocks.source import Array, Block, regular_edges, spans
+from bigsvd.errors import log
 from bigsvd.execution.context import budget_for
 from bigsvd.execution.orientation import by_rows
 from bigsvd.io.output import drain
 from bigsvd.workflow.inputs.listing import digest_of
+
+_BYTES_A_ROW = 64
+"""The memory that finding the repeats among dated rows takes."""
+_SAMPLE = 1000
+"""The labels that date the rows are found from this many of the first."""
 
 
 @dataclass(frozen=True)
@@ -53,56 +60,75 @@ def fingerprint(data: Labelled, title: str, ignored: list[str], near: float | No
     names = [] if data.columns.names is None else data.columns.headings()
     if not m:
         return Fingerprint("empty", digest_of(names), 0)
-    by_place = _mixed(np.arange(1, n + 1, dtype=np.uint64)) | 1
     titles = sorted(set(data.rows.titles) - set(ignored))
-    labels, times = _label_hashes(data.rows, titles, near) if titles else (None, None)
-    by_name = _column_hashes(np.array(names, object)) | 1 if names and times else by_place
-    keys, cells = np.empty(m if times else 0, np.uint64), np.empty(m if times else 0, int)
-    totals = np.zeros(3, np.uint64)
+    clock = _clock(data.rows, titles, near) if titles and near is not None else None
+    if clock and m * _BYTES_A_ROW > budget.memory / 2:
+        log.warning("%s has too many rows to look for repeats in this much memory", data.name)
+        clock = None
+    by_place = _mixed(np.arange(1, n + 1, dtype=np.uint64)) | 1
+    by_name = _column_hashes(np.array(names, object)) | 1 if names and clock else by_place
+    each = np.empty((3, m if clock else 0), np.uint64)  # the arrays of DatedRows
+    totals, ends = np.zeros(3, np.uint64), list[float]()
 
     def add(rows: slice, found: tuple[Array, Array, Array]) -> None:
         hashes, named, counts = found
+        if source.layout.sparse and not source.layout.absent_missing:
+            counts = np.full(len(counts), n)
         totals[:2] += np.array([hashes.sum(), counts.sum()], np.uint64)
-        if labels is not None:  # Each row's place counts, since repeats are stored by place.
-            places = np.arange(rows.start, rows.stop, dtype=np.uint64)
-            totals[2:] += _mixed(_mixed(labels[rows] + hashes) + places).sum()
-            if times:
-                keys[rows], cells[rows] = _mixed(labels[rows] + named), counts
+        for own in spans(regular_edges(len(hashes), LABELS_AT_ONCE)) if titles else ():
+            span = slice(rows.start + own.start, rows.start + own.stop)
+            frame = data.rows.frame(span).rename(columns=str)[titles]
+            labels = _label_hashes(frame)
+            # Each row's place counts, since repeats are stored by place.
+            places = np.arange(span.start, span.stop, dtype=np.uint64)
+            totals[2:] += _mixed(_mixed(labels + hashes[own]) + places).sum()
+            if clock:
+                each[0, span], each[1, span] = _mixed(labels + named[own]), labels
+                each[2, span], times = counts[own], clock(frame)
+                ends.extend([np.fmin.reduce(times), np.fmax.reduce(times)])
 
-    drain(source, add, budget, title, partial(_hash_rows, by_place, by_name), copies=4)
+    kernel = partial(_hash_rows, by_place, by_name if clock else None)
+    drain(source, add, budget.less(each.nbytes), title, kernel, copies=4)
     digest, observed, labelled = map(int, totals)
-    dated = DatedRows(keys, labels, cells, times) if times and labels is not None else None
+    dated = None
+    if clock:
+        dated = DatedRows(
+            each[0], each[1], each[2], (float(np.nanmin(ends)), float(np.nanmax(ends)))
+        )
     return Fingerprint(f"{digest:016x}", digest_of((names, labelled)), observed, dated)
 
 
-def _hash_rows(by_place: Array, by_name: Array, block: Block, start: int) -> tuple[Array, ...]:
+def _hash_rows(
+    by_place: Array, by_name: Array | None, block: Block, start: int
+) -> tuple[Array, ...]:
     """Return two hashes of each row, and its count of observed cells.
 
     A hash sums the cells' bits, each times its column's odd key. The second leaves out the gaps.
     """
     hashes = _mixed(mapped(block, _bits) @ by_place + 1)
-    named = mapped(block, lambda x: (_bits(x) + (x == 0)) * ~np.isnan(x))
-    return hashes, _mixed(named @ by_name), observed_counts(block, 1)
+    named = hashes
+    if by_name is not None:
+        named = _mixed(mapped(block, lambda x: (_bits(x) + (x == 0)) * ~np.isnan(x)) @ by_name)
+    return hashes, named, observed_counts(block, 1)
 
 
-def _label_hashes(
-    rows: Axis, titles: list[str], near: float | None
-) -> tuple[Array, tuple[float, float] | None]:
-    """Return a hash of each row's labels, and the span of their dates if they have any."""
+def _clock(rows: Axis, titles: list[str], near: float) -> Callable[[Frame], Array] | None:
+    """Return what reads the rows' times from their labels ``titles``, if those give any."""
     from bigsvd.imputation.timeline.dates import find_time
 
-    hashes, ends, time = np.zeros(rows.size, np.uint64), list[float](), None
-    for span in spans(regular_edges(rows.size, LABELS_AT_ONCE)):
-        frame: Frame = rows.frame(span).rename(columns=str)[titles]
-        for title in titles:
-            hashes[span] = _mixed(hashes[span] + _column_hashes(_plain(frame[title])))
-        if near is not None and not span.start:
-            time = find_time(frame[:1000], titles, [], near)
-        if time and len(times := (times := time.read(frame))[~np.isnan(times)]):
-            ends += [float(times.min()), float(times.max())]
+    first = rows.frame(slice(0, min(rows.size, _SAMPLE))).rename(columns=str)[titles]
+    if (time := find_time(first, titles, [], near)) is None:
+        return None
     # Plain numbers may count steps anew in each file, unless they are as large as Unix times.
-    dated = ends and time and (time.calendar not in ("", "elapsed") or min(ends) > 1e8)
-    return hashes, (min(ends), max(ends)) if dated else None
+    least = 1e8 if time.calendar in ("", "elapsed") else -np.inf
+    return time.read if np.fmin.reduce(time.read(first)) > least else None
+
+
+def _label_hashes(labels: Frame) -> Array:
+    hashes = np.zeros(len(labels), np.uint64)
+    for _, column in labels.items():
+        hashes = _mixed(hashes + _column_hashes(_plain(column)))
+    return hashes
 
 
 def _plain(column: Any) -> Array:

@@ -4,6 +4,7 @@ The imputer is fitted again on the recent days whenever a good part of them is n
 number is bounded, so the cost is too, and it works for every kind of imputer.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import date
@@ -29,7 +30,7 @@ from bigsvd.imputation.result import Imputation
 from bigsvd.matrix import Matrix
 from bigsvd.models.stored import with_id
 from bigsvd.workflow.inputs.files import joined, row_range
-from bigsvd.workflow.inputs.night import spans_of
+from bigsvd.workflow.inputs.night import by_day, spans_of
 from bigsvd.workflow.run_plan import RunPlan
 from bigsvd.workflow.spec.stage import Stage
 from bigsvd.workflow.updating.columns import (
@@ -48,6 +49,7 @@ PROBATION = 14
 """A new column joins once it has had values on this many days."""
 SILENT = 0.05
 """A column with a smaller share of observed cells is learnt from its earlier fills."""
+_WAITS = f"will be kept, and modelled after {PROBATION} days with values"
 
 
 class Learning(BaseModel):
@@ -76,15 +78,14 @@ class NightFiller:
 
     def fill(self, rows: Matrix, imputer: Imputer | None) -> Imputation:
         """Return the filled ``rows``, with every column that they or the ``imputer`` have."""
-        night, learning = self.plan.night, self.learning
+        night = self.plan.night
         if rows.data.source.layout.absent_missing:  # ratings have their own rules for columns
             return self.impute(rows, imputer)
         if imputer is None:
-            waiting = [x for x, days in learning.waiting.items() if len(days) < PROBATION]
-            waiting = [x for x in waiting if x in rows.data.columns.headings()]
-            result = self.impute(without_columns(rows, waiting), None)
-            still = {name: learning.waiting[name] for name in waiting}
-            self.learning = Learning(first_rows=len(rows), rows=len(rows), waiting=still)
+            waiting = self._newcomers(rows.data)
+            result = self.impute(without_columns(rows, list(waiting)), None)
+            self.learning = Learning(first_rows=len(rows), rows=len(rows), waiting=waiting)
+            self.notes += [f"the new {named(list(waiting))} {_WAITS}"] if waiting else []
         else:
             rows = relabelled(rows, imputer)
             imputer = self._learnt(imputer, rows) if night.new else imputer
@@ -93,6 +94,20 @@ class NightFiller:
                 self.learning.rows_since += 0 if night.replaced else len(rows)
                 self._note_columns(rows.data, imputer)
         return replace(result, view=partial(self._view, result, rows.data))
+
+    def _newcomers(self, rows: Labelled) -> dict[str, list[date]]:
+        """Return the columns that a first fit or a refit leaves waiting, with their days."""
+        plan, known, days = self.plan, self.learning.waiting, defaultdict(list)
+        if plan.incremental and plan.kept.keeper is self.stage and rows.columns.names is not None:
+            for day, parts in by_day(x for x in plan.night.parts if x.rows).items():
+                for name in plan.incremental.matrix(parts, plan.incremental.stage).columns or ():
+                    days[str(name)].append(day)
+        late = {name: own for name, own in days.items() if own[0] > plan.days[0]}
+        present = set(rows.columns.headings()) if late or known else set()
+        most = min(PROBATION, len(plan.days) // 2)
+        waiting = {k: v for k, v in late.items() if len(v) < most}
+        waiting |= {k: v for k, v in known.items() if len(v) < PROBATION}
+        return {name: own for name, own in waiting.items() if name in present}
 
     def _applied(self, rows: Matrix, imputer: Imputer) -> Imputation:
         """Fill ``rows``. A late or corrected day follows on from the kept day before it."""
@@ -117,7 +132,8 @@ class NightFiller:
         data = result.view(kind, seed).data
         if self.learning.waiting:
             columns = all_columns([data.columns, rows.columns])
-            given = in_columns(rows, columns).source
+            others = ~np.isin(columns.headings(), list(self.learning.waiting))
+            given = blanked(Matrix(in_columns(rows, columns)), others).data.source
             given = (
                 given if kind in ("filled", "draw") else Transformed(given, partial(_zeros, kind))
             )
@@ -146,6 +162,8 @@ class NightFiller:
             if lacking := known[~np.isin(known, has)].tolist():
                 self.notes.append(f"{day} lacks {named(lacking)}, filled like any other gap")
             unknown = ~np.isin(has, known)
+        elif "land" in self.stage.arguments:  # what it left out was meant to be
+            return
         elif unknown.any():
             rows = self._aligned(rows, imputer)
         if (
@@ -155,9 +173,7 @@ class NightFiller:
             return
         names = np.array(rows.columns.headings())[new].tolist()
         waiting |= {name: sorted({*waiting.get(name, []), day})[-PROBATION:] for name in names}
-        self.notes.append(
-            f"{day} has the new {named(names)}: kept now, and modelled after {PROBATION} days"
-        )
+        self.notes.append(f"{day} has the new {named(names)}, which {_WAITS}")
 
     def _aligned(self, rows: Labelled, imputer: Imputer) -> Labelled:
         with imputer.reading(Matrix(rows)) as (data, _):
@@ -178,6 +194,7 @@ class NightFiller:
             rows = Matrix(as_table(rows.data, [x.name for x in imputer.categories]))
         rows.opened_from = tonight.opened_from  # where a mask of the land is looked for
         learning.rows, learning.rows_since = len(rows), 0
+        learning.waiting |= {name: [] for name in ready}  # if they do not join, they start again
         try:
             learnt = self.impute(rows, None).model
         except InputError as error:
@@ -188,7 +205,7 @@ class NightFiller:
             self.notes.append(f"{self.stage.name} stays as it is, not to lose {named(lost)}")
             return imputer
         self.joined = sorted(after - before)
-        learning.waiting = {k: v for k, v in learning.waiting.items() if k not in ready}
+        learning.waiting = {k: v for k, v in learning.waiting.items() if k not in after}
         self.notes.append(f"{self.stage.name} has learnt from {days[0]}..{days[-1]}")
         return learnt
 

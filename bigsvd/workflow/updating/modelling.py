@@ -1,12 +1,13 @@
 """One night of a ``pca`` or ``svd`` stage: its columns, its drift, its update and its axes."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 
 from bigsvd.decompose.drift import Drift
 from bigsvd.decompose.model import Decomposition
-from bigsvd.errors import UnseenPeriodError, log
+from bigsvd.errors import ParameterError, UnseenPeriodError, log
 from bigsvd.matrix import Matrix
 from bigsvd.workflow.describing import StageOutput, described_model
 from bigsvd.workflow.inputs.files import joined
@@ -68,8 +69,10 @@ class ModelNight:
         """Absorb ``rows``, which are ``known`` in the model's columns. New ones may join it."""
         name, absorber = self.stage.name, self.absorber
         if self.joined and (whole := self._history(rows, absorber.parts)) is not None:
-            absorber.notes.append(f"{name} now includes {named(self.joined)}")
-            return absorber.refit(before, whole)
+            with suppress(ParameterError):  # its weights, say, do not cover them
+                model = absorber.refit(before, whole)
+                absorber.notes.append(f"{name} now includes {named(self.joined)}")
+                return model
         if rows.columns and known.columns:
             unused = set(rows.data.columns.headings()) - set(known.data.columns.headings())
             absorber.notes += [f"{name} leaves out {named(sorted(unused))}"] if unused else []
