@@ -125,6 +125,8 @@ def _matches(pattern: str, locate: Locate) -> list[str]:
 
 def _members(url: str, locate: Locate) -> list[str]:
     """Return ``[url]`` for a file, a store or a 10x folder, and for other folders their inputs."""
+    if os.path.isfile(url):  # noqa: PTH113 (a folder may have many, and this is far quicker)
+        return [url]
     path = locate(url)
     if path.fs_path.lower().endswith(".zarr") or not path.is_folder():
         return [url]

@@ -158,3 +158,14 @@ def test_a_nightly_job_rolls_back_and_forward(nightly):
     assert_array_equal(nightly.read("scores"), scores[:40])
     assert nightly.json("rollback", "--to", second)["latest"] == second
     assert_array_equal(nightly.read("scores"), scores)
+
+
+def test_a_nightly_job_takes_a_correction_and_a_refit_puts_its_scores_on_one_set_of_axes(nightly):
+    before = nightly.read("scores")
+    sensors(11).to_csv("nightly/in/2026-03-01.csv", index=False)
+    assert "each have their own until a --refit" in nightly.run().notes[-1]
+    assert nightly.model().n_rows == 80
+    assert_array_equal(nightly.read("scores")[40:], before[40:])
+    nightly.run(refit=True)
+    expected = nightly.model().transform(nightly.out / "filled").to_numpy()
+    assert_allclose(nightly.read("scores"), expected, atol=1e-9)

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from hashlib import sha256
-from pathlib import Path
 from secrets import token_hex
 from typing import Any, Self, TypeAlias
 
@@ -53,6 +52,9 @@ class Listing(dict[str, tuple[int, str]]):
 
 def listing_of(url: str, storage_options: StorageOptions) -> Listing:
     """List a file, or all the files below a folder. The listing is empty if nothing is there."""
+    if os.path.isabs(url):  # noqa: PTH117 (a night lists every file, and Path is slow)
+        with reading(url):
+            return Listing(_local(url.rstrip("/")))
     path = DataPath.at(url, storage_options)
     with reading(path.name):
         return Listing(_local(path.fs_path) if path.local else _remote(path))
@@ -75,8 +77,9 @@ def _local(path: str) -> Iterator[tuple[str, tuple[int, str]]]:
     def entry(status: os.stat_result) -> tuple[int, str]:
         return status.st_size, f"{status.st_mtime_ns} {0 if linked else status.st_ctime_ns}"
 
-    if Path(path).is_file():
-        yield "", entry(Path(path).stat())
+    if os.path.isfile(path):  # noqa: PTH113
+        yield "", entry(os.stat(path))  # noqa: PTH116
+        return
     for folder, _, names in os.walk(path, followlinks=True):
         for name in names:
             file = f"{folder}/{name}"

@@ -24,6 +24,8 @@ V = TypeVar("V", bound=Versioned)
 STATE = ".bigsvd.json"
 MANIFEST = ".generation.json"
 RUN_ID = re.compile(r"\d{8}T\d{6}\.\d{6}Z")
+_LEDGER = re.compile(rb'\n "ledger": \{.*\n \},(?=\n "partitions")', re.DOTALL)
+"""The ledger in the text of a manifest, whose keys are indented by their depth."""
 
 
 def in_result(path: str) -> bool:
@@ -67,9 +69,12 @@ class Output:
 
     @cached_property
     def generations(self) -> dict[str, Generation]:
-        """Every generation by its ID, oldest first, whether it was published or not."""
+        """Every generation by its ID, oldest first, whether it was published or not.
+
+        Ledgers grow with the history, so each is left empty until ``_with_ledger`` is asked.
+        """
         ids = filter(RUN_ID.fullmatch, self.store.names("generations"))
-        found = {x: self._read(Generation, f"generations/{x}/{MANIFEST}") for x in ids}
+        found = {x: self._read(Generation, f"generations/{x}/{MANIFEST}", _LEDGER) for x in ids}
         return {x: generation for x, generation in found.items() if generation}
 
     @cached_property
@@ -79,7 +84,7 @@ class Output:
             return None
         if (found := self.generations.get(key.rpartition("/")[2])) is None:
             raise BigSVDError(f"{self.store.url_of(key)} has lost its {MANIFEST}; restore it")
-        return found
+        return self._with_ledger(found)
 
     @property
     def current_id(self) -> str | None:
@@ -127,7 +132,7 @@ class Output:
                 self.notes.append("latest was a copy of a generation, and is a link to it again")
             if self.current is None and (lost := self.generations.get(self.state.settled or "")):
                 self.notes = self.notes or ["latest had gone, and is restored"]
-                self.publish(lost)
+                self.publish(self._with_ledger(lost))
             self._reconcile()
             yield
 
@@ -166,11 +171,18 @@ class Output:
             raise InputError(f"no generation before {self.current.id} is kept")
         if (to := to or lineage[1].id) not in related:
             raise InputError(f"there is no generation {to!r}; choose from {', '.join(related)}")
-        self.publish(self.generations[to])
+        self.publish(self._with_ledger(self.generations[to]))
         return self.generations[to]
 
-    def _read(self, kind: type[V], key: str) -> V | None:
+    def _with_ledger(self, generation: Generation) -> Generation:
+        """Read the whole manifest of one of ``generations``, and put that in its place."""
+        whole = self._read(Generation, f"{generation.folder}/{MANIFEST}") or generation
+        self.generations[whole.id] = whole
+        return whole
+
+    def _read(self, kind: type[V], key: str, unread: re.Pattern[bytes] | None = None) -> V | None:
         content = self.store.read(key)
+        content = unread.sub(b"", content, 1) if unread and content else content
         return kind.decode(content, self.store.url_of(key)) if content else None
 
     def _reconcile(self) -> None:
@@ -190,11 +202,11 @@ class Output:
         for generation in reversed([x for x in after if x.id not in shared]):
             self._change_partitions(generation.partitions)
         if undone:
-            state.held += undone[0].ledger.parts
-        elif old:  # a day that has come in another form is no longer held
-            arrived = _without(new.ledger.parts, old.ledger.parts) if state.held else []
+            state.held += self._with_ledger(undone[0]).ledger.parts
+        elif old and state.held:  # a day that has come in another form is no longer held
+            arrived = _without(new.ledger.parts, self._with_ledger(old).ledger.parts)
             state.held = _superseded_by_none(state.held, arrived)
-        state.held = _without(state.held, new.ledger.parts)
+        state.held = _without(state.held, new.ledger.parts) if state.held else []
         state.held_inputs = undone[0].inputs if undone and undone[0].inputs != new.inputs else {}
         state.waiting = _superseded_by_none(state.waiting, new.ledger.parts)
         if old and old.id in state.served:
