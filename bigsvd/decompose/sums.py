@@ -5,7 +5,7 @@ A batch's *sums* are its ``Moments``. They take no more room than its rows, or t
 
 import io
 from collections.abc import Iterable
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,6 +27,8 @@ from bigsvd.statistics.moments import EPS, TINY, Moments, triangle
 
 ROUNDING = 128 * EPS
 """The most rounding that subtraction may leave, as a share of a column's sum of squares."""
+_STORED = ("rows", "empty_rows", "shift", "rest", "squares", "empty", "rounding", "scatter", "root")
+"""The fields of ``Moments`` that a batch needs. These are stored names, and must never change."""
 
 
 def adds_up(model: FitState) -> bool:
@@ -104,19 +106,20 @@ def without(whole: Moments, batch: Moments) -> Moments | None:
     )
 
 
-def encoded(sums: Moments, model: FitState) -> bytes:
-    """Return the sums as an ``.npz`` file. Its arrays have the names of the fields."""
-    arrays = {x.name: getattr(sums, x.name) for x in fields(Moments)} | {"space": _space(model)}
-    present: dict[str, Any] = {name: x for name, x in arrays.items() if x is not None}
-    np.savez(file := io.BytesIO(), **present)
+def encoded(sums: Moments, model: FitState, input_rows: int) -> bytes:
+    """Return the sums as an ``.npz`` file, with the count of the input rows that they came from."""
+    arrays: dict[str, Any] = {name: x for name in _STORED if (x := getattr(sums, name)) is not None}
+    np.savez(file := io.BytesIO(), space=_space(model), input_rows=input_rows, **arrays)
     return file.getvalue()
 
 
-def decoded(content: bytes, model: FitState) -> Moments | None:
-    """Return the stored sums, or None if they were taken for other columns than the model's."""
+def decoded(content: bytes, model: FitState) -> tuple[Moments, int] | None:
+    """Return what ``encoded`` stored, or None if that was for other columns than the model's."""
     with np.load(io.BytesIO(content)) as file:
         arrays = {name: x if x.ndim else x.item() for name, x in file.items()}
-    return Moments(**arrays) if arrays.pop("space") == _space(model) else None
+    space, input_rows = arrays.pop("space"), arrays.pop("input_rows")
+    sums = Moments(centered=model.centered, **arrays)
+    return (sums, input_rows) if space == _space(model) else None
 
 
 def _space(model: FitState) -> str:

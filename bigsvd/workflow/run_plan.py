@@ -90,7 +90,7 @@ class RunPlan:
             source = self.pipeline.data_source(source)
         absorbed, tonight = by_day(self.incremental.ledger.parts), by_day(self.night.parts)
         days = (x for x in self.night.spans if not self.night.new or tonight[x] == absorbed[x])
-        return {day for day in days if self.kept.has(stage, day, "mask")}
+        return {day for day in days if self.kept.has(stage, day)}
 
     def days_that_grow(self) -> set[date]:
         """Return the night's day if its rows join absorbed ones, which stay as they are."""

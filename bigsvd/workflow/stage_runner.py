@@ -21,7 +21,7 @@ from bigsvd.workflow.records import Result
 from bigsvd.workflow.run_plan import RunPlan
 from bigsvd.workflow.spec.stage import Stage
 from bigsvd.workflow.updating.columns import for_model
-from bigsvd.workflow.updating.filling import NightFiller
+from bigsvd.workflow.updating.filling import SPARE, NightFiller
 from bigsvd.workflow.updating.modelling import ModelNight
 
 
@@ -110,8 +110,10 @@ class StageRunner:
 
         def impute(rows: Matrix, model: Imputer | None) -> Imputation:
             options = {} if model and stage.keeps_rows else own
+            learns = stage.keeps_rows and not (model or self.plan.night.fresh)
+            room = fit_budget.less(int(budget.memory * SPARE)) if learns else fit_budget
             with verb.opening(options | {"input": rows, "model": model}) as opened:
-                return cast(Imputation, verb.call(opened, fit_budget))
+                return cast(Imputation, verb.call(opened, room))
 
         if not stage.keeps_rows:
             value = impute(inputs["input"], inputs.get("model"))

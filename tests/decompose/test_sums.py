@@ -9,8 +9,8 @@ from bigsvd.execution.context import budget_for
 
 
 def sums_of(model, batch):
-    stored = sums.encoded(sums.sums_of(model, bigsvd.read(batch).data, budget_for()), model)
-    return sums.decoded(stored, model)
+    stored = sums.encoded(sums.sums_of(model, bigsvd.read(batch).data, budget_for()), model, 0)
+    return sums.decoded(stored, model)[0]
 
 
 @pytest.mark.parametrize("verb", [bigsvd.pca, bigsvd.svd])
@@ -36,5 +36,5 @@ def test_a_window_that_slides_far_past_a_wild_batch_builds_up_no_rounding(verb, 
 def test_sums_are_refused_by_a_model_of_other_columns():
     x = np.random.default_rng(0).normal(size=(30, 4))
     model = bigsvd.pca(x, rank=2)
-    stored = sums.encoded(sums.sums_of(model, bigsvd.read(x).data, budget_for()), model)
+    stored = sums.encoded(sums.sums_of(model, bigsvd.read(x).data, budget_for()), model, 30)
     assert sums.decoded(stored, bigsvd.pca(x[:, :3], rank=2)) is None

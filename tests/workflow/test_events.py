@@ -218,3 +218,18 @@ def test_a_model_that_is_no_sum_of_days_is_fitted_again_for_its_window(nightly):
     put(nightly, 32, table(32))
     with pytest.raises(InputError, match="not all of its rows are kept"):
         nightly.run()
+
+
+def test_a_function_that_drops_rows_leaves_the_window_right(project):
+    project.write("def half(x):\n    return x.to_numpy()[::2]\n", "halving.py").write("""
+        output: out
+        stages:
+          rows: {use: read, path: in/}
+          half: {use: "halving:half", input: rows}
+          model: {use: pca, input: half, rank: 2, update: true, window: 2}
+    """)
+    for number in range(3):
+        put(project, number, table(number))
+        project.run()
+    whole = np.vstack([table(1)[::2], table(2)[::2]])
+    assert_allclose(project.model().singular_values, singular_values(whole, 2))

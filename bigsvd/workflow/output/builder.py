@@ -16,7 +16,7 @@ from bigsvd.workflow.inputs.files import row_range
 from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.output.kept import HIDDEN, folder_of, open_stored
 from bigsvd.workflow.records import Generation, Result
-from bigsvd.workflow.spec.days import Spans, day_in
+from bigsvd.workflow.spec.days import Spans, day_in, spans_for
 from bigsvd.workflow.spec.stage import Stage
 
 _BY_DAY = ".partitions/"
@@ -59,7 +59,10 @@ class GenerationBuilder:
             if is_main and first and not value.data.originals:
                 value = open_stored(self.store, first)
             files |= self._write(name, value, budget)
-            if len(days) > 1 and (folder := folder_of(stage, name)):
+            by_day = stage.settings.partition or (
+                isinstance(value, Matrix) and spans_for(days, len(value))
+            )
+            if len(days) > 1 and by_day and (folder := folder_of(stage, name)):
                 for day, piece in self._split_by_day(stage.name, name, value, days).items():
                     if day not in settled:
                         files |= self._write(f"{_BY_DAY}{folder}/date={day}/{name}", piece, budget)

@@ -35,10 +35,11 @@ def folder_of(stage: Stage, name: str) -> str | None:
     kind = middle[0] if middle else ""
     if kind == "axes" or not (stage.settings.partition or (stage.keeps_rows and kind != "model")):
         return None
-    if stage.keeps_rows and ending == "zarr" and not kind and stage.settings.format:
-        return stage.name if stage.settings.format == "zarr" else f"{HIDDEN}/{stage.name}"
     beside = kind in ("", "outliers") or (kind == "model" and not stage.keeps_rows)
-    return stage.name if beside else f"{stage.name}.{kind}"
+    folder, settings = stage.name if beside else f"{stage.name}.{kind}", stage.settings
+    # Beside a copy in another format, read would take the rows twice.
+    has_copy = settings.format not in (None, "zarr") and kind in ("", *(settings.also or ()))
+    return f"{HIDDEN}/{folder}" if stage.keeps_rows and ending == "zarr" and has_copy else folder
 
 
 def sums_folder(stage: Stage) -> str:
@@ -57,19 +58,19 @@ class KeptDays:
             self.keeper = reader if reader.keeps_rows else None
         self._days: dict[str, set[str]] = {}
 
-    def has(self, stage: Stage, day: date, kind: str = "") -> bool:
-        """Return whether a day has the stage's matrix; or with ``kind``, its mask or its std."""
-        if (folder := self._folder(stage, kind)) is None:
-            return False
-        if folder not in self._days:
-            self._days[folder] = set(self.store.names(folder))
-        return f"date={day}" in self._days[folder]
+    def has(self, stage: Stage, day: date) -> bool:
+        """Return whether a day has the stage's matrix, and an imputer's mask and std."""
+        kinds = ("", "mask", "std") if stage.keeps_rows else ("",)
+        return all(self._folders(stage, day, kind) for kind in kinds)
 
     def matrix(self, stage: Stage, day: date, kind: str = "") -> Matrix:
-        keys = self._files(
-            self._folder(stage, kind) or "", day, f".{kind}.zarr" if kind else ".zarr"
-        )
-        return joined([open_stored(self.store, key) for key in keys])
+        """Return a day's matrix; or with ``kind``, its mask or its std."""
+        ending = f".{kind}.zarr" if kind else ".zarr"
+        for folder in self._folders(stage, day, kind):
+            if keys := self._files(folder, day, ending):
+                return joined([open_stored(self.store, key) for key in keys])
+        url = self.store.url_of(stage.name + ending.removesuffix(".zarr"))
+        raise InputError(f"{url}/date={day} has lost its zarr store; restore or remove that folder")
 
     def unfilled(self, stage: Stage, day: date) -> Matrix:
         """Return a day's rows as an imputer got them, with their gaps."""
@@ -82,7 +83,7 @@ class KeptDays:
         return Matrix(as_table(replace(filled, source=source, rows=mask.data.rows), categories))
 
     def has_rows(self, day: date) -> bool:
-        return self.keeper is not None and self.has(self.keeper, day, "mask")
+        return self.keeper is not None and self.has(self.keeper, day)
 
     def rows(self, day: date) -> Matrix:
         assert self.keeper is not None
@@ -97,8 +98,15 @@ class KeptDays:
         """Yield the small files that a day has in ``folder``: one for each run that added to it."""
         return filter(None, map(self.store.read, self._files(folder, day, ending)))
 
-    def _folder(self, stage: Stage, kind: str) -> str | None:
-        return folder_of(stage, ".".join(filter(None, [stage.name, kind, "zarr"])))
+    def _folders(self, stage: Stage, day: date, kind: str) -> list[str]:
+        """Return the folders that have this day. A change of ``format`` leaves some in each."""
+        if (own := folder_of(stage, ".".join(filter(None, [stage.name, kind, "zarr"])))) is None:
+            return []
+        visible = own.removeprefix(f"{HIDDEN}/")
+        folders = dict.fromkeys([own, visible, f"{HIDDEN}/{visible}"])
+        for folder in folders.keys() - self._days.keys():
+            self._days[folder] = set(self.store.names(folder))
+        return [folder for folder in folders if f"date={day}" in self._days[folder]]
 
     def _files(self, folder: str, day: date, ending: str) -> list[str]:
         """Return the keys of a day's files with this ending, in the order that they came."""

@@ -38,6 +38,16 @@ def days_between(first: date, last: date) -> list[date]:
     return [first + timedelta(i) for i in range((last - first).days + 1)]
 
 
+def spans_for(spans: Spans, rows: int) -> Spans | None:
+    """Return the days of a result with this many ``rows``, or None if there is no telling.
+
+    A user's function may drop or add rows, and then only a single day is still known.
+    """
+    if len(spans) == 1:
+        return dict.fromkeys(spans, (0, rows))
+    return spans if spans and max(spans.values())[1] == rows else None
+
+
 def as_ranges(days: Iterable[date]) -> list[str]:
     """Return the days as text that ``parse_days`` takes, with consecutive days joined."""
     runs = groupby(enumerate(sorted(set(days))), lambda x: x[1].toordinal() - x[0])

@@ -23,7 +23,7 @@ from bigsvd.workflow.inputs.night import spans_of
 from bigsvd.workflow.output.kept import sums_folder
 from bigsvd.workflow.records import Part
 from bigsvd.workflow.run_plan import RunPlan
-from bigsvd.workflow.spec.days import Spans, as_ranges
+from bigsvd.workflow.spec.days import Spans, as_ranges, spans_for
 from bigsvd.workflow.spec.stage import Stage
 
 _LIGHTEST = 1e-30
@@ -60,7 +60,14 @@ class Absorber:
 
     def first_fit(self, rows: Matrix, spans: Spans, **changes: Any) -> Decomposition:
         """Fit a model to those days of ``rows`` that count."""
-        counted = {day: span for day, span in spans.items() if day >= self.first}
+        if (own := spans_for(spans, len(rows))) is None:
+            if self.first <= min(spans) and self.forget == 1:
+                return self.fit(rows, **changes)
+            raise InputError(
+                f"{self.stage.name} gets {len(rows):,} rows for {max(spans.values())[1]:,} of "
+                "several days, so it cannot tell their ages; fit one day first, with --date"
+            )
+        counted = {day: span for day, span in own.items() if day >= self.first}
         start = min(counted.values())[0]
         model = self.fit(row_range(rows, start, len(rows)), **changes)
         if self.forget < 1 and len(counted) > 1:
@@ -137,19 +144,20 @@ class Absorber:
         for day in days:
             files = self.plan.kept.contents(sums_folder(self.stage), day, ".npz")
             batches = list(filter(None, (sums.decoded(x, model) for x in files)))
-            if sum(x.rows + x.empty_rows for x in batches) != spans[day][1] - spans[day][0]:
+            if sum(covered for _, covered in batches) != spans[day][1] - spans[day][0]:
                 raise NoSums
             weight = max(self.forget ** (newest - day).days, _LIGHTEST)
-            yield from (batch.faded(weight) for batch in batches)
+            yield from (batch.faded(weight) for batch, _ in batches)
 
     def _sums(
         self, model: Decomposition, rows: Matrix, spans: Spans
     ) -> Iterator[tuple[date, bytes]]:
         if not sums.adds_up(model):
             return
-        for day, span in spans.items():
+        for day, span in (spans_for(spans, len(rows)) or {}).items():
             with model.reading(row_range(rows, *span)) as prepared:
-                yield day, sums.encoded(sums.sums_of(model, prepared, budget_for()), model)
+                found = sums.sums_of(model, prepared, budget_for())
+            yield day, sums.encoded(found, model, spans[day][1] - spans[day][0])
 
 
 def absorb(model: Decomposition, rows: Matrix, age: int, forget: float) -> Decomposition:

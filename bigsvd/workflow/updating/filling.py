@@ -32,6 +32,7 @@ from bigsvd.models.stored import with_id
 from bigsvd.workflow.inputs.files import joined, row_range
 from bigsvd.workflow.inputs.night import by_day, spans_of
 from bigsvd.workflow.run_plan import RunPlan
+from bigsvd.workflow.spec.days import spans_for
 from bigsvd.workflow.spec.stage import Stage
 from bigsvd.workflow.updating.columns import (
     blanked,
@@ -49,6 +50,8 @@ PROBATION = 14
 """A new column joins once it has had values on this many days."""
 SILENT = 0.05
 """A column with a smaller share of observed cells is learnt from its earlier fills."""
+SPARE = 1 / 16
+"""Recent days that take under this share of the memory are held in it while they are learnt."""
 _WAITS = f"will be kept, and modelled after {PROBATION} days with values"
 
 
@@ -118,7 +121,7 @@ class NightFiller:
         if in_turn or imputer.past is None:
             return self.impute(rows, imputer)
         then = with_id(replace(imputer, past=imputer.past.taken(np.empty(0, int))), imputer.id)
-        if previous < day and self.kept.has(self.stage, previous, "mask"):
+        if previous < day and self.kept.has(self.stage, previous):
             earlier = with_columns(self.kept.unfilled(self.stage, previous), imputer.columns)
             then = self.impute(earlier, then).model
         result = self.impute(rows, then)
@@ -139,10 +142,11 @@ class NightFiller:
             )
             data = in_columns(data, columns)
             data = replace(data, source=Paired(data.source, given, _first_or_second))
-        if not self.settled or kind == "draw":
+        days = spans_for(self.plan.night.spans, data.rows.size)
+        if not (self.settled and days) or kind == "draw":
             return Matrix(data)
         pieces = []
-        for day, span in self.plan.night.spans.items():
+        for day, span in days.items():
             piece = row_range(Matrix(data), *span).data
             if day in self.settled:
                 old = self.kept.matrix(self.stage, day, kind.removeprefix("filled")).data
@@ -216,7 +220,7 @@ class NightFiller:
         parts = sorted((x for x in self.plan.ledger.parts if x.rows), key=lambda x: x.day)
         spans = {k: v for k, v in spans_of(parts).items() if k not in redone}
         days, rows = list[date](), 0
-        for day in (x for x in reversed(spans) if self.kept.has(self.stage, x, "mask")):
+        for day in (x for x in reversed(spans) if self.kept.has(self.stage, x)):
             days.append(day)
             rows += spans[day][1] - spans[day][0]
             if len(days) >= RECENT_DAYS and rows >= max(RECENT_ROWS, learning.first_rows):
@@ -229,7 +233,7 @@ class NightFiller:
         rows = joined([self.kept.unfilled(self.stage, day) for day in days])
         rows = without_columns(rows, [x for x in self.learning.waiting if x not in ready])
         data = in_columns(rows.data, all_columns([imputer.columns, rows.data.columns]))
-        if data.source.total_bytes < budget_for().memory / 8:  # a fit takes many passes
+        if data.source.total_bytes < budget_for().memory * SPARE:  # a fit takes many passes
             data = replace(data, source=DenseSource(Matrix(data).to_numpy()))
         silent = observed_in_columns(data) < SILENT * data.rows.size
         silent &= np.isin(data.columns.headings(), list(_modelled(imputer)))
