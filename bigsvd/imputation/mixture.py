@@ -260,7 +260,7 @@ class Mixture(GapModel):
     @cached_property
     def _with_overall(self) -> Components:
         """The components, and in each mixture a broad one, which takes rows that fit no other."""
-        broad = BROAD_WEIGHT, self._overall.offset, np.linalg.inv(self._overall.precision)
+        broad = np.array(BROAD_WEIGHT), self._overall.offset, np.linalg.inv(self._overall.precision)
         joined = (
             np.concatenate([own, np.broadcast_to(extra, own[:, :1].shape)], axis=1)
             for own, extra in zip((self.weights, self.means, self.covariances), broad, strict=True)

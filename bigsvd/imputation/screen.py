@@ -57,7 +57,7 @@ class Screen(NamedTuple):
         It does in a row with a negative cell in a column that had none. If the column never came
         near zero, it also does in a row that is well outside the fitted range.
         """
-        negative = ((block < -ROUNDING * scale) & self.floored).any(axis=1)
+        negative: Array = ((block < -ROUNDING * scale) & self.floored).sum(axis=1) > 0
         outside = (block < self.seen_low - scale) | (block > self.seen_high + scale)
         far_from_zero = (self.seen_low > scale)[columns]
         return np.asarray(
