@@ -1,7 +1,6 @@
 """Opens any input (paths, globs, arrays, tables, or a list of them) as one labelled matrix."""
 
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,11 +11,11 @@ import numpy as np
 from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.stack import stacked
 from bigsvd.blocks.views import WithGaps, transposed
-from bigsvd.blocks.widen import in_all_columns
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
 from bigsvd.io.choosing import positions_named, with_columns, with_rows
+from bigsvd.io.days import as_days
 from bigsvd.io.formats import ZARR, ZIP, Format, file_format, format_of, imported
 from bigsvd.io.inputs import expand, zip_content
 from bigsvd.io.maps import one_row_each
@@ -84,8 +83,7 @@ def _parts(value: Any, options: ReadOptions, budget: Budget) -> Iterator[Labelle
         keys = [{} if alone else partition_keys(path) for path in paths]
         with unchanged([x for x in paths if file_format(x.name) not in (None, ZARR)]):
             read_files = _read_long if options.long else _read_files
-            parts = read_files(paths, keys, options, budget)
-            yield from in_all_columns(parts) if parts[1:] and _is_filled_day(paths[0]) else parts
+            yield from as_days(paths, read_files(paths, keys, options, budget))
     elif several:
         for item in value:
             yield from _parts(item, options, budget)
@@ -93,12 +91,6 @@ def _parts(value: Any, options: ReadOptions, budget: Budget) -> Iterator[Labelle
         raise ParameterError("long= is for tables: CSV, Parquet or a DataFrame", "long")
     else:
         yield read_object(value, options, budget)
-
-
-def _is_filled_day(path: DataPath) -> bool:
-    """Say whether a file is a day of a nightly imputer's, whose columns may change with time."""
-    found = re.fullmatch(r"(.*/[^/.]+)(\.\w+)?/date=[\d-]{10}/[^/]+", path.fs_path)
-    return found is not None and replace(path, fs_path=f"{found[1]}.mask").exists()
 
 
 def _refuse_rereading(data: Labelled, options: ReadOptions) -> None:

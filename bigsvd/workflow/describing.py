@@ -57,6 +57,7 @@ def described(pipeline: Pipeline, stage: Stage, value: Any, model: Any = None) -
         return StageOutput(type(value).__name__, {value.suffix: value}, value.summary(), {})
     matrix = as_matrix(value)
     info, notes = describe(matrix.data), {"model_id": model.id} if model else {}
+    notes |= {"axes_id": model.id} if pipeline.uses_axes(stage) else {}
     files = _in_formats(pipeline, stage, Matrix(matrix.data, matrix.attrs | notes))
     summary: dict[str, Any] = {"shape": info.shape, "dtype": info.dtype, "labels": info.labels}
     summary |= {"columns": info.columns and info.columns[:NAMES_KEPT], **notes}

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import zarr
 
+import bigsvd
 from bigsvd.errors import BigSVDError
 from tests.kills import kills
 from tests.servers import eventually
@@ -97,8 +98,9 @@ def test_a_kill_at_any_moment_leaves_a_whole_generation(nightly):
             model, scores = nightly.model(), zarr.open_group(nightly.out / "latest/scores.zarr")
             nights = model.n_rows // 40
             assert nights in (len(batches) - 1, len(batches))
-            assert scores.attrs["model_id"] == model.id
-            expected = (batches[nights - 1] - model.mean) @ model.components.T
+            axes = bigsvd.load(nightly.out / "latest/model.axes.zarr")
+            assert scores.attrs["model_id"] == axes.id
+            expected = (batches[nights - 1] - axes.mean) @ axes.components.T
             np.testing.assert_allclose(scores["data"][:], expected, atol=1e-10)
             nightly.run()
             expected = singular_values(np.vstack(batches), 3)

@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bigsvd
-from bigsvd.errors import CheckError, InputError
+from bigsvd.errors import BigSVDError, CheckError, InputError
+from bigsvd.workflow.output.disk import Disk
 from bigsvd.workflow.stage_runner import StageRunner
 from tests.workflow.project import day, singular_values
 
@@ -233,3 +234,38 @@ def test_a_function_that_drops_rows_leaves_the_window_right(project):
         project.run()
     whole = np.vstack([table(1)[::2], table(2)[::2]])
     assert_allclose(project.model().singular_values, singular_values(whole, 2))
+
+
+def test_scores_that_a_killed_refit_left_on_two_sets_of_axes_are_not_mixed(plain, monkeypatch):
+    put(plain, 2, table(2))
+    duplicate = Disk.duplicate
+
+    def failing(store, key, target):
+        if target.startswith(f"scores/date={day(1)}"):
+            raise BigSVDError("the disk has gone")
+        duplicate(store, key, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Disk, "duplicate", failing)
+        assert plain.cli("run", "--refit").exit_code == 1
+    with pytest.raises(InputError, match="are on different axes"):
+        plain.read("scores")
+    plain.run()
+    assert_allclose(plain.read("scores"), plain.model().transform(plain.folder / "in"))
+
+
+def test_the_day_before_helps_to_fill_a_new_day_and_a_corrected_one(project):
+    """Each sensor wanders slowly, and only yesterday says where: its first hours are gaps."""
+    walks = np.random.default_rng(0).normal(size=(4 * 96, 3)).cumsum(axis=0)
+    times = pd.date_range(day(0), periods=len(walks), freq="15min", name="time")
+    days = [pd.DataFrame(walks, times, list("abc"))[96 * x : 96 * x + 96].copy() for x in range(4)]
+    project.write(SENSORS.replace("gaussian", "temporal, period: 1").split("      model:")[0])
+    for number in range(3):
+        put(project, number, days[number])
+    project.run()
+    for hidden in (96, 95):
+        put(project, 3, days[3].assign(a=days[3].a[hidden:]))
+        assert project.run().status == "published"
+        std = project.read("latest/filled.std.zarr")[:, 0]
+        assert abs(project.read("latest/filled.zarr")[0, 0] - days[2].a.iloc[-1]) < 2
+        assert std[0] < 1.3  # one step of the walk

@@ -8,6 +8,7 @@ from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.widen import in_columns
 from bigsvd.decompose.model import Decomposition
+from bigsvd.models.stored import with_id
 from bigsvd.prepare.anomaly import Anomaly
 
 PARTED = 0.05
@@ -17,7 +18,7 @@ PARTED = 0.05
 def with_new_periods(axes: Decomposition, model: Decomposition) -> Decomposition:
     """Give ``axes`` the normals of any month or day that only ``model`` has seen, if there is one.
 
-    No earlier score is from such a period, so none changes.
+    No earlier score is from such a period, so none changes, and the id stays.
     """
     steps = list(axes.preparation.steps)
     for i, (step, moving) in enumerate(zip(steps, model.preparation.steps, strict=True)):
@@ -27,7 +28,8 @@ def with_new_periods(axes: Decomposition, model: Decomposition) -> Decomposition
                 steps[i] = replace(
                     step, state={**step.state, "normals": np.where(np.isnan(old), new, old)}
                 )
-                return replace(axes, preparation=replace(axes.preparation, steps=tuple(steps)))
+                preparation = replace(axes.preparation, steps=tuple(steps))
+                return with_id(replace(axes, preparation=preparation), axes.id)
     return axes
 
 

@@ -166,7 +166,10 @@ class NightFiller:
             if lacking := known[~np.isin(known, has)].tolist():
                 self.notes.append(f"{day} lacks {named(lacking)}, filled like any other gap")
             unknown = ~np.isin(has, known)
-        elif "land" in self.stage.arguments:  # what it left out was meant to be
+        elif "land_mask" in {
+            *self.stage.arguments,
+            *self.stage.roles,
+        }:  # what it left out was meant to be
             return
         elif unknown.any():
             rows = self._aligned(rows, imputer)
