@@ -16,8 +16,8 @@ from bigsvd.imputation.grids.solver import System
 from bigsvd.imputation.loop import rms
 from bigsvd.imputation.profile import Units
 
-ITERATIONS = (10, 20, 40)
-"""Trials take the middle number. Stopping early saves time, and can even fill better."""
+ITERATIONS = (10, 20, 40, 80)
+"""Trials take the second number. Stopping early saves time, and can even fill better."""
 WORTHWHILE = 0.02
 """A costlier choice must lower the error by this share."""
 RANKS = (4, 16)
@@ -169,7 +169,7 @@ class Trials:
     def error_in_rows(self, misses: Array) -> float:
         """Return the error in rows that still show a cell, the only ones that a row model fills."""
         shows = [
-            np.isfinite(x.shown).reshape(len(x.shown), -1).any(axis=1)[np.nonzero(x.scored)[0]]
+            np.array([np.isfinite(row).any() for row in x.shown])[np.nonzero(x.scored)[0]]
             for x in self.patches
         ]
         return robust_error(misses[flags] if (flags := np.concatenate(shows)).any() else misses)
@@ -208,6 +208,8 @@ class Trials:
         if not trial.beats(fewer, gain):
             return fewer
         more = self.rerun(trial, ITERATIONS[2])
+        if more.beats(trial, max(3 * gain, 0.2)):  # A very smooth field is still far from settled.
+            trial, more = more, self.rerun(more, ITERATIONS[3])
         return more if more.beats(trial, gain) else trial
 
     def uncertainty(self, trial: Trial, random: np.random.Generator) -> tuple[Array, Array]:

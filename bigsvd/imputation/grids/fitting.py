@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bigsvd.blocks.source import Array, length
+from bigsvd.errors import log
 from bigsvd.imputation.choosing import BRIEF_RANK
 from bigsvd.imputation.factor import Factor
 from bigsvd.imputation.grids.background import Background, standard_units
@@ -58,6 +59,8 @@ class Tiling:
     tile: int
     halo: int
     is_large: bool = False
+    fits: bool = True
+    """Whether the budget holds a window of whole rows."""
 
     @classmethod
     def of(cls, task: Task) -> "Tiling":
@@ -75,8 +78,9 @@ class Tiling:
         window = task.columns.size * problem.source.layout.dtype.itemsize * WINDOW_COPIES
         while min(tile + 2 * _halo(tile), m) * window > memory / 2 and tile > SHORTEST_TILE:
             tile = max(min(tile, m) // 2, SHORTEST_TILE)
+        fits = min(tile + 2 * _halo(tile), m) * window < 0.8 * memory
         sides = sea.sides(cells // min(tile + 2 * _halo(tile), m))
-        return cls(sea, sides, tile, _halo(tile), m * len(kept) > LARGE_DATA)
+        return cls(sea, sides, tile, _halo(tile), m * len(kept) > LARGE_DATA, fits)
 
 
 def _halo(tile: int) -> int:
@@ -104,6 +108,9 @@ class Choice:
 def choose(task: Task) -> Choice | None:
     """Return the best way to krige, or None if the row model does as well and can fill as much."""
     tiling, problem = Tiling.of(task), task.problem
+    if not (tiling.fits or task.forced or len(task.unseen)):
+        log.warning("each row is filled alone, since more memory is needed to use its neighbours")
+        return None
     sea, random = tiling.sea, np.random.default_rng(problem.options.seed)
     units, level_variance = standard_units(problem.units, problem.counts, sea, tiling.sides)
     counts = np.zeros(len(sea.columns))

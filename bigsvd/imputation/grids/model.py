@@ -217,7 +217,7 @@ class Kriging(OrderedModel):
         if not step > (3 if len(some) < 6 else 1.5) * self.step:
             return True
         lags = np.unique(np.linspace(1, len(some) - 1, 8).astype(int))
-        return step < 0.75 * np.nanmean([mean_square_change([some], 0, lag) for lag in lags])
+        return bool(step < 0.75 * np.nanmean([mean_square_change([some], 0, x) for x in lags]))
 
     @cached_property
     def _sea(self) -> Sea:

@@ -43,7 +43,7 @@ class Adjustments:
 
     def for_new_rows(self) -> Adjustments:
         """Return it without the mask of a lone map, which says nothing of other rows."""
-        return replace(self, land=None) if np.ndim(self.land) == 2 else self
+        return replace(self, land=None) if self.land is not None and self.land.ndim == 2 else self
 
     def apply(self, data: Labelled, budget: Budget) -> Labelled:
         """Return the data as the model sees it: anomalies, with gaps on all the land."""
