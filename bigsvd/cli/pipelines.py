@@ -54,6 +54,7 @@ _WHAT_TO_REDO = [
 @click.command(params=[*_PIPELINE, *_WHERE_AND_WHEN, *_WHAT_TO_REDO])
 @click.option("--publish/--no-publish", default=True, help="With --no-publish, it is a trial.")
 @click.option("--accept", is_flag=True, help="Publish even if a check fails, on the record.")
+@click.option("--hold", is_flag=True, help="Hold back a day that fails, until its input changes.")
 @click.option("--deadline", metavar="TIME", help="Stop with exit 124 after this long, such as 2h.")
 def run(as_json: bool, **given: Any) -> None:
     """Run the stages of a pipeline that are out of date, and publish their results."""

@@ -22,8 +22,8 @@ from bigsvd.workflow.output.builder import GenerationBuilder
 from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.output.kept import KEYS, folder_of, sums_folder
 from bigsvd.workflow.output.retention import prune
-from bigsvd.workflow.records import Generation, Result, Run, now
-from bigsvd.workflow.remedies import remedies
+from bigsvd.workflow.records import Generation, Part, Result, Run, now
+from bigsvd.workflow.remedies import parts_at_fault, remedies
 from bigsvd.workflow.request import Request
 from bigsvd.workflow.run_plan import HELD, RunPlan, Step
 from bigsvd.workflow.spec.checks import failures
@@ -43,6 +43,8 @@ class Attempt:
         self.pipeline, self.deadline = request.pipeline, request.deadline
         self.journal = Journal(request, output)
         self.record = self.journal.record
+        self.goes_on = False
+        """Whether it has held a day back, so that another run should try those that remain."""
 
     def run(self, records: list[Run]) -> bool:
         """Do the run, add its record to ``records``, and return whether another night waits."""
@@ -55,7 +57,7 @@ class Attempt:
                 prune(self.output, self.pipeline.settings.keep)
             except (BigSVDError, OSError) as error:
                 log.warning("old generations were not removed: %s", error)
-        return self.plan.night.more and self.record.status == "published"
+        return self.goes_on or (self.plan.night.more and self.record.status == "published")
 
     def _run(self) -> None:
         self._wait_until_ready()
@@ -69,12 +71,26 @@ class Attempt:
             if not (incremental := plan.incremental) or self.record.status != "running":
                 raise
             # Whatever went wrong with a file that is still being written says nothing about it.
-            if plan.night.fresh or not (path := incremental.changed_meanwhile(plan.night)):
+            if not plan.night.fresh and (path := incremental.changed_meanwhile(plan.night)):
+                self.journal.note(f"{path} changed while it was being read, so it waits")
+            elif not self._hold_back(parts_at_fault(plan, error), error):
                 self.journal.suggest(*remedies(plan, error))
                 raise
-            self.journal.note(f"{path} changed while it was being read, so it waits")
             self.record.new_days, self.record.running = [], None
             self.journal.finish("unchanged", self.output.current)
+
+    def _hold_back(self, parts: list[Part], error: BigSVDError) -> bool:
+        """With ``--hold``, set these rows aside until they change, and return whether it did."""
+        state, request = self.plan.state, self.request
+        if not (request.hold and request.publish and set(parts) - set(state.held)):
+            return False
+        state.held += parts
+        state.waiting = [x for x in state.waiting if not x.overlaps(*parts)]
+        self.output.state = state
+        self.output.save_state()
+        self.journal.note(f"{parts[0].day} is held back until its input changes: {error}")
+        self.goes_on = True
+        return True
 
     def _carry_out(self) -> None:
         plan = self.plan

@@ -186,7 +186,7 @@ class State(Versioned):
     partitioned: list[str] = []
     held: list[Part] = []
     held_inputs: dict[str, str] = {}
-    """A rollback undid the parts in ``held`` or, with no ``update`` stage, these signatures."""
+    """What is held back: the parts in ``held`` or, with no ``update`` stage, these signatures."""
     waiting: list[Part] = []
     """Rows that were found and are not absorbed, so that they keep their day."""
     excluded: list[date] = []

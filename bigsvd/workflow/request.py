@@ -34,6 +34,7 @@ class Request:
         exclude: Days = (),
         release: Days = (),
         deadline: str | float | None = None,
+        hold: bool = False,
     ) -> None:
         self.days = parse_days(day) if day else []
         """The dates that were given; none, for today."""
@@ -50,7 +51,7 @@ class Request:
         self.command = shlex.join(words)
         """The shell command that runs this pipeline again, without a date."""
         self.config, self.force = config or ComputeConfig(), set(_as_list(force))
-        self.publish, self.accept, self.refit = publish, accept, refit
+        self.publish, self.accept, self.refit, self.hold = publish, accept, refit, hold
         self.exclude = {day for x in _as_list(exclude) for day in parse_days(x, "exclude")}
         released = _as_list(release)
         self.release = {day for x in released if x != "all" for day in parse_days(x, "release")}
@@ -62,8 +63,10 @@ class Request:
                 raise ParameterError(f"--force {name}: there is no such stage; {hint}")
             if pipeline.stages[name].absorbs:
                 raise ParameterError(f"--force {name} would absorb rows twice; use --refit")
-        if not pipeline.incremental_stage and (refit or self.exclude):
-            raise ParameterError("--refit and --exclude are for a pipeline with update: true")
+        if not pipeline.incremental_stage and (refit or hold or self.exclude):
+            raise ParameterError(
+                "--refit, --hold and --exclude are for a pipeline with update: true"
+            )
 
     def on(self, day: date, accept: bool) -> Self:
         """Return the request for one of its runs, with ``day`` in the place of ``{date}``."""

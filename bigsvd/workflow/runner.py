@@ -34,13 +34,14 @@ def run(
     exclude: Days = (),
     release: Days = (),
     deadline: str | float | None = None,
+    hold: bool = False,
 ) -> Run:
     """Run the stages of a pipeline file that are out of date, and publish their results.
 
     The parameters are the flags of ``bigsvd run``, with ``params`` for ``--set``. Returns the
     record of the run; of the last one, if there were several days.
     """
-    flags = force, publish, accept, refit, exclude, release, deadline
+    flags = force, publish, accept, refit, exclude, release, deadline, hold
     records: list[Run] = []
     execute(Request(pipeline, config, date, params, *flags), records)
     return records[-1]

@@ -269,3 +269,16 @@ def test_the_day_before_helps_to_fill_a_new_day_and_a_corrected_one(project):
         std = project.read("latest/filled.std.zarr")[:, 0]
         assert abs(project.read("latest/filled.zarr")[0, 0] - days[2].a.iloc[-1]) < 2
         assert std[0] < 1.3  # one step of the walk
+
+
+def test_the_suggested_command_holds_bad_days_back_until_they_are_mended(plain):
+    plain.edit("update: true", "update: true, expect: {mean_shift: 4}")
+    put(plain, 2, table(2) - 9999)
+    plain.write("junk", f"in/{day(3)}.npy")
+    put(plain, 4, table(4))
+    assert plain.cli("run").exit_code == 3
+    assert follow(plain, plain.json("status")["runs"][-1]["failure"]["next_command"]) == 0
+    assert plain.json("status")["held"] == [str(day(2)), str(day(3))]
+    put(plain, 2, table(2))
+    plain.run()
+    assert (plain.model().n_rows, plain.json("status")["held"]) == (192, [str(day(3))])

@@ -1,7 +1,7 @@
 """Compares the listed files with the ledger, and says for each day how its rows should change.
 
 Rows are tracked as ``Part``s: ranges of one file, each with a day. A part is absorbed (in the
-published ledger), held (undone by a rollback), waiting (seen, but not absorbed) or new.
+published ledger), held (by a rollback or ``--hold``), waiting (seen, but not absorbed) or new.
 """
 
 from collections.abc import Iterable
@@ -47,7 +47,7 @@ class Changes:
                 arrived = [x for x in new[day] if x in free]
                 self.nights[day] = self._night(old[day], arrived, len(arrived) < len(free))
         for span in as_ranges(held):
-            self.notes.append(f"{span} is held back by a rollback; --release {span} lets it in")
+            self.notes.append(f"{span} is held back until it changes; --release {span} lets it in")
 
     def remember(self, parts: Iterable[Part]) -> None:
         """Note the parts whose path has no date, so that they keep their day if this run fails."""
@@ -116,6 +116,8 @@ class Changes:
         if not parts:
             return True
         file, first = self.feed.files[parts[0].path], parts[0]
+        if not first.digest:  # it was held back before it could be read
+            return first.signature == file.listing.signature
         try:
             grown = first.dated and file.row_count(parts) > max(x.stop for x in parts)
             tail = self.ledger.tails.get(first.path) if in_ledger else None
@@ -124,7 +126,7 @@ class Changes:
             return False
 
     def _not_held(self, day: date, parts: list[Part]) -> list[Part]:
-        """Leave out the parts that a rollback undid, unless their rows have changed since."""
+        """Leave out the parts that are held back, unless their rows have changed since."""
         held = [x for x in self.state.held if x.day == day and x.path in self.feed.files]
         intact = [x for x in held if self._still_has([x], in_ledger=False)]
         if (dated := {x.path for x in held if x.dated}) and dated <= {x.path for x in intact}:
