@@ -18,6 +18,8 @@ from bigsvd.statistics.columns import scan_columns
 
 NEGLIGIBLE = 1e-6
 """A residual under this share of the variance is rounding, and not worth a ratio."""
+NEAR_EQUAL = 2.0
+"""Components whose variances are within this factor of each other have no firm directions."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,23 @@ def changes(previous: FitState, model: FitState) -> list[Change]:
         Change(i + 1, _degrees_between(a, b), int(nearest[i]) + 1)
         for i, (a, b) in enumerate(zip(old, new, strict=False))
     ]
+
+
+def departures(previous: FitState, model: FitState) -> list[float]:
+    """Return the degrees between each component and the earlier ones of about its variance.
+
+    Near-equal components turn freely among themselves, so only leaving their span is a change.
+    One that may be nearly equal to a component that was not kept has 0.
+    """
+    old, new = np.nan_to_num(previous.components), np.nan_to_num(model.components)
+    squares = previous.singular_values**2
+    next_at_most, angles = min(squares[-1], previous.remainder), []
+    for square, component in zip(squares, new, strict=False):
+        alike = old[(squares <= NEAR_EQUAL * square) & (square <= NEAR_EQUAL * squares)]
+        cosine = min(float(np.linalg.norm(alike @ component)), 1)
+        is_apart = square > NEAR_EQUAL * next_at_most
+        angles.append(float(np.degrees(np.arccos(cosine))) if is_apart else 0.0)
+    return angles
 
 
 def _degrees_between(a: Array, b: Array) -> float:

@@ -1,5 +1,6 @@
 """Puts the findings of an imputer, a decomposition and their nights on one page."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from bigsvd.reports.charts.canvas import embedded
 from bigsvd.reports.charts.drift import History, drift
 from bigsvd.reports.decomposition import add_decomposition
 from bigsvd.reports.gaps import survey_gaps
+from bigsvd.reports.health import add_health
 from bigsvd.reports.imputation import add_imputation
 from bigsvd.reports.page import Card, Report, Section
 from bigsvd.reports.ranking import add_ranking
@@ -31,6 +33,7 @@ def build_report(
     color_file: Path | None,
     title: str | None,
     history: History | None,
+    health: Mapping[str, Any] | None,
 ) -> Report:
     """Build the page. Given both models, ``model`` is of ``x`` as ``imputer`` fills it."""
     # The budget is made here, and not by the verb, so that it counts matplotlib and pandas.
@@ -39,6 +42,8 @@ def build_report(
     steps = {name: step for name, step in models.items() if step is not None}
     subject = " and ".join(steps) + ("" if x is None else f" of {label(Path(x.data.name).name)}")
     report = _blank(title or subject)
+    if health and health.get("days") != []:
+        add_health(report, health)
     if history:
         report.sections.append(_nights(history))
     gaps = None

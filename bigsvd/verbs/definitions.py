@@ -290,6 +290,10 @@ def report(
     history: Annotated[
         list[dict[str, Any]] | None, "Each night's drift; a pipeline passes its own."
     ] = None,
+    health: Annotated[
+        dict[str, Any] | None,
+        "Each sensor's state by night; a pipeline passes its own.",
+    ] = None,
 ) -> "Report":
     """Show a decomposition, an imputation or recommendations as one self-contained web page.
 
@@ -316,7 +320,7 @@ def report(
         imputer = _of_type(imputer, Imputer, "imputer", "impute")
     if (color is not None or color_file) and (input is None or model is None):
         raise ParameterError("color needs the input, and a model from svd or pca", "color")
-    return build_report(model, imputer, input, color, color_file, title, history)
+    return build_report(model, imputer, input, color, color_file, title, history, health)
 
 
 def _decomposition(model: Any, verbs: str = "svd or pca") -> "Decomposition":

@@ -16,13 +16,16 @@ from bigsvd.execution.budget import Meter
 from bigsvd.execution.checkpoint import checkpointing
 from bigsvd.execution.context import budget_for, using
 from bigsvd.io.paths import DataPath
+from bigsvd.workflow.health import history
+from bigsvd.workflow.health.metrics import write_metrics
+from bigsvd.workflow.health.watch import Watch
 from bigsvd.workflow.inputs.listing import digest_of
 from bigsvd.workflow.journal import Journal
 from bigsvd.workflow.output.builder import GenerationBuilder
 from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.output.kept import KEYS, folder_of, sums_folder
 from bigsvd.workflow.output.retention import prune
-from bigsvd.workflow.records import Generation, Part, Result, Run, now
+from bigsvd.workflow.records import Fault, Generation, Part, Result, Run, now
 from bigsvd.workflow.remedies import parts_at_fault, remedies
 from bigsvd.workflow.request import Request
 from bigsvd.workflow.run_plan import HELD, RunPlan, Step
@@ -45,6 +48,7 @@ class Attempt:
         self.record = self.journal.record
         self.goes_on = False
         """Whether it has held a day back, so that another run should try those that remain."""
+        self.watch: Watch | None = None
 
     def run(self, records: list[Run]) -> bool:
         """Do the run, add its record to ``records``, and return whether another night waits."""
@@ -57,6 +61,12 @@ class Attempt:
                 prune(self.output, self.pipeline.settings.keep)
             except (BigSVDError, OSError) as error:
                 log.warning("old generations were not removed: %s", error)
+            try:
+                if self.request.publish:
+                    judged = self.watch.last if self.watch else None
+                    write_metrics(self.pipeline, self.output, self.record, judged)
+            except (BigSVDError, OSError) as error:
+                log.warning("the metrics were not written: %s", error)
         return self.goes_on or (self.plan.night.more and self.record.status == "published")
 
     def _run(self) -> None:
@@ -158,8 +168,8 @@ class Attempt:
         generation = Generation(id=record.id, parent=parent, day=record.day, fresh=night.fresh)
         generation.night, generation.version = night.parts, 2 if self.plan.incremental else 1
         builder = GenerationBuilder(self.output, generation)
-        runner = StageRunner(self.plan, generation.results)
         builder.reuse(reused)
+        runner = StageRunner(self.plan, generation.results, self._judge(builder))
         for step in steps:
             if not step.reuse:
                 self._compute(step, builder, runner)
@@ -170,6 +180,24 @@ class Attempt:
             if self.request.publish:
                 self.output.publish(generation)
             self.journal.finish("published" if self.request.publish else "trial", generation)
+
+    def _judge(self, builder: GenerationBuilder) -> history.History | None:
+        """Check tonight's rows before any stage takes them, and store the history with them."""
+        if not (self.pipeline.levels and self.plan.incremental):
+            return None
+        reader, hide = self.plan.incremental.stage, self.pipeline.secrets.hide
+        self.record.running, self.watch = reader.name, Watch(self.plan, self.pipeline.levels)
+        with using(reader.run_options):
+            faults = self.watch.judge()
+        self.record.faults = [Fault.model_validate(hide(x.model_dump())) for x in faults]
+        for fault in (x for x in faults if not x.stops):
+            self.journal.warn(fault.message)
+        if grave := [x.message for x in faults if x.stops]:
+            self._fail_or_accept(CheckError("; ".join(grave)))
+        if self.watch.history.days:
+            builder.write_hidden(history.FILE, self.watch.history.encode())
+        self.record.running = None
+        return self.watch.history
 
     def _compute(self, step: Step, builder: GenerationBuilder, runner: StageRunner) -> None:
         """Run one stage, and store its result in the new generation."""
@@ -223,7 +251,7 @@ class Attempt:
         stage, name = step.stage, step.stage.name
         entry, result = self.record.stages[name], runner.results[name]
         self.record.running = name
-        if "gaps" in stage.limits and "gaps" not in result.measures:
+        if "gaps" in stage.limits | stage.warning_limits and "gaps" not in result.measures:
             result.measures["gaps"] = runner.share_of_gaps(name)
         entry.reason, entry.measures, entry.summary = step.reason, result.measures, result.summary
         entry.files = [file for file in result.files if not file.startswith(".")]
@@ -235,6 +263,8 @@ class Attempt:
         if mismatch := self.plan.label_mismatch(stage, result):
             self._fail_or_accept(CheckError(mismatch))
         column = result.summary.get("drift", {}).get("shifted_column")
+        for check in failures(name, stage.warning_limits, result.measures, column):
+            self.journal.warn(str(check))
         failed = failures(name, stage.limits, result.measures, column)
         if failed := [x for x in failed if str(x) not in result.accepted]:
             for check in failed[1:]:

@@ -22,6 +22,7 @@ def run_text(record: Run) -> str:
         rows += [[name, stage.status, seconds, found[0]], *(["", "", "", x] for x in found[1:])]
     absorbed = f", with the rows of {_days(record.new_days)}" if record.new_days else ""
     lines = [f"{record.pipeline}: {record.status}{absorbed} (run {record.id})", *_table(rows)]
+    lines += [f"warning: {text}" for text in record.warnings]
     if record.results and (files := [x for y in record.stages.values() for x in y.files]):
         lines += [f"Results are in {record.results}:", f"  {'  '.join(files)}"]
     return "\n".join([*lines, *_failure(record, message=False)])
@@ -53,6 +54,8 @@ def status_text(status: Status) -> str:
     if status.runs:
         header = ["run", "date", "status", "seconds", "ran", ""]
         lines += ["Last runs", *_table([header, *(_run_row(x, status) for x in status.runs)])]
+    if warnings := dict.fromkeys(text for run in status.runs for text in run.warnings):
+        lines += ["Warnings of those runs", *(f"  {text}" for text in warnings)]
     for stage, nights in status.drift.items():
         rows = [[x["day"], *(_shown(x[key], "{:.3g}".format) for key in _DRIFT)] for x in nights]
         lines += [f"Drift of {stage}", *_table([["day", *_DRIFT.values()], *rows])]
@@ -81,7 +84,7 @@ def _failure(record: Run, message: bool = True) -> list[str]:
         "value": _shown(failure.value, f"{failure.measure} = {{:.6g}}".format, ""),
         "limit": _shown(failure.limit, "{:g}".format, ""),
         "log": record.log,
-        "next": failure.next_command,
+        "once mended" if failure.other_commands else "next": failure.next_command,
     }
     rows = [[key, text] for key, text in facts.items() if text]
     rows += [["or else", command] for command in failure.other_commands]

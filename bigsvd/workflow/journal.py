@@ -82,6 +82,11 @@ class Journal:
         self.record.notes.append(self.secrets.hide(text))
         log.warning("%s", text)
 
+    def warn(self, text: str) -> None:
+        """Note a failed check that does not stop the run."""
+        self.record.warnings.append(self.secrets.hide(text))
+        self.note(text)
+
     def suggest(self, needed: str, others: list[str]) -> None:
         """Give the flags that the next run needs, and those that would go on without a repair."""
         self._flags = needed, others

@@ -221,6 +221,17 @@ class Failure(BaseModel, frozen=True):
     limit: float | None = None
 
 
+class Fault(BaseModel, frozen=True):
+    """What the checks found wrong with a day: it is short, or some sensors fail in one way."""
+
+    day: date
+    kind: str
+    sensors: list[str] = []
+    stops: bool
+    """Whether it stops a run that lacks ``--accept``. If not, it is a warning."""
+    message: str
+
+
 class Run(Versioned):
     """The record of one run."""
 
@@ -242,6 +253,9 @@ class Run(Versioned):
     """The stage in progress."""
     accepted: list[str] = []
     notes: list[str] = []
+    warnings: list[str] = []
+    """The failed checks that do not stop a run. Each is in ``notes`` too."""
+    faults: list[Fault] = []
     failure: Failure | None = None
     generation: str | None = None
     results: str | None = None

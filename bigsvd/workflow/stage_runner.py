@@ -16,6 +16,7 @@ from bigsvd.matrix.description import surveyed
 from bigsvd.verbs.loading import load
 from bigsvd.verbs.verb import Verb
 from bigsvd.workflow.describing import StageOutput, described
+from bigsvd.workflow.health.history import History
 from bigsvd.workflow.output.kept import open_stored, stored_model
 from bigsvd.workflow.records import Result
 from bigsvd.workflow.run_plan import RunPlan
@@ -31,7 +32,10 @@ class StageRunner:
     Each is read back from where it is stored, so a resumed run sees just what an unbroken one does.
     """
 
-    def __init__(self, plan: RunPlan, results: Mapping[str, Result]) -> None:
+    def __init__(
+        self, plan: RunPlan, results: Mapping[str, Result], health: History | None = None
+    ) -> None:
+        self.health = health
         self.plan, self.results, self.store = plan, results, plan.output.store
         self._opened: dict[str, Matrix] = {}
 
@@ -99,6 +103,8 @@ class StageRunner:
         arguments = {k: v for k, v in stage.arguments.items() if k not in stage.read_arguments}
         if "history" in stage.function.parameters and (model := stage.upstream.get("model")):
             arguments.setdefault("history", self.plan.drift_history(model[0], self.results) or None)
+        if "health" in stage.function.parameters and self.health and self.health.days:
+            arguments.setdefault("health", self.health.summary())
         return arguments
 
     def _imputed(self, stage: Stage, inputs: dict[str, Any]) -> StageOutput:

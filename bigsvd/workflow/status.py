@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
+from bigsvd.workflow.health.history import History
 from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.records import now
 from bigsvd.workflow.spec.days import days_between
@@ -49,6 +50,13 @@ def drift_history(
     current = Output(load_pipeline(pipeline, params)).current
     drift = current.ledger.drift if current else {}
     return [{"stage": stage, **night} for stage, nights in drift.items() for night in nights]
+
+
+def sensor_health(
+    pipeline: str | os.PathLike[str], params: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Return the ``states`` and ``scores`` of the ``sensors`` on each of the recent ``days``."""
+    return History.published(Output(load_pipeline(pipeline, params))).summary()
 
 
 def _partition_days(output: Output) -> list[date]:

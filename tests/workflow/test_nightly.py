@@ -261,7 +261,7 @@ def test_rows_are_judged_by_the_model_from_before_them(nightly):
     before = nightly.model()
     tonight = nightly.arrive(1, (rows(1) - 5) * [1, 6, 1, 1, 1, 9] + 5)
     result = nightly.cli("run")
-    assert "component 1 has swapped with 2" in result.stderr
+    assert "component 1 has turned by 86" in result.stderr
     after = nightly.model()
     assert after.rank == before.rank == 2
     assert (np.sum(after.components * before.components, axis=1) >= 0).all()

@@ -68,6 +68,11 @@ class GenerationBuilder:
                         files |= self._write(f"{_BY_DAY}{folder}/date={day}/{name}", piece, budget)
         return files
 
+    def write_hidden(self, name: str, content: bytes) -> None:
+        """Store a small file that belongs to the generation, and to no stage."""
+        self._claim([name])
+        self.store.write(f"{self.folder}/{name}", content)
+
     def write_days(
         self, folder: str, name: str, days: Iterable[tuple[date, bytes]]
     ) -> dict[str, str]:

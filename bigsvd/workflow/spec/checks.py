@@ -1,15 +1,18 @@
-"""Parses the limits in a stage's ``expect``, and holds the measures of its result to them."""
+"""Parses a pipeline's ``checks`` and a stage's limits, and holds a result's measures to those."""
 
 import math
 from collections.abc import Mapping
-from typing import TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
-from bigsvd.errors import CheckError, ParameterError
+from bigsvd.errors import CheckError, ParameterError, nearest
 from bigsvd.workflow.spec.settings import Limit, refuse_unknown
 
 Limits: TypeAlias = dict[str, tuple[float, float]]
 
 DRIFT = ("mean_shift", "variance_ratio", "residual_ratio", "t2_ratio", "angle", "rotation")
+FAULTS = ("dead", "stuck", "rescaled", "shifted", "swapped", "erratic", "spiking", "short")
+"""Their places here are stored, so new kinds go at the end."""
 _MEASURES = {
     "Matrix": ("rows", "columns", "gaps"),
     "Imputation": ("rows", "columns", "gaps", "error"),
@@ -17,7 +20,7 @@ _MEASURES = {
     "Compressed": ("rows", "columns", "rank", "variance", "error"),
 }
 _MORE_IS_BETTER = ("rows", "columns", "variance", "ndcg")
-_SHARES = ("gaps", "variance", "ndcg")
+_SHARES = ("gaps", "variance", "ndcg", "axes_loss")
 
 
 class FailedCheck(CheckError):
@@ -29,15 +32,39 @@ class FailedCheck(CheckError):
         self.measure, self.value, self.limit = measure, value, limit
 
 
+@dataclass(frozen=True)
+class Levels:
+    """The kinds of fault that always stop a run or never do, and the kinds and sensors to skip."""
+
+    stop: frozenset[str] = frozenset()
+    warn: frozenset[str] = frozenset()
+    skip: frozenset[str] = frozenset()
+
+    def stops(self, kind: str, grave: bool) -> bool:
+        return kind in self.stop or (grave and kind not in self.warn)
+
+
+def parse_levels(checks: bool | str | Mapping[Any, list[str]]) -> Levels | None:
+    """Return the levels in a pipeline's ``checks``, or None if it has no checks."""
+    if not isinstance(checks, Mapping):
+        return Levels(warn=frozenset(FAULTS if checks == "warn" else ())) if checks else None
+    levels = Levels(**{level: frozenset(names) for level, names in checks.items()})
+    for kind in sorted((levels.stop | levels.warn) - set(FAULTS)):
+        raise ParameterError(f"there is no fault {kind!r}; {nearest(kind, FAULTS)}", "checks")
+    for kind in sorted(levels.stop & levels.warn):
+        raise ParameterError(f"{kind} should be under stop or under warn, not both", "checks")
+    return levels
+
+
 def measures_of(kind: str | None, update: bool) -> list[str]:
     """Return what ``expect`` may limit on a stage that gives ``kind``, or an unknown kind."""
     names = _MEASURES.get(kind, ()) if kind else sorted(set().union(*_MEASURES.values()))
-    return [*names, *DRIFT] if update and kind == "Decomposition" else list(names)
+    return [*names, *DRIFT, "axes_loss"] if update and kind == "Decomposition" else list(names)
 
 
-def parse_limits(expect: Mapping[str, Limit], measures: list[str]) -> Limits:
+def parse_limits(expect: Mapping[str, Limit], measures: list[str], key: str) -> Limits:
     """Return each limit as (least, most). A bare number limits the bad direction."""
-    refuse_unknown(expect, measures, "this stage's expect")
+    refuse_unknown(expect, measures, f"this stage's {key}")
     limits: Limits = {}
     for name, limit in expect.items():
         if isinstance(limit, dict):

@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 
 from bigsvd.errors import ParameterError, nearest
 from bigsvd.options.running import RunOptions
+from bigsvd.workflow.spec.checks import Levels, parse_levels
 from bigsvd.workflow.spec.days import parse_seconds
 from bigsvd.workflow.spec.document import Document, Keys, read_document
 from bigsvd.workflow.spec.settings import Settings, build, fields_of, refuse_unknown
@@ -38,7 +39,7 @@ class Pipeline:
 
     def validate(self) -> None:
         """Check every part now, and that a run would not read what it writes or removes."""
-        _ = self.settings, self.run_options, self.stages, self.incremental_stage, self.markers
+        _ = self.settings, self.run_options, self.stages, self.levels, self.markers
         for hook in _HOOKS:
             self.command(hook)
         for stage, key, path in self.input_paths():
@@ -114,6 +115,15 @@ class Pipeline:
                 fault = "all the stages that update should take their rows from one read stage"
                 raise self.document.error(("stages", stage.name, "update"), fault)
         return found
+
+    @cached_property
+    def levels(self) -> Levels | None:
+        """What ``checks`` asks for, or None if there are no checks on each night's rows."""
+        with self.document.errors_under():
+            levels = parse_levels(self.settings.checks)
+            if not self.incremental_stage and levels:
+                raise ParameterError("checks is for a pipeline with update: true", "checks")
+        return levels
 
     @cached_property
     def markers(self) -> list[str]:

@@ -32,6 +32,13 @@ class Settings:
     keep: Annotated[int, Ge(2), "How many good generations to keep."] = 14
     ready: Ready = None
     wait: Annotated[str | float, "How long to wait for a ready marker."] = "1h"
+    checks: Annotated[
+        bool | Literal["warn"] | dict[Literal["stop", "warn", "skip"], list[str]],
+        "Judge each night's sensors and its number of rows, by limits learnt from earlier days.",
+    ] = False
+    metrics: Annotated[
+        Path | None, "A local file for Prometheus metrics. Default: metrics.prom in the output."
+    ] = None
     on_success: Annotated[Command | None, "A command's arguments, to run after success."] = None
     on_failure: Annotated[Command | None, "A command's arguments, to run after failure."] = None
     storage_options: Annotated[
@@ -49,6 +56,9 @@ class StageSettings:
     ] = None
     expect: Annotated[
         dict[str, Limit] | None, "Limits that the result must meet to be published."
+    ] = None
+    warn: Annotated[
+        dict[str, Limit] | None, "Limits like those of expect, which only give a warning."
     ] = None
     update: Annotated[bool, "Continue from the published model, with new rows only."] = False
     forget: Annotated[

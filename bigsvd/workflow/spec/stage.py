@@ -22,6 +22,8 @@ RESERVED_NAMES = ("latest", "generations", "runs", "work")
 """The folders of an output, which a stage's partitions would clash with."""
 _NEUTRAL = (*fields_of(RunOptions), "storage_options")
 """Parameters that cannot change a result."""
+_YIELDING = ("warn", "window", "also", "draws")
+"""Settings that go to a user's function instead, if it has a parameter of that name."""
 
 
 class Stage:
@@ -40,7 +42,10 @@ class Stage:
         self.data_parameter = self.function.data_parameter or "input"
         if own := self.function.parameters:
             refuse_unknown(given, [*own, *fields_of(StageSettings)], self.use)
-        setting_keys = [key for key in fields_of(StageSettings) if key in given and key not in own]
+        taken = set(own)
+        if isinstance(self.function, UserFunction):
+            taken = self.function.signature.parameters.keys() & _YIELDING
+        setting_keys = [x for x in fields_of(StageSettings) if x in given and x not in taken]
         self.settings = build(StageSettings, {key: given.pop(key) for key in setting_keys}, folder)
         self.absorbs = self.settings.update and self.function.update == "absorb"
         """Whether each night's rows are added to the published model."""
@@ -84,7 +89,9 @@ class Stage:
         measures += ["ndcg"] if self.function.gives_model else []
         self._check_settings(has_model="model" in values, has_measures=bool(measures))
         with template.document.errors_under(*keys, "expect"):
-            self.limits = parse_limits(self.settings.expect or {}, measures)
+            self.limits = parse_limits(self.settings.expect or {}, measures, "expect")
+        with template.document.errors_under(*keys, "warn"):
+            self.warning_limits = parse_limits(self.settings.warn or {}, measures, "warn")
 
     def _role(self, key: str, value: Any) -> str | None:
         """Return "data", "model" or "file" if the parameter ``key`` is an input, and else None."""
@@ -130,9 +137,9 @@ class Stage:
         if settings.further_files and self.function.gives != "Imputation":
             key = "also" if settings.also else "draws"
             raise ParameterError(f"{key} is for an impute stage, and this one uses {use}", key)
-        if settings.expect and not has_measures:
-            fault = f"expect is for matrices and models, and {use} gives none"
-            raise ParameterError(fault, "expect")
+        for key in ("expect", "warn"):
+            if getattr(settings, key) and not has_measures:
+                raise ParameterError(f"{key} is for matrices and models, and {use} gives none", key)
         if settings.format and self.function.gives not in (None, "Matrix", "Imputation"):
             raise ParameterError(f"format is for matrices, and {use} does not give one", "format")
 

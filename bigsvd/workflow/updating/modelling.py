@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 
-from bigsvd.decompose.drift import Drift
+from bigsvd.decompose.drift import Drift, departures
 from bigsvd.decompose.model import Decomposition
 from bigsvd.errors import ParameterError, UnseenPeriodError, log
 from bigsvd.matrix import Matrix
@@ -22,7 +22,7 @@ from bigsvd.workflow.updating.axes import PARTED, axes_loss, with_new_periods
 from bigsvd.workflow.updating.columns import for_model, named, with_columns, without_columns
 
 ROTATION = 10.0
-"""A component that turns by more degrees than this in one night is reported."""
+"""A component that turns this many degrees away from its near-equals in a night is reported."""
 
 
 class ModelNight:
@@ -139,11 +139,9 @@ class ModelNight:
     ) -> None:
         """Add how ``rows`` differed from the model ``before`` them, and how they moved it."""
         changes = model.changes_from(before) if model.columns.size == before.columns.size else []
-        for change in changes:
-            if change.nearest != change.component:
-                log.warning("component %d has swapped with %d", change.component, change.nearest)
-            elif change.angle > ROTATION:
-                log.warning("component %d has turned by %.1f°", change.component, change.angle)
+        for i, angle in enumerate(departures(before, model) if changes else [], 1):
+            if angle > ROTATION:
+                log.warning("component %d has turned by %.1f°", i, angle)
         night = {"day": str(self.plan.days[-1]), "model": model.id, **drift.summary()}
         night["rotation"] = max((change.angle for change in changes), default=0.0)
         output.files[".outliers.zarr"] = Matrix(before.outliers(rows).data, {"model_id": before.id})
