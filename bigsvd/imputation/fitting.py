@@ -195,7 +195,8 @@ def apply_imputer(
         if model := filler.ordered:
             order = order or (None if model.needs_order else Order(fills_empty=False))
         if model and order:
-            problem = Problem(view, False, units, profile.counts, ImputeOptions(seed=seed), spare)
+            options = ImputeOptions(seed=seed)
+            problem = Problem(view, False, units, profile.counts, options, spare, groups=groups)
             task = Task(problem, order, data.columns, profile.row_counts, filler.model, NO_SCORE)
             found = model.scored(task)
         if found:
