@@ -78,6 +78,6 @@ def class_factors(misses: Array, std: Array, kinds: Array) -> Array:
 
 
 def losses(misses: Array) -> Array:
-    """Return Huber's loss: the square of a miss, but rising only linearly for a wild one."""
-    capped = np.minimum(abs(misses), LARGEST_MISS)
+    """Return Huber's loss: the square of a miss, which rises only linearly beyond 1."""
+    capped = np.minimum(abs(misses), 1)
     return np.asarray(capped * (2 * abs(misses) - capped))

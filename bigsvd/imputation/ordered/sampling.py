@@ -11,7 +11,7 @@ from bigsvd.blocks.source import Array, Source
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.sweep import stream
-from bigsvd.imputation.ordered.hiding import hidden_like_gaps
+from bigsvd.imputation.ordered.hiding import hidden_like_gaps, interpolated
 from bigsvd.imputation.ordered.order import Order, Window
 
 SAMPLE_CELLS, MOST_ROWS = 600_000, 50_000
@@ -24,6 +24,9 @@ FEWEST_CELLS, EXTRA_STRETCHES = 30, 3
 """Up to this many stretches are added for the columns that have fewer cells in the others."""
 FOLD_CELLS, MOST_FOLDS = 450_000, 5
 """A small sample has cells hidden several times over, until it has this many cells in all."""
+LUCK, MOMENTS, MOST_WORK = 0.12, 100, 75_000_000
+"""It has further folds while the mean square error is uncertain by this share, as judged from this
+many spans of time, and while its cells times the cost of each, 40 more than n, stay under this."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +140,17 @@ class Sample:
         own, leaders = replace(self.window, values=values), np.arange(values.shape[1])
         if groups is not None:
             leaders = np.where(groups < 0, leaders, (groups[:, None] == groups).argmax(axis=1))
-        for _ in range(np.clip(FOLD_CELLS // self.gaps.size, 1, MOST_FOLDS)):
+        cells, n, squares, counts = values.size, values.shape[1], np.zeros(0), np.zeros(0)
+        for folds in range(1, MOST_FOLDS + 1):
             hidden = hidden_like_gaps(own, random, max(period, 1), self.gaps)
-            masks.append(hidden[:, leaders] & ~np.isnan(values))
+            masks.append(hidden := hidden[:, leaders] & ~np.isnan(values))
+            # Interpolation shows how much the error depends on where the outages happened to land.
+            misses = (interpolated(own.without(hidden)) - values)[hidden]
+            moments = np.nonzero(hidden)[0] * MOMENTS // len(values)
+            squares = np.append(squares, np.bincount(moments, misses**2))
+            counts = np.append(counts, np.bincount(moments))
+            spread = np.linalg.norm(squares - counts * squares.sum() / max(counts.sum(), 1))
+            unsure = spread > LUCK * squares.sum() and (folds + 1) * cells * (n + 40) <= MOST_WORK
+            if (folds + 1) * cells > FOLD_CELLS and not unsure:
+                break
         return masks

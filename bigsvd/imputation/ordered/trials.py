@@ -32,6 +32,7 @@ WORTHWHILE, WORTHWHILE_IF_LARGE = 0.002, 0.02
 WORTHWHILE_PERIOD, WORTHWHILE_CYCLES = 0.005, 0.025
 """What the terms of a period must gain beyond that, and what the parts that compare cycles must.
 The latter take three times as long as all the rest."""
+ROOT_ADVANTAGE = 0.015
 LEAST_GAIN = 0.01
 """The share by which order must lower the row model's error."""
 SYSTEMS_SHARE = 0.2
@@ -128,7 +129,8 @@ class Trials:
         (m, n), zeros = window.values.shape, _zeros_of_skewed(window, self.problem)
         plain = Recipe(PLAIN, np.full_like(zeros, np.nan))
         rooted = [plain._replace(zeros=zeros)] if np.isfinite(zeros).mean() > 0.05 else []
-        best = self._best(self._tried([plain, *rooted]), margin)
+        # A near tie goes to the root, under which standard errors grow with the level.
+        best = self._best(self._tried([*rooted, plain]), (1 - ROOT_ADVANTAGE) ** 2)
         if period:
             lags = tuple(sorted({*PLAIN.lags, period - 1, period, period + 1}))
             seasonal = best.recipe._replace(form=PLAIN._replace(lags=lags))
