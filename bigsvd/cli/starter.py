@@ -13,6 +13,7 @@ import numpy as np
 from bigsvd.cli import long_tables
 from bigsvd.errors import InputError
 from bigsvd.io.formats import ZIP, file_format
+from bigsvd.io.inputs import expand
 from bigsvd.io.paths import DataPath
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.options.reading import ReadOptions
@@ -24,6 +25,10 @@ CONFIG = """\
 # memory: 4GB   # default: half of what the process may use
 # workers: 4    # default: one for each core
 """
+NIGHTLY = [
+    "# The files are dated, so the first run fits on them all, and later runs take only new ones.",
+    "checks: true  # judge each night's sensors, by limits that are learnt from the earlier days",
+]
 FEW_COLUMNS = 200
 RANK = 20
 """The rank that is kept of a matrix with more than ``FEW_COLUMNS``."""
@@ -45,6 +50,7 @@ def pipeline_text(
     """Return a pipeline file, to go in ``folder``, that reads ``inputs`` as ``x`` was read."""
     paths = [_written_path(path, folder, reading.get("storage_options")) for path in inputs]
     stage = {"path": paths if len(paths) > 1 else paths[0], **reading}
+    nightly = _arrives_by_day(x, inputs, reading)
     lines = [
         f"# For {x.shape[0]:,} rows of {x.shape[1]:,} columns. Paths are relative to this file.",
         f"name: {_yaml(name)}",
@@ -52,9 +58,10 @@ def pipeline_text(
     ]
     if stage.pop("storage_options", None):  # they may be secret, so they are not copied
         lines.append('# storage_options: {key: "${KEY}", secret: "${SECRET}"}  # give yours here')
+    lines += NIGHTLY if nightly else []
     lines += ["stages:", "  data:", "    use: read"]
     lines += [f"    {key}: {_yaml(value)}" for key, value in stage.items()]
-    *stages, report = _stages(x, reading)
+    *stages, report = _stages(x, reading, nightly)
     lines += [f"  {stage}" for stage in stages]
     needs = "" if find_spec("matplotlib") else "# With bigsvd's plot extra installed:\n  # "
     return "\n".join([*lines, f"  {needs}{report}", ""])
@@ -85,16 +92,32 @@ def opened(inputs: Sequence[str], reading: Mapping[str, Any]) -> tuple[Matrix, d
     return read(list(inputs), **reading, **long), long
 
 
+def _arrives_by_day(x: Matrix, inputs: Sequence[str], reading: Mapping[str, Any]) -> bool:
+    """Return whether ``x`` is rows of readings, from folders or globs of files with dated paths."""
+    from bigsvd.workflow.spec.days import day_in
+
+    if reading.keys() & {"long", "transpose"} or x.data.source.layout.absent_missing:
+        return False
+    options = reading.get("storage_options")
+    for path in inputs:
+        # A date in the name of the folder that was given says nothing of its files.
+        root = DataPath.at(re.sub(r"[^/]*[*?\[].*", "", path) or ".", options)
+        top = root.fs_path.rstrip("/")
+        files = (DataPath.at(url, options).fs_path for url in expand(path, options))
+        if not all(day_in(file.removeprefix(top)) for file in files):
+            return False
+    return True
+
+
 def _may_be_long(path: str) -> bool:
     """Return whether ``long`` may apply to a path: a table, or a folder or an archive of them."""
     kind = file_format(path.rstrip("/"))
     return kind is None or kind is ZIP or kind.cells is not None
 
 
-def _stages(x: Matrix, reading: Mapping[str, Any]) -> Iterator[str]:
+def _stages(x: Matrix, reading: Mapping[str, Any], nightly: bool) -> Iterator[str]:
     """Yield a line of YAML for each stage. The last is the report."""
-    layout, grid = x.data.source.layout, x.data.columns.grid
-    if layout.absent_missing:
+    if x.data.source.layout.absent_missing:
         yield "tastes: {use: impute, input: data}"
         yield "top: {use: recommend, model: tastes, input: data, top: 10, format: csv}"
         yield "similar: {use: similar, model: tastes, top: 10, format: csv}"
@@ -105,18 +128,29 @@ def _stages(x: Matrix, reading: Mapping[str, Any]) -> Iterator[str]:
         yield "similar: {use: similar, model: top, top: 10, format: csv}"
         yield "report: {use: report, model: top}"
         return
+    yield from _pca_stages(x, nightly)
+
+
+def _pca_stages(x: Matrix, nightly: bool) -> Iterator[str]:
+    layout, grid = x.data.source.layout, x.data.columns.grid
     gaps, mixed_units = (False, False) if layout.sparse else _gaps_and_mixed_units(x)
+    few, update = x.shape[1] <= FEW_COLUMNS, ", update: true" if nightly else ""
+    gaps = gaps or (nightly and few and not layout.sparse)  # some night will have them
     rows = "filled" if gaps else "data"
     if gaps:
-        yield "filled: {use: impute, input: data}"
-    few = x.shape[1] <= FEW_COLUMNS
+        limits = ", warn: {gaps: 0.5}, expect: {gaps: 0.9}" if nightly and not grid else ""
+        yield f"filled: {{use: impute, input: data{update}{limits}}}"
     options = "variance: 0.95" if few else f"rank: {max(min(RANK, x.shape[0] // 2), 1)}"
     if mixed_units and x.columns:
         yield "# The columns seem to be in different units, so each is scaled."
         options += ", scale: true"
     if grid and any(name.lower() in LATITUDES for name in grid.coords):
         options += ", weights: coslat"
-    yield f"model: {{use: pca, input: {rows}, {options}}}"
+    yield f"model: {{use: pca, input: {rows}, {options}{update}}}"
+    if nightly:
+        yield f"scores: {{use: transform, model: model, input: {rows}, partition: date}}"
+        yield "report: {use: report, model: model}"
+        return
     yield f"scores: {{use: transform, model: model, input: {rows}}}"
     yield f"report: {{use: report, model: model, input: data{', imputer: filled' if gaps else ''}}}"
 

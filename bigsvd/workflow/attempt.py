@@ -192,8 +192,11 @@ class Attempt:
         self.record.faults = [Fault.model_validate(hide(x.model_dump())) for x in faults]
         for fault in (x for x in faults if not x.stops):
             self.journal.warn(fault.message)
-        if grave := [x.message for x in faults if x.stops]:
-            self._fail_or_accept(CheckError("; ".join(grave)))
+        if grave := [x for x in faults if x.stops]:
+            days = {x.day for x in grave}
+            paths = list(dict.fromkeys(x.path for x in self.plan.night.parts if x.day in days))
+            where = ", ".join(paths[:3]) + ", ..." * (len(paths) > 3)
+            self._fail_or_accept(CheckError(f"{where}: {'; '.join(x.message for x in grave)}"))
         if self.watch.history.days:
             builder.write_hidden(history.FILE, self.watch.history.encode())
         self.record.running = None

@@ -78,13 +78,14 @@ def _failure(record: Run, message: bool = True) -> list[str]:
     """Return the lines that say why a run failed and what to type next; none if it did not."""
     if (failure := record.failure) is None:
         return []
+    needs_mending = failure.other_commands and failure.next_command == record.command
     facts = {
         "stage": failure.stage,
         "error": failure.message if message else None,
         "value": _shown(failure.value, f"{failure.measure} = {{:.6g}}".format, ""),
         "limit": _shown(failure.limit, "{:g}".format, ""),
         "log": record.log,
-        "once mended" if failure.other_commands else "next": failure.next_command,
+        "once mended" if needs_mending else "next": failure.next_command,
     }
     rows = [[key, text] for key, text in facts.items() if text]
     rows += [["or else", command] for command in failure.other_commands]

@@ -14,6 +14,8 @@ from bigsvd.workflow.health.predictor import Predictor, Scaling, median, quantil
 FOLDS = 3
 FEWEST_CELLS = 12
 """A sensor with fewer cells in the history is not judged."""
+RECORD = 4.0
+"""Weather may take all the sensors this many deviations from their usual level together."""
 WILD = 4.0
 """A day is not learnt from if its median is this many ranges of the usual ones beyond them."""
 
@@ -102,7 +104,12 @@ class Baseline:
     def scores(self, comparison: Comparison) -> Array:
         """Return how far out each sensor is, where 1 is its limit; NaN if it cannot be judged."""
         error, size = comparison.figures()
-        return np.asarray(np.fmax(error / self.error_limit, np.abs(size) / self.size_limit))
+        # What the others cannot predict may be weather, which lasts all day.
+        vagueness = median(comparison.deviation).clip(max=1)
+        log_vagueness = np.where(np.isnan(self.scaling.knee), 0, vagueness * self.scaling.spread)
+        errors = error / np.fmax(self.error_limit, RECORD * vagueness)
+        sizes = np.abs(size) / np.fmax(self.size_limit, RECORD * log_vagueness)
+        return np.asarray(np.fmax(errors, sizes))
 
     def rests_at(self, values: Array) -> Array:
         """Say if each sensor often reads its value, as at either end of its scale."""

@@ -152,16 +152,18 @@ def sampled(data: Labelled, day: date, share: int = 1) -> Day:
     chosen = np.sort(np.random.default_rng(day.toordinal()).choice(m, size, replace=False))
     budget, title = budget_for(), f"checking {day}"
     source = by_rows(data.source, budget)
-    schedule = plan_sweep(source, Cost(task=8 * n * (size + 3), copies=0.5), budget, title)
+    schedule = plan_sweep(source, Cost(task=8 * n * (size + 3), copies=1.5), budget, title)
     cells, gaps, least, most = sweep(source, schedule, partial(_scan, chosen), _merged, title=title)
     sensors = np.zeros(n, SENSOR)
     sensors["state"], sensors["score"] = STATES.index("unjudged"), np.nan
     sensors["gaps"], sensors["ends"] = gaps / m, np.column_stack([least, most])
-    return Day(data.columns.headings(), np.where(np.isfinite(cells), cells, np.nan), sensors, m)
+    return Day(data.columns.headings(), cells, sensors, m)
 
 
 def _scan(chosen: Array, block: Block, start: int) -> _Scan:
     cells = dense(block)
+    if np.isinf(cells).any():  # which is an error that the stages report, with its place
+        cells = np.where(np.isinf(cells), np.nan, cells)
     own = chosen[(chosen >= start) & (chosen < start + len(cells))] - start
     ends = np.fmin.reduce(cells), np.fmax.reduce(cells)
     return cells[own].astype(float), np.isnan(cells).sum(axis=0), *ends

@@ -1,8 +1,7 @@
 """Writes a run's figures, and each sensor's, as a text file that Prometheus can collect."""
 
 from collections.abc import Iterable, Iterator
-from datetime import UTC, date, datetime, time
-from pathlib import Path
+from datetime import UTC, datetime, time
 from typing import TypeAlias, get_args
 
 import numpy as np
@@ -27,6 +26,7 @@ _HELP = {
     "run_faults": "The number of sensors with each fault in the last run, or 1 for a short day.",
     "published_timestamp_seconds": "When the latest results were published.",
     "newest_day_timestamp_seconds": "The start, in UTC, of the newest absorbed day.",
+    "held_days": "The number of days that are held back until their input changes.",
     "stage_duration_seconds": "How long a stage took; 0 if it was skipped.",
     "stage_peak_memory_bytes": "The most memory that a stage held.",
     "stage_measure": "A measure of a stage's result, which expect and warn can limit.",
@@ -44,7 +44,7 @@ def write_metrics(pipeline: Pipeline, output: Output, record: Run, judged: Day |
         judged = days[max(days)]
     samples = [*_of_run(record), *_of_output(output), *(_of_sensors(judged) if judged else ())]
     content = _text(pipeline, samples)
-    path: Path | None = pipeline.settings.metrics
+    path = pipeline.settings.metrics
     store, key = (Disk(str(path.parent)), path.name) if path else (output.store, FILE)
     if (old := store.read(key)) and not old.startswith(b"# HELP bigsvd_"):
         raise InputError(f"{store.url_of(key)} exists and bigsvd did not write it")
@@ -82,10 +82,10 @@ def _of_run(record: Run) -> Iterator[_Sample]:
 
 
 def _of_output(output: Output) -> Iterator[_Sample]:
+    yield "held_days", {}, len({part.day for part in output.state.held})
     if (current := output.current) and (served := output.state.served.get(current.id)):
         yield "published_timestamp_seconds", {}, served[0].timestamp()
-        days: list[date] = current.ledger.days
-        for day in days[-1:]:
+        for day in current.ledger.days[-1:]:
             yield "newest_day_timestamp_seconds", {}, datetime.combine(day, time(), UTC).timestamp()
 
 
