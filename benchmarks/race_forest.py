@@ -6,6 +6,7 @@ With no CSV it takes two tables that come with scikit-learn.
 """
 
 import argparse
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ def forest(gappy: Any) -> Any:
     from sklearn.impute import IterativeImputer
 
     trees = ExtraTreesRegressor(50, n_jobs=-1, random_state=0)
+    warnings.simplefilter("ignore")  # It says that four rounds are few.
     return IterativeImputer(trees, max_iter=4, random_state=0).fit_transform(gappy)
 
 

@@ -1,6 +1,6 @@
 """Whether fills beat column means, reported errors hold, and pooled intervals cover.
 
-python -m benchmarks.sane_fills [KIND ...] [--seeds 9] [--simulations 200]
+python -m benchmarks.sane_fills [KIND ...] [--seeds 5] [--simulations 200]
 
 The tests run smaller versions of both studies.
 """
@@ -119,12 +119,12 @@ def coverage(simulations: int, rows: int, draws: int, **options: Any) -> tuple[f
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", default=list(KINDS))
-    parser.add_argument("--seeds", type=int, default=9)
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--simulations", type=int, default=200)
     arguments = parser.parse_args()
     heading("Awkward tables", "Kind", "Error / means'", "Error / reported", "90% cover")
     for kind in arguments.kinds:
-        row([kind, *(f"{x:.2f}" for x in judged(kind, arguments.seeds, 2000))])
+        row([kind, *(f"{x:.2f}" for x in judged(kind, arguments.seeds, 1000))])
     if arguments.simulations:
         heading("Pooled 95% intervals of a slope", "Method", "Cover", "Width")
         for method in ("auto", "gaussian", "mixture", "factor", "svd"):

@@ -55,7 +55,7 @@ def choose(problem: Problem, sample: Block, hurry: str) -> tuple[Trial, list[Fol
     folds = make_folds(sample, options.seed, not settled, problem.groups)
     if settled:
         reason = first.plan.certain if options.method == "auto" else ""
-        trial = _repeated(first, _grow(first, folds, options.rank or 0), folds)
+        trial, folds = _repeated(first, _grow(first, folds, options.rank or 0), folds)
         return replace(trial, reason=reason), folds
     reason = f"it did best on {sum(len(fold.validation) for fold in folds):,} hidden cells"
     winner, best, best_error, top = first, None, np.inf, max(min(sample.shape) - 1, 1)
@@ -70,14 +70,15 @@ def choose(problem: Problem, sample: Block, hurry: str) -> tuple[Trial, list[Fol
             winner, best, best_error = candidate, trial, trial.error * plan.error_ratio
         top = int(min(top, plan.rival_rank))
     assert best is not None
-    return replace(_repeated(winner, best, folds), reason=reason + best.reason), folds
+    trial, folds = _repeated(winner, best, folds)
+    return replace(trial, reason=reason + best.reason), folds
 
 
-def _repeated(candidate: Candidate, trial: Trial, folds: list[Fold]) -> Trial:
-    """Return the winning trial, fitted once more if its plan asks for that."""
+def _repeated(candidate: Candidate, trial: Trial, folds: list[Fold]) -> tuple[Trial, list[Fold]]:
+    """Return the winning trial and its folds. If its plan asks, it is fitted again, on two."""
     if 1 < trial.problem.rank <= candidate.plan.repeats_to:
-        return _attempt(candidate, trial.problem.rank, folds, trial)
-    return trial
+        return _attempt(candidate, trial.problem.rank, folds[:2], trial), folds[:2]
+    return trial, folds
 
 
 def _candidates(problem: Problem, sample: Block, hurry: str) -> list[Candidate]:
@@ -166,7 +167,10 @@ def _search_ranks(
     top = min(top, problem.kind.ranks[-1])
     ranks = [*(rank for rank in problem.kind.ranks if rank < top), top]
     ranks[1:] = [rank for rank in ranks[1:] if _fits_budget(replace(problem, rank=rank), sample)]
-    best = last = _attempt(candidate, ranks[0], folds, None)
+    first = candidate  # One cluster is mostly a start for more, and settles soon.
+    if len(ranks) > 1 and not problem.kind.rank_is_factors:
+        first = replace(candidate, plan=replace(plan, rounds=BRIEF_ROUNDS))
+    best = last = _attempt(first, ranks[0], folds, None)
     if not problem.kind.rank_is_factors and best.error > FAR_BEHIND * rival_error:
         return best
     can_fade = np.quantile(observed_counts(folds[0].training, axis=0), 0.25) >= WELL_OBSERVED

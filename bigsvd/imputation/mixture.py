@@ -22,8 +22,8 @@ from bigsvd.imputation.gaussian import Gaussian, perturbed_normals
 from bigsvd.imputation.marginals import Marginals, shapes
 from bigsvd.imputation.model import GapModel, Problem, Stop, Sweeps, TrialPlan
 
-MOST_WORK, FULL_EFFORT_CELLS = 2.2e8, 45_000
-"""The most operations in a round of a trial, and the cells of a table that gets as many."""
+MOST_WORK, FULL_EFFORT_CELLS, FULL_EFFORT_ROWS = 2.2e8, 45_000, 4_500
+"""The most operations in a round of a trial, and the size of a table that gets as many."""
 TRIAL_ROWS, TRIAL_ROUNDS, MOST_MEMBERS = 25_000, 8, 6
 FEWEST_ROWS, ROWS_PER_COMPONENT = 60, 40
 LONG_TAILED = 12
@@ -92,7 +92,7 @@ class Mixture(GapModel):
         # More components are worth more than more rows, if the last fit then stays short.
         while _affordable(sample) < 8 and len(sample) > max(problem.counts.max() / 10, 8000):
             sample = sample[::2]
-        top = min(_affordable(sample), len(sample) / max(ROWS_PER_COMPONENT, sample.shape[1]))
+        top = min(_affordable(sample), len(sample) / max(ROWS_PER_COMPONENT, 3 * sample.shape[1]))
         top = max(x for x in (1, 4, 8, 16, 32, 48) if x <= max(top, 1))  # Steps at least double.
         # A copula alone gains only on long tails. Below that, it spoils linear relations as often.
         suits = top > 1 or (single.auto and _has_long_tails(_thinned(sample, 2000)))
@@ -301,7 +301,10 @@ def _affordable(sample: Array) -> float:
     gaps = n - 0.85 * seen  # A trial hides more cells.
     work = np.sum(30 + 3 * n + n**2 / 8 + 6 * gaps**2 + gaps**3 / 2)
     # A small table must stay quick, although it is fitted once for each of several folds.
-    allowed = MOST_WORK * min(seen.sum() / FULL_EFFORT_CELLS, 1) ** 2
+    allowed = (
+        MOST_WORK
+        * min(seen.sum() / FULL_EFFORT_CELLS, np.sqrt(len(sample) / FULL_EFFORT_ROWS), 1) ** 2
+    )
     return float(min(allowed / work, _most_components(n)))
 
 
