@@ -166,15 +166,17 @@ def _train_both(
     hurries = [(by_row, True)] if has_maps and not options.rank else []
     if not has_maps and is_plainly_series(Series(problem.source, order, row_counts), problem):
         hurries = [(replace(by_row, linear_only=True), False)]
+    earlier = None
     for attempt in (*hurries, (by_row, False)):
         outcome = train(*attempt)
         alone = outcome.fit.model, outcome.score
         task = Task(
             problem, order, data.columns, row_counts, *alone, has_maps, land, outcome.method
         )
-        found = fit_ordered(task)
+        found = fit_ordered(replace(task, posterior=outcome.posterior, earlier=earlier))
         if outcome.in_full or (found and found.decisive):
             break
+        earlier = outcome.score, found
     return outcome, found
 
 

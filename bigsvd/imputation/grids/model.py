@@ -13,7 +13,7 @@ from bigsvd.imputation.filling import STRIP_CELLS
 from bigsvd.imputation.grids.background import Background, in_sea
 from bigsvd.imputation.grids.boxes import Box, Sea
 from bigsvd.imputation.grids.covariance import Covariance, mean_square_change
-from bigsvd.imputation.grids.fitting import Tiling, choose, in_row_units, score_anew
+from bigsvd.imputation.grids.fitting import MUST_GAIN, Tiling, choose, in_row_units, score_anew
 from bigsvd.imputation.grids.solver import FEWEST_STEPS, System
 from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.ordered.model import OrderedFit, OrderedModel, Task
@@ -70,6 +70,13 @@ class Kriging(OrderedModel):
 
     @classmethod
     def fit(cls, task: Task) -> OrderedFit | None:
+        if task.earlier:  # The trials would end as before, unless a better row model can now win.
+            before, fitted = task.earlier
+            if not (fitted and isinstance(fitted.model, cls)):
+                return None
+            new, old = (x.error(x.guess, None) for x in (task.row_score, before))
+            if new > old * (1 - MUST_GAIN):
+                return fitted
         with blas_threads(1):
             found = choose(task)
         release_memory()

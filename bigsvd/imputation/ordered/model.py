@@ -16,6 +16,7 @@ import numpy as np
 
 from bigsvd.blocks.labels import Axis
 from bigsvd.blocks.source import Array
+from bigsvd.imputation.lowrank import Posterior
 from bigsvd.imputation.model import GapModel, Problem
 from bigsvd.imputation.ordered.order import Order, Window
 from bigsvd.imputation.profile import Units
@@ -53,6 +54,10 @@ class Task:
     """A land mask: flags of the columns, or of all the cells, that are not to be filled."""
     row_method: str = "factor"
     """The name of the row model's kind."""
+    posterior: Posterior | None = None
+    """For a wide matrix, the row model's scores of every row."""
+    earlier: tuple[Score, OrderedFit | None] | None = None
+    """The score of a row model that was fitted in a hurry, and what was found on top of it."""
 
     @property
     def unseen(self) -> Array:
