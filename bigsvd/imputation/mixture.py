@@ -110,9 +110,7 @@ class Mixture(GapModel):
     @classmethod
     def stop(cls, problem: Problem, whole: bool) -> Stop:
         """Stop early: components go on trading rows long after the fills have stopped improving."""
-        if problem.rank == 1:
-            return Gaussian.stop(problem, whole)
-        return Stop(1e-5, relative_tol=0.04 if whole else 0.1)
+        return Stop(1e-5, relative_tol=(0.04 if problem.rank > 1 else 0.01) if whole else 0.1)
 
     @classmethod
     def start(cls, sample: Block, rank: int, simpler: Mixture | None) -> Mixture:
@@ -166,7 +164,9 @@ class Mixture(GapModel):
         covariances = (within + prior * pool) / (counts[..., None] + prior)
         diagonal = np.einsum("ekii->eki", covariances)
         diagonal[:] = np.maximum(diagonal, self.floor) + LEAST_VARIANCE
-        return replace(self, weights=(counts / rows)[..., 0], means=means, covariances=covariances)
+        # In the memory order of a loaded model, which then gives the same fills to the last bit.
+        found = map(np.ascontiguousarray, ((counts / rows)[..., 0], means, covariances))
+        return Mixture(self.knot_values, self.knot_scores, self.floor, *found)
 
     def _fitted_scores(self, block: Array) -> Array:
         """Return the scores of the rows that have any cell, held within the table."""
