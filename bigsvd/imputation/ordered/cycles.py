@@ -44,7 +44,8 @@ def _period(values: Array, span: int) -> int:
     lags, half = periods[:, None] * np.arange(1, MULTIPLES + 1), periods[:, None] // 2
 
     def heights(lags: Array, step: Array | int) -> Array:
-        before, at, after = (levels.take(lags + x, mode="clip") for x in (-step, 0, step))
+        last = len(levels) - 1
+        before, at, after = (levels[x.clip(0, last)] for x in (lags - step, lags, lags + step))
         return np.asarray(at - (before + after) / 2)
 
     within = lags + half <= np.maximum(span // 2, np.minimum(reach, lags[:, 1:2] + half))
