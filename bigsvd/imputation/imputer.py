@@ -41,7 +41,7 @@ from bigsvd.matrix.description import columns_used
 from bigsvd.models.diagnostics import SHOWN, GapDiagnostics, effort, table_lines
 from bigsvd.models.stored import COLUMN, IMPUTER_VERSION, content_id, with_id
 from bigsvd.options.imputing import ImputeOptions
-from bigsvd.options.reading import WithCategories
+from bigsvd.options.reading import WithCategories, listed
 from bigsvd.options.running import RunOptions
 from bigsvd.recommendation.deferred import (
     DeferredRanker,
@@ -135,7 +135,14 @@ class Imputer:
             from bigsvd.imputation.categories.views import table_viewer
 
             parts = self.categories, self.filler.min_observed, self.widened.plain_views
-            return table_viewer(data, *parts, budget)
+            return table_viewer(data, *parts, self.series_labels(ImputeOptions()), budget)
+
+    def series_labels(self, options: ImputeOptions) -> list[str] | None:
+        """Return the labels that tell new rows' series apart, or None if empty rows are wanted."""
+        if options.ordered or (self.past and self.past.vouched):
+            return None
+        known = self.past.series_titles if self.past else []
+        return known if options.series is None else listed(options.series)
 
     def plain_views(self, rows: Labelled, seed: int | None = None) -> Callable[[Kind, int], Matrix]:
         """Do likewise for ``rows`` as a plain matrix, by the parameters of any draw ``seed``."""

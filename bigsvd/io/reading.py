@@ -32,7 +32,7 @@ def read(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
     Columns are chosen before stacking, so that parts may differ in the columns that are left out.
     """
     parts = one_row_each(list(_parts(value, options, budget.local())))
-    parts = [with_columns(_with_column_gaps(part, options), options.columns) for part in parts]
+    parts = [_with_chosen_columns(_with_column_gaps(part, options), options) for part in parts]
     more = f"{parts[0].name} and {len(parts) - 1} more"
     data = with_rows(stacked(parts, more), options.where)
     if options.absent == "missing" and not data.source.layout.absent_missing:
@@ -47,6 +47,18 @@ def read(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
         columns = _with_names(data.rows)
         return replace(data, source=transposed(data.source), rows=data.columns, columns=columns)
     return data
+
+
+def _with_chosen_columns(data: Labelled, options: ReadOptions) -> Labelled:
+    """Apply ``columns=``, unless it names categories. A table's reader has then applied it."""
+    if options.returns_table and data.originals:
+        wanted = {str(x) for x in listed(options.columns)}
+        if wanted & set(data.rows.titles) and wanted <= {
+            *data.rows.titles,
+            *data.columns.headings(),
+        }:
+            return data
+    return with_columns(data, options.columns)
 
 
 def _with_column_gaps(data: Labelled, options: ReadOptions) -> Labelled:

@@ -32,6 +32,10 @@ def write(
     if ending == "zarr":
         from bigsvd.io.zarrs.matrix import write_matrix
 
+        if data.originals:
+            from bigsvd.io.tables.original import with_flags_of_levels
+
+            data = with_flags_of_levels(data)
         # Tables of labels take pandas, and are written before dense cells but after sparse ones.
         pandas = bool(data.rows.table or data.columns.table) and not data.source.layout.sparse
         write_matrix(data, target, chunks, attrs, less_writer(budget, ending, pandas))

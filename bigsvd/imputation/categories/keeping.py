@@ -33,7 +33,8 @@ def mask_to_keep(mask: Matrix, given: Axis, categories: Sequence[Category]) -> M
     if names := [x.name for x in categories if x.name in rows.titles]:
         rows = replace(rows, table=_WithoutFills(rows, given, names))
     return Matrix(
-        replace(mask.data, rows=rows), mask.attrs | {"categories": [x.name for x in categories]}
+        replace(mask.data, rows=rows, originals=()),
+        mask.attrs | {"categories": [x.name for x in categories]},
     )
 
 

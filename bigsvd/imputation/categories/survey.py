@@ -143,10 +143,13 @@ def _booleans(table: Table) -> Iterator[Category]:
             yield Category(place.path[0], ["false", "true"], [], int(columns[0]))
 
 
-def code_labels(labels: Labels, categories: Sequence[Category], budget: Budget) -> Stored:
+def code_labels(
+    labels: Labels, categories: Sequence[Category], budget: Budget, left_out: Array | None
+) -> Stored:
     """Return the position of each cell's level, or ``GAP`` or ``UNKNOWN``, shape (m, categories).
 
-    A column that the table lacks is all ``UNKNOWN``, so that it neither helps nor is filled.
+    A column that the table lacks is all ``UNKNOWN``, so that it neither helps nor is filled. So
+    are the levels of the rows that ``left_out`` flags, shape (m,).
     """
     codes = Spill(labels.data.name, np.int8, budget, (len(categories),))
     names = [x.name for x in categories if x.name in labels.names]
@@ -156,6 +159,8 @@ def code_labels(labels: Labels, categories: Sequence[Category], budget: Budget) 
             if category.name in names:
                 block[:, j] = _codes(batch[category.name], category.levels, labels.gap_words)
         block[(block == GAP) & [x.name in labels.keys for x in categories]] = UNKNOWN
+        if left_out is not None:
+            block[(block >= 0) & left_out[codes.size : codes.size + len(block), None]] = UNKNOWN
         codes.append(block)
     codes.append(np.full((labels.data.rows.size - codes.size, len(categories)), UNKNOWN, np.int8))
     pa.default_memory_pool().release_unused()

@@ -18,6 +18,7 @@ from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.execution.orientation import by_rows
 from bigsvd.imputation.categories.category import Category, WidenedAxis
 from bigsvd.imputation.categories.indicators import GAP, Indicators, put_booleans, whole_rows
+from bigsvd.imputation.categories.places import rows_without_data
 from bigsvd.imputation.categories.survey import Labels, code_labels
 from bigsvd.imputation.filling import Kind
 from bigsvd.io.output import drain
@@ -47,10 +48,22 @@ class Coded:
 
     @classmethod
     def of(
-        cls, labels: Labels, categories: Sequence[Category], fewest: int, budget: Budget
+        cls,
+        labels: Labels,
+        categories: Sequence[Category],
+        fewest: int,
+        budget: Budget,
+        series: Sequence[str] | None,
     ) -> Coded:
-        """Code the categories that are labels. ``Indicators`` explains ``fewest``."""
-        codes = code_labels(labels, [x for x in categories if x.column is None], budget)
+        """Code the categories that are labels. ``Indicators`` explains ``fewest``.
+
+        A place, or one of the ``series`` that these labels name, stays empty if it has no number.
+        ``series`` is None if the user wants every row filled.
+        """
+        coded, left_out = [x for x in categories if x.column is None], None
+        if coded and series is not None:
+            left_out = rows_without_data(labels.data, [x.name for x in coded], series, budget)
+        codes = code_labels(labels, coded, budget, left_out)
         return cls(labels.data, Indicators(labels.data.source, categories, codes, fewest))
 
     @property
@@ -202,10 +215,11 @@ def table_viewer(
     categories: Sequence[Category],
     fewest: int,
     viewer_of: ViewerOf,
+    series: Sequence[str] | None,
     budget: Budget,
 ) -> TableViews:
     """Return the views of new rows, as the model behind ``viewer_of`` fills their indicators."""
-    coded = Coded.of(Labels(data), categories, fewest, budget)
+    coded = Coded.of(Labels(data), categories, fewest, budget, series)
     inner = viewer_of(coded.widened, None)
     levels = Levels.chosen(coded.indicators, inner, coded.leaves(budget))
     return TableViews(coded, inner, levels.fills, viewer_of, budget.options)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -35,12 +35,17 @@ def fit_with_categories(
     matrix = matrix if data is matrix.data else Matrix(data)
     # The published SVD is of the numbers alone, and so are anomalies.
     of_numbers = options.kind.is_reference or options.anomaly
-    keys = None if of_numbers else partial(_keys, data, options)
-    categories, gaps = find_categories(labels, keys)
+    keys = cache(partial(series_keys, data, options))
+    categories, gaps = find_categories(
+        labels, None if of_numbers else lambda: [*keys()[0], *keys()[1]]
+    )
     variables = data.columns.size + sum(x.column is None for x in categories)
     if not data.columns.size and all(len(x.levels) < 2 for x in categories):
         raise InputError(f"{data.name} has no numeric data, and no column of few levels to fill")
-    coded = Coded.of(labels, categories, as_count(options.min_observed, variables), budget)
+    series = (
+        keys()[1] if any(x.column is None for x in categories) and not options.ordered else None
+    )
+    coded = Coded.of(labels, categories, as_count(options.min_observed, variables), budget, series)
     budget = coded.leaves(budget)
     widened = Matrix(coded.widened) if categories else matrix
     result = fit_adjusted(widened, _widened_options(options, coded), budget, land_mask)
@@ -57,7 +62,8 @@ def apply_with_categories(
 ) -> tuple[Imputation, Counter[str]]:
     """Do likewise with no refit, for ``data`` that is in the columns of ``imputer``."""
     labels = Labels(data, listed(options.series))
-    coded = Coded.of(labels, imputer.categories, imputer.filler.min_observed, budget)
+    series = imputer.series_labels(options)
+    coded = Coded.of(labels, imputer.categories, imputer.filler.min_observed, budget, series)
     budget, gaps = coded.leaves(budget), labels.tally((), imputer.categories)[0]
     result = apply_adjusted(Matrix(coded.widened), imputer.widened, options, budget.reserved)
     scores = _scored(coded, result.trial.of_categories, learning=False)[1]
@@ -65,10 +71,6 @@ def apply_with_categories(
     model = with_id(replace(imputer, past=result.model.past), imputer.id)
     result = replace(result, input=Matrix(data), model=model)
     return result, gaps - Counter(result.diagnostics.categories)
-
-
-def _keys(data: Labelled, options: ImputeOptions) -> list[str]:
-    return [*listed(options.series), *series_keys(data, options)]
 
 
 def _widened_options(options: ImputeOptions, coded: Coded) -> ImputeOptions:

@@ -19,6 +19,7 @@ from bigsvd.errors import BudgetError, ParameterError, log
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import SLACK, refusal
 from bigsvd.imputation.ordered.order import Order
+from bigsvd.imputation.timeline.clock import clock_columns
 from bigsvd.imputation.timeline.past import Past
 from bigsvd.imputation.timeline.placing import Placer, compact, sorting
 from bigsvd.imputation.timeline.timeline import Timeline
@@ -53,22 +54,22 @@ def row_labels(
 ) -> RowLabels | None:
     """Return what the labels say of time and series, or None if the rows have no labels."""
     series = None if options.series is None else listed(options.series)
-    if not (data.rows.labelled or series or (past and past.series_titles)):
+    if not (data.rows.labelled or series or (past and past.series_titles) or clock_columns(data)):
         return None
     from bigsvd.imputation.timeline.labels import survey_labels  # It imports pandas.
 
     return survey_labels(data, series, past)
 
 
-def series_keys(data: Labelled, options: ImputeOptions) -> list[str]:
-    """Return the titles of the labels that give the rows their times and their series."""
+def series_keys(data: Labelled, options: ImputeOptions) -> tuple[list[str], list[str]]:
+    """Return the titles of the labels that give the rows their times, and then their series."""
     labels = row_labels(data, options) if options.tries_order and data.rows.size else None
     if labels is None or labels.time is None:
-        return labels.titles if labels and options.series else []
+        return [], listed(options.series)
     # Where most rows of a series share their time, as in a yearly survey, it is only a group.
     steps = np.column_stack(next(labels.read({})))
     is_series = options.series or 2 * len(np.unique(steps, axis=0)) > len(steps)
-    return labels.titles if is_series else list(labels.time.readers)
+    return list(labels.time.readers), labels.series if is_series else []
 
 
 def arrange(

@@ -1,9 +1,11 @@
 """Measures the step between rows, and counts times in such steps."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
 
 DAY = 86_400
@@ -17,6 +19,18 @@ JITTER = 0.25
 """A time is on a tick if it is within this share of a step. Months differ by a tenth at most."""
 FINEST = 4
 """The most steps that the usual interval between two rows is divided into."""
+_CLOCK_NAME = re.compile(
+    r"(?i)(t|ts|(unix|date|elapsed)?[_ ]?time([_ ]?(stamp|step))?|epoch|elapsed|step|frame|seconds"
+    r"|day|hour|minute|week)([_ ]?[(\[]?(s|sec|ms|min|h|days?|utc)[)\]]?)?"
+)
+
+
+def clock_columns(data: Labelled) -> list[str]:
+    """Return the columns of data whose names say that they may be the time of each row."""
+    names, (m, n) = data.columns.names, data.source.shape
+    if names is None or n < 2 or n > m + 1000 or data.source.layout.sparse:
+        return []
+    return [x for x in names if isinstance(x, str) and _CLOCK_NAME.fullmatch(x)]
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,14 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from bigsvd.blocks.source import Array
+from bigsvd.errors import log
 from bigsvd.imputation.timeline.clock import DAY
 
 SECONDS_IN = {"day": DAY, "hour": 3600, "minute": 60, "second": 1}
@@ -41,6 +42,8 @@ _FORMATS = ("ISO8601", "%b %Y", "%B %Y", "%b-%y", "%b-%Y", "%Y %b", "%m/%Y", "%G
 _DIGITS = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _YEARS = ((1700 - 1970) * 365.25 * DAY, (2200 - 1970) * 365.25 * DAY)
 """Digits alone are dates only between these times. Otherwise they are codes or counts."""
+SHORTEST_SORTED = 4
+"""Fewer dates than this may be in order by chance."""
 Reader = Callable[["pd.Series[Any]"], Array]
 
 
@@ -71,7 +74,7 @@ def find_time(
 
     ``titles`` names the labels among its columns; the others can only complete a date. ``counted``
     names numbers that are times whatever their names. Dates such as 03/04/2021, which fit both day
-    first and month first, are read in the way that is more even, or else closer to ``near``.
+    first and month first, are read in the way that is sorted, more even, or closer to ``near``.
     """
     found = []
     for title, column in sample[titles].items():
@@ -143,22 +146,61 @@ def _date_reader(column: "pd.Series[Any]", near: float) -> tuple[Reader, str] | 
         return None
     cells = pd.Series(column.dropna().unique())
     few = cells.iloc[:: max(len(cells) // 20, 1)]
-    best: tuple[tuple[float, ...], Reader] | None = None
+    readings = []
     for layout in dict.fromkeys(_formats(_text(few))):
         reader = partial(_text_dates, layout=layout)
         if np.isnan(reader(few)).mean() > 0.5:
             continue
-        times = reader(cells)
-        unread, times = np.isnan(times).mean(), np.unique(times[~np.isnan(times)])
+        given = reader(cells)
+        unread, times = np.isnan(given).mean(), np.unique(given[~np.isnan(given)])
         if layout in _DIGITS.values() and (unread or times[0] < _YEARS[0] or times[-1] > _YEARS[1]):
             continue
         # Dates that are read the wrong way round leap by months between runs of short steps.
         steps = np.diff(times) if len(times) > 1 else np.ones(1)
         leap = round(np.log2(steps.max() / np.median(steps)))
-        flaws = (unread, leap, np.nan_to_num(abs(times[0] - near)), np.ptp(times))
-        if unread <= 0.1 and (best is None or flaws < best[0]):
-            best = flaws, reader
-    return best and (best[1], "standard")
+        is_mixed = (np.diff(given) > 0).any() and (np.diff(given) < 0).any()
+        is_mixed |= len(times) < SHORTEST_SORTED
+        ties = np.nan_to_num(abs(times[0] - near)), np.ptp(times)
+        if unread <= 0.1:
+            readings.append(_Reading(unread, leap, bool(is_mixed), ties, layout, given))
+    if not readings:
+        return None
+    most_even = min(readings, key=lambda x: (x.unread, x.leap))
+    likely = [x for x in readings if x.unread == most_even.unread and x.leap <= most_even.leap + 1]
+    best = min(likely, key=lambda x: (x.is_mixed, x.leap, x.ties))
+    if np.isnan(near) and any(x.is_mixed == best.is_mixed and best.differs(x) for x in likely):
+        _warn_of_guess(str(column.name), best.layout)
+    return partial(_text_dates, layout=best.layout), "standard"
+
+
+class _Reading(NamedTuple):
+    """The distinct cells of a column as ``times``, in one ``layout`` of dates."""
+
+    unread: float
+    leap: int
+    """The longest interval over the usual one, as a power of two."""
+    is_mixed: bool
+    """Whether the times are out of order, or too few to tell."""
+    ties: tuple[float, float]
+    """The distance from the expected time, and the span. They settle what nothing else does."""
+    layout: str
+    times: Array
+
+    def differs(self, other: "_Reading") -> bool:
+        """Say whether ``other`` would put the rows in another order, or space them differently."""
+        both = np.stack([self.times, other.times])[:, ~np.isnan(self.times + other.times)]
+        steps = np.diff(both[:, both[0].argsort()])
+        shares = steps / np.maximum(abs(steps).sum(axis=1, keepdims=True), 1)
+        return not np.allclose(*shares, rtol=0.15, atol=0)
+
+
+def _warn_of_guess(title: str, layout: str) -> None:
+    log.warning(
+        "the dates in %r fit both day first and month first, and neither spaces them clearly more "
+        "evenly, so they were read as %s; to settle it, give them as dates or as 2021-03-04",
+        title,
+        layout,
+    )
 
 
 def _formats(cells: "pd.Series[str]") -> Iterator[str]:

@@ -11,6 +11,7 @@ from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.labels import LABELS_AT_ONCE, UNNAMED, Labelled
 from bigsvd.blocks.source import Array, length, regular_edges, spans
 from bigsvd.errors import ParameterError, nearest
+from bigsvd.imputation.timeline.clock import clock_columns
 from bigsvd.imputation.timeline.dates import (
     PARTS,
     TimeLabels,
@@ -19,7 +20,7 @@ from bigsvd.imputation.timeline.dates import (
     is_time_of_day,
 )
 from bigsvd.imputation.timeline.past import Key, Past
-from bigsvd.imputation.timeline.series import find_series, numbered
+from bigsvd.imputation.timeline.series import find_series, is_clock, numbered
 
 SAMPLED_SPANS = 32
 _ROW_NUMBER = re.compile(rf"(?i){UNNAMED}|level_\d|Unnamed: 0|row|#|dim_\d|name")
@@ -80,14 +81,25 @@ def survey_labels(data: Labelled, series: list[str] | None, past: Past | None = 
     m, height = data.rows.size, LABELS_AT_ONCE // SAMPLED_SPANS
     tops = np.linspace(0, m - height, SAMPLED_SPANS).astype(int).tolist()
     some = [slice(x, x + height) for x in tops] if m > LABELS_AT_ONCE else [slice(0, m)]
-    sample = pd.concat([_frame(data, span, parts) for span in some], ignore_index=True)
-    sample = sample.drop(columns=[x for x in series or () if x in sample])
+    clocks = [x for x in clock_columns(data) if not past or past.time_titles == [x]]
+    read = list(dict.fromkeys([*parts, *clocks, *(series or () if clocks else ())]))
+    sample = pd.concat([_frame(data, span, read) for span in some], ignore_index=True)
+    named = sample[[x for x in series or () if x in sample]]
+    sample = sample.drop(columns=list(named))
     coords = data.rows.grid.coords if data.rows.grid else {}
     counted = [name for name, x in coords.items() if " since " in str(x.attrs.get("units"))]
     timing = [x for x in timing if x in sample]
     time = find_time(sample[timing], [x for x in timing if x in titles], counted, near)
     rest = [x for x in sample if x in titles and not (time and x in time.readers)]
     others = sample[[x for x in rest if _names_something(x, sample[x])]]
+    for title in (x for x in clocks if time is None and x in sample):
+        # A column of data may as well be a duration, so its cells must look like a clock's.
+        clock = find_time(sample[[title]], [title], [title], near)
+        if clock and not past:
+            times = clock.read(sample)
+            keys = named if series is not None else others[find_series(others, times, m, False)]
+            clock = clock if is_clock(times, numbered(keys, {})) else None
+        time = clock
     if series is None:
         series = find_series(
             others, time.read(sample) if time else None, m, strict=past is not None

@@ -57,6 +57,17 @@ def numbered(labels: pd.DataFrame, numbers: dict[Key, int]) -> Array:
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)[codes]
 
 
+def is_clock(times: Array, series: Array) -> bool:
+    """Say whether nearly every row has a time of its own in its series, rising or evenly spaced."""
+    known = ~np.isnan(times)
+    distinct = _paired(pd.factorize(times[known])[0], series[known]).max(initial=-1) + 1
+    if distinct < max(0.98 * len(times), SHORTEST * (series.max() + 1)):
+        return False
+    order = np.argsort(series, kind="stable")
+    is_rising = not (np.diff(times[order])[np.diff(series[order]) == 0] < 0).any()
+    return is_rising or _evenness(times, series) > 0.7
+
+
 def _as_text(label: object) -> str:
     """Spell a label so that the numbers 7 and 7.0 are the same."""
     return label if isinstance(label, str) else str(label).removesuffix(".0")

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from bigsvd.blocks.labels import Labelled
+from bigsvd.blocks.labels import Frame, Labelled
 from bigsvd.blocks.select import Positions, Selected
 from bigsvd.blocks.source import Array, Source
 from bigsvd.blocks.stack import Stacked
@@ -202,6 +202,20 @@ def revision_of(data: Labelled) -> Revision | None:
         return replace(whole, source=source, table=table, before=before, codes=codes)
 
     return behind(data.source) if revisions and data.source.shape[0] else None
+
+
+def with_flags_of_levels(data: Labelled) -> Labelled:
+    """Give a table's mask a label ``NAME_filled`` for each category, as a matrix has no column."""
+    revision = revision_of(data)
+    if revision is None or not revision.outright or (codes := revision.codes) is None:
+        return data
+    titles = [f"{name}_filled" for name in revision.levels]
+
+    def labels(rows: slice) -> Frame:
+        flags = ~np.isnan(codes.read(rows, codes.all_columns))
+        return data.rows.frame(rows).assign(**dict(zip(titles, flags.T, strict=True)))
+
+    return replace(data, rows=replace(data.rows, table=labels))
 
 
 def from_floats(values: Array, kind: pa.DataType) -> pa.Array:

@@ -64,11 +64,15 @@ def assign_roles(
     if options.returns_table and len(names) <= MOST_COLUMNS:  # No float would hold these keys.
         long = (x for i, x in enumerate(names) if any(float(k) != k for k in integers(i)))
         keys = {*keys, *long}
+    # Text that ``columns=`` names can only be meant as a category.
+    chosen = [i for i, x in enumerate(names) if x in wanted and not numeric[i]]
+    chosen = chosen if options.returns_table else []
     labels = [i for i, x in enumerate(names) if (x in keys or not numeric[i]) and x not in wanted]
+    labels = sorted([*labels, *chosen])
     data = sorted(set(range(len(names))) - set(labels))
-    inferred = [i for i in labels if names[i] not in keys and not wanted]
+    inferred = [i for i in labels if names[i] not in keys and not wanted] + chosen
     if wanted:
-        data = list(positions_named(wanted, names, "columns", name).values())
+        data = [i for i in positions_named(wanted, names, "columns", name).values() if i in data]
     if text is not None:
         for column in inferred:
             _refuse_numbers(text(column), names[column], name)
@@ -78,7 +82,7 @@ def assign_roles(
     log.debug("%s: %d columns of data; labels: %s", name, len(data), [names[i] for i in labels])
     named = {*listed(options.labels), *(x for x in names[:1] if x in _LEADING_KEY)}
     words = [i for i in labels if not (numeric[i] or names[i] in named or _KEY.fullmatch(names[i]))]
-    return Roles(data, labels, inferred, words if options.columns is None else [])
+    return Roles(data, labels, inferred, words if options.columns is None else chosen)
 
 
 def not_numbers(column: object, name: str, kind: object, remedy: str = "") -> InputError:

@@ -19,13 +19,14 @@ from bigsvd.io.scratch import Spill
 from bigsvd.io.stamps import FileStamp
 from bigsvd.io.tables.labels import TextLabels
 from bigsvd.io.tables.long import Cells, TextIds
+from bigsvd.io.tables.numbers import is_number
 from bigsvd.io.tables.original import Place
 from bigsvd.io.tables.parsing import TextTable
 from bigsvd.io.tables.roles import assign_roles
 from bigsvd.io.tables.text_original import TextOriginal
 from bigsvd.io.target import note_on
 from bigsvd.io.variables import Variable, as_labelled
-from bigsvd.options.reading import ReadOptions
+from bigsvd.options.reading import ReadOptions, listed
 
 log = logging.getLogger("bigsvd")
 _TOTAL = re.compile(r"(grand )?(totals?|sum)\W*", re.IGNORECASE)
@@ -44,7 +45,11 @@ def read_text(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     table = TextTable(path, options, budget)
     used = table.used
     names = [_FORMULA.sub("", table.names[j]) for j in used]
-    numeric = [table.numeric[j] for j in used]
+    # Codes, and numbers with stray words, are read as numbers if ``columns=`` names them.
+    forced = {j for j, x in zip(used, names, strict=True) if x in listed(options.columns)}
+    numeric = [
+        table.numeric[j] or (j in forced and any(map(is_number, table.sample(j)))) for j in used
+    ]
 
     def integers(column: int) -> list[int]:
         return [int(x) for x in table.sample(used[column]) if _LONG_INTEGER.fullmatch(x)]
