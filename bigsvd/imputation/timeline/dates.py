@@ -191,7 +191,7 @@ class _Reading(NamedTuple):
         both = np.stack([self.times, other.times])[:, ~np.isnan(self.times + other.times)]
         steps = np.diff(both[:, both[0].argsort()])
         shares = steps / np.maximum(abs(steps).sum(axis=1, keepdims=True), 1)
-        return not np.allclose(*shares, rtol=0.15, atol=0)
+        return not np.allclose(shares[0], shares[1], rtol=0.15, atol=0)
 
 
 def _warn_of_guess(title: str, layout: str) -> None:
