@@ -204,7 +204,7 @@ class Trials:
             fold, smoother = self.folds[index], trial.smoothers[index]
             return np.asarray(smoother.variance(fold.window, trial.fills[index])[fold.hidden])
 
-        return np.sqrt(np.concatenate(self.map(of_fold, range(len(self.folds)))))
+        return np.asarray(np.sqrt(np.concatenate(self.map(of_fold, range(len(self.folds))))))
 
     def start(self, window: Window, by_row: Array, by_column: Array) -> Array:
         """Return a first guess: the best blend of a window's fills by row and by column.
