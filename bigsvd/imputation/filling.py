@@ -58,6 +58,10 @@ class Filler:
         """Return one lazy view of ``data``. With no ``order``, each row is filled alone."""
         if self.ordered and not self.ordered.needs_order:
             order = order or Order(fills_empty=False)
+        if self.ordered and order and posterior and kind != "draw":
+            may_fill = order.may_fill(slice(0, len(posterior.scores)))
+            if completed := self.ordered.completed(posterior, order.starts, may_fill):
+                return Filled(data, self, kind, completed)
         if kind == "draw" or (order and self.ordered):
             return FilledByTiles(data, self, kind, order if self.ordered else None, seed)
         return Filled(data, self, kind, posterior)

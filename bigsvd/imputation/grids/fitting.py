@@ -12,13 +12,10 @@ from bigsvd.imputation.factor import Factor
 from bigsvd.imputation.grids.background import Background, standard_units
 from bigsvd.imputation.grids.boxes import Box, Sea
 from bigsvd.imputation.grids.choosing import RANKS, WORTHWHILE, Trial, Trials, robust_error
-from bigsvd.imputation.grids.covariance import (
-    fit_covariance,
-    mean_square_change,
-    neighbour_correlation,
-)
+from bigsvd.imputation.grids.covariance import fit_covariance, mean_square_change
 from bigsvd.imputation.grids.factors import Factors
 from bigsvd.imputation.grids.patches import Patch, make_patch, read_box
+from bigsvd.imputation.grids.screening import leaves_only_noise
 from bigsvd.imputation.grids.solver import System
 from bigsvd.imputation.ordered.hiding import interpolated
 from bigsvd.imputation.ordered.model import Task
@@ -101,12 +98,10 @@ class Choice:
     score: Score
     interpolated: Array
     decisive: bool
-    only_empty_rows: bool
-    """Whether the row model is better for any row that has an observed cell."""
 
 
 def choose(task: Task) -> Choice | None:
-    """Return the best way to krige, or None if the row model does as well and can fill as much."""
+    """Return the best way to krige, or None if the row model does as well."""
     tiling, problem = Tiling.of(task), task.problem
     if not (tiling.fits or task.forced or len(task.unseen)):
         log.warning("each row is filled alone, since more memory is needed to use its neighbours")
@@ -116,23 +111,21 @@ def choose(task: Task) -> Choice | None:
     counts = np.zeros(len(sea.columns))
     counts[np.searchsorted(sea.columns, problem.units.kept)] = problem.counts
     timeless, m = problem.options.ordered is False, len(task.row_counts)
-    empty = (task.row_counts == 0) & (True if task.order.absent is None else ~task.order.absent)
     trials = Trials(_sample(task, tiling, units, random), sea, units, counts, timeless or m == 1)
     needed = task.forced or not counts.all()
     if not any(x.hidden.any() for x in trials.patches) or not (needed or trials.have_neighbours()):
         return None
+    if not needed and all(leaves_only_noise(task, units, x) for x in trials.patches):
+        return None
     trials = trials.like_gaps(random)
     best, is_flat = _best_plain(task, tiling, trials)
     best, row_error = _with_patterns(task, tiling, trials, best)
-    fields = [patch.values for patch in trials.patches]
-    correlation, step = neighbour_correlation(fields, 0), mean_square_change(fields, 0)
     if needed or trials.error_in_rows(best.misses) < row_error * HOPELESS:
         best = trials.with_best_iterations(best, LARGE_DATA_GAIN if tiling.is_large else WORTHWHILE)
     error = trials.error_in_rows(best.misses)
-    only_empty_rows = not (needed or error < row_error * (1 - MUST_GAIN))
-    in_order = correlation > (0.2 if task.order.known else 0.5) and not timeless
-    if only_empty_rows and not (in_order and task.order.may_fill(slice(0, m))[empty].any()):
+    if not (needed or error < row_error * (1 - MUST_GAIN)):
         return None
+    step = mean_square_change([patch.values for patch in trials.patches], 0)
     # A wide matrix has no better row model in store, unless it wants more factors.
     settled = m < len(counts) and task.row_model.rank < BRIEF_RANK
     gain = MUST_GAIN if settled else CLEAR_GAIN
@@ -147,44 +140,14 @@ def choose(task: Task) -> Choice | None:
         best = replace(
             best, covariance=covariance.without_time() if trials.timeless else covariance
         )
-    del trials, fields
+    del trials
     means = best.background.level
     if not best.keeps_background and _is_one_window(task, tiling):
         completed = _from_completed(task, tiling, units, best)
         means, best = completed.level, best if is_flat else replace(best, background=completed)
     level_variance *= not is_flat  # A flat level leaves the cells' means to the covariance.
     return Choice(
-        tiling,
-        units,
-        best,
-        means,
-        error_law,
-        level_variance,
-        step,
-        score,
-        lines,
-        decisive,
-        only_empty_rows,
-    )
-
-
-def in_row_units(found: Choice, task: Task) -> Choice:
-    """Restate a choice that is only for empty rows in the row model's units, with its score."""
-    units, own = task.problem.units, found.trial.background
-    ratio = (found.units.scale / units.scale).astype(np.float32)
-    trial = replace(
-        found.trial, background=replace(own, level=own.level * ratio, scale=own.scale * ratio)
-    )
-    score, step = task.row_score, found.step * float(np.mean(ratio**2))
-    unknown = np.full(len(score.truth), np.nan)
-    return replace(
-        found,
-        units=units,
-        trial=trial,
-        means=found.means * ratio,
-        step=step,
-        score=score,
-        interpolated=unknown,
+        tiling, units, best, means, error_law, level_variance, step, score, lines, decisive
     )
 
 

@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from bigsvd.blocks.source import Array, regular_edges, spans
+from bigsvd.blocks.source import Array, spans
 from bigsvd.execution.job import blas_threads
 from bigsvd.execution.resources import release_memory
-from bigsvd.imputation.filling import STRIP_CELLS
 from bigsvd.imputation.grids.background import Background, in_sea
 from bigsvd.imputation.grids.boxes import Box, Sea
+from bigsvd.imputation.grids.bridging import Bridging
 from bigsvd.imputation.grids.covariance import Covariance, mean_square_change
-from bigsvd.imputation.grids.fitting import MUST_GAIN, Tiling, choose, in_row_units, score_anew
+from bigsvd.imputation.grids.fitting import MUST_GAIN, Tiling, choose, score_anew
 from bigsvd.imputation.grids.solver import FEWEST_STEPS, System
 from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.ordered.model import OrderedFit, OrderedModel, Task
@@ -55,12 +55,6 @@ class Kriging(OrderedModel):
     """The variance of the level of a cell that was never seen, and 0 for others, shape (s,)."""
     step: float
     """The mean square of a cell's change from one step to the next, or NaN."""
-    only_empty_rows: bool
-    """Whether the row model fills every row that has an observed cell."""
-    calibration: float
-    """The factor on its standard errors, beyond the one that the row model's hidden cells give."""
-    row_model_bytes: int
-    """The memory that the row model takes to fill a strip."""
     name = "kriging"
     needs_order = False
 
@@ -70,6 +64,14 @@ class Kriging(OrderedModel):
 
     @classmethod
     def fit(cls, task: Task) -> OrderedFit | None:
+        """Fit it, or if the row model does as well, a model that only fills the empty rows."""
+        with blas_threads(1):
+            found = cls._fit(task) or Bridging.fit(task)
+        release_memory()
+        return found
+
+    @classmethod
+    def _fit(cls, task: Task) -> OrderedFit | None:
         if task.earlier:  # The trials would end as before, unless a better row model can now win.
             before, fitted = task.earlier
             if not (fitted and isinstance(fitted.model, cls)):
@@ -77,18 +79,8 @@ class Kriging(OrderedModel):
             new, old = (x.error(x.guess, None) for x in (task.row_score, before))
             if new > old * (1 - MUST_GAIN):
                 return fitted
-        with blas_threads(1):
-            found = choose(task)
-        release_memory()
-        if found is None:
+        if (found := choose(task)) is None:
             return None
-        calibration, row_model_bytes, n = 1.0, 0, len(task.problem.counts)
-        if found.only_empty_rows:
-            calibration = found.score.calibration / (task.row_score.calibration or 1)
-            found, row_model_bytes = (
-                in_row_units(found, task),
-                task.row_model.filling_bytes(_strip(n), n) + 40 * _strip(n) * n,
-            )
         tiling, units, trial = found.tiling, found.units, found.trial
         model = cls(
             columns=tiling.sea.columns,
@@ -105,9 +97,6 @@ class Kriging(OrderedModel):
             error_law=found.error_law,
             level_variance=found.level_variance,
             step=found.step,
-            only_empty_rows=found.only_empty_rows,
-            calibration=calibration,
-            row_model_bytes=row_model_bytes,
         )
         # Each cell's mean is 0 with the hidden value in it, and this without.
         kept = np.searchsorted(task.problem.units.kept, units.kept[found.score.columns])
@@ -133,14 +122,9 @@ class Kriging(OrderedModel):
         return int(self.steps[1])
 
     def units(self, row_units: Units) -> Units:
-        if self.only_empty_rows:
-            return row_units
         return in_sea(row_units, self.columns, *self.sea_units)
 
     def scored(self, task: Task) -> OrderedFit | None:
-        if self.only_empty_rows:
-            return None
-
         def fill(box: Box, values: Array) -> Array:
             return self._solved(box, values, self._mean, self._are_in_order(values))
 
@@ -150,48 +134,34 @@ class Kriging(OrderedModel):
         return OrderedFit(self, *found, "", 0, 0) if found else None
 
     def expected(self, window: Window, row_model: GapModel) -> Array:
-        return self._of_window(window, self._mean, row_model.expected)
+        return self._by_boxes(window, self._mean)
 
     def variance(self, window: Window, row_model: GapModel) -> Array:
         def solve(box: Box, system: System) -> Array:
             factor, power, _ = self.error_law.tolist()
             variance = factor * system.difficulty() ** power + system.pattern_variance()
-            return np.asarray(
-                variance * box.take(self.scale * self.calibration) ** 2
-                + box.take(self.level_variance)
-            )
+            return np.asarray(variance * box.take(self.scale) ** 2 + box.take(self.level_variance))
 
-        return self._of_window(window, solve, row_model.variance)
+        return self._by_boxes(window, solve)
 
     def draw(self, window: Window, row_model: GapModel, random: np.random.Generator) -> Array:
         def solve(box: Box, system: System) -> Array:
             errors = system.simulated_errors(self.iterations, random) * float(self.error_law[2])
-            drawn = self._mean(box, system) + errors * box.take(self.scale * self.calibration)
+            drawn = self._mean(box, system) + errors * box.take(self.scale)
             levels = random.standard_normal(box.own.shape) * np.sqrt(box.take(self.level_variance))
             return np.asarray(drawn + levels)
 
-        return self._of_window(window, solve, lambda rows: row_model.draw(rows, random))
+        return self._by_boxes(window, solve)
 
     def filling_bytes(self, rows: int, columns: int) -> int:
         box = SOLVER_BYTES * max(rows, FEWEST_STEPS) + PATTERN_BYTES * len(self.maps)
-        held = sum(x.nbytes for x in self.arrays().values()) + self.row_model_bytes
+        held = sum(x.nbytes for x in self.arrays().values())
         return (
             4 * rows * len(self.columns) + 12 * columns + box * self._sea.cells(self.sides) + held
         )
 
     def _mean(self, box: Box, system: System) -> Array:
         return self._background(system.steps).values(box, system.mean(self.iterations))
-
-    def _of_window(self, window: Window, solve: Solve, by_row: Callable[[Array], Array]) -> Array:
-        """Apply ``solve`` to the window's boxes, or where the row model is better, ``by_row``."""
-        if not self.only_empty_rows:
-            return self._by_boxes(window, solve)
-        empty = np.isnan(window.values).all(axis=1)
-        result = self._by_boxes(window, solve) if empty.any() else np.empty_like(window.values)
-        rows, height = np.flatnonzero(~empty), _strip(len(self.columns))
-        for some in spans(regular_edges(len(rows), height)):
-            result[rows[some]] = by_row(window.values[rows[some]])
-        return result
 
     def _by_boxes(self, window: Window, solve: Solve) -> Array:
         """Solve each box that has gaps, for each series in the window."""
@@ -237,8 +207,3 @@ class Kriging(OrderedModel):
             self.maps,
             self.persistence,
         )
-
-
-def _strip(columns: int) -> int:
-    """Return the number of rows that the row model fills at once."""
-    return max(STRIP_CELLS // columns, 8)

@@ -27,6 +27,7 @@ class Patch:
     """All of its arrays have shape (steps, *box)."""
 
     box: Box
+    rows: slice
     values: Array
     """The cells in standard units, with NaN at the gaps and on land."""
     wanted: Array
@@ -82,7 +83,7 @@ def make_patch(
         hidden = np.roll(wanted, shifts, range(1, gaps.ndim)) & ~gaps
     if hidden.sum() < FEWEST_HIDDEN or hidden.sum() > 0.9 * np.count_nonzero(~gaps):
         hidden = (random.random(gaps.shape, np.float32) < SCATTERED_SHARE) & ~gaps
-    return Patch(box, values, wanted, hidden, hidden)
+    return Patch(box, rows, values, wanted, hidden, hidden)
 
 
 def _borrowed(gaps: Array, seen: Array, fold: int, random: np.random.Generator) -> Array:

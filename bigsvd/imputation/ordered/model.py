@@ -29,6 +29,7 @@ ORDERED_MODELS: Registry[OrderedModel] = Registry(
     {
         "kriging": "bigsvd.imputation.grids.model:Kriging",
         "temporal": "bigsvd.imputation.ordered.temporal:Temporal",
+        "bridging": "bigsvd.imputation.grids.bridging:Bridging",
     },
 )
 """The classes by their ``name``. The first that ``suits`` a task is fitted to it."""
@@ -128,6 +129,13 @@ class OrderedModel(ABC):
 
     def scored(self, task: Task) -> OrderedFit | None:
         """Score it on hidden cells of the task's rows, which are new, or return None."""
+        return None
+
+    def completed(self, posterior: Posterior, starts: Array, may_fill: Array) -> Posterior | None:
+        """Return a wide fit's ``posterior`` with scores for the empty rows that it may fill.
+
+        The fills then come from those scores, with no tiles. Most models need tiles, and say None.
+        """
         return None
 
     @abstractmethod
