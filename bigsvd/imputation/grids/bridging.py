@@ -43,11 +43,12 @@ class States(NamedTuple):
 
     @classmethod
     def of(cls, values: Array, model: GapModel) -> Self:
-        gaps = np.isnan(values)
+        gaps: Array = np.isnan(values)
+        empty = np.asarray(gaps.all(axis=1))
         if isinstance(model, LowRank):
-            return cls.of_scores(model.posterior(values, True), gaps.all(axis=1))
+            return cls.of_scores(model.posterior(values, True), empty)
         means, variances = np.where(gaps, model.expected(values), values), model.variance(values)
-        return cls(means, variances.clip(0, 1) * gaps, gaps.all(axis=1))
+        return cls(means, variances.clip(0, 1) * gaps, empty)
 
     @classmethod
     def of_scores(cls, posterior: Posterior, empty: Array) -> Self:
@@ -172,7 +173,7 @@ class Bridging(OrderedModel):
         """Leave empty rows empty if the others are not half as alike as the fitted ones."""
         empty, fitted = np.isnan(window.values).all(axis=1), self.share * self.persistence
         if known or not empty.any():
-            return np.ones(len(empty), bool)
+            return np.ones(len(window.values), bool)
         found = States.of(window.values, row_model).correlations(1, window.starts)
         return np.asarray(~empty | (found @ fitted > fitted @ fitted / 2))
 
