@@ -183,10 +183,11 @@ def test_old_days_cost_no_request_and_a_correction_can_be_undone(s3, url, nightl
     nightly.run()
     assert not [x for x in asked if f"/in/date={day(0)}" in x]
     for seed in (9, 2):
+        if seed == 2:
+            nightly.cli("rollback")
         model = bigsvd.load(f"{url}/out/latest/model.zarr")
         expected = singular_values(np.vstack([rows(1), rows(seed)]), 3)
         np.testing.assert_allclose(model.singular_values, expected)
         axes = bigsvd.load(f"{url}/out/latest/model.axes.zarr")
         scores = bigsvd.read(f"{url}/out/scores").to_numpy()
         np.testing.assert_allclose(scores[80:], axes.transform(rows(seed)))
-        nightly.cli("rollback")
