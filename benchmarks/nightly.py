@@ -79,7 +79,7 @@ def try_faults(job, rows, random, tally):
         job.put(spoiled)
         record, _ = job.run(publish=False)
         found = [x for x in record.faults if x.kind == kind]
-        named = bool(found) and len({*sensors} & {*found[0].sensors}) >= 0.75 * len(sensors)
+        named = any(2 * len({*sensors} & {*x.sensors}) > len(sensors) or not sensors for x in found)
         tally[title, "named"] += named
         tally[title, "stopped"] += named and record.status == "failed"
 

@@ -37,15 +37,15 @@ def add_health(report: Report, health: Mapping[str, Any]) -> None:
             f"On {label(days[-1])}, {now or 'none'} of {count(len(worst), 'sensor')} had a fault; "
             f"there was one on {ever} of the last {count(len(days), 'night')}."
         )
-    if lines := _faults(states.where(faulty), short):
-        table = [["Day", "Fault", "Where"], *lines[:LISTED]]
+    if lines := _faults(states.where(faulty & (states != states.shift())), short):
+        table = [["Began on", "Fault", "Where"], *lines[:LISTED]]
         cards.append(Card("The latest faults", table=table, text_columns=3))
     note = "The absorbed days, each judged by limits that were learnt from the others."
     report.sections.append(Section("The sensors' health", note, cards, across=1))
 
 
 def _faults(states: pd.DataFrame, short: "pd.Series[int]") -> list[list[str]]:
-    """Return a line for each kind of fault on each day, the newest first."""
+    """Return a line for each kind of fault that began on each day, the newest first."""
     lines = [[label(day), "short", count(rows, "row")] for day, rows in short.items()]
     for day, sensors in states.iterrows():
         for kind in sensors.dropna().unique():

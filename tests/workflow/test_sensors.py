@@ -99,6 +99,11 @@ def test_a_sensor_that_often_rests_at_one_value_is_not_stuck():
     assert found(with_rain(100, 0), judge) == found(with_rain(101, 2), judge) == {}
 
 
+def test_a_set_point_may_hold_a_new_value_all_day():
+    judge = judge_of(np.c_[air(seed), np.full(24, seed % 20)] for seed in range(40))
+    assert found(np.c_[air(100), np.full(24, 7.5)], judge) == {}
+
+
 def test_a_day_is_short_by_the_sizes_that_days_have_had():
     assert found(air(100)[:2]) == {"short": ([], True)}
     assert found(air(100)[:15]) == {"short": ([], False)}

@@ -64,7 +64,8 @@ class Baseline:
         observed = (~np.isnan(days)).sum(axis=1)
         self.known = observed.sum(axis=0) >= FEWEST_CELLS
         self.caution = caution((observed > 0).sum(axis=0))
-        runs = np.where(observed > 0, longest_runs(days)[0] / observed.clip(1), np.nan)
+        runs, values = longest_runs(days)
+        runs = np.where(observed > 0, runs / observed.clip(1), np.nan)
         self.usual_run = quantiles(runs, 0.95)[0]
         """The share of a day that it stays at one value, on all but its stillest days."""
         self.idles = self.usual_run == 1
@@ -73,7 +74,9 @@ class Baseline:
         """Its usual number of readings in a day's sample."""
         self.often_absent = (observed == 0).mean(axis=0) > 0.25
         days = np.where(self.known & ~_wild(days)[:, None], days, np.nan)
-        self.cells = cells = days.reshape(-1, n)
+        self.rests = np.where((runs >= 0.5) & ~np.isnan(days).all(axis=1), values, np.nan)
+        """For each day, the value that it kept for half of it or more, or else NaN."""
+        cells = days.reshape(-1, n)
         self.scaling = Scaling.fit(cells)
         self.low, self.high = quantiles(cells, 0, 1)
         self.reach = np.where(self.high > self.low, self.high - self.low, np.nan) * self.caution
@@ -112,9 +115,11 @@ class Baseline:
         return np.asarray(np.fmax(errors, sizes))
 
     def rests_at(self, values: Array) -> Array:
-        """Say if each sensor often reads its value, as at either end of its scale."""
-        share = (self.cells == values).sum(axis=0) / (~np.isnan(self.cells)).sum(axis=0).clip(1)
-        return np.asarray((share > 0.05) | (values == self.low) | (values == self.high))
+        """Say if each sensor may well stay at its value, as it does at either end of its scale."""
+        ordered = np.sort(self.rests, axis=0)  # A set point, say, holds another value each time.
+        holds_any = (ordered[1:] > ordered[:-1]).sum(axis=0) >= np.minimum(4, len(ordered) / 2 - 1)
+        known = (self.rests == values).any(axis=0) | (values == self.low) | (values == self.high)
+        return np.asarray(known | (self.idles & holds_any))
 
 
 def caution(days: Array | int) -> Array:

@@ -15,7 +15,7 @@ GROUP = 3
 ROUNDS = 8
 CANDIDATES = 12
 """This many of the likeliest pairs are tried for a swap, and one more for each odd sensor."""
-SWAP_LIKELY, SWAP_CLEAR = 1.6, 4.5
+SWAP_LIKELY, SWAP_CLEAR = 1.6, 4.0
 """How far an exchange must lower the misfit of two sensors: for a warning, and to be grave."""
 SPIKE = 15
 """A single reading is a fault if it is this many ranges beyond the sensor's range."""
@@ -40,7 +40,7 @@ def diagnose(baseline: Baseline, cells: Array, extremes: Array) -> tuple[list[Fi
     counts = (~np.isnan(cells)).sum(axis=0)
     runs, values = longest_runs(cells)
     needed = np.maximum(counts * np.clip(2 * baseline.usual_run, 0.5, 1), FEWEST_ROWS)
-    stuck = baseline.known & ~baseline.idles & (runs >= needed) & ~baseline.rests_at(values)
+    stuck = baseline.known & (runs >= needed) & ~baseline.rests_at(values)
     comparison, scores = _compared(baseline, cells, stuck)
     scores[counts < np.minimum(baseline.rows / 2, FEWEST_ROWS)] = np.nan
     constant = runs >= np.maximum(0.9 * counts, FEWEST_ROWS)
@@ -107,11 +107,13 @@ def _swaps(
         # One that was off its prediction anyway may happen to fit the other's place a bit better.
         if gain.min() > -0.7 and (median(np.abs(after)) < 2 * baseline.error_limit[pair]).all():
             weight = min(rows / 24, 1) ** 0.5 / baseline.caution[pair].max()
-            found.append((float((gain.sum() + min(gain.min(), 0)) * weight), i, j))
+            evidence = (gain.sum() + min(gain.min(), 0)) * weight
+            is_clear = evidence + gain.min().clip(0, 1) > SWAP_CLEAR  # sooner if both gain
+            found.append((float(evidence), i, j, bool(is_clear)))
     pairs: list[tuple[int, int, bool]] = []
-    for evidence, i, j in sorted(found, reverse=True):
+    for evidence, i, j, clear in sorted(found, reverse=True):
         if evidence > SWAP_LIKELY and not any({i, j} & {a, b} for a, b, _ in pairs):
-            pairs.append((i, j, evidence > SWAP_CLEAR))
+            pairs.append((i, j, clear))
     return pairs
 
 

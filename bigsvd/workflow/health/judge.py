@@ -50,11 +50,14 @@ class Judge:
         """Set the states and scores in ``day``, which has the judge's columns; return its faults.
 
         A grave fault that one of the ``earlier`` days had too has been let in once, and only warns.
+        A sensor that was dead on one of them is not reported again.
         """
         found, sensors = defaultdict(list), day.sensors
         known = [x.in_columns(self.names).sensors for x in earlier]
         for finding in self._findings(day):
             j, state = finding.column, STATES.index(finding.kind)
+            if finding.kind == "dead" and any(x["state"][j] == state for x in known):
+                continue
             alike = _LASTING if state in _LASTING else [state]
             let_in = any(x["grave"][j] and x["state"][j] in alike for x in known)
             sensors["state"][j], sensors["grave"][j] = state, finding.grave or let_in
@@ -84,7 +87,7 @@ class Judge:
             dead = present & baseline.known & (sensors["gaps"][group] == 1)
             news = np.flatnonzero(dead & ~baseline.often_absent).tolist()
             found += [Finding(j, "dead", 0) for j in news]
-            # One that has been dead for weeks stays so in the metrics, and is no longer news.
+            # One that is often dead is so in the metrics too, but is no news.
             sensors["state"][group[dead]] = STATES.index("dead")
             for x in found:
                 value = group[int(x.value)] if x.kind == "swapped" else x.value
