@@ -22,6 +22,8 @@ WORTHWHILE = 0.02
 """A costlier choice must lower the error by this share."""
 RANKS = (4, 16)
 LEAST_CORRELATION = 0.1
+SIMULATED_CELLS = 2**18
+"""Errors are simulated on further patches only until they have this many cells."""
 
 
 def robust_error(misses: Array) -> float:
@@ -218,13 +220,14 @@ class Trials:
         A fill's variance is ``factor * difficulty ** power`` and what it owes to the scores. The
         third number scales simulated errors to that variance.
         """
-        parts = []
+        parts, simulated = [], list[Array]()
         for patch, own in zip(self.patches, trial.honest, strict=True):
             system = self._system(trial, patch, own)
-            simulated = system.simulated_errors(trial.iterations, random)
-            found = system.difficulty(), system.pattern_variance(), simulated
+            if len(simulated) * patch.values.size < SIMULATED_CELLS:
+                simulated.append(system.simulated_errors(trial.iterations, random)[patch.scored])
+            found = system.difficulty(), system.pattern_variance()
             parts.append([*(x[patch.scored] for x in found), patch.at_scored(own.scale)])
-        difficulty, owed, simulated, scale = np.concatenate(parts, axis=1, dtype=float)
+        difficulty, owed, scale = np.concatenate(parts, axis=1, dtype=float)
         squares = (trial.misses / scale) ** 2 + 1e-20
         squares = squares.clip(max=np.quantile(squares, 0.995))
         laws = [
@@ -235,7 +238,8 @@ class Trials:
         variances = (factor * difficulty**power + owed for factor, power in laws)
         factor, power = laws[np.argmin([np.mean(np.log(x) + squares / x) for x in variances])]
         std = np.sqrt(factor * difficulty**power + owed)
-        return std * scale, np.array([factor, power, 1 / (rms(simulated / std) or 1)])
+        errors = np.concatenate(simulated)
+        return std * scale, np.array([factor, power, 1 / (rms(errors / std[: len(errors)]) or 1)])
 
     def _system(self, trial: Trial, patch: Patch, own: Background) -> System:
         return System(own.field(patch.box, patch.shown), trial.covariance, own.patterns(patch.box))

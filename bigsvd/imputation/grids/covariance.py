@@ -23,6 +23,8 @@ WIDTHS = np.array([0, *(2 ** np.arange(-1, 7.5, 0.5))])
 """The deviations of the Gaussians in space, in cells of the axis that is smoothest."""
 SPACE_LAGS, TIME_LAGS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64), (1, 2, 4, 8)
 FEWEST_PAIRS = 30
+LINE_CELLS, LONGEST_STRIDE = 125_000, 8
+"""Neighbouring lines of a map tell much the same, so lines are skipped down to this many values."""
 RIDGE = 0.2
 """The penalty on the weights, which spreads them over shapes that fit about equally well."""
 LEAST_NOISE = 1e-5
@@ -78,7 +80,8 @@ def neighbour_correlation(fields: Sequence[Array], axis: int, lag: int = 1) -> f
 
 def fit_covariance(fields: Sequence[Array]) -> Covariance:
     """Fit the covariance to fields of mean zero, by least squares of the relative misfits."""
-    stretch = _find_stretch(fields)
+    lines = [_lines(fields, axis) for axis in range(1, fields[0].ndim)]
+    stretch = _find_stretch(lines)
     in_space = [(0, (0, 0))] + [
         (int(axis), (order, lag))
         for axis in np.flatnonzero(stretch)
@@ -87,9 +90,9 @@ def fit_covariance(fields: Sequence[Array]) -> Covariance:
     ]
     designs, squares, counts = [], list[float](), []
     for in_time in [(0, 0), *((1, lag) for lag in TIME_LAGS), (2, 1)]:
-        changes = [_difference(field, 0, in_time) for field in fields]
+        changes = [[_difference(x, 0, in_time) for x in along] for along in lines]
         for axis, across in in_space:
-            square, count = _mean_square([_difference(x, axis + 1, across) for x in changes])
+            square, count = _mean_square([_difference(x, axis + 1, across) for x in changes[axis]])
             if count >= FEWEST_PAIRS or not squares:
                 widths = WIDTHS * (stretch[axis] if across[0] else 0)
                 space = _expected_square(across, _gaussian_correlations(widths, across[1]))
@@ -111,11 +114,22 @@ def fit_covariance(fields: Sequence[Array]) -> Covariance:
     return Covariance(weights, stretch)
 
 
-def _find_stretch(fields: Sequence[Array]) -> Array:
+def _lines(fields: Sequence[Array], axis: int) -> Sequence[Array]:
+    """Return enough of the fields' lines along one axis of space, at every step."""
+    others = [i for i in range(1, fields[0].ndim) if i != axis]
+    if not others:
+        return fields
+    across = max(others, key=lambda i: fields[0].shape[i])
+    seen = sum(np.count_nonzero(~np.isnan(x)) for x in fields)
+    stride = min(round(seen / LINE_CELLS), LONGEST_STRIDE, fields[0].shape[across] // 16)
+    return [x.take(range(0, x.shape[across], max(stride, 1)), across) for x in fields]
+
+
+def _find_stretch(lines: list[Sequence[Array]]) -> Array:
     """Compare the axes: along the smoothest, how many cells differ as two neighbours of each do?"""
-    variance, stretch = _mean_square(fields)[0], np.zeros(fields[0].ndim - 1)
-    curves: dict[int, Array] = {}
-    for axis in range(len(stretch)):
+    stretch, curves = np.zeros(len(lines)), dict[int, Array]()
+    for axis, fields in enumerate(lines):
+        variance = _mean_square(fields)[0]
         lagged = ([_difference(x, axis + 1, (1, lag)) for x in fields] for lag in SPACE_LAGS)
         curve = [square for square, count in map(_mean_square, lagged) if count >= FEWEST_PAIRS]
         if curve and curve[0] < 1.9 * variance:  # Unrelated cells would give twice the variance.
@@ -137,7 +151,7 @@ def _difference(field: Array, axis: int, difference: Difference) -> Array:
 
 def _mean_square(fields: Sequence[Array]) -> tuple[float, int]:
     """Return the mean square of the observed cells, and their number."""
-    squares = [np.fmax(np.square(field), 0).sum(dtype=float) for field in fields]
+    squares = [float(np.fmax(np.square(field), 0).sum()) for field in fields]
     count = sum(field.size - np.count_nonzero(np.isnan(field)) for field in fields)
     return sum(squares) / max(count, 1), int(count)
 

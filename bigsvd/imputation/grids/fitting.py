@@ -34,6 +34,8 @@ LIBRARY_BYTES = 40_000_000
 SHORT_SERIES = 64
 """Up to this many steps are solved together, even if the maps must be cut up for that."""
 USUAL_TILE, LONGEST_TILE, SHORTEST_TILE = 24, 256, 4
+PATCH_CELLS, PATCH_STEPS = 2**18, 32
+"""Trials on a longer series take patches of about this many cells, but of no fewer steps."""
 FEW_VALUES, TINY_DATA = 16, 8000
 LARGE_DATA = 10_000_000
 """From this many cells on, trials cost little beside the filling, and take more patches."""
@@ -172,6 +174,8 @@ def _sample(task: Task, tiling: Tiling, units: Units, random: np.random.Generato
     """Read a few patches, spread evenly over the observed cells in time, and over the sea."""
     m, boxes = len(task.row_counts), list(tiling.sea.boxes(tiling.sides))
     steps = min(tiling.tile + 2 * tiling.halo, m)
+    if m > tiling.tile:
+        steps = min(steps, max(PATCH_CELLS // boxes[0].own.size, PATCH_STEPS))
     # Clouds on different days are what make a sample, more than the cells under them.
     count = 1 if steps == m >= 48 and len(boxes) == 1 else 2
     count = 4 if tiling.is_large or m * len(units.kept) < TINY_DATA else count

@@ -43,6 +43,8 @@ class Patterns:
         It joins a Kalman filter that runs forward to one that runs backward.
         """
         values, rho = field.reshape(len(field), -1), self.persistence
+        if not len(rho):
+            return np.empty((len(field), 0)), np.empty((len(field), 0))
         maps, identity = self.maps.reshape(len(rho), values.shape[1]), np.eye(len(rho))
         seen = (maps[:, ~np.isnan(row)] for row in values)
         grams = np.array([x @ x.T for x in seen], float) / noise
@@ -126,13 +128,13 @@ class System:
 
     def _gradient(self, field: Array) -> Array:
         """Return the precision matrix times ``field``, at the gaps."""
-        spectrum = scipy.fft.dctn(field, norm="ortho")
+        spectrum = _cosine_transform(field, inverse=False)
         spectrum *= self.precision
         if len(self.patterns.maps):
             maps, inverses = self._woodbury
             scores = np.einsum("tij,tj->ti", inverses, spectrum.reshape(len(field), -1) @ maps.T)
             spectrum -= self.precision * (scores.astype(np.float32) @ maps).reshape(field.shape)
-        gradient: Array = scipy.fft.idctn(spectrum, norm="ortho", overwrite_x=True)
+        gradient = _cosine_transform(spectrum, inverse=True)
         gradient *= self.gaps
         return gradient
 
@@ -157,7 +159,8 @@ class _Levels:
         in_time = [np.eye(len(gaps), dtype=np.float32)]
         while len(in_time[-1]) > 1:
             in_time.append(_interpolation(len(in_time[-1])).T @ in_time[-1])
-        self.in_time = _quickest(np.vstack(in_time), DENSE_STEPS)
+        self.in_time = _quickest(np.vstack(in_time[1:]), DENSE_STEPS)
+        """It sums steps into the coarser levels in time, whose weights follow the steps' own."""
         energy = _along(scipy.fft.dct(np.vstack(in_time), norm="ortho") ** 2, precision, 0)
         observed = ~gaps * np.float32(STIFFNESS * precision.mean())
         self.halvings: list[list[tuple[int, Array]]] = [[]]
@@ -176,7 +179,9 @@ class _Levels:
             for axis, matrix in self.halvings[-1]:
                 observed = _along(matrix.T, observed, axis)
             own = self._energy(energy, observed.shape)
-            self.weights.append(1 / (own + _along(self.in_time, observed, 0)))
+            self.weights.append(
+                1 / (own + np.vstack([observed, _along(self.in_time, observed, 0)]))
+            )
 
     def _energy(self, energy: Array, shape: tuple[int, ...]) -> Array:
         """Return the energy of the middle bump of the newest level, which has this ``shape``."""
@@ -189,17 +194,20 @@ class _Levels:
 
     def correction(self, residual: Array) -> Array:
         """Return a rough solution of the system for this right side."""
-        parts = []
+        parts, steps = [], len(residual)
         for halving, weights in zip(self.halvings, self.weights, strict=True):
             for axis, matrix in halving:
                 residual = _along(matrix.T, residual, axis)
             part = _along(self.in_time, residual, 0)
-            part *= weights
-            parts.append(_along(self.in_time.T, part, 0))
+            part *= weights[steps:]
+            part = _along(self.in_time.T, part, 0)
+            part += weights[:steps] * residual
+            parts.append(part)
         return self._on_finest(parts)
 
     def diagonal(self) -> Array:
-        return self._on_finest([_along(self.in_time.T**2, x, 0) for x in self.weights])
+        squares, steps = self.in_time.T**2, self.in_time.shape[1]
+        return self._on_finest([x[:steps] + _along(squares, x[steps:], 0) for x in self.weights])
 
     def _on_finest(self, parts: list[Array]) -> Array:
         """Add up one field for each level in space, interpolating from the coarsest."""
@@ -209,6 +217,16 @@ class _Levels:
                 total = _along(matrix, total, axis)
             total += parts.pop()
         return total
+
+
+def _cosine_transform(field: Array, inverse: bool) -> Array:
+    """Return the orthonormal transform. Over few steps, a dense product is the faster way."""
+    transform = scipy.fft.idctn if inverse else scipy.fft.dctn
+    if len(field) > DENSE_STEPS:
+        return np.asarray(transform(field, norm="ortho"))
+    in_time = transform(np.eye(len(field), dtype=np.float32), axes=0, norm="ortho")
+    field = _along(in_time, field, 0)
+    return np.asarray(transform(field, axes=range(1, field.ndim), norm="ortho", overwrite_x=True))
 
 
 @cache
