@@ -69,7 +69,7 @@ def execute(
         opened = stack.enter_context(verb.opening(checked))
         write_budget = fit_budget = None
         if verb.gives == "Imputation":
-            from bigsvd.imputation.series import shared_budgets
+            from bigsvd.imputation.planning import shared_budgets
 
             endings = [check_format(path) for path, _, _ in matrices]
             fit_budget, write_budget = shared_budgets(opened["input"], endings)

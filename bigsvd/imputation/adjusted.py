@@ -8,12 +8,13 @@ import numpy as np
 from bigsvd.blocks.labels import Labelled, naming_cells
 from bigsvd.blocks.source import Array
 from bigsvd.errors import ParameterError
-from bigsvd.execution.budget import Budget, Meter
+from bigsvd.execution.budget import Budget
 from bigsvd.imputation.grids.land import find_land, mask_values
 from bigsvd.imputation.grids.preparing import Adjustments, normals_from_fills
 from bigsvd.imputation.imputer import Imputer
 from bigsvd.imputation.profile import find_profile
 from bigsvd.imputation.result import Imputation
+from bigsvd.imputation.screen import no_limits
 from bigsvd.imputation.series import apply_in_time, fit_in_time
 from bigsvd.io.output import gathered
 from bigsvd.matrix import Matrix
@@ -25,13 +26,16 @@ from bigsvd.prepare.anomaly import Anomaly
 def fit_adjusted(
     matrix: Matrix, options: ImputeOptions, budget: Budget, land_mask: Any
 ) -> Imputation:
-    """Do what ``fit_in_time`` does, but leave out the land, and with ``anomaly`` the seasons."""
+    """Fit an imputer to the cells off the land, and with ``anomaly`` to departures from normals.
+
+    Anomalies take two fits, since the normals are found with the help of the first one's fills.
+    """
     if land_mask is None and not options.anomaly:
         return fit_in_time(matrix, options, budget)
     data, name = matrix.data, "anomaly" if options.anomaly else "land_mask"
     if data.source.layout.absent_missing:
         raise ParameterError(f"{name} is for dense data, and {data.name} is sparse", name)
-    with Meter(budget) as meter, naming_cells(data):
+    with naming_cells(data):
         step = Anomaly("anomaly", options.anomaly, FitOptions())
         # Both checks come before any long work.
         years = _rows_per_period(step, data) if options.anomaly else np.inf
@@ -43,17 +47,14 @@ def fit_adjusted(
         if options.anomaly:
             normals = normals_from_fills(step, result.view, data, result.diagnostics.error, budget)
             limits = _limits(result.model, matrix)
-            adjustments, passes = (
-                Adjustments(land, normals, limits),
-                passes + result.diagnostics.passes + 2,
-            )
+            adjustments = Adjustments(land, normals, limits)
+            passes += result.diagnostics.passes + 2
             del result
             anomalies, unbounded = adjustments.apply(data, budget), replace(options, bounds=None)
             # A hidden cell has a share in its own normal, which a real gap does not have.
             optimism = years / (years - 1)
             result = fit_in_time(Matrix(anomalies), unbounded, budget, land=land, optimism=optimism)
-        found = replace(result.diagnostics, seconds=meter.seconds, peak_memory=meter.peak_memory)
-        found = replace(found, passes=found.passes + passes)
+    found = replace(result.diagnostics, passes=result.diagnostics.passes + passes)
     model = replace(result.model, adjustments=adjustments.for_new_rows(), diagnostics=found)
     view = adjustments.undone(result.view, data, budget)
     return replace(result, view=view, input=matrix, model=model, diagnostics=found)
@@ -62,7 +63,7 @@ def fit_adjusted(
 def apply_adjusted(
     matrix: Matrix, imputer: Imputer, options: ImputeOptions, reserved: int
 ) -> Imputation:
-    """Do likewise for ``apply_in_time``."""
+    """Fill new rows, with the imputer's land and normals taken out first and put back after."""
     if not (adjustments := imputer.adjustments):
         return apply_in_time(matrix, imputer, options, reserved)
     with imputer.reading(matrix) as (data, budget), naming_cells(data):
@@ -93,7 +94,7 @@ def _rows_per_period(step: Anomaly, data: Labelled) -> float:
 
 def _limits(imputer: Imputer, matrix: Matrix) -> Array:
     """Return the bounds that a model of the values themselves has for its fills, shape (2, n)."""
-    filler, limits = imputer.filler, np.repeat([[-np.inf], [np.inf]], matrix.shape[1], axis=1)
-    units = filler.ordered.units(filler.units) if filler.ordered else filler.units
+    units = imputer.filler.filled_units
+    limits = no_limits(matrix.shape[1])
     limits[:, units.kept] = units.low, units.high
     return limits.astype(matrix.dtype)

@@ -1,6 +1,6 @@
 """Finds the gaps that hidden cells cannot stand for, since no observed cell is like them.
 
-A column may never have been seen together with some others, its *strangers*.
+A column may be *unpaired* with some others: it was never observed together with them.
 Or it may have been seen only in rows unlike those of its gaps, such as at the end of a trend.
 Or its tail may be so long that the few cells which decide its error are seldom among the hidden.
 """
@@ -12,18 +12,25 @@ import numpy as np
 from bigsvd.blocks.arithmetic import observed
 from bigsvd.blocks.source import Array
 from bigsvd.execution.planner import Cost, plan_sweep
-from bigsvd.imputation.cautious import REACH, Cautious, Shifts, Strangers, out_of_reach
-from bigsvd.imputation.loop import rms
+from bigsvd.imputation.cautious import (
+    REACH,
+    Cautious,
+    Shifts,
+    Unpaired,
+    blind_columns,
+    out_of_reach,
+)
+from bigsvd.imputation.losses import rms
 from bigsvd.imputation.marginals import shapes
 from bigsvd.imputation.model import GapModel, Problem, Sweeps
 
 MOST_PRODUCTS, BYTES_PER_PAIR = 1e9, 96
 """The rows are thinned until comparing all pairs of columns takes about this many products."""
 FEWEST_ROWS = 20
-STRANGE_ROWS, STRANGE_SHARE = 10, 0.05
-"""Strangers share fewer rows than this, and than this share of what chance would give them."""
+UNPAIRED_ROWS, UNPAIRED_SHARE = 10, 0.05
+"""Unpaired columns share fewer rows than this, and than this share of what chance would give."""
 MOST_SETS = 16
-"""Each set of columns with the same strangers takes a fill of its own. More sets are merged."""
+"""Columns that are unpaired with the same others share a fill. More such sets are merged."""
 SHIFTED, FAR = 2, 3
 """Distances in deviations of the seen rows. Beyond the first, a column's regression is tested.
 Beyond the second, a relation that held in the seen rows may still have bent."""
@@ -34,7 +41,9 @@ SCORED_ROWS = 2000
 
 @dataclass(frozen=True, eq=False)
 class BlindSpots:
-    strangers: Strangers
+    """What a sample showed of each kind."""
+
+    unpaired: Unpaired
     shifts: Shifts
     columns: Array
     """A mask of the columns that have any kind, shape (n,)."""
@@ -44,8 +53,9 @@ class BlindSpots:
     """The share of each column's gaps that order does not help either, shape (n,)."""
 
     def wrapped(self, model: GapModel) -> GapModel:
-        is_needed = len(self.strangers.strangers) or len(self.shifts.shifted)
-        return Cautious(model, self.strangers, self.shifts) if is_needed else model
+        """Return ``model`` as a ``Cautious`` one, unless its only blind spots are long tails."""
+        is_needed = len(self.unpaired.targets) or len(self.shifts.shifted)
+        return Cautious(model, self.unpaired, self.shifts) if is_needed else model
 
 
 def squared_errors(model: GapModel, rows: Array, columns: Array) -> Array:
@@ -64,7 +74,7 @@ def _with_gaps(sample: Array, columns: Array) -> Array:
 
 
 def find_blind_spots(problem: Problem, sample: Array) -> BlindSpots | None:
-    """Look for each kind in a sample. If it shows strangers, one pass confirms them."""
+    """Look for each kind in a sample. If it shows unpaired columns, one pass confirms them."""
     n, has_gaps = sample.shape[1], np.isnan(sample).any()
     if not has_gaps or BYTES_PER_PAIR * n * n > problem.budget.memory:
         return None
@@ -72,9 +82,8 @@ def find_blind_spots(problem: Problem, sample: Array) -> BlindSpots | None:
     sample = sample[~np.isnan(sample).all(axis=1)]
     if len(sample) < FEWEST_ROWS:
         return None
-    strangers, shifts = _strangers(problem, sample), _shifts(sample, problem.groups)
-    columns: Array = strangers.stranger_targets.sum(axis=0) > 0
-    columns[shifts.shifted] = True
+    unpaired, shifts = _find_unpaired(problem, sample), _find_shifts(sample, problem.groups)
+    columns = blind_columns(unpaired, shifts)
     # The sample's rows may be far apart, so a gap must also be well inside a run of them.
     reach = max(REACH * len(sample) // problem.source.shape[0], FEWEST_ROWS)
     unreached = (
@@ -82,33 +91,33 @@ def find_blind_spots(problem: Problem, sample: Array) -> BlindSpots | None:
     )
     columns |= (shapes(sample)[2] > LONG_TAILED) & (problem.groups is None or problem.groups < 0)
     rows = _with_gaps(sample, columns)
-    return BlindSpots(strangers, shifts, columns, rows, unreached) if len(rows) else None
+    return BlindSpots(unpaired, shifts, columns, rows, unreached) if len(rows) else None
 
 
-def _strangers(problem: Problem, sample: Array) -> Strangers:
+def _find_unpaired(problem: Problem, sample: Array) -> Unpaired:
     def together(block: Array, start: int = 0) -> Array:
         seen = (block == block).astype(np.float32)
         return np.asarray(seen.T @ seen, float)
 
     counts = together(sample)
     by_chance = np.outer(counts.diagonal(), counts.diagonal()) / len(sample)
-    few = np.minimum(STRANGE_ROWS, STRANGE_SHARE * by_chance)
-    strange = (counts < few) & (by_chance > 3 + 2 * np.log(len(counts)))  # Not by chance.
-    if strange.any() and len(sample) < problem.source.shape[0]:
+    few = np.minimum(UNPAIRED_ROWS, UNPAIRED_SHARE * by_chance)
+    apart = (counts < few) & (by_chance > 3 + 2 * np.log(len(counts)))  # Not by chance.
+    if apart.any() and len(sample) < problem.source.shape[0]:
         cost = Cost(task=3 * counts.nbytes, row=8 * len(counts), strip=4096)
         schedule = plan_sweep(problem.source, cost, problem.budget, "pairing columns")
         sweeps = Sweeps(problem, problem.source, schedule, "pairing columns")
-        strange &= sweeps.sum(together) < STRANGE_ROWS
-    columns = np.flatnonzero(strange.any(axis=1))
-    patterns, sets = np.unique(strange[columns], axis=0, return_inverse=True)
+        apart &= sweeps.sum(together) < UNPAIRED_ROWS
+    columns = np.flatnonzero(apart.any(axis=1))
+    patterns, sets = np.unique(apart[columns], axis=0, return_inverse=True)
     # The patterns are sorted, so neighbours, which are merged, are alike.
     sets = sets.ravel() * min(len(patterns), MOST_SETS) // max(len(patterns), 1)
     targets = np.zeros((min(len(patterns), MOST_SETS), len(counts)), bool)
     targets[sets, columns] = True
-    return Strangers(targets, targets @ strange)
+    return Unpaired(targets, targets @ apart)
 
 
-def _shifts(sample: Array, groups: Array | None) -> Shifts:
+def _find_shifts(sample: Array, groups: Array | None) -> Shifts:
     """Compare each column's rows with gaps to its other rows. Row j of each matrix is about j."""
     (mask, values), n = observed(sample), sample.shape[1]
     seen = mask.T @ mask
@@ -157,17 +166,17 @@ def _extrapolation(
     moved = rms(outside.ravel()) ** 2  # The column may have moved as far as the others did.
     if not is_shifted or max(size, moved / SHIFTED**2) < 1:  # Its fills stay among its cells.
         return 1.0, 0.0, _drift_variance(seen, misses)
-    # A rehearsal: fit the seen rows that are furthest from the gaps, and predict the nearest.
+    # A back-test: fit the seen rows that are furthest from the gaps, and predict the nearest.
     far, near = np.split(np.argsort(inside @ direction), [len(y) * 3 // 5])
-    rehearsed, near_leverage, own = _ridge(inside[far], y[far], inside[near])
+    tested, near_leverage, own = _ridge(inside[far], y[far], inside[near])
     usual = np.mean(own**2) + 1e-12
-    excess = np.mean((rehearsed - y[near]) ** 2) / usual - 1 - 3 * np.sqrt(8 / len(y))
-    # Rows that wander together are worth fewer than their number, which the rehearsal shows.
-    doubt = noise * leverage * max(excess / near_leverage, 1)
+    excess = np.mean((tested - y[near]) ** 2) / usual - 1 - 3 * np.sqrt(8 / len(y))
+    # Rows that wander together are worth fewer than their number, which the back-test shows.
+    uncertainty = noise * leverage * max(excess / near_leverage, 1)
     # A bend too slight to see among the seen rows grows with the square of the distance.
     bend = noise * (max(size - FAR**2, 0) / 10) ** 2
-    trust = float(np.clip(1 - 2 * (doubt + bend) / max(size, 1e-12), 0, 1))
-    variance = trust**2 * doubt + (1 - trust) ** 2 * max(size, moved)
+    trust = float(np.clip(1 - 2 * (uncertainty + bend) / max(size, 1e-12), 0, 1))
+    variance = trust**2 * uncertainty + (1 - trust) ** 2 * max(size, moved)
     variance += max(size - FAR**2, moved - FAR**2, 0) / 10
     return trust, variance, _drift_variance(seen, trust * misses + (1 - trust) * (y - y.mean()))
 

@@ -28,11 +28,17 @@ def out_of_reach(block: Array, reach: int = REACH) -> Array:
     )
 
 
-class Strangers(NamedTuple):
-    """For each of p sets of columns, the columns that were never seen with them. Shapes (p, n)."""
+_STORED_UNPAIRED = ("stranger_targets", "strangers")
+"""The names under which the fields of ``Unpaired`` are saved."""
 
-    stranger_targets: Array
-    strangers: Array
+
+class Unpaired(NamedTuple):
+    """Columns that were never observed together, as two masks of shape (p, n)."""
+
+    targets: Array
+    """Each row flags one of p sets of columns."""
+    never_with: Array
+    """Each row flags the columns that were never observed with that set."""
 
 
 class Shifts(NamedTuple):
@@ -62,12 +68,19 @@ class Shifts(NamedTuple):
         return np.asarray(((along + prior) / (whole + prior)).clip(0))
 
 
+def blind_columns(unpaired: Unpaired, shifts: Shifts) -> Array:
+    """Flag the columns that have a blind spot of either kind, shape (n,)."""
+    blind: Array = unpaired.targets.sum(axis=0) > 0
+    blind[shifts.shifted] = True
+    return blind
+
+
 @dataclass(frozen=True, eq=False)
 class Cautious(GapModel):
-    """``model``, but no column is filled from a stranger, and far fills lean toward the mean."""
+    """Wraps ``model``: unpaired columns do not fill each other, and extrapolations are shrunk."""
 
     model: GapModel
-    strangers: Strangers
+    unpaired: Unpaired
     shifts: Shifts
     drift: Array | None = None
     """In a perturbed model, the draw of each shifted column's two errors, shape (2, t)."""
@@ -83,13 +96,14 @@ class Cautious(GapModel):
     @classmethod
     def around(cls, model: GapModel, arrays: Mapping[str, Array]) -> GapModel:
         """Wrap a saved ``model`` again, if its saved ``arrays`` show that it was wrapped."""
-        if "strangers" not in arrays:
+        if _STORED_UNPAIRED[0] not in arrays:
             return model
-        strangers = Strangers(*(arrays[name] for name in Strangers._fields))
-        return cls(model, strangers, Shifts(*(arrays[name] for name in Shifts._fields)))
+        unpaired = Unpaired(*(arrays[name] for name in _STORED_UNPAIRED))
+        return cls(model, unpaired, Shifts(*(arrays[name] for name in Shifts._fields)))
 
     def arrays(self) -> dict[str, Array]:
-        return self.model.arrays() | self.strangers._asdict() | self.shifts._asdict()
+        unpaired = dict(zip(_STORED_UNPAIRED, self.unpaired, strict=True))
+        return self.model.arrays() | unpaired | self.shifts._asdict()
 
     @property
     def rank(self) -> int:
@@ -98,9 +112,7 @@ class Cautious(GapModel):
     @property
     def blind(self) -> Array:
         """A mask of the columns that it treats with caution, shape (n,)."""
-        blind: Array = self.strangers.stranger_targets.sum(axis=0) > 0
-        blind[self.shifts.shifted] = True
-        return blind
+        return blind_columns(self.unpaired, self.shifts)
 
     @classmethod
     def cost(cls, problem: Problem) -> Cost:
@@ -118,21 +130,21 @@ class Cautious(GapModel):
         return self.model.filling_bytes(rows, columns, sparse) + 32 * rows * columns
 
     def expected(self, block: Array) -> Array:
-        fills, shifts = self._without_strangers(self.model.expected, block), self.shifts
+        fills, shifts = self._without_unpaired(self.model.expected, block), self.shifts
         share = (shifts.outside(block) / FULLY_OUTSIDE).clip(max=1)
         fills[:, shifts.shifted] *= 1 - share * (1 - shifts.shift_trust)
         return fills
 
     def variance(self, block: Array) -> Array:
-        variances, shifts = self._without_strangers(self.model.variance, block), self.shifts
+        variances, shifts = self._without_unpaired(self.model.variance, block), self.shifts
         added = shifts.shift_variance * shifts.outside(block) ** 2 + shifts.trend_variance
         variances[:, shifts.shifted] += added
         return variances
 
     def draw(self, block: Array, random: np.random.Generator) -> Array:
-        drawn = self._without_strangers(lambda x: self.model.draw(x, random), block)
+        drawn = self._without_unpaired(lambda x: self.model.draw(x, random), block)
         if len((shifts := self.shifts).shifted):
-            drawn += self.expected(block) - self._without_strangers(self.model.expected, block)
+            drawn += self.expected(block) - self._without_unpaired(self.model.expected, block)
         if self.drift is not None:
             drawn[:, shifts.shifted] += self.drift[0] * shifts.outside(block) + self.drift[1]
         return drawn
@@ -143,12 +155,12 @@ class Cautious(GapModel):
         drift = deviations * random.standard_normal(deviations.shape)
         return replace(self, model=self.model.perturbed(random, counts), drift=drift)
 
-    def _without_strangers(self, estimate: Callable[[Array], Array], block: Array) -> Array:
-        """Return ``estimate(block)``, with each column's strangers hidden while it is found."""
+    def _without_unpaired(self, estimate: Callable[[Array], Array], block: Array) -> Array:
+        """Return ``estimate(block)``, with the columns that are unpaired with each one hidden."""
         found, gaps = estimate(block), np.isnan(block)
-        for targets, strangers in zip(*self.strangers, strict=True):
-            rows = np.flatnonzero(gaps[:, targets].any(axis=1) & ~gaps[:, strangers].all(axis=1))
+        for targets, others in zip(*self.unpaired, strict=True):
+            rows = np.flatnonzero(gaps[:, targets].any(axis=1) & ~gaps[:, others].all(axis=1))
             if len(rows):
-                alone = estimate(np.where(strangers, np.nan, block[rows]))
+                alone = estimate(np.where(others, np.nan, block[rows]))
                 found[np.ix_(rows, targets)] = alone[:, targets]
         return found

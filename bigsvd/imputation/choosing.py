@@ -10,6 +10,7 @@ from bigsvd.errors import BudgetError
 from bigsvd.execution.checkpoint import checkpointing
 from bigsvd.execution.progress import retitled
 from bigsvd.imputation.loop import fit_in_memory, on_sample
+from bigsvd.imputation.losses import did_best, huber_losses
 from bigsvd.imputation.model import GapModel, Problem, Stop, TrialPlan
 from bigsvd.imputation.validation import Fold, make_folds
 
@@ -18,8 +19,6 @@ TRIAL_TOL = 0.015
 BRIEF_ROUNDS, BRIEF_RANK = 3, 32
 FAR_BEHIND = 1.25
 """If one cluster has this multiple of a rival's error, more clusters will not catch up."""
-LARGEST_MISS = 3
-"""Beyond this many deviations a miss counts linearly (Huber), so that one cell cannot decide."""
 AVERAGING_GAIN = 1.02
 """Several clusters are taken even at this multiple of one's error, as a repeat will gain more."""
 WELL_OBSERVED = 20
@@ -40,16 +39,18 @@ class Trial:
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
+    """A problem whose options name one kind of model, and how that kind is to be tried."""
+
     problem: Problem
     plan: TrialPlan
 
 
-def choose(problem: Problem, sample: Block, hurry: str) -> tuple[Trial, list[Fold]]:
+def choose(problem: Problem, sample: Block, shortcut: str) -> tuple[Trial, list[Fold]]:
     """Return the winning trial, with the reason that it won, and the folds that it ran on.
 
-    Given a reason to ``hurry``, ``auto`` takes the first model that suits, at a modest rank.
+    Given a reason for a ``shortcut``, ``auto`` takes the first model that suits, at a modest rank.
     """
-    options, candidates = problem.options, _candidates(problem, sample, hurry)
+    options, candidates = problem.options, _candidates(problem, sample, shortcut)
     first = candidates[0]
     settled = options.rank or (len(candidates) == 1 and not first.problem.kind.ranks)
     folds = make_folds(sample, options.seed, not settled, problem.groups)
@@ -57,7 +58,7 @@ def choose(problem: Problem, sample: Block, hurry: str) -> tuple[Trial, list[Fol
         reason = first.plan.certain if options.method == "auto" else ""
         trial, folds = _repeated(first, _grow(first, folds, options.rank or 0), folds)
         return replace(trial, reason=reason), folds
-    reason = f"it did best on {sum(len(fold.validation) for fold in folds):,} hidden cells"
+    reason = did_best(sum(len(fold.validation) for fold in folds))
     winner, best, best_error, top = first, None, np.inf, max(min(sample.shape) - 1, 1)
     for candidate in candidates:
         kind, plan = candidate.problem.kind, candidate.plan
@@ -81,7 +82,7 @@ def _repeated(candidate: Candidate, trial: Trial, folds: list[Fold]) -> tuple[Tr
     return trial, folds
 
 
-def _candidates(problem: Problem, sample: Block, hurry: str) -> list[Candidate]:
+def _candidates(problem: Problem, sample: Block, shortcut: str) -> list[Candidate]:
     """Return the models to try, in order."""
     options, found = problem.options, list[Candidate]()
     if options.method != "auto":
@@ -98,8 +99,8 @@ def _candidates(problem: Problem, sample: Block, hurry: str) -> list[Candidate]:
             # The budget has already been checked for the smallest factor model.
             and (name == "factor" or _fits_budget(replace(one, rank=len(kind.ranks[:1])), sample))
         ):
-            if hurry:
-                certain = "" if kind.ranks else hurry
+            if shortcut:
+                certain = "" if kind.ranks else shortcut
                 plan = replace(plan, rounds=BRIEF_ROUNDS, top_rank=BRIEF_RANK, certain=certain)
                 return [Candidate(one, plan)]
             found.append(Candidate(one, plan))
@@ -128,8 +129,7 @@ def _attempt(candidate: Candidate, rank: int, folds: list[Fold], simpler: Trial 
             model = fit_in_memory(problem, model, rows, stop).model if plan.rounds else model
             misses.append(model.at(fold.training, cells.rows, cells.columns) - cells.values)
             models.append(model)
-    sizes = np.abs(np.concatenate(misses))
-    squares = sizes**2 - (sizes - LARGEST_MISS).clip(0) ** 2
+    squares = huber_losses(np.concatenate(misses))
     weights = np.concatenate([weights[fold.validation.columns] for fold in folds])
     return Trial(problem, models, float(np.sqrt(squares @ weights / max(weights.sum(), 1e-9))))
 

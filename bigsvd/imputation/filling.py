@@ -56,8 +56,7 @@ class Filler:
         seed: int = 0,
     ) -> Source:
         """Return one lazy view of ``data``. With no ``order``, each row is filled alone."""
-        if self.ordered and not self.ordered.needs_order:
-            order = order or Order(fills_empty=False)
+        order = self.usable_order(order)
         if self.ordered and order and posterior and kind != "draw":
             may_fill = order.may_fill(slice(0, len(posterior.scores)))
             if completed := self.ordered.completed(posterior, order.starts, may_fill):
@@ -65,6 +64,17 @@ class Filler:
         if kind == "draw" or (order and self.ordered):
             return FilledByTiles(data, self, kind, order if self.ordered else None, seed)
         return Filled(data, self, kind, posterior)
+
+    def usable_order(self, order: Order | None) -> Order | None:
+        """Return ``order``, or a stand-in if the ordered model helps even without one."""
+        if order is None and self.ordered and not self.ordered.needs_order:
+            return Order(fills_empty=False)
+        return order
+
+    @property
+    def filled_units(self) -> Units:
+        """The units of the columns that it fills. An ordered model may add some to ``units``."""
+        return self.ordered.units(self.units) if self.ordered else self.units
 
     def perturbed(self, seed: int) -> "Filler":
         """Return it with the parameters of its row model drawn at random, as for draw ``seed``."""
@@ -177,7 +187,7 @@ class Filled(View):
 
 
 class FilledByTiles(View):
-    """Does what ``Filled`` does, but for fixed tiles of rows, so any block gives the same answer.
+    """A lazy view like ``Filled``, made in fixed tiles of rows so that blocks do not change it.
 
     An ordered model needs that for its halo, and a random draw for its seed. With no ``order``, it
     draws from the row model.
@@ -219,23 +229,23 @@ class FilledByTiles(View):
         gaps = np.isnan(values)
         thin = values.shape[1] - np.count_nonzero(gaps, axis=1) < filler.min_observed
         allowed = ~thin[inner] | (self.order.may_fill(tile) & (filler.min_observed == 1))
-        gaps, borne_out = gaps[inner] & allowed[:, None], np.ones(len(values), bool)
+        gaps, in_order = gaps[inner] & allowed[:, None], np.ones(len(values), bool)
         if gaps.any() and (self.kind != "mask" or (self.order.new and thin.any())):
             values = units.standardize(values, slice(None))
             values[thin] = np.nan
             window = self.order.window(values, around.start)
             if self.model and self.order.new:
-                borne_out = self.model.bears_out(window, filler.model, self.order.known)
-                gaps &= (borne_out | ~thin)[inner, None]
+                in_order = self.model.confirms_order(window, filler.model, self.order.known)
+                gaps &= (in_order | ~thin)[inner, None]
         if self.kind == "mask" or not gaps.any():
             if self.kind == "mask":
                 out[:, units.kept] = gaps
             return
-        estimate = self._estimate(self.model if borne_out.any() else None, window, tile)
-        alone = ~borne_out[:, None]
-        if isinstance(filler.model, Cautious) and self.model and self.model.name == "temporal":
+        estimate = self._estimate(self.model if in_order.any() else None, window, tile)
+        alone = ~in_order[:, None]
+        if isinstance(filler.model, Cautious) and self.model and self.model.shares_blind_spots:
             alone = alone | (filler.model.blind & out_of_reach(window.values))
-        if borne_out.any() and alone.any():
+        if in_order.any() and alone.any():
             np.copyto(estimate, self._estimate(None, window, tile), where=alone)
         estimate = estimate[inner]
         for top, strip in strips(gaps, max(STRIP_CELLS // gaps.shape[1], 1)):
@@ -248,9 +258,8 @@ class FilledByTiles(View):
     def _estimate(self, model: OrderedModel | None, window: Window, tile: slice) -> Array:
         """Return the standardised fills, calibrated variances or draws of a window."""
         filler, by_row = self.filler, self.filler.model
-        random = np.random.default_rng(
-            [self.seed, tile.start, 2]
-        )  # Not a stream that made the data.
+        # The last number keeps this apart from a stream with which the user made the data.
+        random = np.random.default_rng([self.seed, tile.start, 2])
         if model is None and self.kind == "std":
             return by_row.variance(window.values) * filler.calibration**2
         if model is None and self.kind == "filled":
@@ -279,7 +288,7 @@ class FilledByTiles(View):
         if self.model is None or self.model.needs_order:  # Only then is the row model asked.
             working += BYTES_PER_CELL * cells + self.filler.model.filling_bytes(*shape)
         else:  # But it is held.
-            working += sum(x.nbytes for x in self.filler.model.arrays().values())
+            working += self.filler.model.stored_bytes()
         working += self.model.filling_bytes(*shape) if self.model else 0
         return super().footprint(span, self.all_columns) + int(working)
 

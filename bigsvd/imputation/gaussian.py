@@ -17,7 +17,7 @@ import numpy as np
 from bigsvd.blocks.arithmetic import observed, observed_counts
 from bigsvd.blocks.source import Array, Block
 from bigsvd.execution.planner import Cost
-from bigsvd.imputation.loop import rms
+from bigsvd.imputation.losses import rms
 from bigsvd.imputation.model import GapModel, Problem, Stop, Sweeps, TrialPlan
 from bigsvd.imputation.systems import inverses, memory_order, solutions
 
@@ -172,7 +172,7 @@ class Gaussian(GapModel):
         return filled
 
     def _regressed(self, cells: Array, seen: Array, total: Array | None) -> Array:
-        """Do what ``_completed`` does, but solve for the ``seen`` cells, of which there are few."""
+        """Fill rows by solving for their few ``seen`` cells. Add their covariances to ``total``."""
         covariance, (positions, counts) = self._covariance, _padded(seen)
         known = None if total is None else np.zeros_like(total)
         weights = _solved(covariance, positions, counts, cells.take(positions), known)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -27,20 +27,20 @@ from bigsvd.imputation.categories.category import (
 )
 from bigsvd.imputation.categories.ratings import FromNumbers
 from bigsvd.imputation.categories.relabel import as_labels
-from bigsvd.imputation.filling import Filler, Kind
+from bigsvd.imputation.filling import Filler
 from bigsvd.imputation.grids.preparing import Adjustments
 from bigsvd.imputation.printing import error_line, order_line, wild_lines
 from bigsvd.imputation.saving import restored_filler, stored_filler
 from bigsvd.imputation.timeline.arranging import arrange, as_column
 from bigsvd.imputation.timeline.past import Past
 from bigsvd.imputation.timeline.timeline import Timeline
-from bigsvd.imputation.views import Views, ViewsInGivenRows
+from bigsvd.imputation.views import Viewer, Views, ViewsInGivenRows
 from bigsvd.io.maps import as_row_of
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import columns_used
 from bigsvd.models.diagnostics import SHOWN, GapDiagnostics, effort, table_lines
 from bigsvd.models.stored import COLUMN, IMPUTER_VERSION, content_id, with_id
-from bigsvd.options.imputing import ImputeOptions
+from bigsvd.options.imputing import ORDERED_METHOD, ImputeOptions
 from bigsvd.options.reading import WithCategories, listed
 from bigsvd.options.running import RunOptions
 from bigsvd.recommendation.deferred import (
@@ -65,7 +65,7 @@ class HiddenCells:
     truth: Array
     guess: Array
     of_categories: HiddenCells | None = None
-    """All the hidden cells of indicators, until ``tables`` has scored the categories on them."""
+    """All the hidden cells of indicators, until the categories have been scored on them."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,6 +89,7 @@ class Imputer:
     ranking: DeferredRanker | None = field(default_factory=DeferredRanker, kw_only=True)
     """What orders its lists. An imputer of version 0.2.0 has none, and goes by expected values."""
     adjustments: Adjustments = field(default_factory=Adjustments, kw_only=True)
+    """The land mask and the seasonal normals, which are taken out before ``filler`` sees rows."""
 
     @property
     def rank(self) -> int:
@@ -127,7 +128,7 @@ class Imputer:
         """Return ``new_rows`` with their gaps filled, lazily and with no refit."""
         return self.views(new_rows)("filled", 0)
 
-    def views(self, new_rows: Any) -> Callable[[Kind, int], Matrix]:
+    def views(self, new_rows: Any) -> Viewer:
         """Return a function that makes each lazy matrix of ``new_rows``, from a kind and a seed."""
         with self.reading(new_rows) as (data, budget):
             if not (self.categories or data.originals):
@@ -144,8 +145,8 @@ class Imputer:
         known = self.past.series_titles if self.past else []
         return known if options.series is None else listed(options.series)
 
-    def plain_views(self, rows: Labelled, seed: int | None = None) -> Callable[[Kind, int], Matrix]:
-        """Do likewise for ``rows`` as a plain matrix, by the parameters of any draw ``seed``."""
+    def plain_views(self, rows: Labelled, seed: int | None = None) -> Viewer:
+        """Return the views of ``rows`` with no categories. A ``seed`` draws the parameters too."""
         filler = self.filler if seed is None or self.filler.ordered else self.filler.perturbed(seed)
         with self.reading(rows) as (given, budget):
             data = self.adjustments.apply(given, budget)
@@ -224,7 +225,7 @@ class Imputer:
         return (self.ranking or DeferredRanker()).similar(self, top, items)
 
     def relabelled(self, data: Labelled) -> Labelled:
-        """Make labels of those that the model knows. One that is all gaps is read as numbers."""
+        """Move to the labels any columns that the model knows as labels but were read as data."""
         if self.columns.names is None:
             return data
         return as_labels(data, {*self.diagnostics.labels} - {*self.columns.headings()})
@@ -274,7 +275,7 @@ class Imputer:
             lines.append(f"kriged from neighbouring cells, with an error of {self.error_in_units}")
         if anomaly := self.adjustments.anomaly:
             lines.append(f"deviations are those of anomalies by {anomaly.setting}")
-        lines += [order_line(found)] if found.method == "temporal" else []
+        lines += [order_line(found)] if found.method == ORDERED_METHOD else []
         lines = [
             *filter(None, lines),
             *table_lines(vars(found)),

@@ -11,6 +11,7 @@ from bigsvd.blocks.source import Array, Block
 from bigsvd.execution.cache import caching
 from bigsvd.execution.checkpoint import Checkpoint, checkpointing
 from bigsvd.execution.job import blas_threads
+from bigsvd.imputation.losses import rms
 from bigsvd.imputation.model import GapModel, Problem, Stop, Sweeps
 
 PROBE_CELLS, PROBE_ROWS = 20_000, 256
@@ -46,6 +47,8 @@ class Probe:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
+    """A fitted model, the rounds that it took, and whether its fills had settled."""
+
     model: GapModel
     rounds: int
     converged: bool
@@ -94,7 +97,3 @@ def fit_in_memory(problem: Problem, model: GapModel, sample: Block, stop: Stop) 
     problem.source.layout = replace(problem.source.layout, effort=effort)
     with blas_threads(1):
         return iterate(problem, model, probe, stop)
-
-
-def rms(values: Array) -> float:
-    return float(np.sqrt(np.mean(np.square(values, dtype=float)))) if len(values) else 0.0

@@ -13,8 +13,8 @@ from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.sweep import stream
 from bigsvd.imputation.profile import Profile, Standardized, Units, find_profile, with_columns
-from bigsvd.imputation.screen import Screen
-from bigsvd.imputation.training import SAMPLE_CELLS, take_sample
+from bigsvd.imputation.sampling import SAMPLE_CELLS, take_sample
+from bigsvd.imputation.screen import Screen, no_limits
 from bigsvd.imputation.wild import find_fences
 from bigsvd.options.imputing import ImputeOptions
 from bigsvd.statistics.standardize import divisors
@@ -35,23 +35,23 @@ def measure(
     wide: bool,
     budget: Budget,
 ) -> tuple[Units, Profile]:
-    """Return the units of the ``kept`` columns, and their profile with ``tame`` cells only.
+    """Return the units of the ``kept`` columns, and their profile with ``screened`` set.
 
     It reads a sample, and takes a pass only if that or the columns' ranges show wild cells.
     """
     limits = given_bounds(options.bounds, data)[:, kept]
-    fences = np.repeat([[-np.inf], [np.inf]], len(kept), axis=1)
+    fences = no_limits(len(kept))
     is_screened = not (options.kind.is_reference or data.source.layout.sparse)
     if is_screened:
         source = with_columns(data.source, kept)
         fences = (_fences_of_wide if wide else _fences)(source, profile, options.seed, budget)
     while np.isfinite(fences).any():
-        tame = find_profile(_Fenced(source, fences), budget)
-        if not (too_many := tame.counts < (1 - MOST_WILD) * profile.counts).any():
-            profile = replace(profile, tame=tame)
+        screened = find_profile(_Fenced(source, fences), budget)
+        if not (too_many := screened.counts < (1 - MOST_WILD) * profile.counts).any():
+            profile = replace(profile, screened=screened)
             break
-        fences[:, too_many] = [[-np.inf], [np.inf]]
-    floored = np.isnan(limits[0]) & ((profile.tame or profile).ranges[0] >= 0) & ~(limits[1] < 0)
+        fences[:, too_many] = no_limits(1)
+    floored = np.isnan(limits[0]) & (profile.without_wild.ranges[0] >= 0) & ~(limits[1] < 0)
     floored &= not options.kind.is_reference
     limits[0, floored] = 0
     units = _standard_units(data, options, profile, kept, limits)
@@ -60,7 +60,7 @@ def measure(
     units = units._replace(counts=profile.counts * profile.counts.mean() / rows)
     if not is_screened:
         return units, profile
-    seen, margin = (profile.tame or profile).ranges, CLEAN_FENCE * units.deviation
+    seen, margin = profile.without_wild.ranges, CLEAN_FENCE * units.deviation
     margin[(margin == 0) | (profile.counts < FEWEST_FOR_FENCE)] = np.inf
     fences = np.where(np.isfinite(fences), fences, seen + np.array([-margin, margin]))
     dtype = data.source.layout.dtype  # Comparing in the data's own type is the quickest.
@@ -74,7 +74,7 @@ def with_wild_cells(profile: Profile, source: Source, units: Units, budget: Budg
     screen, (least, most) = units.screen, profile.ranges
     if screen is None or not ((least < screen.fence_low) | (most > screen.fence_high)).any():
         return profile
-    return replace(profile, tame=find_profile(Standardized(source, units, False), budget))
+    return replace(profile, screened=find_profile(Standardized(source, units, False), budget))
 
 
 def _fences(source: Source, profile: Profile, seed: int, budget: Budget) -> Array:
@@ -87,7 +87,7 @@ def _fences(source: Source, profile: Profile, seed: int, budget: Budget) -> Arra
 def _fences_of_wide(source: Source, profile: Profile, seed: int, budget: Budget) -> Array:
     """Judge each column alone and whole, in one more pass if any looks wild."""
     swept, widths = transposed(source), profile.ranges[1] - profile.ranges[0]
-    fences = np.repeat([[-np.inf], [np.inf]], len(widths), axis=1)
+    fences = no_limits(len(widths))
 
     def kernel(block: Block, start: int) -> Array:
         return find_fences(block.T, use_other_columns=False).T
@@ -115,7 +115,7 @@ def _standard_units(
     data: Labelled, options: ImputeOptions, profile: Profile, kept: Array, limits: Array
 ) -> Units:
     """Decide how each of the ``kept`` columns is standardised, and what bounds its fills."""
-    moments, counts = (profile.tame or profile).columns, profile.counts
+    moments, counts = profile.without_wild.columns, profile.counts
     mean, deviation, dtype = moments.mean, moments.deviations, data.source.layout.dtype
     low, high = np.fmax(limits[0], -np.inf), np.fmin(limits[1], np.inf)
     if profile.extremes is not None and options.kind.takes_sparse:

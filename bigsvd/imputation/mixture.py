@@ -230,9 +230,8 @@ class Mixture(GapModel):
             drawn = self._overall.draw(scores, random)
         else:
             drawn = np.zeros(block.shape)
-            for rows, columns, _, shares, means, covariances in self._components.conditioned(
-                scores
-            ):
+            batches = self._components.conditioned(scores)
+            for rows, columns, _, shares, means, covariances in batches:
                 each = np.arange(len(rows))
                 chosen = (shares.cumsum(axis=1)[:, :-1] < random.random((len(rows), 1))).sum(axis=1)
                 roots = np.linalg.cholesky(covariances[:, :, each, chosen].T)

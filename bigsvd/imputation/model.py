@@ -29,7 +29,23 @@ LOOSEST_TOL, CELLS_PER_TOL = 0.07, 6e6
 
 
 @dataclass(frozen=True, eq=False)
-class GapModel(ABC):
+class Parameters(ABC):
+    """A frozen dataclass of fitted arrays, which can be saved and sent to a cluster's workers."""
+
+    @abstractmethod
+    def arrays(self) -> dict[str, Array]:
+        """Return the arrays by the names that they are saved under."""
+
+    def stored_bytes(self) -> int:
+        return sum(values.nbytes for values in self.arrays().values())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the fields alone, without cached properties."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+@dataclass(frozen=True, eq=False)
+class GapModel(Parameters):
     """A fitted model of n standardised columns: a frozen dataclass of arrays, none of them by row.
 
     A subclass states ``stored`` and the four abstract methods. The rest have defaults.
@@ -75,11 +91,11 @@ class GapModel(ABC):
         """Return each gap's fill, in a new array of the block's shape. Other cells are ignored."""
 
     def variance(self, block: Block) -> Array:
-        """Return each fill's variance, likewise. It is rescaled later to fit the hidden cells."""
+        """Return each fill's variance in the block's shape. Hidden cells calibrate it later."""
         return np.ones(block.shape)
 
     def draw(self, block: Block, random: np.random.Generator) -> Array:
-        """Return a random draw of each gap, likewise. By default, the gaps are independent."""
+        """Return a draw of each gap in the block's shape. By default, gaps are independent."""
         noise = random.standard_normal(block.shape)
         return np.asarray(self.expected(block) + np.sqrt(self.variance(block)) * noise)
 
@@ -106,7 +122,7 @@ class GapModel(ABC):
 
     def filling_bytes(self, rows: int, columns: int, sparse: bool = False) -> int:
         """Return the memory that filling such a block takes, beyond a few copies of the block."""
-        return sum(values.nbytes for values in self.arrays().values())
+        return self.stored_bytes()
 
     @classmethod
     def plan_trial(cls, problem: Problem, sample: Block) -> TrialPlan:
@@ -142,10 +158,6 @@ class GapModel(ABC):
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
         return cls(*(x if x.ndim else x.item() for x in map(arrays.__getitem__, cls.stored)))
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave cached properties out of what is sent to a cluster's workers."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 @dataclass(frozen=True)

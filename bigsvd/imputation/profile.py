@@ -47,13 +47,18 @@ class Profile:
     """For ratings, the lowest value and the highest. It is None for other data."""
     ranges: Array
     """Each column's lowest and highest cell, shape (2, n). For ratings, they are ``extremes``."""
-    tame: Profile | None = None
+    screened: Profile | None = None
     """The profile without the wild cells, if there are any."""
+
+    @property
+    def without_wild(self) -> Profile:
+        """The profile of the cells that a model sees."""
+        return self.screened or self
 
     @property
     def wild_counts(self) -> Array:
         """The number of wild cells in each column, shape (n,)."""
-        return np.asarray(self.counts - (self.tame or self).counts, int)
+        return np.asarray(self.counts - self.without_wild.counts, int)
 
     @property
     def counts(self) -> Array:
@@ -95,6 +100,12 @@ def find_profile(source: Source, budget: Budget) -> Profile:
     stream_tiles(source, cost, budget, kernel, add, title="finding gaps")
     extremes = (ranges[0, 0], ranges[1, 0]) if ratings and row_counts.any() else None
     return Profile(tiles.total(), row_counts, extremes, np.broadcast_to(ranges, (2, n)))
+
+
+def profile_bytes(source: Source) -> int:
+    """Return the memory for the counts and statistics of every row and every column."""
+    m, n = source.shape
+    return m * (1 + np.min_scalar_type(n).itemsize) + n * 160
 
 
 class Units(NamedTuple):
@@ -175,7 +186,7 @@ class Units(NamedTuple):
         return np.asarray(values.clip(low, self.high[columns]))
 
     def to_std(self, variance: Array, columns: Array, calibration: float) -> Array:
-        """Convert its variances likewise, to standard errors, and multiply by ``calibration``."""
+        """Convert a model's variances to standard errors of the data, times ``calibration``."""
         scale = self.scale[columns] * calibration
         return np.where(self.deviation[columns] > 0, np.sqrt(variance) * scale, 0)
 

@@ -1,6 +1,5 @@
 """What ``impute`` returns: the filled matrix, with its mask, its errors and its model."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
@@ -8,9 +7,9 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from bigsvd.errors import ParameterError
-from bigsvd.imputation.filling import Kind
 from bigsvd.imputation.imputer import HiddenCells, Imputer
 from bigsvd.imputation.printing import PRINTED_COLUMNS, PRINTED_ROWS, small_table
+from bigsvd.imputation.views import Viewer
 from bigsvd.matrix import Matrix
 from bigsvd.models.diagnostics import GapDiagnostics
 from bigsvd.models.stored import with_id
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 class Imputation:
     """A matrix with its gaps filled, and the model that filled them. The matrices are lazy."""
 
-    view: Callable[[Kind, int], Matrix]
+    view: Viewer
     """Makes one of the lazy matrices, given its kind and a seed."""
     input: Matrix
     model: Imputer

@@ -5,18 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from bigsvd.blocks.source import Array
 from bigsvd.imputation.cautious import Cautious
 from bigsvd.imputation.filling import Filler
 from bigsvd.imputation.ordered.model import ORDERED_MODELS
 from bigsvd.imputation.profile import Units
+from bigsvd.models.stored import Arrays
 from bigsvd.options.imputing import model_class
 
 if TYPE_CHECKING:
     from bigsvd.io.zarrs.bundle import Bundle
-
-Arrays = dict[str, tuple[tuple[str, ...], Array]]
-"""Arrays by their stored names, each with the names of its dimensions."""
 
 
 def stored_filler(filler: Filler) -> tuple[dict[str, Any], Arrays]:

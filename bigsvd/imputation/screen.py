@@ -11,13 +11,13 @@ import numpy as np
 
 from bigsvd.blocks.source import Array
 
-BORNE_OUT = 3
+CONFIRMING = 3
 """A far cell of a new row is believed if another is at least a third as many deviations out."""
 ROUNDING = 1e-4
 
 
 class Screen(NamedTuple):
-    """Each array has shape (n kept,), and its values are in the data's units."""
+    """The limits of each column's cells, in the data's units. Each array has shape (n kept,)."""
 
     fence_low: Array
     fence_high: Array
@@ -48,7 +48,7 @@ class Screen(NamedTuple):
             furthest = np.take_along_axis(cells, sizes.argmax(axis=1)[:, None], axis=1)
             # One marker in several columns is a single piece of evidence.
             second = np.where(cells == furthest, 0, sizes).max(axis=1, keepdims=True)
-            wild[rows] &= sizes > BORNE_OUT * second
+            wild[rows] &= sizes > CONFIRMING * second
         standardized[wild] = np.nan
 
     def lifted(self, block: Array, rows: Array, columns: Array, scale: Array) -> Array:
@@ -64,3 +64,8 @@ class Screen(NamedTuple):
             self.floored[columns]
             & (negative[rows] | (np.asarray(outside.any(axis=1))[rows] & far_from_zero))
         )
+
+
+def no_limits(n: int) -> Array:
+    """Return a lower and an upper limit for each of n columns, shape (2, n), both infinite."""
+    return np.repeat([[-np.inf], [np.inf]], n, axis=1)

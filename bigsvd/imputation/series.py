@@ -1,40 +1,37 @@
 """Fits or applies an imputer on the timeline of a matrix, and gives the result in its own rows."""
 
 from dataclasses import replace
-from functools import reduce
-from importlib import import_module
 from typing import Any, cast
 
 import numpy as np
 
 from bigsvd.blocks.labels import naming_cells
 from bigsvd.blocks.source import Block
-from bigsvd.execution.budget import Budget, Meter
-from bigsvd.execution.context import budget_for
+from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import by_rows
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.sweep import sweep
-from bigsvd.imputation.fitting import apply_imputer, fit_imputer, plan_impute
-from bigsvd.imputation.grids.shapes import holds_maps
+from bigsvd.imputation.applying import apply_imputer
+from bigsvd.imputation.fitting import fit_imputer
 from bigsvd.imputation.imputer import Imputer
+from bigsvd.imputation.planning import plan_impute
 from bigsvd.imputation.result import Imputation
 from bigsvd.imputation.timeline.arranging import arrange, if_room
 from bigsvd.imputation.timeline.timeline import Timeline
 from bigsvd.imputation.views import Views
-from bigsvd.io.writing import less_writer
 from bigsvd.matrix import Matrix
 from bigsvd.models.stored import with_id
 from bigsvd.options.imputing import ImputeOptions
 
 
 def fit_in_time(matrix: Matrix, options: ImputeOptions, budget: Budget, **more: Any) -> Imputation:
-    """Do what ``fit_imputer`` does, with the rows in the order that their labels give."""
-    with Meter(budget) as meter, naming_cells(matrix.data):
+    """Fit an imputer to the rows as steps of time. ``more`` is passed to ``fit_imputer``."""
+    with naming_cells(matrix.data):
         if (arranged := _arranged(matrix, options, budget)) is None:
             return fit_imputer(matrix, options, budget, **more)
         timeline, budget = arranged
         result = fit_imputer(Matrix(timeline.on_steps), options, budget, timeline.order, **more)
-        result = _in_given_rows(replace(result, input=matrix), timeline, budget, meter)
+        result = _in_given_rows(replace(result, input=matrix), timeline, budget)
         model = replace(result.model, diagnostics=result.diagnostics)
         if ordered := model.filler.ordered:
             model = replace(model, past=timeline.past(ordered.halo, None, budget))
@@ -42,33 +39,19 @@ def fit_in_time(matrix: Matrix, options: ImputeOptions, budget: Budget, **more: 
 
 
 def apply_in_time(
-    matrix: Matrix, imputer: Imputer, options: ImputeOptions, reserved: int, **more: Any
+    matrix: Matrix, imputer: Imputer, options: ImputeOptions, reserved: int
 ) -> Imputation:
-    """Do likewise for ``apply_imputer``. The result's model keeps the last of the new rows."""
-    with imputer.reading(matrix) as (data, budget), Meter(budget) as meter, naming_cells(data):
+    """Fill new rows as steps that follow the imputer's own. The result's model keeps the last."""
+    with imputer.reading(matrix) as (data, budget), naming_cells(data):
         timeline = imputer.arranged(data, options, budget.less(reserved))
         if timeline is None or imputer.filler.ordered is None:
-            return apply_imputer(Matrix(data), imputer, options.seed, reserved, **more)
+            return apply_imputer(Matrix(data), imputer, options.seed, reserved)
         steps, reserved = Matrix(timeline.on_steps), reserved + timeline.held_bytes
-        result = apply_imputer(steps, imputer, options.seed, reserved, timeline.order, **more)
+        result = apply_imputer(steps, imputer, options.seed, reserved, timeline.order)
         budget = budget.less(reserved)
-        result = _in_given_rows(replace(result, input=Matrix(data)), timeline, budget, meter)
+        result = _in_given_rows(replace(result, input=Matrix(data)), timeline, budget)
         past = timeline.past(imputer.filler.ordered.halo, imputer.past, budget)
         return replace(result, model=with_id(replace(imputer, past=past), imputer.id))
-
-
-def shared_budgets(matrix: Matrix, endings: list[str]) -> tuple[Budget, Budget]:
-    """Return the budget for imputing ``matrix``, and that for writing results in these formats.
-
-    They are made together, so that a write cannot be refused after a long fit.
-    """
-    if matrix.data.rows.labelled:
-        import pandas  # noqa: F401  # Both read the labels, so its memory counts for both.
-    if holds_maps(matrix.data):  # So does that of the libraries for kriging.
-        for name in ("fft", "ndimage", "optimize"):
-            import_module(f"scipy.{name}")
-    budget = budget_for()
-    return reduce(less_writer, set(endings), budget), budget
 
 
 def _arranged(
@@ -86,9 +69,7 @@ def _arranged(
     return None
 
 
-def _in_given_rows(
-    result: Imputation, timeline: Timeline, budget: Budget, meter: Meter
-) -> Imputation:
+def _in_given_rows(result: Imputation, timeline: Timeline, budget: Budget) -> Imputation:
     """Turn a result on the steps of ``timeline`` into one on the user's rows."""
     data, views, found = timeline.data, cast(Views, result.view), result.diagnostics
     if views.filler.ordered or views.posterior:
@@ -105,8 +86,6 @@ def _in_given_rows(
     labels, used = timeline.labels, views.filler.ordered is not None
     found = replace(
         found,
-        seconds=meter.seconds,
-        peak_memory=meter.peak_memory,
         labels=data.rows.titles if data.rows.table else [],
         time_labels=list(labels.time.readers) if used and labels and labels.time else [],
         series_labels=labels.series if used and labels else [],

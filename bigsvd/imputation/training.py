@@ -6,13 +6,10 @@ from typing import cast
 
 import numpy as np
 
-from bigsvd.blocks.source import Array, Block, Source
-from bigsvd.execution.budget import Budget
+from bigsvd.blocks.source import Array, Block
 from bigsvd.execution.checkpoint import checkpointing
 from bigsvd.execution.job import blas_threads
-from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.resources import release_memory
-from bigsvd.execution.sampling import sample_rows
 from bigsvd.imputation.blind_spots import BlindSpots, find_blind_spots, squared_errors
 from bigsvd.imputation.cautious import Cautious
 from bigsvd.imputation.choosing import TRIAL_TOL, choose
@@ -20,13 +17,9 @@ from bigsvd.imputation.loop import Fit, Probe, fit_in_memory, iterate
 from bigsvd.imputation.lowrank import LowRank, Posterior
 from bigsvd.imputation.model import GapModel, Problem, Stop, Sweeps
 from bigsvd.imputation.profile import Units
+from bigsvd.imputation.sampling import BYTES_PER_SAMPLE_CELL, take_sample
 from bigsvd.imputation.validation import Score, Withheld, make_folds
 
-SAMPLE_CELLS = (600_000, 4_000_000)  # The fewest and the most.
-SAMPLE_RATINGS = 2_000_000
-FEWEST_ROWS = 16
-BYTES_PER_SAMPLE_CELL = 80
-"""This covers the sample, its folds, and the positions of its cells while they are being hidden."""
 WITHHELD_SHARE = 0.02
 """The largest share of the observed cells that may stay hidden from the last fit."""
 BRIEF_TOL, GOOD_FIT = 0.2, 0.15
@@ -63,26 +56,21 @@ def train(problem: Problem, brief: bool = False) -> Outcome:
     sampled_units = units.take(positions) if wide else units
     spare = budget.less(sample.size * BYTES_PER_SAMPLE_CELL // 2)
     complete = problem.counts.min() == problem.counts.max() == problem.source.shape[0]
-    hurry = "there was nothing to fill" if complete and sample.size > SMALL_CELLS else ""
+    shortcut = "there was nothing to fill" if complete and sample.size > SMALL_CELLS else ""
     with blas_threads(1):  # Small products lose more by waking BLAS's threads than they gain.
         sampled = replace(problem, units=sampled_units, budget=spare)
-        trial, folds = choose(sampled, sample, "it is quick to fit" if brief else hurry)
+        trial, folds = choose(sampled, sample, "it is quick to fit" if brief else shortcut)
         score = Score.of_folds(trial.models, folds, sampled_units)
     if brief and wide and score.error(score.guess, None) < GOOD_FIT:  # It will hardly be beaten.
         del sample, trial, folds
         return replace(train(problem), in_full=True)
-    problem, model = (
-        replace(trial.problem, units=units, budget=budget),
-        trial.models[0].resumed(sample),
-    )
+    problem = replace(trial.problem, units=units, budget=budget)
+    model = trial.models[0].resumed(sample)
     method, reason = problem.options.method, trial.reason
     whole = sample.shape == problem.source.shape
     if model.is_reference and (whole or options.max_iter):
         model = model.start(sample, problem.rank, None)  # Start as the published method does.
-    stop = Stop(options.tol) if options.tol else model.stop(problem, whole)
-    stop = replace(stop, rounds=options.max_iter or stop.rounds)
-    if brief and not options.tol:
-        stop = replace(stop, relative_tol=BRIEF_TOL)
+    stop = _last_stop(problem, model, whole, brief)
     is_checked = not (wide or model.is_reference or problem.source.layout.sparse)
     blind = find_blind_spots(replace(problem, budget=spare), sample) if is_checked else None
     if (whole or brief) and not wide:
@@ -118,6 +106,14 @@ def train(problem: Problem, brief: bool = False) -> Outcome:
     return _with_caution(Outcome(fit, score, method, reason, passes, posterior), blind)
 
 
+def _last_stop(problem: Problem, model: GapModel, whole: bool, brief: bool) -> Stop:
+    """Return when the last fit stops: as the user's options say, and else as the model does."""
+    options = problem.options
+    stop = Stop(options.tol) if options.tol else model.stop(problem, whole)
+    stop = replace(stop, rounds=options.max_iter or stop.rounds)
+    return replace(stop, relative_tol=BRIEF_TOL) if brief and not options.tol else stop
+
+
 def _with_caution(outcome: Outcome, blind: BlindSpots | None) -> Outcome:
     """Wrap the model, and widen its error, where hidden cells could not stand for the gaps."""
     if blind is None:
@@ -148,32 +144,3 @@ def refitted(problem: Problem, model: GapModel, sample: Block, rounds: int = 3) 
 
 def _posterior(problem: Problem, model: LowRank) -> Posterior:
     return model.posterior_by_columns(Sweeps(problem, problem.swept, problem.plan(), "filling"))
-
-
-def take_sample(
-    source: Source, seed: int, budget: Budget, most_cells: int = SAMPLE_CELLS[1]
-) -> tuple[Block, Array]:
-    """Return as many random rows as trials need and the budget allows, and their positions."""
-    m, n = source.shape
-    per_row = n if source.layout.nnz is None else max(source.layout.nnz / m, 1)
-    wanted = n * max(50 * n, m // 30)
-    cells = (
-        SAMPLE_RATINGS
-        if source.layout.sparse
-        else np.clip(wanted, SAMPLE_CELLS[0], min(most_cells, SAMPLE_CELLS[1]))
-    )
-    # Shrink by halves, so that similar budgets give the same sample, and so the same answer.
-    while cells > max(budget.memory // 2 // BYTES_PER_SAMPLE_CELL, 1):
-        cells //= 2
-    count = max(int(cells / per_row), FEWEST_ROWS)
-    count = m if count > m * 0.8 else count
-    cost = Cost(shared=int(count * per_row * 24), copies=1)
-    return sample_rows(source, plan_sweep(source, cost, budget, "sampling"), count, seed, spread=50)
-
-
-def least_sample_bytes(problem: Problem) -> int:
-    """Return what the sample would take of the smallest budget in which the model can run."""
-    swept, cost = problem.swept, problem.kind.cost(problem)
-    one_row = swept.nbytes(slice(0, 1), swept.all_columns) // swept.layout.dtype.itemsize
-    sweeping = cost.shared + cost.task + cost.row
-    return max(sweeping, cost.driver) // 2 + FEWEST_ROWS * one_row * BYTES_PER_SAMPLE_CELL

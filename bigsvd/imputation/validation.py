@@ -16,6 +16,7 @@ import numpy as np
 from bigsvd.blocks.arithmetic import entries, from_entries, is_sparse
 from bigsvd.blocks.source import Array, Block, Source, length
 from bigsvd.blocks.views import View
+from bigsvd.imputation.losses import calibration
 from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.profile import Units, without_stored_gaps
 
@@ -25,7 +26,6 @@ TEST_ROW_SHARE = 0.3
 FEWEST_HIDDEN, MOST_HIDDEN = 4000, 50_000
 """Fewer hidden cells call for another fold. More make no score surer, and only slow the fits."""
 MOST_FOLDS = 4
-NORMAL_90 = 1.6449  # Nine in ten normal values lie within this many deviations.
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,22 +76,22 @@ def _split(
     sample: Block, random: np.random.Generator, choosing: bool, groups: Array | None
 ) -> Fold:
     cells = Cells(*entries(sample))
-    leaders = slice(None) if groups is None else _leaders(cells, groups)
+    firsts = slice(None) if groups is None else _first_of_category(cells, groups)
     share = min(VALIDATION_SHARE, MOST_HIDDEN / max(len(cells), 1))
     none = np.zeros(len(cells), bool)
     test = none if is_sparse(sample) else _borrowed_gaps(sample, random)[cells.rows, cells.columns]
     if not test.any():
         test = random.random(len(cells)) < share / 2
-    test = _sparing_last(cells, test[leaders], none)
+    test = _sparing_last(cells, test[firsts], none)
     without_test = cells[~test].as_block(sample)
     if not choosing:
         return Fold(without_test, cells[none], without_test, cells[test])
-    validation = _sparing_last(cells, ~test & (random.random(len(cells)) < share)[leaders], test)
+    validation = _sparing_last(cells, ~test & (random.random(len(cells)) < share)[firsts], test)
     training = cells[~test & ~validation].as_block(sample)
     return Fold(training, cells[validation], without_test, cells[test])
 
 
-def _leaders(cells: Cells, groups: Array) -> Array:
+def _first_of_category(cells: Cells, groups: Array) -> Array:
     """Return, for each cell, the index of its row's first cell of the same category, or its own."""
     group = groups[cells.columns]
     first = (group < 0) | (np.diff(group, prepend=-1) != 0) | (np.diff(cells.rows, prepend=-1) > 0)
@@ -190,9 +190,13 @@ class Score(NamedTuple):
         return self._replace(guess=self.guess + (factor - 1) * (self.guess - self.truth))
 
     def where(self, chosen: Array) -> Score:
-        """Return the score of the test cells that are True in ``chosen``."""
+        """Return the score of the test cells that ``chosen`` flags or indexes."""
         columns, truth, guess, std = (x[chosen] for x in self[:4])
         return Score(columns, truth, guess, std, self.least_squares)
+
+    def of_numbers(self, groups: Array | None) -> Score:
+        """Return the score without the indicators of categories, which are scored as levels."""
+        return self if groups is None else self.where(groups[self.columns] < 0)
 
     def error(self, guess: Array, gaps: Array | None) -> float:
         """Return the RMSE of ``guess``, weighting each column by its number of real ``gaps``."""
@@ -211,7 +215,4 @@ class Score(NamedTuple):
     def calibration(self) -> float:
         """What the standard errors must be multiplied by for 90% intervals to hold."""
         known = self.std > 0
-        if known.sum() < 10:
-            return 1.0
-        misses = np.abs(self.truth - self.guess)[known] / self.std[known]
-        return float(np.quantile(misses, 0.9)) / NORMAL_90
+        return calibration(np.abs(self.truth - self.guess)[known] / self.std[known])

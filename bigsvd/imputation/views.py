@@ -1,5 +1,6 @@
 """The lazy matrices of an imputation, which are made when they are first asked for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from bigsvd.blocks.labels import Labelled, Quantity, naming_cells
@@ -12,6 +13,9 @@ from bigsvd.imputation.timeline.timeline import Timeline
 from bigsvd.imputation.timeline.views import Checked, WithOwnCells
 from bigsvd.matrix import Matrix
 from bigsvd.options.running import RunOptions
+
+Viewer = Callable[[Kind, int], Matrix]
+"""Returns one kind of view of an imputation, given a seed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +42,7 @@ class Views:
 
 @dataclass(frozen=True, eq=False)
 class ViewsInGivenRows:
-    """Does the same for the user's rows, from ``views`` of the steps of their ``timeline``."""
+    """The ``Viewer`` of the user's rows, made from ``views`` of the steps of their ``timeline``."""
 
     views: Views
     timeline: Timeline
@@ -56,9 +60,7 @@ class ViewsInGivenRows:
                 budget = budget.less(min(budget.memory - self.planned_memory, 0))
             source = timeline.back(on_steps.source, budget)
             if timeline.has_repeats:
-                own, merged = (
-                    Checked(data.source, data.name),
-                    timeline.back(timeline.source, budget),
-                )
+                own = Checked(data.source, data.name)
+                merged = timeline.back(timeline.source, budget)
                 source = WithOwnCells(source, own, merged, kind, self.typical_errors, seed)
             return Matrix(replace(on_steps, source=source, rows=data.rows, origin=data))

@@ -10,25 +10,26 @@ from functools import cached_property
 import numpy as np
 
 from bigsvd.blocks.source import Array
+from bigsvd.imputation.screen import no_limits
 
 FEWEST_CELLS = 5
 """A column needs this many cells that differ from its median, and are not wild."""
 LEAST_REACH = 8
 """No cell is wild within this many spreads of the median. A normal's spread is its deviation."""
-GULF = 100
+FAR_JUMP = 100
 """An empty stretch that ends this many times as far out as it starts is no tail's."""
 RARE, COMMON = 0.015, 0.1
 """A group beyond an empty stretch is wild under the first share of the cells, and real over the
 second. Between them, the other columns decide."""
-BORNE_OUT, RELATED = 1.2, 0.5
-"""Another column bears cells out if their rows lie this many spreads off its median. That is to be
+CONFIRMING, RELATED = 1.2, 0.5
+"""Another column confirms cells if their rows lie this many spreads off its median. That is to be
 expected of real extremes if the two columns have this correlation."""
 
 
 @np.errstate(over="ignore")  # A marker may be the largest number of its type.
 def find_fences(sample: Array, use_other_columns: bool) -> Array:
     """Return the limits beyond which cells are wild, shape (2, n). They are infinite if none is."""
-    columns, fences = _Columns(sample), np.repeat([[-np.inf], [np.inf]], sample.shape[1], axis=1)
+    columns, fences = _Columns(sample), no_limits(sample.shape[1])
     for side, sign in enumerate((-1, 1)):
         top = np.fmax.reduce(sign * columns.offsets, axis=0) / columns.spread
         # With no other evidence, and perhaps millions of columns, only the plainest are looked at.
@@ -61,13 +62,13 @@ class _Columns:
     def clipped(self) -> Array:
         return np.nan_to_num(self.offsets / self.spread).clip(-3, 3)
 
-    def bear_out(self, j: int, rows: Array) -> bool:
+    def confirm(self, j: int, rows: Array) -> bool:
         """Say whether ``rows`` are unusual in any other column, apart from repeats of j's cell."""
         cells = self.sample[rows]
         counts = (cells == cells) & (cells != cells[:, [j]])
         number = counts.sum(axis=0).clip(1)
         shift = np.abs((self.clipped[rows] * counts).sum(axis=0)) / number
-        return bool((shift > np.maximum(BORNE_OUT, 4 / np.sqrt(number))).any())
+        return bool((shift > np.maximum(CONFIRMING, 4 / np.sqrt(number))).any())
 
     def is_related(self, j: int) -> bool:
         centred = self.clipped - self.clipped.mean(axis=0)
@@ -91,20 +92,20 @@ def _wild_beyond(columns: _Columns, j: int, sign: int, use_other_columns: bool) 
     # Among few cells, wide stretches are empty by chance.
     for first in np.flatnonzero(distances > before * (4 + 200 / varying)).tolist():
         beyond, reach = len(distances) - first, _reach(distances[:first])
-        is_gulf, rows = distances[first] > GULF * before[first], cells >= distances[first]
-        if varying - beyond < FEWEST_CELLS or not (is_gulf or distances[first] > reach):
+        is_far_jump, rows = distances[first] > FAR_JUMP * before[first], cells >= distances[first]
+        if varying - beyond < FEWEST_CELLS or not (is_far_jump or distances[first] > reach):
             continue
         values = columns.sample[rows, j]
-        is_marker = is_gulf and values.all() and len(np.unique(values)) <= 2
+        is_marker = is_far_jump and values.all() and len(np.unique(values)) <= 2
         is_few = beyond <= max(RARE * count, 2)
         may_be_real = beyond > COMMON * count or not use_other_columns
-        if is_marker or is_few or not (may_be_real or columns.bear_out(j, rows)):
+        if is_marker or is_few or not (may_be_real or columns.confirm(j, rows)):
             return float(min(max(reach, 4 * before[first]), distances[first] / 2))
     # Gross errors of every size leave no empty stretch, but their rows are ordinary otherwise.
     reach = _reach(distances)
     far = distances[distances > reach]
     if use_other_columns and len(far) >= 3 and np.median(far) > 1.5 * reach:
-        return reach if columns.is_related(j) and not columns.bear_out(j, cells > reach) else np.inf
+        return reach if columns.is_related(j) and not columns.confirm(j, cells > reach) else np.inf
     return np.inf
 
 

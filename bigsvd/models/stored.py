@@ -6,11 +6,14 @@ from typing import TypeVar
 import numpy as np
 
 from bigsvd.blocks.labels import Axis
+from bigsvd.blocks.source import Array
 
 VERSION, IMPUTER_VERSION = 1, 2
 """The versions of a stored decomposition and imputer. A model of a later version is refused."""
 COLUMN = ("column",)
 """The dimensions of an array with one value for each column of the input."""
+Arrays = dict[str, tuple[tuple[str, ...], Array]]
+"""Arrays by their stored names, each with the names of its dimensions."""
 Model = TypeVar("Model")
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from math import inf
+from math import ceil, inf
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt
@@ -11,6 +11,8 @@ from bigsvd.errors import ParameterError
 from bigsvd.options.fitting import Count
 from bigsvd.registry import Registry
 
+ORDERED_METHOD = "temporal"
+"""The ``method`` that asks for an ordered model of any kind, and that a result then reports."""
 IMPUTERS: Registry[Any] = Registry(
     "bigsvd.imputers",
     "method",
@@ -23,10 +25,10 @@ IMPUTERS: Registry[Any] = Registry(
         "mixture": "bigsvd.imputation.mixture:Mixture",
         "svd": "bigsvd.imputation.iterative_svd:IterativeSVD",
         # It sits on top of a model of single rows, which is chosen as auto chooses it.
-        "temporal": "bigsvd.imputation.factor:Factor",
+        ORDERED_METHOD: "bigsvd.imputation.factor:Factor",
     },
 )
-MODEL_NAMES = [name for name in IMPUTERS.built_in if name not in ("auto", "temporal")]
+MODEL_NAMES = [name for name in IMPUTERS.built_in if name not in ("auto", ORDERED_METHOD)]
 model_class = cache(IMPUTERS.__getitem__)
 Range = tuple[float | None, float | None]
 LandMask = Annotated[
@@ -93,8 +95,19 @@ class ImputeOptions:
         return model_class(self.method)
 
     @property
+    def forces_order(self) -> bool:
+        """Whether ``method`` names the ordered model, which is then kept even if it loses."""
+        return self.method == ORDERED_METHOD
+
+    @property
+    def chooses_model(self) -> bool:
+        """Whether the model of single rows and its rank are both left to be chosen."""
+        return (self.method == "auto" or self.forces_order) and not self.rank
+
+    @property
     def asks_for_order(self) -> bool:
-        return bool(self.ordered or self.method == "temporal" or self.period or self.series)
+        """Whether any option says that the rows are a series."""
+        return bool(self.ordered or self.forces_order or self.period or self.series)
 
     @property
     def tries_order(self) -> bool:
@@ -102,8 +115,13 @@ class ImputeOptions:
         by_default = self.ordered is None and self.method == "auto" and not self.rank
         return by_default or self.asks_for_order
 
+    def fewest_observed(self, size: int) -> int:
+        """Return ``min_observed`` as a number of cells, for a row or column of this ``size``."""
+        least = self.min_observed
+        return max(ceil(least * size if least < 1 else least), 1)
+
     def __post_init__(self) -> None:
-        if self.ordered is False and self.method == "temporal":
+        if self.ordered is False and self.forces_order:
             raise ParameterError("method='temporal' needs order; drop ordered=False", "ordered")
         for name in ("period", "series"):
             if self.ordered is False and getattr(self, name):

@@ -44,7 +44,7 @@ class DeferredRanker:
         return self.fitted
 
     def if_affordable(self) -> Ranker | None:
-        """Do as ``get`` does, but never lose an imputer for want of memory for its ranker."""
+        """Return the ranker, or warn and return None if there is no memory to fit it."""
         try:
             return self.get()
         except BudgetError as error:
@@ -63,7 +63,7 @@ class DeferredRanker:
         return Lists(ranker.similar(top, items).data, model, {}, "")
 
     def for_rows(self, data: Labelled, predictor: Predictor, budget: Budget) -> Ranker:
-        """Return that ranker, or else one that is fitted on ``data``."""
+        """Return the imputer's own ranker, or else one that is fitted on ``data``."""
         return self.get() or self._fit(data, predictor, budget)
 
     def _fit(self, data: Labelled, predictor: Predictor, budget: Budget) -> Ranker:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import stored_values
 from bigsvd.blocks.labels import Axis, Labelled, naming_cells
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.errors import InputError, log
@@ -15,7 +14,7 @@ from bigsvd.execution.sweep import sweep
 from bigsvd.recommendation import hidden
 from bigsvd.recommendation.components import RANKS, Search, eigenpairs
 from bigsvd.recommendation.feedback import Damped, Feedback, Lines, Weighted, Without
-from bigsvd.recommendation.hidden import HiddenLines, Quality, gain_in_errors
+from bigsvd.recommendation.hidden import Quality, gain_in_errors
 from bigsvd.recommendation.lists import Scorer
 from bigsvd.recommendation.ranker import Ranker, Settings, lines_of, standardized
 from bigsvd.recommendation.ratings import Predictor
@@ -24,7 +23,7 @@ STEPS = 3
 """The power steps of each search. The last search starts from what the one before it found."""
 REFERENCE = 50
 """The ridge is a multiple of this eigenvalue, or of an earlier one where there are few."""
-LADDERS: dict[str, tuple[Any, ...]] = {
+SETTING_VALUES: dict[str, tuple[Any, ...]] = {
     "ridge": (0.03, 0.1, 0.3, 0.6, 1.2, 2.0, 3.0, 5.0, 10.0, 30.0),
     "item_damping": (-0.15, -0.05, 0.05, 0.15, 0.3, 0.5),
     "rank": (2, 4, 8, 16, 32, 64, 128, 256),
@@ -64,11 +63,8 @@ def fit_ranker(
         message = "memory has room for %d of the %d components; more may give better lists"
         log.warning(message, search.rank, min(RANKS[0], *lines.shape))
     with naming_cells(data):
-        sample, users = hidden.sample_users(lines, budget, seed)
-        feedback = Feedback.of(stored_values(sample)[:, 0], lines.keep_zeros)
-        held = HiddenLines.of(sample, users, feedback, seed)
-        del sample
-        start = np.empty((0, data.columns.size), np.float32)
+        held = hidden.hide_lines(lines, lines.keep_zeros, budget, seed)
+        feedback, start = held.feedback, np.empty((0, data.columns.size), np.float32)
         settings, quality = Settings(by_prediction=not layout.sparse and bool(predictor)), Quality()
 
         def decomposed(feedback: Feedback, start: Array, steps: int, hide: bool) -> _Components:
@@ -148,7 +144,7 @@ class _Components:
 def _chosen(
     ndcg: Callable[[Settings], Array], found: _Components, rater: Predictor | None, sparse: bool
 ) -> Settings:
-    """Move each setting along its ladder while the users' ``ndcg`` rises, until none moves."""
+    """Move each setting through its values while the users' ``ndcg`` rises, until none moves."""
     best = Settings()
     scores = {best: ndcg(best)}
 
@@ -157,7 +153,7 @@ def _chosen(
             scores[new] = ndcg(new)
         return gain_in_errors(scores[new], scores[best])
 
-    names = [name for name in LADDERS if rater or name != "prediction_weight"]
+    names = [name for name in SETTING_VALUES if rater or name != "prediction_weight"]
     for name in names * 2:
         for direction in (-1, 1):
             before = best
@@ -175,7 +171,7 @@ def _chosen(
 
 def _along(settings: Settings, name: str, direction: int, most: int) -> Iterator[Settings]:
     """Yield ``settings`` with the next values of ``name``, for at ``most`` so many components."""
-    ladder = LADDERS[name][::direction]
-    for value in ladder[ladder.index(getattr(settings, name)) + 1 :]:
+    values = SETTING_VALUES[name][::direction]
+    for value in values[values.index(getattr(settings, name)) + 1 :]:
         if name != "rank" or value < most:
             yield replace(settings, **{name: value})

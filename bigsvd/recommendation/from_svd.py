@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import entries, stored_values, times
+from bigsvd.blocks.arithmetic import entries, times
 from bigsvd.blocks.labels import Labelled, naming_cells
 from bigsvd.blocks.source import Array, Block
 from bigsvd.decompose.fitting import fit
@@ -17,8 +17,8 @@ from bigsvd.execution.sweep import sweep
 from bigsvd.matrix import Matrix
 from bigsvd.options.fitting import FitOptions
 from bigsvd.recommendation import hidden
-from bigsvd.recommendation.feedback import Feedback, Without
-from bigsvd.recommendation.hidden import HiddenLines, Quality
+from bigsvd.recommendation.feedback import Without
+from bigsvd.recommendation.hidden import Quality
 from bigsvd.recommendation.lists import Lister, Lists, Scorer, best_unseen
 from bigsvd.recommendation.ranker import in_columns, lines_of
 from bigsvd.recommendation.similar import similar_items
@@ -31,10 +31,8 @@ TRIAL_TOL = 0.01
 def recommend_by_svd(model: Decomposition, rated: Matrix, top: int, users: Any) -> Lists:
     """Return each row's ``top`` unseen columns. A zero or a gap is unseen."""
     with using(inherited_options(model.run_options)):
-        budget, data = (
-            budget_for(),
-            in_columns(rated.data, model.preparation.columns or model.columns),
-        )
+        budget = budget_for()
+        data = in_columns(rated.data, model.preparation.columns or model.columns)
         lines = lines_of(data, False, budget)
         if model.preparation.steps:
             zeros = replace(data, source=Without(lines, np.empty(0), np.empty(0)))
@@ -89,9 +87,8 @@ def _quality(model: Decomposition, data: Labelled, budget: Budget) -> Quality:
     if data.rows.size < model.n_rows:
         return Quality()
     with naming_cells(data):
-        sample, users = hidden.sample_users(data.source, budget, model.options.seed)
-    feedback = Feedback.of(stored_values(sample)[:, 0], data.source.layout.absent_missing)
-    held = HiddenLines.of(sample, users, feedback, model.options.seed)
+        zeros_are_lines = data.source.layout.absent_missing
+        held = hidden.hide_lines(data.source, zeros_are_lines, budget, model.options.seed)
     if not len(held.liked):
         return Quality()
     rest = Without(data.source, held.rows, held.columns)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import entries, from_entries, strips, times_block
+from bigsvd.blocks.arithmetic import entries, from_entries, stored_values, strips, times_block
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import Cost, plan_sweep
@@ -19,6 +19,13 @@ FEWEST_USERS = 20
 """With fewer users who have a hidden line that they liked, nothing is measured or chosen."""
 SAMPLE_CELLS, SAMPLE_LINES, SAMPLE_USERS = 20_000_000, 500_000, (500, 5000)
 STRIP_CELLS = 2_000_000
+
+
+def hide_lines(lines: Source, zeros_are_lines: bool, budget: Budget, seed: int) -> "HiddenLines":
+    """Sample some users, user_of_line what their values mean, and hide some of their lines."""
+    sample, users = sample_users(lines, budget, seed)
+    feedback = Feedback.of(stored_values(sample)[:, 0], zeros_are_lines)
+    return HiddenLines.of(sample, users, feedback, seed)
 
 
 def sample_users(lines: Source, budget: Budget, seed: int) -> tuple[Block, Array]:
@@ -44,7 +51,7 @@ class Quality:
     ndcg: float | None = None
     """NDCG at 10, as the mean over users: 1 if lists begin with all that users went on to like."""
     popularity_ndcg: float | None = None
-    """The same, for listing the most popular items to everyone."""
+    """NDCG at 10 for listing the most popular items to everyone."""
     hidden_lines: int = 0
     """The number of hidden lines that their users liked."""
 
@@ -68,6 +75,7 @@ class HiddenLines:
     """The other lines of the u users who liked a hidden one, shape (u, n)."""
     liked: Array
     """The hidden lines that were liked, as sorted positions in the flattened ``visible``."""
+    feedback: Feedback
 
     @classmethod
     def of(cls, sample: Block, users: Array, feedback: Feedback, seed: int) -> "HiddenLines":
@@ -78,10 +86,10 @@ class HiddenLines:
         liked = hidden & feedback.liked(values)
         if len(np.unique(rows[liked])) < FEWEST_USERS:
             hidden[:] = liked[:] = False
-        judged, judge = np.unique(rows[liked], return_inverse=True)
-        visible = from_entries(sample, rows[~hidden], columns[~hidden], values[~hidden])[judged]
-        cells = np.sort(judge * sample.shape[1] + columns[liked])
-        return cls(users[rows[hidden]], columns[hidden], visible, cells)
+        tested, user_of_line = np.unique(rows[liked], return_inverse=True)
+        visible = from_entries(sample, rows[~hidden], columns[~hidden], values[~hidden])[tested]
+        cells = np.sort(user_of_line * sample.shape[1] + columns[liked])
+        return cls(users[rows[hidden]], columns[hidden], visible, cells, feedback)
 
     def ndcg(self, scorer: Scorer, depth: int = CHOOSING_DEPTH) -> Array:
         """Return each user's NDCG for lists of ``depth`` items, shape (u,)."""

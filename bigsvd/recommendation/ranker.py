@@ -19,7 +19,7 @@ from bigsvd.execution.budget import Budget
 from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.execution.orientation import by_rows
 from bigsvd.matrix import as_matrix
-from bigsvd.models.stored import VERSION, content_id
+from bigsvd.models.stored import VERSION, Arrays, content_id
 from bigsvd.options.running import RunOptions
 from bigsvd.recommendation.feedback import Feedback, Lines
 from bigsvd.recommendation.hidden import Quality
@@ -129,11 +129,11 @@ class Ranker:
         kept = slice(None) if not predictor or len(predictor.units.kept) == n else None
 
         def negated(strip: Block) -> Array:
-            tastes = times(mapped(strip, weights), encoder)
-            lengths = np.linalg.norm(tastes, axis=1, keepdims=True)
+            user_vectors = times(mapped(strip, weights), encoder)
+            lengths = np.linalg.norm(user_vectors, axis=1, keepdims=True)
             # A user with no history gets the most popular items.
             popular = np.where(lengths > 0, settings.popularity_weight, 1).astype(np.float32)
-            scores: Array = np.hstack([tastes / lengths.clip(1e-30), popular]) @ decoder
+            scores: Array = np.hstack([user_vectors / lengths.clip(1e-30), popular]) @ decoder
             if predictor and per_unit:
                 expected = predictor.ranking(standardized(predictor, strip))
                 expected *= per_unit * (lengths > 0)
@@ -154,7 +154,7 @@ class Ranker:
         items = f"{self.columns.size:,} items from {self.feedback.kind}"
         return f"ranker of {items}: {model}\n{self.quality}"
 
-    def stored(self) -> tuple[dict[str, Any], dict[str, tuple[tuple[str, ...], Array]]]:
+    def stored(self) -> tuple[dict[str, Any], Arrays]:
         """Return the attributes and the arrays that ``restore`` rebuilds it from."""
         attrs = {"feedback": asdict(self.feedback), "settings": asdict(self.settings)}
         arrays = {f"ranker_{name}": (dims, getattr(self, name)) for name, dims in _ARRAYS.items()}
@@ -210,7 +210,6 @@ def _predicted(predictor: Predictor, strip: Block, columns: Array, scores: Array
     in_model = np.searchsorted(predictor.units.kept, columns[rows, ranks])
     values = np.full(scores.shape, np.nan)
     if len(rows):
-        values[rows, ranks] = predictor.predict(standardized(predictor, strip), rows, in_model)[
-            :, 0
-        ]
+        block = standardized(predictor, strip)
+        values[rows, ranks] = predictor.predict(block, rows, in_model)[:, 0]
     return values

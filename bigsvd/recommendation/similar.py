@@ -30,16 +30,14 @@ def similar_items(
     import pandas as pd
     from scipy.sparse import identity
 
-    if items is not None and len(
-        unknown := as_ids(items)[positions_of(columns, as_ids(items)) < 0]
-    ):
+    ids = None if items is None else as_ids(items)
+    if ids is not None and len(unknown := ids[positions_of(columns, ids) < 0]):
         raise ParameterError(f"items names {unknown.tolist()[0]!r}, which the model lacks", "items")
     vectors = np.nan_to_num(factors.T.astype(np.float32, order="C"), copy=False)
     lengths = np.linalg.norm(vectors, axis=1)
     undirected = lengths <= NO_DIRECTION * lengths.max()
-    vectors /= np.where(undirected, np.inf, lengths * np.sqrt(1 + SHRINKAGE / lines.clip(1e-6)))[
-        :, None
-    ]
+    shrunk = lengths * np.sqrt(1 + SHRINKAGE / lines.clip(1e-6))
+    vectors /= np.where(undirected, np.inf, shrunk)[:, None]
 
     def best(strip: Block, top: int) -> tuple[Array, Array]:
         own = times(strip, vectors)

@@ -186,7 +186,7 @@ def left_vectors(input: Data, model: Fitted) -> "Matrix":
 
 def _plan_impute(call: Call) -> Plan:
     """Plan a fit and the storing of the filled matrix. With a model, there is only one pass."""
-    from bigsvd.imputation.fitting import plan_impute
+    from bigsvd.imputation.planning import plan_impute
 
     m, n = call.input.shape
     if call.has_model or (m and not n):  # The width of a table of categories is not yet known.

@@ -9,8 +9,8 @@ from typing import Any, cast
 from bigsvd.errors import InputError
 from bigsvd.execution.context import budget_for
 from bigsvd.imputation.imputer import Imputer
+from bigsvd.imputation.planning import shared_budgets
 from bigsvd.imputation.result import Imputation
-from bigsvd.imputation.series import shared_budgets
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import surveyed
 from bigsvd.verbs.loading import load

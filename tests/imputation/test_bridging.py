@@ -81,9 +81,7 @@ def test_unlabelled_rows_of_a_wide_matrix_are_filled_only_if_order_helps(tmp_pat
     assert rms(std[EMPTY]) == pytest.approx(1.1, abs=0.3)
     true_error = rms(((filled - truth) / truth.std(axis=0))[gaps])
     assert result.diagnostics.error == pytest.approx(true_error, rel=0.4)
-    assert rms((result.draw(0).to_numpy() - filled)[gaps] / std[gaps]) == pytest.approx(
-        1, abs=0.2
-    )
+    assert rms((result.draw(0).to_numpy() - filled)[gaps] / std[gaps]) == pytest.approx(1, abs=0.2)
     result.model.save(tmp_path / "model.zarr")
     again = bigsvd.impute(seen, model=tmp_path / "model.zarr")
     assert again.diagnostics.empty_rows == 0

@@ -13,7 +13,8 @@ from bigsvd.imputation.ordered import finishing, sampling
 from bigsvd.imputation.ordered.autoregression import NEAR, Autoregression, Form
 from bigsvd.imputation.ordered.completion import ANCHOR, Completion
 from bigsvd.imputation.ordered.cycles import SimilarCycles, find_period
-from bigsvd.imputation.ordered.hiding import Gaps, hidden_like_gaps, interpolated
+from bigsvd.imputation.ordered.hiding import hidden_like_gaps
+from bigsvd.imputation.ordered.interpolation import Gaps, interpolated
 from bigsvd.imputation.ordered.order import Order
 
 LAGS = (1, 2, 3, 7)
@@ -132,7 +133,8 @@ def test_hidden_cells_have_the_shape_of_the_real_gaps(run, width):
 
     def shape(window, cells):
         gaps = Gaps.of(window)
-        runs, shares = (gaps.back + gaps.on - 1)[cells[gaps.cells]], np.isnan(window.values).mean(1)
+        runs = (gaps.behind + gaps.ahead - 1)[cells[gaps.cells]]
+        shares = np.isnan(window.values).mean(1)
         return runs[runs < np.inf].mean(), np.average(shares, weights=cells.sum(axis=1))
 
     assert not (hidden & real).any()

@@ -21,6 +21,7 @@ from bigsvd.imputation.categories.indicators import GAP, Indicators, put_boolean
 from bigsvd.imputation.categories.places import rows_without_data
 from bigsvd.imputation.categories.survey import Labels, code_labels
 from bigsvd.imputation.filling import Kind
+from bigsvd.imputation.views import Viewer
 from bigsvd.io.output import drain
 from bigsvd.io.scratch import Spill
 from bigsvd.io.tables.original import Revision, Table, table_of
@@ -31,8 +32,6 @@ from bigsvd.options.running import RunOptions
 if TYPE_CHECKING:
     import pandas as pd
 
-Viewer = Callable[[Kind, int], Matrix]
-"""Returns one kind of view of an imputation, given a seed."""
 ViewerOf = Callable[[Labelled, int | None], Viewer]
 """Applies a model to other indicators. Given the seed of a draw, it uses that draw's parameters."""
 DRAWING_PASSES = 3
@@ -186,28 +185,28 @@ class TableViews:
 
     def _as_table(self, view: Labelled, kind: Kind, fills: Stored | None) -> Labelled:
         data, indicators = self.coded.data, self.coded.indicators
-        outright, source, rows, codes = kind in ("mask", "std"), view.source, data.rows, None
+        as_floats, source, rows, codes = kind in ("mask", "std"), view.source, data.rows, None
         if indicators.categories:
-            source = Narrowed(source, indicators, None if outright else fills)
+            source = Narrowed(source, indicators, None if as_floats else fills)
         labels = [x for x in indicators.categories if x.column is None]
         if labels and (fills is not None or kind == "mask"):
             codes = NewCodes(fills, len(indicators.booleans), (data.rows.size, len(labels)))
         if codes and fills is not None:
             rows = replace(rows, table=FilledLabels(rows, labels, codes))
         revisions = []
-        if (table := table_of(data)) and _has_room(table, outright):
+        if (table := table_of(data)) and _has_room(table, as_floats):
             levels = {x.name: x.levels for x in labels} if codes and kind != "std" else {}
             revisions.append(
-                Revision(source, table, data.source, codes if levels else None, levels, outright)
+                Revision(source, table, data.source, codes if levels else None, levels, as_floats)
             )
         view = replace(view, source=source, rows=rows, columns=data.columns)
         return replace(view, originals=tuple(revisions))
 
 
-def _has_room(table: Table, outright: bool) -> bool:
+def _has_room(table: Table, as_floats: bool) -> bool:
     """Tell whether it has a place for each column. A mask would not fit lists and structs."""
     is_nested = any(x.shape or x.path[1:] for x in table.first.places)
-    return bool((table.columns >= 0).all()) and not (outright and is_nested)
+    return bool((table.columns >= 0).all()) and not (as_floats and is_nested)
 
 
 def table_viewer(
@@ -244,9 +243,8 @@ class Narrowed(View):
         return block[:, columns]
 
     def footprint(self, rows: slice, columns: slice) -> int:
-        return self.base.footprint(rows, self.base.all_columns) + self.nbytes(
-            rows, self.all_columns
-        )
+        reading = self.base.footprint(rows, self.base.all_columns)
+        return reading + self.nbytes(rows, self.all_columns)
 
 
 class NewCodes(Source):

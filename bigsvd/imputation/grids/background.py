@@ -126,10 +126,8 @@ def spread_out(sea: Sea, sides: Array, maps: Array, seen: Array) -> tuple[Array,
         none = Patterns(np.empty((0, *field.shape[1:]), np.float32), np.empty(0))
         system = System(field - centre, fit_covariance([field - centre]).without_time(), none)
         box.put(system.mean(SPREADING_ITERATIONS) + centre, result)
-        errors, difficulty = (
-            system.simulated_errors(SPREADING_ITERATIONS, random),
-            system.difficulty(),
-        )
+        errors = system.simulated_errors(SPREADING_ITERATIONS, random)
+        difficulty = system.difficulty()
         factor = np.sum(errors[:, unseen] ** 2) / difficulty[:, unseen].sum()
         variance[box.positions[unseen]] = factor * difficulty[0, unseen]
     return result, variance

@@ -19,7 +19,8 @@ from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.ordered.model import OrderedFit, OrderedModel, Task
 from bigsvd.imputation.ordered.order import Window
 from bigsvd.imputation.ordered.sampling import Series
-from bigsvd.imputation.training import score_on_new_rows, take_sample
+from bigsvd.imputation.sampling import take_sample
+from bigsvd.imputation.training import score_on_new_rows
 from bigsvd.imputation.validation import Score
 
 MOST_CORRELATION, LONG_LAG = 0.999, 4
@@ -96,7 +97,7 @@ class Bridging(OrderedModel):
     @classmethod
     def fit(cls, task: Task) -> OrderedFit | None:
         order, problem = task.order, task.problem
-        wanted = Series(problem.source, order, task.row_counts).has_rows_to_fill
+        wanted = task.series.has_rows_to_fill
         may_fill = np.any(order.fills_empty) and problem.options.min_observed in (0, 1)
         if not (may_fill and (wanted or order.known)):
             return None
@@ -169,7 +170,7 @@ class Bridging(OrderedModel):
         result[states.empty] = drawn + noise
         return result
 
-    def bears_out(self, window: Window, row_model: GapModel, known: bool) -> Array:
+    def confirms_order(self, window: Window, row_model: GapModel, known: bool) -> Array:
         """Leave empty rows empty if the others are not half as alike as the fitted ones."""
         empty, fitted = np.isnan(window.values).all(axis=1), self.share * self.persistence
         if known or not empty.any():
@@ -245,7 +246,7 @@ def _mixed(task: Task, in_empty_rows: Score) -> Score:
     """Join the row model's score to that of empty rows, each by its share of the real gaps."""
     order, counts = task.order, task.row_counts
     filled = (counts > 0) | order.may_fill(slice(0, len(counts)))
-    counts = counts[filled if order.absent is None else filled & ~order.absent]
+    counts = counts[filled & order.is_present(slice(None))]
     gaps = len(task.problem.counts) - counts.astype(float)
     share = gaps[counts == 0].sum() / max(gaps.sum(), 1)
     scores, shares = (task.row_score, in_empty_rows), (1 - share, share)

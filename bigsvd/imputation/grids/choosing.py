@@ -6,14 +6,13 @@ import numpy as np
 import scipy
 
 from bigsvd.blocks.source import Array
-from bigsvd.imputation.choosing import LARGEST_MISS
 from bigsvd.imputation.grids.background import Background, persistence, smoothed
 from bigsvd.imputation.grids.boxes import Sea
 from bigsvd.imputation.grids.covariance import Covariance, fit_covariance, neighbour_correlation
 from bigsvd.imputation.grids.factors import Factors
 from bigsvd.imputation.grids.patches import Patch, scored_like_gaps
 from bigsvd.imputation.grids.solver import System
-from bigsvd.imputation.loop import rms
+from bigsvd.imputation.losses import LARGEST_MISS, rms
 from bigsvd.imputation.profile import Units
 
 ITERATIONS = (10, 20, 40, 80)

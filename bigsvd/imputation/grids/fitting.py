@@ -17,7 +17,7 @@ from bigsvd.imputation.grids.factors import Factors
 from bigsvd.imputation.grids.patches import Patch, make_patch, read_box
 from bigsvd.imputation.grids.screening import leaves_only_noise
 from bigsvd.imputation.grids.solver import System
-from bigsvd.imputation.ordered.hiding import interpolated
+from bigsvd.imputation.ordered.interpolation import interpolated
 from bigsvd.imputation.ordered.model import Task
 from bigsvd.imputation.ordered.order import Window
 from bigsvd.imputation.profile import Units
@@ -66,7 +66,7 @@ class Tiling:
         """Fit the budget. Sizes shrink by halves, so similar budgets give the same answer."""
         problem, m = task.problem, len(task.row_counts)
         kept, memory = np.union1d(problem.units.kept, task.unseen), problem.budget.memory
-        held = LIBRARY_BYTES + sum(x.nbytes for x in task.row_model.arrays().values())
+        held = LIBRARY_BYTES + task.row_model.stored_bytes()
         memory = max(memory - held, memory // 2)
         sea, cells = Sea.of(task.columns, kept), BOX_CELLS
         while cells * (TRIAL_BYTES + task.row_model.rank) > 0.6 * memory and cells > 2**14:
@@ -186,10 +186,8 @@ def _sample(task: Task, tiling: Tiling, units: Units, random: np.random.Generato
     edges, patches, read = np.append(task.order.starts, m), [], dict[tuple[int, int], Array]()
     for fold, (when, where) in enumerate(zip(shares, random.permutation(shares), strict=True)):
         middle = in_time.searchsorted(when * in_time[-1])
-        series, number = (
-            edges.searchsorted(middle, "right"),
-            in_space.searchsorted(where * in_space[-1]),
-        )
+        series = edges.searchsorted(middle, "right")
+        number = in_space.searchsorted(where * in_space[-1])
         start = int(max(min(middle - steps // 2, edges[series] - steps), edges[series - 1]))
         rows, key = slice(start, int(min(start + steps, edges[series]))), (start, int(number))
         if key not in read:
@@ -236,10 +234,8 @@ def _with_patterns(task: Task, tiling: Tiling, trials: Trials, plain: Trial) -> 
     row_error = trials.error_of_rows(factors)
     if not (trials.is_one_box or _is_one_window(task, tiling)):  # A box sees only part of a row.
         row_error = min(row_error, own_error)
-    if row_error < 1.1 * trials.error_in_rows(
-        best.misses
-    ):  # The factors are good, so try them all.
-        ranks = [model.rank]
+    if row_error < 1.1 * trials.error_in_rows(best.misses):
+        ranks = [model.rank]  # The factors are good, so try them all.
     else:
         ranks = [] if whole else sorted({min(rank, model.rank) for rank in RANKS})
     for rank in ranks:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bigsvd.blocks.source import Array, spans
+from bigsvd.blocks.source import Array
 from bigsvd.execution.job import blas_threads
 from bigsvd.execution.resources import release_memory
 from bigsvd.imputation.grids.background import Background, in_sea
@@ -15,13 +15,12 @@ from bigsvd.imputation.grids.bridging import Bridging
 from bigsvd.imputation.grids.covariance import Covariance, mean_square_change
 from bigsvd.imputation.grids.fitting import MUST_GAIN, Tiling, choose, score_anew
 from bigsvd.imputation.grids.solver import FEWEST_STEPS, System
+from bigsvd.imputation.losses import did_best
 from bigsvd.imputation.model import GapModel
-from bigsvd.imputation.ordered.model import OrderedFit, OrderedModel, Task
+from bigsvd.imputation.ordered.model import MANY_COLUMNS, OrderedFit, OrderedModel, Task
 from bigsvd.imputation.ordered.order import Window
 from bigsvd.imputation.profile import Units
 
-MANY_COLUMNS = 600
-"""With more columns than this, an autoregression of all of them on each other is too slow."""
 SOLVER_BYTES, PATTERN_BYTES = 72, 28
 """The memory for each cell of a box over its steps, and for each cell of a pattern in it."""
 Solve = Callable[[Box, System], Array]
@@ -101,7 +100,7 @@ class Kriging(OrderedModel):
         # Each cell's mean is 0 with the hidden value in it, and this without.
         kept = np.searchsorted(task.problem.units.kept, units.kept[found.score.columns])
         baseline = -found.score.truth / (task.problem.counts[kept] - 1).clip(1)
-        reason = f"it did best on {len(found.score.truth):,} hidden cells"
+        reason = did_best(len(found.score.truth))
         return OrderedFit(
             model,
             found.score,
@@ -155,7 +154,7 @@ class Kriging(OrderedModel):
 
     def filling_bytes(self, rows: int, columns: int) -> int:
         box = SOLVER_BYTES * max(rows, FEWEST_STEPS) + PATTERN_BYTES * len(self.maps)
-        held = sum(x.nbytes for x in self.arrays().values())
+        held = self.stored_bytes()
         return (
             4 * rows * len(self.columns) + 12 * columns + box * self._sea.cells(self.sides) + held
         )
@@ -166,7 +165,7 @@ class Kriging(OrderedModel):
     def _by_boxes(self, window: Window, solve: Solve) -> Array:
         """Solve each box that has gaps, for each series in the window."""
         result = np.zeros(window.values.shape, np.float32)
-        for rows in spans(np.append(window.starts, len(result))):
+        for rows in window.series:
             in_order = self._are_in_order(window.values[rows])
             for box in self._sea.boxes(self.sides):
                 values = box.take(window.values[rows])
@@ -176,10 +175,8 @@ class Kriging(OrderedModel):
 
     def _solved(self, box: Box, values: Array, solve: Solve, in_order: bool) -> Array:
         """Return what ``solve`` makes of a box's values. Rows out of order use space alone."""
-        covariance, background = (
-            Covariance(self.weights, self.stretch),
-            self._background(len(values)),
-        )
+        covariance = Covariance(self.weights, self.stretch)
+        background = self._background(len(values))
         if not in_order:
             covariance, background = covariance.without_time(), background.without_time()
         return solve(

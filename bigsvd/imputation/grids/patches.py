@@ -70,9 +70,7 @@ def make_patch(
 ) -> Patch:
     """Hide cells among ``values``. Each ``fold`` prefers other steps to hide them in."""
     order, gaps = task.order, np.isnan(values)
-    fills_empty = np.broadcast_to(order.fills_empty, order.starts.shape)[order.series_of(rows)]
-    filled = fills_empty | (task.row_counts[rows] > 0)
-    filled &= True if order.absent is None else ~order.absent[rows]
+    filled = (order.may_fill(rows) | (task.row_counts[rows] > 0)) & order.is_present(rows)
     wanted = gaps & (box.positions >= 0)
     wanted[~filled] = False
     if task.land is not None and task.land.ndim == 2:

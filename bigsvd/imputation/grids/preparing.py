@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,13 +17,13 @@ from bigsvd.execution.budget import Budget
 from bigsvd.execution.context import inherited_options, using
 from bigsvd.imputation.categories.category import groups_of
 from bigsvd.imputation.filling import Kind
-from bigsvd.imputation.saving import Arrays
+from bigsvd.imputation.views import Viewer
 from bigsvd.matrix import Matrix
+from bigsvd.models.stored import Arrays
 from bigsvd.options.fitting import FitOptions
 from bigsvd.prepare.anomaly import Anomaly
 from bigsvd.statistics.gaps import refuse_infinities
 
-Viewer = Callable[[Kind, int], Matrix]
 HALF_WEIGHT = 0.35
 """A fill with this error, in column deviations, counts as half a cell in the normals."""
 
@@ -95,12 +95,12 @@ def normals_from_fills(
     fills = Transformed(view("filled", 0).data.source, lambda block, *_: weight * block)
     # The step skips rows with no value at all, so both means must leave the same cells empty.
     weights = Transformed(view("mask", 0).data.source, lambda x, *_: np.where(x, weight, np.nan))
-    normals, total = (
-        step.fit(replace(data, source=_WithObserved(source, own, "filled")), budget)[0].state[
-            "normals"
-        ]
-        for source, own in ((fills, data), (weights, ones))
-    )
+
+    def means(source: Source, own: Labelled) -> Array:
+        fitted, _ = step.fit(replace(data, source=_WithObserved(source, own, "filled")), budget)
+        return np.asarray(fitted.state["normals"])
+
+    normals, total = means(fills, data), means(weights, ones)
     np.divide(normals, total, out=normals, where=total > 0)
     if (groups := groups_of(data.columns, np.arange(data.columns.size))) is not None:
         normals[:, groups >= 0] *= 0  # The indicators of a table's categories stay as they are.
@@ -131,10 +131,8 @@ class _WithObserved(View):
         self.land, self.limits = land, limits
 
     def read(self, rows: slice, columns: slice) -> Block:
-        block, holds_values = (
-            np.array(self.base.read(rows, columns)),
-            self.kind in ("filled", "draw"),
-        )
+        block = np.array(self.base.read(rows, columns))
+        holds_values = self.kind in ("filled", "draw")
         own = dense(self.data.read(rows, columns), self.data.layout.absent_missing)
         refuse_infinities(own, rows.start, columns.start, self.name)
         if self.limits is not None and holds_values:

@@ -22,7 +22,7 @@ NEAR = 3
 """The lags from 1 to this one are always used."""
 PENALTIES = 10.0 ** np.arange(-4, 2, 0.25)
 """The ridge penalties, for each row, among which the cross terms choose."""
-CAUTION = 1.5
+WEIGHT_COST = 1.5
 """Each fitted weight counts as this many in that choice, since drawn cells flatter a fit."""
 FEWEST_STRETCHES = 20
 LEAST_VARIANCE, LEAST_SHRINKAGE = 1e-7, 1e-3
@@ -84,9 +84,8 @@ class Autoregression:
         beside = np.stack([values[NEAR - lag : max(len(values) - lag, 0)].T for lag in lags], 1)
         whole = ~np.isnan(beside).any(axis=1, keepdims=True)
         beside, counts = np.where(whole, beside, 0).astype(float), whole.sum(axis=(1, 2))
-        gram = beside @ beside.mT / counts.clip(1)[:, None, None] + LEAST_VARIANCE * np.eye(
-            NEAR + 1
-        )
+        gram = beside @ beside.mT / counts.clip(1)[:, None, None]
+        gram += LEAST_VARIANCE * np.eye(NEAR + 1)
         gram[counts < FEWEST_STRETCHES] = 0.9 ** abs(np.subtract.outer(lags, lags))
         first = np.linalg.inv(gram)[:, 0]  # This is (1, -weights) over the innovations' variance.
         if not (first[:, 0] * (gram[:, 0, 0] - gram[:, 0, 1] ** 2 / gram[:, 1, 1]) > 2).any():
@@ -151,7 +150,7 @@ def _cross_weights(
     damped = values + rows * PENALTIES[:, None]
     gains, fitted = (2 * damped - values) / damped**2, (values / damped).sum(axis=1)
     squares = np.sum(scatter @ whitener * whitener) - gains @ np.square(projected @ whitener).sum(1)
-    best = np.argmin(squares / (1 - CAUTION * fitted / rows).clip(1e-9) ** 2)
+    best = np.argmin(squares / (1 - WEIGHT_COST * fitted / rows).clip(1e-9) ** 2)
     scatter = scatter - projected.T @ (projected * gains[best, :, None])
     return vectors @ (projected / damped[best, :, None]), scatter / max(rows - fitted[best], 1)
 

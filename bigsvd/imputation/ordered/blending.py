@@ -10,8 +10,8 @@ from itertools import combinations
 import numpy as np
 
 from bigsvd.blocks.source import Array
-from bigsvd.imputation.ordered.hiding import Gaps
-from bigsvd.imputation.validation import NORMAL_90
+from bigsvd.imputation.losses import LARGEST_MISS, calibration, huber_losses
+from bigsvd.imputation.ordered.interpolation import Gaps
 
 DEPTHS = np.array([0.6, 1.3, 3, 8, 30])
 """The edges of the classes, in the variance that a random walk with unit steps has at a gap."""
@@ -21,12 +21,11 @@ EMPTY_SHARE = 0.9
 PRIOR_CELLS = np.tile([100, 100, 200, 400, 800, 1600], 2)
 """A class leans toward the figures of all cells, as if it had this many of them. The cells of a
 long run err together, so they count for less."""
-LARGEST_MISS = 3
 
 
 def classes(gaps: Gaps) -> Array:
     """Return the class of each gap."""
-    depth = 1 / (1 / gaps.back + 1 / gaps.on + 1e-9)
+    depth = 1 / (1 / gaps.behind + 1 / gaps.ahead + 1e-9)
     empty = np.bincount(gaps.rows) > EMPTY_SHARE * gaps.shape[1]
     return np.asarray(np.searchsorted(DEPTHS, depth) + empty[gaps.rows] * (CLASSES // 2))
 
@@ -68,16 +67,15 @@ def _on_simplex(gram: Array) -> Array:
 
 def class_factors(misses: Array, std: Array, kinds: Array) -> Array:
     """Return, for each class, what ``std`` must be multiplied by for 90% intervals to hold."""
-    ratios = abs(misses) / std.clip(1e-12) / NORMAL_90
-    factors = np.full(CLASSES, np.quantile(ratios, 0.9) if len(ratios) >= 10 else 1.0)
+    ratios = abs(misses) / std.clip(1e-12)
+    factors = np.full(CLASSES, calibration(ratios))
     for kind in np.unique(kinds):
         own = ratios[kinds == kind]
         trust = len(own) / (len(own) + PRIOR_CELLS[kind] / 2)
-        factors[kind] += trust * (np.quantile(own, 0.9) - factors[kind])
+        factors[kind] += trust * (calibration(own, fewest=1) - factors[kind])
     return factors
 
 
 def losses(misses: Array) -> Array:
-    """Return Huber's loss: the square of a miss, which rises only linearly beyond 1."""
-    capped = np.minimum(abs(misses), 1)
-    return np.asarray(capped * (2 * abs(misses) - capped))
+    """Return the loss by which fills of a series are compared: Huber's, linear beyond 1."""
+    return huber_losses(misses, 1)

@@ -63,7 +63,7 @@ class Completion:
 
     def deviation(self, model: Autoregression, random: np.random.Generator) -> Array:
         """Return a draw less the mean, in the window's shape. It needs no ``solve``."""
-        return self._spread(self._solved(model, self._noise(model, random), EXACT, MOST_STEPS))
+        return self._scattered(self._solved(model, self._noise(model, random), EXACT, MOST_STEPS))
 
     def variance(self, model: Autoregression, random: np.random.Generator, draws: int) -> Array:
         """Estimate each gap's variance, in the window's shape.
@@ -74,7 +74,7 @@ class Completion:
         for _ in range(draws):
             noise = self._noise(model, random)
             total += np.square(self._solved(model, noise, ROUGH, MOST_STEPS) - alone * noise)
-        return self._spread(alone + total / draws)
+        return self._scattered(alone + total / draws)
 
     def gram(self, lags: tuple[int, ...], rows: slice = slice(None)) -> tuple[Array, int]:
         """Return XᵀX and the height of X, which holds each of ``rows`` beside its lagged rows."""
@@ -99,7 +99,7 @@ class Completion:
         result[self.past] = 0
         return result
 
-    def _sent_back(self, model: Autoregression, innovations: Array) -> Array:
+    def _transposed_innovations(self, model: Autoregression, innovations: Array) -> Array:
         """Apply the transpose of ``innovations`` to an array that is 0 in the past rows."""
         result = innovations.copy()
         for lag, weights in model.terms:
@@ -120,7 +120,7 @@ class Completion:
     def _times_precision(self, model: Autoregression, cells: Array) -> Array:
         """Multiply ``cells`` by the precision of all the cells, and return that at the gaps."""
         weighted = self.innovations(model, cells) @ model.precision
-        result = self._sent_back(model, self._independent(self._independent(weighted)))
+        result = self._transposed_innovations(model, self._independent(self._independent(weighted)))
         result[self.past] += cells[self.past] @ model.level_whitener @ model.level_whitener.T / NEAR
         return np.asarray(result.take(self.gaps) + np.float32(ANCHOR) * cells.take(self.gaps))
 
@@ -129,7 +129,7 @@ class Completion:
         white = random.standard_normal(self.cells.shape, np.float32)
         weighted = white @ model.whitener.T
         weighted[self.past] = 0
-        result = self._sent_back(model, self._independent(weighted))
+        result = self._transposed_innovations(model, self._independent(weighted))
         result[self.past] += white[self.past] @ model.level_whitener.T / NEAR**0.5
         anchor = ANCHOR**0.5 * random.standard_normal(len(self.gaps), np.float32)
         return np.asarray(result.take(self.gaps) + anchor)
@@ -159,7 +159,7 @@ class Completion:
 
         return _conjugate_gradients(times, right, self._diagonal(model), tol * len(right), steps)
 
-    def _spread(self, at_gaps: Array) -> Array:
+    def _scattered(self, at_gaps: Array) -> Array:
         cells = np.zeros_like(self.cells)
         cells.reshape(-1)[self.gaps] = at_gaps
         return cells[self.rows]

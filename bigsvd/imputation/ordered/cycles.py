@@ -86,21 +86,24 @@ def _autocorrelation(values: Array, lags: int) -> tuple[Array, Array]:
 
 def mean_cycle(values: Array, steps: Array, period: int) -> Array:
     """Return each column's mean at each step of the cycle, shape (period, n), for centred cells."""
-    seen = ~np.isnan(values)
-    sums, counts = np.zeros((2, period, values.shape[1]))
-    np.add.at(sums, steps % period, np.where(seen, values, 0))
-    np.add.at(counts, steps % period, seen)
+    sums, counts = _sums_by_phase(values, steps, period)
     return np.asarray(sums / (counts + 0.5))
 
 
 def best_shift(values: Array, steps: Array, cycle: Array) -> int:
     """Return what to add to ``steps`` so that the observed ``values`` best match a mean cycle."""
-    seen, period = ~np.isnan(values), len(cycle)
-    folded = np.zeros((2, *cycle.shape))
-    np.add.at(folded[0], steps % period, np.where(seen, values, 0))
-    np.add.at(folded[1], steps % period, seen)
+    period = len(cycle)
+    folded = _sums_by_phase(values, steps, period)
     spectra = np.fft.rfft(folded, axis=1).conj() * np.fft.rfft([-2 * cycle, cycle**2], axis=1)
     return int(np.fft.irfft(spectra.sum(axis=(0, 2)), period).argmin())
+
+
+def _sums_by_phase(values: Array, steps: Array, period: int) -> Array:
+    """Return the sums and the counts of the observed cells at each phase, shape (2, period, n)."""
+    seen, folded = ~np.isnan(values), np.zeros((2, period, values.shape[1]))
+    np.add.at(folded[0], steps % period, np.where(seen, values, 0))
+    np.add.at(folded[1], steps % period, seen)
+    return folded
 
 
 def cycle_groups(window: Window, period: int) -> list[tuple[slice, slice]]:

@@ -11,7 +11,7 @@ from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.sweep import sweep
 from bigsvd.imputation.model import Problem
 from bigsvd.imputation.ordered.autoregression import Autoregression, Form
-from bigsvd.imputation.ordered.hiding import Gaps
+from bigsvd.imputation.ordered.interpolation import Gaps
 from bigsvd.imputation.ordered.order import Order, Window
 from bigsvd.imputation.ordered.sampling import Series
 from bigsvd.imputation.ordered.smoother import Smoother
@@ -31,7 +31,7 @@ def halo_and_tile(window: Window, longest_lag: int, period: int, memory: int) ->
     With a ``period``, a tile holds cycles enough to compare.
     """
     gaps, n = Gaps.of(window), window.values.shape[1]
-    runs = (gaps.back + gaps.on)[np.isfinite(gaps.back + gaps.on)]
+    runs = (gaps.behind + gaps.ahead)[np.isfinite(gaps.behind + gaps.ahead)]
     run = min(int(np.quantile(runs, 0.99)), LONGEST_RUN) if len(runs) else 0
     halo = LEAST_HALO + run + 3 * max(longest_lag, period)
     tile = max(TILE_CELLS // n, 8 * halo, 32 * period)

@@ -1,12 +1,10 @@
-"""Hides observed cells of a series in the shape of its real gaps, and interpolates in time.
+"""Hides observed cells of a series in the shape of its real gaps.
 
 A *run* is a stretch of gaps in one column. A run is harder to fill than a lone cell, and harder
 still where the other columns fail with it, so the hidden cells copy both features.
 """
 
 from __future__ import annotations
-
-from typing import NamedTuple
 
 import numpy as np
 
@@ -100,48 +98,3 @@ def _ranges(starts: Array, lengths: Array) -> Array:
 
 def _sparing_columns(hidden: Array, seen: Array) -> Array:
     return np.asarray(hidden & (2 * hidden.cumsum(axis=0, dtype=np.int32) <= seen.sum(axis=0)))
-
-
-class Gaps(NamedTuple):
-    """The gaps of a window, column by column. Each array has one entry for each gap."""
-
-    shape: tuple[int, ...]
-    rows: Array
-    columns: Array
-    back: Array
-    on: Array
-    """The rows back and the rows on to an observed cell. Infinite if the series has none there."""
-
-    @classmethod
-    def of(cls, window: Window) -> Gaps:
-        m = len(window.values)
-        columns, rows = np.divmod(np.flatnonzero(np.isnan(window.values).T), m)
-        breaks = np.zeros(m + 1, bool)
-        breaks[window.starts] = breaks[m] = True
-        begins = breaks[rows] | (np.diff(rows + m * columns, prepend=-1) != 1)
-        firsts = np.flatnonzero(begins)
-        lengths = np.diff(firsts, append=len(rows))
-        before = np.where(breaks[rows[firsts]], -np.inf, rows[firsts] - 1)
-        after = np.where(breaks[rows[firsts] + lengths], np.inf, rows[firsts] + lengths)
-        back, on = rows - np.repeat(before, lengths), np.repeat(after, lengths) - rows
-        return cls(window.values.shape, rows, columns, back, on)
-
-    @property
-    def cells(self) -> tuple[Array, Array]:
-        return self.rows, self.columns
-
-    def interpolated(self, values: Array) -> Array:
-        """Return the gaps' linear fills: level beyond a series' last cell, and 0 with no cell."""
-        n, has_back, has_on = self.shape[1], self.back < np.inf, self.on < np.inf
-        back, on = np.where(has_back, self.back, -self.on), np.where(has_on, self.on, -self.back)
-        back, on = (np.where(has_back | has_on, x, 0).astype(int) for x in (back, on))
-        here = self.rows * n + self.columns
-        left, right = values.take(here - back * n), values.take(here + on * n)
-        return np.asarray(np.nan_to_num(left + back * (right - left) / np.maximum(back + on, 1)))
-
-
-def interpolated(window: Window) -> Array:
-    """Return the window with its gaps filled linearly in time."""
-    filled, gaps = window.values.copy(), Gaps.of(window)
-    filled[gaps.cells] = gaps.interpolated(window.values)
-    return filled

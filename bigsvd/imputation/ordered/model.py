@@ -7,18 +7,19 @@ adds a *halo* of rows on both sides. So the fills do not depend on the blocks th
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from bigsvd.blocks.labels import Axis
 from bigsvd.blocks.source import Array
 from bigsvd.imputation.lowrank import Posterior
-from bigsvd.imputation.model import GapModel, Problem
+from bigsvd.imputation.model import GapModel, Parameters, Problem
 from bigsvd.imputation.ordered.order import Order, Window
+from bigsvd.imputation.ordered.sampling import Series
 from bigsvd.imputation.profile import Units
 from bigsvd.imputation.validation import Score
 from bigsvd.registry import Registry
@@ -33,6 +34,8 @@ ORDERED_MODELS: Registry[OrderedModel] = Registry(
     },
 )
 """The classes by their ``name``. The first that ``suits`` a task is fitted to it."""
+MANY_COLUMNS = 600
+"""With more columns than this, an autoregression of all of them on each other is too slow."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +61,11 @@ class Task:
     posterior: Posterior | None = None
     """For a wide matrix, the row model's scores of every row."""
     earlier: tuple[Score, OrderedFit | None] | None = None
-    """The score of a row model that was fitted in a hurry, and what was found on top of it."""
+    """The score of a row model that was fitted cheaply, and what was found on top of it."""
+
+    @property
+    def series(self) -> Series:
+        return Series(self.problem.source, self.order, self.row_counts)
 
     @property
     def unseen(self) -> Array:
@@ -70,7 +77,7 @@ class Task:
     @property
     def forced(self) -> bool:
         """Whether the user asked for an ordered model, which is then kept even if it loses."""
-        return self.problem.options.method == "temporal"
+        return self.problem.options.forces_order
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,12 +98,14 @@ class OrderedFit:
 
 
 @dataclass(frozen=True, eq=False)
-class OrderedModel(ABC):
-    """A frozen dataclass of arrays and numbers, which are saved under the names of its fields."""
+class OrderedModel(Parameters):
+    """A fitted model of neighbouring rows. Its arrays are saved under the names of its fields."""
 
     name: ClassVar[str]
     needs_order: ClassVar[bool] = True
     """Whether it is of no use for rows that are not in order of time."""
+    shares_blind_spots: ClassVar[bool] = False
+    """Whether, far from a column's observed cells, it knows no more than the row model does."""
 
     @classmethod
     @abstractmethod
@@ -144,13 +153,13 @@ class OrderedModel(ABC):
 
     @abstractmethod
     def variance(self, window: Window, row_model: GapModel) -> Array:
-        """Return each fill's variance, likewise. It is rescaled later to fit the hidden cells."""
+        """Return each fill's variance in the window's shape. Hidden cells calibrate it later."""
 
     @abstractmethod
     def draw(self, window: Window, row_model: GapModel, random: np.random.Generator) -> Array:
-        """Return a joint random draw of the gaps, likewise, with that mean and that variance."""
+        """Return a joint draw of the gaps in the window's shape, with that mean and variance."""
 
-    def bears_out(self, window: Window, row_model: GapModel, known: bool) -> Array:
+    def confirms_order(self, window: Window, row_model: GapModel, known: bool) -> Array:
         """Flag the rows of a new window that it may fill. The row model takes the others.
 
         ``known`` says whether dates or the user vouch for their order.
@@ -158,8 +167,8 @@ class OrderedModel(ABC):
         return np.ones(len(window.values), bool)
 
     def filling_bytes(self, rows: int, columns: int) -> int:
-        """Return the memory that those three take for a window of this shape."""
-        return 100 * rows * columns + sum(x.nbytes for x in self.arrays().values())
+        """Return the memory that filling a window of this shape takes."""
+        return 100 * rows * columns + self.stored_bytes()
 
     def arrays(self) -> dict[str, Array]:
         return {name: np.asarray(value) for name, value in self.__getstate__().items()}
@@ -168,10 +177,6 @@ class OrderedModel(ABC):
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
         values = (arrays[field.name] for field in fields(cls))
         return cls(*(x if x.ndim else x.item() for x in values))
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave cached properties out of what is saved, or sent to a cluster's workers."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 def fit_ordered(task: Task) -> OrderedFit | None:

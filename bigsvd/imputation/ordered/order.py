@@ -39,6 +39,10 @@ class Order:
         """Flag those of ``rows`` that are filled even if they have no observed cell."""
         return np.broadcast_to(self.fills_empty, self.starts.shape)[self.series_of(rows)]
 
+    def is_present(self, rows: slice | Array) -> Array | bool:
+        """Flag those of ``rows`` that are the user's own, or return True if every row is."""
+        return True if self.absent is None else ~self.absent[rows]
+
     def sparing_empty_series(self, row_counts: Array) -> Order:
         """Return an order that leaves a series empty if it has no observed cell at all."""
         has_cells = np.maximum.reduceat(row_counts, self.starts) > 0

@@ -9,7 +9,7 @@ from bigsvd.blocks.source import Array
 from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.ordered.autoregression import Autoregression
 from bigsvd.imputation.ordered.completion import Completion
-from bigsvd.imputation.ordered.hiding import interpolated
+from bigsvd.imputation.ordered.interpolation import interpolated
 from bigsvd.imputation.ordered.order import Window
 from bigsvd.imputation.ordered.smoother import Smoother
 from bigsvd.imputation.profile import Units

@@ -11,7 +11,8 @@ from bigsvd.blocks.source import Array, Source
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.sweep import stream
-from bigsvd.imputation.ordered.hiding import hidden_like_gaps, interpolated
+from bigsvd.imputation.ordered.hiding import hidden_like_gaps
+from bigsvd.imputation.ordered.interpolation import interpolated
 from bigsvd.imputation.ordered.order import Order, Window
 
 SAMPLE_CELLS, MOST_ROWS = 600_000, 50_000
@@ -40,8 +41,7 @@ class Series:
     @property
     def has_rows_to_fill(self) -> bool:
         """Whether the user has rows with no observed cell, and wants them filled."""
-        empty, absent = self.row_counts == 0, self.order.absent
-        rows = np.flatnonzero(empty if absent is None else empty & ~absent)
+        rows = np.flatnonzero((self.row_counts == 0) & self.order.is_present(slice(None)))
         return bool(self.order.may_fill(rows).any())
 
     def sample_rows(self, budget: Budget) -> int:
@@ -71,7 +71,7 @@ class Series:
         return self._read(self.stretches(count, rows // count), rows // count, budget)
 
     def sample_of_every_column(self, rows: int, shortest: int, budget: Budget) -> Sample:
-        """Do likewise, but if that misses some sensors, spend a pass to find where they ran."""
+        """Read a ``sample``. If it misses some columns, spend a pass to find where they ran."""
         sample, count = self.sample(rows, shortest, budget), self._count(rows, shortest)
         seen = np.count_nonzero(~np.isnan(sample.window.values), axis=0)
         lacking = np.flatnonzero(seen < FEWEST_CELLS)
@@ -102,8 +102,7 @@ class Series:
         stream(source, schedule, lambda x, _: x, values.__setitem__, title="sampling")
         gaps = np.isnan(values)
         gaps &= self.order.may_fill(positions)[:, None] | ~gaps.all(axis=1, keepdims=True)
-        absent = self.order.absent
-        present = np.ones(len(values), bool) if absent is None else ~absent[positions]
+        present = np.ones(len(values), bool) & self.order.is_present(positions)
         return Sample(self.order.window(values, positions), gaps & present[:, None], present)
 
 
@@ -137,13 +136,13 @@ class Sample:
         """Return a mask of cells to hide for each fold. A category's columns go together."""
         random, masks = np.random.default_rng(seed), []
         values = np.where(self.present[:, None], self.window.values, np.nan)
-        own, leaders = replace(self.window, values=values), np.arange(values.shape[1])
+        own, firsts = replace(self.window, values=values), np.arange(values.shape[1])
         if groups is not None:
-            leaders = np.where(groups < 0, leaders, (groups[:, None] == groups).argmax(axis=1))
+            firsts = np.where(groups < 0, firsts, (groups[:, None] == groups).argmax(axis=1))
         cells, n, squares, counts = values.size, values.shape[1], np.zeros(0), np.zeros(0)
         for folds in range(1, MOST_FOLDS + 1):
             hidden = hidden_like_gaps(own, random, max(period, 1), self.gaps)
-            masks.append(hidden := hidden[:, leaders] & ~np.isnan(values))
+            masks.append(hidden := hidden[:, firsts] & ~np.isnan(values))
             # Interpolation shows how much the error depends on where the outages happened to land.
             misses = (interpolated(own.without(hidden)) - values)[hidden]
             moments = np.nonzero(hidden)[0] * MOMENTS // len(values)

@@ -7,14 +7,13 @@ import numpy as np
 from bigsvd.blocks.source import Array
 from bigsvd.imputation.model import Problem
 from bigsvd.imputation.ordered.cycles import FEWEST_CYCLES, LONGEST_PERIOD, find_period
+from bigsvd.imputation.ordered.model import MANY_COLUMNS
 from bigsvd.imputation.ordered.sampling import Sample, Series
 
 FAINT_LINK, STRONG_LINK = 0.01, 0.6
 """Shares of a row's variance that its neighbour explains. Under the first, order is not worth a
 trial. Over the second, it is all but sure to win."""
-GLANCE_CELLS = 100_000
-MOST_COLUMNS = 600
-"""With more, a full covariance of the innovations takes too long."""
+QUICK_CELLS = 100_000
 
 
 class Signs(NamedTuple):
@@ -46,9 +45,9 @@ def find_signs(series: Series, problem: Problem) -> Signs:
 
 
 def is_plainly_series(series: Series, problem: Problem) -> bool:
-    """Say whether a glance at a few rows shows that order will matter far more than all else."""
-    rows = min(series.sample_rows(problem.budget), GLANCE_CELLS // series.source.shape[1])
-    suits = rows > 1 and series.source.shape[1] <= MOST_COLUMNS and not problem.wide
+    """Say whether a few rows already show that order will matter far more than all else."""
+    rows = min(series.sample_rows(problem.budget), QUICK_CELLS // series.source.shape[1])
+    suits = rows > 1 and series.source.shape[1] <= MANY_COLUMNS and not problem.wide
     return suits and _link(series.sample(rows, rows, problem.budget)) > STRONG_LINK
 
 

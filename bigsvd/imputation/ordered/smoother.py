@@ -15,7 +15,7 @@ from bigsvd.blocks.source import Array
 from bigsvd.imputation.ordered.autoregression import Autoregression, Form
 from bigsvd.imputation.ordered.completion import Completion
 from bigsvd.imputation.ordered.cycles import SimilarCycles, best_shift, cycle_groups, mean_cycle
-from bigsvd.imputation.ordered.hiding import interpolated
+from bigsvd.imputation.ordered.interpolation import interpolated
 from bigsvd.imputation.ordered.order import Window
 
 FEWEST_STEPS, MOST_STEPS, STEPPED_CELLS = 8, 60, 400_000

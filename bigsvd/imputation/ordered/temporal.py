@@ -16,13 +16,14 @@ import numpy as np
 from bigsvd.blocks.source import Array
 from bigsvd.execution.job import blas_threads
 from bigsvd.execution.planner import refusal
+from bigsvd.imputation.losses import did_best
 from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.ordered import finishing, screening
 from bigsvd.imputation.ordered.autoregression import NEAR, Autoregression
 from bigsvd.imputation.ordered.blending import class_factors, classes
 from bigsvd.imputation.ordered.checking import rows_in_order
-from bigsvd.imputation.ordered.hiding import Gaps, interpolated
-from bigsvd.imputation.ordered.model import OrderedFit, OrderedModel, Task
+from bigsvd.imputation.ordered.interpolation import Gaps, interpolated
+from bigsvd.imputation.ordered.model import MANY_COLUMNS, OrderedFit, OrderedModel, Task
 from bigsvd.imputation.ordered.order import Window
 from bigsvd.imputation.ordered.parts import Part, bounded, by_own_past, by_row_model, by_same_phase
 from bigsvd.imputation.ordered.sampling import Series
@@ -55,15 +56,16 @@ class Temporal(OrderedModel):
     dated: bool
     """Whether the mean cycle's phase counts from a fixed date."""
     name = "temporal"
+    shares_blind_spots = True
 
     @classmethod
     def suits(cls, task: Task) -> bool:
-        return task.problem.source.shape[1] <= screening.MOST_COLUMNS and not task.problem.wide
+        return task.problem.source.shape[1] <= MANY_COLUMNS and not task.problem.wide
 
     @classmethod
     def fit(cls, task: Task) -> OrderedFit | None:
         problem, (m, n) = task.problem, task.problem.source.shape
-        series = Series(problem.source, task.order, task.row_counts)
+        series = task.series
         if (needed := least_memory(m, n)) > problem.budget.memory:
             error = refusal("the temporal model", needed, problem.budget)
             if task.forced:
@@ -113,17 +115,17 @@ class Temporal(OrderedModel):
             smoother = finishing.swept(series, problem, best.smoothers[0], form, tile, rounds)
         cycles = similar.smoothers[0] if similar else smoother
         model = cls(smoother, cycles, weights, factors, halo, tile, window.dated)
-        reason = "" if kept else f"it did best on {len(guess):,} hidden cells"
+        reason = "" if kept else did_best(len(guess))
         line, passes = parts[:, Part.INTERPOLATION], 1 if whole else 1 + rounds
         return OrderedFit(model, score, line, reason, rounds, passes)
 
     def scored(self, task: Task) -> OrderedFit | None:
-        """Score it as it fills: by the row model wherever the rows do not bear order out."""
+        """Score it as it fills: by the row model wherever the rows do not confirm their order."""
         problem, row_model, found = task.problem, task.row_model, []
-        series = Series(problem.source, task.order, task.row_counts)
+        series = task.series
         sample = series.sample(series.sample_rows(problem.budget), self.tile, problem.budget)
         with blas_threads(1):
-            in_order = self.bears_out(sample.window, row_model, task.order.known)[:, None]
+            in_order = self.confirms_order(sample.window, row_model, task.order.known)[:, None]
             if not in_order.any():
                 return None
             for hidden in sample.hidden_masks(self.period, problem.options.seed, problem.groups):
@@ -178,11 +180,11 @@ class Temporal(OrderedModel):
         fills = self.expected(window, row_model)
         return self.smoother.draw(window, fills, self._factors(window), random)
 
-    def bears_out(self, window: Window, row_model: GapModel, known: bool) -> Array:
+    def confirms_order(self, window: Window, row_model: GapModel, known: bool) -> Array:
         return rows_in_order(self, window, row_model, known)
 
     def filling_bytes(self, rows: int, columns: int) -> int:
-        weights = sum(x.nbytes for x in self.arrays().values())
+        weights = self.stored_bytes()
         return finishing.BYTES_PER_CELL * rows * columns + 3 * weights
 
     def arrays(self) -> dict[str, Array]:

@@ -16,7 +16,7 @@ from bigsvd.imputation.model import GapModel, Problem
 from bigsvd.imputation.ordered.autoregression import NEAR, Form
 from bigsvd.imputation.ordered.blending import class_weights, classes, losses
 from bigsvd.imputation.ordered.cycles import cycle_groups
-from bigsvd.imputation.ordered.hiding import Gaps, interpolated
+from bigsvd.imputation.ordered.interpolation import Gaps, interpolated
 from bigsvd.imputation.ordered.model import Task
 from bigsvd.imputation.ordered.order import Window
 from bigsvd.imputation.ordered.parts import Part, bounded, by_own_past, by_row_model, by_same_phase
@@ -190,7 +190,7 @@ class Trials:
         return weights
 
     def beats_row_model(self, guess: Array, in_doubt: bool) -> bool:
-        """Say whether ``guess`` does so. If order is ``in_doubt``, it must be beyond chance."""
+        """Say whether ``guess`` beats it. If order is ``in_doubt``, that must be beyond chance."""
         alone = (np.where(fold.is_empty, 0, fold.by_row) for fold in self.folds)
         before = losses(self.hidden(alone) - self.truth)
         gains = before - losses(guess - self.truth)

@@ -1,4 +1,4 @@
-"""The steps of ``impute`` that a table adds: code its categories, and score them."""
+"""Fits or applies an imputer with a table's categories as further columns, and scores those."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +17,6 @@ from bigsvd.imputation.categories.category import Category, groups_of
 from bigsvd.imputation.categories.relabel import as_labels
 from bigsvd.imputation.categories.survey import Labels, find_categories
 from bigsvd.imputation.categories.views import Coded, Levels, TableViews
-from bigsvd.imputation.fitting import as_count
 from bigsvd.imputation.imputer import HiddenCells, Imputer
 from bigsvd.imputation.result import Imputation
 from bigsvd.imputation.timeline.arranging import series_keys
@@ -45,7 +44,7 @@ def fit_with_categories(
     series = (
         keys()[1] if any(x.column is None for x in categories) and not options.ordered else None
     )
-    coded = Coded.of(labels, categories, as_count(options.min_observed, variables), budget, series)
+    coded = Coded.of(labels, categories, options.fewest_observed(variables), budget, series)
     budget = coded.leaves(budget)
     widened = Matrix(coded.widened) if categories else matrix
     result = fit_adjusted(widened, _widened_options(options, coded), budget, land_mask)
@@ -60,7 +59,7 @@ def fit_with_categories(
 def apply_with_categories(
     data: Labelled, imputer: Imputer, options: ImputeOptions, budget: Budget
 ) -> tuple[Imputation, Counter[str]]:
-    """Do likewise with no refit, for ``data`` that is in the columns of ``imputer``."""
+    """Fill a table that has the imputer's columns. Also return the gaps that labels keep."""
     labels = Labels(data, listed(options.series))
     series = imputer.series_labels(options)
     coded = Coded.of(labels, imputer.categories, imputer.filler.min_observed, budget, series)

@@ -1,4 +1,4 @@
-"""Where ``impute`` begins: a table takes the steps in ``fitting``, which an array skips."""
+"""Where ``impute`` begins. It adds a table's categories, and measures the time and the memory."""
 
 from collections import Counter
 from dataclasses import replace
@@ -14,7 +14,7 @@ from bigsvd.options.imputing import ImputeOptions
 
 
 def fit_table(matrix: Matrix, options: ImputeOptions, budget: Budget, land_mask: Any) -> Imputation:
-    """Do what ``fit_adjusted`` does, with the categories of any table behind ``matrix``."""
+    """Fit an imputer to ``matrix``, and to the categories of any table that it was read from."""
     with Meter(budget) as meter:
         if matrix.data.originals or matrix.data.rows.table:
             from bigsvd.imputation.tables.fitting import fit_with_categories
@@ -22,16 +22,15 @@ def fit_table(matrix: Matrix, options: ImputeOptions, budget: Budget, land_mask:
             result, in_labels = fit_with_categories(matrix, options, budget, land_mask)
         else:
             result, in_labels = fit_adjusted(matrix, options, budget, land_mask), Counter()
-        result = _measured(
-            with_kept_gaps(result, in_labels, budget, options.min_observed == 1), meter
-        )
+        result = with_kept_gaps(result, in_labels, budget, options.min_observed == 1)
+        result = _measured(result, meter)
     return replace(result, model=replace(result.model, diagnostics=result.diagnostics))
 
 
 def apply_to_table(
     matrix: Matrix, imputer: Imputer, options: ImputeOptions, reserved: int
 ) -> Imputation:
-    """Do likewise for ``apply_adjusted``, with the categories that ``imputer`` was fitted on."""
+    """Fill ``matrix`` and its categories with no refit. A writer has ``reserved`` bytes."""
     with imputer.reading(matrix) as (data, budget), Meter(budget) as meter:
         budget = budget.less(reserved)
         if data.originals or data.rows.table or imputer.categories:

@@ -83,7 +83,7 @@ def arrange(
     (m, n), layout = data.source.shape, data.source.layout
     asked = options.asks_for_order or past is not None
     long_table = layout.absent_missing and (asked or (layout.nnz or 0) >= DENSE_ENOUGH * m * n)
-    if layout.sparse and not long_table and options.method == "temporal":
+    if layout.sparse and not long_table and options.forces_order:
         message = f"{data.name} is sparse, so method='temporal' needs absent='missing'"
         raise ParameterError(message, "method")
     if not (options.tries_order and m and n) or (layout.sparse and not long_table):

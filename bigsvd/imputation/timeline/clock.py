@@ -45,7 +45,7 @@ class Clock:
     open_steps: tuple[int, ...] = ()
     """The only steps of a day that have rows, if others never do, as outside opening hours."""
     open_days: tuple[int, ...] = ()
-    """Likewise the days of the week, counted from 1 January 1970. Closed times have no ticks."""
+    """The only days of the week with rows, counted from 1 January 1970. Others have no ticks."""
 
     def ticks(self, times: Array) -> Array:
         """Return the nearest tick to each time."""

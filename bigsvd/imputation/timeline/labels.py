@@ -51,7 +51,7 @@ class RowLabels:
             yield times, numbered(labels[self.series], numbers)
 
     def read_all(self, numbers: dict[Key, int]) -> tuple[Array, Array]:
-        """Return those of all the rows at once."""
+        """Return the time and the series of every row, each of shape (m,)."""
         m, top = self.data.rows.size, 0
         times, series = np.empty(m), np.empty(m, np.int32)
         for some_times, some_series in self.read(numbers):

@@ -10,6 +10,7 @@ import numpy as np
 
 from bigsvd.blocks.source import Array, Source
 from bigsvd.imputation.timeline.clock import Clock
+from bigsvd.models.stored import Arrays
 
 Key = tuple[str, ...]
 """The labels of one series, as text. It is empty where the table is a single series."""
@@ -97,7 +98,7 @@ class Past:
         change, usual = changes[-1, shared].mean(), np.nanmean(changes[:-1, shared])
         return bool(change <= min(3 * usual, 0.5))  # Unrelated rows differ by 2 on average.
 
-    def stored(self) -> tuple[dict[str, Any], dict[str, tuple[tuple[str, ...], Array]]]:
+    def stored(self) -> tuple[dict[str, Any], Arrays]:
         """Return the attributes and the arrays that ``restored`` takes."""
         clock = self.clock and asdict(self.clock)
         attrs: dict[str, Any] = {
@@ -116,9 +117,9 @@ class Past:
     def restored(cls, attrs: Mapping[str, Any], arrays: Mapping[str, Array]) -> Past | None:
         if (past := attrs.get("past")) is None:
             return None
-        fields = {
+        fields: dict[str, Any] = {
             k: tuple(v) if isinstance(v, list) else v for k, v in (past["clock"] or {}).items()
         }
-        clock, keys = Clock(**fields) if fields else None, [tuple(key) for key in past["keys"]]  # type: ignore[arg-type]
+        clock, keys = Clock(**fields) if fields else None, [tuple(key) for key in past["keys"]]
         rows = (arrays[f"past_{name}"] for name in ("values", "times", "series"))
         return cls(clock, past["time"], past["series"], past["ordered"], keys, *rows)

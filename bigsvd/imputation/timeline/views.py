@@ -61,10 +61,8 @@ class _Merged(Source):
         self.layout = Layout((len(places), stored.shape[1]), stored.dtype, resident=stored.resident)
 
     def read(self, rows: slice, columns: slice) -> Block:
-        block, places = (
-            buffers.empty((length(rows), length(columns)), self.layout.dtype),
-            self.places[rows],
-        )
+        block = buffers.empty((length(rows), length(columns)), self.layout.dtype)
+        places = self.places[rows]
         order = np.argsort(places, kind="stable")
         for run in np.split(order, np.flatnonzero(np.diff(places[order]) > 1) + 1):
             if len(run):

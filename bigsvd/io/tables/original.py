@@ -61,6 +61,8 @@ class Original(ABC):
 
 
 class Piece(NamedTuple):
+    """Some rows of one original."""
+
     original: Original
     rows: Positions
     """A range for all its rows, and otherwise an array."""
@@ -155,7 +157,7 @@ class Revision:
     codes: Source | None = None
     """Shape (m, len(levels)): the position of a cell's new level, or NaN where the cell stays."""
     levels: Mapping[str, list[str]] = field(default_factory=dict)
-    outright: bool = False
+    as_floats: bool = False
     """Whether the cells are not in the columns' own types, as with a mask. Then the labels that
     ``levels`` names hold 1 where they have a code, and 0 elsewhere."""
 
@@ -195,10 +197,8 @@ def revision_of(data: Labelled) -> Revision | None:
         if whole is None or not np.array_equal(source.columns, range(source.base.shape[1])):
             return None
         codes = whole.codes and Selected(whole.codes, source.rows, None)
-        table, before = (
-            whole.table.with_rows(source.rows),
-            Selected(whole.before, source.rows, None),
-        )
+        table = whole.table.with_rows(source.rows)
+        before = Selected(whole.before, source.rows, None)
         return replace(whole, source=source, table=table, before=before, codes=codes)
 
     return behind(data.source) if revisions and data.source.shape[0] else None
@@ -207,7 +207,7 @@ def revision_of(data: Labelled) -> Revision | None:
 def with_flags_of_levels(data: Labelled) -> Labelled:
     """Give a table's mask a label ``NAME_filled`` for each category, as a matrix has no column."""
     revision = revision_of(data)
-    if revision is None or not revision.outright or (codes := revision.codes) is None:
+    if revision is None or not revision.as_floats or (codes := revision.codes) is None:
         return data
     titles = [f"{name}_filled" for name in revision.levels]
 

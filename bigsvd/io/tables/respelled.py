@@ -21,7 +21,7 @@ def can_respell(revision: Revision) -> bool:
     """Tell whether all the rows come from text files of one form, which are still as they were."""
     originals = [x for x, _ in revision.table.pieces if isinstance(x, TextOriginal)]
     alike = len({(frozenset(x.names), x.spelling.decimal or ".") for x in originals}) == 1
-    every = len(originals) == len(revision.table.pieces) and not revision.outright
+    every = len(originals) == len(revision.table.pieces) and not revision.as_floats
     return every and alike and all(x.is_unchanged for x in originals)
 
 

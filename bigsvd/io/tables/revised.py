@@ -66,14 +66,14 @@ class TypedRows:
             cells |= zip(self._kept, self._rows.take(length(rows)).columns, strict=True)
         for place, columns in revision.table.places.items():
             name, values = place.path[0], block[:, columns]
-            if revision.outright:
+            if revision.as_floats:
                 cells[name] = pa.array(values[:, 0], from_pandas=True)
             else:
                 cells[name] = _renewed(cells.get(name), self.schema.field(name).type, place, values)
         for name, codes in new_codes(revision, rows).items():
             old, levels = cells[name], revision.levels[name]
             cells[name] = (
-                pa.array(marks(codes)) if revision.outright else with_levels(old, codes, levels)
+                pa.array(marks(codes)) if revision.as_floats else with_levels(old, codes, levels)
             )
         return self.labelled(pa.table({name: cells[name] for name in self.schema.names}), rows)
 
@@ -95,7 +95,7 @@ class TypedRows:
     def _metadata(self) -> dict[bytes, Any]:
         """The table's own, in which pandas is told of the columns that now hold floats."""
         metadata, described = dict(self.schema.metadata or {}), self.schema.pandas_metadata
-        if not (described and self.revision.outright):
+        if not (described and self.revision.as_floats):
             return metadata
         retyped = {*self.revision.table.data_names, *self.revision.levels}
         for column in (x for x in described["columns"] if x["field_name"] in retyped):
@@ -143,14 +143,14 @@ def _revised_frame(frame: pd.DataFrame, revision: Revision, block: Array) -> pd.
         frame.isetitem(positions[name], cast(Any, pd.Series(cells, frame.index, cells.dtype)))
 
     for ((name,), _), (column,) in revision.table.places.items():
-        if revision.outright:
+        if revision.as_floats:
             put(name, block[:, column])
         elif (changed := changes(before[:, column], block[:, column])).any():
             values = from_floats(block[changed, column], schema.field(name).type)
             put(name, _assigned(frame.iloc[:, positions[name]], changed, values.to_numpy(False)))
     for name, codes in new_codes(revision, slice(0, len(frame))).items():
         old, levels = frame.iloc[:, positions[name]], revision.levels[name]
-        put(name, marks(codes) if revision.outright else series_with_levels(old, codes, levels))
+        put(name, marks(codes) if revision.as_floats else series_with_levels(old, codes, levels))
     return frame
 
 
@@ -201,7 +201,7 @@ def with_levels(cells: Any, codes: Array, levels: list[str]) -> Any:
 
 
 def series_with_levels(column: pd.Series[Any], codes: Array, levels: list[str]) -> Any:
-    """Do as ``with_levels`` for pandas, and return an array. A dtype gains any level it lacks."""
+    """Return a column's array with levels where ``codes`` is not NaN. Its dtype gains new ones."""
     import pandas as pd
 
     changed = np.isfinite(codes)

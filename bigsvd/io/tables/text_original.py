@@ -38,7 +38,7 @@ class TextOriginal(Original):
 
     @cached_property
     def schema(self) -> pa.Schema:
-        """A column of data is of integers or booleans only if every row bears out the first."""
+        """A column of data is of integers or booleans only if every row agrees with the first."""
         kinds = list(self.types)
         unsure = np.flatnonzero([kind != pa.float64() for kind in kinds])
         for rows in self._spans() if len(unsure) else ():
