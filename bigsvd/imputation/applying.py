@@ -11,16 +11,16 @@ from bigsvd.execution.orientation import by_rows
 from bigsvd.imputation.categories.category import groups_of
 from bigsvd.imputation.diagnosing import Observed, Scored
 from bigsvd.imputation.imputer import Imputer
-from bigsvd.imputation.loop import Fit
-from bigsvd.imputation.measuring import with_wild_cells
 from bigsvd.imputation.model import Problem
 from bigsvd.imputation.ordered.model import Task
 from bigsvd.imputation.ordered.order import Order
-from bigsvd.imputation.profile import find_profile, profile_bytes
+from bigsvd.imputation.profiling.measuring import with_wild_cells
+from bigsvd.imputation.profiling.profile import find_profile, profile_bytes
+from bigsvd.imputation.profiling.sampling import take_sample
 from bigsvd.imputation.result import Imputation
-from bigsvd.imputation.sampling import take_sample
-from bigsvd.imputation.training import Outcome, score_on_new_rows
-from bigsvd.imputation.validation import Score
+from bigsvd.imputation.training.loop import Fit
+from bigsvd.imputation.training.train import Outcome, score_on_new_rows
+from bigsvd.imputation.training.validation import Score
 from bigsvd.imputation.views import Views
 from bigsvd.matrix import Matrix
 from bigsvd.options.imputing import ImputeOptions

@@ -13,9 +13,10 @@ from bigsvd.imputation.filling import Filler
 from bigsvd.imputation.imputer import HiddenCells
 from bigsvd.imputation.ordered.model import OrderedFit
 from bigsvd.imputation.ordered.order import Order
-from bigsvd.imputation.profile import Profile, Units
-from bigsvd.imputation.training import Outcome
-from bigsvd.imputation.validation import Score
+from bigsvd.imputation.profiling.profile import Profile
+from bigsvd.imputation.profiling.units import Units
+from bigsvd.imputation.training.train import Outcome
+from bigsvd.imputation.training.validation import Score
 from bigsvd.models.diagnostics import SHOWN, GapDiagnostics
 from bigsvd.options.imputing import ORDERED_METHOD
 

@@ -19,12 +19,12 @@ from bigsvd.blocks.source import (
     whole_chunks,
 )
 from bigsvd.blocks.views import View
-from bigsvd.imputation.cautious import Cautious, out_of_reach
-from bigsvd.imputation.lowrank import LowRank, Posterior, with_mean
 from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.ordered.model import OrderedModel
 from bigsvd.imputation.ordered.order import Order, Window
-from bigsvd.imputation.profile import Standardized, Units
+from bigsvd.imputation.profiling.units import Standardized, Units
+from bigsvd.imputation.rows.cautious import Cautious, out_of_reach
+from bigsvd.imputation.rows.lowrank import LowRank, Posterior, with_mean
 from bigsvd.statistics.gaps import refuse_infinities
 
 Kind = Literal["filled", "mask", "std", "draw"]

@@ -15,17 +15,18 @@ from bigsvd.imputation.diagnosing import Observed, Scored
 from bigsvd.imputation.filling import Filler
 from bigsvd.imputation.grids.shapes import holds_maps
 from bigsvd.imputation.imputer import Imputer
-from bigsvd.imputation.measuring import measure
 from bigsvd.imputation.model import Problem
 from bigsvd.imputation.ordered.model import OrderedFit, Task, fit_ordered
 from bigsvd.imputation.ordered.order import Order
 from bigsvd.imputation.ordered.sampling import Series
 from bigsvd.imputation.ordered.screening import is_plainly_series
 from bigsvd.imputation.planning import choose_orientation, plan_impute
-from bigsvd.imputation.profile import Standardized, find_profile, profile_bytes
+from bigsvd.imputation.profiling.measuring import measure
+from bigsvd.imputation.profiling.profile import find_profile, profile_bytes
+from bigsvd.imputation.profiling.units import Standardized
 from bigsvd.imputation.result import Imputation
-from bigsvd.imputation.training import Outcome, train
-from bigsvd.imputation.validation import Score
+from bigsvd.imputation.training.train import Outcome, train
+from bigsvd.imputation.training.validation import Score
 from bigsvd.imputation.views import Views
 from bigsvd.matrix import Matrix
 from bigsvd.models.diagnostics import GapDiagnostics

@@ -28,7 +28,7 @@ from bigsvd.imputation.categories.category import (
 from bigsvd.imputation.categories.ratings import FromNumbers
 from bigsvd.imputation.categories.relabel import as_labels
 from bigsvd.imputation.filling import Filler
-from bigsvd.imputation.grids.preparing import Adjustments
+from bigsvd.imputation.grids.adjustments import Adjustments
 from bigsvd.imputation.printing import error_line, order_line, wild_lines
 from bigsvd.imputation.saving import restored_filler, stored_filler
 from bigsvd.imputation.timeline.arranging import arrange, as_column

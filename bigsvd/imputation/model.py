@@ -21,7 +21,7 @@ from bigsvd.blocks.views import transposed
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import Cost, Schedule, plan_sweep
 from bigsvd.execution.sweep import sweep
-from bigsvd.imputation.profile import Units
+from bigsvd.imputation.profiling.units import Units
 from bigsvd.options.imputing import ImputeOptions
 
 LOOSEST_TOL, CELLS_PER_TOL = 0.07, 6e6

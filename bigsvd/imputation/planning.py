@@ -13,10 +13,11 @@ from bigsvd.execution.budget import Budget
 from bigsvd.execution.context import budget_for
 from bigsvd.execution.orientation import Orientation, orient
 from bigsvd.imputation.grids.shapes import holds_maps
-from bigsvd.imputation.measuring import given_bounds
 from bigsvd.imputation.model import Problem
-from bigsvd.imputation.profile import Standardized, Units, profile_bytes
-from bigsvd.imputation.sampling import BYTES_PER_SAMPLE_CELL, FEWEST_ROWS
+from bigsvd.imputation.profiling.measuring import given_bounds
+from bigsvd.imputation.profiling.profile import profile_bytes
+from bigsvd.imputation.profiling.sampling import BYTES_PER_SAMPLE_CELL, FEWEST_ROWS
+from bigsvd.imputation.profiling.units import Standardized, Units
 from bigsvd.io.writing import less_writer
 from bigsvd.matrix import Matrix
 from bigsvd.options.imputing import ImputeOptions

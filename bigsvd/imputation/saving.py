@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from bigsvd.imputation.cautious import Cautious
 from bigsvd.imputation.filling import Filler
 from bigsvd.imputation.ordered.model import ORDERED_MODELS
-from bigsvd.imputation.profile import Units
+from bigsvd.imputation.profiling.units import Units
+from bigsvd.imputation.rows.cautious import Cautious
 from bigsvd.models.stored import Arrays
 from bigsvd.options.imputing import model_class
 

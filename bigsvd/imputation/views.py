@@ -7,8 +7,8 @@ from bigsvd.blocks.labels import Labelled, Quantity, naming_cells
 from bigsvd.blocks.source import Array
 from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.imputation.filling import Filler, Kind
-from bigsvd.imputation.lowrank import Posterior
 from bigsvd.imputation.ordered.order import Order
+from bigsvd.imputation.rows.lowrank import Posterior
 from bigsvd.imputation.timeline.timeline import Timeline
 from bigsvd.imputation.timeline.views import Checked, WithOwnCells
 from bigsvd.matrix import Matrix

@@ -18,14 +18,14 @@ IMPUTERS: Registry[Any] = Registry(
     "method",
     {
         # Until it has chosen, auto plans for the one model that takes any input.
-        "auto": "bigsvd.imputation.factor:Factor",
-        "factor": "bigsvd.imputation.factor:Factor",
-        "gaussian": "bigsvd.imputation.gaussian:Gaussian",
-        "mean": "bigsvd.imputation.mean:Mean",
-        "mixture": "bigsvd.imputation.mixture:Mixture",
-        "svd": "bigsvd.imputation.iterative_svd:IterativeSVD",
+        "auto": "bigsvd.imputation.rows.factor:Factor",
+        "factor": "bigsvd.imputation.rows.factor:Factor",
+        "gaussian": "bigsvd.imputation.rows.gaussian:Gaussian",
+        "mean": "bigsvd.imputation.rows.mean:Mean",
+        "mixture": "bigsvd.imputation.rows.mixture:Mixture",
+        "svd": "bigsvd.imputation.rows.iterative_svd:IterativeSVD",
         # It sits on top of a model of single rows, which is chosen as auto chooses it.
-        ORDERED_METHOD: "bigsvd.imputation.factor:Factor",
+        ORDERED_METHOD: "bigsvd.imputation.rows.factor:Factor",
     },
 )
 MODEL_NAMES = [name for name in IMPUTERS.built_in if name not in ("auto", ORDERED_METHOD)]

@@ -205,8 +205,8 @@ def impute(
     land_mask: LandMask = None,
 ) -> "Imputation":
     """Fill the gaps in a matrix; with a model, by that model and with no refit."""
-    from bigsvd.imputation.tables.imputing import apply_to_table, fit_table
     from bigsvd.imputation.timeline.arranging import as_column
+    from bigsvd.imputation.wrappers.tables import apply_to_table, fit_table
 
     if model is None:
         if (column := as_column(input.data)) is not input.data:

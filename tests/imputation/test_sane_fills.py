@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bigsvd
 from benchmarks.sane_fills import KINDS, judged, normal, scattered
-from bigsvd.imputation.wild import find_fences
+from bigsvd.imputation.profiling.wild import find_fences
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.imputation.filling import Filler
-from bigsvd.imputation.profile import Units
+from bigsvd.imputation.profiling.units import Units
 
 
 @dataclass(frozen=True, eq=False)

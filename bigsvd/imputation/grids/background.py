@@ -13,7 +13,7 @@ from bigsvd.blocks.source import Array
 from bigsvd.imputation.grids.boxes import Box, Sea
 from bigsvd.imputation.grids.covariance import fit_covariance
 from bigsvd.imputation.grids.solver import Patterns, System
-from bigsvd.imputation.profile import Units
+from bigsvd.imputation.profiling.units import Units
 
 SURELY_CONSTANT = 20
 """A cell that was seen fewer times than this may look constant by chance."""

@@ -14,14 +14,14 @@ import scipy
 from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array
 from bigsvd.imputation.categories.category import groups_of
-from bigsvd.imputation.lowrank import LowRank, Posterior
 from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.ordered.model import OrderedFit, OrderedModel, Task
 from bigsvd.imputation.ordered.order import Window
 from bigsvd.imputation.ordered.sampling import Series
-from bigsvd.imputation.sampling import take_sample
-from bigsvd.imputation.training import score_on_new_rows
-from bigsvd.imputation.validation import Score
+from bigsvd.imputation.profiling.sampling import take_sample
+from bigsvd.imputation.rows.lowrank import LowRank, Posterior
+from bigsvd.imputation.training.train import score_on_new_rows
+from bigsvd.imputation.training.validation import Score
 
 MOST_CORRELATION, LONG_LAG = 0.999, 4
 SAMPLE_ROWS, SAMPLE_ROWS_WITH_SCORES = 400, 2048

@@ -13,7 +13,7 @@ from bigsvd.imputation.grids.factors import Factors
 from bigsvd.imputation.grids.patches import Patch, scored_like_gaps
 from bigsvd.imputation.grids.solver import System
 from bigsvd.imputation.losses import LARGEST_MISS, rms
-from bigsvd.imputation.profile import Units
+from bigsvd.imputation.profiling.units import Units
 
 ITERATIONS = (10, 20, 40, 80)
 """Trials take the second number. Stopping early saves time, and can even fill better."""

@@ -12,10 +12,10 @@ from bigsvd.blocks.source import Array
 from bigsvd.imputation.grids.background import Background, smoothed, spread_out
 from bigsvd.imputation.grids.boxes import Sea
 from bigsvd.imputation.grids.patches import Patch
-from bigsvd.imputation.lowrank import LowRank
 from bigsvd.imputation.ordered.model import Task
-from bigsvd.imputation.profile import Units
-from bigsvd.imputation.training import refitted
+from bigsvd.imputation.profiling.units import Units
+from bigsvd.imputation.rows.lowrank import LowRank
+from bigsvd.imputation.training.train import refitted
 
 
 @dataclass(frozen=True, eq=False)

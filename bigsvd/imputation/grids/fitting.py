@@ -7,8 +7,6 @@ import numpy as np
 
 from bigsvd.blocks.source import Array, length
 from bigsvd.errors import log
-from bigsvd.imputation.choosing import BRIEF_RANK
-from bigsvd.imputation.factor import Factor
 from bigsvd.imputation.grids.background import Background, standard_units
 from bigsvd.imputation.grids.boxes import Box, Sea
 from bigsvd.imputation.grids.choosing import RANKS, WORTHWHILE, Trial, Trials, robust_error
@@ -20,8 +18,10 @@ from bigsvd.imputation.grids.solver import System
 from bigsvd.imputation.ordered.interpolation import interpolated
 from bigsvd.imputation.ordered.model import Task
 from bigsvd.imputation.ordered.order import Window
-from bigsvd.imputation.profile import Units
-from bigsvd.imputation.validation import Score
+from bigsvd.imputation.profiling.units import Units
+from bigsvd.imputation.rows.factor import Factor
+from bigsvd.imputation.training.choosing import BRIEF_RANK
+from bigsvd.imputation.training.validation import Score
 
 BOX_CELLS = 2**20
 """The most cells, over all its steps, of a box that is solved at once."""

@@ -19,7 +19,7 @@ from bigsvd.imputation.losses import did_best
 from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.ordered.model import MANY_COLUMNS, OrderedFit, OrderedModel, Task
 from bigsvd.imputation.ordered.order import Window
-from bigsvd.imputation.profile import Units
+from bigsvd.imputation.profiling.units import Units
 
 SOLVER_BYTES, PATTERN_BYTES = 72, 28
 """The memory for each cell of a box over its steps, and for each cell of a pattern in it."""

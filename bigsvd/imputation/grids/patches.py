@@ -13,7 +13,7 @@ from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.sweep import stream
 from bigsvd.imputation.grids.boxes import Box
 from bigsvd.imputation.ordered.model import Task
-from bigsvd.imputation.profile import Units
+from bigsvd.imputation.profiling.units import Units
 
 GROUP = 4
 """One stretch of steps in this many is given more clouds."""

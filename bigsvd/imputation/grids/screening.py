@@ -6,9 +6,9 @@ import numpy as np
 
 from bigsvd.imputation.grids.covariance import mean_square_change
 from bigsvd.imputation.grids.patches import Patch
-from bigsvd.imputation.lowrank import LowRank
 from bigsvd.imputation.ordered.model import Task
-from bigsvd.imputation.profile import Units
+from bigsvd.imputation.profiling.units import Units
+from bigsvd.imputation.rows.lowrank import LowRank
 
 FAINT_CORRELATION = 0.05
 """Neighbours whose residuals correlate by less cannot lower the error by the 3% that is asked."""

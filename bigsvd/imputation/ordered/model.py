@@ -16,12 +16,12 @@ import numpy as np
 
 from bigsvd.blocks.labels import Axis
 from bigsvd.blocks.source import Array
-from bigsvd.imputation.lowrank import Posterior
 from bigsvd.imputation.model import GapModel, Parameters, Problem
 from bigsvd.imputation.ordered.order import Order, Window
 from bigsvd.imputation.ordered.sampling import Series
-from bigsvd.imputation.profile import Units
-from bigsvd.imputation.validation import Score
+from bigsvd.imputation.profiling.units import Units
+from bigsvd.imputation.rows.lowrank import Posterior
+from bigsvd.imputation.training.validation import Score
 from bigsvd.registry import Registry
 
 ORDERED_MODELS: Registry[OrderedModel] = Registry(

@@ -12,7 +12,7 @@ from bigsvd.imputation.ordered.completion import Completion
 from bigsvd.imputation.ordered.interpolation import interpolated
 from bigsvd.imputation.ordered.order import Window
 from bigsvd.imputation.ordered.smoother import Smoother
-from bigsvd.imputation.profile import Units
+from bigsvd.imputation.profiling.units import Units
 
 
 class Part(IntEnum):

@@ -29,7 +29,7 @@ from bigsvd.imputation.ordered.parts import Part, bounded, by_own_past, by_row_m
 from bigsvd.imputation.ordered.sampling import Series
 from bigsvd.imputation.ordered.smoother import Smoother
 from bigsvd.imputation.ordered.trials import Trials, least_memory
-from bigsvd.imputation.validation import Score
+from bigsvd.imputation.training.validation import Score
 
 ROUNDS_IN_MEMORY, SWEEPS = 6, 2
 """The rounds of the last fit."""

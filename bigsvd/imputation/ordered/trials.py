@@ -22,7 +22,7 @@ from bigsvd.imputation.ordered.order import Window
 from bigsvd.imputation.ordered.parts import Part, bounded, by_own_past, by_row_model, by_same_phase
 from bigsvd.imputation.ordered.sampling import BYTES_PER_CELL, Sample
 from bigsvd.imputation.ordered.smoother import Recipe, Smoother
-from bigsvd.imputation.training import refitted
+from bigsvd.imputation.training.train import refitted
 
 PLAIN = Form(tuple(range(1, NEAR + 1)), crossed=1)
 TRIAL_ROUNDS, SIMILAR_ROUNDS, ROW_ROUNDS = 5, 3, 8

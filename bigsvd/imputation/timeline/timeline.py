@@ -12,7 +12,7 @@ from bigsvd.blocks.select import Positions, Selected, selected_axis
 from bigsvd.blocks.source import Array, Source
 from bigsvd.execution.budget import Budget
 from bigsvd.imputation.ordered.order import Order
-from bigsvd.imputation.profile import find_profile
+from bigsvd.imputation.profiling.profile import find_profile
 from bigsvd.imputation.timeline.past import Past
 from bigsvd.imputation.timeline.views import Checked, reordered
 from bigsvd.io.output import gathered

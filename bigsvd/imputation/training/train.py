@@ -10,15 +10,15 @@ from bigsvd.blocks.source import Array, Block
 from bigsvd.execution.checkpoint import checkpointing
 from bigsvd.execution.job import blas_threads
 from bigsvd.execution.resources import release_memory
-from bigsvd.imputation.blind_spots import BlindSpots, find_blind_spots, squared_errors
-from bigsvd.imputation.cautious import Cautious
-from bigsvd.imputation.choosing import TRIAL_TOL, choose
-from bigsvd.imputation.loop import Fit, Probe, fit_in_memory, iterate
-from bigsvd.imputation.lowrank import LowRank, Posterior
 from bigsvd.imputation.model import GapModel, Problem, Stop, Sweeps
-from bigsvd.imputation.profile import Units
-from bigsvd.imputation.sampling import BYTES_PER_SAMPLE_CELL, take_sample
-from bigsvd.imputation.validation import Score, Withheld, make_folds
+from bigsvd.imputation.profiling.sampling import BYTES_PER_SAMPLE_CELL, take_sample
+from bigsvd.imputation.profiling.units import Units
+from bigsvd.imputation.rows.cautious import Cautious
+from bigsvd.imputation.rows.lowrank import LowRank, Posterior
+from bigsvd.imputation.training.blind_spots import BlindSpots, find_blind_spots, squared_errors
+from bigsvd.imputation.training.choosing import TRIAL_TOL, choose
+from bigsvd.imputation.training.loop import Fit, Probe, fit_in_memory, iterate
+from bigsvd.imputation.training.validation import Score, Withheld, make_folds
 
 WITHHELD_SHARE = 0.02
 """The largest share of the observed cells that may stay hidden from the last fit."""

@@ -15,10 +15,10 @@ import numpy as np
 
 from bigsvd.blocks.arithmetic import is_sparse, observed, observed_counts, times
 from bigsvd.blocks.source import Array, Block, regular_edges, spans
-from bigsvd.imputation import systems
-from bigsvd.imputation.gaussian import perturbed_normals
 from bigsvd.imputation.model import GapModel, Sweeps
-from bigsvd.imputation.systems import packed, packed_size, pairs, triangle_indices, unpacked
+from bigsvd.imputation.rows import systems
+from bigsvd.imputation.rows.gaussian import perturbed_normals
+from bigsvd.imputation.rows.systems import packed, packed_size, pairs, triangle_indices, unpacked
 
 PAIR_CELLS = 500_000
 """The most pairwise products to form at once for a dense block."""

@@ -18,7 +18,7 @@ from bigsvd.blocks.source import Array, Block, Source, length
 from bigsvd.blocks.views import View
 from bigsvd.imputation.losses import calibration
 from bigsvd.imputation.model import GapModel
-from bigsvd.imputation.profile import Units, without_stored_gaps
+from bigsvd.imputation.profiling.units import Units, without_stored_gaps
 
 VALIDATION_SHARE = 0.1
 TEST_ROW_SHARE = 0.3

@@ -19,9 +19,9 @@ from bigsvd.decompose.solving import decompose
 from bigsvd.decompose.target import Target
 from bigsvd.execution.planner import Cost
 from bigsvd.execution.progress import retitled
-from bigsvd.imputation.factor import Factor
-from bigsvd.imputation.lowrank import PAIR_CELLS, LowRank
 from bigsvd.imputation.model import Problem, Stop, Sweeps
+from bigsvd.imputation.rows.factor import Factor
+from bigsvd.imputation.rows.lowrank import PAIR_CELLS, LowRank
 
 NO_NOISE = 1e-13
 """The noise of a model that does not shrink, as a share of its largest variance."""

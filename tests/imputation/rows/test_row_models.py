@@ -8,9 +8,9 @@ from scipy import stats
 
 import bigsvd
 from benchmarks.sane_fills import coverage, normal, scattered
-from bigsvd.imputation.components import Components
-from bigsvd.imputation.gaussian import perturbed_normals
-from bigsvd.imputation.marginals import Marginals
+from bigsvd.imputation.rows.components import Components
+from bigsvd.imputation.rows.gaussian import perturbed_normals
+from bigsvd.imputation.rows.marginals import Marginals
 
 
 def test_components_condition_and_add_up_as_the_dense_formulas_do():

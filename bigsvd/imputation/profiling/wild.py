@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from bigsvd.blocks.source import Array
-from bigsvd.imputation.screen import no_limits
+from bigsvd.imputation.profiling.screen import no_limits
 
 FEWEST_CELLS = 5
 """A column needs this many cells that differ from its median, and are not wild."""

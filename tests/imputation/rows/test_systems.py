@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from bigsvd.imputation import systems
-from bigsvd.imputation.gaussian import Gaussian
+from bigsvd.imputation.rows import systems
+from bigsvd.imputation.rows.gaussian import Gaussian
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigsvd.blocks.source import Array, regular_edges, spans
-from bigsvd.imputation.systems import inverses_across, packed_size, pairs, unpacked
+from bigsvd.imputation.rows.systems import inverses_across, packed_size, pairs, unpacked
 
 BATCH_CELLS = 150_000
 """About this many numbers in each of a batch's arrays stay in the processor's cache."""

@@ -23,9 +23,9 @@ from bigsvd.blocks.arithmetic import (
 from bigsvd.blocks.source import Array, Block, regular_edges, spans
 from bigsvd.execution.planner import Cost
 from bigsvd.execution.sweep import stream
-from bigsvd.imputation.lowrank import PAIR_CELLS, LowRank, Posterior
 from bigsvd.imputation.model import Problem, Sweeps, TrialPlan
-from bigsvd.imputation.systems import inverses, packed, packed_size, pairs, unpacked
+from bigsvd.imputation.rows.lowrank import PAIR_CELLS, LowRank, Posterior
+from bigsvd.imputation.rows.systems import inverses, packed, packed_size, pairs, unpacked
 
 NOISE_PRIOR, RATINGS_NOISE_PRIOR = 2.0, 10.0
 """A column's noise leans toward the typical noise, as if by this many more cells."""

@@ -19,7 +19,7 @@ from bigsvd.blocks.source import Array, Block
 from bigsvd.execution.planner import Cost
 from bigsvd.imputation.losses import rms
 from bigsvd.imputation.model import GapModel, Problem, Stop, Sweeps, TrialPlan
-from bigsvd.imputation.systems import inverses, memory_order, solutions
+from bigsvd.imputation.rows.systems import inverses, memory_order, solutions
 
 MOST_COLUMNS, MOST_GAPS = 1024, 200
 """With more columns, or more gaps in a row, the model is too slow for ``auto`` to try."""

@@ -9,10 +9,10 @@ from bigsvd.blocks.source import Array, Block
 from bigsvd.errors import BudgetError
 from bigsvd.execution.checkpoint import checkpointing
 from bigsvd.execution.progress import retitled
-from bigsvd.imputation.loop import fit_in_memory, on_sample
 from bigsvd.imputation.losses import did_best, huber_losses
 from bigsvd.imputation.model import GapModel, Problem, Stop, TrialPlan
-from bigsvd.imputation.validation import Fold, make_folds
+from bigsvd.imputation.training.loop import fit_in_memory, on_sample
+from bigsvd.imputation.training.validation import Fold, make_folds
 
 TRIAL_TOL = 0.015
 """A trial stops when a round moves the fills by this share of their standard error."""

@@ -6,10 +6,10 @@ import pytest
 import xarray as xr
 
 import bigsvd
-from bigsvd.imputation.gaussian import Gaussian
 from bigsvd.imputation.grids.bridging import Bridging, States
 from bigsvd.imputation.grids.solver import System
 from bigsvd.imputation.ordered.order import Order
+from bigsvd.imputation.rows.gaussian import Gaussian
 
 EMPTY = [0, 30, 31, 55]
 

@@ -12,10 +12,11 @@ from bigsvd.errors import ParameterError, nearest
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.sweep import stream
-from bigsvd.imputation.profile import Profile, Standardized, Units, find_profile, with_columns
-from bigsvd.imputation.sampling import SAMPLE_CELLS, take_sample
-from bigsvd.imputation.screen import Screen, no_limits
-from bigsvd.imputation.wild import find_fences
+from bigsvd.imputation.profiling.profile import Profile, find_profile
+from bigsvd.imputation.profiling.sampling import SAMPLE_CELLS, take_sample
+from bigsvd.imputation.profiling.screen import Screen, no_limits
+from bigsvd.imputation.profiling.units import Standardized, Units, with_columns
+from bigsvd.imputation.profiling.wild import find_fences
 from bigsvd.options.imputing import ImputeOptions
 from bigsvd.statistics.standardize import divisors
 

@@ -17,10 +17,10 @@ import numpy as np
 from bigsvd.blocks.arithmetic import observed_counts
 from bigsvd.blocks.source import Array, Block
 from bigsvd.execution.planner import Cost
-from bigsvd.imputation.components import BATCH_CELLS, Components
-from bigsvd.imputation.gaussian import Gaussian, perturbed_normals
-from bigsvd.imputation.marginals import Marginals, shapes
 from bigsvd.imputation.model import GapModel, Problem, Stop, Sweeps, TrialPlan
+from bigsvd.imputation.rows.components import BATCH_CELLS, Components
+from bigsvd.imputation.rows.gaussian import Gaussian, perturbed_normals
+from bigsvd.imputation.rows.marginals import Marginals, shapes
 
 MOST_WORK, FULL_EFFORT_CELLS, FULL_EFFORT_ROWS = 2.2e8, 45_000, 4_500
 """The most operations in a round of a trial, and the size of a table that gets as many."""

@@ -12,7 +12,6 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
-from bigsvd.imputation.adjusted import apply_adjusted, fit_adjusted
 from bigsvd.imputation.categories.category import Category, groups_of
 from bigsvd.imputation.categories.relabel import as_labels
 from bigsvd.imputation.categories.survey import Labels, find_categories
@@ -20,6 +19,7 @@ from bigsvd.imputation.categories.views import Coded, Levels, TableViews
 from bigsvd.imputation.imputer import HiddenCells, Imputer
 from bigsvd.imputation.result import Imputation
 from bigsvd.imputation.timeline.arranging import series_keys
+from bigsvd.imputation.wrappers.adjusted import apply_adjusted, fit_adjusted
 from bigsvd.matrix import Matrix
 from bigsvd.models.stored import with_id
 from bigsvd.options.imputing import ImputeOptions

@@ -12,7 +12,9 @@ import numpy as np
 from bigsvd.blocks.arithmetic import observed
 from bigsvd.blocks.source import Array
 from bigsvd.execution.planner import Cost, plan_sweep
-from bigsvd.imputation.cautious import (
+from bigsvd.imputation.losses import rms
+from bigsvd.imputation.model import GapModel, Problem, Sweeps
+from bigsvd.imputation.rows.cautious import (
     REACH,
     Cautious,
     Shifts,
@@ -20,9 +22,7 @@ from bigsvd.imputation.cautious import (
     blind_columns,
     out_of_reach,
 )
-from bigsvd.imputation.losses import rms
-from bigsvd.imputation.marginals import shapes
-from bigsvd.imputation.model import GapModel, Problem, Sweeps
+from bigsvd.imputation.rows.marginals import shapes
 
 MOST_PRODUCTS, BYTES_PER_PAIR = 1e9, 96
 """The rows are thinned until comparing all pairs of columns takes about this many products."""

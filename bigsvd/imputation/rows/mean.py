@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from bigsvd.blocks.source import Block
 from bigsvd.execution.planner import Cost
-from bigsvd.imputation.lowrank import LowRank
 from bigsvd.imputation.model import Problem, Sweeps, TrialPlan
+from bigsvd.imputation.rows.lowrank import LowRank
 
 
 class Mean(LowRank):

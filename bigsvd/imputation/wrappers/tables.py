@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from bigsvd.execution.budget import Budget, Meter
-from bigsvd.imputation.adjusted import apply_adjusted, fit_adjusted
 from bigsvd.imputation.imputer import Imputer
 from bigsvd.imputation.result import Imputation
-from bigsvd.imputation.tables.counting import with_kept_gaps
+from bigsvd.imputation.wrappers.adjusted import apply_adjusted, fit_adjusted
+from bigsvd.imputation.wrappers.kept_gaps import with_kept_gaps
 from bigsvd.matrix import Matrix
 from bigsvd.options.imputing import ImputeOptions
 
@@ -17,7 +17,7 @@ def fit_table(matrix: Matrix, options: ImputeOptions, budget: Budget, land_mask:
     """Fit an imputer to ``matrix``, and to the categories of any table that it was read from."""
     with Meter(budget) as meter:
         if matrix.data.originals or matrix.data.rows.table:
-            from bigsvd.imputation.tables.fitting import fit_with_categories
+            from bigsvd.imputation.wrappers.categories import fit_with_categories
 
             result, in_labels = fit_with_categories(matrix, options, budget, land_mask)
         else:
@@ -34,7 +34,7 @@ def apply_to_table(
     with imputer.reading(matrix) as (data, budget), Meter(budget) as meter:
         budget = budget.less(reserved)
         if data.originals or data.rows.table or imputer.categories:
-            from bigsvd.imputation.tables.fitting import apply_with_categories
+            from bigsvd.imputation.wrappers.categories import apply_with_categories
 
             result, in_labels = apply_with_categories(data, imputer, options, budget)
         else:

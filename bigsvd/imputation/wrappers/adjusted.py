@@ -9,13 +9,13 @@ from bigsvd.blocks.labels import Labelled, naming_cells
 from bigsvd.blocks.source import Array
 from bigsvd.errors import ParameterError
 from bigsvd.execution.budget import Budget
+from bigsvd.imputation.grids.adjustments import Adjustments, normals_from_fills
 from bigsvd.imputation.grids.land import find_land, mask_values
-from bigsvd.imputation.grids.preparing import Adjustments, normals_from_fills
 from bigsvd.imputation.imputer import Imputer
-from bigsvd.imputation.profile import find_profile
+from bigsvd.imputation.profiling.profile import find_profile
+from bigsvd.imputation.profiling.screen import no_limits
 from bigsvd.imputation.result import Imputation
-from bigsvd.imputation.screen import no_limits
-from bigsvd.imputation.series import apply_in_time, fit_in_time
+from bigsvd.imputation.wrappers.series import apply_in_time, fit_in_time
 from bigsvd.io.output import gathered
 from bigsvd.matrix import Matrix
 from bigsvd.options.fitting import FitOptions
