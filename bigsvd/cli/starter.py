@@ -26,7 +26,7 @@ CONFIG = """\
 # workers: 4    # default: one for each core
 """
 NIGHTLY = [
-    "# The files are dated, so the first run fits on them all, and later runs take only new ones.",
+    "# The first run fits on all the files, and later runs take only the new ones.",
     "checks: true  # judge each night's sensors, by limits that are learnt from the earlier days",
 ]
 FEW_COLUMNS = 200
@@ -50,9 +50,13 @@ def pipeline_text(
     """Return a pipeline file, to go in ``folder``, that reads ``inputs`` as ``x`` was read."""
     paths = [_written_path(path, folder, reading.get("storage_options")) for path in inputs]
     stage = {"path": paths if len(paths) > 1 else paths[0], **reading}
-    nightly = _arrives_by_day(x, inputs, reading)
+    has_readings = not (
+        reading.keys() & {"long", "transpose"} or x.data.source.layout.absent_missing
+    )
+    nightly = has_readings and bool(_dated_files(inputs, reading))
+    rows = "dated files" if nightly else f"{x.shape[0]:,} rows"
     lines = [
-        f"# For {x.shape[0]:,} rows of {x.shape[1]:,} columns. Paths are relative to this file.",
+        f"# For {rows} of {x.shape[1]:,} columns. Paths are relative to this file.",
         f"name: {_yaml(name)}",
         f"output: ../results/{name}  # the results are in its latest/",
     ]
@@ -69,6 +73,16 @@ def pipeline_text(
 
 def opened(inputs: Sequence[str], reading: Mapping[str, Any]) -> tuple[Matrix, dict[str, Any]]:
     """Return the matrix, and the options that were added if it is a table of one cell a line."""
+    try:
+        return _opened(inputs, reading)
+    except InputError:
+        if len(files := _dated_files(inputs, reading)) < 2:
+            raise
+        # A nightly job takes files whose sensors differ, and waits for a newest that is unfinished.
+        return _opened(files[-2:-1], reading)
+
+
+def _opened(inputs: Sequence[str], reading: Mapping[str, Any]) -> tuple[Matrix, dict[str, Any]]:
     if reading.keys() & _SHAPING:
         return read(list(inputs), **reading), {}
     try:
@@ -92,21 +106,19 @@ def opened(inputs: Sequence[str], reading: Mapping[str, Any]) -> tuple[Matrix, d
     return read(list(inputs), **reading, **long), long
 
 
-def _arrives_by_day(x: Matrix, inputs: Sequence[str], reading: Mapping[str, Any]) -> bool:
-    """Return whether ``x`` is rows of readings, from folders or globs of files with dated paths."""
+def _dated_files(inputs: Sequence[str], reading: Mapping[str, Any]) -> list[str]:
+    """Return the files in folders or globs, oldest first, or none unless all paths have dates."""
     from bigsvd.workflow.spec.days import day_in
 
-    if reading.keys() & {"long", "transpose"} or x.data.source.layout.absent_missing:
-        return False
-    options = reading.get("storage_options")
+    options, found = reading.get("storage_options"), []
     for path in inputs:
         # A date in the name of the folder that was given says nothing of its files.
-        root = DataPath.at(re.sub(r"[^/]*[*?\[].*", "", path) or ".", options)
-        top = root.fs_path.rstrip("/")
-        files = (DataPath.at(url, options).fs_path for url in expand(path, options))
-        if not all(day_in(file.removeprefix(top)) for file in files):
-            return False
-    return True
+        top = DataPath.at(re.sub(r"[^/]*[*?\[].*", "", path) or ".", options).fs_path.rstrip("/")
+        for url in expand(path, options):
+            if not (day := day_in(DataPath.at(url, options).fs_path.removeprefix(top))):
+                return []
+            found.append((day, url))
+    return [url for _, url in sorted(found)]
 
 
 def _may_be_long(path: str) -> bool:

@@ -139,7 +139,7 @@ def test_metrics_go_where_they_are_asked_for_but_replace_no_other_file(project):
 def test_init_on_dated_files_writes_a_nightly_job(project, monkeypatch):
     monkeypatch.chdir(project.folder)
     for number in range(3):
-        put(project, number)
+        put(project, number, **{"f": np.arange(24.0)} if number else {})
     project.save("2026-05-05/x.npy", readings(0).to_numpy())
     for path, name in (("in", "daily"), ("in/*.csv", "globbed"), ("2026-05-05", "plain")):
         CliRunner().invoke(main, ["init", path, "--name", name], catch_exceptions=False)
@@ -149,7 +149,7 @@ def test_init_on_dated_files_writes_a_nightly_job(project, monkeypatch):
     project.write(re.sub("  report: .*", "", text), "pipelines/daily.yaml")
     quick = {"filled.method": "mean"}
     bigsvd.run("pipelines/daily.yaml", params=quick)
-    put(project, 3, d=np.nan)
+    put(project, 3, d=np.nan, f=np.arange(24.0))
     record = bigsvd.run("pipelines/daily.yaml", params=quick)
     assert (record.new_days, [x.kind for x in record.faults]) == ([day(3)], ["dead"])
-    assert bigsvd.read("results/daily/filled").shape == (96, 5)
+    assert bigsvd.read("results/daily/filled").shape == (96, 6)
