@@ -95,3 +95,30 @@ def test_columns_never_seen_together_get_their_means_from_a_saved_model_too(tmp_
 
 def test_gaps_that_depend_on_another_column_are_still_filled_by_regression():
     assert judged("gaps-by-another-column", seeds=1, rows=600, method="gaussian")[0] < 0.5
+
+
+def assert_error_holds(result, gappy, truth):
+    gaps, misses = np.isnan(gappy), result.filled.to_numpy() - truth
+    error = np.sqrt(np.mean((misses / np.nanstd(gappy, axis=0))[gaps] ** 2))
+    assert 0.5 < error / result.diagnostics.error < 1.3
+    assert np.mean((abs(misses) < 1.645 * result.std.to_numpy())[gaps]) > 0.8
+
+
+@pytest.mark.parametrize("method", ["mean", "factor"])
+def test_the_error_widens_where_a_model_does_not_follow_a_plain_trend(method):
+    random, time = np.random.default_rng(0), np.linspace(0, 1, 400)[:, None]
+    truth = time * [10, 5, 0] + random.normal(size=(400, 3)) * [0.2, 0.3, 1]
+    gappy = truth.copy()
+    gappy[:300, 1] = np.nan
+    assert_error_holds(bigsvd.impute(gappy, method=method, workers=1), gappy, truth)
+
+
+def test_the_error_of_a_wide_matrix_widens_for_batches_that_share_no_column():
+    random = np.random.default_rng(0)
+    truth = random.normal(size=(40, 2)) @ random.normal(size=(2, 2100))
+    truth += 0.3 * random.normal(size=truth.shape)
+    gappy = truth.copy()
+    gappy[::2, :1000] = gappy[1::2, 1000:] = np.nan
+    assert_error_holds(bigsvd.impute(gappy, rank=4, workers=1), gappy, truth)
+    assert_error_holds(result := bigsvd.impute(gappy, workers=1), gappy, truth)
+    assert result.diagnostics.method == "mean"

@@ -73,10 +73,11 @@ class Temporal(OrderedModel):
             if screening.is_plainly_series(series, problem):
                 log.warning("each row is filled alone, since %s", error)
             return None
-        # Only order can fill an empty row, so with dates it stays even if it gains nothing else.
-        kept = task.forced or (task.order.known and series.has_rows_to_fill)
         with blas_threads(1):  # Two trials run at once instead.
             signs = screening.find_signs(series, problem)
+            # Only order can fill an empty row, so a sure order stays even if it gains nothing else.
+            is_sure = task.order.known or signs.is_strong
+            kept = task.forced or (is_sure and series.has_rows_to_fill)
             if not kept and signs.is_faint:
                 return None
             return cls._chosen(task, series, signs, kept)

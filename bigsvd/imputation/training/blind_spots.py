@@ -6,6 +6,7 @@ Or its tail may be so long that the few cells which decide its error are seldom 
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from bigsvd.imputation.rows.cautious import (
     out_of_reach,
 )
 from bigsvd.imputation.rows.marginals import shapes
+from bigsvd.imputation.training.validation import Score
 
 MOST_PRODUCTS, BYTES_PER_PAIR = 1e9, 96
 """The rows are thinned until comparing all pairs of columns takes about this many products."""
@@ -36,7 +38,7 @@ SHIFTED, FAR = 2, 3
 Beyond the second, a relation that held in the seen rows may still have bent."""
 LONG_TAILED = 30
 """An excess kurtosis."""
-SCORED_ROWS = 2000
+SCORED_ROWS, LINKED_ROWS = 2000, 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,8 @@ class BlindSpots:
 
     unpaired: Unpaired
     shifts: Shifts
+    levels: Array
+    """The mean that a regression gives the gaps of each shifted column, or NaN, shape (t,)."""
     columns: Array
     """A mask of the columns that have any kind, shape (n,)."""
     rows: Array
@@ -53,9 +57,61 @@ class BlindSpots:
     """The share of each column's gaps that order does not help either, shape (n,)."""
 
     def wrapped(self, model: GapModel) -> GapModel:
-        """Return ``model`` as a ``Cautious`` one, unless its only blind spots are long tails."""
-        is_needed = len(self.unpaired.targets) or len(self.shifts.shifted)
-        return Cautious(model, self.unpaired, self.shifts) if is_needed else model
+        """Return ``model`` with the caution that it needs.
+
+        A shift's variance is that of a regression. A model that was shrunk, or chosen on the seen
+        rows, may not follow it so far, and then the difference is a further error.
+        """
+        shifts = self.shifts
+        if len(shifts.shifted):
+            gaps = np.isnan(self.rows[:, shifts.shifted])
+            fills = np.where(gaps, model.expected(self.rows)[:, shifts.shifted], 0)
+            lag = np.nan_to_num(self.levels - fills.sum(axis=0) / gaps.sum(axis=0).clip(1))
+            variance = shifts.shift_variance + (shifts.shift_trust * lag) ** 2
+            shifts = shifts._replace(shift_variance=variance)
+            in_doubt = _is_in_doubt(shifts.shift_trust, variance + shifts.trend_variance)
+            shifts = Shifts(*(x[in_doubt] for x in shifts))
+        is_needed = len(self.unpaired.targets) or len(shifts.shifted)
+        return Cautious(model, self.unpaired, shifts) if is_needed else model
+
+
+class Unlinked(NamedTuple):
+    """The gaps of a wide matrix whose column was never seen with any cell of their row."""
+
+    share: float
+    """Their share of all the gaps."""
+    square: float
+    """Their mean square error, given that their fills know nothing."""
+    variance: float
+    """The harmonic mean of the model's own variance, over all the gaps."""
+
+    @classmethod
+    def find(cls, sample: Array, model: GapModel) -> "Unlinked | None":
+        """Look in a sample of columns. Pairs of rows are compared, as they are the fewer."""
+        sample = sample[:: len(sample) // LINKED_ROWS + 1]
+        sample = sample[~np.isnan(sample).all(axis=1)]
+        seen = (sample == sample).astype(np.float32)
+        counts, gaps = seen.sum(axis=1), (seen == 0) & (seen.sum(axis=0) >= 3)
+        by_chance = np.outer(counts, counts) / seen.shape[1]
+        linked = (seen @ seen.T > UNPAIRED_SHARE * by_chance) | (by_chance < UNPAIRED_ROWS)
+        unlinked = gaps & (linked.astype(np.float32) @ seen == 0)
+        if unlinked.sum() <= UNPAIRED_SHARE * gaps.sum():
+            return None
+        # A column's mean is uncertain too.
+        square = 1 + rms(model.expected(sample)[unlinked]) ** 2 + 2 / seen.sum(axis=0).mean()
+        variance = 1 / np.mean(1 / model.variance(sample)[gaps].clip(1e-12))
+        return cls(float(unlinked.sum() / gaps.sum()), float(square), float(variance))
+
+    def overall(self, score: Score) -> float:
+        """Return the mean square error of all the gaps, given the ``score`` of the others."""
+        usual = float(np.nan_to_num(score.error(score.guess, None), nan=1)) ** 2
+        return max(usual, usual + self.share * (self.square - usual))
+
+    def widened(self, score: Score, n: int) -> Score:
+        """Return ``score`` with the error and the calibration that all the gaps call for."""
+        square = self.overall(score)
+        factor = np.sqrt(square / max(self.variance * score.calibration**2, 1e-12))
+        return score._replace(std=score.std / max(factor, 1), least_squares=np.full(n, square))
 
 
 def squared_errors(model: GapModel, rows: Array, columns: Array) -> Array:
@@ -82,7 +138,8 @@ def find_blind_spots(problem: Problem, sample: Array) -> BlindSpots | None:
     sample = sample[~np.isnan(sample).all(axis=1)]
     if len(sample) < FEWEST_ROWS:
         return None
-    unpaired, shifts = _find_unpaired(problem, sample), _find_shifts(sample, problem.groups)
+    unpaired = _find_unpaired(problem, sample)
+    shifts, levels = _find_shifts(sample, problem.groups)
     columns = blind_columns(unpaired, shifts)
     # The sample's rows may be far apart, so a gap must also be well inside a run of them.
     reach = max(REACH * len(sample) // problem.source.shape[0], FEWEST_ROWS)
@@ -91,7 +148,7 @@ def find_blind_spots(problem: Problem, sample: Array) -> BlindSpots | None:
     )
     columns |= (shapes(sample)[2] > LONG_TAILED) & (problem.groups is None or problem.groups < 0)
     rows = _with_gaps(sample, columns)
-    return BlindSpots(unpaired, shifts, columns, rows, unreached) if len(rows) else None
+    return BlindSpots(unpaired, shifts, levels, columns, rows, unreached) if len(rows) else None
 
 
 def _find_unpaired(problem: Problem, sample: Array) -> Unpaired:
@@ -117,8 +174,11 @@ def _find_unpaired(problem: Problem, sample: Array) -> Unpaired:
     return Unpaired(targets, targets @ apart)
 
 
-def _find_shifts(sample: Array, groups: Array | None) -> Shifts:
-    """Compare each column's rows with gaps to its other rows. Row j of each matrix is about j."""
+def _find_shifts(sample: Array, groups: Array | None) -> tuple[Shifts, Array]:
+    """Compare each column's rows with gaps to its other rows. Row j of each matrix is about j.
+
+    The second result is ``BlindSpots.levels``.
+    """
     (mask, values), n = observed(sample), sample.shape[1]
     seen = mask.T @ mask
     unseen, sums = mask.sum(axis=0) - seen, mask.T @ values
@@ -133,7 +193,7 @@ def _find_shifts(sample: Array, groups: Array | None) -> Shifts:
     weight = usable * numeric / variance.clip(1e-6)
     step = np.where(weight > 0, step, 0)
 
-    def judged(j: int) -> tuple[float, float, float]:
+    def judged(j: int) -> tuple[float, float, float, float]:
         has, others = mask[:, j] > 0, weight[j] > 0
         unit = np.sqrt(weight[j, others])
         x, direction = (sample[:, others] - origin[j, others]) * unit, step[j, others] * unit
@@ -148,24 +208,30 @@ def _find_shifts(sample: Array, groups: Array | None) -> Shifts:
     span = place**2 @ mask / seen.diagonal().clip(1) - middle**2
     is_brief = (span < 1 / 48) & (np.minimum(seen.diagonal(), gaps) >= FEWEST_ROWS)
     found = {j: judged(j) for j in np.flatnonzero((is_shifted | is_brief) & numeric).tolist()}
-    shifted = np.array([j for j, x in found.items() if x[0] < 0.9 or x[1] + x[2] > 0.25], int)
-    figures = np.array([found[j] for j in shifted]).reshape(-1, 3).T
-    return Shifts(shifted, origin[shifted], step[shifted], weight[shifted], *figures)
+    trust, variance, drift, levels = np.reshape(list(found.values()), (-1, 4)).T
+    kept = _is_in_doubt(trust, variance + drift) | (abs(levels) > 1)
+    shifted, figures = np.array(list(found), int)[kept], (x[kept] for x in (trust, variance, drift))
+    return Shifts(shifted, origin[shifted], step[shifted], weight[shifted], *figures), levels[kept]
+
+
+def _is_in_doubt(trust: Array, variance: Array) -> Array:
+    return np.asarray((trust < 0.9) | (variance > 0.25))
 
 
 def _extrapolation(
     x: Array, y: Array, seen: Array, direction: Array, is_shifted: bool
-) -> tuple[float, float, float]:
+) -> tuple[float, float, float, float]:
     """Judge how well a regression of y on x, in the ``seen`` rows, carries over to the others.
 
-    Return the trust in it, and the two variances of ``Shifts``. ``direction`` leads to those rows.
+    Return the trust in it, the two variances of ``Shifts``, and its mean in those rows, to which
+    ``direction`` leads.
     """
     inside, y, outside = x[seen], y[seen], x[~seen][:: (~seen).sum() // SCORED_ROWS + 1]
     guess, leverage, misses = _ridge(inside, y, outside)
     noise, size = float(np.mean(misses**2)), float(np.mean(guess**2))
     moved = rms(outside.ravel()) ** 2  # The column may have moved as far as the others did.
     if not is_shifted or max(size, moved / SHIFTED**2) < 1:  # Its fills stay among its cells.
-        return 1.0, 0.0, _drift_variance(seen, misses)
+        return 1.0, 0.0, _drift_variance(seen, misses), np.nan
     # A back-test: fit the seen rows that are furthest from the gaps, and predict the nearest.
     far, near = np.split(np.argsort(inside @ direction), [len(y) * 3 // 5])
     tested, near_leverage, own = _ridge(inside[far], y[far], inside[near])
@@ -178,7 +244,8 @@ def _extrapolation(
     trust = float(np.clip(1 - 2 * (uncertainty + bend) / max(size, 1e-12), 0, 1))
     variance = trust**2 * uncertainty + (1 - trust) ** 2 * max(size, moved)
     variance += max(size - FAR**2, moved - FAR**2, 0) / 10
-    return trust, variance, _drift_variance(seen, trust * misses + (1 - trust) * (y - y.mean()))
+    drift = _drift_variance(seen, trust * misses + (1 - trust) * (y - y.mean()))
+    return trust, variance, drift, float(guess.mean())
 
 
 def _ridge(x: Array, y: Array, new: Array) -> tuple[Array, float, Array]:

@@ -15,7 +15,12 @@ from bigsvd.imputation.profiling.sampling import BYTES_PER_SAMPLE_CELL, take_sam
 from bigsvd.imputation.profiling.units import Units
 from bigsvd.imputation.rows.cautious import Cautious
 from bigsvd.imputation.rows.lowrank import LowRank, Posterior
-from bigsvd.imputation.training.blind_spots import BlindSpots, find_blind_spots, squared_errors
+from bigsvd.imputation.training.blind_spots import (
+    BlindSpots,
+    Unlinked,
+    find_blind_spots,
+    squared_errors,
+)
 from bigsvd.imputation.training.choosing import TRIAL_TOL, choose
 from bigsvd.imputation.training.loop import Fit, Probe, fit_in_memory, iterate
 from bigsvd.imputation.training.validation import Score, Withheld, make_folds
@@ -23,6 +28,8 @@ from bigsvd.imputation.training.validation import Score, Withheld, make_folds
 WITHHELD_SHARE = 0.02
 """The largest share of the observed cells that may stay hidden from the last fit."""
 BRIEF_TOL, GOOD_FIT = 0.2, 0.15
+MEANS_ERROR = 1
+"""The error of column means, in column deviations."""
 SMALL_CELLS = 20_000
 """On no more cells than this, comparing models takes too little time to be worth sparing."""
 
@@ -73,6 +80,12 @@ def train(problem: Problem, brief: bool = False) -> Outcome:
     stop = _last_stop(problem, model, whole, brief)
     is_checked = not (wide or model.is_reference or problem.source.layout.sparse)
     blind = find_blind_spots(replace(problem, budget=spare), sample) if is_checked else None
+    unlinked = Unlinked.find(sample, trial.models[0]) if wide and not model.is_reference else None
+    is_free = options.method == "auto" and not options.rank
+    if unlinked and is_free and unlinked.overall(score) > MEANS_ERROR**2:
+        del sample, trial, folds
+        outcome = train(replace(problem, options=replace(options, method="mean"), rank=0))
+        return replace(outcome, reason="most gaps' columns were never seen with their rows' cells")
     if (whole or brief) and not wide:
         outcome = Outcome(fit_in_memory(problem, model, sample, stop), score, method, reason)
         return _with_caution(outcome, blind)
@@ -102,6 +115,7 @@ def train(problem: Problem, brief: bool = False) -> Outcome:
         passes += fit.rounds + (2 if rescore else 1)
     elif rescore:
         score = Score.of(test, partial(fit.model.at, without_test), units)
+    score = unlinked.widened(score, problem.source.shape[1]) if unlinked else score
     release_memory()
     return _with_caution(Outcome(fit, score, method, reason, passes, posterior), blind)
 

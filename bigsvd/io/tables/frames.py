@@ -207,9 +207,10 @@ def _with_numbers_typed(frame: pd.DataFrame) -> pd.DataFrame:
             frame = frame.copy(deep=False)
             frame.isetitem(j, pd.to_numeric(frame.iloc[:, j]).to_numpy(float, na_value=np.nan))
         elif words.sum() <= len(words) / 2:
+            row = column.index[words].tolist()[0]
             raise InputError(
                 f"{NAME} has {column[words].iloc[0]!r} among the numbers of column "
-                f"{frame.columns[j]!r}, in row {column.index[words][0]!r}; make it a number or NaN"
+                f"{frame.columns[j]!r}, in row {row!r}; make it a number or NaN"
             )
     return frame
 

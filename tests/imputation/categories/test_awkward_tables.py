@@ -105,3 +105,9 @@ def test_dates_that_fit_both_ways_follow_the_order_of_the_rows_or_are_reported(c
     assert not caplog.records
     steps_of(date=days.strftime("%d/%m/%Y")[[1, 0, 4, 2, 3]])
     assert "both day first and month first" in caplog.text
+
+
+def test_the_only_gap_of_an_undated_series_is_filled_though_it_is_long():
+    series = np.sin(np.arange(200)[:, None] ** 1.5 / 150 + [0, 1])
+    series[60:130] = np.nan
+    assert np.isfinite(bigsvd.impute(series, workers=1).filled.to_numpy()).all()
