@@ -23,7 +23,7 @@ from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.ordered.model import OrderedModel
 from bigsvd.imputation.ordered.order import Order, Window
 from bigsvd.imputation.profiling.units import Standardized, Units
-from bigsvd.imputation.rows.cautious import Cautious, out_of_reach
+from bigsvd.imputation.rows.cautious import out_of_reach
 from bigsvd.imputation.rows.lowrank import LowRank, Posterior, with_mean
 from bigsvd.statistics.gaps import refuse_infinities
 
@@ -243,8 +243,9 @@ class FilledByTiles(View):
             return
         estimate = self._estimate(self.model if in_order.any() else None, window, tile)
         alone = ~in_order[:, None]
-        if isinstance(filler.model, Cautious) and self.model and self.model.shares_blind_spots:
-            alone = alone | (filler.model.blind & out_of_reach(window.values))
+        blind = filler.model.blind_columns
+        if blind is not None and self.model and self.model.shares_blind_spots:
+            alone = alone | (blind & out_of_reach(window.values))
         if in_order.any() and alone.any():
             np.copyto(estimate, self._estimate(None, window, tile), where=alone)
         estimate = estimate[inner]

@@ -143,6 +143,11 @@ class GapModel(Parameters):
         """Whether so many of its factors are useless that a higher rank is not worth a trial."""
         return False
 
+    @property
+    def blind_columns(self) -> Array | None:
+        """Flags of the columns whose gaps no hidden cell could stand for, if it knows of any."""
+        return None
+
     def resumed(self, sample: Block) -> Self:
         """Return the model that the last fit starts from, given the sample with no cell hidden."""
         return self

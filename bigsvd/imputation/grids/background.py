@@ -75,13 +75,19 @@ def standard_units(units: Units, counts: Array, sea: Sea, sides: Array) -> tuple
     alike (empirical Bayes). A cell that was never seen gets its mean from its neighbours.
     """
     seen, varies = np.isin(sea.columns, units.kept), units.deviation > 0
-    logs, doubt = np.log(units.deviation[varies]), 1 / (2 * (counts[varies] - 1).clip(1))
+    logs, log_variance = np.log(units.deviation[varies]), 1 / (2 * (counts[varies] - 1).clip(1))
     centre = np.average(units.mean, weights=counts)
-    typical = np.average(logs, weights=1 / doubt) if len(logs) else np.log(units.mean.std() or 1)
+    typical = (
+        np.average(logs, weights=1 / log_variance) if len(logs) else np.log(units.mean.std() or 1)
+    )
     scale = np.full(len(sea.columns), np.exp(typical))
     if len(logs):
-        spread = np.average((logs - typical) ** 2 - doubt, weights=1 / doubt).clip(0.01)
-        scale[np.flatnonzero(seen)[varies]] *= np.exp((logs - typical) * spread / (spread + doubt))
+        spread = np.average((logs - typical) ** 2 - log_variance, weights=1 / log_variance).clip(
+            0.01
+        )
+        scale[np.flatnonzero(seen)[varies]] *= np.exp(
+            (logs - typical) * spread / (spread + log_variance)
+        )
     mean, variance = spread_out(sea, sides, (units.mean[None] - centre) / np.exp(typical), seen)
     mean = centre + mean[0].astype(float) * np.exp(typical)
     mean[seen] = units.mean

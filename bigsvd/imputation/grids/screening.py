@@ -12,7 +12,7 @@ from bigsvd.imputation.rows.lowrank import LowRank
 
 FAINT_CORRELATION = 0.05
 """Neighbours whose residuals correlate by less cannot lower the error by the 3% that is asked."""
-SCORE_DOUBT, LOADING_DOUBT = 0.1, 0.5
+SCORE_SHARE, LOADING_SHARE = 0.1, 0.5
 """The shares of the noise that uncertain scores and loadings may add to a fill's variance. Beyond
 them, neighbouring days may settle the scores, or a smooth field do better than the loadings."""
 MOST_CELLS = 2000
@@ -47,4 +47,4 @@ def leaves_only_noise(task: Task, units: Units, patch: Patch) -> bool:
         np.sum(x.from_scores(posterior, True) / x.noise - 1, where=gaps) / max(gaps.sum(), 1)
         for x in (replace(model, uncertainty=0 * model.uncertainty), model)
     )
-    return bool(of_scores < SCORE_DOUBT and of_both - of_scores < LOADING_DOUBT)
+    return bool(of_scores < SCORE_SHARE and of_both - of_scores < LOADING_SHARE)

@@ -110,8 +110,7 @@ class Cautious(GapModel):
         return self.model.rank
 
     @property
-    def blind(self) -> Array:
-        """A mask of the columns that it treats with caution, shape (n,)."""
+    def blind_columns(self) -> Array:
         return blind_columns(self.unpaired, self.shifts)
 
     @classmethod

@@ -90,14 +90,15 @@ def _candidates(problem: Problem, sample: Block, shortcut: str) -> list[Candidat
     for name in ORDER:
         one = replace(problem, options=replace(options, method=name, rank=None))
         kind, is_certain = one.kind, bool(found and found[0].plan.certain)
+        is_planned = kind is problem.kind  # It is the one that takes any input.
         if (
-            (not options.rank or name == "factor")
+            (not options.rank or is_planned)
             and (kind.takes_sparse or not problem.source.layout.sparse)
             and (kind.takes_wide or not problem.wide)
             and (not is_certain if kind.is_linear else not problem.linear_only)
             and (plan := kind.plan_trial(one, sample)).auto
-            # The budget has already been checked for the smallest factor model.
-            and (name == "factor" or _fits_budget(replace(one, rank=len(kind.ranks[:1])), sample))
+            # The budget has already been checked for the smallest model of the planned kind.
+            and (is_planned or _fits_budget(replace(one, rank=len(kind.ranks[:1])), sample))
         ):
             if shortcut:
                 certain = "" if kind.ranks else shortcut

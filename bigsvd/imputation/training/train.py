@@ -13,7 +13,6 @@ from bigsvd.execution.resources import release_memory
 from bigsvd.imputation.model import GapModel, Problem, Stop, Sweeps
 from bigsvd.imputation.profiling.sampling import BYTES_PER_SAMPLE_CELL, take_sample
 from bigsvd.imputation.profiling.units import Units
-from bigsvd.imputation.rows.cautious import Cautious
 from bigsvd.imputation.rows.lowrank import LowRank, Posterior
 from bigsvd.imputation.training.blind_spots import (
     BlindSpots,
@@ -23,7 +22,7 @@ from bigsvd.imputation.training.blind_spots import (
 )
 from bigsvd.imputation.training.choosing import TRIAL_TOL, choose
 from bigsvd.imputation.training.loop import Fit, Probe, fit_in_memory, iterate
-from bigsvd.imputation.training.validation import Score, Withheld, make_folds
+from bigsvd.imputation.training.validation import Cells, Score, Withheld, make_folds
 
 WITHHELD_SHARE = 0.02
 """The largest share of the observed cells that may stay hidden from the last fit."""
@@ -90,12 +89,34 @@ def train(problem: Problem, brief: bool = False) -> Outcome:
         outcome = Outcome(fit_in_memory(problem, model, sample, stop), score, method, reason)
         return _with_caution(outcome, blind)
 
-    # The sample was only a part, or the matrix is wide: the model now learns from all the data.
     probe = Probe(sample, positions if wide else None)
     test, without_test = folds[0].test, folds[0].without_test
     del sample, folds, trial
     release_memory()
-    if wide:
+    start = Outcome(Fit(model, 0, False), score, method, reason)
+    outcome = _fit_all_rows(problem, start, probe, stop, positions, test, without_test)
+    if unlinked:
+        outcome = replace(outcome, score=unlinked.widened(outcome.score, problem.source.shape[1]))
+    release_memory()
+    return _with_caution(outcome, blind)
+
+
+def _fit_all_rows(
+    problem: Problem,
+    start: Outcome,
+    probe: Probe,
+    stop: Stop,
+    positions: Array,
+    test: Cells,
+    without_test: Block,
+) -> Outcome:
+    """Carry a sample's model on over the whole matrix, and score it again if it can spare cells.
+
+    ``positions`` gives the sample's rows, or the columns of a wide one. ``test`` holds the cells
+    that were hidden from the sample, and ``without_test`` the rest of it.
+    """
+    model, score, units = start.fit.model, start.score, problem.units
+    if problem.wide:
         score = score._replace(columns=positions[score.columns])
         model = cast(LowRank, model).widened(positions, problem.source.shape[1])
         withheld = replace(test, columns=positions[test.columns])
@@ -104,10 +125,10 @@ def train(problem: Problem, brief: bool = False) -> Outcome:
     # The last model is better than the sample's. A large matrix can spare the cells to show it.
     rescore = not model.is_reference and 0 < len(test) < WITHHELD_SHARE * int(problem.counts.sum())
     source = Withheld(problem.source, withheld) if rescore else problem.source
-    last = replace(problem, source=source, budget=budget.less(without_test.size * 8))
+    last = replace(problem, source=source, budget=problem.budget.less(without_test.size * 8))
     fit = iterate(last, model, probe, stop)
     passes, posterior = 2 + fit.rounds, None
-    if wide:
+    if problem.wide:
         model = cast(LowRank, fit.model)
         if rescore:
             score = Score.of(withheld, partial(model.at_scores, _posterior(last, model)), units)
@@ -115,9 +136,7 @@ def train(problem: Problem, brief: bool = False) -> Outcome:
         passes += fit.rounds + (2 if rescore else 1)
     elif rescore:
         score = Score.of(test, partial(fit.model.at, without_test), units)
-    score = unlinked.widened(score, problem.source.shape[1]) if unlinked else score
-    release_memory()
-    return _with_caution(Outcome(fit, score, method, reason, passes, posterior), blind)
+    return replace(start, fit=fit, score=score, passes=passes, posterior=posterior)
 
 
 def _last_stop(problem: Problem, model: GapModel, whole: bool, brief: bool) -> Stop:
@@ -144,9 +163,9 @@ def score_on_new_rows(
     """Score a fitted model on hidden cells of ``sample``, and allow for its blind spots."""
     folds = make_folds(sample, seed, False, groups)
     score = Score.of_folds([model] * len(folds), folds, units)
-    if not isinstance(model, Cautious):
+    if (blind := model.blind_columns) is None:
         return score
-    return score._replace(least_squares=squared_errors(model, sample, model.blind))
+    return score._replace(least_squares=squared_errors(model, sample, blind))
 
 
 def refitted(problem: Problem, model: GapModel, sample: Block, rounds: int = 3) -> GapModel:

@@ -41,9 +41,8 @@ def fit_with_categories(
     variables = data.columns.size + sum(x.column is None for x in categories)
     if not data.columns.size and all(len(x.levels) < 2 for x in categories):
         raise InputError(f"{data.name} has no numeric data, and no column of few levels to fill")
-    series = (
-        keys()[1] if any(x.column is None for x in categories) and not options.ordered else None
-    )
+    has_labels = any(x.column is None for x in categories)
+    series = keys()[1] if has_labels and not options.ordered else None
     coded = Coded.of(labels, categories, options.fewest_observed(variables), budget, series)
     budget = coded.leaves(budget)
     widened = Matrix(coded.widened) if categories else matrix
