@@ -20,6 +20,7 @@ from bigsvd.blocks.source import (
 )
 from bigsvd.blocks.views import View
 from bigsvd.imputation.model import GapModel
+from bigsvd.imputation.ordered.interpolation import shown_around
 from bigsvd.imputation.ordered.model import OrderedModel
 from bigsvd.imputation.ordered.order import Order, Window
 from bigsvd.imputation.profiling.units import Standardized, Units
@@ -249,9 +250,11 @@ class FilledByTiles(View):
         if in_order.any() and alone.any():
             np.copyto(estimate, self._estimate(None, window, tile), where=alone)
         estimate = estimate[inner]
+        in_series = self.model and self.model.needs_order and in_order.any()
+        shown = shown_around(window, units) if in_series else window.values
         for top, strip in strips(gaps, max(STRIP_CELLS // gaps.shape[1], 1)):
             down, across = np.divmod(np.flatnonzero(strip), gaps.shape[1])
-            cells, given = (estimate[down + top, across], across), (values[inner], down + top)
+            cells, given = (estimate[down + top, across], across), (shown[inner], down + top)
             is_std = self.kind == "std"
             fills = units.to_std(*cells, 1) if is_std else units.to_values(*cells, given)
             out[down + top, units.kept[across]] = fills

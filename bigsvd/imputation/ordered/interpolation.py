@@ -8,6 +8,7 @@ import numpy as np
 
 from bigsvd.blocks.source import Array
 from bigsvd.imputation.ordered.order import Window
+from bigsvd.imputation.profiling.units import Units
 
 
 class Gaps(NamedTuple):
@@ -56,3 +57,13 @@ def interpolated(window: Window) -> Array:
     filled, gaps = window.values.copy(), Gaps.of(window)
     filled[gaps.cells] = gaps.interpolated(window.values)
     return filled
+
+
+def shown_around(window: Window, units: Units) -> Array:
+    """Return the cells that decide whether an inferred floor gives way in each row.
+
+    In new rows they include the line between a gap's neighbours, since an empty row in a frost
+    shows nothing itself. Fitted rows never lift a floor.
+    """
+    may_lift = window.new and units.screen is not None and units.screen.floored.any()
+    return interpolated(window) if may_lift else window.values

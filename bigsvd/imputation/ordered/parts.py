@@ -9,7 +9,7 @@ from bigsvd.blocks.source import Array
 from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.ordered.autoregression import Autoregression
 from bigsvd.imputation.ordered.completion import Completion
-from bigsvd.imputation.ordered.interpolation import interpolated
+from bigsvd.imputation.ordered.interpolation import interpolated, shown_around
 from bigsvd.imputation.ordered.order import Window
 from bigsvd.imputation.ordered.smoother import Smoother
 from bigsvd.imputation.profiling.units import Units
@@ -53,5 +53,5 @@ def by_same_phase(window: Window, similar: Smoother, start: Array) -> Array:
 def bounded(filled: Array, window: Window, hidden: Array, units: Units) -> Array:
     """Return ``filled`` at the ``hidden`` cells, kept within the bounds as the user's fills are."""
     rows, columns = np.nonzero(hidden)
-    values = units.to_values(filled[rows, columns], columns, (window.values, rows))
+    values = units.to_values(filled[rows, columns], columns, (shown_around(window, units), rows))
     return units.standardizer.take(columns).apply(values)

@@ -111,3 +111,15 @@ def test_the_only_gap_of_an_undated_series_is_filled_though_it_is_long():
     series = np.sin(np.arange(200)[:, None] ** 1.5 / 150 + [0, 1])
     series[60:130] = np.nan
     assert np.isfinite(bigsvd.impute(series, workers=1).filled.to_numpy()).all()
+
+
+def test_a_series_of_summer_fills_the_empty_rows_of_a_frost():
+    truth = (
+        3 * np.sin(np.arange(300)[:, None] / 9) + np.where(np.arange(300) < 200, 20, -8)[:, None]
+    )
+    log = pd.DataFrame(truth.copy(), pd.date_range("2026-01-01", periods=300), ["air"])
+    log.iloc[5::7] = np.nan
+    result = bigsvd.impute(log[:200], workers=1)
+    frost = bigsvd.impute(log[210:], model=result.model)
+    np.testing.assert_allclose(frost.filled.to_numpy(), truth[210:], atol=1)
+    assert frost.diagnostics.error < 0.5
