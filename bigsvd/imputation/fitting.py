@@ -59,7 +59,8 @@ def fit_imputer(
         diagnostics = replace(scored.diagnostics(land), predicted_memory=least_memory)
     _warn_unless_converged(diagnostics, options)
     data = observed.data
-    if ordered and problem.wide and orientation.staged:  # It reads rows, and the copy has columns.
+    by_tiles = ordered and ordered.model.name != "bridging"
+    if by_tiles and problem.wide and orientation.staged:  # They are rows, and the copy has columns.
         data = replace(data, source=by_rows(matrix.data.source, budget))
     filler, posterior = scored.filler, by_row.posterior
     views = Views(data, filler, data.quantity, budget.options, posterior, observed.order)

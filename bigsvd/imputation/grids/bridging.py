@@ -11,14 +11,15 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy
 
-from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array
 from bigsvd.imputation.categories.category import groups_of
+from bigsvd.imputation.grids.patches import read_into
 from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.ordered.model import OrderedFit, OrderedModel, Task
 from bigsvd.imputation.ordered.order import Window
 from bigsvd.imputation.ordered.sampling import Series
 from bigsvd.imputation.profiling.sampling import take_sample
+from bigsvd.imputation.profiling.units import Units
 from bigsvd.imputation.rows.lowrank import LowRank, Posterior
 from bigsvd.imputation.training.train import score_on_new_rows
 from bigsvd.imputation.training.validation import Score
@@ -128,6 +129,10 @@ class Bridging(OrderedModel):
     def halo(self) -> int:
         return min(self.window_rows // 4, 16)
 
+    def units(self, row_units: Units) -> Units:
+        """Return a copy, which says that its score is not to be weighted by columns again."""
+        return row_units._replace()
+
     def scored(self, task: Task) -> OrderedFit:
         problem, seed = task.problem, task.problem.options.seed
         sample = take_sample(problem.source, seed, problem.budget)[0]
@@ -227,31 +232,35 @@ class Bridging(OrderedModel):
 def _sample(task: Task) -> tuple[Window, States, Array, GapModel]:
     """Read a stretch of some columns. Return it, its states, those columns and their row model."""
     problem, model, posterior = task.problem, task.row_model, task.posterior
-    source, columns = problem.source, np.arange(problem.source.shape[1])
-    if posterior:  # Then cells are only needed for the score, and a few runs of columns will do.
-        columns = np.concatenate([x[:32] for x in np.array_split(columns, 8)])
-        source = Selected(source, None, columns)
-    series = Series(source, task.order, task.row_counts)
-    most = SAMPLE_ROWS_WITH_SCORES if posterior else SAMPLE_ROWS
-    height = min(series.sample_rows(problem.budget), most)
-    window = series.sample(height, height, problem.budget).window
+    series, (m, n) = Series(problem.source, task.order, task.row_counts), problem.source.shape
     if not (posterior and isinstance(model, LowRank)):
-        return window, States.of(window.values, model), columns, model
-    rows = series.stretches(1, height)[0] + np.arange(height)
+        height = min(series.sample_rows(problem.budget), SAMPLE_ROWS)
+        window = series.sample(height, height, problem.budget).window
+        return window, States.of(window.values, model), np.arange(n), model
+    # The scores are known, so cells are only needed for the error, and a few runs of them will do.
+    height = min(m, SAMPLE_ROWS_WITH_SCORES)
+    first = int(series.stretches(1, height)[0])
+    rows, runs = slice(first, first + height), [x[:32] for x in np.array_split(np.arange(n), 8)]
+    blocks, columns = [np.empty((height, len(x)), np.float32) for x in runs], np.concatenate(runs)
+    for block, run in zip(blocks, runs, strict=True):
+        read_into(block, problem, rows, run)
     states = States.of_scores(posterior[rows], ~posterior.has_cells[rows])
-    return window, states, columns, model.take(columns)
+    return task.order.window(np.hstack(blocks), first), states, columns, model.take(columns)
 
 
 def _mixed(task: Task, in_empty_rows: Score) -> Score:
-    """Join the row model's score to that of empty rows, each by its share of the real gaps."""
+    """Join the row model's score to that of empty rows, with cells in the real gaps' shares."""
     order, counts = task.order, task.row_counts
     filled = (counts > 0) | order.may_fill(slice(0, len(counts)))
     counts = counts[filled & order.is_present(slice(None))]
     gaps = len(task.problem.counts) - counts.astype(float)
     share = gaps[counts == 0].sum() / max(gaps.sum(), 1)
-    scores, shares = (task.row_score, in_empty_rows), (1 - share, share)
-    total = min(len(x.truth) / y for x, y in zip(scores, shares, strict=True) if y and len(x.truth))
-    random = np.random.default_rng(task.problem.options.seed)
+    random, columns = np.random.default_rng(task.problem.options.seed), task.row_score.columns
+    odds = (len(counts) - task.problem.counts[columns] + 1) / np.bincount(columns)[columns]
+    like_gaps = random.random(len(odds)) * np.quantile(odds, 0.9) < odds if len(odds) else odds > 0
+    scores, shares = (task.row_score.where(like_gaps), in_empty_rows), (1 - share, share)
+    sizes = (len(x.truth) / y for x, y in zip(scores, shares, strict=True) if y and len(x.truth))
+    total = min(sizes, default=0)
     parts = (
         x.where(random.permutation(len(x.truth)) < round(total * y))[:4]
         for x, y in zip(scores, shares, strict=True)

@@ -12,6 +12,7 @@ from bigsvd.blocks.source import Array, length
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.sweep import stream
 from bigsvd.imputation.grids.boxes import Box
+from bigsvd.imputation.model import Problem
 from bigsvd.imputation.ordered.model import Task
 from bigsvd.imputation.profiling.units import Units
 
@@ -48,6 +49,13 @@ class Patch:
         )
 
 
+def read_into(block: Array, problem: Problem, rows: slice, columns: Array) -> None:
+    """Read these rows and columns of the standardised matrix."""
+    source = Selected(problem.source, range(rows.start, rows.stop), columns)
+    schedule = plan_sweep(source, Cost(shared=3 * block.nbytes), problem.budget, "sampling")
+    stream(source, schedule, lambda x, _: x, block.__setitem__, title="sampling")
+
+
 def read_box(task: Task, units: Units, box: Box, rows: slice) -> Array:
     """Return some rows of a box, in the sea's ``units``, shape (rows, *box)."""
     problem = task.problem
@@ -55,9 +63,7 @@ def read_box(task: Task, units: Units, box: Box, rows: slice) -> Array:
     theirs, ours = (np.searchsorted(x.kept, columns) for x in (problem.units, units))
     block = np.full((length(rows), len(columns) + 1), np.nan, np.float32)
     if len(columns):
-        source = Selected(problem.source, range(rows.start, rows.stop), theirs)
-        schedule = plan_sweep(source, Cost(shared=3 * block.nbytes), problem.budget, "sampling")
-        stream(source, schedule, lambda x, _: x, block[:, :-1].__setitem__, title="sampling")
+        read_into(block[:, :-1], problem, rows, theirs)
         # Both units have the same mean for a cell that was seen.
         block[:, :-1] *= problem.units.scale[theirs] / units.scale[ours]
     places = np.full(len(units.kept) + 1, -1, np.int32)
