@@ -2,7 +2,7 @@
 
 Each variable is a series of maps. If it has clouds, those of its three cloudiest days are laid over
 its three clearest. Otherwise random clouds hide 40% of it. With no file, it takes simulated fields.
-``--large FOLDER`` instead fills a simulated store that is several times larger than ``--memory``.
+``--large FOLDER`` instead fills a simulated store of ``--days`` maps, within ``--memory``.
 """
 
 import argparse
@@ -23,7 +23,6 @@ import bigsvd
 from benchmarks.series import rms
 
 HEADER = "Maps | Shape | Error | Reported | Coverage | `factor` | In time | Seconds | CPU s"
-LARGE_MAP = (360, 480)
 
 
 def matern(
@@ -84,17 +83,16 @@ def scored(truth: xr.DataArray) -> list[str]:
     ]
 
 
-def large(folder: Path, days: int, memory: str) -> None:
+def large(folder: Path, days: int, shape: tuple[int, ...], memory: str) -> None:
     """Fill a store of daily maps from the command line, and report the peak memory of that."""
     path, output = folder / "maps.zarr", folder / "filled.zarr"
-    land = next(matern(LARGE_MAP, 60, 2)) > 0.5
-    if not path.exists() or zarr.open_array(path).shape[0] != days:
+    heights = next(matern(shape, shape[0] / 6, 2))
+    land = heights > np.quantile(heights, 0.7)
+    if not path.exists() or zarr.open_array(path).shape != (days, *shape):
         store = zarr.create_array(
-            path, shape=(days, *LARGE_MAP), chunks=(1, *LARGE_MAP), dtype="f8", overwrite=True
+            path, shape=(days, *shape), chunks=(1, *shape), dtype="f8", overwrite=True
         )
-        fields = zip(
-            range(days), matern(LARGE_MAP, 20, 0, 0.9), matern(LARGE_MAP, 8, 1), strict=False
-        )
+        fields = zip(range(days), matern(shape, 20, 0, 0.9), matern(shape, 8, 1), strict=False)
         for day, field, cloud in fields:
             store[day] = np.where(land | (cloud > 0.25), np.nan, field)
     command = ["impute", path, "-o", output, "--memory", memory, "--json"]
@@ -102,7 +100,7 @@ def large(folder: Path, days: int, memory: str) -> None:
     printed = subprocess.check_output([sys.executable, "-m", "bigsvd", *command])
     wall, used = time.perf_counter() - wall, resource.getrusage(resource.RUSAGE_CHILDREN)
     count = min(days, 40)
-    truth = first(count, matern(LARGE_MAP, 20, 0, 0.9))
+    truth = first(count, matern(shape, 20, 0, 0.9))
     seen, filled = (
         bigsvd.read(x, where=f"0:{count}").to_numpy().reshape(truth.shape) for x in (path, output)
     )
@@ -118,10 +116,11 @@ def main() -> None:
     parser.add_argument("variables", nargs="*")
     parser.add_argument("--large", type=Path)
     parser.add_argument("--days", type=int, default=1000)
+    parser.add_argument("--map", type=int, nargs=2, default=(360, 480))
     parser.add_argument("--memory", default="400MB")
     arguments = parser.parse_args()
     if arguments.large:
-        return large(arguments.large, arguments.days, arguments.memory)
+        return large(arguments.large, arguments.days, tuple(arguments.map), arguments.memory)
     print(f"| {HEADER} |\n{'| --- ' * (HEADER.count('|') + 1)}|")
     for given in arguments.variables:
         path, _, variable = given.rpartition(":")
