@@ -32,8 +32,8 @@ def apply_imputer(
     matrix: Matrix, imputer: Imputer, seed: int, reserved: int, order: Order | None = None
 ) -> Imputation:
     """Fill with no refit and score on hidden cells, leaving ``reserved`` bytes for a writer."""
-    filler, units = imputer.filler, imputer.filler.units
-    order = filler.usable_order(order)
+    order = imputer.filler.usable_order(order)
+    units = (filler := imputer.filler.on(order)).units
     with imputer.reading(matrix) as (data, budget), naming_cells(data):
         if not data.source.shape[0]:
             raise InputError(f"{data.name} has no rows")
@@ -48,7 +48,8 @@ def apply_imputer(
 
 def _score(observed: Observed, imputer: Imputer, seed: int, budget: Budget) -> Scored:
     """Score the ordered model if it will fill these rows, and otherwise the row model."""
-    filler, units, (data, profile, order) = imputer.filler, imputer.filler.units, observed
+    data, profile, order = observed
+    units = (filler := imputer.filler.on(order)).units
     view = filler.standardized(data.source, profile.row_counts >= filler.min_observed)
     groups, ordered = groups_of(data.columns, units.kept), None
     if filler.ordered and order:

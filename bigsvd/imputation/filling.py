@@ -77,6 +77,12 @@ class Filler:
         """The units of the columns that it fills. An ordered model may add some to ``units``."""
         return self.ordered.units(self.units) if self.ordered else self.units
 
+    def on(self, order: Order | None) -> "Filler":
+        """Return it as it screens rows in this ``order`` for wild cells."""
+        if not (order and order.new and order.known and self.ordered and self.ordered.needs_order):
+            return self
+        return replace(self, units=self.units._replace(in_order=True))
+
     def perturbed(self, seed: int) -> "Filler":
         """Return it with the parameters of its row model drawn at random, as for draw ``seed``."""
         if (counts := self.units.counts) is None:
@@ -201,7 +207,7 @@ class FilledByTiles(View):
         self.name, self.filler, self.kind, self.seed = data.name, filler, kind, seed
         self.order = order or Order(fills_empty=False)
         self.model = filler.ordered if order else None
-        self.units = self.model.units(filler.units) if self.model else filler.units
+        self.units = self.model.units(filler.on(order).units) if self.model else filler.units
         # All tiles share one draw of the parameters.
         self.drawn_model = filler.model if self.model else filler.perturbed(seed).model
         m, n = self.shape
@@ -250,8 +256,9 @@ class FilledByTiles(View):
         if in_order.any() and alone.any():
             np.copyto(estimate, self._estimate(None, window, tile), where=alone)
         estimate = estimate[inner]
-        in_series = self.model and self.model.needs_order and in_order.any()
-        shown = shown_around(window, units) if in_series else window.values
+        shown = window.values
+        if self.model and in_order.any():
+            shown = shown_around(window, units, by_cell=self.model.needs_order)
         for top, strip in strips(gaps, max(STRIP_CELLS // gaps.shape[1], 1)):
             down, across = np.divmod(np.flatnonzero(strip), gaps.shape[1])
             cells, given = (estimate[down + top, across], across), (shown[inner], down + top)

@@ -13,6 +13,7 @@ from bigsvd.imputation.grids.factors import Factors
 from bigsvd.imputation.grids.patches import Patch, scored_like_gaps
 from bigsvd.imputation.grids.solver import System
 from bigsvd.imputation.losses import LARGEST_MISS, rms
+from bigsvd.imputation.profiling.screen import ROUNDING
 from bigsvd.imputation.profiling.units import Units
 
 ITERATIONS = (10, 20, 40, 80)
@@ -248,7 +249,11 @@ class Trials:
         low, high = self.units.limits
         parts = []
         for patch, values in zip(self.patches, filled, strict=True):
-            guess = values[patch.scored].clip(patch.at_scored(low), patch.at_scored(high))
+            least = patch.at_scored(low)
+            if screen := self.units.screen:  # An inferred floor gives way to new cells below it.
+                below = patch.values[patch.scored] < least - ROUNDING
+                least = np.where(below & (patch.at_scored(screen.floored) > 0), -np.inf, least)
+            guess = values[patch.scored].clip(least, patch.at_scored(high))
             # This is the miss of a regression that leaves the cell out.
             kept = 1 if leverage is None else 1 - patch.at_scored(leverage).clip(max=0.7)
             parts.append((guess - patch.values[patch.scored]) / kept)

@@ -34,7 +34,7 @@ def hidden_like_gaps(
     seen, m = ~np.isnan(window.values), len(window.values)
     gaps = ~seen if gaps is None else gaps
     wanted = share * np.count_nonzero(seen)
-    if not gaps.any():
+    if not (gaps.any() and seen.any()):
         return _sparing_columns(seen & (random.random(seen.shape) < share), seen)
     columns, starts, stops = _runs(gaps, max(m // LONGEST_SHARE, 1))
     outages = _outages(gaps, starts, stops)

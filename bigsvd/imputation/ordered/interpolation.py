@@ -59,11 +59,18 @@ def interpolated(window: Window) -> Array:
     return filled
 
 
-def shown_around(window: Window, units: Units) -> Array:
+def shown_around(window: Window, units: Units, by_cell: bool = True) -> Array:
     """Return the cells that decide whether an inferred floor gives way in each row.
 
     In new rows they include the line between a gap's neighbours, since an empty row in a frost
-    shows nothing itself. Fitted rows never lift a floor.
+    shows nothing itself. Fitted rows never lift a floor. Unless ``by_cell``, which takes too much
+    memory for maps, an empty row only takes the cells of the last row that has any, or the first.
     """
     may_lift = window.new and units.screen is not None and units.screen.floored.any()
-    return interpolated(window) if may_lift else window.values
+    if by_cell or not may_lift:
+        return interpolated(window) if may_lift else window.values
+    seen = np.flatnonzero([not np.isnan(row).all() for row in window.values])
+    if len(seen) in (0, len(window.values)):
+        return window.values
+    before = np.searchsorted(seen, np.arange(len(window.values)), side="right") - 1
+    return np.asarray(window.values[seen[before.clip(0)]])

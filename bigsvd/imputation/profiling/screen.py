@@ -13,6 +13,8 @@ from bigsvd.blocks.source import Array
 
 CONFIRMING = 3
 """A far cell of a new row is believed if another is at least a third as many deviations out."""
+NEARBY = 5
+"""In a series it is also believed if this many far cells, each unlike the last, lie this near."""
 ROUNDING = 1e-4
 
 
@@ -33,10 +35,11 @@ class Screen(NamedTuple):
     def take(self, columns: slice | Array) -> Screen:
         return Screen(*(values[columns] for values in self))
 
-    def hide_wild(self, values: Array, standardized: Array) -> None:
+    def hide_wild(self, values: Array, standardized: Array, in_order: bool) -> None:
         """Write NaN to ``standardized`` where ``values``, of the same shape, are wild.
 
         A row that is far out in several columns is news, such as a frost, and keeps its cells.
+        So is a far stretch of a column that keeps changing, if the rows are ``in_order``.
         That takes a column that was clean, so it never applies to the fitted rows.
         """
         wild = values < self.fence_low
@@ -49,6 +52,11 @@ class Screen(NamedTuple):
             # One marker in several columns is a single piece of evidence.
             second = np.where(cells == furthest, 0, sizes).max(axis=1, keepdims=True)
             wild[rows] &= sizes > CONFIRMING * second
+        for j in np.flatnonzero(wild.any(axis=0) & self.was_clean) if in_order else ():
+            seen = np.flatnonzero(~np.isnan(values[:, j]))
+            is_news = wild[seen, j] & (np.diff(values[seen, j], prepend=np.nan) != 0)
+            nearby = np.convolve(is_news, np.ones(2 * NEARBY + 1))[NEARBY:-NEARBY]
+            wild[seen, j] &= nearby < NEARBY
         standardized[wild] = np.nan
 
     def lifted(self, block: Array, rows: Array, columns: Array, scale: Array) -> Array:

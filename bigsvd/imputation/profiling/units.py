@@ -42,13 +42,15 @@ class Units(NamedTuple):
     """How many rows inform each column's parameters, which sets their uncertainty in draws."""
     screen: Screen | None = None
     """A model saved by 0.2.0 has neither of these. Nor do ``svd`` and ratings have a screen."""
+    in_order: bool = False
+    """Whether the rows are new steps of a series, and so vouch for each other's cells."""
 
     def take(self, columns: Array) -> Units:
         """Return the units of some of the kept columns."""
         counts = None if self.counts is None else self.counts[columns]
         kept, mean, scale, low, high, deviation = (x[columns] for x in self[:6])
         screen = self.screen and self.screen.take(columns)
-        return Units(kept, mean, scale, low, high, deviation, counts, screen)
+        return Units(kept, mean, scale, low, high, deviation, counts, screen, self.in_order)
 
     def arrays(self) -> dict[str, Array]:
         """Return the fields under the names that they are saved by."""
@@ -82,7 +84,7 @@ class Units(NamedTuple):
             with np.errstate(over="ignore"):  # Only a wild cell can overflow.
                 result = standardizer.apply(block, out=buffers.empty_like(block, block.dtype))
             if self.screen:
-                self.screen.take(columns).hide_wild(block, result)
+                self.screen.take(columns).hide_wild(block, result, self.in_order)
             return result
         down, across, values = entries(without_stored_gaps(block))
         return from_entries(block, down, across, standardizer.take(across).apply(values))

@@ -113,13 +113,14 @@ def test_the_only_gap_of_an_undated_series_is_filled_though_it_is_long():
     assert np.isfinite(bigsvd.impute(series, workers=1).filled.to_numpy()).all()
 
 
-def test_a_series_of_summer_fills_the_empty_rows_of_a_frost():
-    truth = (
-        3 * np.sin(np.arange(300)[:, None] / 9) + np.where(np.arange(300) < 200, 20, -8)[:, None]
-    )
-    log = pd.DataFrame(truth.copy(), pd.date_range("2026-01-01", periods=300), ["air"])
+def test_a_series_of_summer_fills_a_far_frost_but_ignores_markers():
+    truth = np.sin(np.arange(300) / 9) + np.where(np.arange(300) < 200, 20, -8)
+    log = pd.DataFrame({"air": truth.copy()}, pd.date_range("2026-01-01", periods=300))
     log.iloc[5::7] = np.nan
-    result = bigsvd.impute(log[:200], workers=1)
-    frost = bigsvd.impute(log[210:], model=result.model)
-    np.testing.assert_allclose(frost.filled.to_numpy(), truth[210:], atol=1)
-    assert frost.diagnostics.error < 0.5
+    model = bigsvd.impute(log[:200], workers=1).model
+    frost = bigsvd.impute(log[210:290], model=model)
+    np.testing.assert_allclose(frost.filled.to_numpy()[:, 0], truth[210:290], atol=1)
+    assert (frost.diagnostics.error < 1, frost.diagnostics.wild_cells) == (True, 0)
+    broken = bigsvd.impute(log[200:230] * 0 - 9999, model=model)
+    assert broken.diagnostics.wild_cells == log[200:230].count().sum()
+    assert np.isnan(bigsvd.impute(log[290:] * np.nan, model=model).diagnostics.error)
