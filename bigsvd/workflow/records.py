@@ -62,6 +62,8 @@ class Part(BaseModel, frozen=True):
     """The earliest and the latest time in its labels, if they give one."""
     repeats: tuple[tuple[int, int], ...] = ()
     """The ranges of its rows, from ``start``, that do not count because they repeat other rows."""
+    recount: bool = False
+    """Whether some of those other rows have been removed since, so that its day must be redone."""
 
     @property
     def rows(self) -> int:

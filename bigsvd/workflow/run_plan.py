@@ -192,7 +192,7 @@ class RunPlan:
         links = dict(stage.upstream)
         for key in stage.paths:
             if self.is_incremental(stage, key):
-                rows = [(x.path, x.start, x.stop, x.digest) for x in self.night.parts]
+                rows = [(x.path, x.start, x.stop, x.digest, *x.repeats) for x in self.night.parts]
                 inputs["tonight's input"] = digest_of(rows)
             else:
                 links[key] = [file.label for file in self.files_of[stage.name, key]]

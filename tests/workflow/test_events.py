@@ -175,6 +175,27 @@ def test_rows_count_once_but_other_rows_at_their_times_all_count(plain):
     assert_allclose(plain.model().singular_values, singular_values(whole, 3))
 
 
+@pytest.mark.parametrize("path", ["in/", '"in/{date}.csv"'])
+def test_one_copy_of_a_removed_row_counts_but_no_copy_of_a_corrected_one(nightly, path):
+    nightly.edit('"in/*.npy"', path)
+    first = table(0)
+    put(nightly, 0, first)
+    put(nightly, 1, first[-4:])
+    put(nightly, 2, pd.concat([first[-4:], table(2)]))
+    nightly.run(date=f"{day(0)}..{day(2)}", refit=True)
+    put(nightly, 0, first + 0.5)
+    assert f"{day(0)} is replaced" in notes(nightly.run(date=day(0)))
+    assert nightly.model().n_rows == 96
+    nightly.cli("rollback")
+    put(nightly, 0, first[:-3])
+    nightly.run(date=day(0), accept=True)
+    whole = pd.concat([first, table(2)]).to_numpy()
+    assert_allclose(nightly.model().singular_values, singular_values(whole, 3))
+    assert nightly.read(f"scores/date={day(1)}").shape == (3, 3)
+    nightly.run(date=day(2), refit=True, exclude=[day(0), day(1)])
+    assert_allclose(nightly.model().singular_values, singular_values(whole[44:], 3))
+
+
 def test_a_moved_input_and_a_copied_output_go_on(plain):
     (plain.folder / "in").rename(plain.folder / "new")
     plain.edit("in/", "new/")

@@ -12,8 +12,9 @@ from bigsvd.matrix import Matrix
 from bigsvd.workflow.inputs.changes import Changes
 from bigsvd.workflow.inputs.feed import Feed
 from bigsvd.workflow.inputs.files import joined, row_range, rows_at
+from bigsvd.workflow.inputs.hashing import DatedRows
 from bigsvd.workflow.inputs.night import KeptRows, Night, by_day, by_path
-from bigsvd.workflow.inputs.repeats import as_runs, counted, may_share_rows, repeated
+from bigsvd.workflow.inputs.repeats import as_runs, counted, overlapping, repeated
 from bigsvd.workflow.records import Ledger, Part, State
 from bigsvd.workflow.request import Request
 from bigsvd.workflow.spec.days import as_ranges
@@ -53,9 +54,10 @@ class IncrementalInput:
         """The published ledger, with what has been learnt since that changes no row."""
         # A refit is the time to make up what the parts from 0.2.0 lack.
         old = {x for x in self.ledger.parts if request.refit and (self.reread or not x.labels)}
+        old |= {x for x in self.ledger.parts if x.recount}
         self.changes = Changes(self.feed, self.ledger, state, old, request.accept)
         self.changes.notes[:0], self.notes = self.notes, self.changes.notes
-        absorbed = set(self.ledger.days)
+        absorbed = {x.day for x in self.ledger.parts}
         last = request.pipeline.day if request.days and not self.feed.one_day_only else date.max
         self._waiting = {k: v for k, v in self.changes.nights.items() if k <= last or k in absorbed}
 
@@ -93,14 +95,20 @@ class IncrementalInput:
                     failed.append(f"{part.name} has the same rows as {original.name}")
                 self.changes.remember([] if part.overlaps(*replaced) else [part])
             parts.append(part)
-        if not (replaced or night.fresh or any(x.rows or not x.repeats for x in parts)):
-            self.ledger = self.ledger.model_copy(update={"parts": self.ledger.parts + parts})
+        only_repeats = not replaced and all(x.repeats and not x.rows for x in parts)
+        # Of two days with a copy of a removed row, the second finds that the first has taken it.
+        as_before = any(x.recount for x in replaced) and _counts(replaced) == _counts(parts)
+        if not night.fresh and (only_repeats or as_before):
+            parts_now = self.parts_with(replace(night, parts=parts))
+            self.ledger = self.ledger.model_copy(update={"parts": parts_now})
             del self._waiting[parts[0].day]
             return None
         new = by_day(parts)
         for day, old in by_day(night.replaced).items():
             failed += [] if self.reread else self._judge_correction(day, old, new[day], keys)
-        return replace(night, parts=parts, failed_checks=failed, keys=keys)
+        night = replace(night, parts=parts, failed_checks=failed, keys=keys)
+        recount = self._to_recount(night)
+        return replace(night, recount=recount, more=night.more or bool(recount))
 
     def matrix(self, parts: list[Part], reader: Stage) -> Matrix:
         """Return these rows stacked as one lazy matrix, opened with the options of ``reader``."""
@@ -152,7 +160,8 @@ class IncrementalInput:
         unsettled = {x.path for x in self.changes.altered.intersection(parts)}
         for path in by_path(night.parts if night.new else []).keys() & files.keys() - unsettled:
             tails |= {path: files[path].tail()} if self.feed.grows(path) else {}
-        parts = list(map(self.changes.refreshed, parts))
+        refreshed = ((self.changes.refreshed(x), x in night.recount) for x in parts)
+        parts = [x.replace(recount=True) if marked else x for x, marked in refreshed]
         return Ledger(parts=parts, tails=tails, keyed=self.ledger.keyed)
 
     def days_lost_to_refit(self) -> list[date]:
@@ -169,7 +178,7 @@ class IncrementalInput:
             others = {x.asked for x in state.waiting if request.releases(x.day)}
             if request.refit:
                 others |= {*request.days, *(x.asked for x in published.parts)}
-            for day in sorted(others - {today}):
+            for day in sorted(others.union(x.asked for x in known if x.recount) - {today}):
                 self.feed.look(day)
             may_be_gone = bool(others) or today in (*state.excluded, *(x.asked for x in known))
         self.notes += self.feed.look(today, may_be_gone)
@@ -229,7 +238,8 @@ class IncrementalInput:
         part = part.replace(stop=stop, file_rows=len(file.matrix), **hashes)
         if (rows := found.dated) is None:
             return part
-        near = [x for x in earlier if may_share_rows(x, rows.times)]
+        part = part.replace(times=rows.times)
+        near = overlapping(earlier, part)
         known = [keys[day] for day in by_day(near) if day in keys]
         known += [self.kept.keys(day) for day in by_day(x for x in near if x in stored)]
         known += self._keys_from_files(x for x in earlier if abs(x.day - part.day) <= _RECENT)
@@ -238,13 +248,38 @@ class IncrementalInput:
         if count := int(repeats.sum()):
             self.notes.append(f"{count:,} rows of {part.name} repeat earlier ones, and count once")
         cells = int(rows.cells[~repeats].sum())
-        return part.replace(times=rows.times, repeats=as_runs(repeats), cells=cells)
+        return part.replace(repeats=as_runs(repeats), cells=cells)
+
+    def _to_recount(self, night: Night) -> list[Part]:
+        """Return the absorbed parts that have the last copy of a row which ``night`` removes.
+
+        A row is not removed if a new one has its labels. That corrects it, and the copy is stale.
+        """
+        absorbed, staying = set(self.ledger.parts), self.parts_with(night)
+        gone = absorbed.difference(staying)
+        copies = [x for x in staying if x.repeats and x in absorbed and overlapping(gone, x)]
+        if not copies:
+            return []
+        had = np.concatenate([self.kept.keys(day) for day in by_day(gone)])
+        removed = had[~np.isin(had, np.concatenate([had[:0], *night.keys.values()]))]
+        arrived = filter(None, (self._dated_rows(x) for x in night.parts if x not in absorbed))
+        corrected = np.concatenate([had[:0], *(x.labels[~np.isin(x.keys, had)] for x in arrived)])
+        found = []
+        for part in copies if len(removed) else []:
+            if part.path not in self.feed.files and not self.changes.is_readable(part):
+                self.notes.append(f"{part.name} is gone, so its copy of a removed row cannot count")
+            elif self.changes.is_readable(part) and (rows := self._dated_rows(part)):
+                lost = np.isin(rows.keys, removed) & ~np.isin(rows.labels, corrected)
+                found += [part] if lost.any() else []
+        return found
+
+    def _dated_rows(self, part: Part) -> DatedRows | None:
+        return self.feed.files[part.path].fingerprint(part.start, part.stop, dates=True).dated
 
     def _keys_from_files(self, parts: Iterable[Part]) -> list[Array]:
         """Return the keys of those of ``parts`` that 0.2.0 absorbed, if they can still be read."""
         old = (x for x in parts if not x.labels and self._is_readable([x]))
-        found = (self.feed.files[x.path].fingerprint(x.start, x.stop, dates=True) for x in old)
-        return [x.dated.keys for x in found if x.dated]
+        return [x.keys for x in map(self._dated_rows, old) if x]
 
     def _judge_correction(
         self, day: date, old: list[Part], new: list[Part], keys: Mapping[date, Array]
@@ -254,6 +289,9 @@ class IncrementalInput:
             raise InputError(f"{day} would be left with no rows of its own; restore its input")
         digests, paths = {x.digest for x in old}, by_path(old)
         if {x.digest for x in new} == digests and not old[0].labels:
+            return []
+        if {x.digest for x in new} == digests and any(x.recount for x in old):
+            self.notes.append(f"{day} is done again, as rows that it repeated have been removed")
             return []
         rows, cells = (
             [sum(getattr(x, n) for x in y) for y in (old, new)] for n in ("rows", "cells")
@@ -278,3 +316,8 @@ class IncrementalInput:
     def _moved(self, parts: list[Part]) -> list[Part]:
         moves = self._moves
         return [x.replace(path=moves[x.path]) if x.path in moves else x for x in parts]
+
+
+def _counts(parts: Iterable[Part]) -> set[tuple[object, ...]]:
+    """Return what decides which rows ``parts`` give."""
+    return {(x.digest, x.labels, x.repeats) for x in parts}

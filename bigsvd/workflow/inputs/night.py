@@ -41,6 +41,8 @@ class Night:
     """Reasons not to absorb them, which ``--accept`` overrules."""
     keys: dict[date, Array] = field(default_factory=dict)
     """For each day that was hashed tonight, the keys of its dated rows."""
+    recount: list[Part] = field(default_factory=list)
+    """The parts of other days that have an uncounted copy of a row which this night removes."""
 
     @property
     def spans(self) -> Spans:

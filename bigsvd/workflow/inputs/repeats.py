@@ -27,8 +27,10 @@ def repeated(rows: DatedRows, earlier: Iterable[Array]) -> Array:
     return found
 
 
-def may_share_rows(part: Part, times: tuple[float, float]) -> bool:
-    return part.times is not None and part.times[0] <= times[1] and times[0] <= part.times[1]
+def overlapping(parts: Iterable[Part], other: Part) -> list[Part]:
+    """Return those of ``parts`` whose times overlap the ``other``'s, and so may share rows."""
+    first, last = other.times or (np.inf, -np.inf)
+    return [x for x in parts if x.times and x.times[0] <= last and first <= x.times[1]]
 
 
 def as_runs(mask: Array) -> tuple[tuple[int, int], ...]:
