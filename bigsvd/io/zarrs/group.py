@@ -11,16 +11,16 @@ import posixpath
 import re
 import warnings
 from asyncio import to_thread
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 import zarr
 from fsspec.asyn import AsyncFileSystem
 from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.storage import FsspecStore
+from zarr.storage import FsspecStore, StorePath
 
 from bigsvd.blocks.labels import plain_json
 from bigsvd.errors import InputError
@@ -32,6 +32,7 @@ from bigsvd.io.zarrs.array import ZarrArray
 VERSION = 2
 """The highest version that is read. A store is marked 1 unless it uses something newer."""
 Node: TypeAlias = "zarr.Array[Any] | zarr.Group | None"
+T = TypeVar("T")
 
 
 class _Files(AsyncFileSystem):  # type: ignore[misc]
@@ -47,16 +48,22 @@ class _Files(AsyncFileSystem):  # type: ignore[misc]
         self.root = root
 
     async def _cat_file(self, key: str, start: int | None = None, end: int | None = None) -> bytes:
-        return await to_thread((self.root / key).read, start, end)
+        return await self._call(key, (self.root / key).read, start, end)
 
     async def _pipe_file(self, key: str, content: bytes) -> None:
-        await to_thread((self.root / key).write, content)
+        await self._call(key, (self.root / key).write, content)
 
     async def _exists(self, key: str) -> bool:
-        return await to_thread((self.root / key).exists)
+        return await self._call(key, (self.root / key).exists)
 
     async def _ls(self, key: str, detail: bool) -> list[str]:
         return await to_thread((self.root / key.strip("/")).children)
+
+    async def _call(self, key: str, function: Callable[..., T], *args: Any) -> T:
+        """Use a thread, but not for local metadata, which takes less time than the handover."""
+        if self.root.local and posixpath.basename(key).startswith(("zarr.json", ".z")):
+            return function(*args)
+        return await to_thread(function, *args)
 
 
 @dataclass(frozen=True)
@@ -141,6 +148,8 @@ def find_node(path: DataPath) -> Node:
             return None
         store = FsspecStore(_Files(path), read_only=True, path="")
         how: dict[str, Any] = {"mode": "r", "zarr_format": version}
+        if is_array and metadata:
+            return zarr.Array.from_dict(StorePath(store), metadata)
         if is_array:
             return zarr.open_array(store, **how)
         # Consolidated metadata goes stale when rows are appended.
