@@ -192,8 +192,9 @@ class RunPlan:
         links = dict(stage.upstream)
         for key in stage.paths:
             if self.is_incremental(stage, key):
-                rows = [(x.path, x.start, x.stop, x.digest, *x.repeats) for x in self.night.parts]
-                inputs["tonight's input"] = digest_of(rows)
+                rows = [(x.path, x.start, x.stop, x.digest) for x in self.night.parts]
+                repeats = [x.repeats for x in self.night.parts]
+                inputs["tonight's input"] = digest_of((rows, repeats) if any(repeats) else rows)
             else:
                 links[key] = [file.label for file in self.files_of[stage.name, key]]
                 inputs |= {x.label: x.listing.signature for x in self.files_of[stage.name, key]}
