@@ -46,13 +46,14 @@ def write(
         ending == "png" and not data.source.shape[0]
     ):
         raise InputError(f"{data.name} has no cells to write to {target.name}")
+    spare = less_writer(budget, ending)  # It must see what was loaded before the writer's imports.
     note: dict[str, Any] = {"attrs": plain_json(attrs)}
     if ending in ("csv", "tsv"):
         from bigsvd.io.tables.writers import text_note
 
         note |= text_note(data)
     with replacing_file(target, overwrite, note, budget) as path:
-        imported(WRITERS[ending].function)(data, path, less_writer(budget, ending))
+        imported(WRITERS[ending].function)(data, path, spare)
 
 
 def less_writer(budget: Budget, ending: str, pandas: bool = False) -> Budget:

@@ -83,7 +83,8 @@ def _add_table(report: Report, found: GapDiagnostics) -> None:
             Fact("Categories right", percent(right), note, alarming=right < baseline)
         )
     if kept := found.kept_gaps_by_column:
-        report.sentences.append(f"It left {count(found.kept_gaps, 'gap')}: {listed_counts(kept)}.")
+        sentence = f"It left {count(found.kept_gaps, 'gap')}: {listed_counts(kept)}"
+        report.sentences.append(sentence if sentence.endswith("...") else f"{sentence}.")
 
 
 def _extreme_columns(gaps: GapMap) -> str:
