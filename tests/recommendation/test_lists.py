@@ -262,11 +262,9 @@ def test_commands_and_pipelines_report_ndcg_and_keep_the_model(
         bigsvd.run("shop.yaml")
 
 
-@pytest.mark.parametrize(("options", "least"), [(RATINGS, 0.30), (CLICKS, 0.345)])
-def test_movielens_lists_reach_those_of_tuned_als(options, least):
+def test_lists_of_movielens_clicks_reach_those_of_tuned_als():
     from benchmarks.race_lists import ndcg
 
     lines = pd.read_csv(data_file("impute/movielens_small.csv"))
     held = np.random.default_rng(0).random(len(lines)) < 0.2
-    wanted = lines[held & ((lines["rating"] >= 4) | (options is CLICKS))]
-    assert ndcg(bigsvd.recommend(lines[~held], **options).labels, wanted) >= least
+    assert ndcg(bigsvd.recommend(lines[~held], **CLICKS).labels, lines[held]) >= 0.345

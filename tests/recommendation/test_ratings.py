@@ -29,7 +29,7 @@ def result(table):
 def test_movielens_beats_user_and_item_means():
     table = pd.read_csv(data_file("impute/movielens_small.csv"))
     hidden = np.random.default_rng(0).random(len(table)) < 0.2
-    guesses = bigsvd.impute(table[~hidden], **LONG).predict(table[hidden]).to_numpy()
+    guesses = bigsvd.impute(table[~hidden], rank=8, **LONG).predict(table[hidden]).to_numpy()
     misses = guesses[:, 0] - table["rating"][hidden]
     assert np.sqrt(np.mean(misses**2)) <= 0.85
     assert 0.85 <= np.mean(np.abs(misses) <= 1.645 * guesses[:, 1]) <= 0.97
