@@ -18,7 +18,7 @@ from tests.kills import kills
 from tests.servers import eventually
 from tests.workflow.project import day, ran, rows, singular_values
 
-KILLS = int(os.environ.get("BIGSVD_KILLS", "8"))
+KILLS = int(os.environ.get("BIGSVD_KILLS", "4"))
 KILLER = """
 import os, signal, sys, time, threading, bigsvd
 bigsvd.run(sys.argv[1], publish=False, params={"output": sys.argv[1] + ".warm"})

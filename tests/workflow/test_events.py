@@ -196,6 +196,26 @@ def test_one_copy_of_a_removed_row_counts_but_no_copy_of_a_corrected_one(nightly
     assert_allclose(nightly.model().singular_values, singular_values(whole[44:], 3))
 
 
+def test_a_copy_counts_only_while_a_rollback_or_a_correction_keeps_its_original_out(plain):
+    put(plain, 2, table(2))
+    plain.run()
+    put(plain, 3, table(2))
+    assert plain.run().status == "unchanged"
+    plain.cli("rollback")
+    with pytest.raises(CheckError, match="has the same rows as"):  # as the day that is held back
+        plain.run()
+    assert plain.run(accept=True).new_days == [day(3)]
+    put(plain, 4, pd.concat([table(1)[-4:], table(4)]))
+    plain.run()
+    put(plain, 1, table(1)[:-4])
+    assert f"{day(4)} is done again" in notes(plain.run(accept=True))
+    for _ in range(2):
+        plain.cli("rollback")
+    assert plain.run().status == "unchanged"
+    whole = pd.concat(map(table, (0, 1, 2, 4))).to_numpy()
+    assert_allclose(plain.model().singular_values, singular_values(whole, 3))
+
+
 def test_a_moved_input_and_a_copied_output_go_on(plain):
     (plain.folder / "in").rename(plain.folder / "new")
     plain.edit("in/", "new/")

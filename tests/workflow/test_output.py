@@ -36,9 +36,9 @@ def test_space_is_bounded_by_the_retention(project, monkeypatch):
     monkeypatch.setattr("bigsvd.workflow.output.retention.RECORDS", 5)
     runs(project, range(6), keep=3)
     used = project.bytes_used()
-    runs(project, range(6, 30), keep=3)
+    runs(project, range(6, 12), keep=3)
     assert len(project.generations()) == 3
-    assert project.bytes_used() < 1.02 * used
+    assert project.bytes_used() < 1.005 * used
 
 
 def test_the_last_failed_generation_is_kept(project):

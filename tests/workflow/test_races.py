@@ -3,6 +3,7 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from itertools import product
 from queue import Queue
 from types import SimpleNamespace
 
@@ -64,8 +65,15 @@ def race(request, project, monkeypatch):
         yield SimpleNamespace(start=start, end=end, published_rank=published_rank, url=url)
 
 
-@pytest.mark.parametrize("order", ["fail", "go on"])
-@pytest.mark.parametrize("starts", ["AB", "BA"])
+@pytest.mark.parametrize(
+    ("race", "starts", "order"),
+    [
+        *product(["disk"], ["AB", "BA"], ["fail", "go on"]),
+        ("s3", "AB", "fail"),
+        ("s3", "BA", "go on"),
+    ],
+    indirect=["race"],
+)
 def test_the_run_that_loses_leaves_what_the_other_published(race, project, starts, order):
     for who in starts:
         race.start(who, rank=3 if who == "A" else 4)

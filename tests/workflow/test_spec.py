@@ -187,11 +187,13 @@ def test_the_schema_takes_the_shipped_pipelines_and_no_misspelling(project):
 
     jsonschema = pytest.importorskip("jsonschema")
     schema = json.loads(CliRunner().invoke(main, ["schema"]).stdout)
+    jsonschema.Draft202012Validator.check_schema(schema)
+    validator = jsonschema.Draft202012Validator(schema)
     for path in (ROOT / "pipelines").glob("*.yaml"):
-        jsonschema.validate(Document(path.read_bytes(), path.name).value, schema)
+        validator.validate(Document(path.read_bytes(), path.name).value)
     for fault in ("rnak: 2", "rank: -1", "method: fast"):
         text = project.path.read_text().replace("rank: 2", fault)
-        assert not jsonschema.Draft202012Validator(schema).is_valid(Document(text, "f").value)
+        assert not validator.is_valid(Document(text, "f").value)
 
 
 @pytest.mark.parametrize(
