@@ -8,8 +8,9 @@ BIN = $(VENV)/bin
 demo: $(VENV)/.plot
 	$(BIN)/bigsvd run pipelines/fertility.yaml
 
+# Idle BLAS threads of one test process would spin on the other's core.
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
