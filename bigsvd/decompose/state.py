@@ -23,7 +23,7 @@ from bigsvd.io.maps import as_row_of
 from bigsvd.io.paths import StorageOptions, Url
 from bigsvd.matrix import as_matrix
 from bigsvd.models.diagnostics import Diagnostics
-from bigsvd.models.stored import COLUMN, VERSION, content_id
+from bigsvd.models.stored import COLUMN, content_id
 from bigsvd.options.fitting import FitOptions
 from bigsvd.options.running import RunOptions
 from bigsvd.prepare.preparation import Preparation
@@ -82,6 +82,9 @@ class FitState:
             sizes = np.abs(component)
             if component[np.argmax(sizes >= 0.99 * sizes.max())] < 0:
                 component *= -1
+        if preparation.steps:
+            stale = preparation.staleness(components * problem.factors(moments), values)
+            spectrum = replace(spectrum, errors=sum(stale.values(), spectrum.errors))
         components[:, moments.empty] = np.nan
         diagnostics = Diagnostics(
             method=plan.method,
@@ -154,9 +157,7 @@ class FitState:
         from bigsvd.io.zarrs import bundle
 
         # These are stored names, and must never change.
-        moments, options = self.moments, asdict(self.options)
-        if not options["steps"]:  # Releases without that option can then open the model.
-            del options["steps"]
+        moments, (options, version) = self.moments, self.options.stored()
         arrays: dict[str, Any] = {
             "singular_values": (COMPONENT, self.singular_values),
             "explained_variance": (COMPONENT, self.explained_variance),
@@ -173,7 +174,7 @@ class FitState:
             "state_root": (("state_row", *COLUMN), moments.root),
         }
         attrs = {
-            "model_version": VERSION,
+            "model_version": version,
             "id": self.id,
             "centered": self.centered,
             "n_rows": moments.rows,

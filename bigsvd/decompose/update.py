@@ -72,10 +72,16 @@ def updated(model: Model, data: Labelled, forget: float, budget: Budget) -> Mode
         result = model.from_spectrum(spectrum, problem, plan, data, preparation, options, meter)
     keep_signs(result, model.components)
     if not result.diagnostics.converged:
+        axes = np.nan_to_num(result.components * result.factors)
+        cause = (
+            "the model's state is not whole. A model that is first fitted with method='tsqr' or "
+            "'gram', on more rows than columns, updates exactly"
+        )
+        if stale := " and ".join(preparation.staleness(axes, result.singular_values)):
+            cause = f"what {stale} learnt from the first rows was kept. Fit all rows to renew it"
         warnings.warn(
             f"the updated singular values may be off by {result.diagnostics.error:.1e}, more than "
-            f"tol={options.tol:g}, because the model's state is not whole. A model that is first "
-            "fitted with method='tsqr' or 'gram', on more rows than columns, updates exactly",
+            f"tol={options.tol:g}, because {cause}",
             AccuracyWarning,
             stacklevel=3,
         )

@@ -39,7 +39,7 @@ from bigsvd.io.maps import as_row_of
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import columns_used
 from bigsvd.models.diagnostics import SHOWN, GapDiagnostics, effort, table_lines
-from bigsvd.models.stored import COLUMN, IMPUTER_VERSION, content_id, with_id
+from bigsvd.models.stored import COLUMN, VERSIONS, content_id, with_id
 from bigsvd.options.imputing import ORDERED_METHOD, ImputeOptions
 from bigsvd.options.reading import WithCategories, listed
 from bigsvd.options.running import RunOptions
@@ -307,7 +307,7 @@ class Imputer:
             "trial_guess": (("hidden_cell",), self.trial.guess),
         }
         attrs |= {
-            "model_version": IMPUTER_VERSION,
+            "model_version": VERSIONS["imputer"],
             "id": self.id,
             "diagnostics": self.summary()["diagnostics"],
             "quantity": self.quantity and self.quantity.to_json(),

@@ -8,8 +8,8 @@ import numpy as np
 from bigsvd.blocks.labels import Axis
 from bigsvd.blocks.source import Array
 
-VERSION, IMPUTER_VERSION = 1, 2
-"""The versions of a stored decomposition and imputer. A model of a later version is refused."""
+VERSIONS = {"decomposition": 2, "imputer": 2, "ranker": 1}
+"""The newest version of each kind of stored model. A model of a later version is refused."""
 COLUMN = ("column",)
 """The dimensions of an array with one value for each column of the input."""
 Arrays = dict[str, tuple[tuple[str, ...], Array]]

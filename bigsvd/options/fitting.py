@@ -1,6 +1,6 @@
 """The parameters of ``svd`` and ``pca``."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Le, Lt
@@ -17,6 +17,11 @@ BUILT_IN_STEPS = {
 }
 """Each is asked for by the option of its name."""
 STEPS: Registry[Any] = Registry("bigsvd.steps", "steps", BUILT_IN_STEPS)
+VERSION_1_OPTIONS = (
+    *("rank", "variance", "error", "scale", "whiten", "tol", "method", "max_passes", "weights"),
+    *("normalize", "normalize_to", "log1p", "anomaly", "seed"),
+)
+"""The options that a stored model of version 1 has."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,16 @@ class FitOptions:
     def keeps_all(self) -> bool:
         """Whether nothing limits the number of components."""
         return (self.rank, self.variance, self.error) == (None, None, None)
+
+    def stored(self) -> tuple[dict[str, Any], int]:
+        """Return the options as a model stores them, and the lowest version that can hold them."""
+        stored = {
+            name: value
+            for name, value in asdict(self).items()
+            if name in VERSION_1_OPTIONS or value != getattr(FitOptions, name)
+        }
+        old = len(stored) == len(VERSION_1_OPTIONS) and isinstance(self.scale, bool)
+        return stored, 1 if old else 2
 
     def step_settings(self) -> dict[str, Any]:
         """Return the setting of each preparation step that is asked for, by the step's name."""

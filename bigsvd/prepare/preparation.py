@@ -78,13 +78,26 @@ class Preparation:
     def update(
         self, data: Labelled, weight: float, budget: Budget
     ) -> tuple[Preparation, Labelled, Array]:
-        """Let only the last step learn, since each step was fitted on what those before it gave."""
+        """Let only the last step change, since each was fitted on what those before it gave."""
         if not self.steps:
             return self, data, np.empty((0, data.columns.size))
-        *earlier, last = self.steps
-        data = replace(self, steps=tuple(earlier)).apply(data, budget)
-        updated, data, links = last.update(data, weight, budget)
-        return self if updated is last else replace(self, steps=(*earlier, updated)), data, links
+        steps = []
+        for step in self.steps[:-1]:
+            steps.append(step.observe(data, weight, budget))
+            data = step.apply(data, budget)
+        last, data, links = self.steps[-1].update(data, weight, budget)
+        updated = (*steps, last)
+        return self if updated == self.steps else replace(self, steps=updated), data, links
+
+    def staleness(self, axes: Array, values: Array) -> dict[str, Array]:
+        """Return the errors in the singular values from each step that updates have left behind."""
+        errors = {}
+        for step in reversed(self.steps):
+            errors[step.name] = step.staleness(axes, values)
+            if step.kept is not None and self.columns:
+                axes, narrow = np.zeros((len(axes), self.columns.size)), axes
+                axes[:, step.kept] = narrow
+        return {name: error for name, error in errors.items() if error.any()}
 
     def identity(self) -> list[object]:
         # A model's id has always had a place for these three steps, even when they are off.

@@ -88,13 +88,33 @@ class Step:
         return replace(data, source=view)
 
     def update(self, data: Labelled, weight: float, budget: Budget) -> tuple[Step, Labelled, Array]:
-        """Take in new rows, after old ones of total ``weight``. By default, nothing is learnt.
+        """Take in new rows as the last step, after old ones of total ``weight``.
 
         Return the step for all the rows, the new rows prepared, and *links* of shape (any, n):
         rows whose scatter, added to that of the old and the new rows, makes up for the change.
+        By default, the step goes on preparing rows as it did.
         """
         prepared = self.apply(data, budget)
-        return self, prepared, np.empty((0, prepared.columns.size))
+        return self.observe(data, weight, budget), prepared, np.empty((0, prepared.columns.size))
+
+    def observe(self, data: Labelled, weight: float, budget: Budget) -> Step:
+        """Return a step that prepares rows as this one does, with new rows noted for ``staleness``.
+
+        ``weight`` is the total weight of the old rows.
+        """
+        return self
+
+    def staleness(self, axes: Array, values: Array) -> Array:
+        """Estimate how far the singular ``values``, shape (k,), are off for lack of a new ``fit``.
+
+        ``axes``, shape (k, n), turns the rows that this step gives into scores.
+        """
+        return np.zeros(len(values))
+
+    @property
+    def kept(self) -> Array | None:
+        """The positions of the columns that the step passes on, if it drops others."""
+        return None
 
     def identity(self) -> tuple[object, ...]:
         """Return the values that go into the model's id."""

@@ -19,7 +19,7 @@ from bigsvd.execution.budget import Budget
 from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.execution.orientation import by_rows
 from bigsvd.matrix import as_matrix
-from bigsvd.models.stored import VERSION, Arrays, content_id
+from bigsvd.models.stored import VERSIONS, Arrays, content_id
 from bigsvd.options.running import RunOptions
 from bigsvd.recommendation.feedback import Feedback, Lines
 from bigsvd.recommendation.hidden import Quality
@@ -167,7 +167,7 @@ class Ranker:
         from bigsvd.io.zarrs import bundle
 
         own, arrays = self.stored()
-        attrs = {"model_version": VERSION, "id": self.id, "ranker": own}
+        attrs = {"model_version": VERSIONS["ranker"], "id": self.id, "ranker": own}
         bundle.save(path, "ranker", attrs, arrays, {"column": self.columns}, storage_options)
 
     @classmethod

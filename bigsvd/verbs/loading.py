@@ -7,7 +7,7 @@ from typing import Any
 
 from bigsvd.errors import InputError
 from bigsvd.io.zarrs import bundle
-from bigsvd.models.stored import IMPUTER_VERSION, VERSION, with_id
+from bigsvd.models.stored import VERSIONS, with_id
 
 _LOADERS = {
     "decomposition": "bigsvd.decompose.model:Decomposition.restore",
@@ -21,7 +21,6 @@ def load(path: str | PathLike[str], storage_options: Mapping[str, Any] | None = 
     stored = bundle.load(path, storage_options)
     if stored.kind not in _LOADERS:
         raise InputError(f"{path} holds a {stored.kind} matrix, not a model; open it with read")
-    newest = IMPUTER_VERSION if stored.kind == "imputer" else VERSION
-    if (version := stored.attrs["model_version"]) > newest:
+    if (version := stored.attrs["model_version"]) > VERSIONS[stored.kind]:
         raise InputError(f"{path} is a model of version {version}; upgrade bigsvd to open it")
     return with_id(resolve_name(_LOADERS[stored.kind])(stored), stored.attrs["id"])

@@ -86,7 +86,7 @@ def test_a_saved_model_gives_the_same_results_and_opens_in_xarray(tmp_path):
 
 def test_a_model_from_a_later_release_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("bigsvd.decompose.state.VERSION", 2)
+        patch.setattr("bigsvd.options.fitting.FitOptions.stored", lambda _: ({}, 3))
         bigsvd.pca(X).save(tmp_path / "model.zarr")
     with pytest.raises(InputError, match="upgrade"):
         bigsvd.load(tmp_path / "model.zarr")
