@@ -59,7 +59,7 @@ class _Distances(View):
 
     def __init__(self, model: FitState, data: Labelled) -> None:
         self.variance = model.explained_variance
-        projection = replace(model.projection(np.sqrt(self.variance)), with_squares=True)
+        projection = replace(model.scoring(np.sqrt(self.variance)), with_squares=True)
         scores = Projected(data.source, projection, FLOAT64, data.name)
         super().__init__(scores, shape=(data.rows.size, 2), column_edges=np.array([0, 2]))
 

@@ -146,14 +146,14 @@ class Decomposition(FitState):
     def _scores(self, prepared: Labelled, divisors: Array) -> Matrix:
         """Return lazy scores, shape (m, rank), over ``divisors``, shape (rank,)."""
         dtype, name = prepared.source.layout.dtype, f"scores of {prepared.name}"
-        source = Projected(prepared.source, self.projection(divisors), dtype, prepared.name)
+        source = Projected(prepared.source, self.scoring(divisors), dtype, prepared.name)
         return Matrix(Labelled(source, prepared.rows, self.component_axis, name, origin=prepared))
 
     def _rows(
         self, scores: Labelled, divisors: Array, preparation: Preparation, quantity: Quantity | None
     ) -> Matrix:
         """Rebuild rows from scores that were divided by ``divisors``, and undo ``preparation``."""
-        source = Expanded(scores.source, self.projection(divisors))
+        source = Expanded(scores.source, self.scoring(divisors))
         rows = replace(scores, source=source, columns=self.columns, attrs={}, quantity=quantity)
         if preparation.steps:
             rows = preparation.invert(rows, budget_for())

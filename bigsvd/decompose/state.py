@@ -266,7 +266,7 @@ class FitState:
             *self.preparation.identity(),
         )
 
-    def projection(self, divisors: Array) -> Projection:
+    def scoring(self, divisors: Array) -> Projection:
         """Return the map from prepared rows to scores, each divided by one of ``divisors``."""
         mean, factors = self.mean, self.factors
         offset = np.nansum((mean * factors) ** 2) * self.moments.weight

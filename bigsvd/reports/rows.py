@@ -68,7 +68,7 @@ def survey_rows(model: Decomposition, x: Any, components: list[int], budget: Bud
             scores[part] = sampled
             outliers[:] = (_largest(pd.concat(pair)) for pair in zip(outliers, found, strict=True))
 
-        projection = replace(model.projection(spreads), with_squares=True)
+        projection = replace(model.scoring(spreads), with_squares=True)
         source = Projected(data.source, projection, np.dtype(float), data.name)
         drain(source, keep, budget.less(SAMPLE * _SAMPLED_ROW_BYTES), "report", measure, copies=2)
         labels = labels_at(data.rows, positions)
