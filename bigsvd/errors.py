@@ -54,7 +54,7 @@ class CellError(InputError):
         cell = f"row {self.row}, column {self.column} of {self.name}"
         if self.infinite:
             return f"{cell} is infinite; replace it with a number, or with NaN and use impute"
-        return f"{cell} is a gap (NaN); fill the gaps with impute first"
+        return f"{cell} is a gap (NaN); fit with gaps='mean' or gaps='impute', or use impute first"
 
 
 class UnseenPeriodError(InputError):

@@ -7,7 +7,7 @@ import inspect
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, zip_longest
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -42,6 +42,13 @@ _METAVARS = {int: "N", float: "X", Path: "PATH", dict: "JSON", list: "A,B,...", 
 
 class SectionedCommand(click.Command):
     """A command whose help lists its options under headings."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Let a switch that can take a word, as ``--scale`` can, stand alone before an input."""
+        words = {x.opts[0]: x.words for x in self.params if isinstance(x, Flag) and x.words}
+        pairs = zip_longest(args, args[1:])
+        args = [f"{x}=true" if x in words and after not in words[x] else x for x, after in pairs]
+        return super().parse_args(ctx, args)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         def section(option: click.Parameter) -> str:
@@ -87,11 +94,13 @@ class Flag(Option):
         text, default = parameter.help, parameter.default
         if default not in (REQUIRED, None, False):
             text += f" Default: {'on' if default is True else default}."
+        self.words = _literals(types) if bool in types else []
         if types == [bool]:
             switch = f"--{name}" if default is False else f"--{name}/--no-{name}"
             super().__init__([switch], is_flag=True, default=None, help=text)
             return
         metavar = "|".join(dict.fromkeys(map(_metavar, types)))
+        metavar = f"[{'|'.join(self.words)}]" if self.words else metavar
         super().__init__(
             [f"--{name}"],
             multiple=True,

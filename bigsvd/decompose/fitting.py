@@ -15,7 +15,7 @@ from bigsvd.decompose.target import Target
 from bigsvd.errors import AccuracyWarning, BudgetError, InputError, ParameterError
 from bigsvd.execution.budget import Budget, Meter
 from bigsvd.matrix import Matrix
-from bigsvd.options.fitting import FitOptions
+from bigsvd.options.fitting import FitOptions, Scale
 from bigsvd.prepare.preparation import Preparation
 from bigsvd.prepare.weights import column_weights
 from bigsvd.statistics.gaps import refuse_ratings
@@ -54,7 +54,7 @@ def plan_fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) 
 
 @contextmanager
 def _job(
-    data: Labelled, options: FitOptions, center: bool, scale: bool
+    data: Labelled, options: FitOptions, center: bool, scale: Scale
 ) -> Iterator[tuple[Problem, str]]:
     """Give the problem and its name for messages. If all components do not fit, suggest a rank."""
     refuse_ratings(data)

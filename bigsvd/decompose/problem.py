@@ -12,6 +12,7 @@ from bigsvd.blocks.source import Array, Source
 from bigsvd.decompose.target import Target
 from bigsvd.execution.planner import Cost, Schedule
 from bigsvd.execution.sampling import sample_rows
+from bigsvd.options.fitting import Scale
 from bigsvd.statistics.gaps import refuse_new_columns
 from bigsvd.statistics.moments import EPS, Moments
 from bigsvd.statistics.standardize import Standardizer
@@ -32,7 +33,7 @@ class Problem:
     source: Source
     target: Target
     center: bool = False
-    scale: bool = False
+    scale: Scale = False
     weights: Array | None = None
     tol: float = 1e-4
     max_passes: int | None = None

@@ -283,7 +283,8 @@ class FitState:
             data = as_row_of(as_matrix(x).data, columns)
             require_same_quantity(data, self.quantity, "the model")
             data = aligned(data, columns, "the model")
-            refuse_ratings(data)
+            if not self.options.gaps:
+                refuse_ratings(data)
             if prepare and self.preparation.steps:
                 data = self.preparation.apply(data, budget_for())
             yield data

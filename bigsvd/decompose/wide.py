@@ -35,7 +35,7 @@ class StandardizedRows(View):
         nnz = problem.source.layout.nnz if stay_sparse else None
         super().__init__(problem.source, dtype=problem.dtype, nnz=nnz)
         self.center, self.scale, self.weights = problem.center, problem.scale, problem.weights
-        self.rescaled = self.scale or self.weights is not None
+        self.rescaled = bool(self.scale) or self.weights is not None
         self.copies = 1.25 + int(self.rescaled) + int(self.base.layout.sparse)
 
     def read(self, rows: slice, columns: slice) -> Block:

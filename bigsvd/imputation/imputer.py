@@ -39,7 +39,7 @@ from bigsvd.io.maps import as_row_of
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import columns_used
 from bigsvd.models.diagnostics import SHOWN, GapDiagnostics, effort, table_lines
-from bigsvd.models.stored import COLUMN, VERSIONS, content_id, with_id
+from bigsvd.models.stored import COLUMN, VERSIONS, Arrays, content_id, with_id
 from bigsvd.options.imputing import ORDERED_METHOD, ImputeOptions
 from bigsvd.options.reading import WithCategories, listed
 from bigsvd.options.running import RunOptions
@@ -293,6 +293,10 @@ class Imputer:
         """Save the model as a zarr folder, which ``bigsvd.load`` opens."""
         from bigsvd.io.zarrs import bundle
 
+        bundle.save(path, "imputer", *self.stored(), {"column": self.columns}, storage_options)
+
+    def stored(self) -> tuple[dict[str, Any], Arrays]:
+        """Return the attributes and the arrays that ``restore`` rebuilds it from."""
         attrs, arrays = stored_filler(self.filler)
         own_attrs, own_arrays = self.adjustments.stored()
         attrs, arrays = attrs | own_attrs, arrays | own_arrays
@@ -314,8 +318,7 @@ class Imputer:
             "categories": to_json(self.categories),
         }
         ranker_attrs, ranker_arrays = stored_ranker(self.ranking)
-        attrs, arrays = attrs | ranker_attrs, arrays | ranker_arrays
-        bundle.save(path, "imputer", attrs, arrays, {"column": self.columns}, storage_options)
+        return attrs | ranker_attrs, arrays | ranker_arrays
 
 
 def restore(stored: Bundle) -> Imputer:

@@ -1,6 +1,7 @@
 """The parameters of ``svd`` and ``pca``."""
 
 from dataclasses import asdict, dataclass
+from pkgutil import resolve_name
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Le, Lt
@@ -10,13 +11,17 @@ from bigsvd.registry import Registry
 
 Count = Annotated[int, Ge(1)]
 Method = Literal["auto", "gram", "krylov", "tsqr", "compressed"]
+Scale = bool | Literal["binomial"]
 BUILT_IN_STEPS = {
+    "gaps": "bigsvd.prepare.gaps:MeanFill",
     "normalize": "bigsvd.prepare.normalize:Normalize",
     "log1p": "bigsvd.prepare.log1p:Log1p",
     "anomaly": "bigsvd.prepare.anomaly:Anomaly",
 }
 """Each is asked for by the option of its name."""
 STEPS: Registry[Any] = Registry("bigsvd.steps", "steps", BUILT_IN_STEPS)
+IMPUTING_STEP = "bigsvd.imputation.step:Impute"
+"""It stands in for the step ``gaps`` where that is "impute"."""
 VERSION_1_OPTIONS = (
     *("rank", "variance", "error", "scale", "whiten", "tol", "method", "max_passes", "weights"),
     *("normalize", "normalize_to", "log1p", "anomaly", "seed"),
@@ -38,7 +43,11 @@ class FitOptions:
         Annotated[float, Ge(0), Lt(1)] | None,
         "Keep the fewest components that rebuild the matrix to this relative error.",
     ] = None
-    scale: Annotated[bool, "Divide each column by its standard deviation."] = False
+    scale: Annotated[
+        Scale,
+        "Divide each column by its standard deviation; or binomial: by sqrt(2p(1-p)), where p is "
+        "half its mean, as for genotypes.",
+    ] = False
     whiten: Annotated[bool, "Give each column of scores a deviation of 1."] = False
     tol: Annotated[float, Gt(0), Lt(1), "Largest relative error of a singular value."] = 1e-4
     method: Annotated[Method, "The algorithm; auto takes the cheapest that meets tol."] = "auto"
@@ -64,6 +73,10 @@ class FitOptions:
         "Preparation steps from other packages: their names, or a setting for each name.",
     ] = None
     seed: Annotated[int, Ge(0), "Seed of the random start."] = 0
+    gaps: Annotated[
+        Literal["mean", "impute"] | None,
+        "Fill any gaps before all else: with their column's mean, or as impute does.",
+    ] = None
 
     def __post_init__(self) -> None:
         given = [name for name in ("rank", "variance", "error") if getattr(self, name) is not None]
@@ -90,6 +103,11 @@ class FitOptions:
         }
         old = len(stored) == len(VERSION_1_OPTIONS) and isinstance(self.scale, bool)
         return stored, 1 if old else 2
+
+    def step_class(self, name: str) -> Any:
+        """Return the subclass of ``Step`` that carries out the step ``name``."""
+        imputes = name == "gaps" and self.gaps == "impute"
+        return resolve_name(IMPUTING_STEP) if imputes else STEPS[name]
 
     def step_settings(self) -> dict[str, Any]:
         """Return the setting of each preparation step that is asked for, by the step's name."""

@@ -9,7 +9,7 @@ import numpy as np
 from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.execution.budget import Budget
-from bigsvd.options.fitting import STEPS, FitOptions
+from bigsvd.options.fitting import FitOptions, Scale
 from bigsvd.prepare.step import Step
 
 
@@ -21,7 +21,7 @@ class Preparation:
     """
 
     steps: tuple[Step, ...]
-    scale: bool
+    scale: Scale
     """Whether the decomposition is to scale the columns: it was asked for, and no step does it."""
     columns: Axis | None = None
     """The columns that the first step takes, if the last gives others."""
@@ -30,9 +30,10 @@ class Preparation:
     def of(cls, options: FitOptions) -> Preparation:
         """Return the steps that ``options`` ask for, not yet fitted."""
         light = replace(options, weights=None)  # Steps travel to workers with their views.
-        steps = [STEPS[name](name, x, light) for name, x in options.step_settings().items()]
+        asked = options.step_settings().items()
+        steps = [options.step_class(name)(name, x, light) for name, x in asked]
         steps.sort(key=lambda step: step.order)
-        return cls(tuple(steps), options.scale and not any(step.scales for step in steps))
+        return cls(tuple(steps), not any(step.scales for step in steps) and options.scale)
 
     def held_bytes(self, shape: tuple[int, int]) -> int:
         return sum(step.held_bytes(shape) for step in self.steps)

@@ -87,7 +87,7 @@ def _facts(model: Decomposition, x: Matrix | None) -> list[Fact]:
 def _storage(model: Decomposition, x: Matrix | None) -> Fact:
     """Compare the size of the scores, components, means and scales with that of the matrix."""
     m, n = model.n_rows, _used_columns(model)
-    kept = (m + n) * model.rank + n * sum((model.centered, model.options.scale))
+    kept = (m + n) * model.rank + n * sum((model.centered, bool(model.options.scale)))
     whole = m * n
     if x is not None and len(x) == m + model.diagnostics.empty_rows:  # it is the fitted matrix
         whole = x.data.source.layout.nnz or whole

@@ -43,5 +43,5 @@ def refuse_ratings(data: Labelled) -> None:
     if data.source.layout.absent_missing:
         raise InputError(
             f"{data.name} was read with absent='missing', so most of its cells are gaps; "
-            "use impute, or read it with absent='zero'"
+            "use impute, fit with gaps='mean' or gaps='impute', or read it with absent='zero'"
         )

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from bigsvd.blocks.source import Array
-from bigsvd.statistics.moments import EPS, Moments
+from bigsvd.errors import ParameterError
+from bigsvd.options.fitting import Scale
+from bigsvd.statistics.moments import EPS, TINY, Moments
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +27,16 @@ class Standardizer:
 
     @classmethod
     def fit(
-        cls, moments: Moments, center: bool = True, scale: bool = True, weights: Array | None = None
+        cls,
+        moments: Moments,
+        center: bool = True,
+        scale: Scale = True,
+        weights: Array | None = None,
     ) -> Standardizer:
-        """Take the means if ``center`` and the deviations if ``scale``."""
+        """Take the means if ``center`` and the deviations that ``scale`` asks for."""
         mean, ones = moments.mean, np.broadcast_to(1.0, len(moments.shift))
+        if scale == "binomial":
+            return cls(mean * center, binomial_divisors(moments), weights)
         return cls(mean * center, divisors(mean, moments.deviations) if scale else ones, weights)
 
     @property
@@ -65,6 +73,21 @@ class Standardizer:
 def divisors(mean: Array, deviations: Array) -> Array:
     """Return what scaling divides by: the deviation, but 1 for a column that is constant."""
     return np.where(deviations > 4 * EPS * np.abs(mean), deviations, 1.0)
+
+
+def binomial_divisors(moments: Moments) -> Array:
+    """Return sqrt(2p(1-p)), where p is half of a column's mean, but 1 where p is 0 or 1."""
+    mean, variance = moments.mean, moments.squares / np.maximum(moments.cells, TINY)
+    # No numbers from 0 to 2 with this mean can vary more (the Bhatia-Davis inequality).
+    most = mean * (2 - mean)
+    if (odd := variance > 1.001 * most + 1e-6).any():
+        raise ParameterError(
+            "scale='binomial' is for counts from 0 to 2, such as diploid genotypes, but a column "
+            f"has a mean of {mean[odd][0]:.4g} and a deviation of {variance[odd][0] ** 0.5:.4g}; "
+            "name any marker of gaps in missing=, or use scale=True",
+            "scale",
+        )
+    return np.asarray(np.sqrt(np.where(most > 1e-12, most / 2, 1.0)))
 
 
 def unscaled(root: Array, factors: Array, dtype: DTypeLike) -> Array:

@@ -144,7 +144,7 @@ def compress(input: Data, options: FitOptions, budget: "Budget") -> "Compressed"
     from bigsvd.decompose.compression import Compressed
     from bigsvd.decompose.fitting import fit
 
-    if name := next(iter(options.step_settings()), None):
+    if name := next((x for x in options.step_settings() if x != "gaps"), None):
         parameter = "steps" if name in (options.steps or ()) else name
         raise ParameterError(f"compress cannot undo {name}, so it does not take it", parameter)
     return Compressed(fit(input, options, center=False, budget=budget), input)

@@ -1,0 +1,53 @@
+"""A view that fills each gap with a value that is known for its column."""
+
+import numpy as np
+
+from bigsvd.blocks import buffers
+from bigsvd.blocks.arithmetic import dense, mapped, row_sums, with_values
+from bigsvd.blocks.source import Array, Block, Source
+from bigsvd.blocks.views import View
+
+
+class MeanFilled(View):
+    """Fills a gap in row i and column j with ``means[periods[i], j]``, unless the row is empty.
+
+    ``observed``, shape (m,), says which rows are not. Without it, a read takes whole rows to tell.
+    A sparse source stays sparse, unless its absent cells are gaps.
+    """
+
+    copies = 1.5
+
+    def __init__(self, base: Source, means: Array, periods: Array, observed: Array | None) -> None:
+        layout = base.layout
+        edges = np.array([0, base.shape[1]]) if observed is None else layout.column_edges
+        nnz = None if layout.absent_missing else layout.nnz
+        super().__init__(base, column_edges=edges, nnz=nnz, absent_missing=False)
+        self.means, self.periods, self.observed = means, periods, observed
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        span = self.all_columns if self.observed is None else columns
+        block = self.base.read(rows, span)
+        block = block if self.layout.sparse else dense(block, True)
+        observed = observed_rows(block) if self.observed is None else self.observed[rows]
+        block = self._filled(block, self.means[:, span], self.periods[rows], observed)
+        return block if span == columns else block[:, columns]
+
+    def _filled(self, block: Block, means: Array, periods: Array, observed: Array) -> Block:
+        if not isinstance(block, np.ndarray):
+            cells = block.tocoo(copy=False)
+            fills = means[periods[cells.row], cells.col].astype(block.dtype)
+            return with_values(block, np.where(np.isnan(block.data), fills, block.data))
+        if not (gaps := np.isnan(block)).any():
+            return block
+        gaps[~observed] = False
+        filled = buffers.empty_like(block, block.dtype)
+        filled[:] = block
+        np.copyto(filled, means[periods] if means[1:].size else means, "same_kind", where=gaps)
+        return filled
+
+
+def observed_rows(block: Block) -> Array:
+    """Return whether each row has a cell that is not NaN, shape (m,)."""
+    if isinstance(block, np.ndarray):
+        return np.asarray(~np.isnan(block).all(axis=1))
+    return np.asarray(row_sums(mapped(block, np.isnan)) < block.shape[1])
