@@ -78,6 +78,14 @@ def mapped(block: Block, function: Callable[[Array], Array]) -> Block:
     return with_values(block, function(block.data))
 
 
+def by_column(block: Block, values: Array) -> Array:
+    """Return one of ``values``, shape (n,), for each cell that ``mapped`` gives its function."""
+    values = values.astype(block.dtype)
+    if isinstance(block, np.ndarray):
+        return values
+    return values[block.indices] if block.format == "csr" else values.repeat(np.diff(block.indptr))
+
+
 def with_values(block: Any, values: Array) -> Block:
     """Return a sparse block with the same stored positions and new ``values``, shape (nnz,)."""
     return type(block)((values, block.indices, block.indptr), shape=block.shape)

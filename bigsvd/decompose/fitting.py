@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from bigsvd.blocks.labels import Labelled, naming_cells
+from bigsvd.blocks.source import Array
 from bigsvd.decompose.model import Decomposition
 from bigsvd.decompose.planning import Plan, choose
 from bigsvd.decompose.problem import Problem
@@ -15,7 +16,7 @@ from bigsvd.decompose.target import Target
 from bigsvd.errors import AccuracyWarning, BudgetError, InputError, ParameterError
 from bigsvd.execution.budget import Budget, Meter
 from bigsvd.matrix import Matrix
-from bigsvd.options.fitting import FitOptions, Scale
+from bigsvd.options.fitting import FitOptions
 from bigsvd.prepare.preparation import Preparation
 from bigsvd.prepare.weights import column_weights
 from bigsvd.statistics.gaps import refuse_ratings
@@ -23,16 +24,19 @@ from bigsvd.statistics.gaps import refuse_ratings
 
 def fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> Decomposition:
     """Prepare and decompose ``matrix``: its PCA if ``center``, and otherwise its SVD."""
-    preparation = Preparation.of(options)
+    preparation = Preparation.of(options, center)
     with Meter(budget) as meter, naming_cells(matrix.data):
         if preparation.steps:
             plan_fit(matrix, options, center, budget)  # to refuse before a step reads anything
         preparation, data = preparation.fit(matrix.data, budget)
         budget = budget.less(preparation.held_bytes(matrix.shape))
-        with _job(data, options, center, preparation.scale) as (problem, what):
+        weights = _weights(matrix.data, data, preparation, options)
+        with _job(data, options, center, preparation, weights) as (problem, what):
             found, plan = decompose(problem, options.method, budget, what)
         _check_shape(found.moments.shape, data.name, options, center)  # without its empty rows
-        model = Decomposition.from_spectrum(found, problem, plan, data, preparation, options, meter)
+        model = Decomposition.from_spectrum(
+            found, problem, plan, data, preparation, weights, options, meter
+        )
     if options.max_passes and not model.diagnostics.converged:
         warnings.warn(
             f"max_passes={options.max_passes} stopped the fit at an error of "
@@ -45,16 +49,33 @@ def fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> De
 
 def plan_fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> Plan:
     """Return the plan that ``fit`` would begin with, or raise as it would. It reads no data."""
-    preparation = Preparation.of(options)
+    preparation = Preparation.of(options, center)
     data = preparation.planned(matrix.data)
     budget = budget.less(preparation.held_bytes(matrix.shape))
-    with _job(data, options, center, preparation.scale) as (problem, what):
+    weights = _weights(matrix.data, data, preparation, options)
+    with _job(data, options, center, preparation, weights) as (problem, what):
         return choose(problem, options.method, budget, what)
+
+
+def _weights(
+    given: Labelled, prepared: Labelled, preparation: Preparation, options: FitOptions
+) -> Array | None:
+    """Return the prepared columns' weights. With ``features``, the user states the input's."""
+    weights = column_weights(given if options.features else prepared, options.weights)
+    if weights is None or not options.features:
+        return weights
+    return (
+        weights[: prepared.columns.size] if preparation.kept is None else weights[preparation.kept]
+    )
 
 
 @contextmanager
 def _job(
-    data: Labelled, options: FitOptions, center: bool, scale: Scale
+    data: Labelled,
+    options: FitOptions,
+    center: bool,
+    preparation: Preparation,
+    weights: Array | None,
 ) -> Iterator[tuple[Problem, str]]:
     """Give the problem and its name for messages. If all components do not fit, suggest a rank."""
     refuse_ratings(data)
@@ -68,15 +89,16 @@ def _job(
         source,
         Target(rank, residual, above_noise=options.rank == "auto"),
         center,
-        scale,
-        column_weights(data, options.weights),
+        preparation.scale,
+        preparation.factors(weights),
         options.tol,
         options.max_passes,
         options.seed,
         eps=float(np.finfo(source.layout.dtype).eps),
     )
     try:
-        yield problem, f"the {'PCA' if center else 'SVD'} of {data.name} ({m:,} x {n:,})"
+        with naming_cells(data):  # Steps may have left out rows or columns.
+            yield problem, f"the {'PCA' if center else 'SVD'} of {data.name} ({m:,} x {n:,})"
     except BudgetError as error:
         if not options.keeps_all:
             raise

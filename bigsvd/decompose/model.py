@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from bigsvd.blocks.align import aligned
+from bigsvd.blocks.filtered import unfiltered
 from bigsvd.blocks.labels import Labelled, Quantity, naming_cells
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.products import Expanded, Projected
@@ -41,12 +42,12 @@ class Decomposition(FitState):
     def transform(self, x: Any) -> Matrix:
         """Return the scores of the rows of ``x``, shape (m, rank)."""
         with self.reading(x) as data:
-            return self._scores(data, self._whitening)
+            return Matrix(unfiltered(self._scores(data, self._whitening)))
 
     def left_vectors(self, x: Any) -> Matrix:
         """Return the scores over the singular values, which are U if ``x`` is what was fitted."""
         with self.reading(x) as data:
-            return self._scores(data, self.singular_values)
+            return Matrix(unfiltered(self._scores(data, self.singular_values)))
 
     def inverse_transform(self, scores: Any) -> Matrix:
         """Rebuild rows from their scores, shape (m, rank), undoing the preparation.
@@ -70,7 +71,7 @@ class Decomposition(FitState):
             if preparation.steps:
                 preparation, prepared = preparation.for_rows(data, budget_for())
             ones, m = np.ones(self.rank), data.rows.size
-            scores = self._scores(prepared, ones).data
+            scores = self._scores(prepared, ones)
             if m < self.columns.size and m * self.rank * 8 < SMALL_SCORES:
                 # A wide result is read by blocks of columns, each of which needs all the scores.
                 scores = replace(scores, source=DenseSource(Matrix(scores).to_numpy()))
@@ -86,7 +87,7 @@ class Decomposition(FitState):
     def outliers(self, x: Any) -> Matrix:
         """Return each row's distance from the components (residual), and along them (t2)."""
         with self.reading(x) as data:
-            return Matrix(drift.outliers(self, data))
+            return Matrix(unfiltered(drift.outliers(self, data)))
 
     def drift(self, x: Any) -> Drift:
         """Measure how the rows of ``x``, as a whole, differ from those that were fitted."""
@@ -143,11 +144,11 @@ class Decomposition(FitState):
         notes += effort(diagnostics) + columns_used(self.columns, diagnostics.labels)
         return heading, rows, notes
 
-    def _scores(self, prepared: Labelled, divisors: Array) -> Matrix:
+    def _scores(self, prepared: Labelled, divisors: Array) -> Labelled:
         """Return lazy scores, shape (m, rank), over ``divisors``, shape (rank,)."""
         dtype, name = prepared.source.layout.dtype, f"scores of {prepared.name}"
         source = Projected(prepared.source, self.scoring(divisors), dtype, prepared.name)
-        return Matrix(Labelled(source, prepared.rows, self.component_axis, name, origin=prepared))
+        return Labelled(source, prepared.rows, self.component_axis, name, origin=prepared)
 
     def _rows(
         self, scores: Labelled, divisors: Array, preparation: Preparation, quantity: Quantity | None
@@ -157,7 +158,7 @@ class Decomposition(FitState):
         rows = replace(scores, source=source, columns=self.columns, attrs={}, quantity=quantity)
         if preparation.steps:
             rows = preparation.invert(rows, budget_for())
-        return Matrix(replace(rows, name="the reconstruction"))
+        return Matrix(unfiltered(replace(rows, name="the reconstruction")))
 
     @property
     def _whitening(self) -> Array:

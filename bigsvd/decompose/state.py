@@ -69,6 +69,7 @@ class FitState:
         plan: Plan,
         data: Labelled,
         preparation: Preparation,
+        weights: Array | None,
         options: FitOptions,
         meter: Meter,
     ) -> Self:
@@ -104,7 +105,7 @@ class FitState:
             components,
             spectrum.remainder,
             moments,
-            problem.weights,
+            weights,
             preparation,
             data.columns,
             replace(options, weights=None),
@@ -136,7 +137,7 @@ class FitState:
             rounding=arrays["state_rounding"],
             lost=attrs["lost"],
         )
-        unfitted = Preparation.of(options)
+        unfitted = Preparation.of(options, attrs["centered"])
         steps = tuple(replace(step, state=step.restore(attrs, arrays)) for step in unfitted.steps)
         return cls(
             arrays["singular_values"],
@@ -214,7 +215,7 @@ class FitState:
         """The map from prepared rows to those that were decomposed. It is NaN in empty columns."""
         fitted = Standardizer.fit(self.moments, self.centered, self.preparation.scale)
         mean, scale = (np.where(self.moments.empty, np.nan, x) for x in (fitted.mean, fitted.scale))
-        return Standardizer(mean, scale, self.weights)
+        return Standardizer(mean, scale * self.preparation.divisors, self.weights)
 
     @property
     def mean(self) -> Array:

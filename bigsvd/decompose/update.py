@@ -48,12 +48,14 @@ def updated(model: Model, data: Labelled, forget: float, budget: Budget) -> Mode
     with Meter(budget) as meter, naming_cells(data):
         # A step that learns holds its old and its merged state, the links, and a copy of those.
         preparation, data, links = model.preparation.update(data, old.weight, budget.less(4 * held))
+        if not data.rows.size:  # None has passed the row filter.
+            return model
         problem = Problem(
             data.source,
             Target(None if options.keeps_all else model.rank),
             model.centered,
             preparation.scale,
-            model.weights,
+            preparation.factors(model.weights),
             options.tol,
             seed=options.seed,
             prior=old.with_scatter_of(links),
@@ -69,7 +71,9 @@ def updated(model: Model, data: Labelled, forget: float, budget: Budget) -> Mode
             spectrum, plan = _stacked(problem, old, model.rank + spare, budget, what)
         else:
             spectrum, plan = decompose(problem, options.method, budget, what)
-        result = model.from_spectrum(spectrum, problem, plan, data, preparation, options, meter)
+        result = model.from_spectrum(
+            spectrum, problem, plan, data, preparation, model.weights, options, meter
+        )
     keep_signs(result, model.components)
     if not result.diagnostics.converged:
         axes = np.nan_to_num(result.components * result.factors)

@@ -29,14 +29,14 @@ _DATE = re.compile(
 
 def with_columns(data: Labelled, choice: Choice | None) -> Labelled:
     """Return a lazy view of the chosen columns, without ``attrs``, which describe the whole."""
-    if (kept := _chosen(data.columns, choice, "columns", data.name)) is None:
+    if (kept := chosen(data.columns, choice, "columns", data.name)) is None:
         return data
     source = Selected(data.source, None, kept)
     return replace(data, source=source, columns=selected_axis(data.columns, kept), attrs={})
 
 
 def with_rows(data: Labelled, choice: Choice | None) -> Labelled:
-    if (kept := _chosen(data.rows, choice, "where", data.name)) is None:
+    if (kept := chosen(data.rows, choice, "where", data.name)) is None:
         return data
     source = Selected(data.source, kept, None)
     return replace(data, source=source, rows=selected_axis(data.rows, kept), attrs={})
@@ -54,7 +54,7 @@ def positions_named(
     return {key: positions[key] for key in wanted}
 
 
-def _chosen(axis: Axis, choice: Choice | None, option: str, name: str) -> Positions | None:
+def chosen(axis: Axis, choice: Choice | None, option: str, name: str) -> Positions | None:
     """Return the positions that ``choice`` keeps, or None if it keeps all of them in order."""
     if choice is None:
         return None

@@ -7,15 +7,19 @@ from typing import Annotated, Any, Literal
 from annotated_types import Ge, Gt, Le, Lt
 
 from bigsvd.errors import ParameterError
+from bigsvd.options.reading import Choice
 from bigsvd.registry import Registry
 
 Count = Annotated[int, Ge(1)]
 Method = Literal["auto", "gram", "krylov", "tsqr", "compressed"]
 Scale = bool | Literal["binomial"]
 BUILT_IN_STEPS = {
+    "row_filter": "bigsvd.prepare.row_filter:RowFilter",
     "gaps": "bigsvd.prepare.gaps:MeanFill",
     "normalize": "bigsvd.prepare.normalize:Normalize",
     "log1p": "bigsvd.prepare.log1p:Log1p",
+    "features": "bigsvd.prepare.features:Features",
+    "clip": "bigsvd.prepare.clip:Clip",
     "anomaly": "bigsvd.prepare.anomaly:Anomaly",
 }
 """Each is asked for by the option of its name."""
@@ -77,8 +81,23 @@ class FitOptions:
         Literal["mean", "impute"] | None,
         "Fill any gaps before all else: with their column's mean, or as impute does.",
     ] = None
+    features: Annotated[
+        Count | Choice | None,
+        "After normalize and log1p, keep this many variable columns, or those of a flag or a list.",
+    ] = None
+    clip: Annotated[
+        Annotated[float, Gt(0)] | None, "Limit the centred and scaled values to ± this."
+    ] = None
+    min_total: Annotated[float | None, "Leave out rows that add up to less."] = None
+    max_total: Annotated[float | None, "Leave out rows that add up to more."] = None
+    min_entries: Annotated[Count | None, "Leave out rows with fewer cells that are not 0."] = None
+    max_entries: Annotated[Count | None, "Leave out rows with more cells that are not 0."] = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.features, str) and self.features.isdecimal():  # as a flag gives it
+            object.__setattr__(self, "features", int(self.features))
+        if self.features in (0, "", []):
+            raise ParameterError(f"features={self.features!r} keeps no column", "features")
         given = [name for name in ("rank", "variance", "error") if getattr(self, name) is not None]
         if len(given) > 1:
             raise ParameterError(f"give only one of {' and '.join(given)}", given[1])
@@ -93,6 +112,12 @@ class FitOptions:
     def keeps_all(self) -> bool:
         """Whether nothing limits the number of components."""
         return (self.rank, self.variance, self.error) == (None, None, None)
+
+    @property
+    def row_filter(self) -> dict[str, float]:
+        """The limits that are set on a row's total and its count of entries, by name."""
+        names = ("min_total", "max_total", "min_entries", "max_entries")
+        return {name: limit for name in names if (limit := getattr(self, name)) is not None}
 
     def stored(self) -> tuple[dict[str, Any], int]:
         """Return the options as a model stores them, and the lowest version that can hold them."""

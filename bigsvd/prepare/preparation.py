@@ -27,13 +27,29 @@ class Preparation:
     """The columns that the first step takes, if the last gives others."""
 
     @classmethod
-    def of(cls, options: FitOptions) -> Preparation:
+    def of(cls, options: FitOptions, centered: bool) -> Preparation:
         """Return the steps that ``options`` ask for, not yet fitted."""
         light = replace(options, weights=None)  # Steps travel to workers with their views.
         asked = options.step_settings().items()
-        steps = [options.step_class(name)(name, x, light) for name, x in asked]
+        steps = [options.step_class(name)(name, x, light, centered=centered) for name, x in asked]
         steps.sort(key=lambda step: step.order)
         return cls(tuple(steps), not any(step.scales for step in steps) and options.scale)
+
+    @property
+    def kept(self) -> Array | None:
+        """The positions of the prepared columns among the input's, once a step has chosen them."""
+        return next((step.kept for step in self.steps if step.kept is not None), None)
+
+    @property
+    def divisors(self) -> Array | float:
+        """The fixed scale of each prepared column, where a step has measured it."""
+        return next((step.divisors for step in self.steps if step.divisors is not None), 1.0)
+
+    def factors(self, weights: Array | None) -> Array | None:
+        """Return the fixed factors of the prepared columns: ``weights`` over ``divisors``."""
+        if isinstance(divisors := self.divisors, float):
+            return weights
+        return (1 if weights is None else weights) / divisors
 
     def held_bytes(self, shape: tuple[int, int]) -> int:
         return sum(step.held_bytes(shape) for step in self.steps)

@@ -32,6 +32,8 @@ class Step:
     options: FitOptions
     state: Mapping[str, Any] = field(default_factory=dict)
     """The arrays that ``learn`` returned. They are saved with the model."""
+    centered: bool = True
+    """Whether the fit is ``pca``, and not ``svd``."""
 
     order = 65
     """Steps run from low to high: normalize is 20, log1p 30 and anomaly 50."""
@@ -110,6 +112,11 @@ class Step:
         ``axes``, shape (k, n), turns the rows that this step gives into scores.
         """
         return np.zeros(len(values))
+
+    @property
+    def divisors(self) -> Array | None:
+        """What a step that ``scales`` leaves for the decomposition to divide the columns by."""
+        return None
 
     @property
     def kept(self) -> Array | None:

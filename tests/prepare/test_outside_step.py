@@ -74,7 +74,7 @@ ENTRY_POINTS = """
 [bigsvd.steps]
 arcsinh = toy_steps:Arcsinh
 widest = toy_steps:Widest
-clip = toy_steps:Clip
+limit = toy_steps:Clip
 """
 PIPELINE = """
 output: out
@@ -165,7 +165,7 @@ def test_a_step_may_drop_columns_and_the_model_still_takes_them_all():
 
 
 def test_steps_run_in_their_own_order_and_one_may_take_over_scaling():
-    model = bigsvd.pca(X, rank=3, scale=True, steps={"clip": 1.5, "arcsinh": 2})
+    model = bigsvd.pca(X, rank=3, scale=True, steps={"limit": 1.5, "arcsinh": 2})
     prepared = arcsinh(X, 2)
     scaled = (prepared - prepared.mean(axis=0)) / prepared.std(axis=0, ddof=1)
     assert_pca_of(scaled.clip(-1.5, 1.5), model, model.transform(X))
