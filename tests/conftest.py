@@ -1,6 +1,7 @@
 import logging
 import os
 import shutil
+from contextlib import closing
 
 import pytest
 
@@ -25,17 +26,26 @@ def fresh_process_size(monkeypatch):
     monkeypatch.setattr(name, lambda: max(resident_memory() - left_over, 0))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def early_s3_storage(request):
+    """Launch the storage before any test, since it holds writes back until it is 15 s old."""
+    if shutil.which("weed") and any("s3" in test.fixturenames for test in request.session.items):
+        request.getfixturevalue("s3_storage")
+
+
 @pytest.fixture(scope="session")
-def s3_server(tmp_path_factory):
+def s3_storage(tmp_path_factory):
     if not shutil.which("weed"):
         pytest.skip("needs an S3 server: put SeaweedFS's weed on PATH")
-    pytest.importorskip("s3fs")
-    server = S3Server(tmp_path_factory.mktemp("s3"))
-    try:
-        server.start()
+    with closing(S3Server(tmp_path_factory.mktemp("s3"))) as server:
         yield server
-    finally:
-        server.close()
+
+
+@pytest.fixture(scope="session")
+def s3_server(s3_storage):
+    pytest.importorskip("s3fs")
+    s3_storage.start()
+    return s3_storage
 
 
 @pytest.fixture

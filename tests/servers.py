@@ -10,6 +10,8 @@ from pathlib import Path
 from secrets import token_hex
 
 KEY, SECRET = "test-key", "test-secret"
+NO_RETRIES = {"config_kwargs": {"retries": {"max_attempts": 0}}}
+"""With these storage options, even a short outage is left to bigsvd's own retries."""
 
 
 def free_ports(count):
@@ -48,7 +50,7 @@ class S3Server:
     """SeaweedFS. ``stop`` and ``start`` act on its S3 gateway, so the objects outlast them."""
 
     def __init__(self, folder):
-        self.folder, self.process, self._storage = folder, None, None
+        self.folder, self.process = folder, None
         parts = [f"{x}.port{y}" for x in ("s3", "master", "volume", "filer") for y in ("", ".grpc")]
         self.ports = dict(zip(parts, free_ports(len(parts)), strict=True))
         self.endpoint = f"http://127.0.0.1:{self.ports['s3.port']}"
@@ -60,6 +62,13 @@ class S3Server:
             "actions": ["Admin", "Read", "Write", "List"],
         }
         (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+        self._storage = self._weed(
+            *("server", "-filer", "-dir=.", "-ip=127.0.0.1", "-master.telemetry=false"),
+            *("-master.raftHashicorp", "-master.electionTimeout=1s"),
+            *("-master.heartbeatInterval=100ms", "-volume.minFreeSpace=100MiB"),
+            "-filer.localSocket=filer.sock",
+            *(f"-{name}={port}" for name, port in self.ports.items() if not name.startswith("s3")),
+        )
 
     @property
     def fs(self):
@@ -73,13 +82,6 @@ class S3Server:
 
     def start(self):
         ports = self.ports
-        self._storage = self._storage or self._weed(
-            *("server", "-filer", "-dir=.", "-ip=127.0.0.1", "-master.telemetry=false"),
-            *("-master.raftHashicorp", "-master.electionTimeout=1s"),
-            *("-master.heartbeatInterval=100ms", "-volume.minFreeSpace=100MiB"),
-            "-filer.localSocket=filer.sock",
-            *(f"-{name}={port}" for name, port in ports.items() if not name.startswith("s3")),
-        )
         eventually(lambda: self._listens(self._storage, ports["filer.port.grpc"]))
         self.process = self._weed(
             *("s3", "-config=s3.json", "-localSocket=s3.sock", "-port.iceberg=0"),

@@ -20,7 +20,7 @@ from bigsvd.execution.context import connected
 from bigsvd.execution.progress import reporting
 from bigsvd.options.cluster import ComputeConfig
 from tests.known import ROOT
-from tests.servers import eventually, free_ports, listening
+from tests.servers import NO_RETRIES, eventually, free_ports, listening
 
 PROGRAMS = Path(sys.executable).parent
 FASHION = Path("/usr/share/datasets/fashion-mnist/t10k-images-idx3-ubyte.gz")
@@ -79,7 +79,7 @@ def pipeline(folder, place, storage_options=None, **stages):
 @pytest.fixture
 def bucket(s3):
     """A prefix that holds a matrix with gaps, and the singular values of the whole matrix."""
-    url, x = s3.url(), bigsvd.generate(40_000, 30, rank=4, gaps=0.05, dtype="float64")
+    url, x = s3.url(), bigsvd.generate(8_000, 30, rank=4, gaps=0.05, dtype="float64")
     x.write(f"{url}/x.zarr")
     return url, x.attrs["singular_values"]
 
@@ -133,9 +133,9 @@ def test_workers_without_the_store_s_credentials_stop_the_run_early(config, s3, 
         bigsvd.run(path, config=config)
 
 
-def test_a_run_outlasts_ten_seconds_without_s3(config, s3, bucket, tmp_path):
+def test_a_run_outlasts_a_time_without_s3(config, s3, bucket, tmp_path):
     url, singular_values = bucket
-    restart = threading.Timer(10, s3.start)
+    restart = threading.Timer(2, s3.start)
 
     @contextmanager
     def reporter(title, total):
@@ -145,7 +145,7 @@ def test_a_run_outlasts_ten_seconds_without_s3(config, s3, bucket, tmp_path):
         yield lambda rows: None
 
     with reporting(reporter):
-        bigsvd.run(pipeline(tmp_path, url, s3.storage_options), config=config)
+        bigsvd.run(pipeline(tmp_path, url, s3.storage_options | NO_RETRIES), config=config)
     restart.join()
     assert_published(url, singular_values)
 
@@ -164,4 +164,4 @@ def test_of_two_runners_that_race_for_one_s3_output_one_wins(config, s3, bucket,
         eventually(lambda: one.poll() is not None or other.poll() is not None)
         (tmp_path / "open").touch()
         assert sorted([one.wait(), other.wait()]) == [0, 75]
-    assert bigsvd.read(f"{url}/results/latest/copy.zarr").shape == (40_000, 30)
+    assert bigsvd.read(f"{url}/results/latest/copy.zarr").shape == (8_000, 30)

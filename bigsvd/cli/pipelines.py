@@ -38,7 +38,7 @@ _PIPELINE = [
 ]
 _WHERE_AND_WHEN = [
     Option(["--config"], metavar="FILE", help="Where to compute, as in configs/."),
-    Option(["--date", "day"], metavar="DAY", help="A day, or FIRST..LAST. Default: today."),
+    Option(["--date"], metavar="DAY", help="A day, or FIRST..LAST. Default: today."),
     Option(["--memory"], metavar="SIZE", help="The budget, over the file's and the config's."),
 ]
 _WHAT_TO_REDO = [
@@ -157,11 +157,11 @@ def schema() -> None:
     say_json(pipeline_schema())
 
 
-def _request(memory: str | None, params: dict[str, Any], **given: Any) -> Request:
+def _request(path: str, memory: str | None, params: dict[str, Any], **given: Any) -> Request:
     """Load the pipeline and check the flags. ``--memory X`` is short for ``--set memory=X``."""
     from bigsvd.workflow.request import Request
 
-    return Request(params=params | ({"memory": memory} if memory else {}), **given)
+    return Request(path, params=params | ({"memory": memory} if memory else {}), **given)
 
 
 def _show(as_json: bool, value: Any, text: str) -> None:

@@ -89,6 +89,10 @@ class DataPath:
         return not self.local and self.fs.protocol not in ("zip", "memory")
 
     @property
+    def on_s3(self) -> bool:
+        return "s3" in self.fs.protocol
+
+    @property
     def basename(self) -> str:
         return self.name.rstrip("/").rpartition("/")[2]
 
@@ -122,8 +126,24 @@ class DataPath:
         return [path.rpartition("/")[2] for path in paths if path != self.fs_path]
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
+        if self.on_s3 and start is None and stop is None:
+            return self.read_object()[0]
         with _ZIP_LOCK if self.fs.protocol == "zip" else nullcontext():
             return cast(bytes, self.attempt(self.fs.cat_file, self.fs_path, start=start, end=stop))
+
+    def read_object(self) -> tuple[bytes, dict[str, Any]]:
+        """Return a file on S3 and its description in one request, where s3fs would make three."""
+        from fsspec.asyn import sync
+
+        bucket, key, version = self.fs.split_path(self.fs_path)
+        names = {"Bucket": bucket, "Key": key} | ({"VersionId": version} if version else {})
+
+        def get_object() -> tuple[bytes, dict[str, Any]]:
+            reply = self.fs.call_s3("get_object", **names, **self.fs.req_kw)
+            content = sync(self.fs.loop, reply.pop("Body").read)
+            return content, reply | {"size": len(content)}
+
+        return self.attempt(get_object)
 
     def open(self, compression: str | None = None) -> IO[bytes]:
         return cast(IO[bytes], self.attempt(self.fs.open, self.fs_path, compression=compression))

@@ -23,10 +23,11 @@ class Request:
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        pipeline: str | os.PathLike[str],
         config: str | os.PathLike[str] | ComputeConfig | None = None,
-        day: str | date | None = None,
+        date: str | date | None = None,
         params: Mapping[str, Any] | None = None,
+        *,
         force: str | Iterable[str] = (),
         publish: bool = True,
         accept: bool = False,
@@ -36,16 +37,17 @@ class Request:
         deadline: str | float | None = None,
         hold: bool = False,
     ) -> None:
-        self.days = parse_days(day) if day else []
+        self.days = parse_days(date) if date else []
         """The dates that were given; none, for today."""
-        pipeline, words = load_pipeline(path, params), ["bigsvd", "run", os.fspath(path)]
-        with pipeline.secrets.masking():
-            self.pipeline = pipeline = pipeline.on(self.days[-1] if self.days else pipeline.day)
-            pipeline.validate()
+        words = ["bigsvd", "run", os.fspath(pipeline)]
+        loaded = load_pipeline(pipeline, params)
+        with loaded.secrets.masking():
+            self.pipeline = loaded.on(self.days[-1] if self.days else loaded.day)
+            self.pipeline.validate()
             if isinstance(config, str | os.PathLike):
                 words += ["--config", os.fspath(config)]
-                config = load_config(config, pipeline.secrets)
-        for key, x in pipeline.secrets.hide(params or {}).items():
+                config = load_config(config, self.pipeline.secrets)
+        for key, x in self.pipeline.secrets.hide(params or {}).items():
             text = json.dumps(x, default=str) if isinstance(x, list | dict | None) else x
             words += ["--set", f"{key}={text}"]
         self.command = shlex.join(words)
@@ -58,12 +60,12 @@ class Request:
         self.release_all = "all" in released
         self.deadline = Deadline(None if deadline is None else parse_seconds(deadline, "deadline"))
         for name in sorted(self.force):
-            if name not in pipeline.stages:
-                hint = nearest(name, pipeline.stages)
+            if name not in self.pipeline.stages:
+                hint = nearest(name, self.pipeline.stages)
                 raise ParameterError(f"--force {name}: there is no such stage; {hint}")
-            if pipeline.stages[name].absorbs:
+            if self.pipeline.stages[name].absorbs:
                 raise ParameterError(f"--force {name} would absorb rows twice; use --refit")
-        if not pipeline.incremental_stage and (refit or hold or self.exclude):
+        if not self.pipeline.incremental_stage and (refit or hold or self.exclude):
             raise ParameterError(
                 "--refit, --hold and --exclude are for a pipeline with update: true"
             )

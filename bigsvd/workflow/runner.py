@@ -2,49 +2,42 @@
 
 import os
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
-from datetime import date
 from functools import cache
-from typing import Any
+from inspect import signature
+from typing import ParamSpec
 
 from bigsvd.errors import DeadlineError, log
 from bigsvd.execution.context import connected, using
-from bigsvd.options.cluster import ComputeConfig
 from bigsvd.workflow.attempt import Attempt
 from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.records import Run
-from bigsvd.workflow.request import Days, Request
+from bigsvd.workflow.request import Request
 from bigsvd.workflow.spec.pipeline import Pipeline
 from bigsvd.workflow.stopping import Overdue
 
 HOOK_SECONDS = 300.0
+P = ParamSpec("P")
 
 
-def run(
-    pipeline: str | os.PathLike[str],
-    config: str | os.PathLike[str] | ComputeConfig | None = None,
-    date: str | date | None = None,
-    params: Mapping[str, Any] | None = None,
-    *,
-    force: str | Iterable[str] = (),
-    publish: bool = True,
-    accept: bool = False,
-    refit: bool = False,
-    exclude: Days = (),
-    release: Days = (),
-    deadline: str | float | None = None,
-    hold: bool = False,
-) -> Run:
-    """Run the stages of a pipeline file that are out of date, and publish their results.
+def _with_parameters_of(request: Callable[P, Request]) -> Callable[P, Run]:
+    def run(*args: P.args, **kwargs: P.kwargs) -> Run:
+        """Run the stages of a pipeline file that are out of date, and publish their results.
 
-    The parameters are the flags of ``bigsvd run``, with ``params`` for ``--set``. Returns the
-    record of the run; of the last one, if there were several days.
-    """
-    flags = force, publish, accept, refit, exclude, release, deadline, hold
-    records: list[Run] = []
-    execute(Request(pipeline, config, date, params, *flags), records)
-    return records[-1]
+        The parameters are the flags of ``bigsvd run``, with ``params`` for ``--set``. Returns the
+        record of the run; of the last one, if there were several days.
+        """
+        records: list[Run] = []
+        execute(request(*args, **kwargs), records)
+        return records[-1]
+
+    run.__qualname__ = "run"
+    vars(run)["__signature__"] = signature(request).replace(return_annotation=Run)
+    return run
+
+
+run = _with_parameters_of(Request)
 
 
 def execute(request: Request, records: list[Run]) -> None:

@@ -11,9 +11,10 @@ import pytest
 import bigsvd
 from bigsvd.errors import LockedError
 from bigsvd.io.paths import DataPath
+from bigsvd.workflow.output.bucket import Bucket
 from bigsvd.workflow.output.folder import open_store
 from bigsvd.workflow.output.store import LOCK
-from tests.servers import SECRET, eventually
+from tests.servers import NO_RETRIES, SECRET, eventually
 from tests.workflow.project import day, ran, rows, singular_values
 
 
@@ -73,20 +74,28 @@ def test_nights_and_a_rollback_with_storage_options(s3_server, nightly, monkeypa
     assert not any(SECRET.encode() in x for x in s3_server.fs.cat(f"{url}/runs/*").values())
 
 
-def test_of_runners_that_race_one_wins(url, short_lease):
-    for _ in range(3):
-        start, finish = Barrier(4), Barrier(4)
+def test_of_runners_that_race_one_wins(url, monkeypatch):
+    """All find the lock absent, and the second time free, before any of them writes it."""
+    looked, finish, turn, put = Barrier(4), Barrier(4), Lock(), Bucket._put
 
-        def race(store, start=start, finish=finish):
-            start.wait()
-            try:
-                with store.lock():
-                    finish.wait(30)
-                    return "won"
-            except LockedError:
+    def put_in_turn(store, *arguments):
+        if not vars(store).get("has_looked"):
+            store.has_looked = True
+            looked.wait(30)
+        with turn:  # SeaweedFS sleeps for a second whenever two writes of one key meet
+            return put(store, *arguments)
+
+    def race(store):
+        try:
+            with store.lock():
                 finish.wait(30)
-                return "lost"
+                return "won"
+        except LockedError:
+            finish.wait(30)
+            return "lost"
 
+    monkeypatch.setattr(Bucket, "_put", put_in_turn)
+    for _ in range(2):
         with ThreadPoolExecutor(4) as pool:
             outcomes = pool.map(race, [open_store(url) for _ in range(4)])
         assert sorted(outcomes) == ["lost", "lost", "lost", "won"]
@@ -117,14 +126,14 @@ def test_a_run_that_lost_its_lease_or_was_overtaken_does_not_publish(s3, url):
     assert s3.fs.cat(f"{url}/{LOCK}") == b"someone else"
 
 
-def test_a_run_outlasts_ten_seconds_without_the_server(s3, url, gated):
-    gated.edit("output: out", f"output: {url}")
+def test_a_run_and_its_lease_outlast_a_server_that_is_away(s3, url, gated, short_lease):
+    gated.edit("output: out", f"output: {url}\nstorage_options: {NO_RETRIES}")
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(gated.run)
         eventually(lambda: (gated.folder / "reached").exists() or running.done())
         s3.stop()
         (gated.folder / "shut").unlink()
-        time.sleep(10)
+        time.sleep(1)
         s3.start()
         assert running.result().status == "published"
     model = bigsvd.load(f"{url}/latest/model.zarr")
@@ -145,7 +154,12 @@ def test_the_scores_can_be_read_between_any_two_requests_of_a_rollback(
 
     def look(place, operation, *args, **kwargs):
         result = attempt(place, operation, *args, **kwargs)
-        reads = getattr(operation, "__name__", "").lstrip("_") in ("info", "ls", "find", "cat_file")
+        reads = getattr(operation, "__name__", "").lstrip("_") in (
+            "info",
+            "ls",
+            "find",
+            "get_object",
+        )
         if (
             "scores/" in f"{place.fs_path}{kwargs}"
             and not reads

@@ -63,8 +63,11 @@ class ZarrArray(Stored):
         self._bands_seen: set[tuple[int, int]] = set()
         self._ahead = _ReadAhead()
         # Appending rows, or editing attributes, changes the metadata but not the first chunk.
-        first = self._file((0,) * array.ndim)
-        self.file_stamp = FileStamp.of(path.name, first, path / "zarr.json", path / ".zarray")
+        first = self._file(origin := (0,) * array.ndim)
+        if path.on_s3 and array.size and (listed := int(self.stamps.stamps[origin])) > ABSENT:
+            self.file_stamp = FileStamp(path.name, first, listed)
+        else:
+            self.file_stamp = FileStamp.of(path.name, first, path / "zarr.json", path / ".zarray")
 
     def read(self, box: Box) -> Array:
         with self.file_stamp.reading():
@@ -109,8 +112,11 @@ class ZarrArray(Stored):
     def fetch(self, index: Index) -> tuple[bytes, int]:
         """Return the bytes of a chunk that is not on a local disk, and their stamp."""
         file = self._file(index)
-        if self.stamps.listed:  # a range spares the request that s3fs would make for the size
-            return file.read(0), stamp_of(file)
+        if self.stamps.listed and file.on_s3:
+            content, info = file.read_object()
+            return content, stamps.stamp_from(info)
+        if self.stamps.listed:
+            return file.read(), stamp_of(file)
         return (content := file.read()), stamps.as_stamp(google_crc32c.value(content))
 
     def _load(self, codecs: SimpleCodecs, index: Index, out: Array, fetch: Fetch | None) -> bool:
@@ -265,7 +271,7 @@ class _ChunkStamps:
         check_shape(self.name, array.shape, chunks=count)
         self.stamps, stored = np.full(grid, _UNSEEN, np.uint32), 0
         self.listed = path.local or path.fs.protocol == "zip"
-        self.listed |= "s3" in path.fs.protocol and prod(grid) <= MOST_LISTED
+        self.listed |= path.on_s3 and prod(grid) <= MOST_LISTED
         if not self.listed or not grid:
             return
         try:

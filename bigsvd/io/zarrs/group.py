@@ -61,9 +61,43 @@ class _Files(AsyncFileSystem):  # type: ignore[misc]
 
     async def _call(self, key: str, function: Callable[..., T], *args: Any) -> T:
         """Use a thread, but not for local metadata, which takes less time than the handover."""
-        if self.root.local and posixpath.basename(key).startswith(("zarr.json", ".z")):
+        if self.root.local and _is_metadata(key):
             return function(*args)
         return await to_thread(function, *args)
+
+
+class _NewFiles(_Files):
+    """The files of a store that is being written. It remembers their metadata.
+
+    zarr looks up an array and its parents several times to create it, which on S3 is slow.
+    """
+
+    def __init__(self, root: DataPath) -> None:
+        super().__init__(root)
+        self.metadata: dict[str, bytes] = {}
+
+    async def _cat_file(self, key: str, start: int | None = None, end: int | None = None) -> bytes:
+        if not _is_metadata(key):
+            return await super()._cat_file(key, start, end)
+        if key not in self.metadata:
+            raise FileNotFoundError(key)
+        return self.metadata[key]
+
+    async def _pipe_file(self, key: str, content: bytes) -> None:
+        await super()._pipe_file(key, content)
+        self.metadata |= {key: content} if _is_metadata(key) else {}
+
+    async def _exists(self, key: str) -> bool:
+        return key in self.metadata if _is_metadata(key) else await super()._exists(key)
+
+    async def _ls(self, key: str, detail: bool) -> list[str]:
+        """List the arrays and groups in the group ``key``."""
+        nodes = (posixpath.split(posixpath.dirname(x)) for x in self.metadata)
+        return [name for parent, name in nodes if name and parent == key.strip("/")]
+
+
+def _is_metadata(key: str) -> bool:
+    return posixpath.basename(key).startswith(("zarr.json", ".z"))
 
 
 @dataclass(frozen=True)
@@ -128,7 +162,7 @@ def creating(target: DataPath, kind: str, attrs: Mapping[str, Any]) -> Iterator[
     attrs = plain_json(attrs)
     with replacing_store(target) as path:
         manifest = {"kind": kind, "version": 1, "complete": False, "attrs": attrs}
-        store = FsspecStore(_Files(path), path="")
+        store = FsspecStore(_NewFiles(path), path="")
         group = zarr.create_group(store, zarr_format=3, attributes={"bigsvd": manifest})
         yield StoreWriter(path, group, manifest)
         with warnings.catch_warnings(action="ignore"):  # that format 3 has yet to specify this

@@ -148,24 +148,21 @@ class Bucket(Store):
             self._put(LOCK, content, seen)
 
     def _get(self, key: str) -> _Version | None:
-        from fsspec.asyn import sync
-
-        def get() -> _Version:
-            reply = self._request("get_object", key)
-            content = sync(self.path.fs.loop, reply["Body"].read)
-            return _Version(content, reply["ETag"], reply["LastModified"])
-
         with reading(self.url_of(key)), suppress(FileNotFoundError):
-            return self.path.attempt(get)
+            content, reply = (self.path / key).read_object()
+            return _Version(content, reply["ETag"], reply["LastModified"])
         return None
 
     def _put(self, key: str, content: bytes, replacing: _Version | None) -> bool:
         """Store ``content`` only if ``replacing`` is still there, and return whether it was."""
         condition = {"IfMatch": replacing.etag} if replacing else {"IfNoneMatch": "*"}
+        bucket, path, _ = self.path.fs.split_path((self.path / key).fs_path)
 
         def put() -> bool:
             try:
-                self._request("put_object", key, Body=content, **condition)
+                self.path.fs.call_s3(
+                    "put_object", Bucket=bucket, Key=path, Body=content, **condition
+                )
             except OSError as error:
                 reply = getattr(error.__cause__, "response", None) or {}
                 if reply.get("Error", {}).get("Code") not in _REFUSALS:
@@ -176,10 +173,6 @@ class Bucket(Store):
 
         with writing(self.url_of(key)):
             return self.path.attempt(put)
-
-    def _request(self, method: str, key: str, **arguments: Any) -> Any:
-        bucket, path, _ = self.path.fs.split_path((self.path / key).fs_path)
-        return self.path.fs.call_s3(method, Bucket=bucket, Key=path, **arguments)
 
 
 def _folders(paths: Iterable[str], top: str) -> set[str]:
