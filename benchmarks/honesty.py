@@ -16,6 +16,7 @@ from benchmarks.contest import heading, row
 
 KINDS = ("power", "steep", "flat tail", "clusters", "flat", "one block")
 METHODS = ("krylov", "sparse krylov", "compressed", "gram", "sparse gram", "tsqr")
+METHODS += ("dask_tsqr", "dask_compressed")
 
 
 def hard_spectrum(seed: int) -> tuple[Any, int]:

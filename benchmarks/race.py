@@ -21,11 +21,15 @@ BUDGET = 10**9
 SKLEARN, DASK = ("sklearn.decomposition",), ("dask.array",)
 
 
-def ours(path: Path, rank: int, tol: float) -> Any:
+def ours(path: Path, rank: int, **options: Any) -> Any:
     import bigsvd
 
-    model = bigsvd.pca(path, rank=rank, tol=tol, memory=BUDGET)
+    model = bigsvd.pca(path, rank=rank, memory=BUDGET, **options)
     return model.singular_values, model.diagnostics
+
+
+def through_dask(path: Path, rank: int, method: str) -> Any:
+    return ours(path, rank, method=method)[0]
 
 
 def limit(workload: Workload, found: Any) -> float:
@@ -106,6 +110,11 @@ FIELDS = {
     "fashion": [PCA, DASK_ML],
     "etopo": [RANDOMIZED, ARPACK],
 }
+DASK_METHODS = {
+    "tall": ["dask_tsqr"],
+    "square": ["dask_compressed"],
+    "sparse": ["dask_compressed"],
+}
 
 
 def run(workload: Workload, repeats: int, quick: bool) -> None:
@@ -114,9 +123,12 @@ def run(workload: Workload, repeats: int, quick: bool) -> None:
     rival = {peer: "bigsvd, tol=1e-6" if peer == ARPACK else "bigsvd" for peer in peers}
     imports = (*BIGSVD, "numba") if workload.name == "sparse" else BIGSVD  # compiling is timed
     contenders = [
-        Contender(name, partial(ours, *job, 1e-4 if name == "bigsvd" else 1e-6), imports)
+        Contender(name, partial(ours, *job, tol=1e-4 if name == "bigsvd" else 1e-6), imports)
         for name in sorted(set(rival.values()))
     ]
+    for method in [] if quick else DASK_METHODS.get(workload.name, []):
+        rival[name := f"bigsvd, method={method}"] = min(rival.values())
+        contenders.append(Contender(name, partial(through_dask, *job, method), (*imports, *DASK)))
     contenders += [Contender(peer, partial(PEERS[peer][0], *job), PEERS[peer][1]) for peer in peers]
     laps = race(contenders, repeats)
     for name, lap in laps.items():

@@ -57,6 +57,12 @@ class Operator:
         triangle, image = self._sweep(self._kernels(vectors, 0).projection, _merge_projections)
         return triangle, self._finish(image)
 
+    def measure(self) -> None:
+        """Take a pass for ``moments`` and ``total``, unless one has found them."""
+        if not self.passes:
+            kernel = partial(_moments, self.schedule.strip, self.problem.center_rows)
+            self._learn(*self._sweep(kernel, _add_pairs))
+
     def magnitude(self, largest: float) -> float:
         """Return what rounding in ``project`` is relative to, given A's ``largest`` value."""
         return largest if self._centres_first(0) else max(largest, self._mean_squares**0.5)
@@ -76,8 +82,7 @@ class Operator:
     def _kernels(self, vectors: Array, mild: float) -> _Kernels:
         """Prepare to multiply by ``vectors``, after a pass for the moments if none has run."""
         problem, height = self.problem, self.schedule.strip
-        if not self.passes:
-            self._learn(*self._sweep(partial(_moments, height, problem.center_rows), _add_pairs))
+        self.measure()
         right = np.ascontiguousarray((self._centred(vectors) * self._factors).T, problem.dtype)
         mean = self.moments.mean * problem.center
         shift = mean.astype(problem.dtype) if self._centres_first(mild) else None

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks.source import Source
-from bigsvd.decompose import compressed, gram, krylov, tsqr, wide
+from bigsvd.decompose import compressed, dask_compressed, dask_tsqr, gram, krylov, tsqr, wide
 from bigsvd.decompose.problem import FLOAT64, Estimate, Problem
 from bigsvd.errors import BudgetError
 from bigsvd.execution import timings
@@ -20,8 +20,17 @@ from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import Orientation, candidates
 from bigsvd.execution.planner import Schedule, plan_sweep
 
-METHODS = {"gram": gram, "tsqr": tsqr, "krylov": krylov, "compressed": compressed}
-ONE_PASS = ("gram", "tsqr")
+METHODS = {
+    "gram": gram,
+    "tsqr": tsqr,
+    "krylov": krylov,
+    "compressed": compressed,
+    "dask_tsqr": dask_tsqr,
+    "dask_compressed": dask_compressed,
+}
+QR = ("tsqr", "dask_tsqr")
+DIRECT = ("gram", *QR)
+"""The methods that find every singular value at once, and do not iterate."""
 EXACT_STATE = 2048
 """Up to this many columns, ``auto`` keeps to methods whose models update exactly."""
 TRIVIAL_FLOPS = 5e7
@@ -56,7 +65,7 @@ class Route:
         if not self.orientation.by_columns:
             return problem
         problem = replace(problem, all_vectors=self.whole)
-        return wide.left_problem(problem, stay_sparse=self.method not in ONE_PASS)
+        return wide.left_problem(problem, stay_sparse=self.method not in DIRECT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,10 +117,10 @@ def _routes(problem: Problem, method: str, after: Route | None) -> Iterator[Rout
     for (name, dtype), way in product(_methods(problem, method, after), candidates(source)):
         if way.by_columns and problem.prior is not None:
             continue
-        one_pass = name in ONE_PASS
-        route = Route(name, dtype, way, whole=one_pass and not way.by_columns, compiled=False)
+        direct = name in DIRECT
+        route = Route(name, dtype, way, whole=direct and not way.by_columns, compiled=False)
         yield route
-        if one_pass and way.by_columns and worth_whole:
+        if direct and way.by_columns and worth_whole:
             yield replace(route, whole=True)
         if name == "krylov" and source.layout.sparse:
             yield replace(route, compiled=True)
@@ -129,7 +138,7 @@ def _methods(problem: Problem, method: str, after: Route | None) -> list[tuple[s
     if after or problem.prior or every_value or cheap or problem.tol < FLOAT32_TOL:
         dtype = FLOAT64
     if problem.prior is not None:
-        names = ["tsqr"] if after or method == "tsqr" else ["gram"]
+        names = ["tsqr"] if after or method in QR else ["gram"]
     elif after is None:
         names = ["gram", "krylov", "tsqr"] if method == "auto" else [method]
     elif after.exactness == 0:
@@ -138,7 +147,7 @@ def _methods(problem: Problem, method: str, after: Route | None) -> list[tuple[s
         names = {"gram": ["tsqr"], "krylov": ["compressed"]}.get(method, ["tsqr", "compressed"])
     # Where solving outweighs multiplying, float32 saves little and risks solving twice.
     mostly_solving = long < 6 * short and not gram.few_wanted(problem.target.rank, short)
-    in_float64 = ONE_PASS if mostly_solving else ("tsqr",)
+    in_float64 = DIRECT if mostly_solving else QR
     return [(name, FLOAT64 if name in in_float64 else dtype) for name in names]
 
 

@@ -38,6 +38,11 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
     moments = problem.all_moments(sweep(problem.source, schedule, kernel, title="tsqr"))
     if not np.isfinite(moments.sums_of_squares).all():
         raise OverflowError
+    return spectrum_of(problem, moments)
+
+
+def spectrum_of(problem: Problem, moments: Moments) -> Spectrum:
+    """Return the spectrum from the root of ``moments``, with the errors that rounding leaves."""
     factors = problem.factors(moments)
     _, values, vectors = np.linalg.svd(moments.as_root() * factors, full_matrices=False)
     spectrum = problem.truncated(moments, values, vectors)

@@ -3,12 +3,13 @@
 import os
 import sys
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from operator import add
-from threading import RLock
-from typing import Generic, Protocol, TypeVar
+from threading import RLock, Thread
+from typing import Any, Generic, Protocol, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -67,6 +68,9 @@ class Cluster(Protocol):
     def stream(self, job: Job[T], edges: Array) -> Generator[T, None, None]:
         """Yield each block's result in row order, computing only a few ahead."""
 
+    def compute(self, job: Job[Any], call: Callable[[Callable[[Array], Any]], T]) -> T:
+        """Return ``call(task)``, where ``task(edges)`` gives a Dask task to fold those blocks."""
+
     def peak_memory(self) -> int:
         """Return the most that any worker has held, counted as the budget counts it."""
 
@@ -76,6 +80,20 @@ def split_runs(edges: Array, count: int) -> list[Array]:
     blocks = len(edges) - 1
     count = min(count, blocks)
     return [edges[blocks * i // count : blocks * (i + 1) // count + 1] for i in range(count)]
+
+
+def in_background(function: Callable[[Any], T], argument: Any) -> Future[T]:
+    """Start a call that may never end. Unlike an executor's thread, it lets the program exit."""
+    future = Future[T]()
+
+    def run() -> None:
+        try:
+            future.set_result(function(argument))
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return future
 
 
 @contextmanager

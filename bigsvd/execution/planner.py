@@ -45,6 +45,8 @@ class Cost:
     """The number of sweeps expected. With two or more, spare memory caches blocks."""
     share: int = 1
     """The fewest rows that repay a task of their own. BLAS takes the cores that tasks leave."""
+    all_threads: bool = False
+    """Whether a cluster's worker runs a task on each of its threads, as in Dask's own graphs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +84,8 @@ def plan_sweep(
     m, usable = source.shape[0], budget.memory * (1 - SLACK)
     peaks = []
     candidates = [(rows, threads, False) for rows, threads in _candidates(source, cost, budget)]
+    if cost.all_threads and budget.processes:
+        candidates = [x for x in candidates if x[1] == candidates[0][1]]
     if source.layout.divisible and source.layout.row_edges is not None:  # as a last resort
         candidates += [(rows, 1, True) for rows, threads, _ in candidates if threads == 1]
     if max(cost.shared + cost.task, cost.driver) > usable:  # no blocks are small enough

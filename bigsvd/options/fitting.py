@@ -11,8 +11,8 @@ from bigsvd.options.reading import Choice
 from bigsvd.registry import Registry
 
 Count = Annotated[int, Ge(1)]
-Method = Literal["auto", "gram", "krylov", "tsqr", "compressed"]
 Scale = bool | Literal["binomial"]
+Method = Literal["auto", "gram", "krylov", "tsqr", "compressed", "dask_tsqr", "dask_compressed"]
 BUILT_IN_STEPS = {
     "row_filter": "bigsvd.prepare.row_filter:RowFilter",
     "gaps": "bigsvd.prepare.gaps:MeanFill",

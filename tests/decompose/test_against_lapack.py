@@ -16,7 +16,7 @@ from bigsvd.execution.context import budget_for
 from bigsvd.options.fitting import FitOptions
 from tests.known import SLOW_DECAY, with_spectrum
 
-METHODS = ["auto", "gram", "krylov", "tsqr", "compressed"]
+METHODS = ["auto", "gram", "krylov", "tsqr", "compressed", "dask_tsqr", "dask_compressed"]
 
 
 def prepared(x, center, scale, weights):

@@ -20,7 +20,7 @@ from bigsvd.errors import ClusterError
 from bigsvd.execution.budget import Budget, late_imports
 from bigsvd.execution.cache import BlockCache
 from bigsvd.execution.cluster import worker
-from bigsvd.execution.job import Job, T, split_runs
+from bigsvd.execution.job import Job, T, in_background, split_runs
 from bigsvd.execution.planner import SLACK
 from bigsvd.execution.progress import Advance
 from bigsvd.execution.resources import format_bytes
@@ -125,6 +125,14 @@ class DaskCluster:
                     tasks.append(self._client.submit(worker.run, operands, "apply", rows, key=key))
                 while len(tasks) >= (count * (job.threads + 1) if rows.stop < edges[-1] else 1):
                     yield self._result(job, tasks, 0, lambda _: None)
+
+    def compute(self, job: Job[Any], call: Callable[[Callable[[Array], Any]], T]) -> T:
+        with self._sending(job) as (operands, tasks), dask.config.set(scheduler=self._client):
+            tasks.append(operands[0])  # to cancel it is to cancel all that ``call`` has submitted
+            running = in_background(call, lambda edges: (worker.run, operands, "fold", edges))
+            while not wait([running], POLL).done:
+                self.workers()
+            return running.result()
 
     @contextmanager
     def _sending(self, job: Job[Any]) -> Iterator[tuple[Any, deque[Any]]]:

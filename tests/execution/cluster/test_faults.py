@@ -59,7 +59,10 @@ def killing_a_worker(client, during):
     assert not killer.pids, titles
 
 
-@pytest.mark.parametrize(("method", "during"), [("gram", "gram"), ("krylov", "krylov pass 2")])
+@pytest.mark.parametrize(
+    ("method", "during"),
+    [("gram", "gram"), ("krylov", "krylov pass 2"), ("dask_compressed", "in Dask")],
+)
 def test_a_decomposition_is_unchanged_by_a_worker_s_death(client, method, during):
     x = bigsvd.generate(30_000, 100, rank=40, mean=5)
     undisturbed = bigsvd.pca(x, rank=5, method=method)
@@ -180,3 +183,20 @@ def test_a_survivor_keeps_no_more_partial_results_in_memory_than_were_planned(cl
 def test_tasks_are_named_after_their_sweep(small_cluster):
     sweep(SOURCE, blocks(), lambda *_: 0, title="krylov pass 2")
     assert {"operands", "krylov-fold", "krylov-merge"} == set(small_cluster.scheduler.task_prefixes)
+
+
+def test_dask_s_own_methods_run_on_the_workers_and_end_without_them(small_cluster):
+    x = bigsvd.generate(500, 30, rank=5)
+    bigsvd.pca(x, rank=2, method="dask_tsqr")
+    assert any("getitem" in name for name in small_cluster.scheduler.task_prefixes)  # Dask's R
+
+    @contextmanager
+    def reporter(title, total):
+        if title == "dask_tsqr in Dask":
+            small_cluster.scale(0)
+            eventually(lambda: not small_cluster.scheduler.workers, 10)
+        yield lambda rows: None
+
+    patience = dask.config.set({"bigsvd.wait": 0.3})
+    with patience, reporting(reporter), pytest.raises(ClusterError, match="every worker was lost"):
+        bigsvd.pca(x, rank=2, method="dask_tsqr")
