@@ -83,7 +83,7 @@ class Axis:
         positions = np.arange(span.start, span.stop)
         coords = self.grid.coords if self.grid else {}
         if self.names is not None and not coords:
-            return pd.DataFrame({"name": self.names[span]})
+            return pd.DataFrame({self.grid.dims[0] if self.grid else "name": self.names[span]})
         values = {name: self.grid.flat(name, positions) for name in coords if self.grid}
         return pd.DataFrame(values, index=pd.RangeIndex(len(positions)))
 

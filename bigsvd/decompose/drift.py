@@ -131,6 +131,7 @@ def departures(previous: FitState, model: FitState) -> list[float]:
     Near-equal components turn freely among themselves, so only leaving their span is a change.
     One that may be nearly equal to a component that was not kept has 0.
     """
+    previous, model = previous.unrotated, model.unrotated
     old, new = np.nan_to_num(previous.components), np.nan_to_num(model.components)
     squares = previous.singular_values**2
     next_at_most, angles = min(squares[-1], previous.remainder), []

@@ -11,6 +11,7 @@ from bigsvd.blocks.source import Array
 from bigsvd.decompose.model import Decomposition
 from bigsvd.decompose.planning import Plan, choose
 from bigsvd.decompose.problem import Problem
+from bigsvd.decompose.rotating import rotated
 from bigsvd.decompose.solving import decompose
 from bigsvd.decompose.target import Target
 from bigsvd.errors import AccuracyWarning, BudgetError, InputError, ParameterError
@@ -44,7 +45,7 @@ def fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> De
             AccuracyWarning,
             stacklevel=5,
         )
-    return model
+    return rotated(model)
 
 
 def plan_fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> Plan:

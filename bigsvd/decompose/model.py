@@ -14,6 +14,7 @@ from bigsvd.blocks.products import Expanded, Projected
 from bigsvd.blocks.source import Array
 from bigsvd.decompose import drift
 from bigsvd.decompose.drift import Change, Drift
+from bigsvd.decompose.rotating import rotated
 from bigsvd.decompose.state import FitState
 from bigsvd.errors import InputError
 from bigsvd.execution.context import budget_for, inherited_options, using
@@ -38,6 +39,23 @@ class Decomposition(FitState):
         """The components with their labels: named by ``to_pandas()``, mapped by ``to_xarray()``."""
         source = DenseSource(self.components)
         return Matrix(Labelled(source, self.component_axis, self.columns, "the loadings"))
+
+    @property
+    def patterns(self) -> Matrix:
+        """Each component in the data's units, for a score of one standard deviation: (rank, n).
+
+        That is the regression of each column on the standardised scores. It is NaN in a column of
+        no weight. After ``normalize`` or ``log1p``, it is in what those give, and has no units.
+        """
+        options, dtype, quantity = self.options, self.components.dtype, self.quantity
+        values = self.components * np.sqrt(self.explained_variance).astype(dtype)[:, None]
+        values /= np.where(self.factors, self.factors, np.nan)
+        if options.normalize or options.log1p or options.steps:
+            quantity = None
+        elif quantity:
+            quantity = Quantity(quantity.name, {"units": quantity.units} if quantity.units else {})
+        axes = self.component_axis, self.columns
+        return Matrix(Labelled(DenseSource(values), *axes, "the patterns", quantity=quantity))
 
     def transform(self, x: Any) -> Matrix:
         """Return the scores of the rows of ``x``, shape (m, rank)."""
@@ -79,20 +97,23 @@ class Decomposition(FitState):
 
     def update(self, new_rows: Any, forget: float = 1.0) -> Self:
         """Return the model of the old rows, each weighted by ``forget``, and the new ones."""
-        from bigsvd.decompose.update import updated
+        from bigsvd.decompose.update import keep_signs, updated
 
         with self.reading(new_rows, prepare=False) as data:
-            return updated(self, data, forget, budget_for())
+            model = rotated(updated(self.unrotated, data, forget, budget_for()))
+        if model.rotation:
+            keep_signs(model, self.components)
+        return model
 
     def outliers(self, x: Any) -> Matrix:
         """Return each row's distance from the components (residual), and along them (t2)."""
         with self.reading(x) as data:
-            return Matrix(unfiltered(drift.outliers(self, data)))
+            return Matrix(unfiltered(drift.outliers(self.unrotated, data)))
 
     def drift(self, x: Any) -> Drift:
         """Measure how the rows of ``x``, as a whole, differ from those that were fitted."""
         with self.reading(x) as data, naming_cells(data):
-            return drift.measure(self, data, budget_for())
+            return drift.measure(self.unrotated, data, budget_for())
 
     def changes_from(self, previous: Self) -> list[Change]:
         """Return how far each component has rotated since the ``previous`` model."""
@@ -108,6 +129,7 @@ class Decomposition(FitState):
             "n_rows": self.n_rows,
             "n_columns": self.columns.size,
             **{name: getattr(self, name).tolist() for name in (*series, "relative_error")},
+            "variance_errors": self.variance_errors.tolist(),
             "diagnostics": asdict(self.diagnostics),
         }
 
@@ -140,7 +162,10 @@ class Decomposition(FitState):
             elif i == SHOWN:
                 rows.append(["...", "", "", "", ""])
         notes = [diagnostics.rank_reason] if diagnostics.rank_reason else []
-        notes.append(f"singular values are within {diagnostics.error:.1e}, relative (estimated)")
+        before = f"before the {self.options.rotate} rotation, " if self.rotation else ""
+        notes.append(
+            f"{before}singular values are within {diagnostics.error:.1e}, relative (estimated)"
+        )
         notes += effort(diagnostics) + columns_used(self.columns, diagnostics.labels)
         return heading, rows, notes
 
@@ -154,7 +179,9 @@ class Decomposition(FitState):
         self, scores: Labelled, divisors: Array, preparation: Preparation, quantity: Quantity | None
     ) -> Matrix:
         """Rebuild rows from scores that were divided by ``divisors``, and undo ``preparation``."""
-        source = Expanded(scores.source, self.scoring(divisors))
+        source = Expanded(
+            scores.source, replace(self.scoring(divisors), components=self.components)
+        )
         rows = replace(scores, source=source, columns=self.columns, attrs={}, quantity=quantity)
         if preparation.steps:
             rows = preparation.invert(rows, budget_for())

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from bigsvd.blocks.align import aligned
-from bigsvd.blocks.labels import Axis, Labelled, Quantity, require_same_quantity
+from bigsvd.blocks.labels import Axis, Grid, Labelled, Quantity, require_same_quantity
 from bigsvd.blocks.products import Projection
 from bigsvd.blocks.source import Array
 from bigsvd.decompose.problem import Problem, Spectrum
 from bigsvd.decompose.target import remainders
+from bigsvd.decompose.varimax import Rotation
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.budget import Meter
 from bigsvd.execution.context import budget_for, inherited_options, using
@@ -60,6 +61,8 @@ class FitState:
     """The ``memory``, ``workers`` and ``scratch`` of the fit, which the model's methods use too."""
     quantity: Quantity | None
     """The variable and the unit of the fitted data, if it stated them."""
+    rotation: Rotation | None = None
+    """With it, ``components`` and ``singular_values`` are the rotated ones: see ``unrotated``."""
 
     @classmethod
     def from_spectrum(
@@ -78,11 +81,7 @@ class FitState:
         components = spectrum.vectors[: len(values)].astype(data.source.layout.dtype, copy=False)
         components = components if components.base is None else components.copy()  # frees the rest
         components[:, moments.empty] = 0
-        for component in components:
-            # The first entry within 1% of the largest is positive, so no tie can flip the sign.
-            sizes = np.abs(component)
-            if component[np.argmax(sizes >= 0.99 * sizes.max())] < 0:
-                component *= -1
+        oriented(components)
         if preparation.steps:
             stale = preparation.staleness(components * problem.factors(moments), values)
             spectrum = replace(spectrum, errors=sum(stale.values(), spectrum.errors))
@@ -151,6 +150,7 @@ class FitState:
             Diagnostics(**attrs["diagnostics"]),
             inherited_options(),
             Quantity.from_json(attrs.get("quantity")),
+            Rotation(arrays["mixing"], arrays["unrotated"]) if "mixing" in arrays else None,
         )
 
     def save(self, path: Url, storage_options: StorageOptions = None) -> None:
@@ -163,6 +163,7 @@ class FitState:
             "singular_values": (COMPONENT, self.singular_values),
             "explained_variance": (COMPONENT, self.explained_variance),
             "explained_variance_ratio": (COMPONENT, self.explained_variance_ratio),
+            "variance_errors": (COMPONENT, self.variance_errors),
             "components": (COMPONENT + COLUMN, self.components),
             "mean": (COLUMN, self.mean),
             "scale": (COLUMN, self.scale),
@@ -174,6 +175,9 @@ class FitState:
             "state_scatter": (("state_row", *COLUMN), moments.scatter),
             "state_root": (("state_row", *COLUMN), moments.root),
         }
+        if self.rotation:
+            arrays["mixing"] = (("component", "unrotated_component"), self.rotation.mixing)
+            arrays["unrotated"] = (("unrotated_component", *COLUMN), self.rotation.axes)
         attrs = {
             "model_version": version,
             "id": self.id,
@@ -245,6 +249,19 @@ class FitState:
         return np.asarray(self.singular_values**2 / self._total)
 
     @property
+    def variance_errors(self) -> Array:
+        """The sampling error of each ``explained_variance``, by North et al. (1982)."""
+        return np.asarray(self.explained_variance * np.sqrt(2 / max(self.moments.weight, 1)))
+
+    @property
+    def unrotated(self) -> Self:
+        """The same model before ``rotate``, whose components are orthonormal."""
+        if self.rotation is None:
+            return self
+        values = self.rotation.orthogonal(self.singular_values)[0]
+        return replace(self, singular_values=values, components=self.rotation.axes, rotation=None)
+
+    @property
     def relative_error(self) -> Array:
         """The Frobenius error of the reconstruction at each rank, over the matrix's norm."""
         return np.asarray(np.sqrt(remainders(self.singular_values, self.remainder) / self._total))
@@ -255,7 +272,7 @@ class FitState:
 
     @property
     def component_axis(self) -> Axis:
-        return Axis(self.rank, np.array(self.component_names))
+        return Axis(self.rank, np.array(self.component_names), grid=Grid(COMPONENT, (self.rank,)))
 
     @cached_property
     def id(self) -> str:
@@ -274,7 +291,8 @@ class FitState:
         centre_first = bool(offset > MILD_OFFSET**2 * self._total)
         # Along a singular value of zero there is nothing to divide, and scores are zero.
         divisors = np.where(divisors > 0, divisors, np.inf)
-        return Projection(self.components, mean, factors, divisors, centre_first)
+        vectors = self.rotation.duals() if self.rotation else self.components
+        return Projection(vectors, mean, factors, divisors, centre_first)
 
     @contextmanager
     def reading(self, x: Any, prepare: bool = True) -> Iterator[Labelled]:
@@ -293,3 +311,15 @@ class FitState:
     @property
     def _total(self) -> float:
         return float(self.singular_values @ self.singular_values + self.remainder) or 1.0
+
+
+def oriented(components: Array) -> Array:
+    """Give each component its conventional sign, in place, and return what it was multiplied by."""
+    signs = np.ones(len(components))
+    for i, component in enumerate(components):
+        # The first entry within 1% of the largest is positive, so no tie can flip the sign.
+        sizes = np.abs(component)
+        if component[np.argmax(sizes >= 0.99 * np.fmax.reduce(sizes))] < 0:
+            component *= -1
+            signs[i] = -1
+    return signs

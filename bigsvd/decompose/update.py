@@ -16,6 +16,7 @@ from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.source import Array
 from bigsvd.blocks.stack import Stacked
 from bigsvd.blocks.views import Transformed
+from bigsvd.decompose.downdate import without_scatter_of
 from bigsvd.decompose.planning import EXACT_STATE, Plan, small_state
 from bigsvd.decompose.problem import Problem, Spectrum
 from bigsvd.decompose.solving import decompose
@@ -50,6 +51,9 @@ def updated(model: Model, data: Labelled, forget: float, budget: Budget) -> Mode
         preparation, data, links = model.preparation.update(data, old.weight, budget.less(4 * held))
         if not data.rows.size:  # None has passed the row filter.
             return model
+        eps, prior = float(np.finfo(model.components.dtype).eps), old.with_scatter_of(links)
+        if preparation.steps and (surplus := preparation.steps[-1].surplus) is not None:
+            prior = without_scatter_of(prior, surplus, model.factors, eps)
         problem = Problem(
             data.source,
             Target(None if options.keeps_all else model.rank),
@@ -58,8 +62,8 @@ def updated(model: Model, data: Labelled, forget: float, budget: Budget) -> Mode
             preparation.factors(model.weights),
             options.tol,
             seed=options.seed,
-            prior=old.with_scatter_of(links),
-            eps=float(np.finfo(model.components.dtype).eps),
+            prior=prior,
+            eps=eps,
         )
         if preparation is not model.preparation:
             # These are its state for the new rows and for all rows, and a copy of AᵀA with links.
@@ -98,6 +102,8 @@ def keep_signs(model: FitState, earlier: Array) -> None:
     shared = min(model.rank, len(earlier))
     overlap = np.nansum(earlier[:shared] * model.components[:shared], axis=1)
     model.components[:shared][overlap < 0] *= -1
+    if model.rotation:
+        model.rotation.mixing[:shared][overlap < 0] *= -1
 
 
 def _old_moments(model: FitState) -> Moments:
@@ -150,7 +156,7 @@ def _stacked(
     )
     found, plan = decompose(inner, "auto", budget.less(3 * old_rows.nbytes), what)
     values = found.values[: problem.target.rank or kept]
-    lost = old.lost * float(np.max((factors / problem.factors(old).clip(1e-300)) ** 2))
+    lost = problem.prior.lost * float(np.max((factors / problem.factors(old).clip(1e-300)) ** 2))
     errors = found.errors[: len(values)] + np.sqrt(values**2 + lost) - values
     remainder = max(float(moments.sums_of_squares @ factors**2) - float(values @ values), 0)
     root = found.vectors[:kept] * found.values.astype(found.vectors.dtype)[:, None]

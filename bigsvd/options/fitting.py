@@ -21,6 +21,8 @@ BUILT_IN_STEPS = {
     "features": "bigsvd.prepare.features:Features",
     "clip": "bigsvd.prepare.clip:Clip",
     "anomaly": "bigsvd.prepare.anomaly:Anomaly",
+    "base": "bigsvd.prepare.anomaly:BasePeriod",
+    "detrend": "bigsvd.prepare.detrend:Detrend",
 }
 """Each is asked for by the option of its name."""
 STEPS: Registry[Any] = Registry("bigsvd.steps", "steps", BUILT_IN_STEPS)
@@ -92,6 +94,13 @@ class FitOptions:
     max_total: Annotated[float | None, "Leave out rows that add up to more."] = None
     min_entries: Annotated[Count | None, "Leave out rows with fewer cells that are not 0."] = None
     max_entries: Annotated[Count | None, "Leave out rows with more cells that are not 0."] = None
+    base: Annotated[
+        str | int | None, "The years or dates that give anomaly's means, such as 1991..2020."
+    ] = None
+    detrend: Annotated[bool, "After anomaly, subtract each column's linear trend in time."] = False
+    rotate: Annotated[
+        Literal["varimax"] | None, "Rotate the kept components, so that each covers few columns."
+    ] = None
 
     def __post_init__(self) -> None:
         if isinstance(self.features, str) and self.features.isdecimal():  # as a flag gives it
@@ -103,6 +112,8 @@ class FitOptions:
             raise ParameterError(f"give only one of {' and '.join(given)}", given[1])
         if self.normalize_to is not None and self.normalize is None:
             raise ParameterError("normalize_to needs normalize='total' or 'l2'", "normalize_to")
+        if self.base is not None and self.anomaly is None:
+            raise ParameterError("base needs anomaly='month' or 'dayofyear'", "base")
         for name in self.steps or ():
             if name in BUILT_IN_STEPS:
                 raise ParameterError(f"{name} is an option of its own, and not for steps", "steps")
@@ -137,6 +148,8 @@ class FitOptions:
     def step_settings(self) -> dict[str, Any]:
         """Return the setting of each preparation step that is asked for, by the step's name."""
         asked = {name: getattr(self, name) for name in BUILT_IN_STEPS if getattr(self, name)}
+        if self.base or self.detrend:  # Either carries it out.
+            asked.pop("anomaly", None)
         others = (
             self.steps if isinstance(self.steps, dict) else dict.fromkeys(self.steps or (), True)
         )

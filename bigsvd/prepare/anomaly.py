@@ -1,6 +1,5 @@
-"""The step ``anomaly``, which takes the seasonal cycle out of dated rows."""
+"""The steps that take the seasonal cycle out of dated rows: ``anomaly``, and with a ``base``."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,178 +7,220 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks.arithmetic import dense
-from bigsvd.blocks.labels import Axis, Labelled
+from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.select import Selected
-from bigsvd.blocks.source import Array, Block, Source, length, regular_edges, spans
+from bigsvd.blocks.source import Array, Block, Source, length
 from bigsvd.blocks.views import View
 from bigsvd.errors import ParameterError, UnseenPeriodError, log
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import stream_tiles
 from bigsvd.execution.planner import Cost
+from bigsvd.io.choosing import with_rows
+from bigsvd.prepare.climatology import Climatology, climatology
+from bigsvd.prepare.dates import date_title, row_periods
 from bigsvd.prepare.step import Step, Stored
 
 PERIODS = {"month": 12, "dayofyear": 366}
 
 
-class Anomaly(Step):
+class Seasonal(Step):
     """Subtracts from each row its *normal*: the mean row of its month, or of its day of the year.
 
     ``state["normals"]`` has shape (12 or 366, n), with NaN for a period that had no observed row.
     It is float64 for any data, since an update may move it by less than float32 can hold.
-    ``state["shares"]`` has each period's share of the weight of the rows. Unlike counts, shares
-    stay true when all rows are partly forgotten. Models from 0.2.0 and before have None.
     """
 
     order = 50
 
+    @property
+    def period(self) -> Any:
+        """The name of the period: "month" or "dayofyear", or None if all rows are in one."""
+        return self.options.anomaly
+
+    @property
+    def period_count(self) -> int:
+        return PERIODS.get(self.period, 1)
+
     def held_bytes(self, shape: tuple[int, int]) -> int:
-        return PERIODS[self.setting] * shape[1] * 8 + 2 * shape[0]
+        return self.period_count * shape[1] * 8 + 2 * shape[0]
 
     def copies(self) -> float:
         return 0
-
-    def fit(self, data: Labelled, budget: Budget) -> tuple[Step, Labelled]:
-        normals, counts, anomalies = self._own_normals(data, budget)
-        shares = counts / max(counts.sum(), 1)
-        return replace(self, state={"normals": normals, "shares": shares}), anomalies
 
     def apply(self, data: Labelled, budget: Budget) -> Labelled:
         return self._shifted(data, self.required_periods(data), np.subtract, budget)
 
     def invert(self, data: Labelled, budget: Budget) -> Labelled | None:
-        if (periods := _row_periods(data.rows, self.setting)) is None:
+        if (periods := self._periods(data)) is None:
             log.warning("%s has no dates, so the rebuilt rows stay anomalies", data.name)
             return None
         return self._shifted(data, periods, np.add, budget)
+
+    def required_periods(self, data: Labelled) -> Array:
+        """Return each row's month or day of the year, from 0, and refuse rows with no date."""
+        if (periods := self._periods(data)) is None:
+            lack = f"needs a date for every row, and {data.name} lacks them"
+            raise ParameterError(f"anomaly={self.period!r} {lack}", "anomaly")
+        return periods
+
+    def _periods(self, data: Labelled) -> Array | None:
+        if self.period is None:
+            return np.broadcast_to(0, data.rows.size)
+        return row_periods(data.rows, self.period)
+
+    def _shifted(self, data: Labelled, periods: Array, by: np.ufunc, budget: Budget) -> Labelled:
+        """Subtract or add the normals, and refuse an observed row whose period has none."""
+        normals, base = self.state["normals"], self.options.base
+        rows = np.flatnonzero(np.isnan(normals[:, 0])[periods])
+        if len(rows) and (observed := _observed(Selected(data.source, rows, None), budget)).any():
+            row = int(rows[observed.argmax()])
+            remedy = "choose a base that includes" if base else "fit the model on rows that include"
+            raise UnseenPeriodError(
+                f"row {data.rows.describe(row)} of {data.name} is in {self.period} "
+                f"{periods[row] + 1}, of which the model saw no row with values"
+                f"{f' in {base}' if base else ''}; leave it out, or {remedy} that {self.period}"
+            )
+        return replace(data, source=Shifted(data.source, normals, periods, by))
+
+
+class BasePeriod(Seasonal):
+    """Takes the normals from the rows of a fixed range of dates, and keeps them in an update."""
+
+    def learn(self, data: Labelled, budget: Budget) -> dict[str, Any]:
+        self.required_periods(data)
+        if (base := self._inside(data)) is None:
+            ends = " to ".join(data.rows.describe(row) for row in (0, data.rows.size - 1))
+            raise ParameterError(
+                f"base={self.setting!r} holds no row of {data.name}, which runs from row {ends}; "
+                "give years or dates, as in '1991..2020'",
+                "base",
+            )
+        found = climatology(base.source, self.required_periods(base), self.period_count, budget)
+        return {"normals": found.means}
+
+    def observe(self, data: Labelled, weight: float, budget: Budget) -> Step:
+        if base := self._inside(data):
+            message = "%d new rows are in base=%s, whose normals stay those of the first fit"
+            log.warning(message, base.rows.size, self.setting)
+        return self
+
+    def stored(self) -> Stored:
+        return {}, {"normals": (["period", "column"], self.state["normals"])}
+
+    def restore(self, attrs: Mapping[str, Any], arrays: Mapping[str, Array]) -> dict[str, Any]:
+        return {"normals": arrays["normals"]}
+
+    def _inside(self, data: Labelled) -> Labelled | None:
+        try:
+            return with_rows(data, f"{date_title(data.rows)}={self.setting}")
+        except ParameterError:
+            return None
+
+
+class Anomaly(Seasonal):
+    """Takes the normals from all the rows, and learns them again in an update.
+
+    ``state["shares"]`` has each period's share of the weight of the rows. Unlike counts, shares
+    stay true when all rows are partly forgotten. Models from 0.2.0 and before have None.
+    If a later step keeps it from learning, ``state["pooled"]`` has the normals that a new fit
+    would find, and ``state["weight"]`` the weight of its rows.
+    """
+
+    @property
+    def period(self) -> Any:
+        return self.setting
+
+    def fit(self, data: Labelled, budget: Budget) -> tuple[Step, Labelled]:
+        found, anomalies = self._own(data, budget)
+        return replace(self, state=self._state(found)), anomalies
 
     def update(self, data: Labelled, weight: float, budget: Budget) -> tuple[Step, Labelled, Array]:
         """Merge the new rows' own normals into the old, with a link for each period in both."""
         if self.state["shares"] is None:
             return super().update(data, weight, budget)
-        new, added, anomalies = self._own_normals(data, budget)
-        before, normals = self.state["shares"] * weight, self.state["normals"].copy()
-        total, both = before + added, np.flatnonzero((before > 0) & (added > 0))
-        np.copyto(normals, new, where=((before == 0) & (added > 0))[:, None])
-        links = np.empty((len(both), normals.shape[1]))
-        for link, period in zip(links, both, strict=True):  # Whole arrays would need more copies.
-            step, share = new[period] - normals[period], added[period] / total[period]
-            normals[period] += step * share
-            link[:] = step * np.sqrt(before[period] * share)
-        state = {"normals": normals, "shares": total / (total.sum() or 1)}
-        return replace(self, state=state), anomalies, links
+        new, anomalies = self._own(data, budget)
+        links = self._so_far(weight).links(new)[0]
+        return replace(self, state=self._state(self._merged(weight, new))), anomalies, links
+
+    def observe(self, data: Labelled, weight: float, budget: Budget) -> Step:
+        if self.state["shares"] is None:
+            return self
+        merged = self._merged(weight, self._own(data, budget)[0])
+        noted = self._state(merged) | {"pooled": merged.means, "weight": merged.counts.sum()}
+        return replace(self, state=noted | {key: self.state[key] for key in self._applied})
+
+    def staleness(self, axes: Array, values: Array) -> Array:
+        """Return the length by which new normals would move each column of scores."""
+        if "pooled" not in self.state:
+            return np.zeros(len(values))
+        moves = np.nan_to_num(self.state["pooled"] - self.state["normals"]) @ axes.T
+        return np.asarray(np.sqrt(self.state["weight"] * self.state["shares"] @ moves**2))
 
     def identity(self) -> tuple[object, ...]:
-        return (self.state["normals"],)
+        return tuple(self.state[key] for key in self._applied)
 
     def stored(self) -> Stored:
-        normals, shares = self.state["normals"], self.state["shares"]
-        return {}, {
-            "normals": (["period", "column"], normals),
-            "state_shares": (["period"], shares),
-        }
+        entries = self._stored_names().items()
+        return {}, {name: (dims, self.state.get(key)) for key, (name, dims) in entries}
 
     def restore(self, attrs: Mapping[str, Any], arrays: Mapping[str, Array]) -> dict[str, Any]:
-        return {"normals": arrays["normals"], "shares": arrays.get("state_shares")}
+        entries = self._stored_names().items()
+        return {"shares": None} | {key: arrays[x] for key, (x, _) in entries if x in arrays}
 
-    def required_periods(self, data: Labelled) -> Array:
-        """Return each row's month or day of the year, from 0, and refuse rows with no date."""
-        if (periods := _row_periods(data.rows, self.setting)) is None:
-            lack = f"needs a date for every row, and {data.name} lacks them"
-            raise ParameterError(f"anomaly={self.setting!r} {lack}", "anomaly")
-        return periods
+    @property
+    def _applied(self) -> tuple[str, ...]:
+        """The keys of the state that decide how a row is prepared."""
+        return ("normals",)
 
-    def _shifted(self, data: Labelled, periods: Array, by: np.ufunc, budget: Budget) -> Labelled:
-        """Subtract or add the normals, and refuse an observed row whose period has none."""
-        normals = self.state["normals"]
-        rows = np.flatnonzero(np.isnan(normals[:, 0])[periods])
-        if len(rows) and (observed := _observed(Selected(data.source, rows, None), budget)).any():
-            row = int(rows[observed.argmax()])
-            raise UnseenPeriodError(
-                f"row {data.rows.describe(row)} of {data.name} is in {self.setting} "
-                f"{periods[row] + 1}, of which the model saw no row with values; "
-                f"leave it out, or fit the model on rows that include that {self.setting}"
-            )
-        return replace(data, source=_Shifted(data.source, normals, periods, by))
+    def _stored_names(self) -> dict[str, tuple[str, list[str]]]:
+        """Return the stored name and the dimensions of each entry of the state."""
+        return {
+            "normals": ("normals", ["period", "column"]),
+            "shares": ("state_shares", ["period"]),
+            "pooled": ("state_normals", ["period", "column"]),
+            "weight": ("state_weight", []),
+        }
 
-    def _own_normals(self, data: Labelled, budget: Budget) -> tuple[Array, Array, Labelled]:
-        """Return the normals of ``data``, each period's count of observed rows, and the anomalies.
+    def _state(self, found: Climatology) -> dict[str, Any]:
+        return {"normals": found.means, "shares": found.counts / (found.counts.sum() or 1)}
 
-        It takes one pass. Single gaps count as zeros, since the decomposition will refuse them.
-        """
-        source, periods, size = data.source, self.required_periods(data), PERIODS[self.setting]
-        normals: Array = np.zeros((size, source.shape[1]))
-        counts_by_band: dict[int, Array] = defaultdict(lambda: np.zeros(size, int))
+    def _so_far(self, weight: float) -> Climatology:
+        """Return the statistics of the rows that the state covers, given their total weight."""
+        means = self.state.get("pooled", self.state["normals"])
+        p, n = means.shape
+        return Climatology(self.state["shares"] * weight, means, np.zeros(p), np.zeros(n))
 
-        def kernel(block: Block, rows: slice, columns: slice) -> tuple[Array, Array, Array]:
-            return _period_means(dense(block), periods[rows])
+    def _merged(self, weight: float, new: Climatology) -> Climatology:
+        old = self._so_far(weight)
+        merged = replace(old, means=old.means.copy(), times=old.times.copy())
+        merged.add(new)
+        return merged
 
-        def add(rows: slice, columns: slice, part: tuple[Array, Array, Array]) -> None:
-            present, added, means = part
-            counts = counts_by_band[columns.start]
-            counts[present] += added
-            means -= normals[present, columns]
-            means *= (added / counts[present])[:, None]
-            normals[present, columns] += means
-
-        densified = 8 * source.shape[1] if source.layout.sparse else 0
-        cost = Cost(shared=normals.nbytes, copies=8, row=densified)
-        stream_tiles(source, cost, budget, kernel, add, title="climatology")
-        counts = np.max([np.zeros(size, int), *counts_by_band.values()], axis=0)
-        normals[counts == 0] = np.nan
-        anomalies = replace(data, source=_Shifted(source, normals, periods, np.subtract))
-        return normals, counts, anomalies
+    def _own(self, data: Labelled, budget: Budget) -> tuple[Climatology, Labelled]:
+        """Return the statistics of ``data``, from one pass, and its departures from its normals."""
+        periods = self.required_periods(data)
+        found = climatology(data.source, periods, self.period_count, budget)
+        return found, replace(data, source=Shifted(data.source, found.means, periods, np.subtract))
 
 
-class _Shifted(View):
+class Shifted(View):
     """``by(base, normals[periods])``, where ``by`` subtracts or adds. Its blocks are dense."""
 
     def __init__(self, base: Source, normals: Array, periods: Array, by: np.ufunc) -> None:
         super().__init__(base, nnz=None)
         self.normals, self.periods, self.by = normals, periods, by
 
-    def read(self, rows: slice, columns: slice) -> Block:
+    def read(self, rows: slice, columns: slice) -> Array:
         periods, dtype = self.periods[rows], self.layout.dtype
         if len(periods) < len(self.normals):  # Convert whichever has fewer rows.
             result = self.normals[periods, columns].astype(dtype, copy=False)
         else:
             result = self.normals[:, columns].astype(dtype, copy=False)[periods]
-        return self.by(dense(self.base.read(rows, columns)), result, out=result)
+        return np.asarray(self.by(dense(self.base.read(rows, columns)), result, out=result))
 
     def footprint(self, rows: slice, columns: slice) -> int:
         converted = min(length(rows), len(self.normals)) * length(columns) * 8
         return super().footprint(rows, columns) + converted
-
-
-def _row_periods(rows: Axis, period: str) -> Array | None:
-    """Return each row's month or day of the year, from 0, or None if any row lacks a date."""
-    periods = np.empty(rows.size, np.int16)
-    for span in spans(regular_edges(rows.size, 2**16)):
-        for _, labels in rows.frame(span).items():
-            if labels.dtype.kind == "M" and not labels.isna().any():
-                periods[span] = getattr(labels.dt, period)
-                break
-            if labels.dtype == object and all(hasattr(date, "timetuple") for date in labels):
-                field = "tm_mon" if period == "month" else "tm_yday"  # also for model calendars
-                periods[span] = [getattr(date.timetuple(), field) for date in labels]
-                break
-        else:
-            return None
-    return periods - 1
-
-
-def _period_means(values: Array, periods: Array) -> tuple[Array, Array, Array]:
-    """Return the periods that have observed rows, their counts of rows, and their mean rows."""
-    if not (finite := np.isfinite(values)).all():
-        values, periods = np.where(finite, values, 0), np.where(finite.any(axis=1), periods, -1)
-    present, counts = np.unique(periods[periods >= 0], return_counts=True)
-    means = np.empty((len(present), values.shape[1]))
-    for mean, period in zip(means, present, strict=True):
-        # About its first row, a constant column's mean is exact, and leaves no noise to scale up.
-        members = values[periods == period]
-        mean[:] = members[0]
-        members -= members[0].copy()
-        mean += members.mean(axis=0, dtype=float)
-    return present, counts, means
 
 
 def _observed(source: Source, budget: Budget) -> Array:

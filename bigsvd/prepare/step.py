@@ -123,6 +123,11 @@ class Step:
         """The positions of the columns that the step passes on, if it drops others."""
         return None
 
+    @property
+    def surplus(self) -> Array | None:
+        """After ``update``, any link, shape (n,), whose scatter is to be taken out, not added."""
+        return None
+
     def identity(self) -> tuple[object, ...]:
         """Return the values that go into the model's id."""
         return (self.name, repr(self.setting), *(self.state[key] for key in sorted(self.state)))

@@ -63,6 +63,7 @@ def similar_by_svd(model: Decomposition, top: int, items: Any) -> Lists:
 
 def _scorer(model: Decomposition) -> Scorer:
     """Return minus the rows that ``model`` rebuilds. A row of zeros gets the columns' means."""
+    model = model.unrotated
     dtype, unused = model.components.dtype, np.isnan(model.components[0])
     components, mean, factors = map(np.nan_to_num, (model.components, model.mean, model.factors))
     encoder = np.ascontiguousarray((components * factors).T, dtype)

@@ -46,8 +46,9 @@ class RowSample:
 
 def survey_rows(model: Decomposition, x: Any, components: list[int], budget: Budget) -> RowSample:
     """Score a sample of the rows of ``x``, and find the outliers among all rows, in one pass."""
-    variances = model.explained_variance
-    spreads = np.sqrt(variances)
+    plain, spreads = model.unrotated, np.sqrt(model.explained_variance)
+    variances = plain.explained_variance
+    turn = model.rotation and model.rotation.orthogonal(model.singular_values)[1][:, components]
     with model.reading(x) as data, naming_cells(data):
         if not data.rows.size:
             raise InputError(f"{data.name} has no rows")
@@ -61,14 +62,15 @@ def survey_rows(model: Decomposition, x: Any, components: list[int], budget: Bud
             part = slice(*np.searchsorted(positions, [start, start + len(rows)]))
             distances = residuals_and_t2(projected, variances)
             found = [_largest(pd.Series(x, rows)) for x in distances.T]
-            return part, projected[positions[part] - start][:, components], found
+            sampled = projected[positions[part] - start, :-1]
+            return part, sampled[:, components] if turn is None else sampled @ turn, found
 
         def keep(rows: slice, result: tuple[slice, Array, list[Outliers]]) -> None:
             part, sampled, found = result
             scores[part] = sampled
             outliers[:] = (_largest(pd.concat(pair)) for pair in zip(outliers, found, strict=True))
 
-        projection = replace(model.scoring(spreads), with_squares=True)
+        projection = replace(plain.scoring(np.sqrt(variances)), with_squares=True)
         source = Projected(data.source, projection, np.dtype(float), data.name)
         drain(source, keep, budget.less(SAMPLE * _SAMPLED_ROW_BYTES), "report", measure, copies=2)
         labels = labels_at(data.rows, positions)

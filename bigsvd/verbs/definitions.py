@@ -184,6 +184,12 @@ def left_vectors(input: Data, model: Fitted) -> "Matrix":
     return _decomposition(model).left_vectors(input)
 
 
+@verb(plan=lambda call: Plan(None, 0, None, None))
+def patterns(model: Fitted) -> "Matrix":
+    """Give a model's components in the data's units, for a score of one standard deviation."""
+    return _decomposition(model).patterns
+
+
 def _plan_impute(call: Call) -> Plan:
     """Plan a fit and the storing of the filled matrix. With a model, there is only one pass."""
     from bigsvd.imputation.planning import plan_impute

@@ -39,6 +39,7 @@ def axes_loss(axes: Decomposition, model: Decomposition) -> float:
     Both are judged on the model's rows, in its scaling. So components that turn or swap among
     themselves lose nothing, and a mean that has moved off the axes does.
     """
+    model = model.unrotated
     factors, moments = np.nan_to_num(model.factors), model.moments
     own = np.nan_to_num(axes.factors)
     patterns = np.divide(axes.components, own, out=np.zeros(axes.components.shape), where=own != 0)
