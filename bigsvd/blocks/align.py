@@ -21,18 +21,24 @@ def aligned(data: Labelled, columns: Axis, against: str) -> Labelled:
     """Return ``data`` reordered to have exactly ``columns``, or refuse it, naming ``against``.
 
     Columns match by name, or by coordinates; by position only where they have neither in common.
-    A grid's axes may run in either direction, and its longitudes may start anywhere.
+    A grid's axes may run in either direction, and its longitudes may start anywhere. If
+    ``columns`` were chosen among more, ``data`` may have those others too.
     """
     own, order = data.columns, None
     if own is columns:
         return data
+    chosen = columns.chosen
+    already = own.chosen and own.size == columns.size
+    if chosen and chosen.whole and own.size == chosen.whole.size and not already:
+        data = aligned(data, chosen.whole, against)
+        return replace(data, source=Selected(data.source, None, chosen.positions), columns=columns)
     has, needs = _names(own, columns), _names(columns, own)
     if has is not None and needs is not None:
-        order = _by_name(has, needs, data, against)
+        order = _by_name(has, needs, data, against, bool(chosen))
     elif own.grid and columns.grid:
         order = _by_coordinates(own.grid, columns.grid, data.name, against)
     elif names := _grid_and_table(own, columns):
-        order = _by_name(*names, data, against)
+        order = _by_name(*names, data, against, bool(chosen))
     elif own.size != columns.size:
         raise InputError(f"{data.name} has {own.size} columns, but {against} has {columns.size}")
     if order is None or np.array_equal(order, np.arange(own.size)):
@@ -70,7 +76,9 @@ def _grid_and_table(own: Axis, wanted: Axis) -> tuple[Array, Array] | None:
     return (of_table, of_grid) if table is own else (of_grid, of_table)
 
 
-def _by_name(own: Array, wanted: Array, data: Labelled, against: str) -> Array | None:
+def _by_name(
+    own: Array, wanted: Array, data: Labelled, against: str, among_more: bool
+) -> Array | None:
     """Return the position in ``own`` of each ``wanted`` name, or None if they are in order."""
     if own.dtype == wanted.dtype and np.array_equal(own, wanted):
         return None
@@ -83,7 +91,7 @@ def _by_name(own: Array, wanted: Array, data: Labelled, against: str) -> Array |
         faults.append(f"lacks {_some(absent)}, which {against} has")
         if labels := [key for key in data.rows.titles if key in absent]:
             faults[0] += f" ({labels[0]!r} was read as a label; see labels=)"
-    if extra := sorted(set(has) - set(needs), key=positions.__getitem__):
+    if not among_more and (extra := sorted(set(has) - set(needs), key=positions.__getitem__)):
         faults.append(f"has {_some(extra)}, which {against} lacks (choose with columns=)")
     if faults:
         raise InputError(f"{data.name} {', and '.join(faults)}")

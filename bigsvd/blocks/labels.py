@@ -72,6 +72,8 @@ class Axis:
     table: Callable[[slice], pd.DataFrame] | None = None
     """Reads the label columns for a span of positions; there may be too many to hold."""
     grid: Grid | None = None
+    chosen: Chosen | None = None
+    """How ``columns=`` or ``where=`` took these positions from the input, if one did."""
 
     def frame(self, span: slice | None = None) -> pd.DataFrame:
         """Return the labels of ``span`` (default: all), with one row for each position."""
@@ -121,6 +123,17 @@ class Axis:
             return str(position)
         labels = self.frame(slice(position, position + 1)).iloc[0, :2]
         return f"{position} ({', '.join(f'{key}={value}' for key, value in labels.items())})"
+
+
+@dataclass(frozen=True, eq=False)
+class Chosen:
+    """Records a choice, so that a model can repeat it. Names need no record to be found again."""
+
+    whole: Axis | None = None
+    positions: Array | range | None = None
+    """For an axis with no names: the one that it was taken from, and its positions there."""
+    labels: tuple[str, ...] = ()
+    """The labels that the choice had conditions on. They are not stored."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """Fits a decomposition to a matrix, or plans that: the work of ``svd`` and ``pca``."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,9 @@ from bigsvd.options.fitting import FitOptions
 from bigsvd.prepare.preparation import Preparation
 from bigsvd.prepare.weights import column_weights
 from bigsvd.statistics.gaps import refuse_ratings
+
+VARIABLE_FLAG = re.compile(r"variable|deviant|hv[gf]|^hv$", re.IGNORECASE)
+"""Matches what scanpy, Seurat and their like call the flag of the most variable genes."""
 
 
 def fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> Decomposition:
@@ -50,12 +54,24 @@ def fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> De
 
 def plan_fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> Plan:
     """Return the plan that ``fit`` would begin with, or raise as it would. It reads no data."""
+    _refuse_early_features(matrix.data, options)
     preparation = Preparation.of(options, center)
     data = preparation.planned(matrix.data)
     budget = budget.less(preparation.held_bytes(matrix.shape))
     weights = _weights(matrix.data, data, preparation, options)
     with _job(data, options, center, preparation, weights) as (problem, what):
         return choose(problem, options.method, budget, what)
+
+
+def _refuse_early_features(data: Labelled, options: FitOptions) -> None:
+    """Refuse to normalise rows over only the columns that a flag marks as variable."""
+    labels = data.columns.chosen.labels if data.columns.chosen and options.normalize else ()
+    if flag := next(filter(VARIABLE_FLAG.search, labels), None):
+        raise ParameterError(
+            f"columns={flag!r} drops the other columns of {data.name} before normalize, whose "
+            f"totals would then differ from scanpy's; use features={flag!r} in its place",
+            "columns",
+        )
 
 
 def _weights(

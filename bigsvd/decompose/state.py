@@ -22,10 +22,11 @@ from bigsvd.execution.budget import Meter
 from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.io.maps import as_row_of
 from bigsvd.io.paths import StorageOptions, Url
-from bigsvd.matrix import as_matrix
+from bigsvd.matrix.matrix import as_matrix_for
 from bigsvd.models.diagnostics import Diagnostics
 from bigsvd.models.stored import COLUMN, content_id
 from bigsvd.options.fitting import FitOptions
+from bigsvd.options.reading import ReadOptions
 from bigsvd.options.running import RunOptions
 from bigsvd.prepare.preparation import Preparation
 from bigsvd.statistics.gaps import refuse_ratings
@@ -211,6 +212,11 @@ class FitState:
         return self.moments.centered
 
     @property
+    def input_columns(self) -> Axis:
+        """The columns that it takes, of which ``columns`` are those that ``features`` kept."""
+        return self.preparation.columns or self.columns
+
+    @property
     def n_rows(self) -> int:
         return self.moments.rows
 
@@ -297,9 +303,9 @@ class FitState:
     @contextmanager
     def reading(self, x: Any, prepare: bool = True) -> Iterator[Labelled]:
         """Open ``x`` in the model's columns and ``prepare`` it, under the model's run options."""
-        columns = self.preparation.columns or self.columns
+        columns = self.input_columns
         with using(inherited_options(self.run_options)):
-            data = as_row_of(as_matrix(x).data, columns)
+            data = as_row_of(as_matrix_for(columns, x, ReadOptions()).data, columns)
             require_same_quantity(data, self.quantity, "the model")
             data = aligned(data, columns, "the model")
             if not self.options.gaps:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Labelled, Series
+from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Chosen, Labelled, Series
 from bigsvd.blocks.select import Positions, Selected, selected_axis
 from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.blocks.units import full_circle
@@ -29,17 +29,32 @@ _DATE = re.compile(
 
 def with_columns(data: Labelled, choice: Choice | None) -> Labelled:
     """Return a lazy view of the chosen columns, without ``attrs``, which describe the whole."""
-    if (kept := chosen(data.columns, choice, "columns", data.name)) is None:
+    whole = data.columns
+    if (kept := chosen(whole, choice, "columns", data.name)) is not None:
+        source = Selected(data.source, None, kept)
+        data = replace(data, source=source, columns=selected_axis(whole, kept), attrs={})
+    if choice is None:
         return data
-    source = Selected(data.source, None, kept)
-    return replace(data, source=source, columns=selected_axis(data.columns, kept), attrs={})
+    return replace(data, columns=_recorded(data.columns, whole, kept, choice))
 
 
 def with_rows(data: Labelled, choice: Choice | None) -> Labelled:
     if (kept := chosen(data.rows, choice, "where", data.name)) is None:
         return data
     source = Selected(data.source, kept, None)
-    return replace(data, source=source, rows=selected_axis(data.rows, kept), attrs={})
+    rows = _recorded(selected_axis(data.rows, kept), data.rows, kept, None)
+    return replace(data, source=source, rows=rows, attrs={})
+
+
+def _recorded(axis: Axis, whole: Axis, kept: Positions | None, choice: Choice | None) -> Axis:
+    """Note on ``axis`` that it is ``kept`` of ``whole``, or all that a table's reader left."""
+    if whole.names is not None:
+        conditions = {x.partition("=")[0] for x in listed(choice) if isinstance(x, str)}
+        labels = tuple(conditions.intersection(whole.titles)) if whole.table else ()
+        return replace(axis, chosen=Chosen(labels=labels))
+    if kept is None:
+        return axis
+    return replace(axis, chosen=Chosen(replace(whole, table=None, chosen=None), kept))
 
 
 def positions_named(

@@ -107,7 +107,7 @@ def one_row_each(parts: Sequence[Labelled]) -> list[Labelled]:
 
 def as_row_of(data: Labelled, columns: Axis) -> Labelled:
     """Return ``data`` as one row if it is a single map with the dimensions of ``columns``."""
-    map_ = _map_of(data)
+    map_, columns = _map_of(data), (columns.chosen and columns.chosen.whole) or columns
     if map_ and columns.grid and set(map_.variable.dims or ()) == set(columns.grid.dims):
         return map_.as_row([*map_.times, FILE][0], map_.times[:1])
     return data

@@ -91,7 +91,7 @@ def read_tenx_folder(path: DataPath, options: ReadOptions, budget: Budget) -> La
 def _tenx_counts(
     source: Source, barcodes: list[str], features: pd.DataFrame, name: str, options: ReadOptions
 ) -> Labelled:
-    """Label the counts. Like scanpy, keep only the genes, unless ``columns`` asks for a type."""
+    """Label the counts. Like scanpy, keep only the genes, unless ``columns`` asks for others."""
     if source.shape != (len(barcodes), len(features)):
         raise InputError(
             f"{name} has {len(barcodes)} barcodes and {len(features)} features, which do not fit "
@@ -101,8 +101,10 @@ def _tenx_counts(
     data = annotated(source, pd.DataFrame(index=barcodes), features, name)
     types = features.get("feature_types", pd.Series([_GENES]))
     is_gene = types == _GENES
-    by_type = any(str(x).startswith("feature_types=") for x in listed(options.columns))
-    if by_type or is_gene.all() or not is_gene.any():
+    if is_gene.all() or not is_gene.any():
+        return data
+    wanted, names = set(map(str, listed(options.columns))), np.asarray(data.columns.names)
+    if any(x.startswith("feature_types=") for x in wanted) or wanted & {*names[~is_gene]}:
         return data
     others = list(types[~is_gene].unique())
     log.info(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -134,11 +134,11 @@ class Matrix:
         storage_options: Mapping[str, Any] | None = None,
         memory: int | str | None = None,
     ) -> None:
-        """Stream to .zarr, .parquet, .feather, .csv, .tsv, .npy, .nc or .png, whole or not at all.
+        """Stream to .zarr, .parquet, .feather, .csv, .tsv, .npy, .nc, .h5ad or .png.
 
-        An earlier result of bigsvd's is replaced. ``overwrite`` also lets it replace any other
-        file, though never a folder. ``chunks`` (rows, or rows and columns) and ``attrs`` are for
-        zarr.
+        It appears whole or not at all, and replaces an earlier result of bigsvd's. ``overwrite``
+        also lets it replace any other file, though never a folder. ``chunks`` (rows, or rows and
+        columns) and ``attrs`` are for zarr.
         """
         sizes = listed(chunks)
         if len(sizes) > 2 or not all(isinstance(x, int | np.integer) and x > 0 for x in sizes):
@@ -200,6 +200,21 @@ def as_matrix(value: Any, options: ReadOptions | None = None) -> Matrix:
     elif isinstance(value, str | os.PathLike) or hasattr(value, "data_vars"):
         matrix.opened_from = value, options.storage_options
     return matrix
+
+
+def as_matrix_for(columns: Axis | None, value: Any, options: ReadOptions) -> Matrix:
+    """Open ``value`` for a model of these ``columns``. If they were chosen by name, choose again.
+
+    A reader must know that beforehand, or it may refuse, drop or take for labels some columns.
+    """
+    parsed = all(isinstance(x, str | os.PathLike) or hasattr(x, "dtypes") for x in listed(value))
+    unchosen = options.columns is None and not options.transpose
+    if parsed and unchosen and columns and columns.chosen and columns.names is not None:
+        with suppress(ParameterError):  # Matching the columns will say what it lacks.
+            matrix = as_matrix(value, replace(options, columns=[*columns.headings()]))
+            if matrix.columns and matrix.data.columns.headings() == columns.headings():
+                return matrix
+    return as_matrix(value, options)
 
 
 class _Sliceable:

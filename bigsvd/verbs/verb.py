@@ -172,7 +172,10 @@ class Verb(Generic[R]):
         from bigsvd.execution.context import using
 
         with using(options_from(RunOptions, checked)):
-            yield {p.name: _argument(p, checked, self.reading) for p in self._declared}
+            opened: dict[str, Any] = {}
+            for p in sorted(self._declared, key=lambda p: p.role == "data"):
+                opened[p.name] = _argument(p, checked, self.reading, opened.get("model"))
+            yield opened
 
     def call(self, opened: Mapping[str, Any], budget: Budget | None = None) -> R:
         """Call the function. A caller gives a ``budget`` to leave room for storing the result."""
@@ -193,15 +196,18 @@ def parameters_of(group: Any) -> list[Parameter]:
     return [Parameter(f.name, f.type, f.default, group) for f in fields(group)]
 
 
-def _argument(parameter: Parameter, checked: Mapping[str, Any], reading: type[ReadOptions]) -> Any:
+def _argument(
+    parameter: Parameter, checked: Mapping[str, Any], reading: type[ReadOptions], model: Any
+) -> Any:
     """Return what the function gets: options gathered, a matrix opened, or a model loaded."""
     if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
         return options_from(parameter.annotation, checked)
     value = checked.get(parameter.name, parameter.default)
     if parameter.role == "data" and value is not None:
-        from bigsvd.matrix import as_matrix
+        from bigsvd.matrix.matrix import as_matrix_for
 
-        return as_matrix(value, options_from(reading, checked))
+        columns = getattr(model, "input_columns", None)
+        return as_matrix_for(columns, value, options_from(reading, checked))
     if parameter.role == "model" and isinstance(value, str | PathLike):
         from bigsvd.verbs.loading import load
 

@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigsvd.blocks.labels import Axis
+from bigsvd.blocks.labels import Axis, Chosen
 from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.io.faults import reading
@@ -43,7 +44,14 @@ def save(
     storage_options: StorageOptions = None,
 ) -> None:
     """Store ``arrays``, each with its dimensions. One whose axis has a grid is unfolded."""
+    arrays, axes = dict(arrays), dict(axes)
+    choices = {dim: axis.chosen for dim, axis in axes.items() if axis.chosen}
+    for dim, choice in choices.items():
+        if choice.whole:
+            axes[f"all_{dim}"] = choice.whole
+            arrays[f"chosen_{dim}"] = [f"chosen_{dim}"], np.asarray(choice.positions)
     with creating(store_at(url, storage_options), kind, attrs) as store:
+        store.manifest.update({"chosen": list(choices)} if choices else {})
         write_contents(store, arrays, axes)
 
 
@@ -68,7 +76,11 @@ def load(url: Url, storage_options: StorageOptions = None) -> Bundle:
         if store is None or "arrays" not in store.manifest:
             raise InputError(f"{path.name} is not a model that bigsvd saved")
         axes = {dim: read_axis(store, dim, lazy=False) for dim in store.manifest.get("axes", ())}
-        return Bundle(store.manifest["kind"], store.manifest["attrs"], read_arrays(store), axes)
+        arrays = read_arrays(store)
+    for dim in store.manifest.get("chosen", ()):
+        choice = Chosen(axes.pop(f"all_{dim}", None), arrays.pop(f"chosen_{dim}", None))
+        axes[dim] = replace(axes[dim], chosen=choice)
+    return Bundle(store.manifest["kind"], store.manifest["attrs"], arrays, axes)
 
 
 def write_contents(

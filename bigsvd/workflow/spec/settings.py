@@ -51,7 +51,7 @@ class StageSettings:
     """The keys that any stage may have, beside the parameters of its verb."""
 
     format: Annotated[
-        Literal["zarr", "parquet", "feather", "csv", "tsv", "npy", "nc", "png"] | None,
+        Literal["zarr", "parquet", "feather", "csv", "tsv", "npy", "nc", "h5ad", "png"] | None,
         "The format of a matrix that the stage gives. Default: zarr.",
     ] = None
     expect: Annotated[
