@@ -51,7 +51,7 @@ class Budget:
         if whole_process and options.memory:
             release_memory()
             taken = resident_memory() + late_imports(sys.modules)
-        threads = options.workers or core_count()
+        threads = min(options.workers or core_count(), core_count())  # more would only contend
         return cls(memory - taken, threads, 0, taken, options, whole_process)
 
     @property

@@ -13,6 +13,7 @@ from functools import cache
 from math import prod
 from pathlib import Path
 from secrets import token_hex
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,8 @@ Files = dict[str, tuple[bytes, int]]
 """The content and the time of modification of some scratch files, by path."""
 MOST_HELD = 64_000_000
 """The most bytes of parsed input that stay in memory, whatever the budget."""
-_held: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
-"""The parsed arrays that are in memory. They share one allowance, however many files there are."""
+_held, _held_lock = 0, RLock()
+"""The bytes of parsed arrays in memory. They share one allowance, however many files there are."""
 _files: weakref.WeakValueDictionary[str, ScratchFile] = weakref.WeakValueDictionary()
 """The scratch files of this process, by path."""
 
@@ -95,7 +96,8 @@ class Spill:
         values = np.concatenate([np.empty((0, *self.row), self.dtype), *self._pieces])
         self._pieces.clear()
         if self._shared:
-            _held[id(values)] = values
+            _count_held(values.nbytes)
+            weakref.finalize(values, _count_held, -values.nbytes)
         return InMemory(values)
 
     def _nbytes(self) -> int:
@@ -166,8 +168,13 @@ def temporary_beside(path: DataPath) -> DataPath:
 
 def _spare_room(budget: Budget) -> int:
     """Return how many more bytes of parsed input may stay in memory."""
-    allowance = min(budget.memory // 32, MOST_HELD)
-    return allowance - sum(values.nbytes for values in list(_held.values()))
+    return min(budget.memory // 32, MOST_HELD) - _held
+
+
+def _count_held(size: int) -> None:
+    global _held
+    with _held_lock:
+        _held += size
 
 
 @cache

@@ -15,7 +15,9 @@ class RunOptions:
         int | str | None,
         "Memory budget, such as 2GB. Default: half of what the process may use.",
     ] = None
-    workers: Annotated[Count | None, "Threads to compute on. Default: one for each core."] = None
+    workers: Annotated[
+        Count | None, "Threads to compute on: at most, and by default, one for each core."
+    ] = None
     scratch: Annotated[
         Path | None, "Folder for temporary copies. Default: the system's temporary folder."
     ] = None

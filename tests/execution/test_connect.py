@@ -53,10 +53,12 @@ def test_a_missing_extra_gives_its_install_command(monkeypatch):
         connected(ComputeConfig(cluster="dask_jobqueue.SLURMCluster")).__enter__()
 
 
-def test_the_default_is_threads():
-    with connected(ComputeConfig(memory="1GB", workers=3)):
+@pytest.mark.parametrize(("workers", "threads"), [(None, 4), (3, 3), (32, 4)])
+def test_the_default_is_threads_and_at_most_one_for_each_core(workers, threads, monkeypatch):
+    monkeypatch.setattr("bigsvd.execution.budget.core_count", lambda: 4)
+    with connected(ComputeConfig(memory="1GB", workers=workers)):
         budget = budget_for()
-    assert (budget.memory, budget.threads, budget.processes) == (10**9, 3, 0)
+    assert (budget.memory, budget.threads, budget.processes) == (10**9, threads, 0)
 
 
 def test_a_billion_rows_are_planned_for_a_cluster_that_is_not_running():

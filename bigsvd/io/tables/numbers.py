@@ -97,6 +97,8 @@ class NumberFormat(NamedTuple):
 
 def is_number(cell: str) -> bool:
     """Tell whether a cell is a number in digits, under either decimal mark."""
+    if _PLAIN.match(cell):
+        return True
     readings = (NumberFormat(mark).parse(cell) is not None for mark in ".,")
     return ":" not in cell and any(map(str.isdigit, cell)) and any(readings)
 

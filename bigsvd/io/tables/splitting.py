@@ -20,6 +20,9 @@ from bigsvd.io.raw import count_bytes
 from bigsvd.io.tables.numbers import is_number
 from bigsvd.io.tables.views import as_cell, taken, without_nulls
 
+_BLANK_PENALTY = 0.3
+"""What counts against a blank as the delimiter, since blanks are common inside cells too."""
+
 
 class TextFile:
     """A file in any encoding, whose lines must be short enough to parse in ``memory`` bytes."""
@@ -168,10 +171,13 @@ def find_delimiter(text: bytes) -> str:
         regular = np.flatnonzero(rows.widths == width)
         regular_share = rows.heights[regular].sum() / (text.count(b"\n") + 1)
         cells = rows.take(regular[-10:], range(min(width, 50))).to_pylist()
-        penalty = 0.3 if dialect.delimiter == " " else 0  # Blanks are common inside cells too.
+        penalty = _BLANK_PENALTY if dialect.delimiter == " " else 0
         return float(regular_share + np.mean([is_number(x) for x in cells]) - penalty)
 
     quotes = ("", '"') if b'"' in text else ("",)
-    present = (x for x in ("::", "\t", ";", ",", "|", " ") if x.encode() in text)
-    scores = {x: max(score(Dialect(x, quote)) for quote in quotes) for x in present}
+    scores: dict[str, float] = {}
+    for mark in ("::", "\t", ";", ",", "|", " "):
+        beaten = mark == " " and max(scores.values(), default=0) >= 2 - _BLANK_PENALTY
+        if mark.encode() in text and not beaten:
+            scores[mark] = max(score(Dialect(mark, quote)) for quote in quotes)
     return max((x for x in scores if scores[x]), key=lambda x: scores[x], default=",")
