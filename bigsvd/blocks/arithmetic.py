@@ -62,6 +62,16 @@ def times_block(left: Array, block: Block, compiled: bool = False) -> Array:
     return times(block.T, left, compiled).T
 
 
+def sparse_gram(block: Any, compiled: bool) -> Array:
+    """Return ``block.T @ block`` for a sparse block, dense and in float64, shape (n, n)."""
+    if compiled:
+        from bigsvd.blocks.compiled import gram_of
+
+        return gram_of(block)
+    block = block.astype(np.float64)
+    return dense(block.T @ block)
+
+
 def scaled_rows(block: Block, factors: Array) -> Block:
     """Return the block with each row multiplied by its factor, from shape (m,)."""
     if isinstance(block, np.ndarray):

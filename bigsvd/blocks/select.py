@@ -44,7 +44,7 @@ class Selected(View):
         )
 
     def read(self, rows: slice, columns: slice) -> Block:
-        across, (pieces, order) = _Cover(self.columns[columns]), self._pieces(rows, columns)
+        across, (pieces, order) = self._across(columns), self._pieces(rows, columns)
         blocks = (self._picked(piece, across) for piece in pieces)
         if len(pieces) == 1:
             return next(blocks)
@@ -63,11 +63,19 @@ class Selected(View):
         return self.base.nbytes(down.span, across.span) * length(rows) // max(length(down.span), 1)
 
     def footprint(self, rows: slice, columns: slice) -> int:
-        across, (pieces, _) = _Cover(self.columns[columns]), self._pieces(rows, columns)
+        across, (pieces, _) = self._across(columns), self._pieces(rows, columns)
         reading = max(self.base.footprint(piece.span, across.span) for piece in pieces)
         gathered = pieces[0].offsets is not None or len(pieces) > 1
         copies = [across.offsets is not None, gathered, len(pieces) > 1 and self.layout.sparse]
         return reading + copies.count(True) * self.nbytes(rows, columns)
+
+    def _across(self, columns: slice) -> _Cover:
+        """Return the base's columns to read: all, if trimming sparse rows would only copy them."""
+        cover, layout = _Cover(self.columns[columns]), self.base.layout
+        whole_rows = layout.column_edges is not None and len(layout.column_edges) == 2
+        if layout.sparse and whole_rows and cover.offsets is not None:
+            cover.span, cover.offsets = self.base.all_columns, cover.offsets + cover.span.start
+        return cover
 
     def _pieces(self, rows: slice, columns: slice) -> tuple[list[_Cover], list[Array]]:
         """Return the spans of the base to read and, if several, the block's rows that each has."""
@@ -89,7 +97,9 @@ class Selected(View):
             return block
         if isinstance(block, np.ndarray):
             return block.take(across.offsets, axis=1)
-        return block[:, across.offsets].sorted_indices()
+        block = block[:, across.offsets]
+        block.sort_indices()
+        return block
 
 
 def selected_axis(axis: Axis, positions: Positions) -> Axis:

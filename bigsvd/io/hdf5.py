@@ -17,10 +17,13 @@ from bigsvd.io.arrays import FileArray, OpenFile, exclusive
 from bigsvd.io.cf import with_default_fill
 from bigsvd.io.datasets import read_dataset
 from bigsvd.io.faults import library
+from bigsvd.io.hdf5_chunks import ChunkIndex
 from bigsvd.io.paths import DataPath
 from bigsvd.io.variables import Variable
 from bigsvd.options.reading import ReadOptions
 
+LONG = 2**16
+"""From this length, an array of one dimension repays an index of its chunks."""
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 """How NetCDF-4 names the array of zeros that stands for a dimension with no coordinates."""
 
@@ -28,10 +31,24 @@ _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 class Hdf5Array(FileArray):
     """One array of an HDF5 file, read a box at a time. ``node`` is its h5py Dataset."""
 
+    _index: ChunkIndex | None = None
+    _indexed = False
+    """Whether a read has tried to make ``_index``, which opening every array would not repay."""
+
     def __init__(self, dataset: OpenFile, node: Any) -> None:
         elsewhere = node.is_virtual or node.external  # its cells are in other files
         file_bytes = None if elsewhere else node.file.id.get_filesize()
         super().__init__(dataset, node.name, node, node.chunks, file_bytes)
+
+    def read(self, box: Box) -> Array:
+        long = len(self.shape) == 1 and self.shape[0] >= LONG
+        if not (long and self.node is None and self.path and self.path.local and self.file_stamp):
+            return super().read(box)
+        with self.file_stamp.reading(), self.path.open() as file:
+            if not self._indexed:
+                with open_hdf5(self.path) as opened:
+                    self._index, self._indexed = ChunkIndex.of(opened[self.key]), True
+            return self._index.read(file, *box) if self._index else super().read(box)
 
     def read_node(self, node: Any, box: Box) -> Array:
         return np.asarray((node.asstr() if self.dtype == object else node)[box])

@@ -15,7 +15,9 @@ from bigsvd.blocks.source import Array, Block, Layout, Source, length, regular_e
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
+from bigsvd.execution.orientation import orient
 from bigsvd.io.limits import check_shape
+from bigsvd.io.output import drain
 from bigsvd.io.scratch import Spill
 from bigsvd.options.reading import ReadOptions
 
@@ -137,6 +139,33 @@ def sparse_source(matrix: Any, options: ReadOptions) -> Source:
     return SparseSource(matrix.tocsr(), missing)
 
 
+class SparseSpill:
+    """A CSR matrix that grows by rows: in memory while it is small, and then in scratch files."""
+
+    def __init__(self, name: str, dtype: Any, budget: Budget) -> None:
+        self.name, self.parts = name, [Spill(name, x, budget) for x in (dtype, np.int32, np.int64)]
+        self.parts[-1].append(np.zeros(1))
+
+    def append(self, rows: Any) -> None:
+        """Add a CSR block whose indices are sorted, with no repeats."""
+        data, indices, indptr = self.parts
+        indptr.append(rows.indptr[1:].astype(np.int64) + data.size)
+        data.append(rows.data)
+        indices.append(rows.indices)
+
+    def finish(self, shape: Sequence[int], absent_missing: bool = False) -> Source:
+        parts = [spill.finish() for spill in self.parts]
+        return compressed_source(parts, shape, self.name, False, absent_missing, canonical=True)
+
+
+def sparse_copy(source: Source, name: str, budget: Budget) -> Source:
+    """Return a copy of a sparse source, made in one pass, which is quick to read again."""
+    way, spill = orient(source, budget, "either"), SparseSpill(name, source.layout.dtype, budget)
+    drain(way.direct, lambda _, block: spill.append(block.tocsr()), budget, "copying", copies=1)
+    copy = spill.finish(way.direct.shape, source.layout.absent_missing)
+    return transposed(copy) if way.by_columns else copy
+
+
 class Entries:
     """Collects triplets, and sorts them into a CSR matrix in scratch space.
 
@@ -163,16 +192,10 @@ class Entries:
         ranks: tuple[Array, Array] | None = None,
     ) -> Source:
         """Return the matrix. ``ranks`` maps the rows and columns given to ``add`` to final ones."""
-        dtypes = (self.dtype, np.int32, np.int64)
-        data, indices, indptr = (Spill(self.name, dtype, self.budget) for dtype in dtypes)
-        indptr.append(np.zeros(1))
+        spill = SparseSpill(self.name, self.dtype, self.budget)
         for rows, triplets in self._bands(shape[0], ranks):
-            band = _as_csr(triplets, rows, shape[1], duplicates)
-            indptr.append(band.indptr[1:].astype(np.int64) + data.size)
-            data.append(band.data)
-            indices.append(band.indices)
-        parts = [spill.finish() for spill in (data, indices, indptr)]
-        return compressed_source(parts, shape, self.name, False, absent_missing, canonical=True)
+            spill.append(_as_csr(triplets, rows, shape[1], duplicates))
+        return spill.finish(shape, absent_missing)
 
     def _bands(self, m: int, ranks: tuple[Array, Array] | None) -> Iterator[tuple[slice, Triplets]]:
         """Yield each band of rows with its entries, which keep the order in which they came."""

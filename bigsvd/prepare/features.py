@@ -15,6 +15,7 @@ from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import stream_tiles
 from bigsvd.execution.planner import Cost
 from bigsvd.io.choosing import chosen
+from bigsvd.io.sparse import sparse_copy
 from bigsvd.prepare.log1p import Logarithms
 from bigsvd.prepare.step import Step
 from bigsvd.statistics.columns import scan_columns
@@ -22,6 +23,8 @@ from bigsvd.statistics.moments import Moments
 
 BINS = 20
 """A column's dispersion is compared with those of like mean, in this many bins of equal width."""
+FEW = 0.25
+"""Up to this share of the columns, a copy of them is worth its room."""
 LARGEST_LOG = 20
 """No logarithm of a count is larger."""
 TIE = 1e-9
@@ -50,6 +53,14 @@ class Features(Step):
             raise InputError(f"no column of {data.name} varies, so features has none to keep")
         least = ranked[-self.setting :][0]
         return {"kept": np.flatnonzero(scores >= least - TIE * abs(least))}
+
+    def fit(self, data: Labelled, budget: Budget) -> tuple[Step, Labelled]:
+        """Set a few sparse columns aside, so that later passes need not read all the others."""
+        fitted, kept = super().fit(data, budget)
+        few = kept.columns.size <= FEW * data.columns.size
+        if few and kept.source.layout.sparse and not budget.processes:
+            kept = replace(kept, source=sparse_copy(kept.source, data.name, budget))
+        return fitted, kept
 
     def planned(self, data: Labelled) -> Labelled:
         source, kept, n = data.source, self.kept, data.columns.size

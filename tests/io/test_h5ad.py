@@ -1,6 +1,7 @@
 """AnnData's own reader opens what bigsvd writes as .h5ad."""
 
 import anndata
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +10,7 @@ from scipy import sparse
 
 import bigsvd
 from bigsvd.errors import InputError
+from bigsvd.io.hdf5 import LONG
 
 X = np.random.default_rng(0).poisson(0.7, (400, 90)).astype(np.float32)
 OBS = pd.DataFrame(
@@ -51,3 +53,21 @@ def test_labels_that_anndata_has_no_type_for_become_text(tmp_path):
     obs = anndata.read_h5ad(tmp_path / "x.h5ad").obs
     assert obs.loc["0"].tolist() == ["2020-01-02 00:00:00+00:00", "x", 7]
     assert obs.loc["1", ["day", "a_b"]].isna().all()
+
+
+@pytest.mark.parametrize("filters", [None, "gzip", "lzf"])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_long_arrays_are_read_whatever_their_filters(tmp_path, filters, shuffle):
+    counts = sparse.csr_array(np.tile(X, (2, 2)).astype(np.int16))
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        options = {"compression": filters, "shuffle": shuffle, "chunks": (700,)}
+        anndata.io.write_elem(file, "X", counts, dataset_kwargs=options)
+        second = file["X/data"].id.get_chunk_info(1)
+    assert counts.nnz > LONG
+    assert_array_equal(bigsvd.read(tmp_path / "x.h5", where="3:790"), counts[3:790].toarray())
+    if filters == "gzip":
+        with (tmp_path / "x.h5").open("r+b") as file:
+            file.seek(second.byte_offset + second.size // 2)
+            file.write(b"rubbish")
+        with pytest.raises(InputError, match="cannot read"):
+            bigsvd.read(tmp_path / "x.h5").to_numpy()
