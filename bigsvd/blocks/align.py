@@ -2,12 +2,15 @@
 
 from collections import Counter
 from dataclasses import replace
+from operator import methodcaller
 
 import numpy as np
 
-from bigsvd.blocks.labels import Axis, Grid, Labelled
+from bigsvd.blocks.fields import SideBySide, separate
+from bigsvd.blocks.labels import Axis, Grid, Labelled, Quantity, require_same_quantity
+from bigsvd.blocks.regions import INDEX, taken
 from bigsvd.blocks.select import Selected
-from bigsvd.blocks.source import Array
+from bigsvd.blocks.source import Array, Source
 from bigsvd.blocks.units import full_circle
 from bigsvd.errors import InputError
 
@@ -31,7 +34,9 @@ def aligned(data: Labelled, columns: Axis, against: str) -> Labelled:
     already = own.chosen and own.size == columns.size
     if chosen and chosen.whole and own.size == chosen.whole.size and not already:
         data = aligned(data, chosen.whole, against)
-        return replace(data, source=Selected(data.source, None, chosen.positions), columns=columns)
+        return replace(data, source=taken(data.source, chosen.positions), columns=columns)
+    if columns.fields and (own.fields or own.grid):
+        return replace(data, source=_by_field(data, columns, against), columns=columns)
     has, needs = _names(own, columns), _names(columns, own)
     if has is not None and needs is not None:
         order = _by_name(has, needs, data, against, bool(chosen))
@@ -44,6 +49,23 @@ def aligned(data: Labelled, columns: Axis, against: str) -> Labelled:
     if order is None or np.array_equal(order, np.arange(own.size)):
         return replace(data, columns=columns if columns.labelled or columns.grid else own)
     return replace(data, source=Selected(data.source, None, order), columns=columns)
+
+
+def _by_field(data: Labelled, columns: Axis, against: str) -> Source:
+    """Match each of the variables in ``columns`` by itself, in its units too."""
+    parts, sources = separate(data), []
+    for field in columns.fields:
+        if (part := parts.get(field.name)) is None:
+            raise InputError(f"{data.name} has no variable {field.name!r}, which {against} has")
+        own, wanted = part.columns, field.columns.grid
+        if own.grid and wanted and not {*own.grid.dims} <= {*wanted.dims}:  # as it was written
+            own = replace(
+                own, grid=own.grid.renamed(methodcaller("removesuffix", f"_{field.name}"))
+            )
+        part = replace(part, columns=own, name=f"{field.name} in {data.name}")
+        require_same_quantity(part, Quantity(field.name, field.attrs), against)
+        sources.append(aligned(part, field.columns, against).source)
+    return SideBySide(sources)
 
 
 def _names(axis: Axis, other: Axis) -> Array | None:
@@ -107,17 +129,22 @@ def _some(names: list[str]) -> str:
 def _by_coordinates(own: Grid, wanted: Grid, name: str, against: str) -> Array | None:
     """Return, for each cell of ``wanted``, the position of the cell of ``own`` that lies there."""
     sizes, needed = (dict(zip(x.dims, x.shape, strict=True)) for x in (own, wanted))
-    if sizes != needed:
-        if own.shape == wanted.shape and not (own.coords and wanted.coords):
-            return None
-        raise InputError(f"{name} has the grid {sizes}, but {against} has {needed}")
-    cells = np.arange(np.prod(own.shape)).reshape(own.shape)
-    cells = cells.transpose([own.dims.index(dim) for dim in wanted.dims])
     periods = {
         key: full_circle(key, x.attrs) or full_circle(key, own.coords[key].attrs)
         for key, x in wanted.coords.items()
-        if key in own.coords
+        if key in own.coords and x.attrs != INDEX
     }
+    if sizes != needed:
+        if own.shape == wanted.shape and not (own.coords and wanted.coords):
+            return None
+        # A list of points may hold the very cells of a map.
+        if periods and len(wanted.dims) == 1 and wanted.shape[0] == np.prod(own.shape):
+            points = _by_points(own, wanted, periods)
+            if points is not None and not _first_difference(own, wanted, points, periods):
+                return points
+        raise InputError(f"{name} has the grid {sizes}, but {against} has {needed}")
+    cells = np.arange(np.prod(own.shape)).reshape(own.shape)
+    cells = cells.transpose([own.dims.index(dim) for dim in wanted.dims])
     for along, dim in enumerate(wanted.dims):
         if dim in periods:
             # The plain values break the tie between longitudes of 0 and 360.

@@ -61,6 +61,14 @@ class Grid:
         index = dict(zip(self.dims, np.unravel_index(positions, self.shape), strict=True))
         return np.asarray(coordinate.values[tuple(index[dim] for dim in coordinate.dims)])
 
+    def renamed(self, rename: Callable[[str], str]) -> Grid:
+        """Return it with each name of a dimension or a coordinate passed through ``rename``."""
+        coords = {
+            rename(key): Coordinate(tuple(map(rename, x.dims)), x.values, x.attrs)
+            for key, x in self.coords.items()
+        }
+        return Grid(tuple(map(rename, self.dims)), self.shape, coords)
+
 
 @dataclass(frozen=True, eq=False)
 class Axis:
@@ -74,6 +82,8 @@ class Axis:
     grid: Grid | None = None
     chosen: Chosen | None = None
     """How ``columns=`` or ``where=`` took these positions from the input, if one did."""
+    fields: tuple[Field, ...] = ()
+    """The variables that lie side by side along it, if there are several."""
 
     def frame(self, span: slice | None = None) -> pd.DataFrame:
         """Return the labels of ``span`` (default: all), with one row for each position."""
@@ -126,12 +136,22 @@ class Axis:
 
 
 @dataclass(frozen=True, eq=False)
+class Field:
+    """One of several variables in a matrix, with its own columns and its own attributes."""
+
+    name: str
+    columns: Axis
+    attrs: Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
 class Chosen:
     """Records a choice, so that a model can repeat it. Names need no record to be found again."""
 
     whole: Axis | None = None
     positions: Array | range | None = None
-    """For an axis with no names: the one that it was taken from, and its positions there."""
+    """For an axis with no names: the one that it was taken from, and its positions there.
+    Position p is given as ~p if its cells were made gaps, as those around a region may be."""
     labels: tuple[str, ...] = ()
     """The labels that the choice had conditions on. They are not stored."""
 

@@ -142,7 +142,7 @@ def _selected_edges(edges: Edges, positions: Positions) -> Edges:
     if isinstance(positions, range) and positions.step == 1:
         return np.unique(np.clip(edges - positions.start, 0, len(positions)))
     index = np.asarray(positions)
-    if len(edges) > 2 and not _ascending(index):
+    steps = np.diff(np.searchsorted(edges, index, side="right"))
+    if (steps < 0).any():
         return None  # no cut saves any decoding, so memory alone decides
-    changes = np.flatnonzero(np.diff(np.searchsorted(edges, index, side="right"))) + 1
-    return np.unique([0, *changes, len(index)])
+    return np.unique([0, *(np.flatnonzero(steps) + 1), len(index)])

@@ -7,6 +7,7 @@ whole rows that can be read without decoding a chunk twice.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -137,6 +138,15 @@ def grouped_edges(chunks: Edges, size: int, step: int) -> Array:
 def spans(edges: Array) -> list[slice]:
     """Return the span between each edge and the next."""
     return [slice(int(a), int(b)) for a, b in pairwise(edges)]
+
+
+def overlaps(edges: Array, span: slice) -> Iterator[tuple[int, slice]]:
+    """Yield the number of each chunk that ``span`` touches, and the overlap within that chunk."""
+    first = int(np.searchsorted(edges, span.start, side="right")) - 1
+    for index in range(first, int(np.searchsorted(edges, span.stop))):
+        low, high = int(edges[index]), int(edges[index + 1])
+        if low < high:
+            yield index, slice(max(span.start, low) - low, min(span.stop, high) - low)
 
 
 def whole_chunks(chunks: Edges, span: slice) -> slice:

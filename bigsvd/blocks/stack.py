@@ -1,6 +1,6 @@
 """Stacks several matrices, each below the last, if their labels and units agree."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -17,21 +17,21 @@ from bigsvd.blocks.labels import (
     Quantity,
     require_same_quantity,
 )
-from bigsvd.blocks.source import Array, Block, Edges, Layout, Source, length, regular_edges
+from bigsvd.blocks.source import (
+    Array,
+    Block,
+    Edges,
+    Layout,
+    Source,
+    length,
+    overlaps,
+    regular_edges,
+)
 from bigsvd.blocks.units import same_unit
 from bigsvd.errors import InputError
 
 _PIECE_BYTES = 250_000
 """A part with no chunks, among parts that have them, gets an edge after this many bytes."""
-
-
-def overlaps(edges: Array, span: slice) -> Iterator[tuple[int, slice]]:
-    """Yield the number of each chunk that ``span`` touches, and the overlap within that chunk."""
-    first = int(np.searchsorted(edges, span.start, side="right")) - 1
-    for index in range(first, int(np.searchsorted(edges, span.stop))):
-        low, high = int(edges[index]), int(edges[index + 1])
-        if low < high:
-            yield index, slice(max(span.start, low) - low, min(span.stop, high) - low)
 
 
 class Stacked(Source):

@@ -35,7 +35,7 @@ def fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> De
             plan_fit(matrix, options, center, budget)  # to refuse before a step reads anything
         preparation, data = preparation.fit(matrix.data, budget)
         budget = budget.less(preparation.held_bytes(matrix.shape))
-        weights = _weights(matrix.data, data, preparation, options)
+        weights = _weights(matrix, data, preparation, options)
         with _job(data, options, center, preparation, weights) as (problem, what):
             found, plan = decompose(problem, options.method, budget, what)
         _check_shape(found.moments.shape, data.name, options, center)  # without its empty rows
@@ -58,7 +58,7 @@ def plan_fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) 
     preparation = Preparation.of(options, center)
     data = preparation.planned(matrix.data)
     budget = budget.less(preparation.held_bytes(matrix.shape))
-    weights = _weights(matrix.data, data, preparation, options)
+    weights = _weights(matrix, data, preparation, options)
     with _job(data, options, center, preparation, weights) as (problem, what):
         return choose(problem, options.method, budget, what)
 
@@ -75,10 +75,12 @@ def _refuse_early_features(data: Labelled, options: FitOptions) -> None:
 
 
 def _weights(
-    given: Labelled, prepared: Labelled, preparation: Preparation, options: FitOptions
+    given: Matrix, prepared: Labelled, preparation: Preparation, options: FitOptions
 ) -> Array | None:
     """Return the prepared columns' weights. With ``features``, the user states the input's."""
-    weights = column_weights(given if options.features else prepared, options.weights)
+    weights = column_weights(
+        given.data if options.features else prepared, options, given.opened_from
+    )
     if weights is None or not options.features:
         return weights
     return (

@@ -1,5 +1,6 @@
 """The fitted SVD or PCA that users hold, with all that they can do with it."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from html import escape
 from typing import Any, Self
@@ -53,8 +54,9 @@ class Decomposition(FitState):
         if options.normalize or options.log1p or options.steps:
             quantity = None
         elif quantity:
-            quantity = Quantity(quantity.name, {"units": quantity.units} if quantity.units else {})
-        axes = self.component_axis, self.columns
+            quantity = Quantity(quantity.name, _only_units(quantity.attrs))
+        fields = tuple(replace(x, attrs=_only_units(x.attrs)) for x in self.columns.fields)
+        axes = self.component_axis, replace(self.columns, fields=fields)
         return Matrix(Labelled(DenseSource(values), *axes, "the patterns", quantity=quantity))
 
     def transform(self, x: Any) -> Matrix:
@@ -191,3 +193,8 @@ class Decomposition(FitState):
     def _whitening(self) -> Array:
         """The divisors of the scores, shape (rank,): their deviations with ``whiten``, else 1."""
         return np.sqrt(self.explained_variance) if self.options.whiten else np.ones(self.rank)
+
+
+def _only_units(attrs: Mapping[str, Any]) -> dict[str, str]:
+    """Keep the one attribute of a variable that is also true of a departure from its mean."""
+    return {"units": units} if (units := Quantity(attrs=attrs).units) else {}

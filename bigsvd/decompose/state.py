@@ -108,7 +108,7 @@ class FitState:
             weights,
             preparation,
             data.columns,
-            replace(options, weights=None),
+            replace(options, weights=None, area=None),
             diagnostics,
             plan.schedule.budget.options,
             data.quantity,

@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from bigsvd.blocks.fields import separate, side_by_side
 from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Chosen, Labelled, Series
-from bigsvd.blocks.select import Positions, Selected, selected_axis
+from bigsvd.blocks.regions import region, taken
+from bigsvd.blocks.select import Positions, Selected
 from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.blocks.units import full_circle
 from bigsvd.errors import ParameterError, nearest
@@ -29,10 +31,12 @@ _DATE = re.compile(
 
 def with_columns(data: Labelled, choice: Choice | None) -> Labelled:
     """Return a lazy view of the chosen columns, without ``attrs``, which describe the whole."""
-    whole = data.columns
+    whole, ranged = data.columns, {str(x).partition("=")[0] for x in listed(choice)}
+    if whole.fields and ranged and all(ranged <= {*x.columns.titles} for x in whole.fields):
+        return side_by_side({k: with_columns(x, choice) for k, x in separate(data).items()})
     if (kept := chosen(whole, choice, "columns", data.name)) is not None:
-        source = Selected(data.source, None, kept)
-        data = replace(data, source=source, columns=selected_axis(whole, kept), attrs={})
+        columns, kept = region(whole, kept, ranged)
+        data = replace(data, source=taken(data.source, kept), columns=columns, attrs={})
     if choice is None:
         return data
     return replace(data, columns=_recorded(data.columns, whole, kept, choice))
@@ -42,7 +46,7 @@ def with_rows(data: Labelled, choice: Choice | None) -> Labelled:
     if (kept := chosen(data.rows, choice, "where", data.name)) is None:
         return data
     source = Selected(data.source, kept, None)
-    rows = _recorded(selected_axis(data.rows, kept), data.rows, kept, None)
+    rows = _recorded(region(data.rows, kept, set())[0], data.rows, kept, None)
     return replace(data, source=source, rows=rows, attrs={})
 
 

@@ -10,7 +10,7 @@ from bigsvd.blocks.labels import Coordinate, Labelled
 from bigsvd.blocks.source import Source
 from bigsvd.errors import InputError
 from bigsvd.io.cf import coordinate
-from bigsvd.io.maps import as_matrix_or_map
+from bigsvd.io.maps import FILE, as_matrix_or_map
 from bigsvd.io.sparse import PARTS, compressed_source
 from bigsvd.io.variables import Variable, as_labelled, choose_variable, no_such_variable
 from bigsvd.options.reading import ReadOptions
@@ -64,6 +64,9 @@ def read_dataset(dataset: Dataset, options: ReadOptions, group: str = "") -> Lab
         source = bare_matrix(dataset, path, options)
         return with_stored_annotations(source, dataset.element, path, name)
     inside = [] if wanted else [x for x in _candidates(dataset) if f"{x}/".startswith(folder)]
+    if not (wanted or inside) and options.rows == FILE:  # A row may have only one dimension.
+        found = ((x, dataset.variable(x)) for x in dataset.paths())
+        inside = [key for key, x in found if x and x.dims and x.dims != (key,)]
     path = folder + wanted if wanted else choose_variable(None, inside, name)
     if sparse := _sparse_matrix(dataset, path, options):
         if not dataset.variable(f"{path}/barcodes"):

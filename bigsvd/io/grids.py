@@ -5,9 +5,11 @@ An axis that was flattened from a grid, such as (lat, lon), gets its dimensions 
 
 import re
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from bigsvd.blocks.fields import separate
 from bigsvd.blocks.labels import Axis, Coordinate, Grid, Labelled, descriptive
 
 UNNAMED_VARIABLE = "data"
@@ -28,13 +30,29 @@ def unfolded(data: Labelled, row_table: bool = True) -> Grid:
     columns = _as_grid(data.columns, "column")
     # A name that both axes use, as in a matrix of (lat) by (lat), gets a suffix in the columns.
     taken = {*rows.dims, *rows.coords, *(data.rows.titles if data.rows.table else ())}
-    fresh = {x: f"{x}_2" if x in taken else x for x in (*columns.dims, *columns.coords)}
-    coords = {
-        fresh[name]: Coordinate(tuple(fresh[dim] for dim in x.dims), x.values, x.attrs)
-        for name, x in columns.coords.items()
-    }
-    dims = rows.dims + tuple(fresh[dim] for dim in columns.dims)
-    return Grid(dims, rows.shape + columns.shape, {**rows.coords, **coords})
+    columns = columns.renamed(lambda x: f"{x}_2" if x in taken else x)
+    coords = {**rows.coords, **columns.coords}
+    return Grid(rows.dims + columns.dims, rows.shape + columns.shape, coords)
+
+
+def variables(data: Labelled) -> list[Labelled]:
+    """Return ``data`` alone, or its variables, so named that they can share one dataset.
+
+    A dimension or a coordinate that differs from an earlier one of its name, such as ``lat``,
+    gets its variable's name too: ``lat_wind``.
+    """
+    parts, meanings = [], dict[str, Any]()
+    for name, part in separate(data).items():
+        grid, fresh = _as_grid(part.columns, "column"), dict[str, str]()
+        sizes = dict(zip(grid.dims, grid.shape, strict=True))
+        for key in dict.fromkeys([*grid.dims, *grid.coords]):
+            x = grid.coords.get(key)
+            own = x and ([fresh.get(dim, dim) for dim in x.dims], x.values.tolist())
+            same = meanings.setdefault(key, (sizes.get(key), own)) == (sizes.get(key), own)
+            fresh[key] = key if same else f"{key}_{name}"
+        columns = Axis(part.columns.size, part.columns.names, grid=grid.renamed(fresh.__getitem__))
+        parts.append(replace(part, columns=columns))
+    return parts or [data]
 
 
 def unfolded_shape(*axes: Axis) -> tuple[int, ...]:

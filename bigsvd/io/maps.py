@@ -113,6 +113,12 @@ def as_row_of(data: Labelled, columns: Axis) -> Labelled:
     return data
 
 
+def as_dated_row(data: Labelled) -> Labelled:
+    """Return ``data`` as one row if it is a single map that states its time."""
+    map_ = _map_of(data)
+    return map_.as_row(map_.times[0], map_.times[:1]) if map_ and map_.times else data
+
+
 def _map_of(data: Labelled) -> Map | None:
     """Return the map that ``data`` is, or None if it is none, or has been changed since reading."""
     return data.map if isinstance(data, _MatrixOrMap) and data.source is data.whole else None

@@ -25,7 +25,7 @@ from bigsvd.io.arrays import FileArray, OpenFile, exclusive
 from bigsvd.io.cf import with_default_fill
 from bigsvd.io.datasets import read_dataset
 from bigsvd.io.faults import library
-from bigsvd.io.grids import unfolded, unfolded_shape, variable_name
+from bigsvd.io.grids import unfolded, unfolded_shape, variable_name, variables
 from bigsvd.io.output import densified, drain
 from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import ScratchFile
@@ -174,17 +174,27 @@ def _is_cut_short(dataset: NetcdfDataset, path: DataPath) -> bool:
 
 def write_netcdf(data: Labelled, path: Path, budget: Budget) -> None:
     """Stream the cells and the rows' labels into a new file, so neither need fit in memory."""
+    with opened(str(path), "w") as file:
+        _set_attributes(file, (data.quantity or Quantity()).file_attrs)
+    parts = variables(data)
+    for part in parts:
+        _write_variable(part, path, [*map(variable_name, parts)], budget)
+
+
+def _write_variable(data: Labelled, path: Path, taken: list[str], budget: Budget) -> None:
+    """Add one of the variables ``taken`` to the file, with those of its labels that are new."""
     grid, source = unfolded(data, row_table=False), densified(data.source)
     quantity, name = data.quantity or Quantity(), variable_name(data)
     titles = [x for x in data.rows.titles if x not in grid.coords] if data.rows.table else []
-    names = _safe_names([*grid.dims, *grid.coords, *titles], name)
+    names = _safe_names([*grid.dims, *grid.coords, *titles], taken)
     dims, row_shape = [names[x] for x in grid.dims], unfolded_shape(data.rows)
     dtype = np.dtype(np.uint8) if source.layout.dtype == bool else source.layout.dtype
     dtype = dtype.newbyteorder("=")  # zarr spells its order out, which netCDF4 warns of
-    with opened(str(path), "w") as file:
-        _set_attributes(file, quantity.file_attrs)
+    with opened(str(path), "a") as file:
+        written = {*file.variables}
         for dim, size in zip(dims, grid.shape, strict=True):
-            file.createDimension(dim, size)
+            if dim not in file.dimensions:
+                file.createDimension(dim, size)
         fill = np.nan if dtype.kind == "f" else False
         values = file.createVariable(name, dtype, dims, fill_value=fill)
         _set_attributes(values, quantity.attrs)
@@ -207,11 +217,12 @@ def write_netcdf(data: Labelled, path: Path, budget: Budget) -> None:
 
     # The labels come last, to reuse the memory that the cells' sweep was planned with.
     release_memory()
-    if titles:
+    if titles and not written:
         _write_labels(path, dims[: len(row_shape)], row_shape, table, {})
     for key, x in grid.coords.items():
-        along = [names[dim] for dim in x.dims]
-        _write_labels(path, along, x.values.shape, partial(coordinate, key), x.attrs)
+        if names[key] not in written:
+            along = [names[dim] for dim in x.dims]
+            _write_labels(path, along, x.values.shape, partial(coordinate, key), x.attrs)
 
 
 def _write_rows(variable: Any, row_shape: Sequence[int], rows: slice, block: Array) -> None:
@@ -277,12 +288,12 @@ def _set_attributes(node: Any, attrs: Mapping[str, Any]) -> None:
             log.warning("NetCDF allows no attribute named %r, so it is left out", key)
 
 
-def _safe_names(names: Iterable[str], taken: str) -> dict[str, str]:
-    """Map each of ``names`` to a distinct one that NetCDF allows, other than ``taken``."""
+def _safe_names(names: Iterable[str], taken: list[str]) -> dict[str, str]:
+    """Map each of ``names`` to a distinct one that NetCDF allows, and is not ``taken``."""
     safe: dict[str, str] = {}
     for name in dict.fromkeys(names):
         candidate = re.sub(r"\W", "_", name) or "label"
-        while candidate in (taken, *safe.values()):
+        while candidate in (*taken, *safe.values()):
             candidate += "_"
         safe[name] = candidate
     return safe

@@ -16,6 +16,7 @@ from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
 from bigsvd.io.choosing import positions_named, with_columns, with_rows
 from bigsvd.io.days import as_days
+from bigsvd.io.fields import read_fields
 from bigsvd.io.formats import ZARR, ZIP, Format, file_format, format_of, imported
 from bigsvd.io.inputs import expand, zip_content
 from bigsvd.io.maps import one_row_each
@@ -27,6 +28,15 @@ from bigsvd.options.reading import ReadOptions, listed
 
 
 def read(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
+    """Open ``value`` as ``options`` say, with its variables side by side if there are several."""
+    data = read_fields(value, options, partial(_read_variable, budget=budget))
+    if options.transpose:
+        columns = _with_names(data.rows)
+        return replace(data, source=transposed(data.source), rows=data.columns, columns=columns)
+    return data
+
+
+def _read_variable(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
     """Open each part of ``value``, stack their rows, and apply the choices in ``options``.
 
     Columns are chosen before stacking, so that parts may differ in the columns that are left out.
@@ -43,9 +53,6 @@ def read(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
         )
     if options.missing is not None and data.source.layout.sparse and not options.long:
         raise ParameterError(f"missing= is for dense data, and {data.name} is sparse", "missing")
-    if options.transpose:
-        columns = _with_names(data.rows)
-        return replace(data, source=transposed(data.source), rows=data.columns, columns=columns)
     return data
 
 

@@ -71,7 +71,7 @@ def choose_variable(
         raise no_such_variable(wanted, matrices or known, name)
     if not wanted and not matrices:
         raise InputError(f"{name} holds no numeric array of two or more dimensions")
-    return wanted or only_one(matrices, f"{name} holds several arrays; choose one")
+    return wanted or only_one(matrices, f"{name} holds several arrays; choose one or more")
 
 
 def only_one(names: list[str], fault: str) -> str:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.execution.orientation import orient
 from bigsvd.io import output, reading, scratch, writing
 from bigsvd.io.faults import library
-from bigsvd.io.grids import unfolded
+from bigsvd.io.fields import holds_variables
+from bigsvd.io.grids import unfolded, variables
 from bigsvd.io.paths import DataPath
 from bigsvd.matrix.description import describe
 from bigsvd.options.reading import ReadOptions, listed
@@ -114,9 +115,16 @@ class Matrix:
     def to_xarray(self) -> Any:
         """Return a DataArray with grids unfolded and labels as coordinates, lazy unless small.
 
-        It has the name and attributes of the variable that the cells came from.
+        It has the name and attributes of the variable that the cells came from. Several variables
+        give a Dataset.
         """
-        xarray, grid = library("xarray", "netcdf"), unfolded(self.data)
+        xarray = library("xarray", "netcdf")
+        if self.data.columns.fields:
+            with using(self._options):
+                arrays = [Matrix(part).to_xarray() for part in variables(self.data)]
+            attrs = (self.data.quantity or Quantity()).file_attrs
+            return xarray.Dataset({x.name: x for x in arrays}, attrs=attrs)
+        grid = unfolded(self.data)
         small = output.densified(self.data.source).total_bytes <= DASK_CHUNK_BYTES
         values = (self.to_numpy() if small else self.to_dask()).reshape(grid.shape)
         coords = {name: (x.dims, x.values, dict(x.attrs)) for name, x in grid.coords.items()}
@@ -207,6 +215,8 @@ def as_matrix_for(columns: Axis | None, value: Any, options: ReadOptions) -> Mat
 
     A reader must know that beforehand, or it may refuse, drop or take for labels some columns.
     """
+    if columns and columns.fields and options.variable is None and holds_variables(value):
+        options = replace(options, variable=cast(Any, [x.name for x in columns.fields]))
     parsed = all(isinstance(x, str | os.PathLike) or hasattr(x, "dtypes") for x in listed(value))
     unchosen = options.columns is None and not options.transpose
     if parsed and unchosen and columns and columns.chosen and columns.names is not None:

@@ -20,7 +20,8 @@ Model = TypeVar("Model")
 def content_id(columns: Axis, *parts: object) -> str:
     """Hash the labels of a model's columns with ``parts``, which are arrays or plain values."""
     coords = columns.grid.coords if columns.grid else {}
-    labels = [columns.names, *(coords[name].values for name in sorted(coords))]
+    labels: list[object] = [columns.names, *(coords[name].values for name in sorted(coords))]
+    labels += [content_id(x.columns, x.name) for x in columns.fields]
     digest = hashlib.sha256()
     for part in (*labels, *parts):
         if isinstance(part, np.ndarray) and part.dtype.kind in "biuf":

@@ -28,6 +28,8 @@ BUILT_IN_STEPS = {
 STEPS: Registry[Any] = Registry("bigsvd.steps", "steps", BUILT_IN_STEPS)
 IMPUTING_STEP = "bigsvd.imputation.step:Impute"
 """It stands in for the step ``gaps`` where that is "impute"."""
+MAP_PARAMETERS = ("weights", "area", "land_mask")
+"""These take a fixed map, which may be a labelled array or lie in a file."""
 VERSION_1_OPTIONS = (
     *("rank", "variance", "error", "scale", "whiten", "tol", "method", "max_passes", "weights"),
     *("normalize", "normalize_to", "log1p", "anomaly", "seed"),
@@ -59,8 +61,9 @@ class FitOptions:
     method: Annotated[Method, "The algorithm; auto takes the cheapest that meets tol."] = "auto"
     max_passes: Annotated[Count | None, "Stop after this many passes, even short of tol."] = None
     weights: Annotated[
-        Literal["coslat"] | list[float] | dict[str | int, float] | None,
-        "A factor for each column, in order or by name; or coslat: the root of latitude's cosine.",
+        Literal["coslat"] | list[float] | dict[str | int, float] | str | None,
+        "A factor for each column: in order, by name, or as a map, like area. Or coslat: the root "
+        "of latitude's cosine.",
     ] = None
     normalize: Annotated[
         Literal["total", "l2"] | None, "First scale each row to the same total, or length."
@@ -100,6 +103,11 @@ class FitOptions:
     detrend: Annotated[bool, "After anomaly, subtract each column's linear trend in time."] = False
     rotate: Annotated[
         Literal["varimax"] | None, "Rotate the kept components, so that each covers few columns."
+    ] = None
+    area: Annotated[
+        Any,
+        "Each cell's area, whose root is its weight: another variable of the input, a file, "
+        "FILE:VARIABLE, or a labelled array.",
     ] = None
 
     def __post_init__(self) -> None:

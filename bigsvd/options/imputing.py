@@ -38,11 +38,6 @@ LandMask = Annotated[
 ]
 
 
-def names_variable(land_mask: object) -> bool:
-    """Say whether a land mask is the name of a variable. A path has a dot or a slash in it."""
-    return isinstance(land_mask, str) and not {".", "/"} & set(land_mask)
-
-
 @dataclass(frozen=True)
 class ImputeOptions:
     method: Annotated[

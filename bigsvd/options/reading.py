@@ -1,7 +1,9 @@
 """How a file or an object becomes a matrix. Every verb with an input takes these."""
 
+import os
+import re
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from annotated_types import Ge, Len, MaxLen, MinLen
 
@@ -9,11 +11,17 @@ from bigsvd.errors import ParameterError
 
 Markers = float | str | list[float | str]
 Choice = str | list[int | str | bool]
+if TYPE_CHECKING:  # ``read`` takes a list apart, so the reader of a format gets only one name.
+    Variables = str | None
+else:
+    Variables = str | Annotated[list[str], MinLen(1)] | None
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    variable: Annotated[str | None, "The array to read, where a file holds several."] = None
+    variable: Annotated[
+        Variables, "The array to read, where a file holds several; or some, to go side by side."
+    ] = None
     rows: Annotated[
         str | list[str] | None,
         "The dimensions of an array that become rows. Default: the first.",
@@ -118,6 +126,15 @@ def _is_number(marker: float | str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def file_and_variable(given: str | os.PathLike[str]) -> tuple[str | None, str | None]:
+    """Take apart VARIABLE, FILE or FILE:VARIABLE. A file has a dot or a slash in its name."""
+    text = os.fspath(given)
+    if isinstance(given, str) and not {".", "/"} & set(text):
+        return None, text
+    both = re.fullmatch(r"(.*\.\w+):(\w+)", text)
+    return (both[1], both[2]) if both else (text, None)
 
 
 def listed(value: Any) -> list[Any]:

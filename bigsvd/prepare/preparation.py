@@ -29,7 +29,7 @@ class Preparation:
     @classmethod
     def of(cls, options: FitOptions, centered: bool) -> Preparation:
         """Return the steps that ``options`` ask for, not yet fitted."""
-        light = replace(options, weights=None)  # Steps travel to workers with their views.
+        light = replace(options, weights=None, area=None)  # Steps travel with their views.
         asked = options.step_settings().items()
         steps = [options.step_class(name)(name, x, light, centered=centered) for name, x in asked]
         steps.sort(key=lambda step: step.order)

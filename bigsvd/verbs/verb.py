@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar, get
 
 from bigsvd.errors import ParameterError, nearest
 from bigsvd.options import options_from
+from bigsvd.options.fitting import MAP_PARAMETERS
 from bigsvd.options.reading import ReadOptions
 from bigsvd.options.running import RunOptions
 from bigsvd.verbs.plans import Call, Plan, plan_one_sweep
@@ -73,6 +74,10 @@ class Parameter:
     def check(self, value: Any) -> Any:
         """Return ``value`` as the annotation's type, or raise an error saying what is allowed."""
         if self.role != "value" or value is self.default:
+            return value
+        if self.name in MAP_PARAMETERS and (
+            hasattr(value, "coords") or isinstance(value, PathLike)
+        ):
             return value
         from pydantic import ValidationError
 

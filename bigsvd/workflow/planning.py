@@ -57,7 +57,8 @@ def _cost(stage: Stage, runner: StageRunner, stand_ins: dict[str, Matrix]) -> Pl
     rank = _rank_of(stage.upstream.get("model", [stage.name])[0], runner)
     with using(stage.run_options):
         budget = supposed_budget(run_plan.request.config)
-        cost = verb.plan(Call(stage.name, rows, stage.arguments, budget, has_model, rank))
+        arguments = stage.arguments | runner.maps(stage)
+        cost = verb.plan(Call(stage.name, rows, arguments, budget, has_model, rank))
     if cost.matrix is not None:
         stand_ins[stage.name] = cost.matrix
     elif cost.shape:  # a Staged with no file is priced as a stored matrix, and is never read

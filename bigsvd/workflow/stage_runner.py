@@ -13,6 +13,7 @@ from bigsvd.imputation.planning import shared_budgets
 from bigsvd.imputation.result import Imputation
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import surveyed
+from bigsvd.options.fitting import MAP_PARAMETERS
 from bigsvd.verbs.loading import load
 from bigsvd.verbs.verb import Verb
 from bigsvd.workflow.describing import StageOutput, described
@@ -47,7 +48,8 @@ class StageRunner:
             files = {f".{settings.format or 'zarr'}": matrix}
             stored = settings.format or settings.partition
             return replace(described(pipeline, stage, matrix), files=files if stored else {})
-        inputs = {key: self.open_input(stage, key) for key in stage.roles}
+        maps = self.maps(stage)
+        inputs = {key: self.open_input(stage, key) for key in stage.roles if key not in maps}
         if stage.absorbs:
             fit = partial(stage.function, **self._arguments(stage))
             return ModelNight(self.plan, stage, self.results, fit).run(inputs["input"])
@@ -81,6 +83,11 @@ class StageRunner:
             return load(urls[0], stage.storage_options)
         return urls[0] if "://" in urls[0] else Path(urls[0])
 
+    def maps(self, stage: Stage) -> dict[str, str]:
+        """Return the fixed maps, such as ``area``, that a verb gets as FILE or FILE:VARIABLE."""
+        keys = [x for x in MAP_PARAMETERS if x in stage.roles and isinstance(stage.function, Verb)]
+        return {x: f"{self.open_input(stage, x)}{stage.arguments.get(x, '')}" for x in keys}
+
     def share_of_gaps(self, name: str) -> float:
         """Return the share of cells that are gaps in the matrix of the stage ``name``."""
         info = surveyed(self._matrix_of(name).data, budget_for(), markers=False)
@@ -105,12 +112,11 @@ class StageRunner:
             arguments.setdefault("history", self.plan.drift_history(model[0], self.results) or None)
         if "health" in stage.function.parameters and self.health and self.health.days:
             arguments.setdefault("health", self.health.summary())
-        return arguments
+        return arguments | self.maps(stage)
 
     def _imputed(self, stage: Stage, inputs: dict[str, Any]) -> StageOutput:
         """Fill the input. With ``update``, the published imputer does, once it has learnt."""
         verb, own = stage.function, self._arguments(stage)
-        own |= {"land_mask": inputs["land_mask"]} if "land_mask" in inputs else {}
         assert isinstance(verb, Verb)
         fit_budget, budget = shared_budgets(inputs["input"], [stage.settings.format or "zarr"])
 

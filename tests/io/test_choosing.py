@@ -67,8 +67,8 @@ def test_a_region_of_a_grid_keeps_its_coordinates():
         CELLS.reshape(60, 3, 4), {"lat": [-20, 0, 20]}, ("time", "lat", "lon")
     )
     region = bigsvd.read(cube, columns="lat=0..30").to_xarray()
-    np.testing.assert_array_equal(region, CELLS[:, 4:])
-    assert region["lat"].values.tolist() == [0] * 4 + [20] * 4
+    np.testing.assert_array_equal(region, cube[:, 1:])
+    assert region["lat"].values.tolist() == [0, 20]
 
 
 @pytest.mark.parametrize("kind", ["object", "h5ad", "zarr"])

@@ -113,7 +113,7 @@ def test_longitudes_wrap_in_either_convention(condition, east):
     for maps in (field(), mirrored(field())):
         got = bigsvd.read(maps, columns=[f"lon={condition}", "lat=10..-10"]).to_xarray()
         got = got.sortby(got.lon % 360)
-        np.testing.assert_array_equal(got, field().sel(lat=0, lon=list(east)))
+        np.testing.assert_array_equal(got, field().sel(lat=[0], lon=list(east)))
 
 
 def test_a_longitude_is_known_by_its_units_and_its_float32_ends_are_kept():

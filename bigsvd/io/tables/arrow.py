@@ -18,8 +18,7 @@ import pyarrow.compute as pc
 from bigsvd.blocks.flattened import Stored
 from bigsvd.blocks.labels import LABELS_AT_ONCE, UNNAMED, Axis, Labelled
 from bigsvd.blocks.memory import as_floats, float_dtype
-from bigsvd.blocks.source import Array, length
-from bigsvd.blocks.stack import overlaps
+from bigsvd.blocks.source import Array, length, overlaps
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.io.choosing import positions_named

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigsvd.blocks.stack import overlaps
+from bigsvd.blocks.source import overlaps
 from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
 from bigsvd.io.formats import extension

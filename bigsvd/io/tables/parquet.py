@@ -11,8 +11,7 @@ import pyarrow.parquet as pq
 
 from bigsvd.blocks.flattened import Box, Reversed, Stored
 from bigsvd.blocks.labels import Labelled
-from bigsvd.blocks.source import Array, length, spans
-from bigsvd.blocks.stack import overlaps
+from bigsvd.blocks.source import Array, length, overlaps, spans
 from bigsvd.execution.budget import Budget
 from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import Spill

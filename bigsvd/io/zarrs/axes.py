@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bigsvd.blocks.fields import axis_of
 from bigsvd.blocks.flattened import InMemory, Stored
 from bigsvd.blocks.labels import (
     LABELS_AT_ONCE,
     Axis,
     Coordinate,
+    Field,
     Frame,
     Grid,
     descriptive,
@@ -30,24 +33,30 @@ class StoredAxis(NamedTuple):
     """The names of the arrays of labels that lie along ``dims``."""
 
 
-def write_axis(store: StoreWriter, axis: Axis, dim: str, folder: str = "") -> StoredAxis:
+def write_axis(
+    store: StoreWriter, axis: Axis, dim: str, folder: str = "", shared: dict[str, Any] | None = None
+) -> StoredAxis:
     """Write the labels under ``folder``, and describe them in the manifest's ``axes[dim]``.
 
     ``dim`` also names the dimension, unless the axis has a grid with dimensions of its own.
+    Grids that are given the same ``shared``, at first empty, share what has the same name.
     """
-    grid = axis.grid
+    grid, shared = axis.grid, {} if shared is None else shared
+    for key in dict.fromkeys([*grid.dims, *grid.coords] if grid else [dim]):
+        shared[key] = shared.get(key) or {"array": store.unique_name(key)}
     entry: dict[str, Any] = {"size": axis.size}
     store.manifest.setdefault("axes", {})[dim] = entry
-    dims = tuple(store.unique_name(x) for x in (grid.dims if grid else [dim]))
+    dims = tuple(shared[x]["array"] for x in (grid.dims if grid else [dim]))
     flat = dims if len(dims) == 1 else (store.unique_name(dim),)  # of the names and the table
     arrays = []
     if grid:
         renamed, coords = dict(zip(grid.dims, dims, strict=True)), {}
         for key, x in grid.coords.items():
-            name = folder + (renamed.get(key) or store.unique_name(key))
-            attrs = plain_json(descriptive(x.attrs))
-            stored = _write_labels(store, name, [renamed[d] for d in x.dims], x.values, attrs)
-            coords[key] = {**stored, "dims": x.dims, "attrs": attrs}
+            name, attrs = folder + shared[key]["array"], plain_json(descriptive(x.attrs))
+            if "dims" not in shared[key]:
+                stored = _write_labels(store, name, [renamed[d] for d in x.dims], x.values, attrs)
+                shared[key] = {**stored, "dims": x.dims, "attrs": attrs}
+            coords[key] = shared[key]
             arrays.append(name)
         entry["grid"] = {"dims": grid.dims, "shape": grid.shape, "coords": coords}
     if axis.names is not None:
@@ -57,6 +66,11 @@ def write_axis(store: StoreWriter, axis: Axis, dim: str, folder: str = "") -> St
     if axis.table is not None:
         entry["table"] = _write_table(store, axis, flat[0], folder)
         arrays += [column["array"] for column in entry["table"]] if flat == dims else []
+    for i, field in enumerate(axis.fields):
+        write_axis(store, field.columns, f"{dim}_{i}", folder)
+        own = {"name": field.name, "attrs": plain_json(field.attrs)}
+        entry.setdefault("fields", []).append(own)
+        store.manifest["version"] = 2
     return StoredAxis(dims, grid.shape if grid else (axis.size,), arrays)
 
 
@@ -69,6 +83,9 @@ def coordinates_attribute(axes: Sequence[StoredAxis]) -> dict[str, str]:
 def read_axis(store: OwnStore, dim: str, lazy: bool = True) -> Axis:
     """Undo ``write_axis``. If ``lazy``, the table of labels stays in the store until needed."""
     entry = store.manifest["axes"][dim]
+    if "fields" in entry:
+        own = (read_axis(store, f"{dim}_{i}", lazy) for i in count())
+        return axis_of([Field(x["name"], next(own), x["attrs"]) for x in entry["fields"]])
     axis = Axis(entry["size"], _read_labels(store, entry["names"]) if "names" in entry else None)
     if grid := entry.get("grid"):
         coords = {

@@ -4,18 +4,20 @@ A dense matrix is laid out as xarray would, and a sparse one as AnnData would, s
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from posixpath import basename
 from typing import Any
 
 import numpy as np
 
+from bigsvd.blocks.fields import side_by_side
 from bigsvd.blocks.labels import UNNAMED, Axis, Labelled, Quantity
 from bigsvd.blocks.products import Expanded, Projection
 from bigsvd.blocks.source import Array, Block, Source, regular_edges, spans
 from bigsvd.errors import ParameterError
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import orient
-from bigsvd.io.grids import UNNAMED_VARIABLE, variable_name
+from bigsvd.io.grids import UNNAMED_VARIABLE, variable_name, variables
 from bigsvd.io.output import drain
 from bigsvd.io.paths import DataPath
 from bigsvd.io.sparse import PARTS, compressed_source
@@ -54,6 +56,9 @@ def write_matrix(
         if data.source.layout.sparse:
             _write_sparse(store, data, budget)
             return
+        if data.columns.fields:
+            _write_variables(store, variables(data), chunks, budget)
+            return
         axes = [write_axis(store, data.rows, "row"), write_axis(store, data.columns, "column")]
         if name != UNNAMED_VARIABLE:
             store.manifest.update(version=2, values=name)
@@ -62,6 +67,8 @@ def write_matrix(
 
 def read_matrix(store: OwnStore, options: ReadOptions) -> Labelled:
     """Open a store that ``write_matrix`` wrote. No cells are read yet."""
+    if "variables" in store.manifest:
+        return _read_variables(store, options)
     if not (sparse := store.manifest.get("sparse")):
         return with_labels(read_dense(store, values_name(store), options.numeric_markers()), store)
     shape = [store.manifest["axes"][dim]["size"] for dim in ("row", "column")]
@@ -86,6 +93,28 @@ def with_labels(source: Source, store: OwnStore) -> Labelled:
     axes = read_axis(store, "row"), read_axis(store, "column")
     quantity = Quantity.from_json(store.manifest.get("quantity"))
     return Labelled(source, *axes, store.path.name, store.manifest["attrs"], quantity=quantity)
+
+
+def _write_variables(
+    store: StoreWriter, parts: list[Labelled], chunks: Sequence[int] | None, budget: Budget
+) -> None:
+    """Write each variable as an array of its own, whose columns are the axis ``column_i``."""
+    names = [store.unique_name(variable_name(part)) for part in parts]
+    rows, shared = write_axis(store, parts[0].rows, "row"), dict[str, Any]()
+    store.manifest.update(version=2, variables={})
+    for i, (name, part) in enumerate(zip(names, parts, strict=True)):
+        columns = write_axis(store, replace(part.columns, names=None), f"column_{i}", "", shared)
+        store.manifest["variables"][name] = quantity = (part.quantity or Quantity()).to_json()
+        write_dense(store, name, part.source, [rows, columns], budget, chunks, quantity["attrs"])
+
+
+def _read_variables(store: OwnStore, options: ReadOptions) -> Labelled:
+    rows, parts = read_axis(store, "row"), {}
+    for i, (name, quantity) in enumerate(store.manifest["variables"].items()):
+        source = read_dense(store, name, options.numeric_markers())
+        part = Labelled(source, rows, read_axis(store, f"column_{i}"), store.path.name)
+        parts[quantity["name"]] = replace(part, quantity=Quantity.from_json(quantity))
+    return replace(side_by_side(parts), attrs=store.manifest["attrs"])
 
 
 def _write_sparse(store: StoreWriter, data: Labelled, budget: Budget) -> None:

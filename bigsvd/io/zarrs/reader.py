@@ -187,9 +187,10 @@ def _is_outdated(store: OwnStore) -> bool:
     """Return whether other tools have copied or extended a dense matrix since its manifest."""
     if store.manifest["kind"] != "matrix" or "sparse" in store.manifest:
         return False
-    cells = prod(axis["size"] for axis in store.manifest["axes"].values())
-    copied = not (store.path / MARKER).exists()
-    return copied or prod(store.array(values_name(store)).shape) != cells
+    axes, several = store.manifest["axes"], store.manifest.get("variables")
+    cells = axes["row"]["size"] * axes["column_0" if several else "column"]["size"]
+    first = next(iter(several)) if several else values_name(store)
+    return not (store.path / MARKER).exists() or prod(store.array(first).shape) != cells
 
 
 def _is_gap(fill: Any, attrs: Mapping[str, Any]) -> bool:

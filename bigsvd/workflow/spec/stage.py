@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from bigsvd.errors import ParameterError, nearest
-from bigsvd.options.imputing import names_variable
-from bigsvd.options.reading import ReadOptions, listed
+from bigsvd.options.fitting import MAP_PARAMETERS
+from bigsvd.options.reading import ReadOptions, file_and_variable, listed
 from bigsvd.options.running import RunOptions
 from bigsvd.verbs import VERBS
 from bigsvd.verbs.verb import REQUIRED, Verb
@@ -100,8 +100,8 @@ class Stage:
         parameter = self.function.parameters[key]
         if parameter.role != "value":
             return parameter.role
-        if key == "land_mask":
-            return None if names_variable(value) else "file"
+        if key in MAP_PARAMETERS:
+            return "file" if isinstance(value, str) and file_and_variable(value)[0] else None
         kind = get_args(parameter.annotation)[0]
         return "file" if Path in (kind, *get_args(kind)) else None
 
@@ -117,6 +117,12 @@ class Stage:
             self.upstream[key] = items
             return
         self.paths[key] = [template.path(("stages", self.name, key), i) for i in range(len(items))]
+        is_map = key in MAP_PARAMETERS and isinstance(self.function, Verb)
+        if is_map and (variable := file_and_variable(items[0])[1]):
+            self.arguments[key] = ending = f":{variable}"
+            file = self.paths[key][0]
+            pattern, fixed = (x.removesuffix(ending) for x in (file.pattern, file.fixed))
+            self.paths[key] = [replace(file, pattern=pattern, fixed=fixed)]
         for item, path in zip(items, self.paths[key], strict=True):
             if item in stages:
                 fault = f"{key} mixes stages and paths; read the paths in a stage"
