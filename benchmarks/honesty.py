@@ -79,7 +79,22 @@ def wild_cells(seed: int) -> tuple[Any, int]:
     return x.astype(random.choice(["f4", "f4", "f8"])), int(random.choice([1, count, 10]))
 
 
-FAMILIES = {"spectra": hard_spectrum, "ties": exact_ties, "outliers": wild_cells}
+def beyond_the_bound(seed: int) -> tuple[Any, int]:
+    """Return float32 rows that round alike, and a rank at which ``gram`` measures the rounding."""
+    random = np.random.default_rng(seed)
+    m, n = 30_000, int(random.choice([100, 160]))
+    axes = np.linalg.qr(random.standard_normal((n, n)))[0]
+    x = random.standard_normal((m, n)) * np.arange(1, n + 1) ** -random.uniform(0.8, 1.1) @ axes
+    kinds = (x, np.round(x * 40), x.clip(0), np.tile(x[:1500], (20, 1)), x[x[:, 0].argsort()])
+    return (kinds[seed % 5] + random.choice([0, 30])).astype("f4"), int(random.choice([20, 30]))
+
+
+FAMILIES = {
+    "spectra": hard_spectrum,
+    "ties": exact_ties,
+    "outliers": wild_cells,
+    "measured": beyond_the_bound,
+}
 
 
 def trial(seed: int, method: str, family: str = "spectra") -> tuple[float, float, float]:

@@ -1,7 +1,7 @@
 """The SVD from the eigenvectors of AᵀA.
 
 One pass, and a few n x n matrices of memory. Squaring halves the digits of small singular values;
-the error estimate says when that matters.
+the error estimate says when that matters. A plan for float32 goes over to float64 where it must.
 """
 
 from dataclasses import replace
@@ -9,16 +9,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense, stored_values
-from bigsvd.blocks.source import Array, Block
+from bigsvd.blocks.source import Array, Block, band_bytes
 from bigsvd.decompose.basis import Basis
-from bigsvd.decompose.problem import LONG_SUM, Estimate, Problem, Spectrum, value_errors
+from bigsvd.decompose.problem import FLOAT64, Estimate, Problem, Spectrum, value_errors
+from bigsvd.decompose.rounding import Forecast, Probed, rounding_of_squares
 from bigsvd.execution import timings
 from bigsvd.execution.job import blas_threads
 from bigsvd.execution.planner import Cost, Schedule
 from bigsvd.execution.progress import reporting
+from bigsvd.execution.sampling import sample_rows
 from bigsvd.execution.sweep import sweep
 from bigsvd.statistics.columns import centred_strips, column_moments
 from bigsvd.statistics.moments import EPS, TINY, Moments
@@ -29,6 +32,10 @@ SCIPY_COLUMNS = 900
 """With fewer columns, finding only some eigenpairs does not repay loading SciPy."""
 WIDTH = 16
 """The vectors in a block, when the leading eigenpairs are found by iteration."""
+MARGIN = 0.8
+"""The share of ``tol`` that the forecast of the error may take."""
+PROBED_ROWS = 2000
+"""Measuring lowers the bound by about the square root of the rows over this number."""
 
 
 def estimate(problem: Problem, room: int) -> Estimate:
@@ -42,7 +49,7 @@ def estimate(problem: Problem, room: int) -> Estimate:
         # A strip should stay in cache, and be tall enough to outweigh adding up the results.
         strip=max(4096, 500_000 // (n * size)),
         copies=4 if layout.sparse else 0,
-        driver=matrices * n * n * 8,
+        driver=max(matrices * n * n * 8, 0 if size == 8 else Forecast.cost(problem)[1]),
         share=2 * n if layout.resident and not layout.sparse else 1,
     )
     seconds = m * n * size * (n * timings.FLOP_SECONDS + timings.CENTRE_SECONDS)
@@ -53,8 +60,7 @@ def estimate(problem: Problem, room: int) -> Estimate:
 
 
 def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
-    kernel = partial(scatter_of, height=schedule.strip, dtype=problem.dtype)
-    moments = problem.all_moments(sweep(problem.source, schedule, kernel, title="gram"))
+    moments = problem.all_moments(_swept_moments(problem, schedule))
     factors, scatter = problem.factors(moments), moments.as_scatter()
     if (factors != 1).any():
         scatter = scatter * factors
@@ -66,49 +72,70 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
     k = spectrum.rank
     noise = rounding_of_squares(spectrum.vectors[:k], squares[:k], moments, factors)
     noise += (2 + np.sqrt(len(factors)) / 4) * EPS * squares[0]
-    # A share that is lost in the rounding cannot fix the rank.
-    share, resolution = problem.target.residual, 1000 * np.finfo(problem.dtype).eps
-    settled = share is None or share > resolution or k == len(factors)
+    settled = _resolves(problem, FLOAT64) or k == len(factors)
     return replace(spectrum, errors=value_errors(squares[:k], noise), settled=settled)
 
 
-def rounding_of_squares(vectors: Array, squares: Array, moments: Moments, factors: Array) -> Array:
-    """Return how far rounding in the scatter matrix may move each of its eigenvalues ``squares``.
+def ran_in_float64(moments: Moments) -> bool:
+    """Return whether no block of these rows was multiplied in float32."""
+    return bool(np.all(moments.rounding <= 1e4 * EPS * moments.sums_of_squares + TINY / EPS**2))
 
-    ``vectors`` holds their eigenvectors as rows, shape (k, n). Every entry may err a little in the
-    worst direction. The far larger errors of long sums may be independent from entry to entry, or
-    take the same share from all the entries.
+
+def _swept_moments(problem: Problem, schedule: Schedule) -> Moments:
+    """Return the moments of the source, each block in the cheapest way that should meet ``tol``.
+
+    One forecast serves all blocks if its sample is cheap to read. Otherwise each makes its own.
     """
-    rounding, total = moments.rounding * factors**2, moments.sums_of_squares @ factors**2
-    worst, independent = (np.abs(vectors) @ np.sqrt(rounding)) ** 2, vectors**2 @ rounding
-    alike = squares.clip(0) / (total or 1) * rounding.sum()
-    return np.asarray(3 * worst + LONG_SUM * np.maximum(independent, alike))
+    source, layout, (m, n) = problem.source, problem.source.layout, problem.source.shape
+    (count, memory, seconds), blocks = Forecast.cost(problem), len(schedule.edges) - 1
+    reading = 0 if layout.resident else 2 * band_bytes(source) * timings.READ_SECONDS
+    once = reading + seconds + timings.PASS_SECONDS / 2
+    fits_a_task = count * blocks <= m and memory <= n * (n * 28 + schedule.strip * 4)
+    shared = once < seconds * blocks or not fits_a_task
+    saving = 4 * m * n * n * timings.FLOP_SECONDS
+    if (
+        problem.dtype == FLOAT64
+        or (once if shared else seconds * blocks) > saving / 2
+        or (layout.nnz is not None and layout.nnz < SPARSE_PRODUCT * m * n)
+        or not _resolves(problem, np.float32)
+    ):
+        height = max(schedule.strip * problem.dtype.itemsize // 8, 1)
+        exact = partial(scatter_of, height=height, dtype=FLOAT64)
+        return sweep(source, schedule, exact, title="gram")
+    forecast = None
+    if shared:
+        with reporting(), blas_threads(1):
+            forecast = Forecast.of(problem, sample_rows(source, schedule, count, problem.seed)[0])
+    kernel = partial(_cheapest_scatter, problem, forecast, schedule.strip)
+    return sweep(source, schedule, kernel, title="gram").bounded()
 
 
-def float32_falls_short(problem: Problem, schedule: Schedule) -> bool:
-    """Return whether float32 misses ``tol`` on a sample of rows. False if sampling costs much."""
-    source, (m, n) = problem.source, problem.source.shape
-    count = min(150 + 3 * problem.target.expected(n), schedule.strip // 2)
-    cheap = m * n > 150 * count**2 and (source.layout.resident or len(schedule.edges) > 40)
-    if source.layout.sparse or count < 100 or not cheap:
-        return False
-    with reporting():
-        rows = problem.sample(schedule, count)
-    if len(rows) < 2:
-        return False
-    with blas_threads(1):
-        moments = column_moments(rows, 0, height=len(rows))
-        rounding = np.finfo(np.float32).eps * moments.squares
-        moments = replace(moments, rounding=rounding, centered=problem.center)
-        standardizer = problem.standardizer(moments)
-        rows = standardizer.apply(rows.astype(float))
-        squares, left = eigenpairs(rows @ rows.T, None)
-        values = np.sqrt(squares[:n].clip(1e-16 * squares[0] + TINY))
-        choice = problem.target.choose(values, squares.sum(), rows.shape, problem.zero(values))
-        k = choice[0] if choice else len(values)
-        vectors = left[:k] @ rows / values[:k, None]
-        noise = rounding_of_squares(vectors, squares[:k], moments, standardizer.factors)
-    return bool((value_errors(squares[:k], noise) > problem.allowed(values[:k])).any())
+def _cheapest_scatter(
+    problem: Problem, forecast: Forecast | None, height: int, block: Block, start: int
+) -> Probed:
+    """Return a block's moments from float32, with the rounding measured if need be, or float64.
+
+    A block with an outlier, which no sample foresees, is multiplied again while it is at hand.
+    """
+    rows, m, count = block.shape[0], problem.source.shape[0], Forecast.cost(problem)[0]
+    forecast = forecast or Forecast.of(problem, block[:: max(rows // count, 1)][:count])
+    if forecast and forecast.excess(forecast.sample) < MARGIN * max(np.sqrt(m / PROBED_ROWS), 1):
+        moments = scatter_of(block, start, height=height, dtype=np.dtype(np.float32))
+        if (excess := forecast.excess(moments)) < MARGIN:
+            return Probed(moments)
+        if np.isfinite(excess):
+            probed = Probed.of(block, moments)
+            if forecast.excess(probed.bounded(shrink=np.sqrt(rows / m))) < MARGIN:
+                return probed
+            del probed
+        del moments
+    return Probed(scatter_of(block, start, height=max(height // 2, 1), dtype=FLOAT64))
+
+
+def _resolves(problem: Problem, dtype: DTypeLike) -> bool:
+    """Return False if the share of the variance that may be left out is lost in the rounding."""
+    share = problem.target.residual
+    return share is None or bool(share > 1000 * np.finfo(dtype).eps)
 
 
 @np.errstate(over="ignore", invalid="ignore")

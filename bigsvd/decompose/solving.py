@@ -1,11 +1,14 @@
 """Solves a problem by the cheapest route, and by more exact ones until ``tol`` is met."""
 
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import replace
+
+import numpy as np
 
 from bigsvd.decompose import gram, wide
 from bigsvd.decompose.planning import METHODS, Plan, choose
-from bigsvd.decompose.problem import Problem, Spectrum
+from bigsvd.decompose.problem import FLOAT64, Problem, Spectrum
+from bigsvd.decompose.rounding import EPS32
 from bigsvd.errors import AccuracyError, BudgetError, CellError, InputError, log
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.cache import caching
@@ -21,11 +24,6 @@ def decompose(problem: Problem, method: str, budget: Budget, what: str) -> tuple
     before. Otherwise it raises, and names the job as ``what``.
     """
     plan, passes, limit = choose(problem, method, budget, what), 0, problem.max_passes
-    direct = not (plan.orientation.by_columns or plan.orientation.staged)
-    float32_gram = plan.method == "gram" and plan.exactness == 0
-    if direct and float32_gram and gram.float32_falls_short(problem, plan.schedule):
-        with suppress(BudgetError):
-            plan = choose(problem, method, budget, what, after=plan)
     while True:
         way = plan.orientation
         # A wide matrix keeps one pass back, for its components.
@@ -35,6 +33,9 @@ def decompose(problem: Problem, method: str, budget: Budget, what: str) -> tuple
         can_do_no_better = (limit and passes >= limit) or (problem.prior and plan.method == "tsqr")
         if spectrum and (can_do_no_better or problem.meets_tol(spectrum)):
             return replace(spectrum, passes=passes), plan
+        tall_gram = plan.method == "gram" and not way.by_columns
+        if spectrum and tall_gram and gram.ran_in_float64(spectrum.moments):
+            plan = replace(plan, dtype=FLOAT64)
         if plan.exactness == 2:
             raise _failure(problem, spectrum, what, "raise tol, or ask for fewer components")
         try:
@@ -78,6 +79,10 @@ def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
             raise
         if not spectrum.moments.rows:
             raise InputError("the input has no observed cell")
+        if by_columns and plan.method == "gram" and plan.dtype != FLOAT64:
+            # The cells were standardised in float32, before any measuring of the rounding.
+            norm = np.sqrt(spectrum.moments.sums_of_squares.sum())
+            spectrum = replace(spectrum, errors=spectrum.errors + 1.5 * EPS32 * norm)
         if not by_columns or not (problem.max_passes or problem.meets_tol(spectrum)):
             return spectrum
         count = plan.components if plan.whole else spectrum.rank

@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from bigsvd.blocks.source import Block
-from bigsvd.decompose.gram import rounding_of_squares
 from bigsvd.decompose.problem import FLOAT64, Estimate, Problem, Spectrum, value_errors
+from bigsvd.decompose.rounding import rounding_of_squares
 from bigsvd.execution import timings
 from bigsvd.execution.planner import Cost, Schedule
 from bigsvd.execution.sweep import sweep
