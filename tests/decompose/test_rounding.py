@@ -30,7 +30,7 @@ def fitted(x, rank):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_measured_rounding_keeps_float32_where_the_bound_would_not(seed):
+def test_a_rank_beyond_the_bound_takes_one_pass(seed):
     x, rank = beyond_the_bound(seed)
     assert fitted(x, rank).diagnostics.passes == 1
 
@@ -55,7 +55,7 @@ def test_no_pass_is_wasted_on_a_steep_spectrum_a_noise_floor_or_a_late_outlier()
 
 
 def test_empty_rows_and_columns_are_left_out_of_the_measuring():
-    x = decaying(0.95)
+    x = decaying(0.8)
     x[::9], x[:, 3] = np.nan, np.nan
     model = bigsvd.pca(x, rank=30, workers=1)
     kept = np.delete(np.delete(x, np.s_[::9], 0), 3, 1).astype(float)
