@@ -21,6 +21,7 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.bench .venv-softimpute/.ready
 	$(BIN)/python -m benchmarks.race
 	$(BIN)/python -m benchmarks.shapes
+	$(BIN)/python -m benchmarks.plans
 	$(BIN)/python -m benchmarks.race_gaps --softimpute .venv-softimpute/bin/python
 	$(BIN)/python -m benchmarks.race_forest $(if $(DATA),$(addprefix $(DATA)/tables/,wine_white.csv california_housing.csv gss2014.csv))
 	$(BIN)/python -m benchmarks.sane_fills

@@ -89,6 +89,13 @@ def choose(
 
     It reads no data. If nothing fits, the error names the job as ``what``.
     """
+    return min(all_plans(problem, method, budget, what, after), key=lambda plan: plan.seconds)
+
+
+def all_plans(
+    problem: Problem, method: str, budget: Budget, what: str, after: Route | None = None
+) -> list[Plan]:
+    """Return the plans that ``choose`` picks from: at least one."""
     plans, refusals = [], []
     for route in _routes(problem, method, after):
         # A refusal must name the least memory that would do, so also try the smallest basis.
@@ -102,8 +109,8 @@ def choose(
         raise min(refusals, key=lambda refusal: refusal.needed)
     m, n = problem.source.shape
     if problem.updatable and (n <= EXACT_STATE or small_state(m, n)):
-        plans = [plan for plan in plans if plan.whole] or plans
-    return min(plans, key=lambda plan: plan.seconds)
+        return [plan for plan in plans if plan.whole] or plans
+    return plans
 
 
 def small_state(m: int, n: int) -> bool:
