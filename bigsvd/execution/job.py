@@ -82,13 +82,13 @@ def split_runs(edges: Array, count: int) -> list[Array]:
     return [edges[blocks * i // count : blocks * (i + 1) // count + 1] for i in range(count)]
 
 
-def in_background(function: Callable[[Any], T], argument: Any) -> Future[T]:
+def in_background(function: Callable[..., T], *arguments: Any) -> Future[T]:
     """Start a call that may never end. Unlike an executor's thread, it lets the program exit."""
     future = Future[T]()
 
     def run() -> None:
         try:
-            future.set_result(function(argument))
+            future.set_result(function(*arguments))
         except BaseException as error:
             future.set_exception(error)
 

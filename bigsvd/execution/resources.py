@@ -11,6 +11,8 @@ import psutil
 
 from bigsvd.errors import ParameterError
 
+_process = cache(psutil.Process)  # making one costs more than asking it
+
 
 def parse_memory(memory: int | str) -> int:
     from pydantic import ByteSize, TypeAdapter, ValidationError
@@ -34,7 +36,7 @@ def format_bytes(size: float) -> str:
 
 
 def resident_memory() -> int:
-    return int(psutil.Process().memory_info().rss)
+    return int(_process(os.getpid()).memory_info().rss)
 
 
 def release_memory() -> None:

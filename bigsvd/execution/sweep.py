@@ -64,6 +64,7 @@ def stream(
         for rows in spans(schedule.edges):
             consume(rows, next(results))
             advance(length(rows))
+        next(results, None)  # or a cluster would take its closing for a failure
 
 
 def _fold_on_threads(job: Job[T], edges: Array, cores: int, advance: Advance) -> T:

@@ -1,13 +1,13 @@
 """Runs a sweep as a Dask graph: runs of blocks, and a tree of merges that is fixed beforehand."""
 
-import asyncio
-import logging
+import sys
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import CancelledError, wait
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache, reduce
 from secrets import token_hex
 from typing import Any
 
@@ -16,10 +16,10 @@ from distributed import Client, KilledWorker
 from distributed.comm.core import CommClosedError
 
 from bigsvd.blocks.source import Array, Source, spans
-from bigsvd.errors import ClusterError
+from bigsvd.errors import ClusterError, log
 from bigsvd.execution.budget import Budget, late_imports
 from bigsvd.execution.cache import BlockCache
-from bigsvd.execution.cluster import worker
+from bigsvd.execution.cluster.worker import Payload, describe, input_bytes, peak_memory, run, stop
 from bigsvd.execution.job import Job, T, in_background, split_runs
 from bigsvd.execution.planner import SLACK
 from bigsvd.execution.progress import Advance
@@ -28,14 +28,13 @@ from bigsvd.options.cluster import WAIT
 
 POLL = 0.25  # seconds between questions to the scheduler
 USABLE = 0.7  # of a worker's limit; Dask begins to spill there, and pauses the worker at 0.8
-log = logging.getLogger("bigsvd")
 
 
 class DaskCluster:
     """Runs the sweeps of one call on Dask's workers. ``job.Cluster`` describes its methods."""
 
     def __init__(self, client: Any) -> None:
-        self._client, self._warned = client, False
+        self._client, self._warn_once = client, cache(log.warning)
         self._met: dict[str, Any] = {}  # each worker's description, from when this call met it
         self._sent: dict[Any, Any] = {}  # the futures of what the next sweep may use again
 
@@ -48,7 +47,7 @@ class DaskCluster:
             if new := list(found.keys() - self._met.keys()):
                 _require_same_versions(client)
                 with suppress(OSError):  # one has just gone
-                    self._met |= client.run(worker.describe, workers=new)
+                    self._met |= client.run(describe, workers=new)
             if len(ready := sorted(found.keys() & self._met.keys())) >= wanted:
                 return {address: found[address] | self._met[address] for address in ready}
             if time.monotonic() > deadline:
@@ -79,19 +78,18 @@ class DaskCluster:
         return replace(self._budget, threads=min(x["nthreads"] for x in workers), cluster=self)
 
     def accepts(self, source: Source, peak: int) -> bool:
-        size, budget = worker.input_bytes(source), self._budget
+        size, budget = sum(map(input_bytes, Payload(source, input_bytes).parts)), self._budget
         spare = budget.memory * (1 - SLACK) + budget.taken - peak
         fits = 3 * size <= max(spare, SLACK * budget.memory)  # it is copied on its way, too
-        if not (fits or self._warned):
-            self._warned = True
-            log.warning(
+        if not fits:
+            self._warn_once(
                 f"computing on threads, since the input is {format_bytes(size)} in this process's "
                 "memory; for the workers to share it, write it to a store or persist it with Dask"
             )
         return fits
 
     def peak_memory(self) -> int:
-        return max([0, *self._ask(worker.peak_memory, self._met, self._budget.whole_process)])
+        return max([0, *self._ask(peak_memory, self._met, self._budget.whole_process)])
 
     def fold(self, job: Job[T], edges: Array, advance: Advance) -> T:
         addresses, graph, homes = list(self.workers()), dict[Any, Any](), dict[Any, str]()
@@ -102,18 +100,19 @@ class DaskCluster:
 
         def add(method: str, home: str, *args: Any) -> tuple[str, int]:
             key = (job.task_name(method), len(graph))
-            graph[key], homes[key] = (worker.run, operands, method, *args), home
+            graph[key], homes[key] = (run, operands, method, *args), home
             return key
 
         with self._sending(job) as (operands, tasks):
             # A worker is offered the same rows in every sweep, since it may have cached them.
             keys = [add("fold", addresses[i * count // len(runs)], x) for i, x in enumerate(runs)]
-            while len(keys) > 1:
+            while len(keys) > 2:  # fetching both halves at once is quicker than one more task
                 pairs = (keys[i : i + 2] for i in range(0, len(keys), 2))
                 keys = [add("merge", homes[x[1]], *x) if len(x) == 2 else x[0] for x in pairs]
             with dask.base.annotate(workers=homes.get, allow_other_workers=True):
-                tasks.append(self._client.get(graph, keys[0], sync=False))
-            return self._result(job, tasks, int(edges[-1]), advance)
+                tasks += self._client.get(graph, keys, sync=False)
+            gathering: Future[list[T]] = in_background(self._client.gather, tasks)
+            return reduce(job.merge, self._wait(job, gathering, int(edges[-1]), advance))
 
     def stream(self, job: Job[T], edges: Array) -> Generator[T, None, None]:
         # Workers are offered blocks in turn, and are listed again after every eight rounds.
@@ -122,27 +121,26 @@ class DaskCluster:
             for rows, (home, count) in zip(spans(edges), turns, strict=False):
                 key = (job.task_name("apply"), rows.start)
                 with dask.base.annotate(workers=home, allow_other_workers=True):
-                    tasks.append(self._client.submit(worker.run, operands, "apply", rows, key=key))
+                    tasks.append(self._client.submit(run, operands, "apply", rows, key=key))
                 while len(tasks) >= (count * (job.threads + 1) if rows.stop < edges[-1] else 1):
-                    yield self._result(job, tasks, 0, lambda _: None)
+                    yield self._wait(job, in_background(self._client.gather, tasks.pop(0)))
 
-    def compute(self, job: Job[Any], call: Callable[[Callable[[Array], Any]], T]) -> T:
-        with self._sending(job) as (operands, tasks), dask.config.set(scheduler=self._client):
-            tasks.append(operands[0])  # to cancel it is to cancel all that ``call`` has submitted
-            running = in_background(call, lambda edges: (worker.run, operands, "fold", edges))
-            while not wait([running], POLL).done:
-                self.workers()
-            return running.result()
+    def compute(self, job: Job[Any], call: Callable[[Callable[[Array], Any]], Any]) -> Any:
+        with self._sending(job) as (operands, _):
+            call = self._client.as_current()(call)
+            return self._wait(job, in_background(call, lambda x: (run, operands, "fold", x)))
 
     @contextmanager
-    def _sending(self, job: Job[Any]) -> Iterator[tuple[Any, deque[Any]]]:
-        """Send ``job``. Give its futures, and a queue of tasks to stop if the sweep fails."""
-        payload, tasks = worker.Payload(job, _is_reused), deque[Any]()
-        self._sent = {x: self._sent.get(x) or self._send(worker.Payload(x)) for x in payload.parts}
-        for cache in (x for x in payload.parts if isinstance(x, BlockCache)):
-            cache.on_workers = self._ask
-            for address in self._met.keys() - cache.remote.keys():
-                cache.remote[address] = self._send(cache, workers=address)
+    def _sending(self, job: Job[Any]) -> Iterator[tuple[list[Any], list[Any]]]:
+        """Send ``job``. Give its futures, and a list of tasks to cancel if the sweep fails."""
+        # Large inputs and block caches go apart from the job, once for all of their sweeps.
+        payload = Payload(job, lambda x: input_bytes(x) > 100_000 or isinstance(x, BlockCache))
+        self._sent = {x: self._sent.get(x) or self._send(Payload(x)) for x in payload.parts}
+        for blocks in (x for x in payload.parts if isinstance(x, BlockCache)):
+            blocks.on_workers = self._ask
+            for address in self._met.keys() - blocks.remote.keys():
+                blocks.remote[address] = self._send(blocks, workers=address)
+        tasks: list[Any] = []
         try:
             yield [self._send(payload), *self._sent.values()], tasks
         except ImportError as error:
@@ -155,9 +153,9 @@ class DaskCluster:
         except (CancelledError, CommClosedError) as error:
             raise ClusterError("the scheduler was lost, or dropped tasks; see its log") from error
         finally:
-            if tasks and self._client.status == "running":  # none may write after the caller ends
-                self._client.cancel(list(tasks))
-                self._ask(worker.wait_for_tasks, job.name)
+            if sys.exception() and self._client.status == "running":  # no task may write later
+                self._client.cancel(tasks)
+                self._ask(stop, job.name)
 
     def _send(self, value: Any, **where: str) -> Any:
         """Return a future of ``value``. Unlike scattered data, it outlives the loss of a worker."""
@@ -171,25 +169,17 @@ class DaskCluster:
                 return list(self._client.run(function, *args, on_error="ignore").values())
         return []
 
-    def _result(self, job: Job[T], tasks: deque[Any], rows: int, advance: Advance) -> T:
-        """Take the first task's result. Dask's own call would wait for ever with no workers."""
-        gathering, reported = self._client.gather(tasks[0], asynchronous=True), 0
-        fetching = asyncio.run_coroutine_threadsafe(gathering, self._client.loop.asyncio_loop)
-        while not wait([fetching], POLL).done:
+    def _wait(self, job: Job[Any], call: Future[T], rows: int = 0, advance: Any = int) -> T:
+        """Return the result of a call to Dask, which would wait for ever if no worker were left."""
+        reported = 0
+        while not wait([call], POLL).done:
             counts = (x["metrics"].get("bigsvd", {}) for x in self.workers().values())
             if (done := min(sum(x.get(job.name, 0) for x in counts), rows)) > reported:
                 advance(done - reported)
                 reported = done
-        result: T = fetching.result()
+        result = call.result()
         advance(rows - reported)
-        tasks.popleft()
         return result
-
-
-def _is_reused(item: Any) -> bool:
-    """Tell whether ``item`` is sent apart from its job, once for all the sweeps that use it."""
-    large = isinstance(item, worker.INPUT_TYPES) and worker.input_bytes(item) >= 100_000
-    return large or isinstance(item, BlockCache)
 
 
 def _require_same_versions(client: Client) -> None:

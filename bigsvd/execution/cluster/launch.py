@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import logging
 import re
 from contextlib import ExitStack, suppress
 from pkgutil import resolve_name
@@ -10,29 +9,42 @@ from secrets import token_hex
 from typing import Any
 
 import dask
-import fsspec
 from distributed import Client, LocalCluster, Security, SpecCluster
 from distributed.utils import silence_logging_cmgr
 
-from bigsvd.errors import ClusterError, ParameterError
+from bigsvd.errors import BigSVDError, ClusterError, ParameterError
 from bigsvd.execution.cluster.backend import DaskCluster
 from bigsvd.execution.resources import core_count, memory_limit, shared_memory_limit
+from bigsvd.io.paths import DataPath, one_line
 from bigsvd.options.cluster import TLS_FILES, ComputeConfig
 
 _DASHBOARD = {"dashboard_address": "127.0.0.1:0"}  # Dask's default is every interface
 _QUIET = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "2s",
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
 }
 """Dask's profiler, and its trimming of the heap, take cores from the work."""
 _EXTRAS = {"dask_jobqueue": "slurm", "dask_kubernetes": "kubernetes"}
 
 
-def launch(config: ComputeConfig, stack: ExitStack) -> Client:
+def launch(config: ComputeConfig, stack: ExitStack) -> Any:
     """Return the active client, once its workers are up. ``stack`` stops what was started."""
     stack.enter_context(dask.config.set(_QUIET | {"bigsvd.wait": config.wait}))
-    client = _start(config.cluster, config, stack) if config.cluster else _join(config)
+    try:
+        client: Any = _start(config.cluster, config, stack) if config.cluster else _join(config)
+    except ParameterError:
+        raise
+    except Exception as error:
+        with suppress(AssertionError):  # Dask's complaint of a job that never started
+            stack.close()
+        action, check = f"start cluster={config.cluster}", "its arguments"
+        if address := config.scheduler:
+            action, check = f"connect to the scheduler at {address}", "its log, and any tls_cert"
+        cause = one_line(error.__cause__ or error)
+        raise ClusterError(f"cannot {action}: {cause}; check {check}") from error
+    client.scheduler_comm.interval = 0  # or each pass waits 10 ms for more messages to batch
     DaskCluster(stack.enter_context(client)).workers(config.min_workers or config.workers or 1)
     return client
 
@@ -42,23 +54,13 @@ def _join(config: ComputeConfig) -> Client:
     if absent := [name for name, path in paths.items() if not path.is_file()]:
         raise ParameterError(f"{absent[0]}={paths[absent[0]]} does not exist", absent[0])
     files = {re.sub("(?=cert|key)", "client_", name): str(path) for name, path in paths.items()}
-    try:
-        return Client(config.scheduler, security=Security(**files), timeout=min(config.wait, 30))
-    except (OSError, TypeError, ValueError, RuntimeError) as error:
-        raise ClusterError(
-            f"cannot connect to the scheduler at {config.scheduler}: {_reason(error)}; check that "
-            f"it is running, its address, and for tls:// {', '.join(TLS_FILES)}"
-        ) from error
+    return Client(config.scheduler, security=Security(**files), timeout=min(config.wait, 30))
 
 
 def _start(name: str, config: ComputeConfig, stack: ExitStack) -> Client:
     async def scale() -> None:
         cluster.scale(config.workers)
         await cluster  # raises if the batch system refuses a job, which ``scale`` only logs
-
-    def close() -> None:
-        with suppress(AssertionError):  # Dask's complaint of a job that never started
-            cluster.close()
 
     try:
         kind = LocalCluster if name == "local" else resolve_name(name)
@@ -68,18 +70,14 @@ def _start(name: str, config: ComputeConfig, stack: ExitStack) -> Client:
         raise ParameterError(f"cannot load cluster={name}: {error}; {remedy}", "cluster") from error
     if not (inspect.isclass(kind) and hasattr(kind, "scheduler_address")):
         raise ParameterError(f"cluster={name} is not a Dask cluster class", "cluster")
-    try:
-        cluster: Any = kind(**cluster_arguments(kind, config))
-        stack.callback(close)
-        if config.workers and not isinstance(cluster, SpecCluster):
-            cluster.scale(config.workers)
-        elif config.workers and not isinstance(cluster, LocalCluster):
-            with silence_logging_cmgr(logging.CRITICAL, root="tornado"):
-                cluster.sync(scale)
-        return Client(cluster, direct_to_workers=isinstance(cluster, LocalCluster))
-    except Exception as error:
-        message = f"cannot start cluster={name}: {_reason(error)}; check its arguments"
-        raise ClusterError(message) from error
+    cluster: Any = kind(**cluster_arguments(kind, config))
+    stack.callback(cluster.close)
+    if config.workers and not isinstance(cluster, SpecCluster):
+        cluster.scale(config.workers)
+    elif config.workers and not isinstance(cluster, LocalCluster):
+        with silence_logging_cmgr("CRITICAL", root="tornado"):
+            cluster.sync(scale)
+    return Client(cluster, direct_to_workers=isinstance(cluster, LocalCluster))
 
 
 def cluster_arguments(kind: type, config: ComputeConfig) -> dict[str, Any]:
@@ -95,7 +93,7 @@ def cluster_arguments(kind: type, config: ComputeConfig) -> dict[str, Any]:
             # Dask's own default misses the limits of Slurm and of a parent control group.
             "memory_limit": min(shared_memory_limit() // workers, memory_limit()),
             "threads_per_worker": threads,
-            "silence_logs": logging.CRITICAL,  # a task's error is reported by its caller
+            "silence_logs": "CRITICAL",  # a task's error is reported by its caller
             **_DASHBOARD,
             **given,
         }
@@ -104,45 +102,30 @@ def cluster_arguments(kind: type, config: ComputeConfig) -> dict[str, Any]:
     return given
 
 
-def _reason(error: BaseException) -> str:
-    """Return the message of the error's root cause, on one short line."""
-    while error.__cause__:
-        error = error.__cause__
-    return " ".join(str(error).split())[:300] or type(error).__name__
-
-
 def require_access(client: Client, url: str, options: Any, write: bool) -> None:
-    """Refuse a path that this process can use and a worker cannot. For a glob, try its folder.
+    """Refuse a path, or a glob's folder, that this process can use and a worker cannot."""
+    folder = url if write else re.sub(r"[^/]*[*\[].*|(?<![^/])latest/.*", "", url)
+    path = DataPath.at(folder or ".", options)
+    while write and path.local and not path.is_folder():
+        path = DataPath.at(path.fs_path.rpartition("/")[0] or "/")
+    # To write, each worker must find a file made here: a folder of its own would not do.
+    probe, faults = path / (f".bigsvd-{token_hex(8)}.probe" if write else ""), {}
 
-    To ``write``, each worker must find a file made here: a folder of its own would not do.
-    """
-    folder = url if write else re.sub(r"[^/]*[*\[].*|(?<![^/])latest/.*", "", url) or "."
-    try:
-        fs, path = fsspec.url_to_fs(folder, **options or {})
-        while write and "local" in fs.protocol and path and not fs.isdir(path):
-            path = path.rpartition("/")[0]
+    def use(create: bool = False) -> None:
+        if not (create or probe.exists()):
+            raise FileNotFoundError("it is not there")
         if write:
-            fs.pipe_file(path := f"{path}/.bigsvd-{token_hex(8)}.probe", b"")
-        fs.info(path)
-    except Exception:
-        return  # not the workers' fault, and the reader or writer will say what is wrong
+            probe.write()
 
-    def probe() -> None:
-        fs.invalidate_cache()
-        fs.info(path)
+    with suppress(OSError, BigSVDError):  # then the reader or writer will say what is wrong
+        use(create=write)
+        faults = client.run(asyncio.to_thread, use, on_error="return")  # so heartbeats go on
         if write:
-            fs.pipe_file(path, b"")
-
-    faults = client.run(asyncio.to_thread, probe, on_error="return")  # so heartbeats go on
-    if write:
-        with suppress(OSError):
-            fs.rm_file(path)
+            probe.remove()
     for address, fault in faults.items():
         if fault:
-            url = re.sub(r"(?<=://)[^/]*@|\?.*=.*", "", url)  # hide any password or query
-            cause = "it is not there" if isinstance(fault, FileNotFoundError) else _reason(fault)
             raise ClusterError(
-                f"the worker at {address} cannot {'write to' if write else 'read'} {url} "
-                f"({cause}); mount it at the same path on every worker, or for an object store, "
-                "give the workers its credentials and library, or pass storage_options"
+                f"the worker at {address} cannot {'write to' if write else 'read'} {path.name} "
+                f"({one_line(fault)}); mount it at the same path on every worker, or for an object "
+                "store, give the workers its credentials and library, or pass storage_options"
             )

@@ -8,10 +8,10 @@ import pickle
 import platform
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
-from threading import Event, Lock, Semaphore, Thread
+from contextlib import ExitStack
+from threading import Event, Lock, Semaphore
 from typing import Any
 from weakref import WeakKeyDictionary, finalize
 
@@ -25,13 +25,14 @@ from bigsvd.blocks.flattened import Stored
 from bigsvd.blocks.memory import DenseSource, SparseSource
 from bigsvd.errors import ClusterError
 from bigsvd.execution.budget import INTERVAL, Budget, Meter
-from bigsvd.execution.job import Job, blas_threads
-from bigsvd.execution.resources import memory_limit, resident_memory
+from bigsvd.execution.job import Job, blas_threads, in_background
+from bigsvd.execution.resources import memory_limit, release_memory, resident_memory
 
-INPUT_TYPES = (Stored, DenseSource, SparseSource)  # these may hold an input's own cells
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # parameters of mallopt(3)
+_TRIM, _MMAP = -1, -3  # the thresholds of mallopt(3)
 _lock = Lock()
+_sizes = WeakKeyDictionary[Any, int]()
 _slots = WeakKeyDictionary[Job[Any], Semaphore]()
+_stopped = deque[str](maxlen=100)
 _rows = Counter[str]()
 """The rows done for the latest job, by its name. Each heartbeat takes them to the scheduler."""
 _meters = deque[tuple[float, Meter]](maxlen=1000)
@@ -43,7 +44,7 @@ _latest = ExitStack()
 class Payload:
     """A pickle whose arrays lie beside it, so that they are not copied. Only workers open it."""
 
-    def __init__(self, value: Any, leave_out: Callable[[Any], bool] = lambda _: False) -> None:
+    def __init__(self, value: Any, leave_out: Callable[[Any], Any] = lambda _: False) -> None:
         """The objects that ``leave_out`` chooses are not pickled, but listed in ``parts``."""
         header, buffers, parts = io.BytesIO(), list[pickle.PickleBuffer](), dict[int, Any]()
         pickler = cloudpickle.Pickler(header, protocol=5, buffer_callback=buffers.append)
@@ -69,14 +70,21 @@ class Payload:
             self.value = Unpickler(io.BytesIO(self.header), buffers=self.buffers).load()
         return self.value
 
+    def __dask_tokenize__(self) -> int:
+        return self.id  # or Dask would pickle it twice more, and hash that
+
     def __getstate__(self) -> dict[str, Any]:
         return {"id": self.id, "header": self.header, "buffers": self.buffers}
 
 
-def input_bytes(value: Any) -> int:
-    """Return the bytes of in-memory input that a payload of ``value`` would hold, with no copy."""
-    inputs = Payload(value, lambda x: isinstance(x, INPUT_TYPES)).parts
-    return sum(array.nbytes for array in Payload(inputs, lambda x: isinstance(x, np.ndarray)).parts)
+def input_bytes(item: Any) -> int:
+    """Return the bytes of the arrays in ``item``, if it is of a kind that holds cells."""
+    if not isinstance(item, (Stored, DenseSource, SparseSource)):
+        return 0
+    if item not in _sizes:
+        arrays = Payload(item, lambda x: isinstance(x, np.ndarray)).parts
+        _sizes[item] = sum(array.nbytes for array in arrays)
+    return _sizes[item]
 
 
 def describe(dask_worker: Worker) -> dict[str, float]:
@@ -94,8 +102,9 @@ def peak_memory(described: dict[str, Any], whole_process: bool, dask_worker: Wor
     return peak if whole_process else peak - int(start["resident"])
 
 
-async def wait_for_tasks(name: str, dask_worker: Worker) -> None:
-    """Return once no task of the job ``name`` is running, or after ten seconds."""
+async def stop(name: str, dask_worker: Worker) -> None:
+    """Have the tasks of the job ``name`` fail, and wait up to ten seconds for them to end."""
+    _stopped.append(name)
     deadline = time.monotonic() + 10
     while name in str(dask_worker.active_keys) and time.monotonic() < deadline:
         await asyncio.sleep(INTERVAL)
@@ -104,9 +113,10 @@ async def wait_for_tasks(name: str, dask_worker: Worker) -> None:
 def run(operands: list[Payload], method: str, *args: Any) -> Any:
     """Call a method of the job, once fewer than ``job.threads`` of its tasks are running here."""
     worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
 
     def advance(rows: int) -> None:
-        if worker.state.tasks[worker.get_current_task()].state == "cancelled":
+        if task.state == "cancelled" or job.name in _stopped:
             raise CancelledError
         _rows[job.name] += rows
         if method != "merge":
@@ -118,9 +128,7 @@ def run(operands: list[Payload], method: str, *args: Any) -> Any:
             _slots[job] = Semaphore(job.threads)
             _latest.close()
             ready, done = Event(), Event()
-            keeper = Thread(target=_keep_settings, args=(ready, done), daemon=True)
-            keeper.start()
-            _latest.callback(keeper.join)
+            _latest.callback(in_background(_keep_settings, ready, done).result)
             _latest.callback(finalize(job, done.set))
             ready.wait()
     if job.threads < worker.state.nthreads:
@@ -131,31 +139,19 @@ def run(operands: list[Payload], method: str, *args: Any) -> Any:
 
 
 def _keep_settings(ready: Event, done: Event) -> None:
-    """Use one BLAS thread and reuse buffers. Only the thread that sets a limit may lift it."""
-    meter = Meter(Budget(0, 1, whole_process=True))
-    with blas_threads(1), _lazy_trimming(), buffers.reusing(), meter:
+    """Use one BLAS thread and reuse memory. Only the thread that sets a limit may lift it."""
+    meter, eager = Meter(Budget(0, 1, whole_process=True)), os.getenv("MALLOC_TRIM_THRESHOLD_", "")
+    with blas_threads(1), ExitStack() as stack, buffers.reusing(), meter:
+        # Dask's nanny has glibc return freed memory at once, so each temporary costs fresh pages.
+        if eager.isdigit() and platform.libc_ver()[0] == "glibc":
+            stack.callback(release_memory)
+            for threshold, lazy, before in ((_MMAP, 2**25, 2**17), (_TRIM, 2**26, int(eager))):
+                ctypes.CDLL(None).mallopt(threshold, lazy)
+                stack.callback(ctypes.CDLL(None).mallopt, threshold, before)
         _meters.append((time.monotonic(), meter))
         _rows.clear()
         ready.set()
         done.wait()
-
-
-@contextmanager
-def _lazy_trimming() -> Iterator[None]:
-    """Let glibc keep freed memory for the next block, as it does in any other process.
-
-    Dask's nanny has it hand everything back at once, and then each temporary costs fresh pages.
-    """
-    eager = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    libc = ctypes.CDLL(None) if eager.isdigit() and platform.libc_ver()[0] == "glibc" else None
-    if libc:
-        libc.mallopt(_MMAP_THRESHOLD, 2**25)
-        libc.mallopt(_TRIM_THRESHOLD, 2**26)
-    yield
-    if libc:
-        libc.mallopt(_MMAP_THRESHOLD, 2**17)
-        libc.mallopt(_TRIM_THRESHOLD, int(eager))
-        libc.malloc_trim(0)
 
 
 def _spill(worker: Worker, job: Job[Any]) -> None:

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import time
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ import bigsvd
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.errors import ClusterError
 from bigsvd.execution.context import budget_for
+from bigsvd.execution.dask_arrays import on_dask_array
 from bigsvd.execution.planner import Schedule
 from bigsvd.execution.progress import reporting
 from bigsvd.execution.sweep import stream, sweep
@@ -183,6 +185,22 @@ def test_a_survivor_keeps_no_more_partial_results_in_memory_than_were_planned(cl
 def test_tasks_are_named_after_their_sweep(small_cluster):
     sweep(SOURCE, blocks(), lambda *_: 0, title="krylov pass 2")
     assert {"operands", "krylov-fold", "krylov-merge"} == set(small_cluster.scheduler.task_prefixes)
+
+
+def test_a_failure_stops_dask_s_own_graph_and_leaves_the_client_its_other_results(small_cluster):
+    kept, schedule = Client.current().submit(int, "7"), blocks()
+
+    def fail_meanwhile(array):
+        fail_meanwhile.total = array.sum().persist()
+        raise ZeroDivisionError
+
+    slowly = lambda blocks: time.sleep(0.1) or np.vstack(blocks)  # noqa: E731
+    settings = {"dtype": np.dtype(float), "height": 1, "passes": 1, "title": "test"}
+    with pytest.raises(ZeroDivisionError):
+        on_dask_array(fail_meanwhile, SOURCE, schedule, slowly, **settings)
+    with pytest.raises(CancelledError):
+        fail_meanwhile.total.compute()
+    assert kept.result() == 7
 
 
 def test_dask_s_own_methods_run_on_the_workers_and_end_without_them(small_cluster):
