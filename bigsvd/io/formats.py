@@ -45,6 +45,7 @@ FORMATS = (
     Format("xlsx xlsm xlsb xls ods", "tables.excel:read_excel", "tables.excel:excel_cells"),
     Format("npy", "numpy_files:read_npy"),
     Format("npz", "numpy_files:read_npz"),
+    Format("safetensors", "safetensors:read_safetensors"),
     Format("nc nc4 cdf netcdf", "netcdf:read_netcdf"),
     Format("h5 hdf5 he5 h5ad", "hdf5:read_hdf5"),
     Format("mtx mm", "market:read_market", compressible=True),
@@ -72,6 +73,8 @@ def imported(function: str) -> Any:
 def extension(path: str) -> tuple[str, str | None]:
     """Return the format's extension and any compression, as ("csv", "gzip") for x.csv.gz."""
     *rest, last = path.rstrip("/").rpartition("/")[2].lower().split(".")
+    if [*rest[-2:], last] == ["safetensors", "index", "json"]:  # the list of a model's shards
+        return "safetensors", None
     if last in COMPRESSIONS and rest:
         return rest[-1], COMPRESSIONS[last]
     return last if rest else "", None

@@ -31,11 +31,12 @@ _FILE_OBJECTS = {
 """For each package: its class of arrays, its class of groups, and the reader of both."""
 _CLASSIC_ENCODING = {"dtype", "scale_factor", "add_offset", "missing_value", "coordinates"}
 """All that xarray notes of a NetCDF variable that it reads through SciPy."""
+_NUMPY_FLOATS = (".float16", ".float32", ".float64")
 
 
 def read_object(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
     """Hand ``value`` to the reader for its class. No library is imported to recognise it."""
-    classes = _classes(value)
+    classes = class_names(value)
     if ("pandas", "Series") in classes:  # It is one row.
         value = value.to_frame().T.infer_objects().reset_index(drop=True)
     if classes & {("pandas", "Series"), ("pandas", "DataFrame")}:
@@ -58,17 +59,30 @@ def read_object(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
         from bigsvd.io.tables.frames import read_foreign_table
 
         return read_foreign_table(value, options, budget)
-    return as_labelled(Variable(_stored(value)), options, "the array")
+    return as_labelled(Variable(as_stored(value)), options, "the array")
 
 
 def holds_arrays(value: Any) -> bool:
     """Tell whether ``value`` is a dataset, file or group of xarray, h5py, netCDF4 or zarr."""
     groups = {(package, group) for package, (_, group, _) in _FILE_OBJECTS.items()}
-    return bool(_classes(value) & {("xarray", "Dataset"), ("xarray", "DataTree"), *groups})
+    return bool(class_names(value) & {("xarray", "Dataset"), ("xarray", "DataTree"), *groups})
 
 
-def _stored(value: Any) -> Stored:
+def as_numpy(value: Any) -> Any:
+    """Convert what NumPy cannot: a PyTorch tensor from any device, and floats such as bfloat16."""
+    if ("torch", "Tensor") in class_names(value):
+        value = value.detach().cpu().to_dense()
+        is_foreign = value.is_floating_point() and not str(value.dtype).endswith(_NUMPY_FLOATS)
+        return (value.float() if is_foreign else value).numpy()
+    kind = getattr(getattr(value, "dtype", None), "type", None)
+    return (
+        np.asarray(value, np.float32) if getattr(kind, "__module__", "") == "ml_dtypes" else value
+    )
+
+
+def as_stored(value: Any) -> Stored:
     """Wrap any array, or nested lists. One that has a single dimension is taken for a row."""
+    value = as_numpy(value)
     if hasattr(value, "compute_chunk_sizes"):
         value = _with_known_size(value)
         value = value[None] if value.ndim == 1 else value
@@ -92,7 +106,7 @@ def _stored(value: Any) -> Stored:
     return InMemory(np.atleast_2d(np.asarray(values)))
 
 
-def _classes(value: Any) -> set[tuple[str, str]]:
+def class_names(value: Any) -> set[tuple[str, str]]:
     """Return the package and the name of the class of ``value``, and of each of its bases."""
     return {(x.__module__.partition(".")[0], x.__name__) for x in type(value).__mro__}
 

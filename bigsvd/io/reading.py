@@ -14,6 +14,7 @@ from bigsvd.blocks.views import WithGaps, transposed
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
+from bigsvd.io.batches import is_stream, opens_alone, read_batches, started
 from bigsvd.io.choosing import positions_named, with_columns, with_rows
 from bigsvd.io.days import as_days
 from bigsvd.io.fields import read_fields
@@ -106,6 +107,13 @@ def _parts(value: Any, options: ReadOptions, budget: Budget) -> Iterator[Labelle
     elif several:
         for item in value:
             yield from _parts(item, options, budget)
+    elif is_stream(value):
+        first, batches = started(value)
+        if opens_alone(first):
+            items = [x.data if isinstance(getattr(x, "data", 0), Labelled) else x for x in batches]
+            yield from _parts(items, options, budget)
+        else:
+            yield from read_batches(first, batches, options, budget)
     elif options.long and not hasattr(value, "columns"):
         raise ParameterError("long= is for tables: CSV, Parquet or a DataFrame", "long")
     else:
@@ -178,4 +186,6 @@ def _is_path(value: Any) -> bool:
 
 def _is_matrix(value: Any) -> bool:
     whole = _is_path(value) or isinstance(value, Labelled) or holds_arrays(value)
-    return whole or getattr(value, "ndim", 0) > 1
+    if whole or is_stream(value):
+        return True
+    return getattr(value, "ndim", 0) > 1 or (hasattr(value, "columns") and hasattr(value, "schema"))

@@ -217,7 +217,9 @@ def as_matrix_for(columns: Axis | None, value: Any, options: ReadOptions) -> Mat
     """
     if columns and columns.fields and options.variable is None and holds_variables(value):
         options = replace(options, variable=cast(Any, [x.name for x in columns.fields]))
-    parsed = all(isinstance(x, str | os.PathLike) or hasattr(x, "dtypes") for x in listed(value))
+    parsed = all(
+        isinstance(x, str | os.PathLike) or hasattr(type(x), "dtypes") for x in listed(value)
+    )
     unchosen = options.columns is None and not options.transpose
     if parsed and unchosen and columns and columns.chosen and columns.names is not None:
         with suppress(ParameterError):  # Matching the columns will say what it lacks.

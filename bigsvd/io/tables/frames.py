@@ -80,15 +80,28 @@ class FrameOriginal(Original):
 
     @cached_property
     def _storable(self) -> pd.DataFrame:
-        """The frame with text for its names, and for any cells that Arrow has no type for."""
-        frame = self.frame.copy(deep=False)
-        frame.columns = pd.Index([str(x) for x in frame.columns])
-        for j, dtype in enumerate(self.frame.dtypes):
-            if not isinstance(dtype, np.dtype) or dtype.kind in "Oc":
-                frame.isetitem(j, _storable(frame.iloc[:, j]).array)
-        if frame.index.dtype == object and frame.index.nlevels == 1:
-            frame.index = pd.Index(_storable(frame.index.to_series()), name=frame.index.name)
-        return frame
+        return _storable_frame(self.frame)
+
+
+def as_batch(frame: pd.DataFrame, has_index: bool) -> pa.Table:
+    """Convert a copy of one frame of a stream. A column of gaps leaves its type to other frames."""
+    frame = _storable_frame(_with_flat_cells(frame, _nested(frame))).copy()
+    table = pa.Table.from_pandas(frame, preserve_index=has_index, nthreads=1)
+    for j in (j for j, x in enumerate(table.columns) if x.null_count == len(x)):
+        table = table.set_column(j, table.column_names[j], pa.nulls(len(table)))
+    return table
+
+
+def _storable_frame(given: pd.DataFrame) -> pd.DataFrame:
+    """Return the frame with text for its names, and for any cells that Arrow has no type for."""
+    frame, nested = given.copy(deep=False), _nested(given)
+    frame.columns = pd.Index([str(x) for x in frame.columns])
+    for j, dtype in enumerate(given.dtypes):
+        if j not in nested and (not isinstance(dtype, np.dtype) or dtype.kind in "Oc"):
+            frame.isetitem(j, _storable(frame.iloc[:, j]).array)
+    if frame.index.dtype == object and frame.index.nlevels == 1:
+        frame.index = pd.Index(_storable(frame.index.to_series()), name=frame.index.name)
+    return frame
 
 
 def _storable(column: pd.Series[Any]) -> pd.Series[Any]:
@@ -109,9 +122,10 @@ def read_frame(frame: pd.DataFrame, options: ReadOptions, budget: Budget) -> Lab
     """Read the numeric columns as data, and the index and the other columns as labels."""
     if options.long:
         return read_long(_cells(frame, options.long), options, NAME, budget)
-    objects = (i for i, x in enumerate(frame.dtypes) if x.kind == "O" and x.name != "category")
-    if nested := [i for i in objects if _is_nested(frame.iloc[:, i])]:
-        return read_table(_as_table(frame, nested), options, NAME, budget)
+    if nested := _nested(frame):  # Arrow takes these apart as it does a Parquet file's.
+        with faults.reading(NAME):
+            table = pa.Table.from_pandas(_with_flat_cells(frame, nested).rename(columns=str))
+        return read_table(table, options, NAME, budget)
     given, frame = frame, _with_numbers_typed(frame)
     names = [str(x) for x in frame.columns]
     numeric = [x.kind in "biufc" for x in frame.dtypes]
@@ -158,6 +172,11 @@ def read_foreign_table(table: Any, options: ReadOptions, budget: Budget) -> Labe
     return read_table(table, options, name, budget)
 
 
+def _nested(frame: pd.DataFrame) -> list[int]:
+    objects = (i for i, x in enumerate(frame.dtypes) if x.kind == "O" and x.name != "category")
+    return [i for i in objects if _is_nested(frame.iloc[:, i])]
+
+
 def _is_nested(column: pd.Series[Any]) -> bool:
     """Tell whether a column holds lists, arrays or mappings, as one of embeddings does."""
     present = column.iloc[:JUDGED_ROWS].dropna()
@@ -165,15 +184,14 @@ def _is_nested(column: pd.Series[Any]) -> bool:
     return isinstance(first, list | tuple | dict) or getattr(first, "ndim", 0) > 0
 
 
-def _as_table(frame: pd.DataFrame, nested: list[int]) -> pa.Table:
-    """Convert to Arrow, which takes ``nested`` columns apart as it does a Parquet file's."""
+def _with_flat_cells(frame: pd.DataFrame, nested: list[int]) -> pd.DataFrame:
+    """Flatten the arrays in the ``nested`` columns, since Arrow takes those of one dimension."""
     frame = frame.copy(deep=False)
-    for j in nested:  # Arrow takes arrays of one dimension only.
+    for j in nested:
         if frame.dtypes.iloc[j] == np.dtype(object):
             flat = frame.iloc[:, j].map(lambda x: np.ravel(x) if hasattr(x, "ndim") else x)
             frame.isetitem(j, flat.array)
-    with faults.reading(NAME):
-        return pa.Table.from_pandas(frame.rename(columns=str))
+    return frame
 
 
 def _source(values: pd.DataFrame, options: ReadOptions) -> Source:
