@@ -24,6 +24,7 @@ from bigsvd.io.paths import DataPath
 from bigsvd.io.stamps import FileStamp
 
 _LOCK, _THREAD = Lock(), local()
+_NUMPY_FLOATS = (".float16", ".float32", ".float64")
 
 
 class Sliced(Stored):
@@ -59,6 +60,23 @@ class Sliced(Stored):
 
     def footprint(self, box: Box) -> int:
         return self.nbytes(box) + 2 * self.covered(box)
+
+
+def class_names(value: Any) -> set[tuple[str, str]]:
+    """Return the package and the name of the class of ``value``, and of each of its bases."""
+    return {(x.__module__.partition(".")[0], x.__name__) for x in type(value).__mro__}
+
+
+def as_numpy(value: Any) -> Any:
+    """Convert what NumPy cannot: a PyTorch tensor from any device, and floats such as bfloat16."""
+    if ("torch", "Tensor") in class_names(value):
+        value = value.detach().cpu().to_dense()
+        is_foreign = value.is_floating_point() and not str(value.dtype).endswith(_NUMPY_FLOATS)
+        return (value.float() if is_foreign else value).numpy()
+    kind = getattr(getattr(value, "dtype", None), "type", None)
+    return (
+        np.asarray(value, np.float32) if getattr(kind, "__module__", "") == "ml_dtypes" else value
+    )
 
 
 def is_persisted(array: Any) -> bool:

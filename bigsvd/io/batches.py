@@ -13,7 +13,8 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.budget import Budget
-from bigsvd.io.objects import as_stored, class_names, holds_arrays
+from bigsvd.io.arrays import class_names
+from bigsvd.io.objects import as_stored, holds_arrays
 from bigsvd.io.scratch import Spill
 from bigsvd.io.sparse import compressed_source
 from bigsvd.io.variables import Variable, as_labelled

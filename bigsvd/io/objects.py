@@ -12,7 +12,7 @@ from bigsvd.blocks.select import Selected
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
-from bigsvd.io.arrays import Sliced, exclusive, is_persisted
+from bigsvd.io.arrays import Sliced, as_numpy, class_names, exclusive, is_persisted
 from bigsvd.io.cf import with_default_fill
 from bigsvd.io.datasets import Outline, bare_matrix, candidates
 from bigsvd.io.formats import imported
@@ -31,7 +31,6 @@ _FILE_OBJECTS = {
 """For each package: its class of arrays, its class of groups, and the reader of both."""
 _CLASSIC_ENCODING = {"dtype", "scale_factor", "add_offset", "missing_value", "coordinates"}
 """All that xarray notes of a NetCDF variable that it reads through SciPy."""
-_NUMPY_FLOATS = (".float16", ".float32", ".float64")
 
 
 def read_object(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
@@ -68,18 +67,6 @@ def holds_arrays(value: Any) -> bool:
     return bool(class_names(value) & {("xarray", "Dataset"), ("xarray", "DataTree"), *groups})
 
 
-def as_numpy(value: Any) -> Any:
-    """Convert what NumPy cannot: a PyTorch tensor from any device, and floats such as bfloat16."""
-    if ("torch", "Tensor") in class_names(value):
-        value = value.detach().cpu().to_dense()
-        is_foreign = value.is_floating_point() and not str(value.dtype).endswith(_NUMPY_FLOATS)
-        return (value.float() if is_foreign else value).numpy()
-    kind = getattr(getattr(value, "dtype", None), "type", None)
-    return (
-        np.asarray(value, np.float32) if getattr(kind, "__module__", "") == "ml_dtypes" else value
-    )
-
-
 def as_stored(value: Any) -> Stored:
     """Wrap any array, or nested lists. One that has a single dimension is taken for a row."""
     value = as_numpy(value)
@@ -104,11 +91,6 @@ def as_stored(value: Any) -> Stored:
     if values.dtype.kind in "biuf" and np.ma.is_masked(values):
         return Sliced(np.atleast_2d(values), None, resident=True)
     return InMemory(np.atleast_2d(np.asarray(values)))
-
-
-def class_names(value: Any) -> set[tuple[str, str]]:
-    """Return the package and the name of the class of ``value``, and of each of its bases."""
-    return {(x.__module__.partition(".")[0], x.__name__) for x in type(value).__mro__}
 
 
 def _with_known_size(array: Any) -> Any:

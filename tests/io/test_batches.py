@@ -3,10 +3,8 @@
 import pickle
 import tracemalloc
 
-import duckdb
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
@@ -18,6 +16,7 @@ from bigsvd.errors import InputError
 from bigsvd.io import batches
 from bigsvd.io.tables import streamed
 
+duckdb, pl = map(pytest.importorskip, ("duckdb", "polars"))
 X = np.random.default_rng(0).normal(size=(300, 4)).astype("f4")
 IDS = [f"doc{i}" for i in range(300)]
 TABLE = pa.table({"id": IDS, "v": pa.FixedSizeListArray.from_arrays(X.ravel(), 4)})

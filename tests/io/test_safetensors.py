@@ -2,11 +2,11 @@ import json
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
 
 import bigsvd
 from bigsvd.errors import InputError
 
+save_file = pytest.importorskip("safetensors.numpy").save_file
 X = np.random.default_rng(0).normal(size=(50, 6)).astype("f4")
 
 

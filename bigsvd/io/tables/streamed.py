@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from bigsvd.blocks.flattened import Box, Stored
 from bigsvd.blocks.labels import Labelled
-from bigsvd.blocks.source import Array, length
-from bigsvd.blocks.stack import overlaps
+from bigsvd.blocks.source import Array, length, overlaps
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
+from bigsvd.io.arrays import as_numpy
 from bigsvd.io.paths import one_line
 from bigsvd.io.tables.arrow import BATCH_BYTES, Columns, long_cells
 from bigsvd.io.tables.labels import SpilledTables
@@ -102,8 +102,6 @@ def _as_tables(batches: Iterable[Any]) -> Iterator[pa.Table]:
 
 def _from_mapping(batch: Mapping[str, Any]) -> pa.Table:
     """Convert a mapping of columns, or one record: a mapping that has a single number or text."""
-    from bigsvd.io.objects import as_numpy
-
     is_record = any(x is None or np.isscalar(x) for x in batch.values())
     columns = {}
     for key, cells in batch.items():
