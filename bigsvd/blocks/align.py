@@ -7,7 +7,7 @@ from operator import methodcaller
 import numpy as np
 
 from bigsvd.blocks.fields import SideBySide, separate
-from bigsvd.blocks.labels import Axis, Grid, Labelled, Quantity, require_same_quantity
+from bigsvd.blocks.labels import REFERENCE, Axis, Grid, Labelled, Quantity, require_same_quantity
 from bigsvd.blocks.regions import INDEX, taken
 from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array, Source
@@ -30,6 +30,8 @@ def aligned(data: Labelled, columns: Axis, against: str) -> Labelled:
     own, order = data.columns, None
     if own is columns:
         return data
+    if own.table and columns.table:
+        _require_same_alleles(data, columns, against)
     chosen = columns.chosen
     already = own.chosen and own.size == columns.size
     if chosen and chosen.whole and own.size == chosen.whole.size and not already:
@@ -66,6 +68,20 @@ def _by_field(data: Labelled, columns: Axis, against: str) -> Source:
         require_same_quantity(part, Quantity(field.name, field.attrs), against)
         sources.append(aligned(part, field.columns, against).source)
     return SideBySide(sources)
+
+
+def _require_same_alleles(data: Labelled, columns: Axis, against: str) -> None:
+    """Refuse genotypes that count the other allele of a marker, as PLINK 1 may choose to."""
+    axes = data.columns, columns
+    if any(x.names is None or REFERENCE not in x.titles for x in axes):
+        return
+    has, needs = (x.frame()[REFERENCE].astype(str).set_axis(x.names) for x in axes)  # type: ignore[arg-type]
+    has, needs = (has, needs) if has.index.equals(needs.index) else has.align(needs, "inner")
+    if len(odd := has.index[has.to_numpy() != needs.to_numpy()]):
+        raise InputError(
+            f"{data.name} has another REF allele than {against} in {_some(list(odd))}, so its "
+            "counts mean something else; make them agree, as with plink2 --ref-allele force"
+        )
 
 
 def _names(axis: Axis, other: Axis) -> Array | None:

@@ -1,9 +1,12 @@
 """A view that fills each gap with a value that is known for its column."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense, mapped, row_sums, with_values
+from bigsvd.blocks.packed import Packed
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.views import View
 
@@ -23,13 +26,18 @@ class MeanFilled(View):
         nnz = None if layout.absent_missing else layout.nnz
         super().__init__(base, column_edges=edges, nnz=nnz, absent_missing=False)
         self.means, self.periods, self.observed = means, periods, observed
+        self.cellwise = observed is not None
 
     def read(self, rows: slice, columns: slice) -> Block:
         span = self.all_columns if self.observed is None else columns
-        block = self.base.read(rows, span)
-        block = block if self.layout.sparse else dense(block, True)
+        block, means = self.base.read(rows, span), self.means[:, span]
+        block = dense(block, True) if self.base.layout.absent_missing else block
         observed = observed_rows(block) if self.observed is None else self.observed[rows]
-        block = self._filled(block, self.means[:, span], self.periods[rows], observed)
+        if isinstance(block, Packed) and block.by_columns and len(means) == 1 and observed.all():
+            fills = means.T.astype(self.layout.dtype)
+            return replace(block, table=np.where(np.isnan(block.table), fills, block.table))
+        block = block if self.layout.sparse else dense(block)
+        block = self._filled(block, means, self.periods[rows], observed)
         return block if span == columns else block[:, columns]
 
     def _filled(self, block: Block, means: Array, periods: Array, observed: Array) -> Block:
@@ -48,6 +56,9 @@ class MeanFilled(View):
 
 def observed_rows(block: Block) -> Array:
     """Return whether each row has a cell that is not NaN, shape (m,)."""
+    if isinstance(block, Packed):
+        return block.observed_across() if block.by_columns else block.line_moments()[0] > 0
     if isinstance(block, np.ndarray):
-        return np.asarray(~np.isnan(block).all(axis=1))
+        first = ~np.isnan(block[:, :16]).all(axis=1)  # These nearly always settle it.
+        return np.asarray(first if first.all() else ~np.isnan(block).all(axis=1))
     return np.asarray(row_sums(mapped(block, np.isnan)) < block.shape[1])

@@ -6,7 +6,7 @@ A reader of a dense format implements ``Stored``, and ``Flattened`` makes a sour
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import product
 from math import prod
@@ -43,6 +43,10 @@ class Stored(ABC):
     @abstractmethod
     def footprint(self, box: Box) -> int:
         """Return the most memory that reading ``box`` takes, the result included."""
+
+    def undecoded(self) -> tuple["Stored", Callable[[Array], Array] | None]:
+        """Return the array as its file has it, and any function that turns those cells into its."""
+        return self, None
 
     def whole(self) -> Array:
         return self.read(tuple(slice(0, size) for size in self.shape))
@@ -95,16 +99,21 @@ def edges_of_chunks(shape: Sequence[int], chunks: Sequence[int]) -> tuple[Edges,
 
 
 class Flattened(Source):
-    """The dimensions ``row_dims`` of ``array`` become the rows, and the others the columns."""
+    """The dimensions ``row_dims`` of ``array`` become the rows, and the others the columns.
 
-    def __init__(self, array: Stored, row_dims: Sequence[int] = (0,), name: str = "") -> None:
+    Its blocks are floats, unless they are to stay ``as_stored``, beneath a ``Narrow``.
+    """
+
+    def __init__(
+        self, array: Stored, row_dims: Sequence[int] = (0,), name: str = "", as_stored: bool = False
+    ) -> None:
         self.array, self.name = array, name or "the input"
         column_dims = [dim for dim in range(len(array.shape)) if dim not in row_dims]
         self.order = [*row_dims, *column_dims]
         self.shapes = [[array.shape[dim] for dim in dims] for dims in (row_dims, column_dims)]
         self.layout = Layout(
             (prod(self.shapes[0]), prod(self.shapes[1])),
-            float_dtype(array.dtype, self.name),
+            array.dtype if as_stored else float_dtype(array.dtype, self.name),
             _flat_edges(self.shapes[0], [array.chunk_edges[dim] for dim in row_dims]),
             _flat_edges(self.shapes[1], [array.chunk_edges[dim] for dim in column_dims]),
             resident=array.resident,

@@ -25,6 +25,8 @@ LABELS_AT_ONCE = 65_536
 """The number of rows of labels to read at a time, where all may not fit in memory."""
 UNNAMED = "index"
 """The name of a label column that came without one."""
+REFERENCE = "REF"
+"""The label of a genetic marker that names the allele which its cells do not count."""
 _PLACEHOLDERS = ("", "data", "__xarray_dataarray_variable__")
 """What bigsvd and xarray call a variable that has no name."""
 _STORAGE_ATTRIBUTE = re.compile(

@@ -65,6 +65,13 @@ class Source(ABC):
     def read(self, rows: slice, columns: slice) -> Block:
         """Return the cells in ``rows`` and ``columns``, in the layout's dtype, with gaps as NaN."""
 
+    def parts(self, rows: slice, height: int) -> Iterator[tuple[Block, int]]:
+        """Yield what a sweep's kernel gets of these rows, each part with its first row.
+
+        That is one block, but for an ``InStrips``, whose parts have at most ``height`` rows.
+        """
+        yield self.read(rows, self.all_columns), rows.start
+
     def nbytes(self, rows: slice, columns: slice) -> int:
         """Return the bytes in that block, without reading anything."""
         layout = self.layout

@@ -17,6 +17,8 @@ class View(Source):
 
     copies: float = 1
     """The memory that ``read`` takes beyond reading that block of ``base``, in blocks."""
+    cellwise = False
+    """Whether ``read`` cheaply changes just that block of ``base``, which may be ``Packed``."""
 
     def __init__(self, base: Source, **changes: Any) -> None:
         self.base, self.layout = base, replace(base.layout, **changes)
@@ -68,6 +70,7 @@ class Transformed(View):
         **changes: Any,
     ) -> None:
         self.function, self.whole_rows, self.copies = function, whole_rows, 1 + copies
+        self.cellwise = not whole_rows
         edges = np.array([0, base.shape[1]]) if whole_rows else base.layout.column_edges
         nnz = base.layout.nnz if keeps_sparse else None
         super().__init__(base, column_edges=edges, nnz=nnz, **changes)
@@ -106,12 +109,14 @@ class Relocated(View):
 class WithGaps(View):
     """Turns into gaps the cells of a dense source that equal one of ``markers[column]``."""
 
+    cellwise = True
+
     def __init__(self, base: Source, markers: dict[int, list[float]]) -> None:
         super().__init__(base, resident=False)
         self.markers = markers
 
     def read(self, rows: slice, columns: slice) -> Block:
-        block = np.array(self.base.read(rows, columns))
+        block = np.array(dense(self.base.read(rows, columns)))
         for column, markers in self.markers.items():
             if columns.start <= column < columns.stop:
                 cells = block[:, column - columns.start]

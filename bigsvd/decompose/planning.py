@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from bigsvd.blocks.narrow import in_strips
 from bigsvd.blocks.source import Source
 from bigsvd.decompose import compressed, dask_compressed, dask_tsqr, gram, krylov, tsqr, wide
 from bigsvd.decompose.problem import FLOAT64, Estimate, Problem
@@ -62,10 +63,12 @@ class Route:
     def swept_problem(self, problem: Problem, swept: Source) -> Problem:
         """Return the problem that the method solves, given the source that its sweeps read."""
         problem = replace(problem, source=swept, dtype=self.dtype, compiled=self.compiled)
+        # Dask's methods are handed whole blocks.
+        strips = not self.method.startswith("dask")
         if not self.orientation.by_columns:
-            return problem
+            return replace(problem, source=in_strips(swept)) if strips else problem
         problem = replace(problem, all_vectors=self.whole)
-        return wide.left_problem(problem, stay_sparse=self.method not in DIRECT)
+        return wide.left_problem(problem, self.method not in DIRECT, strips)
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,12 +165,13 @@ def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str
     """Schedule a route, and add up its staging, reading and arithmetic. Raise if it cannot fit."""
     way = route.orientation
     size, memory, seconds = way.direct.total_bytes, 0, 0.0
-    reading = 0 if way.direct.layout.resident else size * timings.READ_SECONDS
+    swept = route.swept_problem(problem, way.planned)
+    read = min(swept.source.total_bytes, size)  # Small dtypes are read and kept as they are stored.
+    reading = 0 if way.direct.layout.resident else read * timings.READ_SECONDS
     if way.staged:
         staging = way.plan_staging(budget, what)
         seconds = (reading + way.disk * timings.STAGE_SECONDS) / staging.threads
-        memory, reading = staging.memory, size * timings.READ_SECONDS / 2
-    swept = route.swept_problem(problem, way.planned)
+        memory, reading = staging.memory, read * timings.READ_SECONDS / 2
     estimate: Estimate = METHODS[route.method].estimate(swept, room)
     cost, arithmetic, source = estimate.cost, estimate.seconds, swept.source
     guess = min(estimate.capacity or WIDE_RANK, WIDE_RANK)
@@ -178,7 +182,7 @@ def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str
         arithmetic += size * cost.passes * timings.CENTRE_SECONDS
         arithmetic += size * 2 * count * timings.FLOP_SECONDS
     schedule = plan_sweep(source, cost, budget, what)
-    rereads = (cost.passes - 1) * (1 - min(schedule.keep / max(size, 1), 1))
+    rereads = (cost.passes - 1) * (1 - min(schedule.keep / max(read, 1), 1))
     processes = max(budget.processes, 1)
     tasks, cores = schedule.threads * processes, budget.threads * processes
     seconds += reading * (1 + rereads) / tasks + estimate.serial_seconds

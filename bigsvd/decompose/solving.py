@@ -67,7 +67,8 @@ def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
             stack.enter_context(blas_threads(1))
         source = plan.orientation.direct
         if plan.orientation.staged:
-            source = stack.enter_context(closing(plan.orientation.stage(schedule.budget)))
+            copy = stack.enter_context(closing(plan.orientation.stage(schedule.budget)))
+            source = plan.orientation.over(copy)
         swept = plan.swept_problem(problem, cache.enter_context(caching(source, schedule)))
         try:
             spectrum: Spectrum = METHODS[plan.method].solve(swept, schedule, estimate.capacity)

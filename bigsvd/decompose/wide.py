@@ -6,12 +6,14 @@ the left vectors U. One more pass computes UᵀA, whose rows lie along the compo
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense, scaled_rows, sparse_moments, strips, times
+from bigsvd.blocks.narrow import InStrips, in_strips
+from bigsvd.blocks.packed import Packed
 from bigsvd.blocks.source import Array, Block, regular_edges, spans
 from bigsvd.blocks.views import View
 from bigsvd.decompose.problem import Problem, Spectrum
@@ -46,22 +48,37 @@ class StandardizedRows(View):
 
     def standardize(self, block: Block, start: int) -> tuple[Block, Moments]:
         """Return a block of ``base`` standardised, and the moments of its rows."""
+        dtype, m = self.layout.dtype, block.shape[1]
+        if isinstance(block, Packed):
+            counts, mean, squares = block.line_moments()
+            if (counts == m).all():
+                moments = Moments.of(m, mean, squares)
+                table = self._standardizer(moments, start).apply(block.table.T.astype(float))
+                return replace(block, table=table.T.astype(dtype)).toarray(), moments
+            block = block.toarray()
         if self.layout.sparse:
-            moments = Moments.of(block.shape[1], *sparse_moments(block.T))
+            moments = Moments.of(m, *sparse_moments(block.T))
         else:
             block = dense(block)
-            centred, moments = _centred_rows(block, self.layout.dtype)
-            block = centred if self.center else block.astype(self.layout.dtype, copy=False)
-        if self.rescaled:
-            weights = None if self.weights is None else self.weights[start:][: block.shape[0]]
-            block = scaled_rows(block, Standardizer.fit(moments, True, self.scale, weights).factors)
-        return block, moments
+            centred, moments = _centred_rows(block, dtype)
+            block = centred if self.center else block.astype(dtype, copy=False)
+        if not self.rescaled:
+            return block, moments
+        factors = self._standardizer(moments, start).factors
+        if self.layout.sparse:
+            return scaled_rows(block, factors), moments
+        return np.multiply(block, factors.astype(dtype)[:, None], out=centred), moments
+
+    def _standardizer(self, moments: Moments, start: int) -> Standardizer:
+        weights = None if self.weights is None else self.weights[start:][: len(moments.shift)]
+        return Standardizer.fit(moments, self.center, self.scale, weights)
 
 
-def left_problem(problem: Problem, stay_sparse: bool) -> Problem:
+def left_problem(problem: Problem, stay_sparse: bool, by_strips: bool) -> Problem:
     """Return the problem for the left vectors. The source of ``problem`` is already transposed."""
     view = StandardizedRows(problem, stay_sparse)
-    plain = replace(problem, source=view, center=False, scale=False, weights=None)
+    source = in_strips(view.base, view=view) if by_strips else view
+    plain = replace(problem, source=source, center=False, scale=False, weights=None)
     return replace(plain, center_rows=problem.center and view.layout.sparse)
 
 
@@ -94,6 +111,7 @@ def plan_components(spectrum: Spectrum, left: Problem, budget: Budget) -> Schedu
 def components(spectrum: Spectrum, left: Problem, schedule: Schedule, count: int) -> Spectrum:
     """Return the spectrum of A, from that of Aᵀ, in one pass. Its root is UᵀA, shape (count, n)."""
     view, observed, height = left.source, ~spectrum.moments.empty, schedule.strip
+    source, view = view.beneath() if isinstance(view, InStrips) else (cast(View, view).base, view)
     assert isinstance(view, StandardizedRows)
     n, vectors = view.shape[0], spectrum.vectors[:count]
     if left.center_rows:
@@ -101,19 +119,22 @@ def components(spectrum: Spectrum, left: Problem, schedule: Schedule, count: int
     u = np.ascontiguousarray(vectors[:, observed].T, view.layout.dtype)
     root, mean, squares = np.empty((u.shape[1], n), u.dtype), np.empty(n), np.empty(n)
 
-    def times_u(block: Block, start: int) -> tuple[Array, ...]:
-        """Return the block's columns of UᵀA as rows, with their means and squares about those."""
+    def times_u(block: Block, start: int) -> list[tuple[int, Array, Array, Array]]:
+        """Return each strip's start, its columns of UᵀA as rows, and their means and squares."""
         parts = []
         for offset, strip in strips(block, height):
-            rows = strip if observed.all() else strip[:, observed]
-            rows, moments = view.standardize(rows, start + offset)
-            parts.append((times(rows, u), moments.mean, moments.squares))
-        return tuple(map(np.concatenate, zip(*parts, strict=True)))
+            if not observed.all():
+                strip = (strip if view.layout.sparse else dense(strip))[:, observed]
+            rows, moments = view.standardize(strip, start + offset)
+            parts.append((start + offset, times(rows, u), moments.mean, moments.squares))
+        return parts
 
-    def store(columns: slice, part: tuple[Array, ...]) -> None:
-        root.T[columns], mean[columns], squares[columns] = part
+    def store(_: slice, parts: list[tuple[int, Array, Array, Array]]) -> None:
+        for start, *part in parts:
+            columns = slice(start, start + len(part[0]))
+            root.T[columns], mean[columns], squares[columns] = part
 
-    stream(view.base, schedule, times_u, store, title="components")
+    stream(source, schedule, times_u, store, title="components")
     empty, empty_rows = np.isnan(mean), len(observed) - len(u)
     root[:, empty] = mean[empty] = squares[empty] = 0
     moments = Moments.of(len(u), mean, squares, empty_rows=empty_rows, centered=view.center)

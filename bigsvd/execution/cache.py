@@ -9,6 +9,7 @@ from threading import Lock
 from typing import Any
 from weakref import WeakValueDictionary
 
+from bigsvd.blocks.narrow import narrowed
 from bigsvd.blocks.source import Block, Source
 from bigsvd.blocks.views import View
 from bigsvd.execution.planner import Schedule
@@ -73,6 +74,14 @@ class Cached(View):
 
 @contextmanager
 def caching(source: Source, schedule: Schedule) -> Iterator[Source]:
-    """Give ``source`` a cache of ``schedule.keep`` bytes, for the sweeps inside."""
+    """Give ``source`` a cache of ``schedule.keep`` bytes, for the sweeps inside.
+
+    Cells of a small dtype are kept in that, beneath their widening.
+    """
     with closing(BlockCache(token_hex(16), schedule.keep)) as cache:
-        yield Cached(source, cache) if schedule.keep else source
+        if not schedule.keep:
+            yield source
+        elif narrow := narrowed(source):
+            yield narrow.over(Cached(narrow.stored, cache))
+        else:
+            yield Cached(source, cache)

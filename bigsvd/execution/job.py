@@ -4,9 +4,10 @@ import os
 import sys
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, reduce
+from itertools import starmap
 from operator import add
 from threading import RLock, Thread
 from typing import Any, Generic, Protocol, TypeVar
@@ -34,6 +35,8 @@ class Job(Generic[T]):
     waiting: int = 0
     """The finished results that a cluster's worker may hold, beside its running tasks'."""
     title: str = "sweep"
+    strip: int = 1
+    """The most rows that the kernel gets at once from a source that gives blocks in parts."""
     name: str = field(default_factory=lambda: os.urandom(16).hex())
 
     def task_name(self, method: str) -> str:
@@ -42,18 +45,22 @@ class Job(Generic[T]):
 
     def apply(self, rows: slice) -> T:
         """Read these rows, and return the kernel's result for them."""
-        return self.kernel(self.source.read(rows, self.source.all_columns), rows.start)
+        return reduce(self.merge, starmap(self.kernel, self.source.parts(rows, self.strip)))
 
     @buffers.reusing()
     def fold(self, edges: Array, advance: Advance) -> T:
         """Merge the results of the blocks between ``edges`` in order, holding one at a time."""
-        first, *rest = spans(edges)
-        total = self.apply(first)
-        advance(length(first))
-        for rows in rest:
-            total = self.merge(total, self.apply(rows))
-            advance(length(rows))
+        results = self._results(spans(edges), advance)
+        total = next(results)
+        with suppress(StopIteration):
+            while True:  # A ``for`` would keep each result while the next is made.
+                total = self.merge(total, next(results))
         return total
+
+    def _results(self, blocks: list[slice], advance: Advance) -> Iterator[T]:
+        for rows in blocks:
+            yield from starmap(self.kernel, self.source.parts(rows, self.strip))
+            advance(length(rows))
 
 
 class Cluster(Protocol):

@@ -12,13 +12,14 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from math import prod
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from bigsvd.blocks import buffers
+from bigsvd.blocks.narrow import Narrow, in_strips, narrowed
 from bigsvd.blocks.source import Block, Layout, Source, band_bytes, band_count, length
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import BigSVDError, ClusterError, log
@@ -104,20 +105,32 @@ class Orientation:
     @property
     def planned(self) -> Source:
         """A source with the layout of what ``open`` returns, for planning but not for reading."""
-        return Staged(self.direct.layout) if self.staged else self.direct
+        return self.over(Staged(self._copied.layout)) if self.staged else self.direct
 
     @property
     def disk(self) -> int:
         """The bytes of scratch space that ``open`` takes."""
-        return prod(self.source.shape) * self.source.layout.dtype.itemsize if self.staged else 0
+        return self._copied.total_bytes if self.staged else 0
 
     def open(self, budget: Budget) -> Source:
         """Return the source to sweep, after staging the copy if there is to be one."""
-        return self.stage(budget) if self.staged else self.direct
+        return self.over(self.stage(budget)) if self.staged else self.direct
+
+    def over(self, copy: Staged) -> Source:
+        """Return the source to sweep, given the copy. That holds cells as they are stored."""
+        return self._narrow.over(copy) if self._narrow else copy
+
+    @cached_property
+    def _narrow(self) -> Narrow | None:
+        return narrowed(self.direct)
+
+    @property
+    def _copied(self) -> Source:
+        return self._narrow.stored if self._narrow else self.direct
 
     def plan_staging(self, budget: Budget, what: str) -> Schedule:
         """Plan the sweep that writes the copy. It runs along the other axis."""
-        return plan_sweep(transposed(self.direct), Cost(copies=1), budget, what)
+        return plan_sweep(transposed(self._copied), Cost(copies=1), budget, what)
 
     def stage(self, budget: Budget) -> Staged:
         """Make the copy, in one pass. It lasts until it is closed, or until nothing uses it."""
@@ -131,12 +144,12 @@ class Orientation:
         log.info("staging a rechunked copy of %s in %s", size, folder)
         schedule = self.plan_staging(budget, "staging")
         descriptor, name = tempfile.mkstemp(prefix="bigsvd-", dir=folder)
-        copy = Staged(self.direct.layout, name if budget.processes else descriptor)
+        copy = Staged(self._copied.layout, name if budget.processes else descriptor)
         copy.close = weakref.finalize(copy, _remove, descriptor, Path(name))
         if not budget.processes:
             Path(name).unlink()  # a file with no name is gone even if the process is killed
         try:
-            sweep(transposed(self.direct), schedule, copy.store, title="staging")
+            sweep(transposed(self._copied), schedule, copy.store, title="staging")
         except BaseException:
             copy.close()
             raise
@@ -190,23 +203,28 @@ def stream_tiles(
     consume: Callable[[slice, slice, T], None],
     *,
     title: str,
+    packed: bool = False,
 ) -> None:
     """Plan and run a ``stream`` along either axis, for a kernel that takes any rectangle.
 
     It calls ``kernel(block, rows, columns)`` in a task, and ``consume(rows, columns, result)`` in
     this process. Blocks are never transposed: they have the shape of ``source[rows, columns]``.
+    With a ``strip`` in its cost it may get a block in strips, and if it allows that, ``packed``.
     """
     orientation = orient(source, budget, "either")
     swept, by_columns = orientation.direct, orientation.by_columns
+    swept = in_strips(swept, packed) if cost.strip else swept
 
-    def tile(span: slice) -> tuple[slice, slice]:
-        return (source.all_rows, span) if by_columns else (span, source.all_columns)
+    def apply(block: Block, start: int) -> list[tuple[Any, ...]]:
+        span = slice(start, start + block.shape[0])
+        tile = (source.all_rows, span) if by_columns else (span, source.all_columns)
+        return [(*tile, kernel(block.T if by_columns else block, *tile))]
 
-    def apply(block: Block, start: int) -> T:
-        return kernel(block.T if by_columns else block, *tile(slice(start, start + block.shape[0])))
+    def consume_each(span: slice, results: list[tuple[Any, ...]]) -> None:
+        for result in results:
+            consume(*result)
 
-    schedule = plan_sweep(swept, cost, budget, title)
-    stream(swept, schedule, apply, lambda span, result: consume(*tile(span), result), title=title)
+    stream(swept, plan_sweep(swept, cost, budget, title), apply, consume_each, title=title)
 
 
 def _remove(descriptor: int, path: Path) -> None:

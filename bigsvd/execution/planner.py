@@ -4,10 +4,11 @@ A kernel states its ``Cost``, and ``plan_sweep`` returns a ``Schedule``. Nothing
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bigsvd.blocks.narrow import InStrips
 from bigsvd.blocks.source import Array, Source, band_bytes, grouped_edges, regular_edges, spans
 from bigsvd.errors import BudgetError
 from bigsvd.execution.budget import Budget
@@ -82,6 +83,12 @@ def plan_sweep(
     tasks must each fill whole chunks.
     """
     m, usable = source.shape[0], budget.memory * (1 - SLACK)
+    if isinstance(source, InStrips):
+        row, strip = (
+            cost.row + source.row_bytes(cost.copies),
+            max(cost.strip or 1, source.best_strip),
+        )
+        cost = replace(cost, row=row, strip=strip, copies=0)
     peaks = []
     candidates = [(rows, threads, False) for rows, threads in _candidates(source, cost, budget)]
     if cost.all_threads and budget.processes:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bigsvd.blocks.arithmetic import stack
-from bigsvd.blocks.source import Array, Block, Source, grouped_edges, length, whole_chunks
+from bigsvd.blocks.source import Array, Block, Source, grouped_edges, whole_chunks
 from bigsvd.execution.planner import BLOCK_BYTES, Schedule
 from bigsvd.execution.sweep import stream
 
@@ -18,7 +18,7 @@ def sample_rows(
     They are drawn from about ``spread * count`` rows, which is all that it reads.
     """
     positions = _positions(source, count, seed, spread)
-    thinned, parts = _Thinned(source, positions), list[Block]()
+    thinned, parts = _Thinned(source, positions, schedule.strip), list[Block]()
     schedule = replace(schedule, edges=np.unique(np.searchsorted(positions, schedule.edges)))
     if source.layout.sparse:
         stream(thinned, schedule, lambda x, _: x, lambda _, x: parts.append(x), title="sampling")
@@ -47,13 +47,16 @@ def _positions(source: Source, count: int, seed: int, spread: int) -> Array:
 class _Thinned(Source):
     """The rows of ``base`` at ``positions``. A block of them is read as one span of ``base``."""
 
-    def __init__(self, base: Source, positions: Array) -> None:
-        self.base, self.positions = base, positions
+    def __init__(self, base: Source, positions: Array, strip: int) -> None:
+        self.base, self.positions, self.strip = base, positions, strip
         self.layout = replace(base.layout, shape=(len(positions), base.shape[1]))
 
     def read(self, rows: slice, columns: slice) -> Block:
         chosen = self.positions[rows]
         # Whole chunks are decoded anyway, and may be cached for later sweeps.
         span = whole_chunks(self.base.layout.row_edges, slice(int(chosen[0]), int(chosen[-1]) + 1))
-        block = self.base.read(span, columns)
-        return block if len(chosen) == length(span) else block[chosen - span.start]
+        picked = []
+        for block, top in self.base.parts(span, self.strip):
+            own = chosen[(top <= chosen) & (chosen < top + block.shape[0])] - top
+            picked.append(block if len(own) == block.shape[0] else block[own])
+        return stack(picked) if picked[1:] else picked[0]

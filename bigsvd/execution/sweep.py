@@ -33,7 +33,7 @@ def sweep(
     For blocks of columns, sweep ``transposed(source)``. A task may run twice if its worker dies,
     so a kernel that writes must write the same thing again, and ``merge`` must return a new value.
     """
-    job = Job(source, kernel, schedule.threads, merge, schedule.waiting, title)
+    job = Job(source, kernel, schedule.threads, merge, schedule.waiting, title, schedule.strip)
     cluster = schedule.budget.cluster
     with track(title, source.shape[0]) as advance, buffers.reusing():
         if cluster and cluster.accepts(source, schedule.memory):
@@ -54,8 +54,9 @@ def stream(
     """Call ``consume(rows, kernel(block, first_row))`` in this process, for each block in order.
 
     One result more than the schedule's threads may be waiting, so count it in the cost.
+    The results of a block's ``parts`` are added, so a kernel for an ``InStrips`` returns a list.
     """
-    job = Job(source, kernel, schedule.threads, waiting=1, title=title)
+    job = Job(source, kernel, schedule.threads, waiting=1, title=title, strip=schedule.strip)
     if (cluster := schedule.budget.cluster) and cluster.accepts(source, schedule.memory):
         results = cluster.stream(job, schedule.edges)
     else:

@@ -7,7 +7,7 @@ them. Each marker and range is translated once into an interval of cells, which 
 
 import base64
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import reduce
 from operator import ior
@@ -123,7 +123,13 @@ class Decoded(Stored):
         self.valid: Interval | None = None
 
     def read(self, box: Box) -> Array:
-        read, packing = self.stored.read(box), self.packing
+        return self.decode(self.stored.read(box))
+
+    def undecoded(self) -> tuple[Stored, Callable[[Array], Array] | None]:
+        return self.stored, self.decode
+
+    def decode(self, read: Array) -> Array:
+        packing = self.packing
         raw = read if packing.cells == self.stored.dtype else read.view(packing.cells)
         gaps = _marked(raw, self.markers, self.valid)
         if raw.dtype.kind in "iu" and raw.itemsize == 8:

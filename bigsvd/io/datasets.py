@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from bigsvd.blocks.flattened import Stored
 from bigsvd.blocks.labels import Coordinate, Labelled
 from bigsvd.blocks.source import Source
 from bigsvd.errors import InputError
@@ -67,6 +68,15 @@ def read_dataset(dataset: Dataset, options: ReadOptions, group: str = "") -> Lab
     if not (wanted or inside) and options.rows == FILE:  # A row may have only one dimension.
         found = ((x, dataset.variable(x)) for x in dataset.paths())
         inside = [key for key, x in found if x and x.dims and x.dims != (key,)]
+
+    if "call_genotype" in inside and dataset.variable("sample_id"):
+        from bigsvd.io.genotypes import read_vcf_zarr
+
+        def find(key: str) -> Stored | None:
+            found = dataset.variable(key, coordinate=key != "call_genotype")
+            return found.array if found else None
+
+        return read_vcf_zarr(find, dataset.group_attrs(""), name, options)
     path = folder + wanted if wanted else choose_variable(None, inside, name)
     if sparse := _sparse_matrix(dataset, path, options):
         if not dataset.variable(f"{path}/barcodes"):

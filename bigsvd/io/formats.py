@@ -52,6 +52,7 @@ FORMATS = (
     Format("png jpg jpeg bmp gif webp pgm ppm", "pictures:read_picture"),
     Format("tif tiff", "tiff:read_tiff"),
     Format("mat", "matlab:read_matlab"),
+    Format("bed", "genotypes:read_bed"),
 )
 WRITERS = {
     "csv": Writer("tables.writers:write_csv", 15, imports_pandas=True),

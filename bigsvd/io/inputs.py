@@ -29,6 +29,7 @@ _TABLE_LOGS = (
 )
 """The names that mark a folder as a table whose log decides which of its files count."""
 _GDAL_SIDECARS = (".aux.xml", ".msk", ".ovr", ".tfw")
+_PLINK_SIDECARS = ("bim", "fam", "log", "nosex")
 _WILDCARD = re.compile(r"[*?\[]")
 _NOT_DATA_IN_ZIP = re.compile(r"(^|/)(\.|__MACOSX/|(readme|licen[cs]e)[^/]*$)", re.IGNORECASE)
 
@@ -140,7 +141,8 @@ def _visible(folder: str, names: list[str], locate: Locate) -> list[str]:
     """Return those of a folder's ``names`` that may be data, in natural order."""
     _refuse_table_formats(folder.rstrip("/"), names, locate)
     shown = (x for x in names if x[0] not in "_." and not x.endswith(_GDAL_SIDECARS))
-    return sorted(shown, key=natural_order)
+    labels = {x[:-3] + end for x in names if x.endswith(".bed") for end in _PLINK_SIDECARS}
+    return sorted((x for x in shown if x not in labels), key=natural_order)
 
 
 def _refuse_table_formats(folder: str, names: list[str], locate: Locate) -> None:

@@ -149,6 +149,11 @@ def _read_xarray(value: Any, options: ReadOptions) -> Labelled:
     """Read a DataArray, or one out of a Dataset or DataTree, without loading its cells."""
     import xarray
 
+    if holds_arrays(value) and not options.variable and {"call_genotype", "sample_id"} <= {*value}:
+        from bigsvd.io.genotypes import read_vcf_zarr
+
+        arrays = {key: Sliced(x, x.chunks) for key, x in value.variables.items() if x.ndim}
+        return read_vcf_zarr(arrays.get, value.attrs, "the Dataset", options)
     file_attrs = value.attrs if holds_arrays(value) else {}
     value = _data_variable(value, options) if holds_arrays(value) else value
     value = value if isinstance(value, xarray.DataArray) else xarray.DataArray(value)

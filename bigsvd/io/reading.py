@@ -43,6 +43,10 @@ def _read_variable(value: Any, options: ReadOptions, budget: Budget) -> Labelled
     Columns are chosen before stacking, so that parts may differ in the columns that are left out.
     """
     parts = one_row_each(list(_parts(value, options, budget.local())))
+    if parts[1:] and parts[0].columns.table:
+        from bigsvd.io.genotypes import joined_chromosomes
+
+        parts = joined_chromosomes(parts)
     parts = [_with_chosen_columns(_with_column_gaps(part, options), options) for part in parts]
     more = f"{parts[0].name} and {len(parts) - 1} more"
     data = with_rows(stacked(parts, more), options.where)

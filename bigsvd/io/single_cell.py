@@ -55,7 +55,7 @@ def annotated(source: Source, obs: pd.DataFrame, var: pd.DataFrame | None, name:
     """Label the rows of ``source`` by ``obs``, and its columns by ``var`` if there is one."""
     rows, columns = Axis(len(obs), table=Held(_with_index(obs))), Axis(source.shape[1])
     if var is not None:
-        columns = Axis(len(var), _made_unique(list(var.index)), Held(_with_index(var)))
+        columns = Axis(len(var), made_unique(list(var.index)), Held(_with_index(var)))
     if (rows.size, columns.size) != source.shape:
         raise InputError(f"{name} is damaged: obs and var do not fit its shape {source.shape}")
     return Labelled(source, rows, columns, name)
@@ -119,7 +119,7 @@ def _read_tsv(path: DataPath) -> pd.DataFrame:
         return pd.read_csv(file, sep="\t", header=None, dtype=str, na_filter=False)
 
 
-def _made_unique(names: list[Any]) -> Array:
+def made_unique(names: list[Any]) -> Array:
     """Give repeats of a name the suffixes -1, -2 and so on, as AnnData does to gene symbols."""
     taken, suffixes = set(names), defaultdict[Any, Any](lambda: count(1))
     for position in np.flatnonzero(pd.Index(names).duplicated()):

@@ -1,11 +1,13 @@
 """Counts and averages the observed cells of each column, in groups of rows."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from bigsvd.blocks.arithmetic import dense, is_sparse, mapped, sparse_moments
 from bigsvd.blocks.filled import observed_rows
+from bigsvd.blocks.packed import Packed
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import stream_tiles
@@ -29,7 +31,7 @@ def tally(source: Source, groups: Array, count: int, budget: Budget) -> tuple[Ta
 
     ``groups`` has the number of each row's group, shape (m,).
     """
-    (m, n), ratings = source.shape, source.layout.absent_missing
+    (m, n), sparse, ratings = source.shape, source.layout.sparse, source.layout.absent_missing
     counts, means, observed = np.zeros((count, n)), np.zeros((count, n)), np.zeros(m, bool)
 
     def kernel(block: Block, rows: slice, columns: slice) -> tuple[Array, dict[int, Array]]:
@@ -50,7 +52,8 @@ def tally(source: Source, groups: Array, count: int, budget: Budget) -> tuple[Ta
 
     densified = 24 * n if ratings else 0
     cost = Cost(shared=2 * means.nbytes + m, copies=3 + 4 * (count > 1), row=densified)
-    stream_tiles(source, cost, budget, kernel, add, title="means")
+    cost = replace(cost, strip=256) if count == 1 and not sparse else cost
+    stream_tiles(source, cost, budget, kernel, add, title="means", packed=True)
     totals = counts.sum(axis=0)
     overall = np.einsum("ij,ij->j", counts, means) / np.where(totals, totals, np.nan)
     np.copyto(means, overall, where=counts == 0)
@@ -60,8 +63,10 @@ def tally(source: Source, groups: Array, count: int, budget: Budget) -> tuple[Ta
 @np.errstate(invalid="ignore")
 def _counts_and_means(block: Block) -> Array:
     """Return the count and the mean of each column's observed cells, shape (2, n)."""
-    if not is_sparse(block):
-        moments = observed_moments(block)
+    if isinstance(block, Packed) and block.by_columns:
+        return np.array(block.line_moments()[:2])
+    if isinstance(block, Packed) or not is_sparse(block):
+        moments = observed_moments(dense(block))
         return np.array([moments.cells, moments.mean])
     shares = 1 - sparse_moments(mapped(block, np.isnan))[0]
     means = sparse_moments(mapped(block, lambda x: np.where(np.isnan(x), 0, x)))[0]

@@ -1,0 +1,14 @@
+# Finds the principal components of people's genotypes, as plink2 --pca does.
+#   python pipelines/genotypes.py cohort.bed                  # simulates a cohort, if you have none
+#   bigsvd run pipelines/genotypes.yaml --set path=cohort.bed
+# The path may also be VCF Zarr, or one file for each chromosome, as in "chr*.bed".
+name: genotypes
+output: ../results/genotypes
+params:
+  path: null
+  rank: 10
+stages:
+  calls: {use: read, path: "{path}", columns: autosome}
+  model: {use: pca, input: calls, rank: "{rank}", gaps: mean, scale: binomial}
+  eigenvec: {use: left_vectors, model: model, input: calls, format: csv}
+  report: {use: report, model: model, input: calls, title: Population structure}
