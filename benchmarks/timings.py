@@ -41,10 +41,12 @@ def jobs(folder):
     yield "SCIPY_PRODUCT", lambda: full.T @ (full @ vectors), full.nnz * 16 * 8
     yield "SPARSE_PROJECTION", lambda: full.T @ (full @ vectors), full.nnz * 16
     start = time.perf_counter()
-    from bigsvd.blocks.compiled import sparse_times
+    from bigsvd.blocks.compiled import gram_of, sparse_times
 
     sparse_times(full, vectors)
     yield "COMPILER", time.perf_counter() - start, 1
+    gram_of(dense_rows := sparse.random_array((m // 10, 2000), density=0.1, rng=0).tocsr())
+    yield "NUMBA_PAIR", lambda: gram_of(dense_rows), dense_rows.nnz**2 / (m // 10)
     yield "NUMBA_PRODUCT", lambda: sparse_times(full.T, sparse_times(full, vectors)), full.nnz * 128
 
     wide = random.standard_normal((3000, 1500)) / np.arange(1, 1501)

@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from bigsvd.blocks import buffers
-from bigsvd.blocks.arithmetic import dense, stored_values
+from bigsvd.blocks.arithmetic import sparse_gram, stored_values
 from bigsvd.blocks.source import Array, Block, band_bytes
 from bigsvd.decompose.basis import Basis
+from bigsvd.decompose.krylov import COMPILER_BYTES
 from bigsvd.decompose.problem import FLOAT64, Estimate, Problem, Spectrum, value_errors
 from bigsvd.decompose.rounding import Forecast, Probed, rounding_of_squares
 from bigsvd.execution import timings
@@ -55,8 +56,13 @@ def estimate(problem: Problem, room: int) -> Estimate:
     seconds = m * n * size * (n * timings.FLOP_SECONDS + timings.CENTRE_SECONDS)
     if (nnz := layout.nnz) is not None and nnz < SPARSE_PRODUCT * m * n:
         seconds = nnz * (timings.SPARSE_ENTRY_SECONDS + timings.SPARSE_PAIR_SECONDS * nnz / m)
-    solving = timings.LEADING_EIGH_SECONDS if leading else timings.EIGH_SECONDS
-    return Estimate(cost, seconds, n**3 * solving)
+    serial = n**3 * (timings.LEADING_EIGH_SECONDS if leading else timings.EIGH_SECONDS)
+    if problem.compiled and nnz is not None:
+        driver = cost.driver + COMPILER_BYTES
+        cost = replace(cost, shared=COMPILER_BYTES, row=0, strip=None, copies=2, driver=driver)
+        seconds = nnz * (timings.SPARSE_ENTRY_SECONDS / 2 + timings.NUMBA_PAIR_SECONDS * nnz / m)
+        serial += timings.COMPILER_SECONDS
+    return Estimate(cost, seconds, serial)
 
 
 def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
@@ -95,12 +101,13 @@ def _swept_moments(problem: Problem, schedule: Schedule) -> Moments:
     saving = 4 * m * n * n * timings.FLOP_SECONDS
     if (
         problem.dtype == FLOAT64
+        or problem.compiled
         or (once if shared else seconds * blocks) > saving / 2
         or (layout.nnz is not None and layout.nnz < SPARSE_PRODUCT * m * n)
         or not _resolves(problem, np.float32)
     ):
         height = max(schedule.strip * problem.dtype.itemsize // 8, 1)
-        exact = partial(scatter_of, height=height, dtype=FLOAT64)
+        exact = partial(scatter_of, height=height, dtype=FLOAT64, compiled=problem.compiled)
         return sweep(source, schedule, exact, title="gram")
     forecast = None
     if shared:
@@ -139,12 +146,13 @@ def _resolves(problem: Problem, dtype: DTypeLike) -> bool:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def scatter_of(block: Block, start: int, *, height: int, dtype: np.dtype[Any]) -> Moments:
+def scatter_of(
+    block: Block, start: int, *, height: int, dtype: np.dtype[Any], compiled: bool = False
+) -> Moments:
     """Return the moments of a block, with its scatter matrix about its own mean."""
     m, n = block.shape
-    if stored_values(block).size < SPARSE_PRODUCT * m * n:
-        moments, block = column_moments(block, start, height=height), block.astype(np.float64)
-        scatter = dense(block.T @ block)
+    if compiled or stored_values(block).size < SPARSE_PRODUCT * m * n:
+        moments, scatter = column_moments(block, start, height=height), sparse_gram(block, compiled)
         rounding = EPS * np.sqrt(m) * scatter.diagonal()
         scatter -= np.outer(moments.mean * m, moments.mean)
         return replace(moments, scatter=scatter, rounding=rounding)

@@ -132,7 +132,7 @@ def _routes(problem: Problem, method: str, after: Route | None) -> Iterator[Rout
         yield route
         if direct and way.by_columns and worth_whole:
             yield replace(route, whole=True)
-        if name == "krylov" and source.layout.sparse:
+        if source.layout.sparse and (name == "krylov" or (name == "gram" and not way.by_columns)):
             yield replace(route, compiled=True)
 
 

@@ -305,7 +305,7 @@ class FitState:
         """Open ``x`` in the model's columns and ``prepare`` it, under the model's run options."""
         columns = self.input_columns
         with using(inherited_options(self.run_options)):
-            data = as_row_of(as_matrix_for(columns, x, ReadOptions()).data, columns)
+            data = as_row_of(as_matrix_for(self, x, ReadOptions()).data, columns)
             require_same_quantity(data, self.quantity, "the model")
             data = aligned(data, columns, "the model")
             if not self.options.gaps:

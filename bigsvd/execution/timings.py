@@ -15,6 +15,7 @@ PASS_SECONDS = 2e-3  # starting a sweep
 BLAS_SPIN_SECONDS = 0.1  # how long OpenBLAS's threads spin after a product
 SPARSE_ENTRY_SECONDS = 2e-8  # an entry in SciPy's sparse AᵀA
 SPARSE_PAIR_SECONDS = 8e-9  # a pair of entries of one row, in the same product
+NUMBA_PAIR_SECONDS = 5e-10  # such a pair, through Numba
 SCIPY_PRODUCT_SECONDS = 1.1e-10  # a byte of a sparse entry, times one vector and back
 NUMBA_PRODUCT_SECONDS = 4.5e-11  # the same through Numba
 COMPILER_SECONDS = 0.4  # loading Numba and compiling that product

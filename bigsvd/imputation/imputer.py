@@ -36,8 +36,9 @@ from bigsvd.imputation.timeline.past import Past
 from bigsvd.imputation.timeline.timeline import Timeline
 from bigsvd.imputation.views import Viewer, Views, ViewsInGivenRows
 from bigsvd.io.maps import as_row_of
-from bigsvd.matrix import Matrix, as_matrix
+from bigsvd.matrix import Matrix
 from bigsvd.matrix.description import columns_used
+from bigsvd.matrix.matrix import as_matrix_for
 from bigsvd.models.diagnostics import SHOWN, GapDiagnostics, effort, table_lines
 from bigsvd.models.stored import COLUMN, VERSIONS, Arrays, content_id, with_id
 from bigsvd.options.imputing import ORDERED_METHOD, ImputeOptions
@@ -224,6 +225,10 @@ class Imputer:
         """Return the ``top`` items that are most like each item, or like each of ``items``."""
         return (self.ranking or DeferredRanker()).similar(self, top, items)
 
+    @property
+    def input_columns(self) -> Axis:
+        return self.columns
+
     def relabelled(self, data: Labelled) -> Labelled:
         """Move to the labels any columns that the model knows as labels but were read as data."""
         if self.columns.names is None:
@@ -234,7 +239,7 @@ class Imputer:
     def reading(self, x: Any, drop_unknown: bool = False) -> Iterator[tuple[Labelled, Budget]]:
         """Open ``x`` in the model's columns. Results made inside remember the model's options."""
         with using(inherited_options(self.run_options)):
-            data = as_matrix(x, WithCategories()).data
+            data = as_matrix_for(self, x, WithCategories()).data
             data = as_column(data) if self.columns.size == 1 else data
             data = as_row_of(self.relabelled(data), self.columns)
             require_same_quantity(data, self.quantity, "the model")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.labels import Axis, Labelled
+from bigsvd.blocks.labels import Axis, Chosen, Labelled
 from bigsvd.blocks.stack import stacked
 from bigsvd.blocks.views import WithGaps, transposed
 from bigsvd.errors import InputError, ParameterError
@@ -69,7 +69,7 @@ def _with_chosen_columns(data: Labelled, options: ReadOptions) -> Labelled:
             *data.rows.titles,
             *data.columns.headings(),
         }:
-            return data
+            return replace(data, columns=replace(data.columns, chosen=Chosen()))
     return with_columns(data, options.columns)
 
 

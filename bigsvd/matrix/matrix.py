@@ -210,11 +210,12 @@ def as_matrix(value: Any, options: ReadOptions | None = None) -> Matrix:
     return matrix
 
 
-def as_matrix_for(columns: Axis | None, value: Any, options: ReadOptions) -> Matrix:
-    """Open ``value`` for a model of these ``columns``. If they were chosen by name, choose again.
+def as_matrix_for(model: Any, value: Any, options: ReadOptions) -> Matrix:
+    """Open ``value`` for a ``model``. If its columns were chosen by name, choose them again.
 
     A reader must know that beforehand, or it may refuse, drop or take for labels some columns.
     """
+    columns: Axis | None = getattr(model, "input_columns", None)
     if columns and columns.fields and options.variable is None and holds_variables(value):
         options = replace(options, variable=cast(Any, [x.name for x in columns.fields]))
     parsed = all(
@@ -222,9 +223,11 @@ def as_matrix_for(columns: Axis | None, value: Any, options: ReadOptions) -> Mat
     )
     unchosen = options.columns is None and not options.transpose
     if parsed and unchosen and columns and columns.chosen and columns.names is not None:
+        categories = [x.name for x in getattr(model, "categories", ()) if x.column is None]
+        names: list[Any] = columns.headings() + categories
         with suppress(ParameterError):  # Matching the columns will say what it lacks.
-            matrix = as_matrix(value, replace(options, columns=[*columns.headings()]))
-            if matrix.columns and matrix.data.columns.headings() == columns.headings():
+            matrix = as_matrix(value, replace(options, columns=names))
+            if matrix.columns and {*matrix.data.columns.headings()} <= {*names}:
                 return matrix
     return as_matrix(value, options)
 

@@ -16,7 +16,7 @@ def in_known_columns(data: Labelled, columns: Axis, drop_unknown: bool) -> Label
     if data.columns.names is None or columns.names is None or data.columns is columns:
         return data
     positions = positions_of(columns, data.columns.names)
-    if (positions < 0).any() and not drop_unknown:
+    if (positions < 0).any() and not (drop_unknown or columns.chosen):
         unknown = data.columns.describe(int(positions.argmin()))
         raise InputError(f"{data.name} has column {unknown}, which the model lacks; fit it again")
     return replace(data, source=Relocated(data.source, positions, columns.size), columns=columns)

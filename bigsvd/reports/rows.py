@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bigsvd.blocks.arithmetic import dense
+from bigsvd.blocks.filtered import KeptRows
 from bigsvd.blocks.labels import Axis, Held, naming_cells
 from bigsvd.blocks.products import Projected
 from bigsvd.blocks.select import selected_axis
@@ -108,6 +109,8 @@ def coloring(rows: RowSample, color: Any) -> pd.Series[Any] | None:
         found = [x for _, x in rows.labels.items() if 2 <= x.nunique() <= most or is_date(x)]
         return min(found, key=is_date, default=None)
     if not isinstance(color, str):
+        if isinstance(rows.axis, KeptRows) and np.shape(color) == (rows.axis.whole.size,):
+            color = pd.Series(color).iloc[rows.axis.positions]
         _require_one_each(len(color) if np.ndim(color) == 1 else 0, rows.axis, "color")
         return pd.Series(np.asarray(color)[rows.positions], name=getattr(color, "name", None))
     named = {str(name): values for name, values in rows.labels.items()}

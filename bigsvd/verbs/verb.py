@@ -211,8 +211,7 @@ def _argument(
     if parameter.role == "data" and value is not None:
         from bigsvd.matrix.matrix import as_matrix_for
 
-        columns = getattr(model, "input_columns", None)
-        return as_matrix_for(columns, value, options_from(reading, checked))
+        return as_matrix_for(model, value, options_from(reading, checked))
     if parameter.role == "model" and isinstance(value, str | PathLike):
         from bigsvd.verbs.loading import load
 

@@ -69,6 +69,13 @@ def test_an_imputer_takes_its_input_too(x, choice):
     assert_allclose(result.model.fill(x), X[:, [2, 0]])
 
 
+def test_an_imputer_finds_its_categories_and_a_column_named_like_a_key():
+    table = TABLE.assign(kind=["x", "y"] * 15, other="z")
+    model = bigsvd.impute(table, columns=["year", "kind"], method="mean").model
+    filled = bigsvd.impute(table.mask(np.eye(30, 8, dtype=bool)), model=model).to_frame()
+    assert list(filled.columns[filled.notna().all()]) == ["year", "kind"]
+
+
 def test_a_missing_column_is_still_named_and_an_unchosen_model_refuses_more():
     with pytest.raises(InputError, match="lacks the column 'c'"):
         bigsvd.pca(TABLE, columns=["a", "c"]).transform(TABLE.drop(columns="c"))
