@@ -10,6 +10,7 @@ from bigsvd.execution.context import budget_for
 from bigsvd.imputation.imputer import Imputer
 from bigsvd.imputation.result import Imputation
 from bigsvd.matrix import as_matrix
+from bigsvd.options.reading import ReadOptions
 from bigsvd.reports.charts import filling, pictures
 from bigsvd.reports.charts import loadings as loading_charts
 from bigsvd.reports.charts.drift import drift
@@ -28,6 +29,7 @@ __all__ = [
     "filled",
     "gaps",
     "loadings",
+    "pattern",
     "picture",
     "scores",
     "series",
@@ -51,6 +53,15 @@ def scores(
 def loadings(model: Decomposition, component: int = 1) -> Figure:
     """Draw a component as named bars, as a curve if the columns are in order, or as a map."""
     return loading_charts.loadings(model, _index(model, component))
+
+
+def pattern(model: Decomposition, component: int = 1, variable: str | None = None) -> Figure:
+    """Draw a component in the data's units. Of several variables, draw that one or the first."""
+    names = [x.name for x in model.columns.fields]
+    chosen = variable or next(iter(names), None)
+    row = as_matrix(model.patterns, ReadOptions(chosen, where=[_index(model, component)]))
+    units = row.data.quantity.units if row.data.quantity else None
+    return loading_charts.chart(row.to_numpy()[0], row.data.columns, units=units)
 
 
 def picture(model: Decomposition, x: Any) -> Figure:

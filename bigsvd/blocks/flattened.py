@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from bigsvd.blocks import buffers
 from bigsvd.blocks.memory import as_floats, float_dtype
 from bigsvd.blocks.source import Array, Edges, Layout, Source, length, regular_edges, whole_chunks
 from bigsvd.errors import InputError
@@ -124,7 +125,7 @@ class Flattened(Source):
         tiles = list(self._tiles(rows, columns))
         if len(tiles) == 1:
             return self._tile(*tiles[0])
-        block = np.empty((length(rows), length(columns)), self.layout.dtype)
+        block = buffers.empty((length(rows), length(columns)), self.layout.dtype)
         for box, target in tiles:
             block[target] = self._tile(box, target)
         return block

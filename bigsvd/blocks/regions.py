@@ -5,8 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from bigsvd.blocks.flattened import Box, Flattened, Stored
 from bigsvd.blocks.labels import Axis, Coordinate, Grid
-from bigsvd.blocks.select import Positions, Selected, selected_axis
+from bigsvd.blocks.select import Cover, Positions, Selected, selected_axis, selected_edges
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.units import full_circle
 from bigsvd.blocks.views import Transformed
@@ -44,10 +45,44 @@ def region(axis: Axis, kept: Positions, ranged: set[str]) -> tuple[Axis, Positio
 
 def taken(source: Source, positions: Positions | None) -> Source:
     """Return the columns at ``positions``, with gaps in column p if it is given as ~p."""
-    if not isinstance(positions, np.ndarray) or not (outside := positions < 0).any():
+    if not isinstance(positions, np.ndarray):
         return Selected(source, None, positions)
-    box = Selected(source, None, np.where(outside, ~positions, positions))
-    return Transformed(box, partial(_blanked, outside), resident=False)
+    outside = positions < 0
+    cells = np.where(outside, ~positions, positions)
+    box: Source = Selected(source, None, cells)
+    if isinstance(source, Flattened) and len(source.shapes[1]) > 1:
+        grid = Grid((), tuple(source.shapes[1]))
+        lines = [x[np.sort(np.unique(x, True)[1])] for x in np.unravel_index(cells, grid.shape)]
+        if _fills(grid, lines, cells):
+            rows = source.order[: len(source.shapes[0])]
+            along = dict(zip(source.order[len(rows) :], lines, strict=True))
+            box = Flattened(Cropped(source.array, along), rows, source.name)
+    return Transformed(box, partial(_blanked, outside), resident=False) if outside.any() else box
+
+
+class Cropped(Stored):
+    """The part of ``stored`` at the positions ``lines[dim]`` along some of its dimensions."""
+
+    def __init__(self, stored: Stored, lines: dict[int, Array]) -> None:
+        self.stored, self.dtype, self.stored_dtype = stored, stored.dtype, stored.stored_dtype
+        self.lines = [lines.get(dim, range(size)) for dim, size in enumerate(stored.shape)]
+        self.shape, self.resident = tuple(map(len, self.lines)), stored.resident
+        self.chunk_edges = tuple(map(selected_edges, stored.chunk_edges, self.lines))
+
+    def read(self, box: Box) -> Array:
+        covers = self._covers(box)
+        values = self.stored.read(tuple(x.span for x in covers))
+        for dim, cover in enumerate(covers):
+            values = values if cover.offsets is None else values.take(cover.offsets, dim)
+        return values
+
+    def footprint(self, box: Box) -> int:
+        covers = self._covers(box)
+        around, copies = tuple(x.span for x in covers), sum(x.offsets is not None for x in covers)
+        return self.stored.footprint(around) + copies * self.nbytes(around)
+
+    def _covers(self, box: Box) -> list[Cover]:
+        return [Cover(line[span]) for line, span in zip(self.lines, box, strict=True)]
 
 
 def _lines(grid: Grid, kept: Positions) -> list[Array]:

@@ -14,7 +14,7 @@ _PIECE_BYTES = 8_000_000
 """Scattered rows are gathered from pieces of the base of about this size."""
 
 
-class _Cover:
+class Cover:
     """The ``span`` around some positions, and their ``offsets`` in it (None for all, in order)."""
 
     def __init__(self, positions: Positions) -> None:
@@ -38,8 +38,8 @@ class Selected(View):
         super().__init__(
             base,
             shape=shape,
-            row_edges=_selected_edges(layout.row_edges, self.rows),
-            column_edges=_selected_edges(layout.column_edges, self.columns),
+            row_edges=selected_edges(layout.row_edges, self.rows),
+            column_edges=selected_edges(layout.column_edges, self.columns),
             nnz=layout.nnz and layout.nnz * shape[0] * shape[1] // (m * n),
         )
 
@@ -59,7 +59,7 @@ class Selected(View):
         if not self.layout.sparse:
             return super().nbytes(rows, columns)
         # The chosen columns may hold all the entries.
-        down, across = _Cover(self.rows[rows]), _Cover(self.columns[columns])
+        down, across = Cover(self.rows[rows]), Cover(self.columns[columns])
         return self.base.nbytes(down.span, across.span) * length(rows) // max(length(down.span), 1)
 
     def footprint(self, rows: slice, columns: slice) -> int:
@@ -69,27 +69,27 @@ class Selected(View):
         copies = [across.offsets is not None, gathered, len(pieces) > 1 and self.layout.sparse]
         return reading + copies.count(True) * self.nbytes(rows, columns)
 
-    def _across(self, columns: slice) -> _Cover:
+    def _across(self, columns: slice) -> Cover:
         """Return the base's columns to read: all, if trimming sparse rows would only copy them."""
-        cover, layout = _Cover(self.columns[columns]), self.base.layout
+        cover, layout = Cover(self.columns[columns]), self.base.layout
         whole_rows = layout.column_edges is not None and len(layout.column_edges) == 2
         if layout.sparse and whole_rows and cover.offsets is not None:
             cover.span, cover.offsets = self.base.all_columns, cover.offsets + cover.span.start
         return cover
 
-    def _pieces(self, rows: slice, columns: slice) -> tuple[list[_Cover], list[Array]]:
+    def _pieces(self, rows: slice, columns: slice) -> tuple[list[Cover], list[Array]]:
         """Return the spans of the base to read and, if several, the block's rows that each has."""
-        whole = _Cover(self.rows[rows])
+        whole = Cover(self.rows[rows])
         if whole.offsets is None or length(whole.span) <= 2 * length(rows):
             return [whole], []
         base, index = self.base, np.asarray(self.rows[rows])
-        size = base.nbytes(base.all_rows, _Cover(self.columns[columns]).span)
+        size = base.nbytes(base.all_rows, Cover(self.columns[columns]).span)
         step = base.shape[0] * _PIECE_BYTES // (size + 1)
         edges = grouped_edges(base.layout.row_edges, base.shape[0], step)
         order = _grouped(np.searchsorted(edges, index, side="right"))
-        return [_Cover(index[group]) for group in order], order
+        return [Cover(index[group]) for group in order], order
 
-    def _picked(self, down: _Cover, across: _Cover) -> Block:
+    def _picked(self, down: Cover, across: Cover) -> Block:
         block = self.base.read(down.span, across.span)
         if down.offsets is not None:
             block = block[down.offsets]
@@ -116,7 +116,7 @@ def selected_axis(axis: Axis, positions: Positions) -> Axis:
 
         index = np.asarray(positions[span], int)
         order = _grouped(index // LABELS_AT_ONCE)
-        runs = [_Cover(index[group]) for group in order]
+        runs = [Cover(index[group]) for group in order]
         frames = [
             axis.frame(x.span).iloc[slice(None) if x.offsets is None else x.offsets] for x in runs
         ]
@@ -135,7 +135,7 @@ def _ascending(index: Array) -> bool:
     return bool((index[1:] > index[:-1]).all())
 
 
-def _selected_edges(edges: Edges, positions: Positions) -> Edges:
+def selected_edges(edges: Edges, positions: Positions) -> Edges:
     """Return the edges of a selection: wherever it passes from one chunk of the base to another."""
     if edges is None:
         return None

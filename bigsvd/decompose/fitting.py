@@ -9,10 +9,11 @@ import numpy as np
 
 from bigsvd.blocks.labels import Labelled, naming_cells
 from bigsvd.blocks.source import Array
+from bigsvd.decompose.holding import held, plan_holding
 from bigsvd.decompose.model import Decomposition
 from bigsvd.decompose.planning import Plan, choose
 from bigsvd.decompose.problem import Problem
-from bigsvd.decompose.rotating import rotated
+from bigsvd.decompose.rotating import for_rotation, rotated, with_rotated_errors
 from bigsvd.decompose.solving import decompose
 from bigsvd.decompose.target import Target
 from bigsvd.errors import AccuracyWarning, BudgetError, InputError, ParameterError
@@ -31,13 +32,16 @@ def fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> De
     """Prepare and decompose ``matrix``: its PCA if ``center``, and otherwise its SVD."""
     preparation = Preparation.of(options, center)
     with Meter(budget) as meter, naming_cells(matrix.data):
-        if preparation.steps:
-            plan_fit(matrix, options, center, budget)  # to refuse before a step reads anything
-        preparation, data = preparation.fit(matrix.data, budget)
+        data = matrix.data
+        # Planning first also refuses a job before a step reads anything.
+        if preparation.steps and _planned(matrix, options, center, budget)[1]:
+            data, budget = held(data, budget)
+        preparation, data = preparation.fit(data, budget)
         budget = budget.less(preparation.held_bytes(matrix.shape))
         weights = _weights(matrix, data, preparation, options)
         with _job(data, options, center, preparation, weights) as (problem, what):
-            found, plan = decompose(problem, options.method, budget, what)
+            found, plan = decompose(*for_rotation(problem, options, budget, what), budget, what)
+        found = with_rotated_errors(found, plan, options)
         _check_shape(found.moments.shape, data.name, options, center)  # without its empty rows
         model = Decomposition.from_spectrum(
             found, problem, plan, data, preparation, weights, options, meter
@@ -54,13 +58,22 @@ def fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> De
 
 def plan_fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> Plan:
     """Return the plan that ``fit`` would begin with, or raise as it would. It reads no data."""
+    return _planned(matrix, options, center, budget)[0]
+
+
+def _planned(
+    matrix: Matrix, options: FitOptions, center: bool, budget: Budget
+) -> tuple[Plan, bool]:
     _refuse_early_features(matrix.data, options)
     preparation = Preparation.of(options, center)
-    data = preparation.planned(matrix.data)
-    budget = budget.less(preparation.held_bytes(matrix.shape))
-    weights = _weights(matrix, data, preparation, options)
-    with _job(data, options, center, preparation, weights) as (problem, what):
-        return choose(problem, options.method, budget, what)
+
+    def plan(data: Labelled, budget: Budget) -> Plan:
+        data, budget = preparation.planned(data), budget.less(preparation.held_bytes(matrix.shape))
+        weights = _weights(matrix, data, preparation, options)
+        with _job(data, options, center, preparation, weights) as (problem, what):
+            return choose(*for_rotation(problem, options, budget, what), budget, what)
+
+    return plan_holding(matrix.data, options, budget, plan)
 
 
 def _refuse_early_features(data: Labelled, options: FitOptions) -> None:

@@ -164,10 +164,7 @@ class Decomposition(FitState):
             elif i == SHOWN:
                 rows.append(["...", "", "", "", ""])
         notes = [diagnostics.rank_reason] if diagnostics.rank_reason else []
-        before = f"before the {self.options.rotate} rotation, " if self.rotation else ""
-        notes.append(
-            f"{before}singular values are within {diagnostics.error:.1e}, relative (estimated)"
-        )
+        notes.append(f"singular values are within {diagnostics.error:.1e}, relative (estimated)")
         notes += effort(diagnostics) + columns_used(self.columns, diagnostics.labels)
         return heading, rows, notes
 

@@ -1,16 +1,49 @@
 """Carries out ``rotate`` on a fitted model."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
+from bigsvd.decompose.planning import DIRECT, Plan, choose
+from bigsvd.decompose.problem import Problem, Spectrum
 from bigsvd.decompose.state import FitState, oriented
 from bigsvd.decompose.varimax import Rotation, varimax
-from bigsvd.errors import AccuracyWarning
+from bigsvd.errors import AccuracyWarning, BudgetError
+from bigsvd.execution.budget import Budget
+from bigsvd.options.fitting import FitOptions
+from bigsvd.statistics.moments import EPS
 
 Model = TypeVar("Model", bound=FitState)
+
+
+def for_rotation(
+    problem: Problem, options: FitOptions, budget: Budget, what: str
+) -> tuple[Problem, str]:
+    """Return the problem and the method that will give the rotated values to within ``tol``.
+
+    They depend on the vectors, and an iteration finds those to only half as many digits as the
+    singular values. So it must aim for the square of ``tol``, unless ``gram`` is about as quick.
+    """
+    method = options.method
+    if not options.rotate or method in DIRECT:
+        return problem, method
+    strict = replace(problem, tol=max(problem.tol**2, 1e-12), eps=max(problem.eps / 1e4, EPS))
+    if method == "auto":
+        with suppress(BudgetError):
+            seconds = choose(problem, "gram", budget, what).seconds
+            if problem.tol < 1e-6 or seconds < 3 * choose(strict, method, budget, what).seconds:
+                return problem, "gram"
+    return strict, method
+
+
+def with_rotated_errors(found: Spectrum, plan: Plan, options: FitOptions) -> Spectrum:
+    """Return the spectrum with errors that will also hold of the rotated values."""
+    if not options.rotate or plan.method in DIRECT:
+        return found
+    return replace(found, errors=np.sqrt(found.errors * np.maximum(found.values, found.errors)))
 
 
 def rotated(model: Model) -> Model:
@@ -31,9 +64,10 @@ def rotated(model: Model) -> Model:
     values[:k], mixing[:k, :k] = lengths[order], (loadings / lengths[:, None])[order]
     components = mixing.astype(axes.dtype) @ axes
     mixing *= oriented(components)[:, None]
-    diagnostics = model.diagnostics
+    error = model.diagnostics.error + unsettled + float(np.finfo(axes.dtype).eps)
+    diagnostics = replace(model.diagnostics, error=error)
     if unsettled > model.options.tol:
-        diagnostics = replace(diagnostics, error=diagnostics.error + unsettled, converged=False)
+        diagnostics = replace(diagnostics, converged=False)
         message = f"varimax has not settled, and may be off by {unsettled:.1e}; use a lower rank"
         warnings.warn(message, AccuracyWarning, stacklevel=2)
     return replace(

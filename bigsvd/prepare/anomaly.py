@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.select import Selected
-from bigsvd.blocks.source import Array, Block, Source, length
+from bigsvd.blocks.source import Array, Block, Source, length, regular_edges, spans
 from bigsvd.blocks.views import View
 from bigsvd.errors import ParameterError, UnseenPeriodError, log
 from bigsvd.execution.budget import Budget
@@ -21,6 +22,7 @@ from bigsvd.prepare.dates import date_title, row_periods
 from bigsvd.prepare.step import Step, Stored
 
 PERIODS = {"month": 12, "dayofyear": 366}
+STRIP_CELLS = 2**16
 
 
 class Seasonal(Step):
@@ -211,15 +213,20 @@ class Shifted(View):
         self.normals, self.periods, self.by = normals, periods, by
 
     def read(self, rows: slice, columns: slice) -> Array:
-        periods, dtype = self.periods[rows], self.layout.dtype
-        if len(periods) < len(self.normals):  # Convert whichever has fewer rows.
-            result = self.normals[periods, columns].astype(dtype, copy=False)
-        else:
-            result = self.normals[:, columns].astype(dtype, copy=False)[periods]
-        return np.asarray(self.by(dense(self.base.read(rows, columns)), result, out=result))
+        block, periods = dense(self.base.read(rows, columns)), self.periods[rows]
+        present, periods = np.unique(periods, return_inverse=True)
+        normals = self.normals[present, columns].astype(self.layout.dtype, copy=False)
+        result = buffers.empty(block.shape, self.layout.dtype)
+        for strip in spans(regular_edges(len(block), STRIP_CELLS // max(length(columns), 1))):
+            self.by(block[strip], normals[periods[strip]], out=result[strip])
+            self.finish(result[strip], rows.start + strip.start, columns)
+        return result
+
+    def finish(self, strip: Array, top: int, columns: slice) -> None:
+        """Change a strip of shifted rows further, in place, while it is in the cache."""
 
     def footprint(self, rows: slice, columns: slice) -> int:
-        converted = min(length(rows), len(self.normals)) * length(columns) * 8
+        converted = min(length(rows), len(self.normals)) * length(columns) * 12
         return super().footprint(rows, columns) + converted
 
 

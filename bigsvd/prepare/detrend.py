@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks.labels import Labelled
-from bigsvd.blocks.source import Array, regular_edges, spans
+from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError, ParameterError, log
 from bigsvd.execution.budget import Budget
 from bigsvd.prepare.anomaly import Anomaly, Shifted
 from bigsvd.prepare.climatology import Climatology, climatology
 from bigsvd.prepare.dates import POSITIONS, find_clock, row_times
 from bigsvd.prepare.step import Step, Stored
-
-STRIP_CELLS = 2**16
 
 
 class Detrend(Anomaly):
@@ -168,11 +166,8 @@ class _Tilted(Shifted):
         super().__init__(rows.base, rows.normals, rows.periods, rows.by)
         self.times, self.slope = times.astype(self.layout.dtype), slope.astype(self.layout.dtype)
 
-    def read(self, rows: slice, columns: slice) -> Array:
-        block, times, slope = super().read(rows, columns), self.times[rows], self.slope[columns]
-        for strip in spans(regular_edges(len(block), STRIP_CELLS // max(len(slope), 1))):
-            block[strip] += times[strip, None] * slope
-        return block
+    def finish(self, strip: Array, top: int, columns: slice) -> None:
+        strip += self.times[top : top + len(strip), None] * self.slope[columns]
 
 
 def _tilted(data: Labelled, times: Array, slope: Array) -> Labelled:

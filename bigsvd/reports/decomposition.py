@@ -10,6 +10,7 @@ import pandas as pd
 from bigsvd.decompose.model import Decomposition
 from bigsvd.execution.budget import Budget
 from bigsvd.matrix import Matrix
+from bigsvd.reports import eofs
 from bigsvd.reports.charts import loadings, pictures, ranks, scores
 from bigsvd.reports.charts.canvas import WIDTH, embedded
 from bigsvd.reports.page import Card, Fact, Report, Section
@@ -25,15 +26,20 @@ def add_decomposition(
     report: Report, model: Decomposition, x: Matrix | None, color: Any, budget: Budget
 ) -> None:
     """Describe ``model`` and, in one pass, the rows of ``x`` or the picture that it is."""
-    if x is None:
+    mapped = eofs.has_maps(model)
+    if x is None and mapped:
+        sections = [eofs.patterns(model, None), eofs.sampling_errors(model), _ranks(model)]
+    elif x is None:
         sections = [_ranks(model), _components(model, None)]
     elif pictures.is_picture(x.data):
         sections = [_picture(model, x, budget), _ranks(model)]
     else:
         rows = survey_rows(model, x, list(range(min(model.rank, COMPONENTS))), budget)
-        views = [_scores(model, rows, coloring(rows, color)), _components(model, rows)]
-        if loadings.chart_kind(model.columns) == "map":
-            views.reverse()
+        views = [_scores(model, rows, coloring(rows, color))]
+        if mapped:
+            views = [eofs.patterns(model, rows), eofs.sampling_errors(model), *views]
+        else:
+            views.append(_components(model, rows))
         sections = [*views, _ranks(model), _outliers(model, rows)]
     report.sentences += _sentences(model)
     report.facts += _facts(model, x)
@@ -146,11 +152,11 @@ def _components(model: Decomposition, rows: RowSample | None) -> Section:
     dates = next((x for x in labels if is_date(x) and x.nunique() > 2), None)
     cards, kind = [], loadings.chart_kind(model.columns)
     shown = min(model.rank, COMPONENTS if dates is None else DATED_COMPONENTS)
-    across = 3 if dates is None and kind != "map" and shown in (3, 5, 6) else 2
+    across = 3 if dates is None and shown in (3, 5, 6) else 2
     for i in range(shown):
         title = scores.heading(model, i)
         chart = embedded(loadings.loadings(model, i, WIDTH if across == 2 else 0.76 * WIDTH))
-        drivers = _drivers(model, i, 1 if kind == "map" else 3)
+        drivers = _drivers(model, i)
         cards.append(Card(title, "" if kind == "bars" else drivers, chart, alt=drivers))
         if rows is not None and dates is not None:
             cards.append(Card(f"{title} over time", "", embedded(scores.series(rows, i, dates))))
@@ -158,11 +164,11 @@ def _components(model: Decomposition, rows: RowSample | None) -> Section:
     return Section("The components", note, cards, across)
 
 
-def _drivers(model: Decomposition, component: int, most: int) -> str:
+def _drivers(model: Decomposition, component: int) -> str:
     """Name the columns with the most positive and the most negative loadings."""
     phrases = []
     for side, sign in (("positive", 1), ("negative", -1)):
-        top = loadings.largest((sign * model.components[component]).clip(0), most)
+        top = loadings.largest((sign * model.components[component]).clip(0), 3)
         if names := loadings.column_names(model.columns, top):
             phrases.append(f"Most {side}: {', '.join(names)}.")
     return " ".join(phrases)

@@ -82,3 +82,14 @@ def test_variance_errors_match_the_spread_over_samples():
     model = bigsvd.pca(samples[0])
     spread = variances.std(axis=0) / variances.mean(axis=0)
     assert_allclose(model.variance_errors / model.explained_variance, spread, rtol=0.05)
+
+
+@pytest.mark.parametrize("method", ["auto", "krylov", "compressed"])
+def test_rotated_values_are_as_accurate_as_they_claim(method):
+    noise = np.random.default_rng(0).normal(size=(300, 400)).astype("f4") * np.linspace(
+        1, 3, 400, dtype="f4"
+    )
+    exact = bigsvd.pca(noise.astype(float), rank=5, rotate="varimax", method="tsqr")
+    model = bigsvd.pca(noise, rank=5, rotate="varimax", method=method)
+    off = max(abs(model.singular_values / exact.singular_values - 1))
+    assert off < model.diagnostics.error < 1e-4

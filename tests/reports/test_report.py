@@ -6,11 +6,13 @@ from html import unescape
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import bigsvd
 from bigsvd.errors import InputError
 from bigsvd.reports.wording import percent
 from tests.known import RANK_ONE, with_spectrum
+from tests.models.fields import field
 
 SCRIPT = "<script>alert(1)</script>"
 QUIET = (
@@ -127,3 +129,17 @@ def test_a_color_file_is_read_as_people_save_it(header, line, encoding, tmp_path
     report = bigsvd.report(bigsvd.pca(x, rank=2), x, color_file=tmp_path / "towns.csv")
     report.write(tmp_path / "x.html")
     assert "São Paulo" in (tmp_path / "x.html").read_text("utf-8")
+
+
+def test_a_report_of_maps_leads_with_each_variable_in_its_units():
+    sst, wind = field(), field(name="wind", units="m s-1", lon=4)
+    for maps in (sst, wind):
+        maps["time"] = xr.date_range("2015", periods=72, freq="MS", calendar="360_day")
+    model = bigsvd.pca([sst, wind], rank=2, anomaly="month", weights="coslat", rotate="varimax")
+    maps, errors, *_ = bigsvd.report(model, [sst, wind]).sections
+    peak = np.abs(model.patterns.to_xarray()["wind"][0]).max().item()
+    assert f"{peak:#.3g} m s-1" in maps.cards[1].note
+    assert "m s-1" in b64decode(maps.cards[1].image.split(",")[1]).decode()
+    assert maps.cards[2].title.endswith("over time")
+    assert errors.cards[1].table[1][1].endswith(f"± {model.unrotated.variance_errors[0]:#.3g}")
+    assert bigsvd.plots.pattern(model, 2, "wind").axes[1].get_ylabel() == "m s-1"

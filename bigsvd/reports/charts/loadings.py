@@ -20,12 +20,16 @@ MAP_SIDE = 360
 CURVE_POINTS = 2_000
 
 
-@styled
 def loadings(model: Decomposition, component: int, width: float = WIDTH) -> Figure:
     """Draw the loadings of ``component``, which counts from 0, in the kind of chart that suits."""
-    values, columns = model.components[component], model.columns
+    return chart(model.components[component], model.columns, width)
+
+
+@styled
+def chart(values: Array, columns: Axis, width: float = WIDTH, units: str | None = None) -> Figure:
+    """Draw a value for each column. A map's colour bar states their ``units``."""
     if chart_kind(columns) == "map" and columns.grid:
-        return value_map(values, columns.grid)
+        return value_map(values, columns.grid, units=units)
     steps = _even_steps(columns)
     return _curve(values, *steps, width) if steps else _bars(values, columns, width)
 
@@ -99,7 +103,9 @@ def _curve(values: Array, xs: Array, name: str, width: float) -> Figure:
 
 
 @styled
-def value_map(values: Array, grid: Grid, limits: tuple[float, float] | None = None) -> Figure:
+def value_map(
+    values: Array, grid: Grid, limits: tuple[float, float] | None = None, units: str | None = None
+) -> Figure:
     """Draw a map. Of a grid with more than two dimensions, it takes the strongest layer.
 
     The colours run between the ``limits``, or else away from zero on both sides.
@@ -122,7 +128,9 @@ def value_map(values: Array, grid: Grid, limits: tuple[float, float] | None = No
     low, high = limits or (-limit, limit)
     shades = colormaps["viridis" if limits else "RdBu_r"].with_extremes(bad=LAND)
     mesh = axes.pcolormesh(x, y, field[*steps], cmap=shades, vmin=low, vmax=high, rasterized=True)
-    figure.colorbar(mesh, aspect=25, pad=0.02, extend="both").outline.set_linewidth(0)
+    figure.colorbar(
+        mesh, aspect=25, pad=0.02, extend="both", label=chart_text(units)
+    ).outline.set_linewidth(0)
     axes.set(xlabel=chart_text(dims[1]), ylabel=chart_text(dims[0]))
     axes.set_title(chart_text(", ".join(layers), 50))
     axes.yaxis.set_inverted(not grid.coords)  # as a picture is drawn

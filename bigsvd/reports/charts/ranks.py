@@ -43,6 +43,18 @@ def error(model: Decomposition) -> Figure:
     return _share(model.relative_error, 1, "relative error", ORANGE)
 
 
+@styled
+def with_errors(shares: Array, errors: Array) -> Figure:
+    """Draw each component's share of the variance, with a bar of one error on each side."""
+    figure, axes = new_chart()
+    ranks = _by_rank(axes, shares, 1, BLUE)
+    axes.lines[0].set_linestyle("")
+    axes.errorbar(ranks, shares, errors, fmt="none", color=BLUE, capsize=4, linewidth=1.2)
+    axes.set(xlabel="component", ylabel="share", ylim=(0, None))
+    axes.yaxis.set_major_formatter(percent_tick)
+    return figure
+
+
 def _share(shares: Array, first: int, label: str, color: str) -> Figure:
     """Draw a share for each rank from ``first`` on, and write the last one above its point."""
     figure, axes = new_chart()

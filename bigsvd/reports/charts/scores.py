@@ -16,7 +16,15 @@ from matplotlib.lines import Line2D
 
 from bigsvd.blocks.source import Array
 from bigsvd.decompose.model import Decomposition
-from bigsvd.reports.charts.canvas import BLUE, MUTED, PALETTE, PALETTE_REST, new_chart, styled
+from bigsvd.reports.charts.canvas import (
+    BLUE,
+    MUTED,
+    ORANGE,
+    PALETTE,
+    PALETTE_REST,
+    new_chart,
+    styled,
+)
 from bigsvd.reports.rows import RowSample, is_date
 from bigsvd.reports.wording import chart_text, percent
 
@@ -55,14 +63,33 @@ def scatter(
 def series(rows: RowSample, component: int, dates: pd.Series[Any]) -> Figure:
     """Draw one component's scores over time. Runs of them are averaged if there are many."""
     figure, axes = new_chart(2.6)
-    frame = pd.DataFrame({"day": date2num(dates), "score": rows.scores[component]})
-    frame = frame.dropna(subset="day").groupby("day", as_index=False).mean()
-    frame = frame.groupby(np.arange(len(frame)) * STEPS // max(len(frame), STEPS)).mean()
+    frame = _thinned(date2num(dates), rows.scores[component])
     axes.axhline(0, color=MUTED, linewidth=0.8)
-    axes.plot(frame["day"], frame["score"], color=BLUE, linewidth=1.5 if len(frame) < 150 else 0.9)
+    axes.plot(frame["time"], frame["score"], color=BLUE, linewidth=1.5 if len(frame) < 150 else 0.9)
     axes.xaxis_date()
     axes.set(ylabel="score" if len(frame) == len(dates) else "mean score")
     return figure
+
+
+@styled
+def index(years: Array, values: Array) -> Figure:
+    """Draw standardised scores as a climate index: warm above zero, and cool below."""
+    figure, axes = new_chart(2.6)
+    frame = _thinned(years, values)
+    for side, color in ((1, ORANGE), (-1, BLUE)):
+        shown = side * frame["score"] > 0
+        axes.fill_between("time", "score", 0, shown, True, data=frame, color=color, linewidth=0.4)
+    averaged = "" if len(frame) == len(years) else ", averaged"
+    axes.set(xlabel="year", ylabel=f"standard deviations{averaged}", xmargin=0)
+    axes.locator_params(axis="x", nbins=6, integer=True)
+    return figure
+
+
+def _thinned(times: Array, values: Array) -> pd.DataFrame:
+    """Return the mean time and score of each of at most ``STEPS`` runs of times."""
+    frame = pd.DataFrame({"time": times, "score": values})
+    frame = frame.dropna(subset="time").groupby("time", as_index=False).mean()
+    return frame.groupby(np.arange(len(frame)) * STEPS // max(len(frame), STEPS)).mean()
 
 
 def heading(model: Decomposition, component: int) -> str:
