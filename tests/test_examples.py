@@ -1,6 +1,7 @@
 """The example pipelines run as shipped, and their results agree with NumPy's."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -82,3 +83,26 @@ def test_climate_gives_area_weighted_eofs(run):
     weighted = (field - field.mean("time")) * np.sqrt(np.cos(np.radians(field.lat)))
     expected = np.linalg.svd(weighted.fillna(0).values.reshape(24, -1), compute_uv=False)
     np.testing.assert_allclose(bigsvd.load(latest / "eofs.zarr").singular_values, expected[:6])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_enso_agrees_with_xeofs(run):
+    xeofs = pytest.importorskip("xeofs")
+    latest = run("enso")
+    sst = sys.modules["enso"].simulated().sel(lat=slice(60, -50), lon=slice(120, 290)).astype(float)
+    normals = sst.sel(time=slice("1991", "2020")).groupby("time.month").mean()
+    sst = (sst.groupby("time.month") - normals).drop_vars("month")
+    sst -= xr.polyval(sst.time, sst.polyfit("time", 1).polyfit_coefficients)
+    plain = xeofs.single.EOF(4, use_coslat=True, random_state=0).fit(sst, "time")
+    peer = xeofs.single.EOFRotator(4, rtol=1e-12).fit(plain)
+    model, variances = bigsvd.load(latest / "eofs.zarr"), peer.explained_variance().values
+    np.testing.assert_allclose(model.explained_variance, variances, rtol=1e-4)
+    np.testing.assert_allclose(model.variance_errors, variances * (2 / 480) ** 0.5, rtol=1e-4)
+    shares = peer.explained_variance_ratio()
+    np.testing.assert_allclose(model.explained_variance_ratio, shares, rtol=1e-4)
+    indices = (peer.scores() / peer.explained_variance() ** 0.5).values.T
+    np.testing.assert_allclose(pd.read_csv(latest / "indices.csv", index_col=0), indices, atol=1e-3)
+    maps = peer.components() * (peer.explained_variance() / np.cos(np.radians(sst.lat))) ** 0.5
+    patterns = xr.load_dataarray(latest / "patterns.nc")
+    np.testing.assert_allclose(patterns, maps.sel(lat=patterns.lat), atol=1e-3)
+    assert patterns.units == "°C"

@@ -1,0 +1,105 @@
+"""Races the whole ENSO analysis against xeofs, and runs it on input five times its memory.
+
+python -m benchmarks.eofs [--folder FOLDER] [--step DEGREES] [--zlib]
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.contest import BIGSVD, Contender, heading, race, row
+
+YEARS, RANK, BASE = 100, 10, ("1991", "2020")
+STEPS = ["--anomaly", "month", "--base", "..".join(BASE), "--detrend", "--weights", "coslat"]
+
+
+def make(path: Path, step: float, zlib: bool) -> None:
+    """Write a century of monthly maps, with one chunk for each, as NOAA's files have."""
+    import xarray as xr
+
+    from pipelines.enso import simulated_years
+
+    sst = xr.concat(list(simulated_years(YEARS, step)), "time")
+    encoding = {"chunksizes": (1, *sst.shape[1:]), "zlib": zlib, "complevel": 1}
+    sst.to_netcdf(path, encoding={"sst": encoding})
+
+
+def with_bigsvd(path: Path, **options: object) -> tuple[np.ndarray, ...]:
+    import bigsvd
+
+    started = time.process_time()
+    sst = bigsvd.read(path, columns=["lat=-60..60", "lon=100..300"], memory="1GB")
+    steps = {"anomaly": "month", "base": "..".join(BASE), "detrend": True, "weights": "coslat"}
+    model = bigsvd.pca(sst, rank=RANK, rotate="varimax", memory="1GB", **steps, **options)
+    model.patterns.to_numpy()
+    scores = model.transform(sst).to_numpy()
+    return time.process_time() - started, model.explained_variance, scores
+
+
+def with_xeofs(path: Path) -> tuple[np.ndarray, ...]:
+    """The same in memory, in float32, with the trend removed by NumPy, which is the quickest."""
+    import xarray as xr
+    import xeofs
+
+    started = time.process_time()
+    sst = xr.open_dataarray(path).sel(lat=slice(60, -60), lon=slice(100, 300)).load()
+    sst = sst.groupby("time.month") - sst.sel(time=slice(*BASE)).groupby("time.month").mean()
+    days = (sst.time - sst.time.mean()).values.astype(float)
+    days = (days / np.linalg.norm(days)).astype("f4")
+    sst -= np.multiply.outer(days, np.tensordot(days, sst.values, 1))
+    model = xeofs.single.EOF(RANK, use_coslat=True, random_state=0).fit(sst, "time")
+    rotated = xeofs.single.EOFRotator(RANK).fit(model)
+    rotated.components()
+    scores = rotated.scores().values.T
+    return time.process_time() - started, rotated.explained_variance().values, scores
+
+
+def small_budget(path: Path) -> None:
+    """Fit the whole globe from the command line, where ``memory`` bounds the whole process."""
+    memory = max(path.stat().st_size // 5, 240_000_000)
+    command = [sys.executable, "-m", "bigsvd", "pca", str(path), *STEPS, "--rotate", "varimax"]
+    # A process inherits its parent's peak, so the command's parent is a fresh Python.
+    probe = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=-3); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"
+    )
+    command += ["--rank", str(RANK), "--memory", str(memory)]
+    peak = int(subprocess.check_output([sys.executable, "-c", probe, *command]))
+    heading("The globe in a small budget", "Input, MB", "memory, MB", "Peak of the process, MB")
+    row(f"{size / 1e6:,.0f}" for size in (path.stat().st_size, memory, peak))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, help="where to keep the input for the next run")
+    parser.add_argument("--step", type=float, default=0.5, help="of the grid; 2 gives a sixteenth")
+    parser.add_argument("--zlib", action="store_true", help="compress the file")
+    parser.add_argument("--repeats", type=int, default=3)
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        path = (given.folder or Path(temporary)) / f"sst-{given.step:g}{'z' * given.zlib}.nc"
+        if not path.exists():
+            make(path, given.step, given.zlib)
+        contenders = [
+            Contender("bigsvd", partial(with_bigsvd, path), (*BIGSVD, "netCDF4", "pandas")),
+            Contender("xeofs", partial(with_xeofs, path), ("netCDF4", "xeofs")),
+        ]
+        laps, (_, exact, series) = race(contenders, given.repeats), with_bigsvd(path, tol=1e-9)
+        errors = ("Error of the variances", "Error of the scores")
+        heading("ENSO", "Tool", "Seconds", "CPU seconds", "Peak, GB", *errors)
+        for name, lap in laps.items():
+            cpu, variances, scores = lap.answer
+            off = np.linalg.norm(abs(scores) - abs(series), axis=0) / np.linalg.norm(series, axis=0)
+            figures = (f"{x:.2f}" for x in (lap.seconds, cpu, lap.peak))
+            row([name, *figures, f"{max(abs(variances / exact - 1)):.0e}", f"{max(off):.0e}"])
+        small_budget(path)
+
+
+if __name__ == "__main__":
+    main()
