@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from bigsvd.blocks.source import Array
+from bigsvd.decompose.dropped import worst_case
 from bigsvd.statistics.moments import EPS, Moments
+from bigsvd.statistics.standardize import unscaled
 
 
 def without_scatter_of(moments: Moments, row: Array, factors: Array, eps: float) -> Moments:
@@ -25,4 +27,7 @@ def without_scatter_of(moments: Moments, row: Array, factors: Array, eps: float)
     taken = p @ root
     root = root - np.outer(p / (1 + np.sqrt(max(1 - p @ p, 0))), taken).astype(root.dtype)
     missed = np.linalg.norm((row - taken) * units) * np.linalg.norm((row + taken) * units)
-    return replace(less, root=root, lost=moments.lost and moments.lost + float(missed))
+    if moments.dropped is None:
+        return replace(less, root=root)
+    sketch = worst_case(float(missed), root[:0], np.random.default_rng(moments.rows + 1))
+    return replace(less, root=root, dropped=moments.dropped + unscaled(sketch, units, float))

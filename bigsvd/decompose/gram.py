@@ -73,7 +73,7 @@ def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:
         scatter *= factors[:, None]
     if not np.isfinite(scatter.diagonal()).all():
         raise OverflowError
-    squares, vectors = eigenpairs(scatter, _leading(problem))
+    squares, vectors = eigenpairs(scatter, _leading(problem), problem.spare)
     spectrum = problem.truncated(moments, np.sqrt(squares.clip(0)), vectors)
     k = spectrum.rank
     noise = rounding_of_squares(spectrum.vectors[:k], squares[:k], moments, factors)
@@ -170,17 +170,21 @@ def few_wanted(rank: int | None, n: int) -> bool:
     return rank is not None and n >= 300 and rank < n / 6
 
 
-def eigenpairs(scatter: Array, rank: int | None) -> tuple[Array, Array]:
-    """Return at least the ``rank`` largest eigenvalues, or all, with their vectors as rows."""
+def eigenpairs(scatter: Array, rank: int | None, spare: int = 0) -> tuple[Array, Array]:
+    """Return at least the ``rank`` largest eigenvalues, or all, with their vectors as rows.
+
+    Up to ``spare`` more pairs follow, which may be rough.
+    """
     n = len(scatter)
-    if rank is not None and n >= 7 * rank + 350 and (found := _by_iteration(scatter, rank)):
+    if rank is not None and n >= 7 * rank + 350 and (found := _by_iteration(scatter, rank, spare)):
         return found
     if rank is None or n < SCIPY_COLUMNS:
         values, vectors = np.linalg.eigh(scatter)
     else:
         from scipy.linalg import eigh
 
-        values, vectors = eigh(scatter.T, subset_by_index=(n - rank, n - 1), check_finite=False)
+        wanted = (max(n - rank - spare, 0), n - 1)
+        values, vectors = eigh(scatter.T, subset_by_index=wanted, check_finite=False)
     return values[::-1], vectors.T[::-1]
 
 
@@ -190,7 +194,7 @@ def _leading(problem: Problem) -> int | None:
     return rank if few_wanted(rank, problem.source.shape[1]) and not problem.all_vectors else None
 
 
-def _by_iteration(scatter: Array, rank: int) -> tuple[Array, Array] | None:
+def _by_iteration(scatter: Array, rank: int, spare: int) -> tuple[Array, Array] | None:
     """Run block Krylov to LAPACK's accuracy in the values. Return None once LAPACK is quicker."""
     n, random = len(scatter), np.random.default_rng(0)
     basis = Basis(random.standard_normal((WIDTH, n)), min(n // 2, 4 * rank + 200), random)
@@ -198,11 +202,12 @@ def _by_iteration(scatter: Array, rank: int) -> tuple[Array, Array] | None:
         basis.absorb(basis.pending @ scatter)
         if basis.done < 2 * rank or basis.done % (2 * WIDTH):
             continue  # Checking costs more than a step.
-        values, vectors, residuals = basis.ritz(rank)
-        if residuals.max() <= max(1e-9 * values[-1], 1e-14 * values[0]):
+        found, vectors, residuals = basis.ritz(rank + spare)
+        values = found[:rank]
+        if residuals[:rank].max() <= max(1e-9 * values[-1], 1e-14 * values[0]):
             # A block finds at most WIDTH equal values, and small ones need all of LAPACK's digits.
             crowded = (values[WIDTH - 1 :] > 0.999 * values[: 1 - WIDTH]).any()
             if crowded or values[-1] < 1e-6 * values[0]:
                 return None
-            return values, vectors.T @ basis.rows[: basis.done]
+            return found, vectors.T @ basis.rows[: basis.done]
     return None

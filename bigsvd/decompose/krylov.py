@@ -107,7 +107,9 @@ def _iterate(
         spectrum, finished = assess(operator, found.nystrom, shortfall, rounding)
         if finished or basis.exhausted:
             missed = _missed_in_clusters(np.sqrt(found.nystrom.clip(0)), width)[: spectrum.rank]
-            spectrum = replace(spectrum, vectors=basis.vectors(found, spectrum.rank))
+            vectors = basis.vectors(found, spectrum.rank + problem.spare)
+            spare = np.sqrt(found.nystrom[spectrum.rank : len(vectors)].clip(0))
+            spectrum = replace(spectrum, vectors=vectors, spare=spare)
             return spectrum, np.zeros_like(missed) if basis.exhausted else missed
         if basis.full:
             keep = min(len(basis.rows) - 2 * basis.width, basis.done)

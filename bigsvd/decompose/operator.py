@@ -39,9 +39,13 @@ class Operator:
     moments: Moments
     total: float
 
-    def __init__(self, problem: Problem, schedule: Schedule, title: str) -> None:
+    def __init__(
+        self, problem: Problem, schedule: Schedule, title: str, known: Moments | None = None
+    ) -> None:
         self.problem, self.schedule, self.title = problem, schedule, title
-        self.passes = 0
+        self.passes = int(known is not None)
+        if known:  # from the caller's own pass
+            self._learn(known)
 
     def gram_times(self, vectors: Array) -> Array:
         """Return ``vectors @ AᵀA``. Both products are taken while a block is in hand."""
@@ -54,7 +58,7 @@ class Operator:
 
     def project(self, vectors: Array) -> tuple[Array, Array]:
         """Return R and UᵀA, where UR is a QR factorisation of ``A @ vectors.T``, unsquared."""
-        triangle, image = self._sweep(self._kernels(vectors, 0).projection, _merge_projections)
+        triangle, image = self._sweep(self._kernels(vectors, 0).projection, merge_projections)
         return triangle, self._finish(image)
 
     def measure(self) -> None:
@@ -62,6 +66,13 @@ class Operator:
         if not self.passes:
             kernel = partial(_moments, self.schedule.strip, self.problem.center_rows)
             self._learn(*self._sweep(kernel, _add_pairs))
+
+    def mixtures(self, count: int, random: np.random.Generator) -> Array:
+        """Return ``count`` combinations of A's rows, with standard normal weights."""
+        kernels = self._kernels(np.empty((0, self.problem.source.shape[1])), 0)
+        kernel = partial(kernels.mixtures, count, int(random.integers(2**32)))
+        product, sums = self._sweep(kernel, _add_pairs)
+        return self._finish(product - np.outer(sums, kernels.rest))
 
     def magnitude(self, largest: float) -> float:
         """Return what rounding in ``project`` is relative to, given A's ``largest`` value."""
@@ -148,7 +159,13 @@ class _Kernels:
 
     def projection(self, block: Block, start: int) -> Pair:
         """Return the result of ``Operator.project`` for one block, before columns are scaled."""
-        return reduce(_merge_projections, map(self._projection, self._strips(block)))
+        return reduce(merge_projections, map(self._projection, self._strips(block)))
+
+    def mixtures(self, count: int, seed: int, block: Block, start: int) -> Pair:
+        """Return random weights times the block's strips, and the sums of those weights."""
+        random = np.random.default_rng([seed, start])
+        weighted = ((random.standard_normal((x.shape[0], count)), x) for x in self._strips(block))
+        return reduce(_add_pairs, ((times_block(w, x), w.sum(axis=0)) for w, x in weighted))
 
     def _gram_product(self, strip: Block) -> Pair:
         left = times(strip, self.right, self.compiled)
@@ -203,7 +220,7 @@ def _add_pairs(a: Pair, b: Pair) -> Pair:
     return a[0] + b[0], a[1] + b[1]
 
 
-def _merge_projections(a: Pair, b: Pair) -> Pair:
+def merge_projections(a: Pair, b: Pair) -> Pair:
     rotation, triangle = np.linalg.qr(np.vstack([a[0], b[0]], dtype=np.float64))
     image = rotation[: len(a[0])].T @ a[1]
     image += rotation[len(a[0]) :].T @ b[1]

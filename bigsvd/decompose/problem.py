@@ -44,6 +44,8 @@ class Problem:
     """Centre each row too: the columns of a wide sparse matrix, which is swept transposed."""
     updatable: bool = True
     """Whether a route that lets the model update exactly is worth some time."""
+    spare: int = 0
+    """How many vectors past the target to return if they come cheap, for the model's state."""
     all_vectors: bool = False
     """Whether a one-pass method must find every vector, though few values are wanted."""
     dtype: np.dtype[Any] = FLOAT64
@@ -138,6 +140,8 @@ class Spectrum:
     """Why there are this many values, if the data decided."""
     settled: bool = True
     """False if rounding or too few passes left the number of values uncertain."""
+    spare: Array | None = None
+    """Rough values for the vectors after the first k, which a truncated state keeps too."""
 
     @property
     def rank(self) -> int:

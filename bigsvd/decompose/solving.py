@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bigsvd.decompose import gram, wide
+from bigsvd.decompose.dropped import spare_count, with_spare
 from bigsvd.decompose.planning import METHODS, Plan, choose
 from bigsvd.decompose.problem import FLOAT64, Problem, Spectrum
 from bigsvd.decompose.rounding import EPS32
@@ -58,6 +59,8 @@ def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
     A wide matrix that misses ``tol`` skips its last pass, and gives only values and errors to use.
     """
     schedule, estimate, by_columns = plan.schedule, plan.estimate, plan.orientation.by_columns
+    if not plan.whole:
+        problem = replace(problem, spare=spare_count(problem, schedule.budget.memory))
     between_passes = estimate.serial_seconds / estimate.cost.passes
     with ExitStack() as stack, ExitStack() as cache:
         # After short work, BLAS's own threads would spin on, and keep cores from the next sweep.
@@ -84,6 +87,9 @@ def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
             # The cells were standardised in float32, before any measuring of the rounding.
             norm = np.sqrt(spectrum.moments.sums_of_squares.sum())
             spectrum = replace(spectrum, errors=spectrum.errors + 1.5 * EPS32 * norm)
+        if not by_columns and spectrum.spare is not None:
+            values = np.concatenate([spectrum.values, spectrum.spare])
+            return with_spare(spectrum, spectrum.vectors * values[:, None], problem)
         if not by_columns or not (problem.max_passes or problem.meets_tol(spectrum)):
             return spectrum
         count = plan.components if plan.whole else spectrum.rank
@@ -92,7 +98,7 @@ def _attempt(problem: Problem, plan: Plan) -> Spectrum | None:
             release_memory()
             swept = plan.swept_problem(problem, source)
             schedule = wide.plan_components(spectrum, swept, schedule.budget)
-        spectrum = wide.components(spectrum, swept, schedule, count)
+        spectrum = wide.components(spectrum, swept, schedule, count + problem.spare)
     return wide.with_state(spectrum, problem, plan.whole)
 
 

@@ -136,6 +136,7 @@ class FitState:
             root=arrays.get("state_root"),
             rounding=arrays["state_rounding"],
             lost=attrs["lost"],
+            dropped=arrays.get("state_dropped"),
         )
         unfitted = Preparation.of(options, attrs["centered"])
         steps = tuple(replace(step, state=step.restore(attrs, arrays)) for step in unfitted.steps)
@@ -175,6 +176,7 @@ class FitState:
             "state_rounding": (COLUMN, moments.rounding + np.zeros(self.columns.size)),
             "state_scatter": (("state_row", *COLUMN), moments.scatter),
             "state_root": (("state_row", *COLUMN), moments.root),
+            "state_dropped": (("state_kind", "state_probe", *COLUMN), moments.dropped),
         }
         if self.rotation:
             arrays["mixing"] = (("component", "unrotated_component"), self.rotation.mixing)

@@ -34,7 +34,7 @@ _STORED = ("rows", "empty_rows", "shift", "rest", "squares", "empty", "rounding"
 def adds_up(model: FitState) -> bool:
     """Say whether the model is the sum of its batches: its state is whole, and no step learns."""
     moments, steps = model.moments, model.preparation.steps
-    whole = moments.root is not None and not moments.lost and model.columns.size <= EXACT_STATE
+    whole = moments.whole and model.columns.size <= EXACT_STATE
     learns = bool(steps) and type(steps[-1]).update is not Step.update
     return (whole or moments.scatter is not None) and not learns
 

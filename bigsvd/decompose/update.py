@@ -12,28 +12,25 @@ from typing import TypeVar
 import numpy as np
 
 from bigsvd.blocks.labels import Labelled, naming_cells
-from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.source import Array
-from bigsvd.blocks.stack import Stacked
-from bigsvd.blocks.views import Transformed
+from bigsvd.decompose import dropped
 from bigsvd.decompose.downdate import without_scatter_of
-from bigsvd.decompose.planning import EXACT_STATE, Plan, small_state
-from bigsvd.decompose.problem import Problem, Spectrum
+from bigsvd.decompose.planning import EXACT_STATE, small_state
+from bigsvd.decompose.problem import Problem
 from bigsvd.decompose.solving import decompose
+from bigsvd.decompose.stacking import stacked
 from bigsvd.decompose.state import FitState
 from bigsvd.decompose.target import Target
 from bigsvd.errors import AccuracyWarning, ParameterError
 from bigsvd.execution.budget import Budget, Meter
-from bigsvd.statistics.columns import scan_columns
-from bigsvd.statistics.gaps import refuse_new_columns
 from bigsvd.statistics.moments import TINY, Moments
-from bigsvd.statistics.standardize import Standardizer, unscaled
+from bigsvd.statistics.standardize import unscaled
 
 Model = TypeVar("Model", bound=FitState)
 LARGEST_SCATTER = 8192
 """With more columns, solving an n x n state at each update would take minutes."""
-SPARE_COMPONENTS = 16
-"""A truncated state holds at least this many more than the model shows, to lose less each time."""
+SPARE_COMPONENTS = 192
+"""An update keeps this many more than the model shows, if they fit, to lose less each time."""
 
 
 def updated(model: Model, data: Labelled, forget: float, budget: Budget) -> Model:
@@ -71,30 +68,46 @@ def updated(model: Model, data: Labelled, forget: float, budget: Budget) -> Mode
             held = 2 * held + 2 * links.nbytes + matrix.nbytes
         del links
         budget = budget.less(held)
-        if spare := _spare_components(old, model.rank, data.source.shape, budget):
-            spectrum, plan = _stacked(problem, old, model.rank + spare, budget, what)
+        if most := _rows_to_keep(old, model.rank, data.source.shape, budget):
+            spectrum, plan = stacked(problem, most, budget, what)
         else:
             spectrum, plan = decompose(problem, options.method, budget, what)
         result = model.from_spectrum(
             spectrum, problem, plan, data, preparation, model.weights, options, meter
         )
     keep_signs(result, model.components)
-    if not result.diagnostics.converged:
+    # A model that has warned does so again only when its error reaches another power of ten.
+    was, error = model.diagnostics, result.diagnostics.error
+    if not result.diagnostics.converged and (
+        was.converged or np.floor(np.log10(error)) > np.log10(was.error)
+    ):
         axes = np.nan_to_num(result.components * result.factors)
         cause = (
-            "the model's state is not whole. A model that is first fitted with method='tsqr' or "
-            "'gram', on more rows than columns, updates exactly"
+            "the model's state is not whole. It keeps more if the first fit has at most 256 rows, "
+            "and all if that uses method='gram' on more rows than columns"
         )
         if stale := " and ".join(preparation.staleness(axes, result.singular_values)):
             cause = f"what {stale} learnt from the first rows was kept. Fit all rows to renew it"
         warnings.warn(
-            f"the updated singular values may be off by {result.diagnostics.error:.1e}, more than "
+            f"the updated singular values may be off by {error:.1e}, more than "
             f"tol={options.tol:g}, because {cause}",
             AccuracyWarning,
             stacklevel=3,
         )
     components = result.components.astype(model.components.dtype, copy=False)
     return replace(result, components=components, columns=model.columns)
+
+
+def emptied(model: Model) -> Model:
+    """Return a model of no rows, whose update has the rank, the steps and the signs of this one."""
+    moments, n = model.moments, model.columns.size
+    nothing = Moments.of(0, moments.mean, np.zeros(n), centered=model.centered)
+    return replace(model, moments=replace(nothing, empty=moments.empty, root=np.empty((0, n))))
+
+
+def scatter_fits(n: int, budget: Budget) -> bool:
+    """Say whether updates can keep all of AᵀA for n columns."""
+    return n <= EXACT_STATE or (n <= LARGEST_SCATTER and 100 * n * n <= budget.memory)
 
 
 def keep_signs(model: FitState, earlier: Array) -> None:
@@ -107,59 +120,33 @@ def keep_signs(model: FitState, earlier: Array) -> None:
 
 
 def _old_moments(model: FitState) -> Moments:
-    """Return the model's moments. Where they hold no AᵀA, its components stand in for a root."""
-    moments, values = model.moments, model.singular_values
-    if moments.scatter is not None or moments.root is not None:
-        return moments
-    root = np.nan_to_num(model.components) * values.astype(model.components.dtype)[:, None]
-    inexact = 2 * model.diagnostics.error * values[-1] ** 2
-    lost = min(values[-1] ** 2, model.remainder) + inexact + TINY
-    return replace(moments, root=unscaled(root, model.factors, root.dtype), lost=float(lost))
+    """Return the model's moments, with a sketch of the worst that a first fit may have dropped.
 
-
-def _spare_components(old: Moments, rank: int, shape: tuple[int, int], budget: Budget) -> int:
-    """Return how many components past ``rank`` to keep by stacking: n for all, 0 to add to AᵀA."""
-    m, n = shape
-    if old.root is None or n <= max(EXACT_STATE, len(old.root)):
-        return n if old.lost else 0
-    if not old.lost and small_state(len(old.root) + m, n):
-        return n
-    if old.lost or n > LARGEST_SCATTER or 100 * n * n > budget.memory:
-        return max(rank, SPARE_COMPONENTS)
-    return 0
-
-
-def _stacked(
-    problem: Problem, old: Moments, most: int, budget: Budget, what: str
-) -> tuple[Spectrum, Plan]:
-    """Decompose the old root stacked with the new rows (Ross et al., 2008), keeping ``most``.
-
-    ``problem.prior`` is ``old`` with the preparation's links. The new means take one more pass.
+    Where they hold no AᵀA, its components stand in for a root.
     """
-    assert old.root is not None
-    assert problem.prior is not None
-    new = scan_columns(problem.source, budget, "means")
-    refuse_new_columns(old, new)
-    moments, link = replace(problem.prior, rounding=0.0).merge_columns(new)
-    # About this point, the new rows' squares also make up for the move of the mean.
-    point = (new.mean - link / np.sqrt(max(new.rows, 1))) * problem.center
-    shift = Standardizer(point, np.broadcast_to(1.0, len(point)))
-    rows = Transformed(problem.source, lambda block, _, columns: shift.take(columns).apply(block))
-    old_rows = problem.prior.as_root().astype(problem.source.layout.dtype)
-    old_rows[:, moments.empty] = np.nan
-    # New anomalies lose a dimension for each row that links their normals to the old ones.
-    full_rank = min(len(old.root) + new.rows, moments.shape[1])
-    kept, factors = min(most, full_rank), problem.factors(moments)
-    stack = Stacked([rows, DenseSource(old_rows)])
-    inner = Problem(
-        stack, Target(kept), weights=factors, tol=problem.tol, eps=problem.eps, updatable=False
-    )
-    found, plan = decompose(inner, "auto", budget.less(3 * old_rows.nbytes), what)
-    values = found.values[: problem.target.rank or kept]
-    lost = problem.prior.lost * float(np.max((factors / problem.factors(old).clip(1e-300)) ** 2))
-    errors = found.errors[: len(values)] + np.sqrt(values**2 + lost) - values
-    remainder = max(float(moments.sums_of_squares @ factors**2) - float(values @ values), 0)
-    root = found.vectors[:kept] * found.values.astype(found.vectors.dtype)[:, None]
-    lost += min(found.values[-1] ** 2, found.remainder) if kept < full_rank else 0
-    moments = replace(moments, root=unscaled(root, factors, root.dtype), lost=lost)
-    return Spectrum(values, errors, found.vectors, remainder, moments, found.passes + 1), plan
+    moments, values, factors = model.moments, model.singular_values, np.nan_to_num(model.factors)
+    if moments.scatter is None and moments.root is None:
+        root = np.nan_to_num(model.components) * values[:, None]
+        lost = float(min(values[-1] ** 2, model.remainder)) + TINY
+        moments = replace(moments, root=unscaled(root, factors, float), lost=lost)
+    if not moments.lost or moments.dropped is not None:
+        return moments
+    root, random = moments.as_root() * factors, np.random.default_rng(moments.rows)
+    sketch = dropped.worst_case(moments.lost, root, random)
+    inexact = np.sqrt(2 * model.diagnostics.error) * root[: model.rank]
+    sketch[0] += random.standard_normal((len(sketch[0]), len(inexact))) @ inexact
+    sketch[1] += dropped.probes(root.shape[1]) @ inexact.T @ inexact
+    return replace(moments, dropped=unscaled(sketch, factors, float))
+
+
+def _rows_to_keep(old: Moments, rank: int, shape: tuple[int, int], budget: Budget) -> int:
+    """Return how many rows of a root to keep by stacking: n for all, and 0 to add to AᵀA."""
+    m, n = shape
+    if old.root is None or (n <= max(EXACT_STATE, len(old.root)) and old.whole):
+        return 0
+    if old.whole and small_state(len(old.root) + m, n):
+        return n
+    if old.whole and scatter_fits(n, budget):
+        return 0
+    room = min(EXACT_STATE**2, budget.memory // 400) // n
+    return rank + max(min(SPARE_COMPONENTS, room), rank, dropped.SPARE)

@@ -16,6 +16,7 @@ from bigsvd.blocks.narrow import InStrips, in_strips
 from bigsvd.blocks.packed import Packed
 from bigsvd.blocks.source import Array, Block, regular_edges, spans
 from bigsvd.blocks.views import View
+from bigsvd.decompose.dropped import with_spare
 from bigsvd.decompose.problem import Problem, Spectrum
 from bigsvd.errors import AccuracyError, BudgetError
 from bigsvd.execution.budget import Budget
@@ -148,8 +149,11 @@ def with_state(spectrum: Spectrum, problem: Problem, whole: bool) -> Spectrum:
     moments, root = spectrum.moments, spectrum.moments.root
     assert root is not None
     rounding = np.finfo(root.dtype).eps ** 2 * moments.sums_of_squares
-    root = unscaled(root, problem.factors(moments), np.float64) if whole else None
-    return replace(spectrum, moments=replace(moments, root=root, rounding=rounding))
+    moments = replace(moments, root=None, rounding=rounding)
+    if not whole:
+        return with_spare(replace(spectrum, moments=moments), root, problem)
+    root = unscaled(root, problem.factors(moments), np.float64)
+    return replace(spectrum, moments=replace(moments, root=root))
 
 
 def _unit_rows(root: Array, empty: Array) -> Array:

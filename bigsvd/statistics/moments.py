@@ -44,6 +44,8 @@ class Moments:
     """Entry (i, j) of AᵀA may be off by the square root of ``rounding[i] * rounding[j]``."""
     lost: float = 0.0
     """If ``root`` was truncated, the most that this takes from a squared singular value."""
+    dropped: Array | None = None
+    """A sketch of what it took, shape (2, s, n), which ``decompose.dropped`` explains."""
 
     @classmethod
     def of(cls, rows: int, mean: Array, squares: Array, **others: Any) -> Self:
@@ -54,6 +56,11 @@ class Moments:
     def shape(self) -> tuple[int, int]:
         """The numbers of rows and of columns that are not empty."""
         return self.rows, int((~self.empty).sum())
+
+    @property
+    def whole(self) -> bool:
+        """Whether they hold all of AᵀA."""
+        return self.scatter is not None or (self.root is not None and not self.lost)
 
     @property
     def weight(self) -> float:
@@ -104,6 +111,7 @@ class Moments:
             centered=self.centered,
             scatter=None,
             root=None,
+            dropped=None,
             rounding=self.rounding + other.rounding,
             lost=self.lost + other.lost,
         ), link
@@ -170,6 +178,7 @@ class Moments:
             root=None if self.root is None else self.root * factor**0.5,
             rounding=self.rounding * factor,
             lost=self.lost * factor,
+            dropped=None if self.dropped is None else self.dropped * [[[factor**0.5]], [[factor]]],
         )
 
 

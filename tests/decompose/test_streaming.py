@@ -1,6 +1,8 @@
 """Batches of any size give the answer of one fit on all the rows."""
 
 import json
+import warnings
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -81,18 +83,50 @@ def test_tiny_components_survive_streaming():
     assert_allclose(model.singular_values, [1, 1e-3, 1e-6, 1e-10], rtol=1e-4)
 
 
-@pytest.mark.parametrize("fit", [bigsvd.pca, bigsvd.svd])
-def test_a_truncated_state_reports_an_error_that_holds(fit):
+def true_error(model, x):
+    x = (x - model.mean) / model.scale
+    exact = np.sqrt(np.linalg.eigvalsh(x @ x.T)[::-1][: model.rank])
+    return np.abs(model.singular_values / exact - 1).max()
+
+
+@pytest.mark.parametrize(
+    ("fit", "power", "scale", "kind"),
+    [
+        (bigsvd.pca, 1, False, np.float32),
+        (bigsvd.pca, 0.5, True, np.asarray),
+        (bigsvd.svd, 0.7, False, sparse.csr_array),
+    ],
+)
+def test_a_truncated_state_reports_an_error_that_holds_and_is_near(
+    fit, power, scale, kind, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("bigsvd.decompose.update.SPARE_COMPONENTS", 30)
     random = np.random.default_rng(0)
-    x = random.standard_normal((120, 8)) * 2.0 ** -np.arange(8) @ random.standard_normal((8, 3000))
-    x += np.linspace(0, 1, 120)[:, None]
-    model = fit(x[:40], rank=4, method="krylov")
-    with pytest.warns(AccuracyWarning, match="not whole"):
-        model = model.update(x[40:80]).update(x[80:])
+    x = random.standard_normal((400, 300)) * np.arange(1.0, 301) ** -power
+    x = x @ random.standard_normal((300, 500)) + 0.1
+    model = fit(kind(x[:100]), rank=4, method="krylov", scale=scale)
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        for stop in range(120, 401, 20):
+            model = model.update(kind(x[stop - 20 : stop]))
+            assert true_error(model, x[:stop]) <= model.diagnostics.error
+            if stop == 200:
+                model.save(tmp_path / "model.zarr")
+                model = bigsvd.load(tmp_path / "model.zarr")
+    assert model.diagnostics.error < min(20 * true_error(model, x), 0.05)
+    assert 1 <= len(warned) <= 3
+    assert "not whole" in str(warned[0].message)
     json.dumps(model.summary(), allow_nan=False)
-    exact = np.linalg.svd(x - x.mean(0) * model.centered, compute_uv=False)[:4]
-    assert np.abs(model.singular_values / exact - 1).max() <= min(model.diagnostics.error, 0.02)
-    assert_allclose(model.mean, x.mean(0) * model.centered, atol=1e-12)
+
+
+def test_a_pattern_that_every_update_drops_shows_in_the_error(monkeypatch):
+    """Each batch has less of it than of any kept component, and together they have the most."""
+    monkeypatch.setattr("bigsvd.decompose.update.SPARE_COMPONENTS", 0)
+    x = np.zeros((100, 200))
+    x[:40, :40], x[40:, -1] = np.diag(np.linspace(4, 3, 40)), 1
+    model = bigsvd.svd(x[:40], rank=2, method="krylov")
+    with pytest.warns(AccuracyWarning):
+        model = reduce(type(model).update, np.split(x[40:], 20), model)
+    assert 0.4 < true_error(model, x) <= model.diagnostics.error
 
 
 def test_a_truncated_state_that_lost_nothing_is_exact():

@@ -13,7 +13,7 @@ from typing import Any
 from bigsvd.blocks.widen import in_columns
 from bigsvd.decompose import sums
 from bigsvd.decompose.model import Decomposition
-from bigsvd.decompose.update import keep_signs
+from bigsvd.decompose.update import emptied, keep_signs, scatter_fits
 from bigsvd.errors import InputError, remedied
 from bigsvd.execution.context import budget_for
 from bigsvd.matrix import Matrix
@@ -72,12 +72,15 @@ class Absorber:
         model = self.fit(row_range(rows, start, len(rows)), **changes)
         if self.forget < 1 and len(counted) > 1:
             # It is redone at the same rank, as if each day had come on its own night.
-            model = _reweighted(model, _LIGHTEST)
-            model = replace(model, moments=replace(model.moments, rows=0, empty_rows=0))
-            last = min(counted)
+            model, last = emptied(model), min(counted)
             for day, span in counted.items():
                 model = absorb(model, row_range(rows, *span), (last - day).days, self.forget)
                 last = day
+        elif not model.moments.whole and (
+            not self.stage.settings.window or scatter_fits(model.columns.size, budget_for())
+        ):
+            # A fit keeps little of wide rows, to be quick. An update keeps all that it can.
+            model = emptied(model).update(row_range(rows, start, len(rows)))
         self.new_sums = self._sums(model, rows, spans)
         return model
 
