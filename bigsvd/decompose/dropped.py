@@ -33,10 +33,15 @@ def with_spare(spectrum: Spectrum, root: Array, problem: Problem) -> Spectrum:
         return spectrum
     # The last spare ones have not converged, so what they leave may be as large as an earlier one.
     rough = np.sort(np.linalg.norm(root[spectrum.rank :].astype(float), axis=1))[::-1]
-    lost = float(min(rough[spare // 3] ** 2, spectrum.remainder)) + TINY
+    lost = at_most(rough[spare // 3], spectrum.values, spectrum.remainder, problem.eps)
     root = unscaled(root, problem.factors(spectrum.moments), problem.source.layout.dtype)
     root = root.astype(problem.source.layout.dtype, copy=False)
     return replace(spectrum, moments=replace(spectrum.moments, root=root, lost=lost))
+
+
+def at_most(next_value: float, values: Array, remainder: float, eps: float) -> float:
+    """Bound the norm of a first fit's E. The ``remainder`` after ``values`` may be all rounding."""
+    return float(min(next_value**2, remainder + 8 * eps * (values @ values))) + TINY
 
 
 def probes(n: int) -> Array:
@@ -72,15 +77,17 @@ def shortfalls(sketch: Array, root: Array, rank: int) -> Array:
     """
     norm, squares = norm_of(sketch), np.einsum("ij,ij->i", root, root)
     seen = sketch[0] @ root.T / np.sqrt(np.where(squares, squares, 1))
-    along = np.minimum(_margin(sketch) * np.mean(seen**2, axis=0), norm)
+    along = _margin(sketch) * np.mean(seen**2, axis=0)
+    along[rank:] = along[rank:].clip(max=norm)
     gaps = squares - norm - along
-    rises = ((np.hypot(gaps, 2 * np.sqrt(along) * np.sqrt(squares)) - gaps) / 2).clip(along, norm)
+    rises = (np.hypot(gaps, 2 * np.sqrt(along) * np.sqrt(squares)) - gaps) / 2
+    rises = np.maximum(np.minimum(rises, norm), along)
     # Near-equal components mix, so one direction of E may take its share from all of them.
     sizes = np.linalg.norm(seen[:, :rank], axis=0)
     shared = seen[:, :rank] * np.sqrt(rises[:rank]) / np.where(sizes, sizes, 1)
     leading = np.linalg.eigvalsh(np.diag(squares[:rank]) + shared.T @ shared)
     highest = np.sort(np.concatenate([leading, (squares + rises)[rank:]]))[::-1]
-    return np.asarray((np.maximum(highest, norm) - squares).clip(0, norm)[:rank])
+    return np.asarray((np.maximum(highest, norm) - squares).clip(0, np.maximum(rises, norm))[:rank])
 
 
 def _margin(sketch: Array) -> float:

@@ -75,8 +75,7 @@ def stacked(problem: Problem, most: int, budget: Budget, what: str) -> tuple[Spe
         errors += np.sqrt(values**2 + dropped.shortfalls(sketch, root, rank)) - values
         lost, stored = dropped.norm_of(sketch) + TINY, unscaled(sketch, factors, float)
         moments = replace(moments, lost=lost, dropped=stored)
-        root = root.astype(source.layout.dtype, copy=False)
-    moments = replace(moments, root=unscaled(root, factors, root.dtype))
+    moments = replace(moments, root=unscaled(root, factors, float))
     remainder = max(float(moments.sums_of_squares @ factors**2) - float(values @ values), 0)
     route, passes = ("compressed", FLOAT64, way, not moments.lost, False), operator.passes
     plan = Plan(*route, schedule, Estimate(cost, 0), rank, passes, schedule.memory, 0)

@@ -23,7 +23,7 @@ from bigsvd.decompose.state import FitState
 from bigsvd.decompose.target import Target
 from bigsvd.errors import AccuracyWarning, ParameterError
 from bigsvd.execution.budget import Budget, Meter
-from bigsvd.statistics.moments import TINY, Moments
+from bigsvd.statistics.moments import Moments
 from bigsvd.statistics.standardize import unscaled
 
 Model = TypeVar("Model", bound=FitState)
@@ -125,17 +125,17 @@ def _old_moments(model: FitState) -> Moments:
     Where they hold no AᵀA, its components stand in for a root.
     """
     moments, values, factors = model.moments, model.singular_values, np.nan_to_num(model.factors)
+    eps = float(np.finfo(model.components.dtype).eps)
     if moments.scatter is None and moments.root is None:
         root = np.nan_to_num(model.components) * values[:, None]
-        lost = float(min(values[-1] ** 2, model.remainder)) + TINY
+        lost = dropped.at_most(values[-1], values, model.remainder, eps)
         moments = replace(moments, root=unscaled(root, factors, float), lost=lost)
     if not moments.lost or moments.dropped is not None:
         return moments
     root, random = moments.as_root() * factors, np.random.default_rng(moments.rows)
     sketch = dropped.worst_case(moments.lost, root, random)
-    inexact = np.sqrt(2 * model.diagnostics.error) * root[: model.rank]
+    inexact = np.sqrt(2 * (model.diagnostics.error + eps)) * root[: model.rank]
     sketch[0] += random.standard_normal((len(sketch[0]), len(inexact))) @ inexact
-    sketch[1] += dropped.probes(root.shape[1]) @ inexact.T @ inexact
     return replace(moments, dropped=unscaled(sketch, factors, float))
 
 
