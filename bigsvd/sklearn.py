@@ -1,17 +1,20 @@
-"""Estimators with scikit-learn's names. ``X`` may also be a path, a Matrix or a Dask array."""
+"""Estimators with scikit-learn's names. ``X`` may also be a path, batches or a lazy matrix."""
 
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 from os import PathLike
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn import base
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from bigsvd.blocks.source import Array
 from bigsvd.decompose.model import Decomposition
-from bigsvd.matrix import Matrix, as_matrix
-from bigsvd.verbs.definitions import impute, pca, svd
+from bigsvd.io.batches import is_stream
+from bigsvd.matrix import Matrix
+from bigsvd.verbs.definitions import impute, pca, read, svd
 
 __all__ = ["PCA", "Imputer", "TruncatedSVD"]
 
@@ -35,9 +38,16 @@ class _Transformer(base.TransformerMixin, base.BaseEstimator):  # type: ignore[m
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        X = self._opened(X) if is_stream(X) else X  # A stream can be read only once.
+        return cast(Array, self.fit(X).transform(X))
+
+    def _opened(self, X: Any) -> Matrix:
+        return read(X, memory=self.memory)
+
     def _matrix(self, X: Any, reset: bool, fewest_rows: int = 1) -> Any:
         """Validate ``X``. Data in memory follows scikit-learn's rule: each column is a feature."""
-        if not (isinstance(X, str | PathLike | Matrix) or hasattr(X, "chunks")):
+        if not (isinstance(X, str | PathLike | Matrix) or hasattr(X, "chunks") or is_stream(X)):
             return validate_data(
                 self,
                 X,
@@ -47,7 +57,7 @@ class _Transformer(base.TransformerMixin, base.BaseEstimator):  # type: ignore[m
                 ensure_all_finite="allow-nan" if self._takes_gaps else True,
                 ensure_min_samples=fewest_rows,
             )
-        matrix = as_matrix(X)
+        matrix = self._opened(X)
         if reset:
             self.n_features_in_ = matrix.shape[1]
             self.__dict__.pop("feature_names_in_", None)
@@ -64,20 +74,55 @@ class _Transformer(base.TransformerMixin, base.BaseEstimator):  # type: ignore[m
 
 class _Decomposer(base.ClassNamePrefixFeaturesOutMixin, _Transformer):  # type: ignore[misc]
     model_: Decomposition
+    _centres: ClassVar[bool] = False
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Add a batch. The result is that of one fit on all the batches."""
-        if not hasattr(self, "model_"):
-            return cast(Self, self.fit(X))
-        return self._set_fitted(self.model_.update(self._matrix(X, reset=False)))
+        """Add a batch of any size. The result is that of one fit on all the batches.
+
+        The first batches are held until they have ``n_components`` rows, and a PCA's have two.
+        """
+        if hasattr(self, "model_"):
+            return self._set_fitted(self.model_.update(self._matrix(X, reset=False)))
+        held = getattr(self, "_held", [])
+        batch = self._matrix(X, reset=not held)
+        held = [*held, batch]
+        self.n_samples_seen_ = sum(x.shape[0] for x in held)
+        if self.n_samples_seen_ >= self._fewest_rows():
+            return self._fit(held if held[1:] else batch)
+        self._held = [*held[:-1], batch if isinstance(batch, Matrix) else batch.copy()]
+        return self
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        return self._fit(self._matrix(X, reset=True, fewest_rows=1 + self._centres))
 
     def transform(self, X: Any) -> Array:
-        check_is_fitted(self)
+        state = vars(self)
+        plain = "model_" in state and "feature_names_in_" not in state
+        scores = self.model_.quick_scores(X) if plain and getattr(X, "ndim", 0) == 2 else None
+        if scores is not None:
+            return scores
+        self._require_fitted()
         return self.model_.transform(self._matrix(X, reset=False)).to_numpy()
 
     def inverse_transform(self, X: Any) -> Array:
-        check_is_fitted(self)
+        self._require_fitted()
         return self.model_.inverse_transform(check_array(X, dtype=_FLOATS)).to_numpy()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def _require_fitted(self) -> None:
+        if hasattr(self, "_held"):
+            seen = f"partial_fit has had {self.n_samples_seen_} rows"
+            raise NotFittedError(f"{seen}, and needs {self._fewest_rows()} for a first model")
+        check_is_fitted(self)
+
+    def _fewest_rows(self) -> int:
+        rank = self.n_components if isinstance(self.n_components, Integral) else 1
+        return max(min(int(rank), self.n_features_in_), 1 + self._centres)
+
+    def _fit(self, rows: Any) -> Self:
+        raise NotImplementedError
 
     def _options(self, solver: str) -> dict[str, Any]:
         size = "variance" if isinstance(self.n_components, float) else "rank"
@@ -86,6 +131,7 @@ class _Decomposer(base.ClassNamePrefixFeaturesOutMixin, _Transformer):  # type: 
 
     def _set_fitted(self, model: Decomposition) -> Self:
         """Set the fitted attributes that scikit-learn's own estimator has."""
+        self.__dict__.pop("_held", None)
         self.model_, self.components_ = model, model.components
         self.singular_values_ = model.singular_values
         self.n_components_ = self._n_features_out = model.rank
@@ -106,9 +152,9 @@ class PCA(_Decomposer):
     whiten: bool = False
     svd_solver: str = "auto"
     tol: float = 1e-4
+    _centres = True
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        rows = self._matrix(X, reset=True, fewest_rows=2)
+    def _fit(self, rows: Any) -> Self:
         return self._set_fitted(pca(rows, whiten=self.whiten, **self._options(self.svd_solver)))
 
     def _set_fitted(self, model: Decomposition) -> Self:
@@ -129,8 +175,8 @@ class TruncatedSVD(_Decomposer):
     algorithm: str = "auto"
     tol: float = 1e-4
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        return self._set_fitted(svd(self._matrix(X, reset=True), **self._options(self.algorithm)))
+    def _fit(self, rows: Any) -> Self:
+        return self._set_fitted(svd(rows, **self._options(self.algorithm)))
 
     def _set_fitted(self, model: Decomposition) -> Self:
         # scikit-learn means the variance of the scores, though the fit is about the origin.

@@ -4,6 +4,7 @@ import pytest
 from scipy import sparse
 from sklearn import decomposition
 from sklearn.datasets import load_digits, load_iris
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
@@ -79,3 +80,21 @@ def test_imputer_feeds_a_classifier_and_leaves_no_gap():
     filled, seen = pipeline[0].transform(x), ~np.isnan(x)
     np.testing.assert_array_equal(filled[seen], x[seen])
     np.testing.assert_allclose(filled[7], np.nanmean(x, axis=0), atol=0.1)
+
+
+@pytest.mark.parametrize("height", [1, 3])
+def test_partial_fit_takes_batches_smaller_than_the_rank(height):
+    ours, rows, buffer = PCA(8, whiten=True), DIGITS[:24], np.empty((height, 64))
+    for i, buffer[:] in enumerate(np.split(rows, 24 // height)):
+        ours.partial_fit(buffer)
+        if i == 1:
+            with pytest.raises(NotFittedError, match=f"has had {2 * height} rows, and needs 8"):
+                ours.transform(rows)
+    assert_same_fit(ours, decomposition.PCA(8, svd_solver="full").fit(rows), (*SHARED, "mean_"))
+    assert ours.n_samples_seen_ == 24
+
+
+def test_fit_transform_reads_a_stream_once():
+    scores = TruncatedSVD(3).fit_transform(iter(np.split(DIGITS, 4)))
+    left, values, _ = np.linalg.svd(DIGITS, full_matrices=False)
+    np.testing.assert_allclose(np.abs(scores), np.abs(left * values)[:, :3], atol=1e-8)

@@ -59,7 +59,7 @@ class Projected(Source):
         gap, seen = np.full(length(rows), -1), np.zeros(length(rows), bool)
         bands, parts = self._tiles(rows)
         for part in parts:
-            product = _Product(self.projection, part, self.layout.dtype)
+            product = Product(self.projection, part, self.layout.dtype)
             sparse = self.base.layout.sparse
             height = length(rows) if sparse else max(STRIP_BYTES // (length(part) * 4), 64)
             for band in bands:
@@ -75,7 +75,7 @@ class Projected(Source):
         scores[~seen] = np.nan
         return scores[:, columns]
 
-    def _scores(self, product: _Product, strip: Block, top: int, gap: Array, seen: Array) -> Array:
+    def _scores(self, product: Product, strip: Block, top: int, gap: Array, seen: Array) -> Array:
         """Return the strip's share of the scores, and update ``gap`` and ``seen`` in place."""
         scores, first = product.of(strip), product.columns.start
         not_finite = ~np.isfinite(scores[:, 0])
@@ -107,11 +107,11 @@ class Projected(Source):
         return bands, pieces(layout.column_edges, base.all_columns, width)
 
 
-class _Product:
+class Product:
     """The part of a projection that applies to one span of columns, ready in ``dtype``."""
 
     def __init__(self, projection: Projection, columns: slice, dtype: np.dtype) -> None:
-        self.projection, self.columns, self.dtype = projection, columns, dtype
+        self.projection, self.columns = projection, columns
         self.used = ~np.isnan(projection.components[0, columns])
         self.mean = np.where(self.used, projection.mean[columns], 0)
         self.factors = np.where(self.used, projection.factors[columns], 0)
@@ -119,23 +119,25 @@ class _Product:
         right[~self.used] = 0
         self.right = np.ascontiguousarray(right, dtype)
         self.shift = self.mean.astype(dtype)  # ``rest`` makes up for what this rounds away
-        self.offset, self.rest = self.mean @ self.right, (self.mean - self.shift) @ self.right
+        self.offset = (self.mean @ self.right).astype(dtype)
+        self.rest = ((self.mean - self.shift) @ self.right).astype(dtype)
+        self.uses_all = bool(self.used.all())
 
     @np.errstate(invalid="ignore")
     def of(self, strip: Block) -> Array:
         """Return the scores from these columns alone. A row with a gap gets NaN."""
         projection = self.projection
-        explicit = projection.centre_first or projection.with_squares or not self.used.all()
+        explicit = projection.centre_first or projection.with_squares or not self.uses_all
         if explicit and isinstance(strip, np.ndarray):
             centred = strip - self.shift
-            if not self.used.all():
+            if not self.uses_all:
                 np.copyto(centred, 0, where=~self.used)
-            scores = centred @ self.right - self.rest.astype(self.dtype)
+            scores = centred @ self.right - self.rest
             if not projection.with_squares:
                 return np.asarray(scores)
             return np.column_stack([scores, np.square(centred, out=centred) @ self.factors**2])
         scores = times(strip, self.right)
-        scores -= self.offset.astype(self.dtype)
+        scores -= self.offset
         if not projection.with_squares:
             return scores
         weights = self.factors**2

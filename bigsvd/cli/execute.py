@@ -16,6 +16,7 @@ from bigsvd.io.writing import check_format, write
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import Info, columns_used, describe
 from bigsvd.options.reading import ReadOptions
+from bigsvd.options.writing import WriteOptions
 from bigsvd.verbs.verb import Verb
 
 _PREVIEW = ReadOptions(where="0:10", columns="0:8")
@@ -46,11 +47,15 @@ def execute(
         arguments |= {"output": output, "overwrite": overwrite}
     if paths:
         arguments["input"] = paths if len(paths) > 1 else paths[0]
+    of_form = (vars(WriteOptions()).keys() - verb.parameters.keys()) & arguments.keys()
+    form = WriteOptions(**(stated := {name: arguments.pop(name) for name in of_form}))
     checked = verb.check(arguments)
     storage = checked.get("storage_options")
     views = [(output, "filled", 0), (std, "std", 0), (mask, "mask", 0)]
     views += [(path, "draw", checked.get("seed", 0) + i) for i, path in enumerate(draws)]
     matrices = [(path, kind, seed) for path, kind, seed in views if path is not None]
+    for path, _, _ in matrices if stated else ():
+        form.check(check_format(path))
     kinds = [(output, verb.gives), *((x, "Matrix") for x in (std, mask, *draws))]
     kinds.append((save_model, "Imputer"))
     targets = [_target(path, kind, overwrite, storage) for path, kind in kinds if path is not None]
@@ -78,11 +83,11 @@ def execute(
             result.model.save(save_model, storage)
         if write_budget is not None:
             for target, (_, kind, seed) in zip(targets, matrices, strict=False):
-                write(result.view(kind, seed).data, target, None, overwrite, {}, write_budget)
+                write(result.view(kind, seed).data, target, None, overwrite, {}, write_budget, form)
         elif output is not None and hasattr(result, "save"):
             result.save(output, storage)
         elif output is not None and not writes_itself:
-            result.write(output, overwrite=overwrite, storage_options=storage)
+            result.write(output, **stated, overwrite=overwrite, storage_options=storage)
         _show(result, opened.get("input"), [target.name for target in targets], as_json)
 
 

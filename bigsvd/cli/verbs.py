@@ -17,7 +17,8 @@ from click import Option
 
 from bigsvd.options.reading import ReadOptions
 from bigsvd.options.running import RunOptions
-from bigsvd.verbs.verb import REQUIRED, Parameter, Verb
+from bigsvd.options.writing import WriteOptions
+from bigsvd.verbs.verb import REQUIRED, Parameter, Verb, parameters_of
 
 JSON = Option(["--json", "as_json"], is_flag=True, help="Print one JSON object.")
 _OUTPUT = Option(
@@ -36,7 +37,11 @@ _DRAW = Option(
 _CONFIG = Option(
     ["--config"], metavar="PATH", help="A file that says where to compute, as in configs/."
 )
-_SECTIONS: dict[type | None, str] = {ReadOptions: "Reading IN", RunOptions: "Computing"}
+_SECTIONS: dict[type | None, str] = {
+    ReadOptions: "Reading IN",
+    RunOptions: "Computing",
+    WriteOptions: "Writing",
+}
 _METAVARS = {int: "N", float: "X", Path: "PATH", dict: "JSON", list: "A,B,...", tuple: "A,B"}
 
 
@@ -69,6 +74,8 @@ def verb_command(verb: Verb[Any]) -> click.Command:
         execute(verb, **given)
 
     own = [x for x in verb.parameters.values() if x.name not in ("input", "output", "overwrite")]
+    if verb.gives in ("Matrix", "Imputation"):
+        own += [x for x in parameters_of(WriteOptions) if x.name not in verb.parameters]
     params: list[click.Parameter] = [*map(Flag, own)]
     writes_itself = "output" in verb.parameters
     if "input" in verb.parameters:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from functools import cached_property
 from html import escape
 from typing import Any, Self
 
@@ -9,11 +10,12 @@ import numpy as np
 
 from bigsvd.blocks.align import aligned
 from bigsvd.blocks.filtered import unfiltered
-from bigsvd.blocks.labels import Labelled, Quantity, naming_cells
+from bigsvd.blocks.labels import Axis, Labelled, Quantity, naming_cells
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.products import Expanded, Projected
 from bigsvd.blocks.source import Array
 from bigsvd.decompose import drift
+from bigsvd.decompose.affine import Affine, QuickScorer, projection_of
 from bigsvd.decompose.drift import Change, Drift
 from bigsvd.decompose.rotating import rotated
 from bigsvd.decompose.state import FitState
@@ -61,8 +63,21 @@ class Decomposition(FitState):
 
     def transform(self, x: Any) -> Matrix:
         """Return the scores of the rows of ``x``, shape (m, rank)."""
+        if (scores := self.quick_scores(x)) is not None:
+            axes, name = (Axis(len(scores)), self.component_axis), "scores of the array"
+            return Matrix(Labelled(DenseSource(scores), *axes, name), options=self.run_options)
         with self.reading(x) as data:
             return Matrix(unfiltered(self._scores(data, self._whitening)))
+
+    @cached_property
+    def projection(self) -> Affine:
+        """``(offset, matrix)``, such that the scores of rows x are ``(x - offset) @ matrix``."""
+        return projection_of(self, self._whitening)
+
+    @cached_property
+    def quick_scores(self) -> QuickScorer:
+        """Gives the scores of a small array at once, and None for any other input."""
+        return QuickScorer(self, self._whitening)
 
     def left_vectors(self, x: Any) -> Matrix:
         """Return the scores over the singular values, which are U if ``x`` is what was fitted."""

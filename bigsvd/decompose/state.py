@@ -278,7 +278,7 @@ class FitState:
     def component_names(self) -> list[str]:
         return [f"{'PC' if self.centered else 'SV'}{i + 1}" for i in range(self.rank)]
 
-    @property
+    @cached_property
     def component_axis(self) -> Axis:
         return Axis(self.rank, np.array(self.component_names), grid=Grid(COMPONENT, (self.rank,)))
 

@@ -89,6 +89,8 @@ def supposed_budget(config: ComputeConfig) -> Budget:
 
 def _overridden(base: RunOptions, overrides: RunOptions) -> RunOptions:
     """Return ``base`` with each option that ``overrides`` sets, and with ``memory`` in bytes."""
+    if overrides is _UNSET and not isinstance(base.memory, str):
+        return base
     merged = replace(base, **{key: x for key, x in vars(overrides).items() if x is not None})
     return merged if merged.memory is None else replace(merged, memory=parse_memory(merged.memory))
 

@@ -3,14 +3,19 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from bigsvd.blocks.labels import Labelled, plain_json
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.budget import Budget
 from bigsvd.io.formats import WRITERS, extension, imported
+from bigsvd.io.narrowing import in_dtype
 from bigsvd.io.paths import DataPath
 from bigsvd.io.target import replacing_file
+from bigsvd.options.writing import WriteOptions
 
 PANDAS_BYTES = 70_000_000
 """The growth in resident memory from importing pandas, with Arrow."""
@@ -23,12 +28,16 @@ def write(
     overwrite: bool,
     attrs: Mapping[str, Any],
     budget: Budget,
+    form: WriteOptions | None = None,
 ) -> None:
     """Write ``data`` to ``target``, which appears whole or not at all.
 
     ``chunks`` gives the rows, and perhaps the columns, of a zarr chunk. ``attrs`` are stored too.
     """
-    ending = check_format(target.name)
+    ending, form = check_format(target.name), form or WriteOptions()
+    form.check(ending)
+    if form.dtype:
+        data = in_dtype(data, form.dtype, ending)
     if ending == "zarr":
         from bigsvd.io.zarrs.matrix import write_matrix
 
@@ -53,7 +62,15 @@ def write(
 
         note |= text_note(data)
     with replacing_file(target, overwrite, note, budget) as path:
-        imported(WRITERS[ending].function)(data, path, spare)
+        vector = {"vector": form.vector} if form.vector else {}
+        imported(WRITERS[ending].function)(data, path, spare, **vector)
+
+
+def form_of(dtype: Any, vector: Any) -> WriteOptions:
+    """Return the options for a ``dtype`` in any of NumPy's spellings. ``write`` checks them."""
+    with suppress(TypeError):
+        dtype = dtype if dtype is None else np.dtype(dtype).name
+    return WriteOptions(dtype, vector)
 
 
 def less_writer(budget: Budget, ending: str, pandas: bool = False) -> Budget:

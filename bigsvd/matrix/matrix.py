@@ -9,8 +9,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bigsvd.blocks.labels import UNNAMED, Axis, Labelled, Quantity, naming_cells
+from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.source import Array, Block, Source, grouped_edges
 from bigsvd.blocks.views import Mapped
 from bigsvd.errors import ParameterError
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 DASK_CHUNK_BYTES = 64_000_000
+FEW_CELLS = 100_000
+"""An array of up to this many cells is handled at once, since planning would take longer."""
 
 
 class Matrix:
@@ -42,11 +46,17 @@ class Matrix:
     opened_from: tuple[Any, Any] | None = None
     """The path or the Dataset that it is a variable of, with the options for its storage."""
 
-    def __init__(self, data: Labelled, attrs: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        data: Labelled,
+        attrs: Mapping[str, Any] | None = None,
+        options: RunOptions | None = None,
+    ) -> None:
+        """``options`` are remembered for those that the enclosing call leaves unset."""
         self.data = data
         self.attrs = dict(attrs or {})
         """Notes that are stored with it in zarr, such as the spectrum of a generated matrix."""
-        self._options = inherited_options()
+        self._options = inherited_options(options)
 
     def __getstate__(self) -> Any:
         """Put any parsed copy of the input into the pickle, so that it outlives this matrix."""
@@ -76,6 +86,8 @@ class Matrix:
 
     def to_numpy(self) -> Array:
         """Return all the cells in a new array of shape (m, n), with gaps as NaN."""
+        if type(source := self.data.source) is DenseSource and source.values.size <= FEW_CELLS:
+            return np.array(source.read(source.all_rows, source.all_columns), order="C")
         with self._computing() as budget:
             return output.gathered(self.data.source, self.data.name, budget)
 
@@ -136,6 +148,8 @@ class Matrix:
         self,
         path: str | os.PathLike[str],
         *,
+        dtype: DTypeLike | None = None,
+        vector: str | None = None,
         chunks: int | Sequence[int] | None = None,
         overwrite: bool = False,
         attrs: Mapping[str, Any] | None = None,
@@ -146,14 +160,16 @@ class Matrix:
 
         It appears whole or not at all, and replaces an earlier result of bigsvd's. ``overwrite``
         also lets it replace any other file, though never a folder. ``chunks`` (rows, or rows and
-        columns) and ``attrs`` are for zarr.
+        columns) and ``attrs`` are for zarr. ``dtype`` is the float type to store. In Parquet and
+        Feather, ``vector`` names one column of lists that holds the rows.
         """
         sizes = listed(chunks)
         if len(sizes) > 2 or not all(isinstance(x, int | np.integer) and x > 0 for x in sizes):
             raise ParameterError(f"chunks={chunks!r} should be one or two counts", "chunks")
         target, notes = DataPath.at(path, storage_options), {**self.attrs, **(attrs or {})}
         with using(RunOptions(memory=memory)), self._computing() as budget:
-            writing.write(self.data, target, [int(x) for x in sizes], overwrite, notes, budget)
+            counts, form = [int(x) for x in sizes], writing.form_of(dtype, vector)
+            writing.write(self.data, target, counts, overwrite, notes, budget, form)
 
     def map_blocks(self, function: Callable[[Any], Any]) -> Matrix:
         """Return a lazy view through ``function``, which gets blocks of whole rows.

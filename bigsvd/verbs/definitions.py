@@ -16,6 +16,7 @@ from bigsvd.options import Count, options_from
 from bigsvd.options.fitting import FitOptions
 from bigsvd.options.imputing import ImputeOptions, LandMask
 from bigsvd.options.reading import ReadOptions, WithCategories
+from bigsvd.options.writing import WriteOptions
 from bigsvd.verbs.plans import Call, Plan, plan_copy, plan_one_sweep
 from bigsvd.verbs.verb import Data, Fitted, Verb, verb
 
@@ -51,6 +52,7 @@ def info(input: Data, budget: "Budget") -> "Info":
 def convert(
     input: Data,
     output: Annotated[str | Path, "Where to write; the extension names the format."],
+    form: WriteOptions,
     reading: ReadOptions,
     chunks: Annotated[
         Count | Annotated[list[Count], Len(1, 2)] | None,
@@ -64,7 +66,7 @@ def convert(
 
     storage = reading.storage_options
     given = describe(input.data)  # before the write, which may replace the input
-    input.write(output, chunks=chunks, overwrite=overwrite, storage_options=storage)
+    input.write(output, **vars(form), chunks=chunks, overwrite=overwrite, storage_options=storage)
     if not str(output).rstrip("/").lower().endswith(".zarr"):
         return replace(given, name=str(output), chunks=(None, None))
     return describe(as_matrix(output, ReadOptions(storage_options=storage)).data)

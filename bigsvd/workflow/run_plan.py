@@ -198,6 +198,8 @@ class RunPlan:
             else:
                 links[key] = [file.label for file in self.files_of[stage.name, key]]
                 inputs |= {x.label: x.listing.signature for x in self.files_of[stage.name, key]}
+        for key, value in vars(stage.settings.form).items():
+            inputs |= {f"the {key} of its file": value} if value else {}
         if stage.settings.window:
             inputs["the window"] = str(stage.settings.window)
         values = sorted(stage.arguments.items()), sorted(links.items()), stage.settings.update

@@ -46,7 +46,7 @@ class StageRunner:
         if stage.function.only_opens:
             matrix = self._matrix_of(stage.name)
             files = {f".{settings.format or 'zarr'}": matrix}
-            stored = settings.format or settings.partition
+            stored = settings.format or settings.partition or settings.dtype
             return replace(described(pipeline, stage, matrix), files=files if stored else {})
         maps = self.maps(stage)
         inputs = {key: self.open_input(stage, key) for key in stage.roles if key not in maps}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Container, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -153,8 +154,15 @@ def _converted(table: pa.Table, conversions: list[_Conversion | None]) -> pa.Tab
     return pa.table(columns, table.column_names)
 
 
-def as_arrow(column: pd.Series[Any]) -> pa.Array:
-    """Convert a column of labels to Arrow. What Arrow has no plain type for becomes text."""
+def as_arrow(column: pd.Series[Any], kind: pa.DataType | None = None) -> pa.Array:
+    """Convert a column of labels to Arrow. What Arrow has no plain type for becomes text.
+
+    ``kind`` is the type that it had before pandas took it, which it gets again if that holds it.
+    """
+    if kind is not None and not pa.types.is_dictionary(kind):
+        with suppress(pa.ArrowException):
+            array = pa.array(column, kind, from_pandas=True)
+            return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
     column = column.infer_objects()
     if column.dtype.name.startswith(("object", "period", "interval")):
         array = pa.array(column.astype(object).map(str, "ignore"), pa.string(), from_pandas=True)
@@ -165,6 +173,13 @@ def as_arrow(column: pd.Series[Any]) -> pa.Array:
 
 def as_frame(table: pa.Table) -> pd.DataFrame:
     frame: pd.DataFrame = table.to_pandas(date_as_object=False, ignore_metadata=True)
+    for j, column in enumerate(table.columns):  # With a null, pandas would round long integers.
+        long = column.null_count and pa.types.is_integer(column.type)
+        if long and (frame.iloc[:, j].abs() >= 2**53).any():
+            import pandas as pd
+
+            kind = "Int64" if pa.types.is_signed_integer(column.type) else "UInt64"
+            frame.isetitem(j, pd.array(column.to_pylist(), kind))
     return frame
 
 

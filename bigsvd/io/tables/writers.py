@@ -20,7 +20,7 @@ from bigsvd.blocks.source import Array, Block, length, regular_edges, spans
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import by_rows
 from bigsvd.io.output import densified, drain, unchanged
-from bigsvd.io.tables.arrow import NOTE
+from bigsvd.io.tables.arrow import NOTE, ArrowOriginal
 from bigsvd.io.tables.labels import as_arrow
 from bigsvd.io.tables.original import BATCH_ROWS, MOST_COLUMNS, Revision, plain_type, revision_of
 from bigsvd.io.tables.respelled import SpelledRows, can_respell, spelling_of
@@ -36,14 +36,15 @@ _REREADING_SHARE, _REREADING_BYTES = 0.2, 120_000_000
 """The share of the budget, and the most, that is left for reading a table again."""
 
 
-def write_parquet(data: Labelled, path: Path, budget: Budget) -> None:
+def write_parquet(data: Labelled, path: Path, budget: Budget, vector: str | None = None) -> None:
     """Write row groups with checksums, and a note of which columns are labels."""
     import pyarrow.parquet as pq
 
     (m, n), itemsize = data.source.shape, data.source.layout.dtype.itemsize
     # The writer holds a description of every row group to the end. Groups of this size make
     # those descriptions, and the group that is being gathered, smallest together.
-    group_bytes = isqrt(m * n * itemsize * n * _CHUNK_BYTES) or 2**20
+    columns = 1 if vector else n
+    group_bytes = isqrt(m * n * itemsize * columns * _CHUNK_BYTES) or 2**20
     writer: Any = None  # It is opened once the first block has given the labels' types.
     group: list[pa.Table] = []
 
@@ -62,13 +63,15 @@ def write_parquet(data: Labelled, path: Path, budget: Budget) -> None:
             flush()
 
     with ExitStack() as stack:
-        held = n * _COLUMN_BYTES + 3 * group_bytes
-        _typed_tables(data, append, budget.less(max(held - 2**20, 0)))  # A megabyte goes unnoticed.
+        held = max(
+            columns * _COLUMN_BYTES + 3 * group_bytes - 2**20, 0
+        )  # A megabyte goes unnoticed.
+        _typed_tables(data, append, budget.less(held), vector, group_bytes)
         if group:
             flush()
 
 
-def write_feather(data: Labelled, path: Path, budget: Budget) -> None:
+def write_feather(data: Labelled, path: Path, budget: Budget, vector: str | None = None) -> None:
     """Write Arrow's file format, in which all the batches of a column share one dictionary."""
     writer: Any = None
     schema = pa.schema([])
@@ -92,7 +95,7 @@ def write_feather(data: Labelled, path: Path, budget: Budget) -> None:
         writer.write_table(table, BATCH_ROWS)
 
     with ExitStack() as stack:
-        _typed_tables(data, append, budget)
+        _typed_tables(data, append, budget, vector)
 
 
 def write_csv(data: Labelled, path: Path, budget: Budget, delimiter: str = ",") -> None:
@@ -110,8 +113,8 @@ def write_csv(data: Labelled, path: Path, budget: Budget, delimiter: str = ",") 
         names, labels = column_names(data)
         put([_header([*labels, *names], delimiter)], delimiter)
 
-        def append(keys: list[pa.Array], numbers: pa.Array) -> None:
-            put([*map(_text_cells, keys), numbers], delimiter)
+        def append(rows: slice, numbers: pa.Array) -> None:
+            put([*map(_text_cells, _label_columns(data, rows, {})), numbers], delimiter)
 
         _drain(data, append, partial(_lines, delimiter), budget, copies=16)
 
@@ -120,9 +123,9 @@ def write_tsv(data: Labelled, path: Path, budget: Budget) -> None:
     write_csv(data, path, budget, "\t")
 
 
-def column_names(data: Labelled) -> tuple[list[str], list[str]]:
+def column_names(data: Labelled, vector: str | None = None) -> tuple[list[str], list[str]]:
     """Return the names of the data columns, and names for the labels that differ from those."""
-    names = data.columns.headings()
+    names = [vector] if vector else data.columns.headings()
     labels, taken = [], set(names)
     for label in data.rows.titles:
         while label in taken:
@@ -152,19 +155,34 @@ def _revision(data: Labelled, as_text: bool = False) -> Revision | None:
     return None if as_text and any(map(pa.types.is_nested, stored)) else revision
 
 
-def _typed_tables(data: Labelled, append: Callable[[pa.Table], None], budget: Budget) -> None:
-    """Call ``append`` with the rows in order, at least once, and a note of the labels."""
+def _typed_tables(
+    data: Labelled,
+    append: Callable[[pa.Table], None],
+    budget: Budget,
+    vector: str | None,
+    least_bytes: int = 0,
+) -> None:
+    """Call ``append`` with the rows in order, at least once, and a note of the labels.
+
+    Each table costs some time for every column, so blocks are first joined up to ``least_bytes``.
+    """
 
     def noted(table: pa.Table, labels: list[str]) -> None:
         note = json.dumps({"version": 1, "labels": labels, "named": data.columns.labelled})
         append(table.replace_schema_metadata({**(table.schema.metadata or {}), NOTE: note}))
 
-    def of_matrix(keys: list[pa.Array], block: Array) -> None:
-        cells = [pa.array(column, from_pandas=True) for column in np.asfortranarray(block).T]
-        noted(pa.table([*keys, *cells], [*labels, *names]), labels)
+    def of_matrix(rows: slice, block: Array) -> None:
+        blocks.append(block)
+        if sum(x.nbytes for x in blocks) >= least_bytes or rows.stop == data.source.shape[0]:
+            rows = slice(rows.stop - sum(map(len, blocks)), rows.stop)
+            cells = _number_columns(blocks, bool(vector))
+            blocks.clear()
+            keys = _label_columns(data, rows, kinds)
+            noted(pa.table([*keys, *cells], [*labels, *names]), labels)
 
-    if (revision := _revision(data)) is None:
-        names, labels = column_names(data)
+    if vector or (revision := _revision(data)) is None:
+        (names, labels), kinds = column_names(data, vector), _label_types(data)
+        blocks: list[Array] = []
         _drain(data, of_matrix, unchanged, budget, copies=3)
         return
     typed, own = TypedRows(data, revision), revision.table.data_names
@@ -232,13 +250,34 @@ def _lines(delimiter: str, block: Block, first_row: int) -> pa.Array:
     return pc.binary_join(pa.ListArray.from_arrays(starts, cells), delimiter)
 
 
-def _drain(data: Labelled, append: Any, kernel: Any, budget: Budget, copies: float) -> None:
-    """Call ``append(label_columns, kernel(block, first_row))`` in row order, at least once."""
+def _number_columns(blocks: list[Array], as_lists: bool) -> list[pa.Array]:
+    """Return the joined blocks as a column for each of theirs, or as one of lists. NaN is null."""
+    m, n = sum(map(len, blocks)), blocks[0].shape[1]
+    order: Any = "C" if as_lists else "F"
+    values = np.concatenate(blocks, out=np.empty((m, n), blocks[0].dtype, order)).ravel(order)
+    cells = pa.array(values, mask=gaps if (gaps := np.isnan(values)).any() else None)
+    if as_lists:
+        return [pa.FixedSizeListArray.from_arrays(cells, n)]
+    return [cells.slice(j * m, m) for j in range(n)]
 
-    def consume(rows: slice, result: Any) -> None:
-        labels = data.rows.frame(rows).items() if data.rows.labelled else ()
-        append([as_arrow(column) for _, column in labels], result)
 
+def _label_types(data: Labelled) -> dict[str, pa.DataType]:
+    """Return the Arrow types that labels were read from, where all the input's parts agree."""
+    schemas = [x.schema for x in (data.origin or data).originals if isinstance(x, ArrowOriginal)]
+    kinds = {
+        title: {x.field(title).type for x in schemas if x.get_field_index(title) >= 0}
+        for title in data.rows.titles
+    }
+    return {title: found.pop() for title, found in kinds.items() if len(found) == 1}
+
+
+def _label_columns(data: Labelled, rows: slice, kinds: dict[str, pa.DataType]) -> list[pa.Array]:
+    labels = data.rows.frame(rows).items() if data.rows.labelled else ()
+    return [as_arrow(column, kinds.get(str(title))) for title, column in labels]
+
+
+def _drain(data: Labelled, consume: Any, kernel: Any, budget: Budget, copies: float) -> None:
+    """Call ``consume(rows, kernel(block, first_row))`` in row order, at least once."""
     source, title = densified(data.source), f"writing {data.name}"
     if source.shape[0]:
         drain(by_rows(source, budget, copies), consume, budget, title, kernel, copies)

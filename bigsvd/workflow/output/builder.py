@@ -12,6 +12,7 @@ from bigsvd.execution.budget import Budget
 from bigsvd.io.target import MARKER
 from bigsvd.io.writing import write
 from bigsvd.matrix import Matrix
+from bigsvd.options.writing import WriteOptions
 from bigsvd.workflow.inputs.files import row_range
 from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.output.kept import HIDDEN, folder_of, open_stored
@@ -58,14 +59,17 @@ class GenerationBuilder:
             # Convert the zarr store and compute nothing again, unless a table's form would be lost.
             if is_main and first and not value.data.originals:
                 value = open_stored(self.store, first)
-            files |= self._write(name, value, budget)
+            asked = (f".{stage.settings.format or 'zarr'}", *stage.settings.further_files)
+            form = stage.settings.form if ending in asked else WriteOptions()
+            files |= self._write(name, value, budget, form)
             by_day = stage.settings.partition or (
                 isinstance(value, Matrix) and spans_for(days, len(value))
             )
             if len(days) > 1 and by_day and (folder := folder_of(stage, name)):
                 for day, piece in self._split_by_day(stage.name, name, value, days).items():
                     if day not in settled:
-                        files |= self._write(f"{_BY_DAY}{folder}/date={day}/{name}", piece, budget)
+                        path = f"{_BY_DAY}{folder}/date={day}/{name}"
+                        files |= self._write(path, piece, budget, form)
         return files
 
     def write_hidden(self, name: str, content: bytes) -> None:
@@ -149,7 +153,9 @@ class GenerationBuilder:
             claimed += new
             self.output.save(self.generation)
 
-    def _write(self, name: str, value: Any, budget: Budget | None) -> dict[str, str]:
+    def _write(
+        self, name: str, value: Any, budget: Budget | None, form: WriteOptions
+    ) -> dict[str, str]:
         """Store ``value``. Return its key and, for a format other than zarr, its receipt's."""
         folder, slash, base = name.rpartition("/")
         names = [name, *([] if name.endswith(".zarr") else [f"{folder}{slash}.{base}{MARKER}"])]
@@ -158,10 +164,11 @@ class GenerationBuilder:
         if isinstance(value, str):
             return {name: self.store.share(value, keys[name])}
         if budget and isinstance(value, Matrix):
-            write(value.data, self.store.path / keys[name], None, False, value.attrs, budget)
+            write(value.data, self.store.path / keys[name], None, False, value.attrs, budget, form)
         else:
             save = getattr(value, "write", None) or value.save
-            save(self.store.url_of(keys[name]), storage_options=self.store.options)
+            stated = vars(form) if isinstance(value, Matrix) else {}
+            save(self.store.url_of(keys[name]), **stated, storage_options=self.store.options)
         return {x: key for x, key in keys.items() if x == name or self.store.exists(key)}
 
     def _split_by_day(self, stage: str, name: str, value: Any, days: Spans) -> dict[date, Any]:

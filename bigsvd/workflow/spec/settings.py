@@ -12,6 +12,7 @@ from annotated_types import Ge, Gt, Le, MinLen
 from bigsvd.errors import ParameterError, nearest
 from bigsvd.execution.resources import parse_memory
 from bigsvd.options.cluster import ComputeConfig
+from bigsvd.options.writing import DType, Vector, WriteOptions
 from bigsvd.verbs.verb import Parameter, parameters_of
 from bigsvd.workflow.spec.document import read_document
 from bigsvd.workflow.spec.templates import Secrets, Template
@@ -54,6 +55,8 @@ class StageSettings:
         Literal["zarr", "parquet", "feather", "csv", "tsv", "npy", "nc", "h5ad", "png"] | None,
         "The format of a matrix that the stage gives. Default: zarr.",
     ] = None
+    dtype: DType = None
+    vector: Vector = None
     expect: Annotated[
         dict[str, Limit] | None, "Limits that the result must meet to be published."
     ] = None
@@ -75,6 +78,10 @@ class StageSettings:
         list[Literal["std", "mask"]] | None, "What an impute stage stores beside the filled matrix."
     ] = None
     draws: Annotated[int, Ge(0), "How many random draws of the gaps an impute stage stores."] = 0
+
+    @property
+    def form(self) -> WriteOptions:
+        return WriteOptions(self.dtype, self.vector)
 
     @property
     def further_files(self) -> dict[str, tuple[Literal["std", "mask", "draw"], int]]:

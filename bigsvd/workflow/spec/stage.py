@@ -22,7 +22,7 @@ RESERVED_NAMES = ("latest", "generations", "runs", "work")
 """The folders of an output, which a stage's partitions would clash with."""
 _NEUTRAL = (*fields_of(RunOptions), "storage_options")
 """Parameters that cannot change a result."""
-_YIELDING = ("warn", "window", "also", "draws")
+_YIELDING = ("warn", "window", "also", "draws", "dtype", "vector")
 """Settings that go to a user's function instead, if it has a parameter of that name."""
 
 
@@ -146,8 +146,10 @@ class Stage:
         for key in ("expect", "warn"):
             if getattr(settings, key) and not has_measures:
                 raise ParameterError(f"{key} is for matrices and models, and {use} gives none", key)
-        if settings.format and self.function.gives not in (None, "Matrix", "Imputation"):
-            raise ParameterError(f"format is for matrices, and {use} does not give one", "format")
+        for key in (x for x in ("format", "dtype", "vector") if getattr(settings, x)):
+            if self.function.gives not in (None, "Matrix", "Imputation"):
+                raise ParameterError(f"{key} is for matrices, and {use} does not give one", key)
+        settings.form.check(settings.format or "zarr")
 
 
 def _stage_verb(name: str) -> Verb[Any]:
