@@ -146,7 +146,7 @@ class FitOptions:
             if name in VERSION_1_OPTIONS or value != getattr(FitOptions, name)
         }
         old = len(stored) == len(VERSION_1_OPTIONS) and isinstance(self.scale, bool)
-        return stored, 1 if old else 2
+        return stored, 1 if old and not self.method.startswith("dask_") else 2
 
     def step_class(self, name: str) -> Any:
         """Return the subclass of ``Step`` that carries out the step ``name``."""
