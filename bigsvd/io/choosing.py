@@ -14,7 +14,7 @@ import numpy as np
 
 from bigsvd.blocks.fields import separate, side_by_side
 from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Chosen, Labelled, Series
-from bigsvd.blocks.regions import region, taken
+from bigsvd.blocks.regions import coordinate_named, region, taken
 from bigsvd.blocks.select import Positions, Selected
 from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.blocks.units import full_circle
@@ -31,9 +31,12 @@ _DATE = re.compile(
 
 def with_columns(data: Labelled, choice: Choice | None) -> Labelled:
     """Return a lazy view of the chosen columns, without ``attrs``, which describe the whole."""
-    whole, ranged = data.columns, {str(x).partition("=")[0] for x in listed(choice)}
-    if whole.fields and ranged and all(ranged <= {*x.columns.titles} for x in whole.fields):
+    whole, conditions = data.columns, [str(x).partition("=") for x in listed(choice)]
+    if whole.fields and conditions and all(x[1] and x[0] != "variable" for x in conditions):
         return side_by_side({k: with_columns(x, choice) for k, x in separate(data).items()})
+    if whole.grid and conditions and all(x[1] for x in conditions):
+        choice = [f"{coordinate_named(whole.grid, key)}={value}" for key, _, value in conditions]
+    ranged = {str(x).partition("=")[0] for x in listed(choice)}
     if (kept := chosen(whole, choice, "columns", data.name)) is not None:
         columns, kept = region(whole, kept, ranged)
         data = replace(data, source=taken(data.source, kept), columns=columns, attrs={})

@@ -44,17 +44,23 @@ class Info:
     attrs: dict[str, Any] = field(default_factory=dict)
     suspected_markers: dict[float, int] = field(default_factory=dict)
     """Values that look like gap markers but are read as data, each with its number of cells."""
+    variables: dict[str, dict[str, int]] = field(default_factory=dict)
+    """Each one's grid, if several lie side by side."""
 
     def summary(self) -> dict[str, Any]:
         return asdict(self)
 
     def __repr__(self) -> str:
-        lines = [f"  {key:<12} {_printable(value)}" for key, value in self._facts().items()]
+        lines = [
+            f"  {_printable(key):<12} {_printable(value)}" for key, value in self._facts().items()
+        ]
         return "\n".join([_printable(self._title()), *lines])
 
     def _repr_html_(self) -> str:
         cells = '<tr><th style="text-align:left">{}</th><td style="text-align:left">{}</td></tr>'
-        rows = "".join(cells.format(key, escape(value)) for key, value in self._facts().items())
+        rows = "".join(
+            cells.format(escape(key), escape(value)) for key, value in self._facts().items()
+        )
         return f"<div><b>{escape(self._title())}</b><table>{rows}</table></div>"
 
     def _title(self) -> str:
@@ -68,7 +74,12 @@ class Info:
             facts["entries"] = f"{self.stored_entries:,}; absent cells are {self.absent}"
         elif any(self.chunks):
             facts["chunks"] = " x ".join(f"{x:,}" if x else "any" for x in self.chunks)
-        for key, grid in (("row grid", self.row_grid), ("column grid", self.column_grid)):
+        grids = {f"grid of {name}": grid for name, grid in self.variables.items()}
+        for key, grid in {
+            "row grid": self.row_grid,
+            "column grid": self.column_grid,
+            **grids,
+        }.items():
             if grid:
                 facts[key] = " x ".join(f"{dim} ({n:,})" for dim, n in grid.items())
         facts["labels"] = _abridged(self.labels) or "none"
@@ -108,6 +119,7 @@ def describe(data: Labelled) -> Info:
         None if names is None else [str(x) for x in names],
         _sizes(data.rows),
         _sizes(data.columns),
+        variables={x.name: _sizes(x.columns) or {} for x in data.columns.fields},
     )
 
 

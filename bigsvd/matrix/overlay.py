@@ -1,13 +1,14 @@
 """Lays a fixed map, such as a land mask or cell areas, on the cells of a matrix by coordinates."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bigsvd.blocks.labels import Axis, Coordinate, Grid, Labelled, Quantity
-from bigsvd.blocks.regions import INDEX
+from bigsvd.blocks.regions import INDEX, coordinate_named
 from bigsvd.blocks.source import Array
 from bigsvd.blocks.units import full_circle
 from bigsvd.errors import ParameterError
@@ -15,8 +16,6 @@ from bigsvd.io.inputs import expand
 from bigsvd.io.maps import FILE
 from bigsvd.matrix.matrix import Matrix, as_matrix
 from bigsvd.options.reading import ReadOptions, file_and_variable
-
-_SYNONYMS = {"lat": "latitude", "latitude": "lat", "lon": "longitude", "longitude": "lon"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +39,9 @@ class Overlay:
                     raise self.error(f"varies along {grid.dims[axis]!r}, and must be one fixed map")
             return np.broadcast_to(values[tuple(0 if x is None else x for x in places)], sizes)
         shape = [size for axis in axes for size in (axis.grid.shape if axis.grid else [axis.size])]
+        if grid is None and values.ndim == len(shape):
+            with suppress(ValueError):  # as NumPy would, for a column of latitudes' weights
+                return np.broadcast_to(values, shape).reshape(sizes)
         values, long = values.squeeze(), [size for size in shape if size > 1]
         if values.shape == tuple(sizes):
             return values
@@ -60,7 +62,7 @@ class Overlay:
         size, known = self.grid.shape[self.grid.dims.index(dim)], self.grid.coords.get(dim)
         for number, axis in enumerate(axes):
             grid, cells = axis.grid or Grid((), ()), np.arange(axis.size)
-            key = dim if dim in (*grid.coords, *grid.dims) else _SYNONYMS.get(dim.lower(), "")
+            key = coordinate_named(grid, dim)
             own = grid.coords.get(key)
             if known and axis.names is not None and known.values.dtype.kind in "OU" and dim != FILE:
                 places = self._by_name(dim, known, axis.names, name)

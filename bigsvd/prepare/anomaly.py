@@ -1,5 +1,6 @@
 """The steps that take the seasonal cycle out of dated rows: ``anomaly``, and with a ``base``."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -18,7 +19,7 @@ from bigsvd.execution.orientation import stream_tiles
 from bigsvd.execution.planner import Cost
 from bigsvd.io.choosing import with_rows
 from bigsvd.prepare.climatology import Climatology, climatology
-from bigsvd.prepare.dates import date_title, row_periods
+from bigsvd.prepare.dates import DATES, date_title, row_periods, row_times
 from bigsvd.prepare.step import Step, Stored
 
 PERIODS = {"month": 12, "dayofyear": 366}
@@ -97,6 +98,11 @@ class BasePeriod(Seasonal):
                 "give years or dates, as in '1991..2020'",
                 "base",
             )
+        ends = [int(x) for x in re.findall(r"(?:^|\.\.) *(\d{4})", str(self.setting))]
+        years = 1970 + np.asarray(row_times(base.rows, DATES))
+        if ends and (years.min() >= min(ends) + 1 or years.max() < max(ends) - 0.01):
+            message = "base=%s covers only %d rows of %s, from %d to %d"
+            log.warning(message, self.setting, len(years), data.name, years.min(), years.max())
         found = climatology(base.source, self.required_periods(base), self.period_count, budget)
         return {"normals": found.means}
 

@@ -75,9 +75,8 @@ class Parameter:
         """Return ``value`` as the annotation's type, or raise an error saying what is allowed."""
         if self.role != "value" or value is self.default:
             return value
-        if self.name in MAP_PARAMETERS and (
-            hasattr(value, "coords") or isinstance(value, PathLike)
-        ):
+        is_map = hasattr(value, "coords") or getattr(value, "ndim", 0) > 1
+        if self.name in MAP_PARAMETERS and (is_map or isinstance(value, PathLike)):
             return value
         from pydantic import ValidationError
 

@@ -35,6 +35,12 @@ def test_a_box_is_a_map_with_its_longitudes_in_order(west, box, expected, descen
     assert_array_equal(region, there)
 
 
+def test_lat_and_lon_find_their_longer_names():
+    maps = globe().rename(lat="latitude", lon="longitude")
+    region = bigsvd.read(maps, columns=["lat=0..40", "lon=30..60"]).to_xarray()
+    xr.testing.assert_equal(region, maps[:, 1:3, 1:3])
+
+
 def curvilinear():
     maps = globe().rename(lat="y", lon="x")
     lat, lon = xr.broadcast(maps.y + maps.x / 6, maps.x + maps.y * 0)

@@ -113,6 +113,7 @@ def test_an_update_keeps_the_normals_of_the_base(caplog):
     model = bigsvd.pca(maps[:30], rank=3, anomaly="month", base="2015..2018")
     normals = [x.preparation.steps[0].state["normals"] for x in (model, model.update(maps[30:]))]
     assert_array_equal(*normals)
+    assert "covers only 30 rows of the DataArray 'sst', from 2015 to 2017" in caplog.text
     assert "18 new rows are in base=2015..2018" in caplog.text
 
 

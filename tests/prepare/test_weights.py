@@ -23,6 +23,7 @@ AREA = (BANDS * (1 + MAPS.lon)).rename("cell_area")
         (BANDS[::-1].rename(lat="latitude"), BANDS),
         (AREA.T.assign_coords(lon=(AREA.lon + 180) % 360 - 180).sortby("lon"), AREA),
         (AREA.where(AREA.lon > 0), AREA.where(AREA.lon > 0, 0)),
+        (np.array([[3.0], [4]]), BANDS * 0 + [1, 3, 4, 1]),
         ("gw", BANDS),
         ("cell_area", AREA),
         ("gw.nc", BANDS),
