@@ -98,9 +98,9 @@ class BasePeriod(Seasonal):
                 "give years or dates, as in '1991..2020'",
                 "base",
             )
-        ends = [int(x) for x in re.findall(r"(?:^|\.\.) *(\d{4})", str(self.setting))]
+        asked = [int(x) for x in re.findall(r"(?:^|\.\.) *(\d{4})", str(self.setting))]
         years = 1970 + np.asarray(row_times(base.rows, DATES))
-        if ends and (years.min() >= min(ends) + 1 or years.max() < max(ends) - 0.01):
+        if asked and (years.min() >= min(asked) + 1 or years.max() < max(asked) - 0.01):
             message = "base=%s covers only %d rows of %s, from %d to %d"
             log.warning(message, self.setting, len(years), data.name, years.min(), years.max())
         found = climatology(base.source, self.required_periods(base), self.period_count, budget)

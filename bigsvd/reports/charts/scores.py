@@ -109,7 +109,7 @@ def _colors(figure: Figure, axes: Axes, labels: pd.Series[Any]) -> Array:
         bar = figure.colorbar(scale, ax=axes, location="top", aspect=40, shrink=0.8, label=title)
         bar.outline.set_linewidth(0)
         if dated:
-            bar.locator = AutoDateLocator(maxticks=7)
+            bar.locator = AutoDateLocator(minticks=2, maxticks=7)
             bar.formatter = ConciseDateFormatter(bar.locator)
         return np.asarray(scale.to_rgba(values))
     counts = labels.value_counts()
