@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import sparse_gram, stored_values
+from bigsvd.blocks.narrow import InStrips
 from bigsvd.blocks.source import Array, Block, band_bytes
 from bigsvd.decompose.basis import Basis
 from bigsvd.decompose.krylov import COMPILER_BYTES
@@ -94,6 +95,7 @@ def _swept_moments(problem: Problem, schedule: Schedule) -> Moments:
     """
     source, layout, (m, n) = problem.source, problem.source.layout, problem.source.shape
     (count, memory, seconds), blocks = Forecast.cost(problem), len(schedule.edges) - 1
+    blocks = max(blocks, m // schedule.strip) if isinstance(source, InStrips) else blocks
     reading = 0 if layout.resident else 2 * band_bytes(source) * timings.READ_SECONDS
     once = reading + seconds + timings.PASS_SECONDS / 2
     fits_a_task = count * blocks <= m and memory <= n * (n * 28 + schedule.strip * 4)

@@ -14,6 +14,7 @@ from scipy import sparse
 
 import bigsvd
 from bigsvd.errors import InputError
+from bigsvd.io.tables.pages import PagedVectors
 
 X = np.random.default_rng(0).normal(size=(6, 4))
 IDS = {
@@ -97,3 +98,48 @@ def test_blocks_are_joined_into_row_groups_of_a_wide_table(tmp_path, monkeypatch
     bigsvd.read(table).write(path := tmp_path / "x.parquet")
     assert pq.ParquetFile(path).num_row_groups == 3
     assert pq.read_table(path).to_pandas().equals(table.to_pandas())
+
+
+def vectors(dtype, kind="fixed"):
+    x = np.random.default_rng(0).normal(size=(700, 37)).astype(dtype)
+    x[100:103], x[400, 5:30], x[9, 9] = 0, 1, np.nan  # runs of one value, and a gap
+    lists = pa.FixedSizeListArray.from_arrays(x.ravel(), 37)
+    return x, pa.table({"id": range(700), "v": lists if kind == "fixed" else list(x)})
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize(
+    ("dtype", "kind", "settings"),
+    [
+        ("f2", "fixed", {}),
+        ("f2", "list", {"compression": "zstd", "row_group_size": 300}),
+        ("f4", "list", {"dictionary_pagesize_limit": 40_000, "compression": "none"}),
+        ("f8", "fixed", {"use_dictionary": False, "compression": "gzip"}),
+    ],
+)
+def test_pages_of_vectors_are_read_from_any_row(dtype, kind, settings, version, tmp_path):
+    x, table = vectors(dtype, kind)
+    small = {"data_page_size": 20_000, "data_page_version": version, "write_page_checksum": True}
+    pq.write_table(table, path := tmp_path / "x.parquet", **small, **settings)
+    source = bigsvd.read(path).data.source
+    assert isinstance(source.array, PagedVectors)
+    for box in (np.s_[0:700, 0:37], np.s_[251:689, 3:9], np.s_[699:700, 0:37]):
+        np.testing.assert_array_equal(source.read(*box), x[box])
+    content = bytearray(path.read_bytes())
+    content[source.array.pages[0].start + 1000] ^= 1
+    (path := tmp_path / "damaged.parquet").write_bytes(content)
+    with pytest.raises(InputError, match="checksum"):
+        bigsvd.read(path).to_numpy()
+
+
+def test_lists_with_nulls_or_of_uneven_length_are_not_mistaken_for_vectors(tmp_path):
+    x, table = vectors("f4", "list")
+    rows = table["v"].to_pylist()
+    rows[50].append(rows[51].pop())  # The number of cells stays the same.
+    pq.write_table(pa.table({"v": rows}), path := tmp_path / "uneven.parquet")
+    with pytest.raises(InputError, match="must all be one length"):
+        bigsvd.read(path).to_numpy()
+    rows = table["v"].to_pylist()
+    rows[60][2], x[60, 2] = None, np.nan
+    pq.write_table(pa.table({"v": rows}), path := tmp_path / "nulls.parquet")
+    np.testing.assert_array_equal(bigsvd.read(path).to_numpy(), x)

@@ -18,6 +18,7 @@ from bigsvd.io.scratch import Spill
 from bigsvd.io.stamps import FileStamp
 from bigsvd.io.tables.arrow import BATCH_BYTES, Columns, Field, long_cells
 from bigsvd.io.tables.long import Cells
+from bigsvd.io.tables.pages import paged_vectors
 from bigsvd.io.tables.roles import JUDGED_ROWS
 from bigsvd.options.reading import ReadOptions
 
@@ -105,7 +106,8 @@ def read_parquet(path: DataPath, options: ReadOptions, budget: Budget) -> Labell
         array = ParquetArray(path, file, columns)
     heaviest = np.diff(array.row_edges).max(initial=0) * array.shape[1] * array.dtype.itemsize
     room = budget.memory // (12 if columns.labels else 4)  # Labels bring in pandas.
-    stored = array if heaviest < room else _copied(array, budget)
+    stored: Stored | None = paged_vectors(path, array.metadata, columns.fields)
+    stored = stored or (array if heaviest < room else _copied(array, budget))
     return columns.labelled(stored, options, array.row_edges, array.labels, array.again)
 
 
