@@ -91,7 +91,7 @@ class BasePeriod(Seasonal):
 
     def learn(self, data: Labelled, budget: Budget) -> dict[str, Any]:
         self.required_periods(data)
-        if (base := self._inside(data)) is None:
+        if (base := self.inside(data)) is None:
             ends = " to ".join(data.rows.describe(row) for row in (0, data.rows.size - 1))
             raise ParameterError(
                 f"base={self.setting!r} holds no row of {data.name}, which runs from row {ends}; "
@@ -107,7 +107,7 @@ class BasePeriod(Seasonal):
         return {"normals": found.means}
 
     def observe(self, data: Labelled, weight: float, budget: Budget) -> Step:
-        if base := self._inside(data):
+        if base := self.inside(data):
             message = "%d new rows are in base=%s, whose normals stay those of the first fit"
             log.warning(message, base.rows.size, self.setting)
         return self
@@ -118,7 +118,8 @@ class BasePeriod(Seasonal):
     def restore(self, attrs: Mapping[str, Any], arrays: Mapping[str, Array]) -> dict[str, Any]:
         return {"normals": arrays["normals"]}
 
-    def _inside(self, data: Labelled) -> Labelled | None:
+    def inside(self, data: Labelled) -> Labelled | None:
+        """Return the rows that are in the base period, if there are any."""
         try:
             return with_rows(data, f"{date_title(data.rows)}={self.setting}")
         except ParameterError:
@@ -139,22 +140,22 @@ class Anomaly(Seasonal):
         return self.setting
 
     def fit(self, data: Labelled, budget: Budget) -> tuple[Step, Labelled]:
-        found, anomalies = self._own(data, budget)
-        return replace(self, state=self._state(found)), anomalies
+        found, anomalies = self.own(data, budget)
+        return replace(self, state=self.state_for(found)), anomalies
 
     def update(self, data: Labelled, weight: float, budget: Budget) -> tuple[Step, Labelled, Array]:
         """Merge the new rows' own normals into the old, with a link for each period in both."""
         if self.state["shares"] is None:
             return super().update(data, weight, budget)
-        new, anomalies = self._own(data, budget)
+        new, anomalies = self.own(data, budget)
         links = self._so_far(weight).links(new)[0]
-        return replace(self, state=self._state(self._merged(weight, new))), anomalies, links
+        return replace(self, state=self.state_for(self._merged(weight, new))), anomalies, links
 
     def observe(self, data: Labelled, weight: float, budget: Budget) -> Step:
         if self.state["shares"] is None:
             return self
-        merged = self._merged(weight, self._own(data, budget)[0])
-        noted = self._state(merged) | {"pooled": merged.means, "weight": merged.counts.sum()}
+        merged = self._merged(weight, self.own(data, budget)[0])
+        noted = self.state_for(merged) | {"pooled": merged.means, "weight": merged.counts.sum()}
         return replace(self, state=noted | {key: self.state[key] for key in self._applied})
 
     def staleness(self, axes: Array, values: Array) -> Array:
@@ -189,7 +190,7 @@ class Anomaly(Seasonal):
             "weight": ("state_weight", []),
         }
 
-    def _state(self, found: Climatology) -> dict[str, Any]:
+    def state_for(self, found: Climatology) -> dict[str, Any]:
         return {"normals": found.means, "shares": found.counts / (found.counts.sum() or 1)}
 
     def _so_far(self, weight: float) -> Climatology:
@@ -204,7 +205,7 @@ class Anomaly(Seasonal):
         merged.add(new)
         return merged
 
-    def _own(self, data: Labelled, budget: Budget) -> tuple[Climatology, Labelled]:
+    def own(self, data: Labelled, budget: Budget) -> tuple[Climatology, Labelled]:
         """Return the statistics of ``data``, from one pass, and its departures from its normals."""
         periods = self.required_periods(data)
         found = climatology(data.source, periods, self.period_count, budget)

@@ -36,8 +36,8 @@ class Detrend(Anomaly):
 
     def fit(self, data: Labelled, budget: Budget) -> tuple[Step, Labelled]:
         fresh = replace(self, state={"clock": find_clock(data), "rows": 0})
-        found, anomalies = fresh._own(data, budget)
-        state = fresh._state(found) | {"rows": data.rows.size}
+        found, anomalies = fresh.own(data, budget)
+        state = fresh.state_for(found) | {"rows": data.rows.size}
         times = fresh._new_times(data) - found.centre
         return replace(self, state=state), _tilted(anomalies, times, -found.slope)
 
@@ -62,14 +62,14 @@ class Detrend(Anomaly):
         one more row, and the new trend is taken off them all. That leaves a multiple of bbᵀ, the
         growth of ``between``. Where that is negative, the row for it is the ``surplus``.
         """
-        (new, anomalies), old = self._own(data, budget), self._so_far(weight)
+        (new, anomalies), old = self.own(data, budget), self._so_far(weight)
         links, waits = old.links(new)
         merged = self._merged(weight, new)
         slope, growth = merged.slope, merged.between - old.between
         links -= np.outer(waits, slope)
         turn = np.sqrt(old.within + old.between) * (old.slope - slope)
         rest = np.sqrt(abs(growth)) * slope
-        state = self._state(merged) | {"rows": self.state["rows"] + data.rows.size}
+        state = self.state_for(merged) | {"rows": self.state["rows"] + data.rows.size}
         state |= {"surplus": rest} if growth < 0 else {}
         times = self._new_times(data) - new.times[self.required_periods(data)]
         links = np.vstack([links, turn, *[rest] * (growth > 0)])
@@ -117,11 +117,13 @@ class Detrend(Anomaly):
             "weight": ("state_weight", []),
         }
 
-    def _state(self, found: Climatology) -> dict[str, Any]:
+    def state_for(self, found: Climatology) -> dict[str, Any]:
         weight = found.counts.sum() or 1
         line = {"slope": found.slope, "centre": np.array(found.centre), "times": found.times}
         sums = {"cross": found.cross / weight, "within": found.within / weight}
-        return super()._state(found) | line | sums | {x: self.state[x] for x in ("clock", "rows")}
+        return (
+            super().state_for(found) | line | sums | {x: self.state[x] for x in ("clock", "rows")}
+        )
 
     def _so_far(self, weight: float) -> Climatology:
         cross, within = self.state["cross"] * weight, float(self.state["within"] * weight)
@@ -129,7 +131,7 @@ class Detrend(Anomaly):
             super()._so_far(weight), times=self.state["times"], cross=cross, within=within
         )
 
-    def _own(self, data: Labelled, budget: Budget) -> tuple[Climatology, Labelled]:
+    def own(self, data: Labelled, budget: Budget) -> tuple[Climatology, Labelled]:
         periods, times = self.required_periods(data), self._new_times(data)
         found = climatology(data.source, periods, self.period_count, budget, times)
         return found, replace(data, source=Shifted(data.source, found.means, periods, np.subtract))

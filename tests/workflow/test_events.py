@@ -209,8 +209,7 @@ def test_a_copy_counts_only_while_a_rollback_or_a_correction_keeps_its_original_
     plain.run()
     put(plain, 1, table(1)[:-4])
     assert f"{day(4)} is done again" in notes(plain.run(accept=True))
-    for _ in range(2):
-        plain.cli("rollback")
+    plain.cli("rollback")
     assert plain.run().status == "unchanged"
     whole = pd.concat(map(table, (0, 1, 2, 4))).to_numpy()
     assert_allclose(plain.model().singular_values, singular_values(whole, 3))
@@ -250,16 +249,70 @@ def test_one_file_that_is_overwritten_each_day_is_not_taken_for_a_correction(nig
 
 def test_a_model_that_is_no_sum_of_days_is_fitted_again_for_its_window(nightly):
     nightly.edit('"in/*.npy"', "in/")
-    nightly.edit("update: true", "update: true, window: 2, anomaly: month")
+    nightly.edit("update: true", "update: true, window: 2, gaps: mean")
     for numbers in ([29, 30], [31]):
-        paths = [put(nightly, number, table(number)) for number in numbers]
+        paths = [put(nightly, number, table(number, 0.1)) for number in numbers]
         nightly.run()
-    anomalies = np.vstack([table(x) - table(x).mean() for x in (30, 31)])
-    assert_allclose(nightly.model().singular_values, singular_values(anomalies, 3))
+    rows = pd.concat([table(30, 0.1), table(31, 0.1)])
+    filled = rows.fillna(rows.mean()).to_numpy()
+    assert_allclose(nightly.model().singular_values, singular_values(filled, 3))
     paths[0].unlink()
     put(nightly, 32, table(32))
     with pytest.raises(InputError, match="not all of its rows are kept"):
         nightly.run()
+
+
+@pytest.mark.parametrize("detrend", [False, True])
+def test_a_window_of_anomalies_needs_no_old_rows(nightly, detrend):
+    nightly.edit('"in/*.npy"', "in/")
+    nightly.edit("update: true", f"update: true, window: 3, anomaly: month, detrend: {detrend}")
+    for numbers in ([28, 29, 30], [31], [32]):
+        paths = [put(nightly, number, table(number) + number) for number in numbers]
+        nightly.run()
+        for path in paths:
+            path.unlink()
+    rows = pd.concat([table(x) + x for x in (30, 31, 32)])
+    rows = (rows - rows.groupby(rows.index.month).transform("mean")).to_numpy()
+    times = np.linspace(-1, 1, len(rows))
+    rows = rows - detrend * np.outer(times, times @ rows) / (times @ times)
+    assert_allclose(nightly.model().singular_values, singular_values(rows, 3), rtol=1e-9)
+
+
+def test_rows_that_come_a_day_early_stay_in_the_window_with_their_own_day(nightly):
+    nightly.edit('"in/*.npy"', "in/")
+    nightly.edit("update: true", "update: true, window: 2")
+    for numbers in ([0, 1, 2], [3], [4]):
+        for x in numbers:
+            put(nightly, x, pd.concat([table(x), table(x + 1)[: 3 * (x < 2)]]))
+        nightly.run()
+        rows = np.vstack([table(x - 1), table(x)])
+        assert_allclose(nightly.model().singular_values, singular_values(rows, 3), rtol=1e-9)
+
+
+def test_wide_rows_are_absorbed_exactly_and_leave_the_window_by_their_sums(nightly, monkeypatch):
+    for module in ("planning", "update", "sums"):
+        monkeypatch.setattr(f"bigsvd.decompose.{module}.EXACT_STATE", 10)
+    nightly.edit("update: true", "update: true, window: 3")
+    rows = np.random.default_rng(0).normal(size=(4, 10, 60))
+    for numbers in ([0, 1], [2], [3]):
+        for number in numbers:
+            nightly.arrive(number, rows[number])
+        assert not nightly.run().warnings
+        for path in nightly.folder.glob("in/*"):
+            path.unlink()
+    assert_allclose(nightly.model().singular_values, singular_values(np.vstack(rows[1:]), 3))
+
+
+def test_a_late_file_of_undated_rows_joins_its_day_unless_it_seems_a_copy(nightly):
+    first = nightly.arrive(0)
+    nightly.run()
+    late = nightly.save(f"in/{day(0)}-b.npy", table(0).to_numpy()[:, [0, 1, 2, 3, 4, 0]])
+    nightly.run()
+    assert_allclose(nightly.model().singular_values, singular_values(np.vstack([first, late]), 3))
+    for copy in (first * [1, 1, 1, 1, 1, 2], first[::-1][:30]):
+        nightly.save(f"in/{day(0)}-c.npy", copy)
+        with pytest.raises(CheckError, match="seems to repeat its rows"):
+            nightly.run()
 
 
 def test_a_function_that_drops_rows_leaves_the_window_right(project):

@@ -8,9 +8,8 @@ from collections.abc import Iterable
 from datetime import date
 
 from bigsvd.errors import InputError
-from bigsvd.io.paths import DataPath
-from bigsvd.io.tables.partitions import partition_keys
 from bigsvd.workflow.inputs.feed import Feed
+from bigsvd.workflow.inputs.files import folder_keys
 from bigsvd.workflow.inputs.night import Night, by_day, by_path
 from bigsvd.workflow.records import Ledger, Part, State
 from bigsvd.workflow.spec.days import as_ranges
@@ -141,8 +140,8 @@ class Changes:
         """
         files, dated = self.feed.files, [x for x in arrived if x.dated]
         gone = [x for x in old if x.path not in files]
-        places = [_partition(x) for x in dated]
-        succeeded = [x for x in gone if x.dated and _partition(x) in places]
+        places = [folder_keys(x) for x in dated]
+        succeeded = [x for x in gone if x.dated and folder_keys(x) in places]
         if not (old and (rewritten or succeeded or (dated and not gone))):
             return Night(arrived, new=True)
         again = dict.fromkeys(self._as_now(x) for x in old if x.path in files)
@@ -161,7 +160,3 @@ class Changes:
             return whole.replace(day=part.day, asked=part.asked, dated=True)
         rows = self.feed.files[part.path].row_count([part])
         return whole.replace(day=part.day, start=part.start, stop=min(part.stop, rows), dated=False)
-
-
-def _partition(part: Part) -> dict[str, str]:
-    return partition_keys(DataPath.at(part.path.rpartition("://")[2]))

@@ -62,10 +62,9 @@ class InputFile:
         """Hash these rows, whatever their format; with ``dates``, also each one that is dated."""
         if dates or (start, stop) not in self._hashed:
             data, title = row_range(self.matrix, start, stop).data, f"recognising {self.label}"
-            near = (self.day - date(1970, 1, 1)).days * 86_400 if self.day else np.nan
+            near = midnight(self.day) if self.day else np.nan
             # A row that the next day's folder repeats is still the same row.
-            keys = partition_keys(self.path) if self.keyed else {}
-            days = [k for k, v in keys.items() if day_in(v) or k in ("year", "month", "day")]
+            days = keys_of_day(partition_keys(self.path)) if self.keyed else []
             found = fingerprint(data, title, days, near if dates else None)
             self._hashed[start, stop] = replace(found, dated=None)
             return found
@@ -113,6 +112,20 @@ class InputFile:
         source = self.matrix.data.source
         cells = dense(source.read(slice(row, row + 1), source.all_columns))
         return bool((np.isnan(cells) | np.isin(cells, fills)).all())
+
+
+def midnight(day: date) -> float:
+    """Return the start of a day, in seconds since 1970."""
+    return (day - date(1970, 1, 1)).days * 86_400.0
+
+
+def keys_of_day(keys: dict[str, str]) -> list[str]:
+    """Return those of a file's partition ``keys`` that only say which day it is."""
+    return [k for k, v in keys.items() if day_in(v) or k in ("year", "month", "day")]
+
+
+def folder_keys(part: Part) -> dict[str, str]:
+    return partition_keys(DataPath.at(part.path.rpartition("://")[2]))
 
 
 def list_files(

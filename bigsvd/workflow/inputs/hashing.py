@@ -98,6 +98,15 @@ def fingerprint(data: Labelled, title: str, ignored: list[str], near: float | No
     return Fingerprint(f"{digest:016x}", digest_of((names, labelled)), observed, dated)
 
 
+def times_of(rows: Axis, ignored: list[str], near: float) -> Array:
+    """Return each row's time as ``fingerprint`` reads it, or NaN if the labels give none."""
+    titles = sorted(set(rows.titles) - set(ignored))
+    if not (clock := titles and _clock(rows, titles, near)):
+        return np.full(rows.size, np.nan)
+    pieces = spans(regular_edges(rows.size, LABELS_AT_ONCE))
+    return np.concatenate([clock(rows.frame(x).rename(columns=str)[titles]) for x in pieces])
+
+
 def _hash_rows(
     by_place: Array, by_name: Array | None, block: Block, start: int
 ) -> tuple[Array, ...]:

@@ -14,7 +14,7 @@ from bigsvd.workflow.inputs.feed import Feed
 from bigsvd.workflow.inputs.files import joined, row_range, rows_at
 from bigsvd.workflow.inputs.hashing import DatedRows
 from bigsvd.workflow.inputs.night import KeptRows, Night, by_day, by_path
-from bigsvd.workflow.inputs.repeats import as_runs, counted, overlapping, repeated
+from bigsvd.workflow.inputs.repeats import as_runs, counted, is_version_of, overlapping, repeated
 from bigsvd.workflow.records import Ledger, Part, State
 from bigsvd.workflow.request import Request
 from bigsvd.workflow.spec.days import as_ranges
@@ -303,9 +303,11 @@ class IncrementalInput:
             return [f"{day} now has fewer rows: {rows[1]:,} in place of {rows[0]:,}"]
         if cells[1] < cells[0]:
             return [f"{day} now has fewer observed cells: {cells[1]:,} in place of {cells[0]:,}"]
-        twin = next((x for x in old if x.path in self.feed.files), None)
-        if twin and changed.dated and changed.path not in paths and not changed.times:
-            return [f"{changed.path} has appeared beside {twin.path}, and may repeat its rows"]
+        files = self.feed.files
+        for late in (x.path for x in new if x.dated and x.path not in paths and not x.times):
+            for twin in (x for x in paths if x in files):
+                if is_version_of(files[late].matrix, files[twin].matrix):
+                    return [f"{late} has appeared beside {twin}, and seems to repeat its rows"]
         if not (changed.dated or self.feed.grows(changed.path)):
             parts = [x for x in self.ledger.parts if x.path == changed.path]
             shared = day in keys and np.isin(keys[day], self.kept.keys(day)).any()

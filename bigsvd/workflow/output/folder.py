@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, TypeVar
 
 from bigsvd.errors import BigSVDError, InputError
@@ -169,10 +170,18 @@ class Output:
         lineage, related = self.lineage(self.current), self.restorable()
         if to is None and len(lineage) < 2:
             raise InputError(f"no generation before {self.current.id} is kept")
-        if (to := to or lineage[1].id) not in related:
+        if (to := to or self._before_last_change(lineage).id) not in related:
             raise InputError(f"there is no generation {to!r}; choose from {', '.join(related)}")
         self.publish(self._with_ledger(self.generations[to]))
         return self.generations[to]
+
+    def _before_last_change(self, lineage: list[Generation]) -> Generation:
+        """Return the latest's parent, but pass over nights that only completed a correction."""
+        for child, parent in pairwise(lineage):
+            marked = {x.digest for x in self._with_ledger(parent).ledger.parts if x.recount}
+            if not marked.intersection(x.digest for x in child.night) or child.fresh:
+                break
+        return parent
 
     def _with_ledger(self, generation: Generation) -> Generation:
         """Read the whole manifest of one of ``generations``, and put that in its place."""

@@ -140,6 +140,8 @@ class Stage:
         for key in ("forget", "window"):
             if getattr(settings, key) and not self.absorbs:
                 raise ParameterError(f"{key} is for a pca or svd stage with update: true", key)
+        if settings.window and self.arguments.get("base"):
+            raise ParameterError("base would leave the window; give only one of the two", "window")
         if settings.further_files and self.function.gives != "Imputation":
             key = "also" if settings.also else "draws"
             raise ParameterError(f"{key} is for an impute stage, and this one uses {use}", key)

@@ -6,20 +6,25 @@ the model is fitted again on the rows that count.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any
+
+import numpy as np
 
 from bigsvd.blocks.widen import in_columns
 from bigsvd.decompose import sums
 from bigsvd.decompose.model import Decomposition
 from bigsvd.decompose.update import emptied, keep_signs, scatter_fits
-from bigsvd.errors import InputError, remedied
+from bigsvd.errors import InputError, UnseenPeriodError, remedied
 from bigsvd.execution.context import budget_for
 from bigsvd.matrix import Matrix
+from bigsvd.prepare.anomaly import BasePeriod
 from bigsvd.statistics.moments import Moments
-from bigsvd.workflow.inputs.files import row_range
-from bigsvd.workflow.inputs.night import spans_of
+from bigsvd.workflow.inputs.files import folder_keys, keys_of_day, midnight, row_range, rows_at
+from bigsvd.workflow.inputs.hashing import times_of
+from bigsvd.workflow.inputs.night import by_day, spans_of
 from bigsvd.workflow.output.kept import sums_folder
 from bigsvd.workflow.records import Part
 from bigsvd.workflow.run_plan import RunPlan
@@ -50,13 +55,29 @@ class Absorber:
         self.first = self.newest - timedelta(window - 1) if window else date.min
         self.parts = [x for x in parts if x.day >= self.first]
         """The parts that count once tonight's rows are in, in the order of their days."""
+        begins = min((x.times[0] for x in self.parts if x.times), default=np.inf)
+        self.start = max(begins, midnight(self.parts[0].day))
+        ahead = {
+            x.day for x in parts if x.day < self.first and x.times and x.times[1] >= self.start
+        }
+        self.early = by_day(x for x in parts if x.day in ahead)
+        """The days before the window that delivered rows from its ``start`` on."""
         self.new_sums: Iterator[tuple[date, bytes]] = iter(())
         """The sums to keep, each computed as it is asked for."""
         self.notes: list[str] = []
 
     def counting(self) -> dict[str, Any]:
         """Return how the model counts days, which the next night takes from its summary."""
-        return {"from": str(self.first), "forget": self.forget}
+        return {"from": str(self.first), "forget": self.forget, "early": bool(self.early)}
+
+    def with_early_rows(self, model: Decomposition, history: History) -> Decomposition:
+        """Add the rows of the window that came with a day before it. No day's sums hold them."""
+        for day, parts in self.early.items():
+            if (rows := history(parts)) is not None:
+                times = times_of(rows.data.rows, keys_of_day(folder_keys(parts[0])), midnight(day))
+                early = rows_at(rows, np.flatnonzero(times >= self.start))
+                model = absorb(model, early, (self.newest - day).days, self.forget)
+        return model
 
     def first_fit(self, rows: Matrix, spans: Spans, **changes: Any) -> Decomposition:
         """Fit a model to those days of ``rows`` that count."""
@@ -93,23 +114,27 @@ class Absorber:
         stay = [x for x in self.input.ledger.days if x >= self.first]
         stay = [x for x in stay if x != day or not plan.night.replaced]
         same_weights = counting.get("forget", self.forget) == self.forget
+        had_early = counting.get("early", False)
         if expired := as_ranges(x for x in were if x < self.first):
             self.notes.append(f"{', '.join(expired)} has left the window of {self.stage.name}")
         if day < self.first:
             self.notes.append(f"{day} is kept, but is before the window of {self.stage.name}")
+        bases = [x for x in before.preparation.steps if isinstance(x, BasePeriod)]
         try:
-            if were != stay or (not same_weights and sums.adds_up(before)):
+            if any(x.inside(rows.data) for x in bases):  # they change the normals of every row
+                raise NoSums
+            if were != stay or had_early or (not same_weights and sums.adds_up(before)):
                 if day < self.first:
                     raise NoSums
-                before = replace(before, moments=self._moments(before, were, stay, same_weights))
-        except NoSums:
+                before = self._of_days(before, were, stay, same_weights and not had_early)
+            age = (self.input.ledger.days[-1] - day).days
+            model = absorb(before, rows, age, self.forget) if day >= self.first else before
+        except (NoSums, UnseenPeriodError):  # only the last step can learn a new month
             if (whole := history(self.parts)) is None:
                 fault = f"must be fitted again for {day}, but not all of its rows are kept"
                 error = InputError(f"{self.stage.name} {fault}; use --refit")
                 raise remedied(error, "--refit") from None
             return self.refit(before, whole)
-        age = (self.input.ledger.days[-1] - day).days
-        model = absorb(before, rows, age, self.forget) if day >= self.first else before
         self.new_sums = self._sums(model, rows, plan.night.spans)
         return model
 
@@ -122,25 +147,24 @@ class Absorber:
         keep_signs(model, components.read(components.all_rows, components.all_columns))
         return model
 
-    def _moments(
-        self, model: Decomposition, were: list[date], stay: list[date], same_weights: bool
-    ) -> Moments:
-        """Return the moments of the days that ``stay``, for a model of those that ``were``."""
+    def _of_days(
+        self, model: Decomposition, were: list[date], stay: list[date], may_subtract: bool
+    ) -> Decomposition:
+        """Return ``model`` with the state of the days that ``stay``, for those that ``were``."""
         if not sums.adds_up(model):
             raise NoSums
         leaving = sorted(set(were) - set(stay))
-        if same_weights and len(were) - len(leaving) == len(stay) > len(leaving):
+        few_leave = len(were) - len(leaving) == len(stay) > len(leaving)
+        if may_subtract and few_leave and not sums.seasonal_step(model):
             moments: Moments | None = model.moments
-            try:
+            with suppress(NoSums):
                 for batch in self._kept_sums(model, leaving):
-                    moments = moments and sums.without(moments, batch)
-            except NoSums:
-                moments = None
-            if moments:
-                return moments
+                    moments = moments and sums.without(moments, batch.moments)
+                if moments:
+                    return replace(model, moments=moments)
         return sums.total_of(model, self._kept_sums(model, stay))
 
-    def _kept_sums(self, model: Decomposition, days: list[date]) -> Iterator[Moments]:
+    def _kept_sums(self, model: Decomposition, days: list[date]) -> Iterator[sums.Sums]:
         """Yield the sums of these days, with the weights that they have in the published model."""
         absorbed = self.input.ledger
         newest, spans = absorbed.days[-1], spans_of(sorted(absorbed.parts, key=lambda x: x.day))
@@ -158,8 +182,8 @@ class Absorber:
         if not sums.adds_up(model):
             return
         for day, span in (spans_for(spans, len(rows)) or {}).items():
-            with model.reading(row_range(rows, *span)) as prepared:
-                found = sums.sums_of(model, prepared, budget_for())
+            with model.reading(row_range(rows, *span), prepare=False) as data:
+                found = sums.sums_of(model, data, budget_for())
             yield day, sums.encoded(found, model, spans[day][1] - spans[day][0])
 
 

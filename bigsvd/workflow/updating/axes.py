@@ -9,7 +9,7 @@ from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.widen import in_columns
 from bigsvd.decompose.model import Decomposition
 from bigsvd.models.stored import with_id
-from bigsvd.prepare.anomaly import Anomaly
+from bigsvd.prepare.anomaly import Seasonal
 
 PARTED = 0.05
 """A refit is advised once the axes miss this much more of the variance than the model does."""
@@ -22,7 +22,7 @@ def with_new_periods(axes: Decomposition, model: Decomposition) -> Decomposition
     """
     steps = list(axes.preparation.steps)
     for i, (step, moving) in enumerate(zip(steps, model.preparation.steps, strict=True)):
-        if isinstance(step, Anomaly):
+        if isinstance(step, Seasonal):
             old, new = step.state["normals"], moving.state["normals"]
             if old.shape == new.shape and (np.isnan(old[:, 0]) & ~np.isnan(new[:, 0])).any():
                 steps[i] = replace(

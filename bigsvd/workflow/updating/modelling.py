@@ -5,17 +5,21 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 
+import numpy as np
+
 from bigsvd.decompose.drift import Drift, departures
 from bigsvd.decompose.model import Decomposition
 from bigsvd.errors import ParameterError, UnseenPeriodError, log
 from bigsvd.matrix import Matrix
+from bigsvd.prepare.anomaly import BasePeriod
 from bigsvd.workflow.describing import StageOutput, described_model
-from bigsvd.workflow.inputs.files import joined
+from bigsvd.workflow.inputs.files import joined, row_range
 from bigsvd.workflow.inputs.night import by_day
 from bigsvd.workflow.output.kept import stored_model
 from bigsvd.workflow.records import Part, Result
 from bigsvd.workflow.run_plan import RunPlan
 from bigsvd.workflow.spec.checks import DRIFT
+from bigsvd.workflow.spec.days import spans_for
 from bigsvd.workflow.spec.stage import Stage
 from bigsvd.workflow.updating.absorbing import Absorber
 from bigsvd.workflow.updating.axes import PARTED, axes_loss, with_new_periods
@@ -49,15 +53,27 @@ class ModelNight:
         """Return the model of the rows that count, now that ``rows`` have come."""
         rows, absorber = without_columns(rows, self.waiting), self.absorber
         if self.plan.night.fresh:
-            model = absorber.first_fit(rows, self.plan.night.spans)
+            spans = self.plan.night.spans
+            own = spans_for(spans, len(rows))
+            model = absorber.with_early_rows(
+                absorber.first_fit(rows, spans),
+                lambda x: row_range(rows, *own[x[0].day]) if own else None,
+            )
             output = described_model(model)
             output.files[".axes.zarr"] = model
+            _warn_of_short_base(self.stage.name, model)
         else:
             before = stored_model(self.store, self.stage.name, self.plan.published[self.stage.name])
             known = for_model(rows, before)
             drift = _drift(before, known)
             model = self._updated(before, rows, known)
+            model = absorber.with_early_rows(model, partial(self._history, for_model(rows, model)))
             output = described_model(model)
+            if before.diagnostics.converged and not model.diagnostics.converged:
+                output.notes.append(
+                    f"{self.stage.name} is no longer within tol of one fit on its rows; "
+                    "diagnostics.error in its summary says how far it may be"
+                )
             self._add_axes(model, output)
             if drift:
                 self._add_drift(drift, before, model, known, output)
@@ -114,7 +130,7 @@ class ModelNight:
         output.files[".axes.zarr"] = key or published.files[f"{name}.zarr"]
         if (extended := with_new_periods(axes, model)) is not axes:
             output.files[".axes.zarr"] = extended
-        output.measures["axes_loss"] = loss = axes_loss(axes, model)
+        output.measures["axes_loss"] = loss = axes_loss(axes.unrotated, model.unrotated)
         users = (x for x in pipeline.stages.values() if x.upstream.get("model") == [name])
         if not any(map(pipeline.uses_axes, users)):
             return
@@ -138,8 +154,12 @@ class ModelNight:
         output: StageOutput,
     ) -> None:
         """Add how ``rows`` differed from the model ``before`` them, and how they moved it."""
-        changes = model.changes_from(before) if model.columns.size == before.columns.size else []
-        for i, angle in enumerate(departures(before, model) if changes else [], 1):
+        kept = [np.asarray(x.preparation.kept) for x in (model, before)]
+        same = model.columns.size == before.columns.size and np.array_equal(kept[0], kept[1])
+        changes = model.changes_from(before) if same else []
+        for i, angle in enumerate(
+            departures(before.unrotated, model.unrotated) if changes else [], 1
+        ):
             if angle > ROTATION:
                 log.warning("component %d has turned by %.1f°", i, angle)
         night = {"day": str(self.plan.days[-1]), "model": model.id, **drift.summary()}
@@ -147,6 +167,13 @@ class ModelNight:
         output.files[".outliers.zarr"] = Matrix(before.outliers(rows).data, {"model_id": before.id})
         output.summary.update(drift=night, changes=[asdict(x) for x in changes])
         output.measures.update(rows=drift.rows, **{name: night[name] for name in DRIFT})
+
+
+def _warn_of_short_base(name: str, model: Decomposition) -> None:
+    for step in (x for x in model.preparation.steps if isinstance(x, BasePeriod)):
+        if lacking := int(np.isnan(step.state["normals"]).all(axis=1).sum()):
+            message = "%s has no normals for %d of the %d periods; nights in those will fail "
+            log.warning(message + "unless they are in its base", name, lacking, step.period_count)
 
 
 def _drift(model: Decomposition, rows: Matrix) -> Drift | None:
