@@ -10,7 +10,11 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks import buffers
+from bigsvd.blocks.packed import Packed
 from bigsvd.blocks.source import Array, Block, grouped_edges, spans
+
+STRIP_BYTES = 4_000_000
+"""A strip that is widened to this size stays in the cache, and repays the calls that make it."""
 
 
 def is_sparse(block: Block) -> bool:
@@ -36,8 +40,16 @@ def dense(block: Block, absent_missing: bool = False) -> Array:
 
 
 def strips(block: Block, height: int) -> Iterator[tuple[int, Block]]:
-    """Yield about equal strips of at most ``height`` rows, each after its offset in the block."""
-    if block.shape[0] <= height:
+    """Yield about equal strips of at most ``height`` rows, each after its offset in the block.
+
+    A ``Packed`` block stays whole, unless it may have gaps. It is then unpacked in short strips.
+    """
+    if isinstance(block, Packed) and not block.complete:
+        height = min(height, STRIP_BYTES // (4 * block.size))
+        for rows in spans(grouped_edges(None, block.shape[0], height)):
+            yield rows.start, block.lines(rows).toarray()
+        return
+    if block.shape[0] <= height or isinstance(block, Packed):
         yield 0, block
         return
     if not isinstance(block, np.ndarray):
@@ -48,7 +60,11 @@ def strips(block: Block, height: int) -> Iterator[tuple[int, Block]]:
 
 def times(block: Block, right: Array, compiled: bool = False) -> Array:
     """Return ``block @ right``, shape (m, k). ``compiled`` uses Numba, for sparse blocks only."""
-    if compiled:
+    if isinstance(block, Packed):
+        from bigsvd.blocks.lookups import packed_times
+
+        return packed_times(block, right)
+    if compiled and is_sparse(block):
         from bigsvd.blocks.compiled import sparse_times
 
         return sparse_times(block, right)

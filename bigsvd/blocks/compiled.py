@@ -23,7 +23,10 @@ def sparse_times(block: Any, right: Array) -> Array:
     for first in range(0, right.shape[1], LANES):
         vectors = right[:, first : first + LANES]
         count = vectors.shape[1]
-        source, target = _lines(len(right), right.dtype), _lines(block.shape[0], right.dtype)
+        source, target = (
+            aligned_lines(len(right), right.dtype),
+            aligned_lines(block.shape[0], right.dtype),
+        )
         source[:, :count], source[:, count:], target[:] = vectors, 0, 0
         _multiply(*arrays, block.format == "csr", source, target)
         parts.append(target[:, :count])
@@ -51,7 +54,7 @@ def _add_pairs(starts: Array, indices: Array, values: Array, half: Array) -> Non
                 half[column, indices[entry]] += value * values[entry]
 
 
-def _lines(count: int, dtype: np.dtype[Any]) -> Array:
+def aligned_lines(count: int, dtype: np.dtype[Any]) -> Array:
     """Return an empty array of shape (count, LANES), whose rows each start a cache line."""
     size = count * LANES * dtype.itemsize
     memory = buffers.empty([size + CACHE_LINE], np.uint8)
@@ -67,14 +70,14 @@ def _multiply(
         entries = range(np.uint64(starts[major]), np.uint64(starts[major + 1]))
         if by_rows:
             for entry in entries:
-                _add_multiple(target, major, values[entry], source, indices[entry])
+                add_multiple(target, major, values[entry], source, indices[entry])
         else:
             for entry in entries:
-                _add_multiple(target, indices[entry], values[entry], source, major)
+                add_multiple(target, indices[entry], values[entry], source, major)
 
 
 @intrinsic
-def _add_multiple(_: Any, target: Any, row: Any, value: Any, source: Any, column: Any) -> Any:
+def add_multiple(_: Any, target: Any, row: Any, value: Any, source: Any, column: Any) -> Any:
     """Emit ``target[row] += value * source[column]``, which Numba would do a cell at a time."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:

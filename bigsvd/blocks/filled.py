@@ -27,16 +27,16 @@ class MeanFilled(View):
         super().__init__(base, column_edges=edges, nnz=nnz, absent_missing=False)
         self.means, self.periods, self.observed = means, periods, observed
         self.cellwise = observed is not None
+        self.keeps_packed = observed is not None and len(means) == 1 and bool(observed.all())
 
     def read(self, rows: slice, columns: slice) -> Block:
         span = self.all_columns if self.observed is None else columns
         block, means = self.base.read(rows, span), self.means[:, span]
-        block = dense(block, True) if self.base.layout.absent_missing else block
-        observed = observed_rows(block) if self.observed is None else self.observed[rows]
-        if isinstance(block, Packed) and block.by_columns and len(means) == 1 and observed.all():
+        if isinstance(block, Packed) and block.by_columns and self.keeps_packed:
             fills = means.T.astype(self.layout.dtype)
             return replace(block, table=np.where(np.isnan(block.table), fills, block.table))
-        block = block if self.layout.sparse else dense(block)
+        block = block if self.layout.sparse else dense(block, self.base.layout.absent_missing)
+        observed = observed_rows(block) if self.observed is None else self.observed[rows]
         block = self._filled(block, means, self.periods[rows], observed)
         return block if span == columns else block[:, columns]
 
@@ -57,7 +57,7 @@ class MeanFilled(View):
 def observed_rows(block: Block) -> Array:
     """Return whether each row has a cell that is not NaN, shape (m,)."""
     if isinstance(block, Packed):
-        return block.observed_across() if block.by_columns else block.line_moments()[0] > 0
+        return block.observed_across()
     if isinstance(block, np.ndarray):
         first = ~np.isnan(block[:, :16]).all(axis=1)  # These nearly always settle it.
         return np.asarray(first if first.all() else ~np.isnan(block).all(axis=1))

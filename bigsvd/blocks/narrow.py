@@ -14,17 +14,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import dense
+from bigsvd.blocks.arithmetic import STRIP_BYTES, dense
 from bigsvd.blocks.flattened import Flattened, InMemory
 from bigsvd.blocks.memory import DenseSource, as_floats
-from bigsvd.blocks.packed import PER_BYTE, Packed
+from bigsvd.blocks.packed import COUNTS, PER_BYTE, SHORTEST, Packed, Repacked
 from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array, Block, Source, grouped_edges, length, spans
 from bigsvd.blocks.stack import Stacked
-from bigsvd.blocks.views import Transformed, Transposed, View, transposed
+from bigsvd.blocks.views import Transposed, View, transposed
 
-STRIP_BYTES = 4_000_000
-"""A widened strip of this size stays in the cache, and still repays the calls that make it."""
+PACKED_ROWS = 4096
+"""The rows of a strip that stays packed, and so has a sixteenth of the size of its floats."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,8 @@ class Widening:
     dtype: np.dtype[Any]
     decode: Callable[[Array], Array] | None = None
     """Turns them into real units, with NaN in the gaps."""
-    levels: tuple[float | None, ...] = ()
-    """For cells that are packed four to a byte: what each code stands for, or None for a gap."""
     axis: int | None = None
-    """The axis along which they are packed."""
+    """For genotypes: the axis along which they are packed, four to a byte."""
 
     @property
     def T(self) -> Widening:
@@ -69,10 +67,9 @@ class _Widened(Source):
         if widening.axis is None:
             return as_floats(widening.decode(cells) if widening.decode else cells, widening.dtype)
         bits, span = (cells, columns) if widening.axis else (cells.T, rows)
-        table = np.broadcast_to(np.array(widening.levels, widening.dtype), (len(bits), 4))
-        skipped = span.start % PER_BYTE
-        lines: Any = Packed(bits, skipped + length(span), table, by_columns=False)
-        lines = lines.toarray()[:, skipped:] if skipped else lines
+        table, skipped = np.broadcast_to(COUNTS, (len(bits), 4)), span.start % PER_BYTE
+        lines: Any = Packed(bits, skipped + length(span), table)
+        lines = lines.toarray()[:, skipped:] if skipped or length(span) < SHORTEST else lines
         return cast(Block, lines if widening.axis else lines.T)
 
     def footprint(self, rows: slice, columns: slice) -> int:
@@ -102,6 +99,14 @@ class Narrow(Source):
 
     def footprint(self, rows: slice, columns: slice) -> int:
         return self.top.footprint(rows, columns)
+
+    @property
+    def packed(self) -> bool:
+        """Whether ``top`` gives blocks of whole rows as ``Packed``, with a line for each row."""
+        source, axis = self.top, self.widening.axis
+        while isinstance(source, View) and source.keeps_packed:
+            source = source.base
+        return isinstance(source, _Widened) and axis == 1 and self.shape[1] >= SHORTEST
 
     def over(self, stored: Source) -> Narrow:
         """Return it with its cells read from another source, such as a cache or a copy."""
@@ -155,16 +160,14 @@ def _of_stack(source: Stacked) -> Narrow | None:
 
 
 def _of_selection(source: Selected, base: Narrow) -> Narrow:
-    """Select among the stored cells, but along an axis that is packed, among the floats."""
-    chosen, axis = [source.rows, source.columns], base.widening.axis
-    before, after = (
-        [x if (i == axis) == late else None for i, x in enumerate(chosen)] for late in (False, True)
-    )
-    m, n = (base.size[i] if i == axis else source.shape[i] for i in range(2))
-    narrow = Narrow(Selected(base.stored, before[0], before[1]), base.widening, (m, n))
-    if axis is None or np.array_equal(chosen[axis], np.arange(base.size[axis])):
-        return narrow
-    return narrow.then(lambda x: Selected(Transformed(x, lambda block, *_: block), *after))
+    stored, rows, columns = base.stored, source.rows, source.columns
+    if (axis := base.widening.axis) is None:
+        return Narrow(Selected(stored, rows, columns), base.widening, source.shape)
+    stored, lines, cells = (stored, rows, columns) if axis else (transposed(stored), columns, rows)
+    stored = Selected(stored, lines, None)
+    if not np.array_equal(cells, np.arange(base.size[axis])):
+        stored = Repacked(stored, np.asarray(cells))
+    return Narrow(stored if axis else transposed(stored), base.widening, source.shape)
 
 
 def _rebased(view: Any, base: Source) -> Source:
@@ -183,9 +186,9 @@ class InStrips(View):
 
     def __init__(self, narrow: Narrow, packed: bool) -> None:
         super().__init__(narrow)
-        self.narrow, self.packed = narrow, packed
+        self.narrow, self.packed = narrow, packed and narrow.packed
         self.row_size = narrow.nbytes(slice(0, 1), self.all_columns)
-        self.best_strip = max(STRIP_BYTES // max(self.row_size, 1), 1)
+        self.best_strip = max(STRIP_BYTES // max(self.row_size, 1), PACKED_ROWS * self.packed, 1)
 
     def read(self, rows: slice, columns: slice) -> Block:
         return self.narrow.read(rows, columns)
@@ -200,7 +203,8 @@ class InStrips(View):
         return self.narrow.stored.nbytes(rows, self.narrow.stored.all_columns)
 
     def footprint(self, rows: slice, columns: slice) -> int:
-        return self.narrow.stored.footprint(rows, self.narrow.stored.all_columns)
+        unpacking = 3 * STRIP_BYTES * self.packed  # for a strip that has gaps
+        return self.narrow.stored.footprint(rows, self.narrow.stored.all_columns) + unpacking
 
     def beneath(self) -> tuple[InStrips, Source]:
         """Return it without its last view, with strips that may be ``Packed``; and that view."""
@@ -210,6 +214,8 @@ class InStrips(View):
 
     def row_bytes(self, copies: float) -> int:
         """Return the memory for each row of a strip, of which a kernel makes ``copies``."""
+        if self.packed:
+            return self.row_size // 4 + 512
         rows = slice(0, min(self.best_strip, self.shape[0]))
         source = self.narrow.over(_InHand(self.narrow.stored, rows, np.empty(0)))
         making = source.footprint(rows, self.all_columns) // max(length(rows), 1)

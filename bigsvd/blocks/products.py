@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks.arithmetic import dense, first_cell, mapped, strips, times
+from bigsvd.blocks.narrow import narrowed
 from bigsvd.blocks.source import Array, Block, Layout, Source, length, pieces
 from bigsvd.blocks.views import View
 from bigsvd.errors import CellError
@@ -42,7 +43,7 @@ class Projected(Source):
     """
 
     def __init__(self, base: Source, projection: Projection, dtype: np.dtype, name: str) -> None:
-        self.base, self.projection, self.name = base, projection, name
+        self.base, self.projection, self.name = narrowed(base) or base, projection, name
         k = len(projection.components) + projection.with_squares
         self.layout = Layout(
             (base.shape[0], k),

@@ -19,6 +19,8 @@ class View(Source):
     """The memory that ``read`` takes beyond reading that block of ``base``, in blocks."""
     cellwise = False
     """Whether ``read`` cheaply changes just that block of ``base``, which may be ``Packed``."""
+    keeps_packed = False
+    """Whether it then gives a ``Packed`` block too."""
 
     def __init__(self, base: Source, **changes: Any) -> None:
         self.base, self.layout = base, replace(base.layout, **changes)
@@ -34,6 +36,8 @@ class View(Source):
 
 class Transposed(View):
     """Shape (n, m), so that a sweep over its rows takes blocks of the base's columns."""
+
+    keeps_packed = True
 
     def __init__(self, base: Source) -> None:
         down, across = base.layout.row_edges, base.layout.column_edges

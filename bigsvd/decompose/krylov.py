@@ -32,6 +32,8 @@ def block_width(problem: Problem) -> int:
     rank = problem.target.expected(min(layout.shape))
     # On dense data a margin of 60% costs less than the pass that it saves.
     margin = int(np.clip(0.6 * rank, OVERSAMPLING, 8 * OVERSAMPLING))
+    if problem.compiled:  # Look-ups take that many at once, and a pass by them reads little.
+        margin = 6 + -(rank + 6) % SPARSE_WIDTH
     return min(SPARSE_WIDTH if layout.sparse else rank + margin, layout.shape[1])
 
 
@@ -60,7 +62,9 @@ def estimate(problem: Problem, room: int) -> Estimate:
         passes=passes,
     )
     flop = timings.FLOP_SECONDS * size
-    if layout.nnz is None:
+    if layout.nnz is None and problem.compiled:
+        each = m * n * width * timings.LOOKUP_SECONDS
+    elif layout.nnz is None:
         each = m * n * (4 * width * flop + size * timings.STRIP_SECONDS)
     else:
         rate = timings.NUMBA_PRODUCT_SECONDS if problem.compiled else timings.SCIPY_PRODUCT_SECONDS

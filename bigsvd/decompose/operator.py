@@ -15,6 +15,7 @@ import numpy as np
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import is_sparse, row_sums, strips, times, times_block
+from bigsvd.blocks.packed import Packed
 from bigsvd.blocks.source import Array, Block
 from bigsvd.decompose.problem import FLOAT64, Problem
 from bigsvd.execution.planner import Schedule
@@ -180,6 +181,9 @@ class _Kernels:
     def _strips(self, block: Block) -> Iterator[Block]:
         """Yield the block's strips in the working type, without empty rows and with no NaN."""
         for _, strip in strips(block, block.shape[0] if is_sparse(block) else self.height):
+            if isinstance(strip, Packed):  # It is standardised already.
+                yield strip
+                continue
             if self.shift is None:
                 yield strip.astype(self.right.dtype, copy=False)
                 continue
@@ -194,6 +198,12 @@ class _Kernels:
 @np.errstate(over="ignore", invalid="ignore")
 def _scatter_product(height: int, right: Array, block: Block, start: int) -> Pair:
     """Return the block's moments, and ``right.T`` times its scatter about its own mean."""
+    if isinstance(block, Packed) and block.complete:
+        # Such rows are a wide matrix's columns. They are not centred, so any mean will do, and of
+        # their squares only the total is used.
+        (m, n), (_, mean, squares) = block.shape, block.line_moments()
+        moments = Moments.of(m, np.zeros(n), np.full(n, squares.sum() / n + mean @ mean))
+        return moments, times_block(times(block, right), block).astype(float)
     squares, product = np.zeros(len(right)), np.zeros(right.shape[::-1])
     for moments, strip in centred_strips(block, start, height, right.dtype):  # noqa: B007
         squares += column_squares(strip)

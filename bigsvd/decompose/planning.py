@@ -134,6 +134,9 @@ def _routes(problem: Problem, method: str, after: Route | None) -> Iterator[Rout
             yield replace(route, whole=True)
         if source.layout.sparse and (name == "krylov" or (name == "gram" and not way.by_columns)):
             yield replace(route, compiled=True)
+        packed = way.by_columns and way.narrow and way.narrow.packed
+        if packed and name == "krylov" and dtype != FLOAT64:
+            yield replace(route, compiled=True)
 
 
 def _methods(problem: Problem, method: str, after: Route | None) -> list[tuple[str, np.dtype[Any]]]:
@@ -179,8 +182,9 @@ def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str
     if way.by_columns:
         count = source.shape[1] if route.whole else count
         cost = wide.with_components(cost, swept, count)
-        arithmetic += size * cost.passes * timings.CENTRE_SECONDS
         arithmetic += size * 2 * count * timings.FLOP_SECONDS
+    if (way.by_columns or way.narrow) and (source.layout.sparse or not route.compiled):
+        arithmetic += size * cost.passes * timings.CENTRE_SECONDS  # to standardise, or to widen
     schedule = plan_sweep(source, cost, budget, what)
     rereads = (cost.passes - 1) * (1 - min(schedule.keep / max(read, 1), 1))
     processes = max(budget.processes, 1)

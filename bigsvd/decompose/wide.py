@@ -34,6 +34,8 @@ class StandardizedRows(View):
     Rows that stay sparse are not centred. Gaps and infinities stay where they are.
     """
 
+    keeps_packed = True
+
     def __init__(self, problem: Problem, stay_sparse: bool) -> None:
         nnz = problem.source.layout.nnz if stay_sparse else None
         super().__init__(problem.source, dtype=problem.dtype, nnz=nnz)
@@ -50,13 +52,12 @@ class StandardizedRows(View):
     def standardize(self, block: Block, start: int) -> tuple[Block, Moments]:
         """Return a block of ``base`` standardised, and the moments of its rows."""
         dtype, m = self.layout.dtype, block.shape[1]
-        if isinstance(block, Packed):
+        if isinstance(block, Packed) and not block.by_columns:
             counts, mean, squares = block.line_moments()
-            if (counts == m).all():
-                moments = Moments.of(m, mean, squares)
-                table = self._standardizer(moments, start).apply(block.table.T.astype(float))
-                return replace(block, table=table.T.astype(dtype)).toarray(), moments
-            block = block.toarray()
+            moments = Moments.of(m, np.where(counts, mean, np.nan), squares, counts=counts)
+            table = self._standardizer(moments, start).apply(block.table.T.astype(float)).T
+            table[np.isnan(table) & (counts == m)[:, None]] = 0  # No cell has that code.
+            return replace(block, table=table.astype(dtype)), moments
         if self.layout.sparse:
             moments = Moments.of(m, *sparse_moments(block.T))
         else:
@@ -78,7 +79,7 @@ class StandardizedRows(View):
 def left_problem(problem: Problem, stay_sparse: bool, by_strips: bool) -> Problem:
     """Return the problem for the left vectors. The source of ``problem`` is already transposed."""
     view = StandardizedRows(problem, stay_sparse)
-    source = in_strips(view.base, view=view) if by_strips else view
+    source = in_strips(view.base, problem.compiled, view) if by_strips else view
     plain = replace(problem, source=source, center=False, scale=False, weights=None)
     return replace(plain, center_rows=problem.center and view.layout.sparse)
 
@@ -127,6 +128,7 @@ def components(spectrum: Spectrum, left: Problem, schedule: Schedule, count: int
             if not observed.all():
                 strip = (strip if view.layout.sparse else dense(strip))[:, observed]
             rows, moments = view.standardize(strip, start + offset)
+            rows = dense(rows) if isinstance(rows, Packed) and not left.compiled else rows
             parts.append((start + offset, times(rows, u), moments.mean, moments.squares))
         return parts
 

@@ -118,15 +118,16 @@ class Orientation:
 
     def over(self, copy: Staged) -> Source:
         """Return the source to sweep, given the copy. That holds cells as they are stored."""
-        return self._narrow.over(copy) if self._narrow else copy
+        return self.narrow.over(copy) if self.narrow else copy
 
     @cached_property
-    def _narrow(self) -> Narrow | None:
+    def narrow(self) -> Narrow | None:
+        """``direct`` taken apart, if its cells are stored in less room than floats take."""
         return narrowed(self.direct)
 
     @property
     def _copied(self) -> Source:
-        return self._narrow.stored if self._narrow else self.direct
+        return self.narrow.stored if self.narrow else self.direct
 
     def plan_staging(self, budget: Budget, what: str) -> Schedule:
         """Plan the sweep that writes the copy. It runs along the other axis."""
@@ -213,7 +214,7 @@ def stream_tiles(
     """
     orientation = orient(source, budget, "either")
     swept, by_columns = orientation.direct, orientation.by_columns
-    swept = in_strips(swept, packed) if cost.strip else swept
+    swept = in_strips(swept, packed and by_columns) if cost.strip else swept
 
     def apply(block: Block, start: int) -> list[tuple[Any, ...]]:
         span = slice(start, start + block.shape[0])

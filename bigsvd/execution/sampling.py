@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bigsvd.blocks.arithmetic import stack
+from bigsvd.blocks.packed import Packed
 from bigsvd.blocks.source import Array, Block, Source, grouped_edges, whole_chunks
 from bigsvd.execution.planner import BLOCK_BYTES, Schedule
 from bigsvd.execution.sweep import stream
@@ -58,5 +59,8 @@ class _Thinned(Source):
         picked = []
         for block, top in self.base.parts(span, self.strip):
             own = chosen[(top <= chosen) & (chosen < top + block.shape[0])] - top
-            picked.append(block if len(own) == block.shape[0] else block[own])
+            if isinstance(block, Packed):
+                picked.append(block.lines(own).toarray())
+            else:
+                picked.append(block if len(own) == block.shape[0] else block[own])
         return stack(picked) if picked[1:] else picked[0]

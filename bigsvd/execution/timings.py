@@ -18,6 +18,7 @@ SPARSE_PAIR_SECONDS = 8e-9  # a pair of entries of one row, in the same product
 NUMBA_PAIR_SECONDS = 5e-10  # such a pair, through Numba
 SCIPY_PRODUCT_SECONDS = 1.1e-10  # a byte of a sparse entry, times one vector and back
 NUMBA_PRODUCT_SECONDS = 4.5e-11  # the same through Numba
+LOOKUP_SECONDS = 5e-11  # a packed genotype, times one vector and back, through Numba
 COMPILER_SECONDS = 0.4  # loading Numba and compiling that product
 SPARSE_PROJECTION_SECONDS = 1e-9  # a sparse entry and a vector, in a pass of compressed
 EIGH_SECONDS = 1e-10  # n³, for all the eigenpairs of an n x n matrix

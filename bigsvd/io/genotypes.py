@@ -13,8 +13,8 @@ import pandas as pd
 from bigsvd.blocks.flattened import Box, Flattened, Stored
 from bigsvd.blocks.labels import REFERENCE, Axis, Held, Labelled
 from bigsvd.blocks.narrow import Narrow, Widening
-from bigsvd.blocks.packed import PER_BYTE, pack
-from bigsvd.blocks.source import Array, Source, length, pieces, regular_edges, spans
+from bigsvd.blocks.packed import CODES, PER_BYTE, pack
+from bigsvd.blocks.source import Array, Source, grouped_edges, length, pieces, regular_edges, spans
 from bigsvd.blocks.stack import Stacked
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError, ParameterError
@@ -43,6 +43,8 @@ _NOT_AUTOSOMES = r"(chr)?(X|Y|M|MT|23|24|26)"
 _MISSING, _PADDING = -1, -2
 """In VCF Zarr: an allele that was not called, and one that a lower ploidy does not have."""
 _GAP = 127
+_TO_PLINK = pack(np.array([3, 2, 0, 1])[CODES])[:, 0]
+"""Turns a byte of four counts, with 3 for a gap, into one of PLINK's codes."""
 
 
 def read_bed(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
@@ -65,8 +67,8 @@ def read_bed(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
         )
     bits = RawArray(path, shape, np.dtype(np.uint8), len(_BED_START))
     # Each band of people is a pass over the file, so there are only enough for a few threads.
-    bits.chunk_edges = None, regular_edges(shape[1], max(-(-shape[1] // 4), 256))
-    source = _packed(bits, (2, None, 1, 0), len(people), path.name)
+    bits.chunk_edges = None, grouped_edges(None, shape[1], max(shape[1] // 8 + 1, 1024))
+    source = _packed(bits, len(people), path.name)
     return _labelled(source, people, markers.drop(columns="CM"), path.name, options)
 
 
@@ -113,7 +115,7 @@ def read_vcf_zarr(
     if (len(ref), len(people)) != calls.shape[:2] or calls.dtype.kind != "i":
         raise InputError(f"call_genotype in {name} is not integers, by variants and samples")
     if counts.packs:
-        source = _packed(counts, (0, 1, 2, None), len(people), name)
+        source = _packed(counts, len(people), name)
     else:
         stored = transposed(Flattened(counts, name=name, as_stored=True))
         source = Narrow(stored, Widening(np.dtype(np.float32), _with_gaps), stored.shape)
@@ -143,7 +145,9 @@ class _AlleleCounts(Stored):
             columns = slice(span.start - box[1].start, span.stop - box[1].start)
             for rows in spans(regular_edges(len(calls), 2**19 // calls[0].size)):
                 counts = _counted(calls[rows])
-                out[rows, columns] = pack(np.minimum(counts, 3)) if self.packs else counts
+                out[rows, columns] = (
+                    _TO_PLINK.take(pack(np.minimum(counts, 3))) if self.packs else counts
+                )
         return out
 
     def footprint(self, box: Box) -> int:
@@ -172,10 +176,10 @@ def _with_gaps(counts: Array) -> Array:
     return np.where(counts == _GAP, np.float32(np.nan), counts)
 
 
-def _packed(bits: Stored, levels: tuple[int | None, ...], people: int, name: str) -> Source:
+def _packed(bits: Stored, people: int, name: str) -> Source:
     """Return people by markers, from ``bits`` that have a row for each marker."""
     stored = transposed(Flattened(bits, name=name, as_stored=True))
-    widening = Widening(np.dtype(np.float32), levels=levels, axis=0)
+    widening = Widening(np.dtype(np.float32), axis=0)
     return Narrow(stored, widening, (people, bits.shape[0]))
 
 

@@ -63,10 +63,10 @@ def tally(source: Source, groups: Array, count: int, budget: Budget) -> tuple[Ta
 @np.errstate(invalid="ignore")
 def _counts_and_means(block: Block) -> Array:
     """Return the count and the mean of each column's observed cells, shape (2, n)."""
-    if isinstance(block, Packed) and block.by_columns:
+    if isinstance(block, Packed):
         return np.array(block.line_moments()[:2])
-    if isinstance(block, Packed) or not is_sparse(block):
-        moments = observed_moments(dense(block))
+    if not is_sparse(block):
+        moments = observed_moments(block)
         return np.array([moments.cells, moments.mean])
     shares = 1 - sparse_moments(mapped(block, np.isnan))[0]
     means = sparse_moments(mapped(block, lambda x: np.where(np.isnan(x), 0, x)))[0]

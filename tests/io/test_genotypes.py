@@ -11,7 +11,12 @@ import xarray as xr
 import zarr
 
 import bigsvd
+from bigsvd.blocks import narrow
+from bigsvd.decompose.fitting import plan_fit
 from bigsvd.errors import InputError
+from bigsvd.execution import timings
+from bigsvd.execution.budget import Budget
+from bigsvd.options.fitting import FitOptions
 from tests.known import ROOT
 
 needs_plink = pytest.mark.skipif(not shutil.which("plink2"), reason="plink2 is not installed")
@@ -26,9 +31,9 @@ def calls(people, markers, seed=0):
 
 
 def write_bed(path, x, first=0, chromosome="1", alleles="A G", family="f"):
-    lines = (["01" if v != v else ("11", "10", "00")[int(v)] for v in column] for column in x.T)
-    cells = (int("".join(line[i : i + 4][::-1]), 2) for line in lines for i in range(0, len(x), 4))
-    path.write_bytes(bytes([0x6C, 0x1B, 1, *cells]))
+    bits = np.array([[1, 1], [0, 1], [0, 0], [1, 0]])[np.nan_to_num(x.T, nan=3).astype(int)]
+    cells = np.packbits(bits.reshape(len(bits), -1), axis=1, bitorder="little")
+    path.write_bytes(b"\x6c\x1b\x01" + cells.tobytes())
     bim = (f"{chromosome} rs{j} 0 {j + 1} {alleles}\n" for j in range(first, first + x.shape[1]))
     path.with_suffix(".bim").write_text("".join(bim))
     path.with_suffix(".fam").write_text(
@@ -56,7 +61,7 @@ def test_a_bed_file_gives_any_block_with_its_labels(tmp_path):
 
 @pytest.mark.parametrize(
     ("people", "where", "method"),
-    [(30, None, "gram"), (530, None, "krylov"), (45, "1::2", "krylov"), (30, None, "dask_tsqr")],
+    [(30, None, "gram"), (530, None, "krylov"), (45, "1::2", "compressed")],
 )
 def test_chromosomes_lie_side_by_side_and_give_lapacks_answer(tmp_path, people, where, method):
     x = calls(people, 2200)[:, : 2200 if people > 100 else 300]
@@ -140,6 +145,25 @@ def test_vcf_zarr_counts_alleles_other_than_ref(tmp_path, ploidy):
         bigsvd.read(path, columns="autosome", where="3:"), expected[3:, :2]
     )
     assert bigsvd.read(path, variable="call_genotype").shape == (3, 10 * ploidy)
+
+
+@pytest.mark.parametrize("gaps", ["mean", None])
+def test_look_ups_give_lapacks_answer_for_chosen_people(tmp_path, monkeypatch, gaps):
+    monkeypatch.setattr(timings, "COMPILER_SECONDS", -10)
+    monkeypatch.setattr(narrow, "PACKED_ROWS", 1)
+    monkeypatch.setattr(narrow, "STRIP_BYTES", 10**6)
+    x = calls(531, 2100)
+    x = x if gaps else np.nan_to_num(x)
+    x[:, 0], x[:, 1], x[:, -1] = 0, 2, np.nan
+    matrix = bigsvd.read(write_bed(tmp_path / "a.bed", x), where="2:")
+    options = FitOptions(rank=2, gaps=gaps, scale="binomial", method="krylov")
+    assert plan_fit(matrix, options, True, Budget(10**9, 1)).compiled
+    model = bigsvd.pca(matrix, **vars(options))
+    _, values, right = np.linalg.svd(z := standardized(x[2:, :-1]), full_matrices=False)
+    assert model.singular_values == pytest.approx(values[:2], rel=1e-4)
+    assert model.explained_variance_ratio == pytest.approx(values[:2] ** 2 / (z**2).sum(), rel=2e-4)
+    assert np.abs(np.vecdot(model.components[:, :-1], right[:2])) == pytest.approx(1, abs=1e-4)
+    assert np.isnan(model.mean[-1])
 
 
 @needs_plink
