@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from bigsvd.blocks.source import Array
-from bigsvd.decompose.dropped import worst_case
-from bigsvd.statistics.moments import EPS, Moments
-from bigsvd.statistics.standardize import unscaled
+from bigsvd.decompose.dropped import probes
+from bigsvd.statistics.moments import EPS, TINY, Moments
 
 
 def without_scatter_of(moments: Moments, row: Array, factors: Array, eps: float) -> Moments:
     """Undo ``with_scatter_of`` for a ``row``, shape (n,), whose square is known to be within AᵀA.
 
     ``factors`` scale the columns, and ``eps`` is the data's precision. A root R becomes
-    (I - a ppᵀ) R, where Rᵀp is the row (Saunders, 1972). What a truncated one cannot give is lost.
+    (I - a ppᵀ) R, where Rᵀp is the row (Saunders, 1972). If R was truncated, Rᵀp misses a little
+    of the row, and that is added to the sketch of what was dropped.
     """
     less = replace(moments, squares=(moments.squares - row**2).clip(0))
     if (root := moments.root) is None:
@@ -26,8 +26,13 @@ def without_scatter_of(moments: Moments, row: Array, factors: Array, eps: float)
     p /= max(float(np.linalg.norm(p)), 1)
     taken = p @ root
     root = root - np.outer(p / (1 + np.sqrt(max(1 - p @ p, 0))), taken).astype(root.dtype)
-    missed = np.linalg.norm((row - taken) * units) * np.linalg.norm((row + taken) * units)
     if moments.dropped is None:
         return replace(less, root=root)
-    sketch = worst_case(float(missed), root[:0], np.random.default_rng(moments.rows + 1))
-    return replace(less, root=root, dropped=moments.dropped + unscaled(sketch, units, float))
+    # The squares of these two rows bound the error, which is the product of their directions.
+    missed = np.stack([row - taken, row + taken])
+    lengths = np.linalg.norm(missed * units, axis=1).clip(TINY**0.5)
+    missed *= np.sqrt(lengths[::-1] / lengths / 2)[:, None]
+    fixed = probes(len(row))
+    mixed = np.random.default_rng(moments.rows).standard_normal((len(fixed), 2))
+    sketch = np.stack([mixed, fixed @ (missed * units).T]) @ missed
+    return replace(less, root=root, dropped=moments.dropped + sketch)

@@ -17,8 +17,9 @@ from bigsvd.blocks.source import Array
 from bigsvd.decompose import drift
 from bigsvd.decompose.affine import Affine, QuickScorer, projection_of
 from bigsvd.decompose.drift import Change, Drift
-from bigsvd.decompose.rotating import rotated
+from bigsvd.decompose.rotating import rotated_again
 from bigsvd.decompose.state import FitState
+from bigsvd.decompose.update import updated
 from bigsvd.errors import InputError
 from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.matrix import Matrix, as_matrix
@@ -114,13 +115,10 @@ class Decomposition(FitState):
 
     def update(self, new_rows: Any, forget: float = 1.0) -> Self:
         """Return the model of the old rows, each weighted by ``forget``, and the new ones."""
-        from bigsvd.decompose.update import keep_signs, updated
-
         with self.reading(new_rows, prepare=False) as data:
-            model = rotated(updated(self.unrotated, data, forget, budget_for()))
-        if model.rotation:
-            keep_signs(model, self.components)
-        return model
+            plain = self.unrotated
+            model = updated(plain, data, forget, budget_for())
+        return self if model is plain else rotated_again(model, self)
 
     def outliers(self, x: Any) -> Matrix:
         """Return each row's distance from the components (residual), and along them (t2)."""

@@ -10,6 +10,7 @@ import numpy as np
 from bigsvd.decompose.planning import DIRECT, Plan, choose
 from bigsvd.decompose.problem import Problem, Spectrum
 from bigsvd.decompose.state import FitState, oriented
+from bigsvd.decompose.update import keep_signs
 from bigsvd.decompose.varimax import Rotation, varimax
 from bigsvd.errors import AccuracyWarning, BudgetError
 from bigsvd.execution.budget import Budget
@@ -46,6 +47,21 @@ def with_rotated_errors(found: Spectrum, plan: Plan, options: FitOptions) -> Spe
     return replace(found, errors=np.sqrt(found.errors * np.maximum(found.values, found.errors)))
 
 
+def rotated_again(model: Model, before: Model) -> Model:
+    """Rotate the update of ``before``, with the same signs, and with the error that is left."""
+    if not model.options.rotate:
+        return model
+    found, tol = model.diagnostics, model.options.tol
+    if not model.moments.whole:  # As after an iteration, the vectors have half as many digits.
+        error = max(found.error, found.error**0.5)
+        model = replace(model, diagnostics=replace(found, error=error, converged=error <= tol))
+        if before.diagnostics.converged and found.converged and error > tol:
+            message = f"the updated and rotated singular values may be off by {error:.1e}"
+            warnings.warn(f"{message}, more than tol={tol:g}", AccuracyWarning, stacklevel=3)
+    keep_signs(model := rotated(model), before.components)
+    return model
+
+
 def rotated(model: Model) -> Model:
     """Return the model with its components rotated, if its options ask for that.
 
@@ -64,7 +80,7 @@ def rotated(model: Model) -> Model:
     values[:k], mixing[:k, :k] = lengths[order], (loadings / lengths[:, None])[order]
     components = mixing.astype(axes.dtype) @ axes
     mixing *= oriented(components)[:, None]
-    error = model.diagnostics.error + unsettled + float(np.finfo(axes.dtype).eps)
+    error = model.diagnostics.error + unsettled + 10 * float(np.finfo(axes.dtype).eps)
     diagnostics = replace(model.diagnostics, error=error)
     if unsettled > model.options.tol:
         diagnostics = replace(diagnostics, converged=False)

@@ -62,6 +62,8 @@ class Detrend(Anomaly):
         one more row, and the new trend is taken off them all. That leaves a multiple of bbᵀ, the
         growth of ``between``. Where that is negative, the row for it is the ``surplus``.
         """
+        if not weight and self.state["rows"]:  # The old rows are gone, so positions start again.
+            return replace(self, state={**self.state, "rows": 0}).update(data, weight, budget)
         (new, anomalies), old = self.own(data, budget), self._so_far(weight)
         links, waits = old.links(new)
         merged = self._merged(weight, new)

@@ -78,13 +78,13 @@ def test_updates_equal_one_fit(lon, options, method, forget, tmp_path):
 
 @pytest.mark.parametrize(
     ("lon", "options"),
-    [(600, {"method": "krylov"}), (6, {"clip": 50}), (6, {"clip": 50, "detrend": False})],
+    [(600, {"method": "krylov"}), (600, {"method": "krylov", "rotate": "varimax"}), (6, {"clip": 50}), (6, {"clip": 50, "detrend": False})],
 )
 def test_an_inexact_update_states_its_error(lon, options):
     maps, options = field(lon=lon), MONTHLY | options
     with pytest.warns(AccuracyWarning):
         model = bigsvd.pca(maps[:60], rank=3, **options).update(maps[60:66])
-    expected = leading(prepared(maps[:66], "month", detrend=options["detrend"]))
+    expected = bigsvd.pca(maps[:66], rank=3, **options | {"method": "tsqr"}).singular_values
     assert 1e-6 < max(abs(model.singular_values / expected - 1)) < model.diagnostics.error < 1
 
 
