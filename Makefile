@@ -27,6 +27,7 @@ bench: $(VENV)/.bench .venv-softimpute/.ready
 	$(BIN)/python -m benchmarks.sane_fills
 	$(BIN)/python -m benchmarks.race_lists
 	$(BIN)/python -m benchmarks.race_categories $(if $(DATA),$(DATA)/tables/german_credit.csv)
+	$(BIN)/python -m benchmarks.eofs
 	$(BIN)/python -m benchmarks.verbs
 	$(BIN)/python -m benchmarks.formats
 	$(BIN)/python -m benchmarks.growth

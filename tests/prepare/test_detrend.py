@@ -78,7 +78,12 @@ def test_updates_equal_one_fit(lon, options, method, forget, tmp_path):
 
 @pytest.mark.parametrize(
     ("lon", "options"),
-    [(600, {"method": "krylov"}), (600, {"method": "krylov", "rotate": "varimax"}), (6, {"clip": 50}), (6, {"clip": 50, "detrend": False})],
+    [
+        (600, {"method": "krylov"}),
+        (600, {"method": "krylov", "rotate": "varimax"}),
+        (6, {"clip": 50}),
+        (6, {"clip": 50, "detrend": False}),
+    ],
 )
 def test_an_inexact_update_states_its_error(lon, options):
     maps, options = field(lon=lon), MONTHLY | options
