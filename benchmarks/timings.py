@@ -13,6 +13,8 @@ from threadpoolctl import threadpool_limits
 
 import bigsvd
 from benchmarks.contest import heading, row, timed
+from bigsvd.blocks.arithmetic import times
+from bigsvd.blocks.packed import Packed, pack
 from bigsvd.decompose.gram import eigenpairs
 from bigsvd.execution import timings
 
@@ -48,6 +50,13 @@ def jobs(folder):
     gram_of(dense_rows := sparse.random_array((m // 10, 2000), density=0.1, rng=0).tocsr())
     yield "NUMBA_PAIR", lambda: gram_of(dense_rows), dense_rows.nnz**2 / (m // 10)
     yield "NUMBA_PRODUCT", lambda: sparse_times(full.T, sparse_times(full, vectors)), full.nnz * 128
+    calls = Packed(
+        pack(random.choice(4, (4096, 4096), p=[0.1, 0.01, 0.39, 0.5])),
+        4096,
+        np.ones((4096, 4), "f4"),
+    )
+    right = np.ones((4096, 16), "f4")
+    yield "LOOKUP", lambda: times(calls.T, times(calls, right)), 4096**2 * 16
 
     wide = random.standard_normal((3000, 1500)) / np.arange(1, 1501)
     scatter = wide.T @ wide

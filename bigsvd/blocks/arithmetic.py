@@ -13,7 +13,9 @@ from bigsvd.blocks import buffers
 from bigsvd.blocks.packed import Packed
 from bigsvd.blocks.source import Array, Block, grouped_edges, spans
 
-STRIP_BYTES = 4_000_000
+COMPILER_BYTES = 115_000_000
+"""The memory that loading Numba and compiling a product take in each process."""
+WIDENED_BYTES = 4_000_000
 """A strip that is widened to this size stays in the cache, and repays the calls that make it."""
 
 
@@ -45,7 +47,7 @@ def strips(block: Block, height: int) -> Iterator[tuple[int, Block]]:
     A ``Packed`` block stays whole, unless it may have gaps. It is then unpacked in short strips.
     """
     if isinstance(block, Packed) and not block.complete:
-        height = min(height, STRIP_BYTES // (4 * block.size))
+        height = min(height, WIDENED_BYTES // (4 * block.size))
         for rows in spans(grouped_edges(None, block.shape[0], height)):
             yield rows.start, block.lines(rows).toarray()
         return

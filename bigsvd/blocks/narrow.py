@@ -14,7 +14,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import STRIP_BYTES, dense
+from bigsvd.blocks.arithmetic import WIDENED_BYTES, dense
 from bigsvd.blocks.flattened import Flattened, InMemory
 from bigsvd.blocks.memory import DenseSource, as_floats
 from bigsvd.blocks.packed import COUNTS, PER_BYTE, SHORTEST, Packed, Repacked
@@ -112,6 +112,19 @@ class Narrow(Source):
         """Return it with its cells read from another source, such as a cache or a copy."""
         return Narrow(stored, self.widening, self.size, self.views)
 
+    def strips(
+        self, rows: slice, columns: slice, height: int, packed: bool
+    ) -> Iterator[tuple[Block, int]]:
+        """Read a block as it is stored, and yield it widened: each strip with its first row."""
+        box = self.widening.stored_box(rows, columns)
+        held = self.over(_InHand(self.stored, box, self.stored.read(*box)))
+        for span in spans(grouped_edges(None, length(rows), height) + rows.start):
+            yield (held.top if packed else held).read(span, columns), span.start
+
+    def strip_footprint(self, rows: slice, columns: slice) -> int:
+        """Return the memory to widen a strip, beside the stored block that it comes from."""
+        return self.over(_InHand(self.stored, [], np.empty(0))).footprint(rows, columns)
+
     def then(self, view: Callable[[Source], Source]) -> Narrow:
         return Narrow(self.stored, self.widening, self.size, (*self.views, view))
 
@@ -188,22 +201,19 @@ class InStrips(View):
         super().__init__(narrow)
         self.narrow, self.packed = narrow, packed and narrow.packed
         self.row_size = narrow.nbytes(slice(0, 1), self.all_columns)
-        self.best_strip = max(STRIP_BYTES // max(self.row_size, 1), PACKED_ROWS * self.packed, 1)
+        self.best_strip = max(WIDENED_BYTES // max(self.row_size, 1), PACKED_ROWS * self.packed, 1)
 
     def read(self, rows: slice, columns: slice) -> Block:
         return self.narrow.read(rows, columns)
 
     def parts(self, rows: slice, height: int) -> Iterator[tuple[Block, int]]:
-        stored = self.narrow.stored
-        source = self.narrow.over(_InHand(stored, rows, stored.read(rows, stored.all_columns)))
-        for span in spans(grouped_edges(None, length(rows), height) + rows.start):
-            yield (source.top if self.packed else source).read(span, self.all_columns), span.start
+        return self.narrow.strips(rows, self.all_columns, height, self.packed)
 
     def nbytes(self, rows: slice, columns: slice) -> int:
         return self.narrow.stored.nbytes(rows, self.narrow.stored.all_columns)
 
     def footprint(self, rows: slice, columns: slice) -> int:
-        unpacking = 3 * STRIP_BYTES * self.packed  # for a strip that has gaps
+        unpacking = 3 * WIDENED_BYTES * self.packed  # for a strip that has gaps
         return self.narrow.stored.footprint(rows, self.narrow.stored.all_columns) + unpacking
 
     def beneath(self) -> tuple[InStrips, Source]:
@@ -217,8 +227,7 @@ class InStrips(View):
         if self.packed:
             return self.row_size // 4 + 512
         rows = slice(0, min(self.best_strip, self.shape[0]))
-        source = self.narrow.over(_InHand(self.narrow.stored, rows, np.empty(0)))
-        making = source.footprint(rows, self.all_columns) // max(length(rows), 1)
+        making = self.narrow.strip_footprint(rows, self.all_columns) // max(length(rows), 1)
         return making + int((copies + 1) * self.row_size)  # a kernel still has the last strip
 
 
@@ -236,14 +245,17 @@ def in_strips(source: Source, packed: bool = False, view: View | None = None) ->
 
 
 class _InHand(View):
-    """The ``rows`` of ``base``, which have been read as ``block``."""
+    """The cells of ``base`` in ``box``, which have been read as ``block``."""
 
-    def __init__(self, base: Source, rows: slice, block: Block) -> None:
+    def __init__(self, base: Source, box: list[slice], block: Block) -> None:
         super().__init__(base)
-        self.top, self.block = rows.start, block
+        self.box, self.block = box, block
 
     def read(self, rows: slice, columns: slice) -> Block:
-        return self.block[rows.start - self.top : rows.stop - self.top, columns]
+        top, left = (span.start for span in self.box)
+        return self.block[
+            rows.start - top : rows.stop - top, columns.start - left : columns.stop - left
+        ]
 
     def footprint(self, rows: slice, columns: slice) -> int:
         return 0

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import dense, first_cell, mapped, strips, times
-from bigsvd.blocks.narrow import narrowed
+from bigsvd.blocks.arithmetic import COMPILER_BYTES, dense, first_cell, mapped, strips, times
+from bigsvd.blocks.narrow import Narrow, narrowed
+from bigsvd.blocks.packed import Packed
 from bigsvd.blocks.source import Array, Block, Layout, Source, length, pieces
-from bigsvd.blocks.views import View
+from bigsvd.blocks.views import View, transposed
 from bigsvd.errors import CellError
 
 TILE_BYTES = 16_000_000
@@ -39,11 +41,20 @@ class Projection:
 class Projected(Source):
     """The scores of ``base``, shape (m, k), summed over tiles so that any chunks will do.
 
-    A row with no observed cell gets NaN; any other gap is an error.
+    A row with no observed cell gets NaN; any other gap is an error. Genotypes are multiplied by
+    look-up if it is ``compiled``.
     """
 
-    def __init__(self, base: Source, projection: Projection, dtype: np.dtype, name: str) -> None:
+    def __init__(
+        self,
+        base: Source,
+        projection: Projection,
+        dtype: np.dtype,
+        name: str,
+        compiled: bool = False,
+    ) -> None:
         self.base, self.projection, self.name = narrowed(base) or base, projection, name
+        self.compiled = compiled
         k = len(projection.components) + projection.with_squares
         self.layout = Layout(
             (base.shape[0], k),
@@ -61,20 +72,37 @@ class Projected(Source):
         bands, parts = self._tiles(rows)
         for part in parts:
             product = Product(self.projection, part, self.layout.dtype)
-            sparse = self.base.layout.sparse
-            height = length(rows) if sparse else max(STRIP_BYTES // (length(part) * 4), 64)
-            for band in bands:
-                tile = self.base.read(band, part)
-                for offset, strip in strips(tile, height):
-                    top = band.start + offset
-                    span = slice(top - rows.start, top - rows.start + strip.shape[0])
-                    scores[span] += self._scores(product, strip, top, gap[span], seen[span])
-                del tile, strip
+            for strip, top in (x for band in bands for x in self._strips(band, part)):
+                span = slice(top - rows.start, top - rows.start + strip.shape[0])
+                scores[span] += self._scores(product, strip, top, gap[span], seen[span])
+                del strip
         if (partial := seen & (gap >= 0)).any():
             row = int(partial.argmax())
             raise CellError(rows.start + row, int(gap[row]), False, self.name)
         scores[~seen] = np.nan
         return scores[:, columns]
+
+    def _strips(self, band: slice, part: slice) -> Iterator[tuple[Block, int]]:
+        """Yield the strips of a tile, each with its first row."""
+        base, height = self.base, self._height(band, part)
+        if not isinstance(base, Narrow):
+            return ((x, band.start + top) for top, x in strips(base.read(band, part), height))
+        widened = base.strips(band, part, height, self.compiled)
+        return (
+            (x if isinstance(x, Packed) and x.complete else dense(x), top) for x, top in widened
+        )
+
+    def _height(self, band: slice, part: slice) -> int:
+        base = self.base
+        whole = base.layout.sparse or (isinstance(base, Narrow) and base.widening.axis is not None)
+        return length(band) if whole else max(STRIP_BYTES // (length(part) * 4), 64)
+
+    def _tile_bytes(self, band: slice, part: slice) -> int:
+        if not isinstance(base := self.base, Narrow):
+            return base.footprint(band, part)
+        strip = slice(band.start, min(band.start + self._height(band, part), band.stop))
+        stored = base.stored.footprint(*base.widening.stored_box(band, part))
+        return stored + base.strip_footprint(strip, part) + COMPILER_BYTES * self.compiled
 
     def _scores(self, product: Product, strip: Block, top: int, gap: Array, seen: Array) -> Array:
         """Return the strip's share of the scores, and update ``gap`` and ``seen`` in place."""
@@ -93,7 +121,7 @@ class Projected(Source):
 
     def footprint(self, rows: slice, columns: slice) -> int:
         bands, parts = self._tiles(rows)
-        tile = max(self.base.footprint(band, parts[0]) for band in bands[:64])
+        tile = max(self._tile_bytes(band, parts[0]) for band in bands[:64])
         strip = min(2 * STRIP_BYTES, 2 * self.base.nbytes(bands[0], parts[0]))
         operand = length(parts[0]) * (self.shape[1] + 4) * 12
         return tile + strip + operand + 2 * self.nbytes(rows, self.all_columns) + 9 * length(rows)
@@ -106,6 +134,12 @@ class Projected(Source):
         count = -(-base.nbytes(bands[0], base.all_columns) // TILE_BYTES)
         width = -(-base.shape[1] // max(count, 1))
         return bands, pieces(layout.column_edges, base.all_columns, width)
+
+
+def repays_compiling(source: Source) -> bool:
+    """Return whether ``source`` holds so many genotypes that its scores are quicker by look-up."""
+    narrow = narrowed(transposed(source)) if source.total_bytes > 3e9 else None
+    return bool(narrow and narrow.packed)
 
 
 class Product:

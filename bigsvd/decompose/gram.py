@@ -12,11 +12,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from bigsvd.blocks import buffers
-from bigsvd.blocks.arithmetic import sparse_gram, stored_values
+from bigsvd.blocks.arithmetic import COMPILER_BYTES, sparse_gram, stored_values
 from bigsvd.blocks.narrow import InStrips
 from bigsvd.blocks.source import Array, Block, band_bytes
 from bigsvd.decompose.basis import Basis
-from bigsvd.decompose.krylov import COMPILER_BYTES
 from bigsvd.decompose.problem import FLOAT64, Estimate, Problem, Spectrum, value_errors
 from bigsvd.decompose.rounding import Forecast, Probed, rounding_of_squares
 from bigsvd.execution import timings

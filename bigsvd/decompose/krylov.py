@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bigsvd.blocks.arithmetic import COMPILER_BYTES
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.narrow import InStrips
 from bigsvd.blocks.source import Array, grouped_edges
@@ -22,8 +23,6 @@ from bigsvd.execution.planner import Cost, Schedule
 from bigsvd.execution.progress import reporting
 
 SPARSE_WIDTH = 16
-COMPILER_BYTES = 115_000_000
-"""The memory that loading Numba and compiling the sparse product take in each process."""
 
 
 def block_width(problem: Problem) -> int:

@@ -9,10 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from bigsvd.blocks.align import aligned
+from bigsvd.blocks.arithmetic import COMPILER_BYTES
 from bigsvd.blocks.filtered import unfiltered
 from bigsvd.blocks.labels import Axis, Labelled, Quantity, naming_cells
 from bigsvd.blocks.memory import DenseSource
-from bigsvd.blocks.products import Expanded, Projected
+from bigsvd.blocks.products import Expanded, Projected, repays_compiling
 from bigsvd.blocks.source import Array
 from bigsvd.decompose import drift
 from bigsvd.decompose.affine import Affine, QuickScorer, projection_of
@@ -184,7 +185,8 @@ class Decomposition(FitState):
     def _scores(self, prepared: Labelled, divisors: Array) -> Labelled:
         """Return lazy scores, shape (m, rank), over ``divisors``, shape (rank,)."""
         dtype, name = prepared.source.layout.dtype, f"scores of {prepared.name}"
-        source = Projected(prepared.source, self.scoring(divisors), dtype, prepared.name)
+        compiled = repays_compiling(prepared.source) and budget_for().memory > 4 * COMPILER_BYTES
+        source = Projected(prepared.source, self.scoring(divisors), dtype, prepared.name, compiled)
         return Labelled(source, prepared.rows, self.component_axis, name, origin=prepared)
 
     def _rows(

@@ -10,8 +10,8 @@ from itertools import product
 
 import numpy as np
 
+from bigsvd.blocks.arithmetic import COMPILER_BYTES
 from bigsvd.blocks.source import Array, Source, regular_edges, spans
-from bigsvd.decompose.krylov import COMPILER_BYTES
 from bigsvd.decompose.operator import Operator
 from bigsvd.decompose.problem import Problem
 from bigsvd.decompose.target import Target

@@ -11,7 +11,7 @@ import xarray as xr
 import zarr
 
 import bigsvd
-from bigsvd.blocks import narrow
+from bigsvd.blocks import narrow, products
 from bigsvd.decompose.fitting import plan_fit
 from bigsvd.errors import InputError
 from bigsvd.execution import timings
@@ -151,7 +151,7 @@ def test_vcf_zarr_counts_alleles_other_than_ref(tmp_path, ploidy):
 def test_look_ups_give_lapacks_answer_for_chosen_people(tmp_path, monkeypatch, gaps):
     monkeypatch.setattr(timings, "COMPILER_SECONDS", -10)
     monkeypatch.setattr(narrow, "PACKED_ROWS", 1)
-    monkeypatch.setattr(narrow, "STRIP_BYTES", 10**6)
+    monkeypatch.setattr(narrow, "WIDENED_BYTES", 10**6)
     x = calls(531, 2100)
     x = x if gaps else np.nan_to_num(x)
     x[:, 0], x[:, 1], x[:, -1] = 0, 2, np.nan
@@ -164,6 +164,9 @@ def test_look_ups_give_lapacks_answer_for_chosen_people(tmp_path, monkeypatch, g
     assert model.explained_variance_ratio == pytest.approx(values[:2] ** 2 / (z**2).sum(), rel=2e-4)
     assert np.abs(np.vecdot(model.components[:, :-1], right[:2])) == pytest.approx(1, abs=1e-4)
     assert np.isnan(model.mean[-1])
+    monkeypatch.setattr("bigsvd.decompose.model.repays_compiling", bool)
+    monkeypatch.setattr(products, "TILE_BYTES", 10**6)
+    np.testing.assert_allclose(model.transform(matrix), z @ model.components[:, :-1].T, atol=1e-3)
 
 
 @needs_plink
