@@ -221,11 +221,15 @@ def require_same_quantity(data: Labelled, expected: Quantity | None, against: st
 
 
 def descriptive(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """Return ``attrs`` without those of range and packing, or that point to other variables."""
+    """Return ``attrs`` without those of range and packing, or that point to other variables.
+
+    A ``grid_mapping`` stays if it has been resolved, to ``{variable: its attributes}``.
+    """
     return {
         str(key): value.decode(errors="replace") if isinstance(value, bytes) else value
         for key, value in attrs.items()
         if not _STORAGE_ATTRIBUTE.fullmatch(str(key))
+        or (key == "grid_mapping" and isinstance(value, dict))
     }
 
 

@@ -58,8 +58,8 @@ class Decomposition(FitState):
         if options.normalize or options.log1p or options.steps:
             quantity = None
         elif quantity:
-            quantity = Quantity(quantity.name, _only_units(quantity.attrs))
-        fields = tuple(replace(x, attrs=_only_units(x.attrs)) for x in self.columns.fields)
+            quantity = Quantity(quantity.name, _of_patterns(quantity.attrs))
+        fields = tuple(replace(x, attrs=_of_patterns(x.attrs)) for x in self.columns.fields)
         axes = self.component_axis, replace(self.columns, fields=fields)
         return Matrix(Labelled(DenseSource(values), *axes, "the patterns", quantity=quantity))
 
@@ -207,6 +207,6 @@ class Decomposition(FitState):
         return np.sqrt(self.explained_variance) if self.options.whiten else np.ones(self.rank)
 
 
-def _only_units(attrs: Mapping[str, Any]) -> dict[str, str]:
-    """Keep the one attribute of a variable that is also true of a departure from its mean."""
-    return {"units": units} if (units := Quantity(attrs=attrs).units) else {}
+def _of_patterns(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """Keep those attributes of a variable that are also true of a departure from its mean."""
+    return {key: x for key, x in attrs.items() if key.lower() in ("units", "grid_mapping")}

@@ -11,6 +11,7 @@ from bigsvd.blocks.labels import Coordinate, Labelled
 from bigsvd.blocks.source import Source
 from bigsvd.errors import InputError
 from bigsvd.io.cf import coordinate
+from bigsvd.io.grids import with_projection
 from bigsvd.io.maps import FILE, as_matrix_or_map
 from bigsvd.io.sparse import PARTS, compressed_source
 from bigsvd.io.variables import Variable, as_labelled, choose_variable, no_such_variable
@@ -86,6 +87,9 @@ def read_dataset(dataset: Dataset, options: ReadOptions, group: str = "") -> Lab
         return with_tenx_labels(sparse, dataset.element(path), name, options)
     if (variable := dataset.variable(path)) is None:
         raise no_such_variable(path, _candidates(dataset), name)
+    key = str(variable.attrs.get("grid_mapping", ""))
+    if key.isidentifier() and (projection := dataset.variable(key, True)):
+        variable = replace(variable, attrs=with_projection(variable.attrs, key, projection.attrs))
     variable = replace(variable, name=path.rpartition("/")[2], file_attrs=dataset.group_attrs(""))
     return as_matrix_or_map(_with_coordinates(variable, dataset, path), options, name)
 

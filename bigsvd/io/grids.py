@@ -4,6 +4,7 @@ An axis that was flattened from a grid, such as (lat, lon), gets its dimensions 
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,17 @@ def variable_name(data: Labelled) -> str:
     """Return the name to store the cells under: their variable's, made safe as a file's name."""
     name = re.sub(r"[^\w .+-]", "_", (data.quantity and data.quantity.name) or "")
     return name[:80].lstrip("_ .+-").rstrip(" .") or UNNAMED_VARIABLE
+
+
+def with_projection(attrs: Mapping[str, Any], name: Any, of_projection: Any) -> Mapping[str, Any]:
+    """Resolve a ``grid_mapping`` to the attributes of the variable ``name``, if there is one."""
+    return {**attrs, "grid_mapping": {name: descriptive(of_projection)}} if of_projection else attrs
+
+
+def projections(attrs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Undo ``with_projection``: return ``attrs``, and those of the variable that they name."""
+    found = attrs.get("grid_mapping", {})
+    return {**attrs, **({"grid_mapping": next(iter(found))} if found else {})}, found
 
 
 def unfolded(data: Labelled, row_table: bool = True) -> Grid:

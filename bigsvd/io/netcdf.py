@@ -25,7 +25,7 @@ from bigsvd.io.arrays import FileArray, OpenFile, exclusive
 from bigsvd.io.cf import with_default_fill
 from bigsvd.io.datasets import read_dataset
 from bigsvd.io.faults import library
-from bigsvd.io.grids import unfolded, unfolded_shape, variable_name, variables
+from bigsvd.io.grids import projections, unfolded, unfolded_shape, variable_name, variables
 from bigsvd.io.output import densified, drain
 from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import ScratchFile
@@ -197,7 +197,10 @@ def _write_variable(data: Labelled, path: Path, taken: list[str], budget: Budget
                 file.createDimension(dim, size)
         fill = np.nan if dtype.kind == "f" else False
         values = file.createVariable(name, dtype, dims, fill_value=fill)
-        _set_attributes(values, quantity.attrs)
+        attrs, scalars = projections(quantity.attrs)
+        _set_attributes(values, attrs)
+        for key in scalars.keys() - written:
+            _set_attributes(file.createVariable(key, "i4"), scalars[key])
         if others := [names[x] for x in (*titles, *grid.coords) if x not in grid.dims]:
             values.coordinates = " ".join(others)
 

@@ -16,6 +16,7 @@ from bigsvd.io.arrays import Sliced, as_numpy, class_names, exclusive, is_persis
 from bigsvd.io.cf import with_default_fill
 from bigsvd.io.datasets import Outline, bare_matrix, candidates
 from bigsvd.io.formats import imported
+from bigsvd.io.grids import with_projection
 from bigsvd.io.hdf5 import Hdf5Dataset
 from bigsvd.io.maps import as_matrix_or_map
 from bigsvd.io.paths import DataPath
@@ -155,6 +156,7 @@ def _read_xarray(value: Any, options: ReadOptions) -> Labelled:
         arrays = {key: Sliced(x, x.chunks) for key, x in value.variables.items() if x.ndim}
         return read_vcf_zarr(arrays.get, value.attrs, "the Dataset", options)
     file_attrs = value.attrs if holds_arrays(value) else {}
+    beside = getattr(value, "variables", None) or getattr(value, "coords", {})
     value = _data_variable(value, options) if holds_arrays(value) else value
     value = value if isinstance(value, xarray.DataArray) else xarray.DataArray(value)
     file = str(value.encoding.get("source", ""))
@@ -171,6 +173,8 @@ def _read_xarray(value: Any, options: ReadOptions) -> Labelled:
     classic = "dtype" in encoding and encoding.keys() <= _CLASSIC_ENCODING
     if (classic or "original_shape" in encoding) and "_FillValue" not in encoding:  # from NetCDF
         attrs = with_default_fill(attrs, np.dtype(encoding.get("dtype", value.dtype)))
+    if (projection := str({**encoding, **attrs}.get("grid_mapping"))) in beside:
+        attrs = {**with_projection(attrs, projection, beside[projection].attrs)}
     coords, loaders = {}, {}  # Only a map needs scalar coordinates, or those as large as itself.
     for key, x in value.coords.items():
         if key in value.indexes and value.indexes[key].nlevels > 1 and key in value.dims:

@@ -22,7 +22,7 @@ from bigsvd.execution.orientation import orient
 from bigsvd.io import output, reading, scratch, writing
 from bigsvd.io.faults import library
 from bigsvd.io.fields import holds_variables
-from bigsvd.io.grids import unfolded, variables
+from bigsvd.io.grids import projections, unfolded, variables
 from bigsvd.io.paths import DataPath
 from bigsvd.matrix.description import describe
 from bigsvd.options.reading import ReadOptions, listed
@@ -141,7 +141,9 @@ class Matrix:
         values = (self.to_numpy() if small else self.to_dask()).reshape(grid.shape)
         coords = {name: (x.dims, x.values, dict(x.attrs)) for name, x in grid.coords.items()}
         quantity = self.data.quantity or Quantity()
-        array = xarray.DataArray(values, coords, grid.dims, attrs=quantity.attrs)
+        attrs, scalars = projections(quantity.attrs)
+        coords |= {key: ((), np.array(0), x) for key, x in scalars.items()}
+        array = xarray.DataArray(values, coords, grid.dims, attrs=attrs)
         return array.rename(quantity.name)  # which also keeps out the name of a Dask array
 
     def write(

@@ -72,3 +72,15 @@ def test_chosen_rows_keep_their_dimensions():
     members = xr.concat([globe(), -globe()], "member")
     chosen = bigsvd.read(members, rows=["member", "time"], where="time=2016").to_xarray()
     assert_array_equal(chosen, members.sel(time="2016"))
+
+
+@pytest.mark.parametrize("name", ["out.nc", "out.zarr"])
+@pytest.mark.filterwarnings("ignore:Object at .bigsvd")
+def test_a_maps_projection_is_written_with_it(name, tmp_path):
+    crs = {"grid_mapping_name": "polar_stereographic", "standard_parallel": 70.0}
+    dataset = xr.Dataset({"sst": globe().assign_attrs(grid_mapping="crs"), "crs": ((), 0, crs)})
+    dataset.to_netcdf(tmp_path / "in.nc")
+    bigsvd.read(tmp_path / "in.nc", columns="lat=0..40").write(tmp_path / name)
+    patterns = bigsvd.pca(dataset, rank=2).patterns.to_xarray().to_dataset()
+    for result in (xr.load_dataset(tmp_path / name), patterns):
+        assert result[result.sst.grid_mapping].attrs == crs

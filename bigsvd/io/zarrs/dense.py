@@ -14,6 +14,7 @@ from bigsvd.execution.orientation import orient
 from bigsvd.execution.planner import Cost, Schedule, plan_sweep
 from bigsvd.execution.sweep import sweep
 from bigsvd.io.cf import decoded
+from bigsvd.io.grids import projections
 from bigsvd.io.limits import chunk_counts
 from bigsvd.io.zarrs.axes import StoredAxis, coordinates_attribute
 from bigsvd.io.zarrs.chunks import store_chunk
@@ -49,7 +50,10 @@ def write_dense(
     schedule, *chunking = _plan(swept, [x.shape for x in axes[::order]], wanted, budget, title)
     down, across = chunking[::order]
     dims, shape = axes[0].dims + axes[1].dims, axes[0].shape + axes[1].shape
-    attrs = {**(attrs or {}), **coordinates_attribute(axes)}
+    attrs, scalars = projections(attrs or {})
+    for key in (x for x in scalars if x.lower() not in store.taken):
+        store.create(store.unique_name(key), (), (), (), np.dtype("i4"), scalars[key])[...] = 0
+    attrs |= coordinates_attribute(axes)
     store.create(name, dims, shape, down + across, source.layout.dtype, attrs)
     # Each chunk of the array is a tile of the matrix, and the two come in the same order.
     tile = prod(down), prod(across)
