@@ -55,7 +55,7 @@ def side_by_side(parts: dict[str, Labelled]) -> Labelled:
     for name, part in parts.items():
         if part.source.layout.sparse:
             raise InputError(f"{name} in {part.name} is sparse, and cannot go beside others")
-        if fault := row_difference(part.rows, first.rows):
+        if fault := _row_difference(part.rows, first.rows):
             raise InputError(
                 f"{name} has {fault[0]} where {first_name} has {fault[1]}; variables that go side "
                 "by side need the same rows, so choose those with where="
@@ -88,7 +88,7 @@ def axis_of(fields: Sequence[Field]) -> Axis:
     return Axis(int(edges[-1]), table=partial(_labels, fields, edges), fields=tuple(fields))
 
 
-def row_difference(rows: Axis, other: Axis) -> tuple[str, str] | None:
+def _row_difference(rows: Axis, other: Axis) -> tuple[str, str] | None:
     """Describe the first way in which two sets of rows differ, on both sides, if they do."""
     if rows.size != other.size:
         return f"{rows.size:,} rows", f"{other.size:,}"

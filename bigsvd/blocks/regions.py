@@ -26,9 +26,8 @@ def coordinate_named(grid: Grid | None, name: str) -> str:
     if grid is None or word is None or name in (*grid.coords, *grid.dims):
         return name
     standard = [key for key, x in grid.coords.items() if x.attrs.get("standard_name") == word]
-    return next(
-        iter(standard + [x for x in grid.coords if _GEOGRAPHIC.get(x.lower()) == word]), name
-    )
+    named = [key for key in grid.coords if _GEOGRAPHIC.get(key.lower()) == word]
+    return [*standard, *named, name][0]
 
 
 def region(axis: Axis, kept: Positions, ranged: set[str]) -> tuple[Axis, Positions]:

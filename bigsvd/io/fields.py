@@ -77,6 +77,7 @@ def _variable(value: Any, options: ReadOptions, read: Reader) -> Labelled:
 
 
 def _holding(items: list[Any], options: ReadOptions, read: Reader) -> list[Any]:
+    """Return the items that have the variable."""
     found = []
     for item in items:
         with suppress(ParameterError):

@@ -1,7 +1,7 @@
 """Turns ``weights`` and ``area`` into a factor for each column, for the ``Standardizer``."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ def _values(parameter: str, given: Any, data: Labelled, origin: Any) -> Array:
             message = f"{parameter} has {len(given)} values, but {data.name} has {n} columns"
             raise ParameterError(message, parameter)
         return np.array(given, float)
-    by_name = isinstance(given, Mapping)
+    by_name = hasattr(given, "keys")  # a mapping, a Series or a Dataset
     if parts := separate(data):
         each = _in_order(parameter, given, [*parts], data) if by_name else [given] * len(parts)
         pairs = zip(each, parts.values(), strict=True)

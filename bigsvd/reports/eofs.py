@@ -68,11 +68,9 @@ def _map(title: str, patterns: Labelled, component: int) -> Card:
     values = np.asarray(source.read(slice(component, component + 1), source.all_columns))[0]
     if np.isnan(values).all():
         return Card(title, "It has no weight, or no observed cell.")
-    peak = loadings.largest(values, 1)
-    where = "; ".join(loadings.column_names(patterns.columns, peak))
-    note = "".join(
-        f"Strongest: {number(x)} {label(units)}".rstrip() + f", at {where}." for x in values[peak]
-    )
+    peak = np.nanargmax(np.abs(values))
+    where = loadings.column_names(patterns.columns, np.array([peak]))[0]
+    note = f"Strongest: {number(values[peak])} {label(units)}".rstrip() + f", at {where}."
     return Card(title, note, embedded(loadings.chart(values, patterns.columns, units=units)), note)
 
 
