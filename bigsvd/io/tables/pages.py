@@ -26,6 +26,8 @@ _CODECS = {"UNCOMPRESSED": None, "SNAPPY": "snappy", "ZSTD": "zstd", "GZIP": "gz
 _PLAIN, _RUNS, _CODED = 0, 3, (2, 8)
 """Parquet's numbers for encodings. The last two index a dictionary."""
 _HEADER_BYTES = 256
+_LONGEST_RUN = 127
+"""The header of 63 packed groups, which is the most that Arrow and Spark put in a run."""
 
 
 class Page(NamedTuple):
@@ -177,8 +179,16 @@ def _decoded(content: memoryview, bits: int, count: int) -> Array:
         if header > 127:
             header, position = _varint(content, position - 1)
         if header & 1:
-            packed.append(content[position : (position := position + (header >> 1) * bits)])
-            total, size = total + (header >> 1) * 8, size + (header >> 1) * 8
+            step, runs = 1 + (header >> 1) * bits, 1
+            if header == _LONGEST_RUN:  # These come many in a row, and are taken together.
+                later = bytes(content[position - 1 + step : -step : step][:255])
+                runs += len(later) - len(later.lstrip(bytes([header])))
+                together = np.frombuffer(content, np.uint8, runs * step, position - 1)
+                packed.append(together.reshape(runs, step)[:, 1:].tobytes())
+            else:
+                packed.append(bytes(content[position : position - 1 + step]))
+            position, added = position - 1 + runs * step, runs * (header >> 1) * 8
+            total, size = total + added, size + added
         else:
             value = content[position : (position := position + (bits + 7) // 8)]
             repeats.append((size, int.from_bytes(value, "little"), min(header >> 1, count)))
