@@ -18,8 +18,9 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.bench .venv-softimpute/.ready
-	$(BIN)/python -m benchmarks.race
+bench: $(VENV)/.bench .venv-softimpute/.ready .venv-intelex/.ready
+	INTELEX_PYTHON=.venv-intelex/bin/python $(BIN)/python -m benchmarks.race
+	$(BIN)/python -m benchmarks.embeddings
 	$(BIN)/python -m benchmarks.shapes
 	$(BIN)/python -m benchmarks.plans
 	$(BIN)/python -m benchmarks.race_gaps --softimpute .venv-softimpute/bin/python
@@ -47,4 +48,9 @@ $(VENV)/.%: pyproject.toml
 .venv-softimpute/.ready:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet fancyimpute "scikit-learn<1.6"
+	touch $@
+
+.venv-intelex/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet scikit-learn-intelex "scikit-learn<1.8" zarr
 	touch $@

@@ -58,6 +58,8 @@ def _lap(contender: Contender) -> Lap:
     started = time.perf_counter()
     answer = contender.run()
     seconds = time.perf_counter() - started
+    if isinstance(answer, Lap):  # It ran in another interpreter, which timed itself.
+        return answer
     return Lap(seconds, peak_gb(Path("/proc/self/status").read_text()), answer)
 
 

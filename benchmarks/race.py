@@ -6,6 +6,8 @@ python -m benchmarks.race [WORKLOAD ...] [--repeats N] [--quick]
 from __future__ import annotations
 
 import argparse
+import os
+import subprocess
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,10 +16,12 @@ import numpy as np
 import zarr
 
 from benchmarks import limits
-from benchmarks.contest import BIGSVD, Contender, heading, race, row
+from benchmarks.contest import BIGSVD, Contender, Lap, heading, race, row
 from benchmarks.workloads import WORKLOADS, Workload, load
 
 BUDGET = 10**9
+INTELEX_PYTHON = os.environ.get("INTELEX_PYTHON", "")
+"""An interpreter that has scikit-learn-intelex, which needs an older scikit-learn."""
 SKLEARN, DASK = ("sklearn.decomposition",), ("dask.array",)
 
 
@@ -50,6 +54,22 @@ def in_memory(path: Path, rank: int, solver: str) -> Any:
 
     pca = PCA(rank, svd_solver=solver, copy=False, random_state=0)
     return pca.fit(load(path)).singular_values_
+
+
+def with_faiss(path: Path, rank: int) -> Any:
+    """By default, faiss fits on a sample of 1,000 rows for each column."""
+    import faiss
+
+    x = load(path)
+    pca = faiss.PCAMatrix(x.shape[1], rank)
+    pca.train(x)
+    return np.sqrt(faiss.vector_to_array(pca.eigenvalues)[:rank] * len(x))
+
+
+def with_intelex(path: Path, rank: int) -> Lap:
+    command = [INTELEX_PYTHON, Path(__file__).with_name("intelex.py"), path, str(rank)]
+    seconds, peak, *values = map(float, subprocess.check_output(command).split())
+    return Lap(seconds, peak, np.array(values))
 
 
 def incremental(path: Path, rank: int) -> Any:
@@ -98,11 +118,13 @@ PEERS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "Dask svd_compressed, out of core": (partial(dask_compressed, out_of_core=True), DASK),
     "Dask svd_compressed, in memory": (partial(dask_compressed, out_of_core=False), DASK),
     "dask-ml PCA": (dask_ml, ("dask_ml.decomposition",)),
+    "faiss PCAMatrix, in memory": (with_faiss, ("faiss",)),
+    "scikit-learn-intelex, in memory": (with_intelex, ()),
 }
-PCA, RANDOMIZED, ARPACK, INCREMENTAL, SVD, COMPRESSED, HELD, DASK_ML = PEERS
+PCA, RANDOMIZED, ARPACK, INCREMENTAL, SVD, COMPRESSED, HELD, DASK_ML, FAISS, INTELEX = PEERS
 # The fastest peer comes first. Against ARPACK, which is exact, bigsvd runs at tol=1e-6.
 FIELDS = {
-    "tall": [PCA, DASK_ML, INCREMENTAL, SVD],
+    "tall": [FAISS, INTELEX, PCA, DASK_ML, INCREMENTAL, SVD],
     "square": [RANDOMIZED, ARPACK, DASK_ML, COMPRESSED, HELD],
     "sparse": [ARPACK],
     "wide": [RANDOMIZED],
@@ -118,7 +140,8 @@ DASK_METHODS = {
 
 
 def run(workload: Workload, repeats: int, quick: bool) -> None:
-    peers = FIELDS[workload.name][: 1 if quick else None]
+    peers = [x for x in FIELDS[workload.name] if x != INTELEX or INTELEX_PYTHON]
+    peers = peers[: (3 if workload.name == "tall" else 1) if quick else None]
     job, truth = (workload.path, workload.rank), workload.truth()
     rival = {peer: "bigsvd, tol=1e-6" if peer == ARPACK else "bigsvd" for peer in peers}
     imports = (*BIGSVD, "numba") if workload.name == "sparse" else BIGSVD  # compiling is timed
@@ -144,7 +167,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--quick", action="store_true", help="race only the fastest peer")
+    parser.add_argument("--quick", action="store_true", help="race only the fastest peers")
     arguments = parser.parse_args()
     columns = ("Workload", "Contender", "Seconds", "Peak GB", "Error", "Limit", "bigsvd's lead")
     heading("PCA from disk", *columns)
