@@ -63,7 +63,8 @@ def with_faiss(path: Path, rank: int) -> Any:
     x = load(path)
     pca = faiss.PCAMatrix(x.shape[1], rank)
     pca.train(x)
-    return np.sqrt(faiss.vector_to_array(pca.eigenvalues)[:rank] * len(x))
+    sampled = min(pca.max_points_per_d * x.shape[1] / len(x), 1)
+    return np.sqrt(faiss.vector_to_array(pca.eigenvalues)[:rank] / sampled)
 
 
 def with_intelex(path: Path, rank: int) -> Lap:
