@@ -35,6 +35,7 @@ class SideBySide(Source):
             reduce(np.intersect1d, down) if down else None,
             np.unique(np.concatenate(across)) if chunked else None,
             resident=all(x.resident for x in layouts),
+            remote=any(x.remote for x in layouts),
             divisible=len({len(x) for x in down}) > 1 or any(x.divisible for x in layouts),
         )
 

@@ -34,6 +34,8 @@ class Stored(ABC):
     dtype: np.dtype[Any]
     chunk_edges: tuple[Edges, ...]
     resident = False
+    remote = False
+    """Whether reads wait for a network, as in ``Layout``."""
     stored_dtype: np.dtype[Any] | None = None
     """The dtype in the file, if ``read`` decodes the cells to another."""
 
@@ -82,7 +84,7 @@ class Reversed(Stored):
     def __init__(self, stored: Stored) -> None:
         self.stored, self.dtype, self.resident = stored, stored.dtype, stored.resident
         self.shape, self.chunk_edges = stored.shape[::-1], stored.chunk_edges[::-1]
-        self.stored_dtype = stored.stored_dtype
+        self.stored_dtype, self.remote = stored.stored_dtype, stored.remote
 
     def read(self, box: Box) -> Array:
         return self.stored.read(box[::-1]).T
@@ -118,6 +120,7 @@ class Flattened(Source):
             _flat_edges(self.shapes[0], [array.chunk_edges[dim] for dim in row_dims]),
             _flat_edges(self.shapes[1], [array.chunk_edges[dim] for dim in column_dims]),
             resident=array.resident,
+            remote=array.remote,
             stored_dtype=array.stored_dtype or array.dtype,
         )
 

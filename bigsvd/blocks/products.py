@@ -63,6 +63,7 @@ class Projected(Source):
             np.array([0, k]),
             effort=base.total_bytes,
             divisible=base.layout.divisible,
+            remote=base.layout.remote,
         )
 
     def read(self, rows: slice, columns: slice) -> Block:

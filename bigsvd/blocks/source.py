@@ -46,6 +46,8 @@ class Layout:
     """Whether a sweep that has no room for a whole band may take it in parts, decoding it anew."""
     stored_dtype: np.dtype[Any] | None = None
     """The dtype of the cells in the file or array that it reads, such as int8, if that is known."""
+    remote: bool = False
+    """Whether reads wait for a network, so that a sweep should begin them early."""
 
     @property
     def sparse(self) -> bool:

@@ -1,8 +1,10 @@
 """Stacks several matrices, each below the last, if their labels and units agree."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import reduce
+from heapq import nlargest
 
 import numpy as np
 
@@ -32,6 +34,8 @@ from bigsvd.errors import InputError
 
 _PIECE_BYTES = 250_000
 """A part with no chunks, among parts that have them, gets an edge after this many bytes."""
+_REMOTE_PARTS = 8
+"""How many of a block's parts are read at once, if they wait for a network."""
 
 
 class Stacked(Source):
@@ -52,6 +56,7 @@ class Stacked(Source):
             nnz=sum(layout.nnz or 0 for layout in layouts) if sparse else None,
             absent_missing=sparse and layouts[0].absent_missing,
             resident=all(layout.resident for layout in layouts),
+            remote=any(layout.remote for layout in layouts),
             divisible=any(layout.divisible for layout in layouts),
             stored_dtype=stored.pop() if len(stored) == 1 else None,
         )
@@ -63,13 +68,16 @@ class Stacked(Source):
 
             blocks = [source.read(span, columns) for source, span in parts]
             return vstack(blocks or [csr_array((0, length(columns)))], "csr", dtype)
-        arrays = (dense(x.read(span, columns), x.layout.absent_missing) for x, span in parts)
         if len(parts) == 1:
-            return next(arrays).astype(dtype, copy=False)
-        block, top = buffers.empty((length(rows), length(columns)), dtype), 0
-        for _, span in parts:
-            block[top : top + length(span)] = next(arrays)
-            top += length(span)
+            return _dense(*parts[0], columns).astype(dtype, copy=False)
+        block = buffers.empty((length(rows), length(columns)), dtype)
+        targets = np.split(block, np.cumsum([length(span) for _, span in parts]))
+
+        def fill(part: tuple[Source, slice], target: Array) -> None:
+            target[:] = _dense(*part, columns)
+
+        with ThreadPoolExecutor(_REMOTE_PARTS) as pool:
+            list((pool.map if self.layout.remote else map)(fill, parts, targets))
         return block
 
     def nbytes(self, rows: slice, columns: slice) -> int:
@@ -79,7 +87,8 @@ class Stacked(Source):
 
     def footprint(self, rows: slice, columns: slice) -> int:
         reading = [source.footprint(span, columns) for source, span in self._parts(rows)]
-        held = sum(reading) if self.layout.sparse else max(reading, default=0)
+        at_once = _REMOTE_PARTS if self.layout.remote else 1
+        held = sum(reading if self.layout.sparse else nlargest(at_once, reading))
         return held + self.nbytes(rows, columns)
 
     def _parts(self, rows: slice) -> list[tuple[Source, slice]]:
@@ -95,6 +104,10 @@ class Stacked(Source):
                 own = regular_edges(source.shape[0], source.shape[0] * _PIECE_BYTES // (size + 1))
             edges.append(top + own)
         return np.unique(np.concatenate(edges))
+
+
+def _dense(source: Source, rows: slice, columns: slice) -> Array:
+    return dense(source.read(rows, columns), source.layout.absent_missing)
 
 
 def stacked(parts: Sequence[Labelled], name: str) -> Labelled:

@@ -64,12 +64,15 @@ def execute(
     _protect_inputs(targets, paths, model, storage)
     with ExitStack() as stack:
         if config is not None:
-            from bigsvd.execution.context import connected
+            from bigsvd.execution.context import connected, using
+            from bigsvd.io.inputs import read_by_workers
+            from bigsvd.options.running import RunOptions
             from bigsvd.workflow.spec.settings import load_config
 
             # Workers write a zarr store themselves; other files pass through this process.
             writes = [(path, storage) for path, _, _ in matrices if extension(path)[0] == "zarr"]
-            reads = [(path, storage) for path in paths]
+            reads = read_by_workers((path, storage) for path in paths)
+            stack.enter_context(using(RunOptions(), storage=storage))
             stack.enter_context(connected(load_config(config), reads, writes))
         opened = stack.enter_context(verb.opening(checked))
         write_budget = fit_budget = None

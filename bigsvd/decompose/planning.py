@@ -100,7 +100,7 @@ def all_plans(
 ) -> list[Plan]:
     """Return the plans that ``choose`` picks from: at least one."""
     plans, refusals = [], []
-    for route in _routes(problem, method, after):
+    for route in _routes(problem, method, budget, after):
         # A refusal must name the least memory that would do, so also try the smallest basis.
         for room in (max(budget.memory, 0), 0):
             try:
@@ -121,10 +121,10 @@ def small_state(m: int, n: int) -> bool:
     return m <= n and (n <= EXACT_STATE or (m <= 256 and m * n <= EXACT_STATE**2))
 
 
-def _routes(problem: Problem, method: str, after: Route | None) -> Iterator[Route]:
+def _routes(problem: Problem, method: str, budget: Budget, after: Route | None) -> Iterator[Route]:
     source = problem.source
     worth_whole = problem.updatable and small_state(*source.shape)
-    for (name, dtype), way in product(_methods(problem, method, after), candidates(source)):
+    for (name, dtype), way in product(_methods(problem, method, after), candidates(source, budget)):
         if way.by_columns and problem.prior is not None:
             continue
         direct = name in DIRECT

@@ -12,7 +12,7 @@ from threading import Event, Thread
 from typing import TYPE_CHECKING
 
 from bigsvd.execution.resources import core_count, memory_limit, release_memory, resident_memory
-from bigsvd.options.running import RunOptions
+from bigsvd.options.running import RunOptions, ScratchUrl
 
 if TYPE_CHECKING:  # it loads NumPy, which the command line's start does without
     from bigsvd.execution.job import Cluster
@@ -56,8 +56,13 @@ class Budget:
 
     @property
     def scratch(self) -> Path:
-        """The folder for temporary copies."""
-        return Path(self.options.scratch or tempfile.gettempdir())
+        """The folder for temporary copies on this machine."""
+        return Path((None if self.scratch_url else self.options.scratch) or tempfile.gettempdir())
+
+    @property
+    def scratch_url(self) -> ScratchUrl | None:
+        """The folder in an object store, if any, for the copies that sweeps read."""
+        return self.options.scratch if isinstance(self.options.scratch, ScratchUrl) else None
 
     def less(self, size: int) -> Budget:
         """Return what is left while the caller holds ``size`` bytes."""

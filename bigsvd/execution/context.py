@@ -14,26 +14,37 @@ from typing import Any, TypeAlias
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.resources import parse_memory
 from bigsvd.options.cluster import ComputeConfig
-from bigsvd.options.running import RunOptions
+from bigsvd.options.running import RunOptions, ScratchUrl
 
 Location: TypeAlias = tuple[str, Mapping[str, Any] | None]
 """A path, a glob or a URL, with its storage options."""
 _UNSET = RunOptions()
 _settings = ContextVar("settings", default=(_UNSET, False))
 """The options in force, and whether ``memory`` bounds the whole process."""
+_storage = ContextVar[Mapping[str, Any] | None]("storage", default=None)
+"""The storage options of the outermost call that has any."""
 
 
 @contextmanager
-def using(options: RunOptions, whole_process: bool = False) -> Iterator[None]:
+def using(
+    options: RunOptions, whole_process: bool = False, storage: Mapping[str, Any] | None = None
+) -> Iterator[None]:
     """Apply ``options`` to the calls inside. What they leave unset is inherited.
 
     With ``whole_process``, ``memory`` bounds all that the process holds, not only what a call adds.
+    A scratch URL is opened with the outermost ``storage`` options, such as a pipeline's.
     """
+    storage = _storage.get() or storage
+    if type(options.scratch) is str:
+        url = ScratchUrl(options.scratch)
+        url.storage_options, options = storage, replace(options, scratch=url)
     outer, already_whole = _settings.get()
     token = _settings.set((_overridden(outer, options), whole_process or already_whole))
+    storage_token = _storage.set(storage)
     try:
         yield
     finally:
+        _storage.reset(storage_token)
         _settings.reset(token)
 
 
@@ -65,15 +76,16 @@ def connected(
     It loads Dask's ``distributed`` only if the config names a cluster.
     """
     with ExitStack() as stack:
+        stack.enter_context(using(config.run_options))
         if config.distributed:
             from bigsvd.execution.cluster.launch import launch, require_access
 
-            writes = [*writes, (str(config.scratch), None)] if config.scratch else writes
+            if scratch := inherited_options().scratch:
+                writes = [*writes, (str(scratch), getattr(scratch, "storage_options", None))]
             client = launch(config, stack)
             for locations, write in ((reads, False), (writes, True)):
                 for url, options in locations:
                     require_access(client, url, options, write)
-        stack.enter_context(using(config.run_options))
         yield
 
 

@@ -34,7 +34,7 @@ def on_dask_array(
     import dask.array as da
 
     (m, n), cluster = source.shape, schedule.budget.cluster
-    job = Job(source, _listed, schedule.threads, title=title)
+    job = Job(source, _listed, schedule.threads, title=title, ahead=schedule.ahead)
     edges, name = grouped_edges(schedule.edges, m, height), job.task_name("chunk")
 
     def call(read: Callable[[Array], Any]) -> T:

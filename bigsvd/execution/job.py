@@ -2,12 +2,13 @@
 
 import os
 import sys
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, reduce
-from itertools import starmap
+from itertools import chain, starmap
 from operator import add
 from threading import RLock, Thread
 from typing import Any, Generic, Protocol, TypeVar
@@ -19,6 +20,8 @@ from bigsvd.blocks.source import Array, Block, Source, length, spans
 from bigsvd.execution.progress import Advance
 
 T = TypeVar("T")
+Parts = Iterator[tuple[Block, int]]
+"""One block, as ``Source.parts`` gives it."""
 _blas_lock = RLock()
 
 
@@ -37,6 +40,8 @@ class Job(Generic[T]):
     title: str = "sweep"
     strip: int = 1
     """The most rows that the kernel gets at once from a source that gives blocks in parts."""
+    ahead: int = 0
+    """The blocks that a task reads ahead of its kernel."""
     name: str = field(default_factory=lambda: os.urandom(16).hex())
 
     def task_name(self, method: str) -> str:
@@ -45,22 +50,33 @@ class Job(Generic[T]):
 
     def apply(self, rows: slice) -> T:
         """Read these rows, and return the kernel's result for them."""
-        return reduce(self.merge, starmap(self.kernel, self.source.parts(rows, self.strip)))
+        return self.result(self.source.parts(rows, self.strip))
+
+    def result(self, parts: Parts) -> T:
+        return reduce(self.merge, starmap(self.kernel, parts))
+
+    def blocks(self, edges: Array, ahead: int) -> Generator[Parts, None, None]:
+        """Yield each block unread, or, with ``ahead`` further threads to read them, in hand."""
+        unread = (self.source.parts(rows, self.strip) for rows in spans(edges))
+        if not ahead:
+            return unread
+        return ordered_map(lambda parts: chain(iter([next(parts)]), parts), unread, ahead)
 
     @buffers.reusing()
     def fold(self, edges: Array, advance: Advance) -> T:
         """Merge the results of the blocks between ``edges`` in order, holding one at a time."""
-        results = self._results(spans(edges), advance)
-        total = next(results)
-        with suppress(StopIteration):
-            while True:  # A ``for`` would keep each result while the next is made.
-                total = self.merge(total, next(results))
+        with closing(self._results(edges, advance)) as results:
+            total = next(results)
+            with suppress(StopIteration):
+                while True:  # A ``for`` would keep each result while the next is made.
+                    total = self.merge(total, next(results))
         return total
 
-    def _results(self, blocks: list[slice], advance: Advance) -> Iterator[T]:
-        for rows in blocks:
-            yield from starmap(self.kernel, self.source.parts(rows, self.strip))
-            advance(length(rows))
+    def _results(self, edges: Array, advance: Advance) -> Generator[T, None, None]:
+        with closing(self.blocks(edges, self.ahead)) as blocks:
+            for rows in spans(edges):
+                yield from starmap(self.kernel, next(blocks))
+                advance(length(rows))
 
 
 class Cluster(Protocol):
@@ -87,6 +103,20 @@ def split_runs(edges: Array, count: int) -> list[Array]:
     blocks = len(edges) - 1
     count = min(count, blocks)
     return [edges[blocks * i // count : blocks * (i + 1) // count + 1] for i in range(count)]
+
+
+def ordered_map(
+    function: Callable[[Any], T], items: Iterable[Any], threads: int
+) -> Generator[T, None, None]:
+    """Yield ``function(item)`` in order. Unlike ``Executor.map``, it takes few items ahead."""
+    with ThreadPoolExecutor(threads) as pool:
+        ahead: deque[Future[T]] = deque()
+        for item in items:
+            ahead.append(pool.submit(function, item))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
 
 
 def in_background(function: Callable[..., T], *arguments: Any) -> Future[T]:

@@ -27,7 +27,9 @@ from bigsvd.execution.budget import Budget
 from bigsvd.execution.job import T
 from bigsvd.execution.planner import BLOCK_BYTES, Cost, Schedule, plan_sweep
 from bigsvd.execution.resources import format_bytes
+from bigsvd.execution.staged import RemoteStaged
 from bigsvd.execution.sweep import stream, sweep
+from bigsvd.execution.temporary import RemoteScratch
 
 Need = Literal["rows", "columns", "prefer rows", "either"]
 LARGEST_BAND = 500_000_000
@@ -83,7 +85,7 @@ class Staged(Source):
                 yield file.fileno()
         except FileNotFoundError:
             raise ClusterError(
-                f"a worker cannot see {self.file}; set scratch to a folder that all workers share"
+                f"a worker cannot see {self.file}; set scratch to a shared folder or an s3:// URL"
             ) from None
 
 
@@ -96,6 +98,8 @@ class Orientation:
     """Whether blocks hold whole columns, which a kernel then sees as rows."""
     staged: bool = False
     """Whether sweeps read a rechunked copy, which takes one more pass to make."""
+    remote: bool = False
+    """Whether that copy is in an object store."""
 
     @property
     def direct(self) -> Source:
@@ -105,7 +109,8 @@ class Orientation:
     @property
     def planned(self) -> Source:
         """A source with the layout of what ``open`` returns, for planning but not for reading."""
-        return self.over(Staged(self._copied.layout)) if self.staged else self.direct
+        kind = RemoteStaged if self.remote else Staged
+        return self.over(kind(self._copied.layout)) if self.staged else self.direct
 
     @property
     def disk(self) -> int:
@@ -116,7 +121,7 @@ class Orientation:
         """Return the source to sweep, after staging the copy if there is to be one."""
         return self.over(self.stage(budget)) if self.staged else self.direct
 
-    def over(self, copy: Staged) -> Source:
+    def over(self, copy: Source) -> Source:
         """Return the source to sweep, given the copy. That holds cells as they are stored."""
         return self.narrow.over(copy) if self.narrow else copy
 
@@ -131,24 +136,23 @@ class Orientation:
 
     def plan_staging(self, budget: Budget, what: str) -> Schedule:
         """Plan the sweep that writes the copy. It runs along the other axis."""
-        return plan_sweep(transposed(self._copied), Cost(copies=1), budget, what)
+        across, cost = transposed(self._copied), Cost(copies=1)
+        if self.remote:  # each block becomes an object, of which every later read takes a piece
+            columns = 16 * BLOCK_BYTES * across.shape[0] // max(across.total_bytes, 1)
+            cost = Cost(copies=3, strip=max(columns, 1))
+        return plan_sweep(across, cost, budget, what)
 
-    def stage(self, budget: Budget) -> Staged:
+    def stage(self, budget: Budget) -> Staged | RemoteStaged:
         """Make the copy, in one pass. It lasts until it is closed, or until nothing uses it."""
-        folder, size = budget.scratch, format_bytes(self.disk)
-        folder.mkdir(parents=True, exist_ok=True)
-        if (free := shutil.disk_usage(folder).free) < self.disk:
-            raise BigSVDError(
-                f"the input's chunks call for a rechunked copy of {size}, but {folder} "
-                f"has {format_bytes(free)} free; set scratch to a folder with more room"
-            )
-        log.info("staging a rechunked copy of %s in %s", size, folder)
         schedule = self.plan_staging(budget, "staging")
-        descriptor, name = tempfile.mkstemp(prefix="bigsvd-", dir=folder)
-        copy = Staged(self._copied.layout, name if budget.processes else descriptor)
-        copy.close = weakref.finalize(copy, _remove, descriptor, Path(name))
-        if not budget.processes:
-            Path(name).unlink()  # a file with no name is gone even if the process is killed
+        copy: Staged | RemoteStaged
+        if url := budget.scratch_url:
+            copy, scratch = RemoteStaged(self._copied.layout), RemoteScratch("the input", url)
+            copy.create(scratch, schedule.edges)
+        else:
+            copy = _new_file(self._copied.layout, self.disk, budget)
+        place = "the object store" if url else budget.scratch
+        log.info("staging a rechunked copy of %s in %s", format_bytes(self.disk), place)
         try:
             sweep(transposed(self._copied), schedule, copy.store, title="staging")
         except BaseException:
@@ -177,10 +181,10 @@ def orient(source: Source, budget: Budget, need: Need, copies: float = 0) -> Ori
     swept = across if need == "columns" else source
     limit = min(LARGEST_BAND, int(budget.memory / (10 + copies)))
     copy = _can_stage(swept) and _has_heavy_bands(swept, limit)
-    return Orientation(source, need == "columns", copy)
+    return Orientation(source, need == "columns", copy, bool(budget.scratch_url))
 
 
-def candidates(source: Source) -> Iterator[Orientation]:
+def candidates(source: Source, budget: Budget) -> Iterator[Orientation]:
     """Yield each orientation that might be the fastest, for a caller that can price them."""
     m, n = source.shape
     tall_and_unchunked = m >= n and source.layout.row_edges is None
@@ -188,7 +192,7 @@ def candidates(source: Source) -> Iterator[Orientation]:
         unstaged = Orientation(source, by_columns)
         yield unstaged
         if _can_stage(unstaged.direct) and band_count(unstaged.direct) <= FEW_BANDS:
-            yield Orientation(source, by_columns, staged=True)
+            yield Orientation(source, by_columns, staged=True, remote=bool(budget.scratch_url))
 
 
 def by_rows(source: Source, budget: Budget, copies: float = 0) -> Source:
@@ -226,6 +230,21 @@ def stream_tiles(
             consume(*result)
 
     stream(swept, plan_sweep(swept, cost, budget, title), apply, consume_each, title=title)
+
+
+def _new_file(like: Layout, size: int, budget: Budget) -> Staged:
+    (folder := budget.scratch).mkdir(parents=True, exist_ok=True)
+    if (free := shutil.disk_usage(folder).free) < size:
+        raise BigSVDError(
+            f"the input's chunks call for a rechunked copy of {format_bytes(size)}, but {folder} "
+            f"has {format_bytes(free)} free; set scratch to a folder with more room"
+        )
+    descriptor, name = tempfile.mkstemp(prefix="bigsvd-", dir=folder)
+    copy = Staged(like, name if budget.processes else descriptor)
+    copy.close = weakref.finalize(copy, _remove, descriptor, Path(name))
+    if not budget.processes:
+        Path(name).unlink()  # a file with no name is gone even if the process is killed
+    return copy
 
 
 def _remove(descriptor: int, path: Path) -> None:

@@ -22,6 +22,8 @@ SLACK = 0.12
 """The share of a budget left for the allocator and for BLAS's own buffers."""
 THREAD_BYTES = 3_000_000
 """A further thread's stack, allocator arena and BLAS buffer."""
+MOST_AHEAD = 3
+"""The most blocks of a remote source that each task reads ahead of its kernel."""
 _PROBES = 256
 _PROBE_BYTES = 100_000
 
@@ -68,6 +70,8 @@ class Schedule:
     """What it was planned for, and so where it runs."""
     waiting: int = 0
     """Finished accumulators that a cluster's worker may hold, beside its running tasks'."""
+    ahead: int = 0
+    """Blocks that each task reads ahead, on further threads, while its kernel works."""
 
 
 def plan_sweep(
@@ -108,12 +112,14 @@ def plan_sweep(
         sweeping += (threads - 1) * THREAD_BYTES
         peak = max(sweeping, cost.driver)
         if peak <= usable:
+            ahead, held = _read_ahead(source, edges, threads, int(usable - sweeping))
+            sweeping += held
             result = max(cost.task // 2, 1)  # the bytes of one finished accumulator
             waiting = min(4 * threads, int(usable - sweeping) // result) if budget.processes else 0
             peak = max(peak, sweeping + waiting * result)
             keep = _cache_bytes(source, cost, budget, int(usable - peak))
             memory = budget.taken + peak + keep
-            return Schedule(edges, threads, strip, keep, memory, budget, waiting)
+            return Schedule(edges, threads, strip, keep, memory, budget, waiting, ahead)
         peaks.append(peak)
     raise refusal(what, min(peaks), budget, _chunk_remedy(source, usable))
 
@@ -175,6 +181,15 @@ def _task_bytes(source: Source, cost: Cost, edges: Array, strip: int) -> int:
     )
     working = cost.row * (min(tallest, strip) if cost.strip else tallest)
     return cost.task + working + max(sizes, default=0)
+
+
+def _read_ahead(source: Source, edges: Array, threads: int, spare: int) -> tuple[int, int]:
+    """Return how many blocks each task can read ahead within ``spare``, and their bytes in all."""
+    if not source.layout.remote:
+        return 0, 0
+    each = threads * (_task_bytes(source, Cost(), edges, 0) + THREAD_BYTES)
+    count = min(MOST_AHEAD, spare // each, -(-(len(edges) - 1) // threads) - 1)
+    return max(count, 0), max(count, 0) * each
 
 
 def _cache_bytes(source: Source, cost: Cost, budget: Budget, spare: int) -> int:

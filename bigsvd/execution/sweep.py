@@ -4,8 +4,8 @@
 """
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from operator import add
@@ -14,7 +14,7 @@ from typing import Any
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Array, Block, Source, length, spans
-from bigsvd.execution.job import Job, T, blas_threads, split_runs
+from bigsvd.execution.job import Job, T, blas_threads, ordered_map, split_runs
 from bigsvd.execution.planner import Schedule
 from bigsvd.execution.progress import Advance, track
 from bigsvd.execution.resources import core_count
@@ -33,7 +33,8 @@ def sweep(
     For blocks of columns, sweep ``transposed(source)``. A task may run twice if its worker dies,
     so a kernel that writes must write the same thing again, and ``merge`` must return a new value.
     """
-    job = Job(source, kernel, schedule.threads, merge, schedule.waiting, title, schedule.strip)
+    threads, strip, ahead = schedule.threads, schedule.strip, schedule.ahead
+    job = Job(source, kernel, threads, merge, schedule.waiting, title, strip, ahead)
     cluster = schedule.budget.cluster
     with track(title, source.shape[0]) as advance, buffers.reusing():
         if cluster and cluster.accepts(source, schedule.memory):
@@ -56,7 +57,7 @@ def stream(
     One result more than the schedule's threads may be waiting, so count it in the cost.
     The results of a block's ``parts`` are added, so a kernel for an ``InStrips`` returns a list.
     """
-    job = Job(source, kernel, schedule.threads, waiting=1, title=title, strip=schedule.strip)
+    job = Job(source, kernel, schedule.threads, add, 1, title, schedule.strip, schedule.ahead)
     if (cluster := schedule.budget.cluster) and cluster.accepts(source, schedule.memory):
         results = cluster.stream(job, schedule.edges)
     else:
@@ -97,20 +98,9 @@ def _fold_on_threads(job: Job[T], edges: Array, cores: int, advance: Advance) ->
 
 
 def _stream_on_threads(job: Job[T], edges: Array) -> Generator[T, None, None]:
-    if job.threads == 1:
-        yield from map(job.apply, spans(edges))
-        return
-    with blas_threads(1):
-        yield from ordered_map(job.apply, spans(edges), job.threads)
-
-
-def ordered_map(function: Callable[[Any], T], items: Iterable[Any], threads: int) -> Iterator[T]:
-    """Yield ``function(item)`` in order. Unlike ``Executor.map``, it takes few items ahead."""
-    with ThreadPoolExecutor(threads) as pool:
-        ahead: deque[Future[T]] = deque()
-        for item in items:
-            ahead.append(pool.submit(function, item))
-            if len(ahead) > threads:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
+    with closing(job.blocks(edges, job.threads * job.ahead)) as blocks:
+        if job.threads == 1:
+            yield from map(job.result, blocks)
+            return
+        with blas_threads(1):
+            yield from ordered_map(job.result, blocks, job.threads)

@@ -117,7 +117,7 @@ class Decoded(Stored):
     def __init__(self, stored: Stored, packing: Packing, name: str) -> None:
         self.stored, self.packing, self.name = stored, packing, name
         self.shape, self.chunk_edges = stored.shape, stored.chunk_edges
-        self.stored_dtype = stored.dtype
+        self.stored_dtype, self.remote = stored.dtype, stored.remote
         self.dtype = np.result_type(float_dtype(stored.dtype, name), *packing.factor_dtypes)
         self.markers: set[Interval] = set()
         self.valid: Interval | None = None

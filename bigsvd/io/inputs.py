@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -62,6 +63,16 @@ def expand(
         fault = "matches no file" if _WILDCARD.search(given) else fault
         raise InputError(f"{locate(given).name} {fault}")
     return list(dict.fromkeys(found))
+
+
+def read_by_workers(paths: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """Of paths with their storage options, leave out local text, which only this process parses."""
+    for url, options in paths:
+        kinds = []
+        with suppress(InputError):  # the reader will report it
+            kinds = [] if "://" in url else [formats.file_format(x) for x in expand(url)]
+        if not (kinds and all(kind and kind.compressible for kind in kinds)):
+            yield url, options
 
 
 def resolve_latest(url: str, storage_options: StorageOptions = None) -> str:
@@ -194,5 +205,5 @@ def zip_content(
     if not kind.compressible and "nc" not in kind.extensions.split():
         copy = ScratchFile(member.name, budget)
         archive.get_file(member.fs_path, str(copy.path))
-        member = replace(copy.data_path, name=member.name)
+        member = replace(copy.shared(), name=member.name)
     return member, kind, options

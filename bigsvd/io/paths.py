@@ -21,6 +21,8 @@ Url = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
 PATIENCE = 45.0
 """Seconds for which a remote store may keep failing before the job does."""
+REQUESTS = 16
+"""The requests that a read may have open to a remote store at once."""
 _LASTING_FAULTS = (
     FileNotFoundError,
     FileExistsError,
@@ -66,7 +68,9 @@ class DataPath:
             return cls(fsspec.filesystem("file"), str(Path(url).expanduser().absolute()), url)
         name = re.sub(r"(?<=://)[^/]*@|\?[^/]*=.*", "", url)  # without a password or a signature
         protocol = url.partition("://")[0]
-        fresh = {"use_listings_cache": False} if protocol in _OBJECT_STORES else {}
+        fresh: dict[str, Any] = {"use_listings_cache": False} if protocol in _OBJECT_STORES else {}
+        if protocol in ("s3", "s3a"):  # botocore's own limit is 10
+            fresh["config_kwargs"] = {"max_pool_connections": 4 * REQUESTS}
         try:
             fs, path = fsspec.url_to_fs(url, **{**fresh, **(options or {})})
         except (ImportError, ValueError) as error:
@@ -146,7 +150,9 @@ class DataPath:
         return self.attempt(get_object)
 
     def open(self, compression: str | None = None) -> IO[bytes]:
-        return cast(IO[bytes], self.attempt(self.fs.open, self.fs_path, compression=compression))
+        size = 2**23 if self.on_s3 else None  # s3fs would read 50 MB ahead, even for a header
+        opened = self.attempt(self.fs.open, self.fs_path, compression=compression, block_size=size)
+        return cast(IO[bytes], opened)
 
     def write(self, *parts: Any) -> None:
         """Store these buffers, end to end, as the file."""
@@ -156,6 +162,11 @@ class DataPath:
         Path(self.fs_path).parent.mkdir(parents=True, exist_ok=True)
         with Path(self.fs_path).open("wb") as file:
             file.writelines(parts)
+
+    def upload(self, file: Path) -> None:
+        """Store a local file as this one. By default, s3fs would hold 500 MB of it."""
+        parts = {"chunksize": max(2**23, file.stat().st_size // 9000), "max_concurrency": 2}
+        self.attempt(self.fs.put_file, str(file), self.fs_path, **parts if self.on_s3 else {})
 
     def remove(self, keep: Container[str] = ()) -> None:
         """Remove this file, link or folder. In an object store, the files in ``keep`` stay."""

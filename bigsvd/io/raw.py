@@ -1,8 +1,10 @@
 """Reads parts of an array that lies in a file as plain bytes, in C order."""
 
 from collections.abc import Sequence
+from io import SEEK_END, BytesIO, RawIOBase
 from itertools import product
 from math import prod
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,8 @@ from bigsvd.blocks import buffers
 from bigsvd.blocks.flattened import Box, Stored, edges_of_chunks
 from bigsvd.blocks.source import Array, length
 from bigsvd.errors import InputError
-from bigsvd.io.paths import DataPath
+from bigsvd.execution.job import ordered_map
+from bigsvd.io.paths import REQUESTS, DataPath
 from bigsvd.io.stamps import FileStamp
 
 _SHORTEST_READ = 32_000
@@ -27,7 +30,8 @@ class RawArray(Stored):
         self.path, self.offset, self.shape, self.dtype = path, offset, tuple(shape), dtype
         self.file_stamp = FileStamp.of(path.name, path)
         self.strides = [prod(shape[dim + 1 :]) * dtype.itemsize for dim in range(len(shape))]
-        shortest = _SHORTEST_READ * (1000 if path.remote else 1)
+        self.remote = path.remote
+        shortest = _SHORTEST_READ * (32 if path.remote else 1)
         self.seekable = next(dim for dim, x in enumerate(self.strides) if x <= shortest) + 1
         """How many leading dimensions can be read in part."""
         self.chunk_edges = edges_of_chunks(shape, [*[1] * self.seekable, *shape[self.seekable :]])
@@ -40,14 +44,54 @@ class RawArray(Stored):
         # From the dimension ``last`` on, the cells that are wanted make one run of bytes.
         last = max((d for d, x in enumerate(out.shape) if x != self.shape[d]), default=0)
         corner = self.offset + sum(x.start * s for x, s in zip(covering, self.strides, strict=True))
-        with self.file_stamp.reading(), self.path.open() as file:
-            for index in product(*map(range, out.shape[:last])):
-                start = corner + sum(i * s for i, s in zip(index, self.strides, strict=False))
-                self.path.attempt(read_into, file, out[index], start)
+        indices = product(*map(range, out.shape[:last]))
+        runs = ((out[x], corner + sum(map(mul, x, self.strides))) for x in indices)
+        with self.file_stamp.reading():
+            if self.remote:  # an open file would fetch far more than is wanted
+                list(ordered_map(lambda run: self._fetch(*run), runs, REQUESTS))
+            else:
+                with self.path.open() as file:
+                    for cells, start in runs:
+                        read_into(file, cells, start)
         return out[(slice(None),) * self.seekable + box[self.seekable :]]
+
+    def _fetch(self, cells: Array, start: int) -> None:
+        if cells.size:
+            read_into(BytesIO(self.path.read(start, start + cells.nbytes)), cells)
 
     def footprint(self, box: Box) -> int:
         return self.covered(box) * (1 if self.path.local else 3)
+
+
+class Fetched(RawIOBase):
+    """A remote file whose ``ranges`` of bytes are fetched together, for a library to read."""
+
+    def __init__(self, path: DataPath, ranges: list[tuple[int, int]]) -> None:
+        self.path, self.position, joined = path, 0, list[list[int]]()
+        for start, stop in sorted(ranges):
+            if joined and start - joined[-1][1] < _SHORTEST_READ:
+                start, before = joined.pop()
+                stop = max(stop, before)
+            joined.append([start, stop])
+        contents = ordered_map(lambda span: path.read(*span), joined, REQUESTS)
+        self.pieces = dict(zip((start for start, _ in joined), contents, strict=True))
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self.position = 2**62 if whence == SEEK_END else offset  # the size would cost a request
+        return self.position
+
+    def tell(self) -> int:
+        return self.position
+
+    def read(self, size: int = -1) -> bytes:
+        start, self.position = self.position, self.position + size
+        for first, content in self.pieces.items():
+            if first <= start and start + size <= first + len(content):
+                return content[start - first : start - first + size]
+        return self.path.read(start, start + size)
 
 
 def count_bytes(content: bytes, letter: str) -> int:

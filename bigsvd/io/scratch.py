@@ -5,24 +5,21 @@ from __future__ import annotations
 import io
 import os
 import pickle
-import re
-import socket
 import weakref
 from dataclasses import replace
-from functools import cache
 from math import prod
 from pathlib import Path
-from secrets import token_hex
 from threading import RLock
 from typing import Any
 
 import numpy as np
-import psutil
 
 from bigsvd.blocks.flattened import InMemory, Stored
 from bigsvd.blocks.source import Array
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import SLACK, refusal
+from bigsvd.execution.temporary import RemoteScratch, temporary_beside
+from bigsvd.io.faults import writing
 from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import RawArray
 
@@ -43,7 +40,7 @@ class ScratchFile:
     """
 
     def __init__(self, name: str, budget: Budget) -> None:
-        self.name, self.path = name, temporary_path(budget)
+        self.name, self.path, self._url = name, temporary_path(budget), budget.scratch_url
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.touch(0o600, exist_ok=False)
         weakref.finalize(self, _remove, self.path, os.getpid())
@@ -54,6 +51,15 @@ class ScratchFile:
         """The file as a ``DataPath``, which keeps it from being removed."""
         name = f"the copy of {self.name} in {self.path.parent}"
         return replace(DataPath.at(self.path), name=name, owner=self)
+
+    def shared(self) -> DataPath:
+        """Return the finished file as workers can read it: uploaded, if scratch is a URL."""
+        if not self._url:
+            return self.data_path
+        path = (upload := RemoteScratch(self.name, self._url)).path
+        with writing(path.name):
+            path.upload(self.path)
+        return replace(path, owner=upload)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (self.path,)
@@ -87,12 +93,14 @@ class Spill:
         if self._nbytes() > self._room:
             self._flush()
 
-    def finish(self) -> Stored:
+    def finish(self, for_workers: bool = True) -> Stored:
         """Return all the rows that were appended, shape (size, *row)."""
         if self._shared and self._pieces and self._nbytes() > _spare_room(self._budget):
             self._flush()  # others have taken the room meanwhile
         if self._file:
-            return RawArray(self._file.data_path, (self.size, *self.row), self.dtype)
+            path = self._file.shared() if for_workers else self._file.data_path
+            self._file = None
+            return RawArray(path, (self.size, *self.row), self.dtype)
         values = np.concatenate([np.empty((0, *self.row), self.dtype), *self._pieces])
         self._pieces.clear()
         if self._shared:
@@ -120,7 +128,10 @@ def pickled_with_files(value: Any) -> tuple[bytes, Files]:
     files, output = Files(), io.BytesIO()
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def persistent_id(self, item: Any) -> tuple[bytes, bool] | None:
+        def persistent_id(self, item: Any) -> tuple[bytes, bool | None] | None:
+            if isinstance(item, DataPath) and isinstance(item.owner, RemoteScratch):
+                files[item.fs_path] = files.get(item.fs_path) or (item.read(), 0)
+                return os.fsencode(item.fs_path), None
             path = str(item.path) if isinstance(item, ScratchFile) else item
             if not isinstance(path, str) or path not in _files:
                 return None
@@ -140,8 +151,10 @@ def unpickled_with_files(content: bytes, files: Files, budget: Budget) -> Any:
         os.utime(copies[path].path, ns=(time, time))
 
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, reference: tuple[bytes, bool]) -> Any:
+        def persistent_load(self, reference: tuple[bytes, bool | None]) -> Any:
             copy, is_owner = copies[os.fsdecode(reference[0])], reference[1]
+            if is_owner is None:  # it was in an object store
+                return copy.data_path
             return copy if is_owner else str(copy.path)
 
     return Unpickler(io.BytesIO(content)).load()
@@ -158,14 +171,6 @@ def temporary_path(budget: Budget) -> Path:
     return Path(temporary_beside(DataPath.at(budget.scratch / "bigsvd")).fs_path)
 
 
-def temporary_beside(path: DataPath) -> DataPath:
-    """Return a new hidden name beside ``path``, and remove any that killed processes left."""
-    prefix = f".{Path(path.fs_path).name}.{socket.gethostname()}."
-    if path.local:
-        _clear_leftovers(path.sibling("").fs_path, prefix)
-    return path.sibling(f"{prefix}{os.getpid()}.{token_hex(6)}.partial")
-
-
 def _spare_room(budget: Budget) -> int:
     """Return how many more bytes of parsed input may stay in memory."""
     return min(budget.memory // 32, MOST_HELD) - _held
@@ -175,14 +180,6 @@ def _count_held(size: int) -> None:
     global _held
     with _held_lock:
         _held += size
-
-
-@cache
-def _clear_leftovers(folder: str, prefix: str) -> None:
-    for name in DataPath.at(folder).children():
-        left = re.fullmatch(rf"{re.escape(prefix)}(\d+)\.\w+\.partial", name)
-        if left and not psutil.pid_exists(int(left[1])) and os.access(folder + name, os.W_OK):
-            DataPath.at(folder + name).remove()
 
 
 def _remove(path: Path, owner: int) -> None:

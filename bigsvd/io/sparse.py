@@ -57,6 +57,7 @@ class CompressedRows(Source):
             nnz=int(entries_before[-1]),
             absent_missing=absent_missing,
             resident=self.data.resident,
+            remote=self.data.remote,
             stored_dtype=self.data.dtype,
         )
 
@@ -199,7 +200,7 @@ class Entries:
 
     def _bands(self, m: int, ranks: tuple[Array, Array] | None) -> Iterator[tuple[slice, Triplets]]:
         """Yield each band of rows with its entries, which keep the order in which they came."""
-        given, self._given = [spill.finish() for spill in self._given], []
+        given, self._given = [spill.finish(for_workers=False) for spill in self._given], []
 
         def read(part: int, span: slice) -> Array:  # 0 is the rows, 1 the columns, 2 the values
             values = given[part].read((span,))
@@ -229,7 +230,7 @@ class Entries:
                     band[part].append(share)
         given.clear()
         for rows in spans(edges):
-            yield rows, [spill.finish().whole() for spill in bands.pop(0)]
+            yield rows, [spill.finish(for_workers=False).whole() for spill in bands.pop(0)]
 
     def _spills(self, held: int) -> list[Spill]:
         """Return room for triplets, with at most ``held`` of them in memory."""

@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
-from bigsvd.errors import InputError
+from bigsvd.errors import ClusterError, InputError
+from bigsvd.execution.temporary import RemoteScratch
 from bigsvd.io import faults
 from bigsvd.io.paths import DataPath
 
@@ -34,7 +35,8 @@ class FileStamp:
         if files and files[0].fs.protocol == "zip":
             zipped = files[0].fs.storage_options
             files = (DataPath.at(zipped["fo"], zipped.get("target_options")),)
-        found = (cls(name, file, stamp_of(file)) for file in files)
+        watched = (x for x in files if not isinstance(x.owner, RemoteScratch))  # those never change
+        found = (cls(name, file, stamp_of(file)) for file in watched)
         with faults.reading(name):
             return next((x for x in found if x.stamp != ABSENT), cls(name, None, ABSENT))
 
@@ -53,6 +55,11 @@ class FileStamp:
         """Raise an ``InputError`` if the file has changed or gone."""
         with faults.reading(self.name):
             if self.file and (now := stamp_of(self.file)) != self.stamp:
+                if now == ABSENT and isinstance(self.file.owner, str):  # see ScratchFile
+                    raise ClusterError(
+                        f"a worker cannot see {self.file.name}; set scratch to a folder that all "
+                        "workers share, or, except for NetCDF, to an s3:// URL"
+                    )
                 raise changed(self.name, now)
 
 

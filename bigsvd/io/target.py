@@ -16,9 +16,10 @@ from typing import Any
 
 from bigsvd.errors import BigSVDError, InputError
 from bigsvd.execution.budget import Budget
+from bigsvd.execution.temporary import temporary_beside
 from bigsvd.io.faults import writing
 from bigsvd.io.paths import DataPath
-from bigsvd.io.scratch import temporary_beside, temporary_path
+from bigsvd.io.scratch import temporary_path
 
 MARKER = ".bigsvd"
 """The marker file. Unlike an attribute, it does not pass to a store that is made from ours.
@@ -81,7 +82,7 @@ def replacing_file(
             if target.local:
                 file.replace(target.fs_path)
             else:
-                target.attempt(target.fs.put_file, str(file), target.fs_path)
+                target.upload(file)
             _receipt(target).write(json.dumps(receipt).encode())
         finally:
             file.unlink(missing_ok=True)

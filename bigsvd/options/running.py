@@ -1,10 +1,26 @@
 """The memory, threads and scratch folder that a call may use. Every verb takes these."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
+
+from annotated_types import Predicate
 
 from bigsvd.options import Count
+
+
+def is_url(text: str) -> bool:
+    return "://" in text
+
+
+class ScratchUrl(str):
+    """A scratch folder in an object store, with the settings that open it. Pickles omit those."""
+
+    storage_options: Mapping[str, Any] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ScratchUrl, (str(self),)
 
 
 @dataclass(frozen=True)
@@ -19,5 +35,6 @@ class RunOptions:
         Count | None, "Threads to compute on: at most, and by default, one for each core."
     ] = None
     scratch: Annotated[
-        Path | None, "Folder for temporary copies. Default: the system's temporary folder."
+        Path | Annotated[str, Predicate(is_url)] | None,
+        "Folder, or s3:// URL, for temporary copies. Default: the system's temporary folder.",
     ] = None

@@ -175,7 +175,7 @@ class Verb(Generic[R]):
         """Apply the ``RunOptions``, and yield the function's arguments with the inputs opened."""
         from bigsvd.execution.context import using
 
-        with using(options_from(RunOptions, checked)):
+        with using(options_from(RunOptions, checked), storage=checked.get("storage_options")):
             opened: dict[str, Any] = {}
             for p in sorted(self._declared, key=lambda p: p.role == "data"):
                 opened[p.name] = _argument(p, checked, self.reading, opened.get("model"))

@@ -233,13 +233,14 @@ class Attempt:
         shutil.rmtree(checkpoints.parent, ignore_errors=True)
         entry.status = "ran"
 
-    def _checkpoint_folder(self, step: Step, scratch: Path | None) -> Path:
+    def _checkpoint_folder(self, step: Step, scratch: Path | str | None) -> Path:
         """Return a folder for this very job, and remove any that the stage's other jobs left."""
         store = self.output.store
         if store.path.local:
             folder = Path(store.path.fs_path, "work", step.stage.name)
         else:
-            cache = scratch or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
+            cache = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
+            cache = scratch if isinstance(scratch, Path) else cache  # a checkpoint needs a disk
             folder = cache / "bigsvd" / digest_of(store.url) / step.stage.name
         update = step.stage.settings.update  # it then also depends on the model that it continues
         start = (self.output.current_id, self.plan.night.fresh) if update else None

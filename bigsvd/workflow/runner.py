@@ -10,6 +10,7 @@ from typing import ParamSpec
 
 from bigsvd.errors import DeadlineError, log
 from bigsvd.execution.context import connected, using
+from bigsvd.io.inputs import read_by_workers
 from bigsvd.workflow.attempt import Attempt
 from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.records import Run
@@ -49,14 +50,14 @@ def execute(request: Request, records: list[Run]) -> None:
     def connect() -> None:  # a run calls this only when there is work for a cluster
         reads = [(path.pattern, stage.storage_options) for stage, _, path in pipeline.input_paths()]
         writes = [(output.store.url, output.store.options)]
-        stack.enter_context(connected(request.config, reads, writes))
+        stack.enter_context(connected(request.config, read_by_workers(reads), writes))
         stack.enter_context(using(pipeline.overridden_options))
 
     # A refit takes in all its days at once.
     days = request.days if request.days and not request.refit else [pipeline.day]
     try:
         with pipeline.secrets.masking(), deadline.enforced(), output.locked(), stack:
-            stack.enter_context(using(pipeline.run_options))
+            stack.enter_context(using(pipeline.run_options, storage=output.store.options))
             for day in days:
                 accept = request.accept
                 while Attempt(request.on(day, accept), output, connect).run(records):

@@ -59,11 +59,11 @@ def test_a_kernel_that_needs_many_copies_stages_lighter_bands():
 def test_sparse_data_is_never_staged():
     source = Chunked(COLUMN_CHUNKS, nnz=M * N // 2)
     assert not orient(source, SMALL, "rows").staged
-    assert not any(x.staged for x in candidates(source))
+    assert not any(x.staged for x in candidates(source, SMALL))
 
 
 def test_a_copy_is_a_candidate_only_where_bands_are_few():
-    found = {(x.by_columns, x.staged) for x in candidates(Chunked(COLUMN_CHUNKS))}
+    found = {(x.by_columns, x.staged) for x in candidates(Chunked(COLUMN_CHUNKS), SMALL)}
     assert found == {(False, False), (False, True), (True, False)}
 
 

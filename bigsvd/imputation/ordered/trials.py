@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bigsvd.blocks.source import Array
-from bigsvd.execution.sweep import ordered_map
+from bigsvd.execution.job import ordered_map
 from bigsvd.imputation.model import GapModel, Problem
 from bigsvd.imputation.ordered.autoregression import NEAR, Form
 from bigsvd.imputation.ordered.blending import class_weights, classes, losses

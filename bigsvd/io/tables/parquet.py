@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array, length, overlaps, spans
 from bigsvd.execution.budget import Budget
 from bigsvd.io.paths import DataPath
+from bigsvd.io.raw import Fetched
 from bigsvd.io.scratch import Spill
 from bigsvd.io.stamps import FileStamp
 from bigsvd.io.tables.arrow import BATCH_BYTES, Columns, Field, long_cells
@@ -32,7 +34,7 @@ class ParquetArray(Stored):
     """The data columns of a file, shape (rows, columns). Each read opens the file anew."""
 
     def __init__(self, path: DataPath, file: Any, columns: Columns) -> None:
-        self.path, self.metadata = path, file.metadata
+        self.path, self.metadata, self.remote = path, file.metadata, path.remote
         self.file_stamp = FileStamp.of(path.name, path)
         self.columns, self.fields, self.dtype = columns, columns.fields, columns.dtype
         groups = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
@@ -45,7 +47,8 @@ class ParquetArray(Stored):
         has_lists = any(field.shape for field in self.fields)
         out = np.empty([length(span) for span in box], self.dtype, "C" if has_lists else "F")
         wanted, left = list(overlaps(self.column_edges, box[1])), 0
-        with self.file_stamp.reading(), _opened(self.path, self.metadata) as file:
+        groups = [group for group, _ in overlaps(self.row_edges, box[0])]
+        with self._reading(groups, _columns_of([self.fields[i] for i, _ in wanted])) as file:
             for start in range(0, len(wanted), _COLUMNS_AT_ONCE):
                 some = wanted[start : start + _COLUMNS_AT_ONCE]
                 width, top = sum(length(span) for _, span in some), 0
@@ -58,7 +61,8 @@ class ParquetArray(Stored):
 
     def footprint(self, box: Box) -> int:
         working = 4 * BATCH_BYTES + _PAGE_BYTES * min(len(self.fields), _COLUMNS_AT_ONCE)
-        return self.nbytes(box) + min(working, 4 * self.covered(box))
+        fetched = 2 * self.covered(box) if self.remote else 0
+        return self.nbytes(box) + min(working, 4 * self.covered(box)) + fetched
 
     def batches(self, file: Any, rows: slice, fields: list[Field]) -> Iterator[Array]:
         """Yield these rows of ``fields``, a few at a time."""
@@ -74,7 +78,7 @@ class ParquetArray(Stored):
     def labels(self, group: int, rows: slice) -> tuple[int, pa.Table]:
         """Return a first row, and labels from there past ``rows``. A whole group's may not fit."""
         batches, top, size, names = [], 0, 0, _columns_of(self.columns.labels)
-        with self.file_stamp.reading(), _opened(self.path, self.metadata) as file:
+        with self._reading([group], names) as file:
             for batch in file.iter_batches(_LABEL_BATCH, [group], names, use_threads=False):
                 if (top := top + len(batch)) > rows.start:
                     batches.append(batch)
@@ -89,6 +93,20 @@ class ParquetArray(Stored):
         with self.file_stamp.reading(), _opened(self.path, self.metadata) as file:
             for group in range(file.num_row_groups):
                 yield from file.iter_batches(_LABEL_BATCH, [group], names, use_threads=False)
+
+    @contextmanager
+    def _reading(self, groups: list[int], names: list[str]) -> Iterator[Any]:
+        """Open the file to read these row groups and columns. A remote one fetches them at once."""
+        ranges, wanted = [], {*names}
+        for group in map(self.metadata.row_group, groups if self.remote else ()):
+            for chunk in map(group.column, range(group.num_columns)):
+                if wanted & set(accumulate(chunk.path_in_schema.split("."), "{}.{}".format)):
+                    start = chunk.dictionary_page_offset or chunk.data_page_offset
+                    ranges.append((start, start + chunk.total_compressed_size))
+        with self.file_stamp.reading():
+            source = Fetched(self.path, ranges) if self.remote else None
+            with _opened(self.path, self.metadata, source) as file:
+                yield file
 
 
 def read_parquet(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
@@ -119,9 +137,9 @@ def parquet_cells(path: DataPath, options: ReadOptions, budget: Budget) -> Cells
 
 
 @contextmanager
-def _opened(path: DataPath, metadata: Any = None) -> Iterator[Any]:
+def _opened(path: DataPath, metadata: Any = None, fetched: Any = None) -> Iterator[Any]:
     settings = {"buffer_size": 2**18, "pre_buffer": False, "page_checksum_verification": True}
-    with pa.OSFile(path.fs_path) if path.local else path.open() as source:
+    with fetched or (pa.OSFile(path.fs_path) if path.local else path.open()) as source:
         yield pq.ParquetFile(source, metadata=metadata, **settings)
 
 

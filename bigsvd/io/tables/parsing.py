@@ -15,8 +15,8 @@ from bigsvd.blocks.memory import require_exact
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
+from bigsvd.execution.job import ordered_map
 from bigsvd.execution.progress import track
-from bigsvd.execution.sweep import ordered_map
 from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import count_bytes
 from bigsvd.io.tables.heading import Heading

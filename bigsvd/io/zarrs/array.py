@@ -22,9 +22,9 @@ from bigsvd.blocks import buffers
 from bigsvd.blocks.flattened import Box, Stored, chunk_pieces, edges_of_chunks
 from bigsvd.blocks.source import Array, length
 from bigsvd.errors import BigSVDError, InputError
-from bigsvd.io import stamps
+from bigsvd.io import faults, stamps
 from bigsvd.io.limits import check_shape, chunk_counts
-from bigsvd.io.paths import DataPath, one_line
+from bigsvd.io.paths import REQUESTS, DataPath, one_line
 from bigsvd.io.stamps import ABSENT, FileStamp, stamp_of
 from bigsvd.io.zarrs.chunks import SimpleCodecs
 
@@ -36,9 +36,7 @@ Absence: TypeAlias = Literal["error", "error if band", "fill"]
 unfinished write. "error if band" fails only if a whole *band* is absent: all the chunks at one
 index of some dimension.
 """
-FETCHES = 16
-"""Requests that a process has open to a remote store at once."""
-_FETCHERS = ThreadPoolExecutor(FETCHES, thread_name_prefix="bigsvd-fetch")
+_FETCHERS = ThreadPoolExecutor(2 * REQUESTS, thread_name_prefix="bigsvd-fetch")
 MOST_LISTED = 20_000
 """The most chunks of an array on S3 that are listed, a thousand for each request."""
 _CHUNK_KEY = re.compile(r"(?:c[./])?(\d+(?:[./]\d+)*)")
@@ -62,6 +60,7 @@ class ZarrArray(Stored):
         self.codecs = SimpleCodecs.of(metadata) if self.dtype.kind in "biuf" else None
         self._bands_seen: set[tuple[int, int]] = set()
         self._ahead = _ReadAhead()
+        self.remote = path.remote and array.ndim > 1  # a vector reads ahead by itself
         # Appending rows, or editing attributes, changes the metadata but not the first chunk.
         first = self._file(origin := (0,) * array.ndim)
         if path.on_s3 and array.size and (listed := int(self.stamps.stamps[origin])) > ABSENT:
@@ -70,7 +69,9 @@ class ZarrArray(Stored):
             self.file_stamp = FileStamp.of(path.name, first, path / "zarr.json", path / ".zarray")
 
     def read(self, box: Box) -> Array:
-        with self.file_stamp.reading():
+        # A chunk from S3 comes with its own stamp, so asking for another would only cost time.
+        stamped = self.codecs and self.path.on_s3 and self.stamps.listed
+        with faults.reading(self.path.name) if stamped else self.file_stamp.reading():
             return self._decode(self.codecs, box) if self.codecs else self._read_with_zarr(box)
 
     def _decode(self, codecs: SimpleCodecs, box: Box) -> Array:
@@ -106,7 +107,8 @@ class ZarrArray(Stored):
         # The chunks' worth of buffers that decompressing takes, and then fetching.
         encoded = chunk * {None: 0, "gzip": 3, "zlib": 3}.get(self.codecs.compressor, 1)
         if not self.path.local:
-            encoded += 2 * self.covered(box) + chunk if self.path.remote else 2 * chunk
+            fetched = self.covered(box) * (1 if self.remote else 2) if self.path.remote else chunk
+            encoded += fetched + chunk
         return size + encoded + (0 if direct else chunk)
 
     def fetch(self, index: Index) -> tuple[bytes, int]:
@@ -143,8 +145,10 @@ class ZarrArray(Stored):
 
     def _read_with_zarr(self, box: Box) -> Array:
         values = np.asarray(self.array[box])
-        for index, _, _ in chunk_pieces(box, self.chunks):
-            self.stamps.check(index, stamp := stamp_of(self._file(index)))
+        indices = [index for index, _, _ in chunk_pieces(box, self.chunks)]
+        found = (_FETCHERS.map if self.path.remote else map)(stamp_of, map(self._file, indices))
+        for index, stamp in zip(indices, found, strict=True):
+            self.stamps.check(index, stamp)
             if stamp == ABSENT and not self.array.shards:
                 self._check_absent(index, self._exists)
         if self.array.shards:
@@ -233,10 +237,14 @@ _LAST_CHUNKS = _LastChunks()
 
 
 class _ReadAhead(threading.local):
-    """Fetches a box's chunks together, and the next box's too while a thread reads in order."""
+    """Fetches a box's chunks together, and for a vector that is read in order, the next box's.
+
+    A sweep reads other arrays ahead itself, on several threads. Neighbouring blocks of a vector
+    share a chunk, which those threads would each fetch and decode.
+    """
 
     def __init__(self) -> None:
-        self.last: Box = ()
+        self.stop: int | None = None
         self.started: dict[Index, Fetch] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -247,13 +255,12 @@ class _ReadAhead(threading.local):
             indices = (index for index, _, _ in chunk_pieces(wanted, array.chunks))
             return {x: known.get(x) or _FETCHERS.submit(array.fetch, x) for x in indices}
 
-        now = start(box, self.started)
-        before, self.last = self.last, box
-        self.started = {}
-        for dim, (earlier, span) in enumerate(zip(before, box, strict=False)):
-            if earlier.stop == span.start:
-                after = slice(span.stop, min(span.stop + length(span), array.shape[dim]))
-                self.started = start((*box[:dim], after, *box[dim + 1 :]), now)
+        now, self.started = start(box, self.started), {}
+        if len(box) == 1:
+            (span,), before, self.stop = box, self.stop, box[0].stop
+            if before in (span.start, span.start + 1):  # spans of indptr overlap by one
+                after = slice(span.stop, min(span.stop + length(span), array.shape[0]))
+                self.started = start((after,), now)
         return now
 
 

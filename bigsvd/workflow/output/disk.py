@@ -11,8 +11,8 @@ from tempfile import mkdtemp
 from typing import IO
 
 from bigsvd.errors import BigSVDError
+from bigsvd.execution.temporary import temporary_beside
 from bigsvd.io.faults import writing
-from bigsvd.io.scratch import temporary_beside
 from bigsvd.io.target import move_over
 from bigsvd.workflow.output.store import LOCK, POINTER, Store, this_process
 
