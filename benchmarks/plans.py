@@ -10,10 +10,11 @@ from __future__ import annotations
 import multiprocessing
 import shutil
 import sys
+import time
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -22,7 +23,7 @@ import numpy as np
 from scipy import sparse
 
 import bigsvd
-from benchmarks.contest import heading, row, timed
+from benchmarks.contest import BIGSVD, Lap, heading, median, row
 from benchmarks.workloads import FOLDER, matrix, store
 from bigsvd.decompose import planning, solving
 from bigsvd.errors import BudgetError
@@ -88,43 +89,51 @@ def _status(key: str) -> int:
     return int(Path("/proc/self/status").read_text().split(f"{key}:")[1].split()[0]) * 1024
 
 
-def measure(case: Case, path: Path) -> tuple[float, dict[str, float]]:
-    """In a fresh process, return the share of the budget used, and the seconds of each way."""
-    plans: list[planning.Plan] = []
+def fit(case: Case, path: Path, forced: str | None) -> Lap:
+    """Time one PCA, by the plan of that name. The answer lists the plans that are worth running."""
+    plans: dict[str, planning.Plan] = {}
 
-    def fit(forced: planning.Plan | None = None, **changes: Any) -> None:
-        def choose(*args: Any, after: Any = None) -> planning.Plan:
-            if not (plans or after):
-                plans.extend(sorted(planning.all_plans(*args), key=lambda plan: plan.seconds))
-            return forced if forced and not after else planning.choose(*args, after)
-
-        with patch.object(solving, "choose", choose):
-            options = {"memory": case.memory, "workers": case.workers} | changes
-            bigsvd.pca(path, rank=case.rank, **options)
+    def choose(*args: Any, after: Any = None) -> planning.Plan:
+        if plans or after:
+            return planning.choose(*args, after)
+        for plan in (priced := sorted(planning.all_plans(*args), key=lambda plan: plan.seconds)):
+            if plan.seconds < HOPELESS * priced[0].seconds:
+                plans.setdefault(name_of(plan), plan)
+        return plans[forced] if forced else priced[0]
 
     bigsvd.read(path)
     bigsvd.pca(np.eye(20), rank=1, method="krylov")  # The libraries are not the job's.
     Path("/proc/self/clear_refs").write_text("5")  # This forgets the peak so far.
-    before = _status("VmRSS") - _status("RssFile")
-    fit()
-    used = (_status("VmHWM") - _status("RssFile") - before) / case.memory
-    ways = {name_of(plans[0]): fit}
-    for plan in plans[1:]:
-        if plan.seconds < HOPELESS * plans[0].seconds:
-            ways.setdefault(name_of(plan), partial(fit, plan))
-    ways["half the memory"] = partial(fit, memory=case.memory // 2)
+    before, started = _status("VmRSS") - _status("RssFile"), time.perf_counter()
+    with patch.object(solving, "choose", choose):
+        bigsvd.pca(path, rank=case.rank, memory=case.memory, workers=case.workers)
+    seconds = time.perf_counter() - started
+    return Lap(seconds, (_status("VmHWM") - _status("RssFile") - before) / 1e9, list(plans))
+
+
+def measure(case: Case, path: Path, forced: str | None = None) -> Lap:
+    """Return the median of up to three fits, each in a new process, which has compiled nothing."""
+    laps: list[Lap] = []
+    while len(laps) < 3 and sum(lap.seconds for lap in laps) < 1:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+            laps.append(pool.submit(fit, case, path, forced).result())
+    return median(laps)
+
+
+def other_ways(case: Case, path: Path, plans: list[str]) -> Iterator[tuple[str, float]]:
+    """Yield the name and the seconds of each other plan, and of the job with fewer resources."""
+    for name in plans:
+        yield name, measure(case, path, name).seconds
     if case.workers > 1:
-        ways["one worker"] = partial(fit, workers=1)
-    seconds = {}
-    for name, way in ways.items():
-        with suppress(BudgetError):
-            seconds[name] = timed(way)[0]
-    return used, seconds
+        yield "one worker", measure(replace(case, workers=1), path).seconds
+    with suppress(BudgetError):
+        yield "half the memory", measure(replace(case, memory=case.memory // 2), path).seconds
 
 
 def main() -> None:
     count = int(sys.argv[1]) if len(sys.argv) > 1 else 100
     first = int(sys.argv[2]) if len(sys.argv) > 2 else 0
+    multiprocessing.set_forkserver_preload(["__main__", *BIGSVD])
     FOLDER.mkdir(parents=True, exist_ok=True)
     titles = ("Seed", "Input", "Plan", "Seconds", "Fastest way", "Over that", "Peak / budget")
     heading("The chosen plan against the others", *titles)
@@ -132,16 +141,17 @@ def main() -> None:
     for seed in range(first, first + count):
         (case := Case.drawn(seed)).write(path)
         try:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                used, seconds = pool.submit(measure, case, path).result()
+            lap = measure(case, path)
+            chosen, *others = lap.answer
+            seconds = {chosen: lap.seconds, **dict(other_ways(case, path, others))}
         except BudgetError:
             row([seed, case, "refused", *[""] * 4])
             continue
         finally:
             shutil.rmtree(path)
-        chosen, best = next(iter(seconds)), min(seconds, key=seconds.get)
-        results.append((over := seconds[chosen] / seconds[best], used))
-        row([seed, case, chosen, f"{seconds[chosen]:.2f}", best, f"{over:.2f}", f"{used:.2f}"])
+        best, used = min(seconds, key=seconds.get), lap.peak * 1e9 / case.memory
+        results.append((over := lap.seconds / seconds[best], used))
+        row([seed, case, chosen, f"{lap.seconds:.2f}", best, f"{over:.2f}", f"{used:.2f}"])
     over, used = np.array(results).T
     print(
         f"\n{len(over)} of {count} ran. Over the fastest way: median {np.median(over):.2f}, ",
