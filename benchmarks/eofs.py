@@ -15,12 +15,12 @@ import numpy as np
 
 from benchmarks.contest import BIGSVD, Contender, heading, race, row
 
-YEARS, RANK, BASE = 100, 10, ("1991", "2020")
+YEARS, RANK, BASE = 130, 10, ("1991", "2020")
 STEPS = ["--anomaly", "month", "--base", "..".join(BASE), "--detrend", "--weights", "coslat"]
 
 
 def make(path: Path, step: float, zlib: bool) -> None:
-    """Write a century of monthly maps, with one chunk for each, as NOAA's files have."""
+    """Write 130 years of monthly maps, with one chunk for each, as NOAA's files have."""
     import xarray as xr
 
     from pipelines.enso import simulated_years
@@ -62,7 +62,7 @@ def with_xeofs(path: Path) -> tuple[np.ndarray, ...]:
 
 def small_budget(path: Path) -> None:
     """Fit the whole globe from the command line, where ``memory`` bounds the whole process."""
-    memory = max(path.stat().st_size // 5, 240_000_000)
+    memory = max(path.stat().st_size // 5, 320_000_000)
     command = [sys.executable, "-m", "bigsvd", "pca", str(path), *STEPS, "--rotate", "varimax"]
     # A process inherits its parent's peak, so the command's parent is a fresh Python.
     probe = (

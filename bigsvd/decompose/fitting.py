@@ -9,7 +9,7 @@ import numpy as np
 
 from bigsvd.blocks.labels import Labelled, naming_cells
 from bigsvd.blocks.source import Array
-from bigsvd.decompose.holding import held, plan_holding
+from bigsvd.decompose.holding import held, less_dates, plan_holding
 from bigsvd.decompose.model import Decomposition
 from bigsvd.decompose.planning import Plan, choose
 from bigsvd.decompose.problem import Problem
@@ -30,7 +30,7 @@ VARIABLE_FLAG = re.compile(r"variable|deviant|hv[gf]|^hv$", re.IGNORECASE)
 
 def fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> Decomposition:
     """Prepare and decompose ``matrix``: its PCA if ``center``, and otherwise its SVD."""
-    preparation = Preparation.of(options, center)
+    preparation, budget = Preparation.of(options, center), less_dates(options, budget)
     with Meter(budget) as meter, naming_cells(matrix.data):
         data = matrix.data
         # Planning first also refuses a job before a step reads anything.
@@ -58,7 +58,7 @@ def fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> De
 
 def plan_fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> Plan:
     """Return the plan that ``fit`` would begin with, or raise as it would. It reads no data."""
-    return _planned(matrix, options, center, budget)[0]
+    return _planned(matrix, options, center, less_dates(options, budget))[0]
 
 
 def _planned(

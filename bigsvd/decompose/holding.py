@@ -1,5 +1,6 @@
-"""Reads a fit's input into memory, where that saves the climate steps from decoding it again."""
+"""Budgets for the steps that work on dates, and reads their input only once where it fits."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +15,7 @@ from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import orient
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.io.output import gathered
+from bigsvd.io.writing import PANDAS_BYTES
 from bigsvd.options.fitting import FitOptions
 
 
@@ -32,6 +34,13 @@ def plan_holding(
             plan_sweep(orient(data.source, rest, "prefer rows").direct, Cost(copies=2), rest)
             return plan(replace(data, source=DenseSource(blank)), rest), True
     return plan(data, budget), False
+
+
+def less_dates(options: FitOptions, budget: Budget) -> Budget:
+    """Return what is left of a whole process's budget once pandas has loaded, to read dates."""
+    if not (options.anomaly or options.detrend) or budget.processes or "pandas" in sys.modules:
+        return budget
+    return budget.less(PANDAS_BYTES * (budget.whole_process and bool(budget.options.memory)))
 
 
 def held(data: Labelled, budget: Budget) -> tuple[Labelled, Budget]:

@@ -63,6 +63,7 @@ class Preparation:
         steps, prepared = list(self.steps), data
         for i, step in enumerate(steps):
             steps[i], prepared = step.fit(prepared, budget)
+            budget = budget.less(step.held_bytes(data.source.shape))
         columns = None if prepared.columns is data.columns else data.columns
         return Preparation(tuple(steps), self.scale, columns), prepared
 
