@@ -79,9 +79,9 @@ def _read_labels(path: DataPath, columns: dict[str, Any], budget: Budget) -> pd.
     with faults.reading(path.name), path.open() as file:
         dtypes = dict(enumerate(columns.values()))
         table = pd.read_csv(file, sep=r"\s+", header=None, dtype=dtypes, na_filter=False, quoting=3)
-    if table.shape[1] != len(columns):
+    if table.shape[1] < len(columns):
         raise InputError(f"{path.name} has {table.shape[1]} columns, and not {', '.join(columns)}")
-    return table.set_axis(list(columns), axis=1)
+    return table.iloc[:, : len(columns)].set_axis(list(columns), axis=1)  # as PLINK does
 
 
 def read_vcf_zarr(
@@ -100,6 +100,8 @@ def read_vcf_zarr(
 
     calls, contigs = array("call_genotype"), attrs.get("contigs")  # as early versions have them
     contigs = text("contig_id") if contigs is None else np.array(contigs, object)
+    if len(array("variant_allele").shape) != 2:
+        raise InputError(f"{name} has its alleles run together; open it with sgkit.load_dataset")
     ref, *alternatives = text("variant_allele").T
     alt = alternatives[0] if alternatives else np.full(len(ref), ".", object)
     for more in alternatives[1:]:

@@ -1,0 +1,104 @@
+"""Races ten components of genotypes with gaps, and each person's scores, against PLINK 2.
+
+With --large, it instead runs the shipped pipeline on a .bed file of five times its memory.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+
+import bigsvd
+from benchmarks.contest import BIGSVD, Contender, heading, race, row
+from benchmarks.workloads import FOLDER
+from pipelines.genotypes import write_bed
+
+PEOPLE, MARKERS, POPULATIONS, RANK = 5000, 200_000, 11, 10
+PIPELINE = Path(__file__).parent.parent / "pipelines" / "genotypes.yaml"
+
+
+def bed_file(people: int, markers: int) -> Path:
+    if not (path := FOLDER / f"genotypes-{people}-{markers}.bed").with_suffix(".bim").exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        write_bed(path, people, markers, POPULATIONS)
+    return path
+
+
+def int8_store(bed: Path) -> Path:
+    """Return the same calls in chunks of 10,000 markers, with -1 for a gap."""
+    if not (path := bed.with_suffix(".zarr")).exists():
+        m, n = bigsvd.read(bed).shape
+        array = zarr.create_array(path, shape=(m, n), chunks=(m, 10_000), dtype="i1")
+        for left in range(0, n, 10_000):
+            calls = bigsvd.read(bed, columns=f"{left}:{left + 10_000}").to_numpy()
+            array[:, left : left + 10_000] = np.nan_to_num(calls, nan=-1)
+    return path
+
+
+def with_bigsvd(path: Path, **reading: Any) -> tuple[Any, ...]:
+    started = time.process_time()
+    calls = bigsvd.read(path, memory="1GB", **reading)
+    model = bigsvd.pca(calls, rank=RANK, gaps="mean", scale="binomial", memory="1GB")
+    vectors = model.left_vectors(calls).to_numpy()
+    return time.process_time() - started, None, model.singular_values**2 / calls.shape[1], vectors
+
+
+def with_plink(path: Path) -> tuple[Any, ...]:
+    out = FOLDER / "plink"
+    cost = command("plink2", "--bfile", path.with_suffix(""), "--pca", RANK, "approx", "--out", out)
+    vectors = np.loadtxt(f"{out}.eigenvec", usecols=range(2, 2 + RANK))
+    return *cost, np.loadtxt(f"{out}.eigenval"), vectors
+
+
+def command(*words: object) -> tuple[float, float]:
+    """Run a command, and return its CPU seconds and its peak memory in GB."""
+    process = subprocess.Popen(list(map(str, words)), stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, words
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9
+
+
+def within_memory(path: Path) -> None:
+    memory, output = path.stat().st_size // 5, FOLDER / f"genotypes-{time.time():.0f}"
+    settings = ("--set", f"path={path}", "--set", f"output={output}", "--memory", memory)
+    cpu, peak = command(sys.executable, "-m", "bigsvd", "run", PIPELINE, *settings)
+    heading("The pipeline", "Input, GB", "memory, GB", "Peak GB", "CPU seconds")
+    row([f"{5 * memory / 1e9:.2f}", f"{memory / 1e9:.2f}", f"{peak:.2f}", f"{cpu:.0f}"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--share", type=float, default=1, help="of the markers")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--large", action="store_true")
+    arguments = parser.parse_args()
+    markers = int(MARKERS * arguments.share)
+    if arguments.large:
+        return within_memory(bed_file(8 * PEOPLE, markers))
+    path, ours = bed_file(PEOPLE, markers), (*BIGSVD, "pandas", "numba")
+    contenders = [
+        Contender("bigsvd, .bed", partial(with_bigsvd, path), ours),
+        Contender("bigsvd, int8 zarr", partial(with_bigsvd, int8_store(path), missing=-1), ours),
+        Contender("PLINK 2 --pca approx", partial(with_plink, path)),
+    ]
+    laps = race(contenders, arguments.repeats)
+    titles = ("Seconds", "CPU seconds", "Peak GB", "Eigenvalues differ by", "Vectors differ by")
+    heading(f"Genotypes: {PEOPLE:,} people, {markers:,} markers", "Contender", *titles)
+    *_, values, vectors = laps[contenders[-1].name].answer
+    for name, lap in laps.items():
+        cpu, peak, own_values, own = lap.answer
+        signed = own * np.sign(np.sum(own * vectors, axis=0))
+        apart = (f"{np.abs(x).max():.0e}" for x in (own_values / values - 1, signed - vectors))
+        row([name, f"{lap.seconds:.1f}", f"{cpu:.1f}", f"{peak or lap.peak:.2f}", *apart])
+    return None
+
+
+if __name__ == "__main__":
+    main()
