@@ -18,17 +18,20 @@ from bigsvd.io.output import gathered
 from bigsvd.io.writing import PANDAS_BYTES
 from bigsvd.options.fitting import FitOptions
 
+ROOM = 300_000_000
+"""Holding the input must leave this much of the budget, or else half of it."""
+
 
 def plan_holding(
     data: Labelled, options: FitOptions, budget: Budget, plan: Callable[[Labelled, Budget], Plan]
 ) -> tuple[Plan, bool]:
-    """Return the fit's plan, and whether it holds the input, which may take half of the budget.
+    """Return the fit's plan, and whether it holds the input.
 
     The steps and the decomposition cut the matrix differently, so a block cache would not serve.
     """
     layout, size = data.source.layout, data.source.total_bytes
     rereads = (options.anomaly or options.detrend) and not (layout.resident or layout.sparse)
-    if rereads and not budget.processes and size <= budget.memory // 2:
+    if rereads and not budget.processes and budget.memory - size >= min(size, ROOM):
         blank, rest = np.broadcast_to(layout.dtype.type(0), layout.shape), budget.less(size)
         with suppress(BudgetError):
             plan_sweep(orient(data.source, rest, "prefer rows").direct, Cost(copies=2), rest)
