@@ -103,7 +103,8 @@ def _speaks_arrow(value: Any) -> bool:
 
 
 def _is_table(batch: Any) -> bool:
-    return isinstance(batch, Mapping) or hasattr(batch, "columns")
+    record = batch[0] if isinstance(batch, list) and batch else batch
+    return isinstance(record, Mapping) or hasattr(batch, "columns")
 
 
 def _arrays(batches: Iterable[Any]) -> Iterator[Any]:
@@ -128,11 +129,13 @@ def _arrays(batches: Iterable[Any]) -> Iterator[Any]:
 def _as_array(batch: Any) -> Any:
     if _is_table(batch):
         raise InputError("it is a table, but the batches before it are arrays")
-    if isinstance(batch, list | tuple) and len(batch) == 1:  # as a DataLoader wraps its tensor
-        batch = batch[0] if getattr(batch[0], "ndim", 0) > 1 else batch
-    if isinstance(batch, list | tuple) and any(getattr(x, "ndim", 0) > 1 for x in batch[:2]):
-        remedy = "yield the data alone, as in (x for x, y in loader)"
-        raise InputError(f"it holds {len(batch)} arrays; {remedy}")
+    # A list of vectors is a batch, but a tuple of them is more likely data with its target.
+    deepest = 1 if isinstance(batch, list) else 0
+    if isinstance(batch, list | tuple) and any(getattr(x, "ndim", 0) > deepest for x in batch[:2]):
+        if len(batch) > 1:
+            remedy = "yield the data alone, as in (x for x, y in loader)"
+            raise InputError(f"it has {len(batch)} parts; {remedy}")
+        batch = batch[0]
     if hasattr(batch, "tocsr"):
         return (batch.reshape(1, -1) if batch.ndim == 1 else batch).tocsr()
     values = np.atleast_2d(batch) if type(batch) is np.ndarray and batch.ndim else None

@@ -57,6 +57,9 @@ TABLES = {
     "polars frames": lambda: pl.from_arrow(TABLE).iter_slices(70),
     "pandas": lambda: (TABLE.to_pandas()[part] for part in PARTS),
     "columns": lambda: ({"id": IDS[part], "v": X[part]} for part in PARTS),
+    "lists of records": lambda: (
+        pa.table({"id": IDS, "v": X.tolist()})[x].to_pylist() for x in PARTS
+    ),
     "records": lambda: ({"v": row, "id": key} for key, row in zip(IDS, X, strict=True)),
 }
 
@@ -65,7 +68,7 @@ TABLES = {
 def test_every_kind_of_stream_gives_its_cells_and_labels(kind):
     matrix = pickle.loads(pickle.dumps(bigsvd.read((ARRAYS | TABLES)[kind]())))
     np.testing.assert_array_equal(matrix.to_numpy(), X)
-    assert matrix.dtype == ("f8" if kind in ("lists", "mixed") else "f4")
+    assert matrix.dtype == ("f8" if kind in ("lists", "mixed", "lists of records") else "f4")
     assert matrix.data.source.layout.sparse == (kind == "sparse")
     if kind in TABLES:
         assert matrix.labels["id"].tolist() == IDS
@@ -123,6 +126,7 @@ def test_a_stream_that_is_used_up_says_so(stream):
         ([X, [[1, 2], [3]]], "cannot read batch 2"),
         ([X, None], "cannot read batch 2"),
         ([(X, X[:, 0])], r"for x, y in loader"),
+        ([(X[0], X[1])], r"for x, y in loader"),
         ([X, TABLE], "batch 2: it is a table"),
         ([TABLE, X], "batch 2 is not a table"),
         ([TABLE, TABLE.drop("id")], "batch 2 lacks the column 'id'"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from math import prod
@@ -30,7 +30,7 @@ from bigsvd.io.tables.long import Cells
 from bigsvd.io.tables.original import BATCH_ROWS, Original, Place, without_views
 from bigsvd.io.tables.roles import JUDGED_ROWS, assign_roles, not_numbers
 from bigsvd.io.variables import Variable, as_labelled
-from bigsvd.options.reading import ReadOptions
+from bigsvd.options.reading import ReadOptions, listed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -132,7 +132,7 @@ class Columns:
             )
 
         names, keys = [x.name for x in fields], self.note.get("labels")
-        roles = assign_roles(names, numeric, options, name, keys, text, integers)
+        roles = assign_roles(names, numeric, _by_lists(options, fields), name, keys, text, integers)
         self.fields = [self._with_shape(fields[i], read) for i in roles.data]
         self.schema = schema
         own = (fields[i] for i in roles.candidates if fields[i].name not in self.index)
@@ -317,6 +317,17 @@ def long_cells(schema: pa.Schema, batches: Iterable[Any], keys: list[str], name:
         raise not_numbers(keys[2], name, kind)
     for batch in batches:
         yield batch[keys[0]], batch[keys[1]], _floats(batch[keys[2]], _float_type(kind), name)
+
+
+def _by_lists(options: ReadOptions, fields: list[Field]) -> ReadOptions:
+    """Choose a whole column of lists where ``columns=`` names its cells, as a model's names do."""
+    names, lists = {x.name for x in fields}, {x.name for x in fields if _is_kind_of(x.type, "list")}
+    wanted = [str(x) for x in listed(options.columns)] if lists else []
+    wanted = [
+        stem if x not in names and (stem := x.rpartition("_")[0]) in lists else x for x in wanted
+    ]
+    chosen: Any = list(dict.fromkeys(wanted))
+    return replace(options, columns=chosen) if lists & set(chosen) else options
 
 
 def _first_cells(field: Field, read: ColumnReader) -> pa.Array:

@@ -71,7 +71,7 @@ class _Copy(Stored):
 def read_tables(
     batches: Iterable[Any], options: ReadOptions, name: str, budget: Budget
 ) -> Labelled:
-    """Read tables of Arrow, pandas or polars, or mappings of columns, whose names must agree."""
+    """Read tables of Arrow, pandas or polars, mappings of columns or lists of records."""
     copy = _Copy(_as_tables(batches), name, budget)
     if options.long:
         cells = long_cells(copy.schema, copy.again([]), options.long, name)
@@ -92,6 +92,8 @@ def _as_tables(batches: Iterable[Any]) -> Iterator[pa.Table]:
                 table = as_batch(batch, has_index)
             elif isinstance(batch, Mapping):
                 table = _from_mapping(batch)
+            elif isinstance(batch, list):
+                table = pa.Table.from_pylist(batch)
             elif hasattr(batch, "columns"):
                 table = pa.table(batch.to_arrow() if hasattr(batch, "to_arrow") else batch)
             else:
