@@ -99,7 +99,7 @@ def _swept_moments(problem: Problem, schedule: Schedule) -> Moments:
     once = reading + seconds + timings.PASS_SECONDS / 2
     fits_a_task = count * blocks <= m and memory <= n * (n * 28 + schedule.strip * 4)
     shared = once < seconds * blocks or not fits_a_task
-    saving = 4 * m * n * n * timings.FLOP_SECONDS
+    saving = 4 * m * n * (n * timings.FLOP_SECONDS + timings.CENTRE_SECONDS)  # against float64
     if (
         problem.dtype == FLOAT64
         or problem.compiled
