@@ -1,8 +1,10 @@
 """Matches the columns of a matrix to those of a model, or of another file."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import count
 from operator import methodcaller
+from typing import Any
 
 import numpy as np
 
@@ -90,6 +92,18 @@ def _names(axis: Axis, other: Axis) -> Array | None:
         return axis.names
     numbered = axis.size == other.size and set(other.names.tolist()) == set(range(axis.size))
     return np.arange(axis.size) if numbered else None
+
+
+def made_unique(names: list[Any]) -> Array:
+    """Give repeats of a name the suffixes -1, -2 and so on, as AnnData does to gene symbols."""
+    import pandas as pd
+
+    taken, suffixes = set(names), defaultdict[Any, Any](lambda: count(1))
+    for position in np.flatnonzero(pd.Index(names).duplicated()):
+        spellings = (f"{names[position]}-{n}" for n in suffixes[names[position]])
+        names[position] = next(x for x in spellings if x not in taken)
+        taken.add(names[position])
+    return np.array(names, object)
 
 
 def require_unique(names: list[str], name: str) -> None:

@@ -19,7 +19,7 @@ COUNTS = np.array([2, np.nan, 1, 0], np.float32)
 GAP = 1
 CODES = ((np.arange(256)[:, None] >> 2 * np.arange(PER_BYTE)) & 3).astype(np.uint8)
 """The codes in each byte, shape (256, 4). The first cell is in the lowest bits."""
-SHORTEST = 512
+SHORTEST = 128
 """A line of fewer cells does not repay a table of its own."""
 _LOW_BITS = np.uint64(0x5555555555555555)
 _LINES_AT_ONCE = 64

@@ -62,7 +62,7 @@ def estimate(problem: Problem, room: int) -> Estimate:
     )
     flop = timings.FLOP_SECONDS * size
     if layout.nnz is None and problem.compiled:
-        each = m * n * width * timings.LOOKUP_SECONDS
+        each = m * (n + 2000) * width * timings.LOOKUP_SECONDS  # Each row's table costs that.
     elif layout.nnz is None:
         each = m * n * (4 * width * flop + size * timings.STRIP_SECONDS)
     else:

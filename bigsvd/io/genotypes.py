@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bigsvd.blocks.align import made_unique
 from bigsvd.blocks.flattened import Box, Flattened, Stored
 from bigsvd.blocks.labels import REFERENCE, Axis, Held, Labelled
 from bigsvd.blocks.narrow import Narrow, Widening
@@ -23,7 +24,6 @@ from bigsvd.io import faults
 from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import RawArray
 from bigsvd.io.scratch import require_room
-from bigsvd.io.single_cell import made_unique
 from bigsvd.io.stamps import unchanged
 from bigsvd.options.reading import ReadOptions
 
@@ -194,7 +194,8 @@ def _labelled(
     if (unnamed := markers["ID"] == ".").any():
         parts = markers.loc[unnamed, ["CHROM", "POS", "REF", "ALT"]].astype(str)
         markers["ID"] = markers["ID"].mask(unnamed, parts.pop("CHROM").str.cat(parts, ":"))
-    markers["autosome"] = ~markers["CHROM"].str.fullmatch(_NOT_AUTOSOMES, case=False).astype(bool)
+    other = markers["CHROM"].str.fullmatch(_NOT_AUTOSOMES, case=False).astype(bool)
+    markers["autosome"] = ~other & (markers["POS"] >= 0)  # PLINK skips a negative position.
     return Labelled(source, Axis(len(people), table=Held(people)), _marker_axis(markers), name)
 
 

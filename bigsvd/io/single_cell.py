@@ -5,16 +5,15 @@ features become the same two tables, under the names that scanpy's readers give 
 """
 
 import warnings
-from collections import defaultdict
 from collections.abc import Callable
-from itertools import count
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bigsvd.blocks.align import made_unique
 from bigsvd.blocks.labels import UNNAMED, Axis, Held, Labelled
-from bigsvd.blocks.source import Array, Source
+from bigsvd.blocks.source import Source
 from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError, log
 from bigsvd.execution.budget import Budget
@@ -117,16 +116,6 @@ def _tenx_counts(
 def _read_tsv(path: DataPath) -> pd.DataFrame:
     with path.open(extension(path.name)[1]) as file:
         return pd.read_csv(file, sep="\t", header=None, dtype=str, na_filter=False)
-
-
-def made_unique(names: list[Any]) -> Array:
-    """Give repeats of a name the suffixes -1, -2 and so on, as AnnData does to gene symbols."""
-    taken, suffixes = set(names), defaultdict[Any, Any](lambda: count(1))
-    for position in np.flatnonzero(pd.Index(names).duplicated()):
-        spellings = (f"{names[position]}-{n}" for n in suffixes[names[position]])
-        names[position] = next(x for x in spellings if x not in taken)
-        taken.add(names[position])
-    return np.array(names, object)
 
 
 def _with_index(table: pd.DataFrame) -> pd.DataFrame:

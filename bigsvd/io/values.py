@@ -65,11 +65,12 @@ def encode_column(column: Series) -> tuple[Array, dict[str, Any]]:
         values = column.to_numpy()
     elif isinstance(dtype, pd.StringDtype):
         return column.to_numpy(object, na_value=""), {**encoding, "dtype": "O"}
+    elif isinstance(dtype, pd.CategoricalDtype):
+        levels = np.array([*map(str, dtype.categories.astype(object)), ""], object)
+        return levels[column.cat.codes], {**encoding, "ordered": bool(dtype.ordered), "dtype": "O"}
     else:
         values = column.astype(object).where(column.notna(), "").to_numpy(object)
         values = np.array([str(cell) for cell in values], object)
-    if isinstance(dtype, pd.CategoricalDtype):
-        encoding["ordered"] = bool(dtype.ordered)
     stored, inner = encode_values(values)
     return stored, {**encoding, **inner}
 

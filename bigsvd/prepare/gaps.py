@@ -7,6 +7,7 @@ import numpy as np
 
 from bigsvd.blocks.filled import MeanFilled
 from bigsvd.blocks.labels import Labelled
+from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import orient
@@ -40,9 +41,12 @@ class MeanFill(Step):
 
     def apply(self, data: Labelled, budget: Budget) -> Labelled:
         source = data.source
-        if source.layout.row_edges is not None and orient(source, budget, "either").by_columns:
-            return self._filled(data, self._tally(data, budget)[1])
-        return self._filled(data, None)
+        if source.layout.row_edges is None or not orient(source, budget, "either").by_columns:
+            return self._filled(data, None)
+        # Blocks of columns cannot tell an empty row. A few columns nearly always can.
+        first = Selected(source, None, range(min(source.shape[1], 64)))
+        observed = tally(first, np.broadcast_to(0, data.rows.size), 1, budget)[1]
+        return self._filled(data, observed if observed.all() else self._tally(data, budget)[1])
 
     def invert(self, data: Labelled, budget: Budget) -> Labelled:
         return data

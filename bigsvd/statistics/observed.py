@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense, is_sparse, mapped, sparse_moments
 from bigsvd.blocks.filled import observed_rows
 from bigsvd.blocks.packed import Packed
@@ -12,7 +13,6 @@ from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import stream_tiles
 from bigsvd.execution.planner import Cost
-from bigsvd.statistics.columns import observed_moments
 from bigsvd.statistics.gaps import refuse_infinities
 
 
@@ -60,14 +60,19 @@ def tally(source: Source, groups: Array, count: int, budget: Budget) -> tuple[Ta
     return Tally(np.bincount(groups, observed, count), counts, means), observed
 
 
-@np.errstate(invalid="ignore")
+@np.errstate(invalid="ignore", over="ignore")
 def _counts_and_means(block: Block) -> Array:
     """Return the count and the mean of each column's observed cells, shape (2, n)."""
     if isinstance(block, Packed):
         return np.array(block.line_moments()[:2])
     if not is_sparse(block):
-        moments = observed_moments(block)
-        return np.array([moments.cells, moments.mean])
+        # About a value of the column itself, a constant column's mean is exact.
+        shift = np.nan_to_num(np.fmax.reduce(block))
+        centred = np.subtract(block, shift, out=buffers.empty_like(block, block.dtype))
+        np.copyto(centred, 0, where=(gaps := np.isnan(block)))
+        counts = len(block) - gaps.view(np.uint8).sum(axis=0, dtype=np.int32)
+        rest = np.ones(len(block), block.dtype) @ centred / counts.clip(1)
+        return np.array([counts, shift + rest])
     shares = 1 - sparse_moments(mapped(block, np.isnan))[0]
     means = sparse_moments(mapped(block, lambda x: np.where(np.isnan(x), 0, x)))[0]
     return np.array([np.rint(shares * block.shape[0]), means / np.where(shares, shares, 1)])

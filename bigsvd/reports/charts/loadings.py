@@ -83,6 +83,8 @@ def _even_steps(columns: Axis) -> tuple[Array, str] | None:
         xs = columns.grid.coords[name].values if name in columns.grid.coords else None
     if xs is None or columns.size <= 2 * BARS:
         return None
+    if pd.isna(pd.to_numeric(xs[:1], errors="coerce"))[0]:  # spares parsing a million names
+        return None
     numbers = np.asarray(pd.to_numeric(xs, errors="coerce"), float)
     steps = np.diff(numbers)
     even = steps[0] != 0 and np.allclose(steps, steps[0], rtol=0.2, atol=0)
