@@ -56,6 +56,12 @@ def faults(rows, random):
     yield "a two-row file", "short", [], rows[:2]
 
 
+def is_named(found, kind, sensors):
+    """Say whether the faults that were ``found`` give this kind to most of these sensors."""
+    shared = (len({*sensors} & {*x.sensors}) for x in found if x.kind == kind)
+    return any(2 * count > len(sensors) or not sensors for count in shared)
+
+
 class Job:
     def __init__(self, folder):
         self.data, self.output = folder / "data", folder / "output"
@@ -74,12 +80,11 @@ class Job:
 
 
 def try_faults(job, rows, random, tally):
-    """Count each fault as named if most of its sensors are, and as stopped if the run fails too."""
+    """Count each fault that is named, and as stopped if the run fails too."""
     for title, kind, sensors, spoiled in faults(rows, random):
         job.put(spoiled)
         record, _ = job.run(publish=False)
-        found = [x for x in record.faults if x.kind == kind]
-        named = any(2 * len({*sensors} & {*x.sensors}) > len(sensors) or not sensors for x in found)
+        named = is_named(record.faults, kind, sensors)
         tally[title, "named"] += named
         tally[title, "stopped"] += named and record.status == "failed"
 

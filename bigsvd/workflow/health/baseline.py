@@ -72,11 +72,12 @@ class Baseline:
         """Whether it spends whole days at one value, as a rain gauge does."""
         self.rows = median(np.where(observed > 0, observed, np.nan))
         """Its usual number of readings in a day's sample."""
-        self.often_absent = (observed == 0).mean(axis=0) > 0.25
+        sporadic = self.rows < np.median(observed.max(axis=1)) / 2
+        self.often_absent = sporadic | ((observed == 0).mean(axis=0) > 0.25)
         days = np.where(self.known & ~_wild(days)[:, None], days, np.nan)
         self.rests = np.where((runs >= 0.5) & ~np.isnan(days).all(axis=1), values, np.nan)
         """For each day, the value that it kept for half of it or more, or else NaN."""
-        cells = days.reshape(-1, n)
+        self.cells = cells = days.reshape(-1, n)
         self.scaling = Scaling.fit(cells)
         self.low, self.high = quantiles(cells, 0, 1)
         self.reach = np.where(self.high > self.low, self.high - self.low, np.nan) * self.caution
@@ -113,6 +114,11 @@ class Baseline:
         errors = error / np.fmax(self.error_limit, RECORD * vagueness)
         sizes = np.abs(size) / np.fmax(self.size_limit, RECORD * log_vagueness)
         return np.asarray(np.fmax(errors, sizes))
+
+    def step_at(self, values: Array) -> Array:
+        """Return how far each of ``values`` is from its sensor's nearest other reading, or 0."""
+        distances = np.abs(self.cells - values)
+        return np.nan_to_num(np.fmin.reduce(np.where(distances > 0, distances, np.nan)))
 
     def rests_at(self, values: Array) -> Array:
         """Say if each sensor may well stay at its value, as it does at either end of its scale."""

@@ -12,6 +12,8 @@ FEWEST_ROWS = 6
 """Fewer readings than this cannot show a sensor to be stuck or swapped."""
 GROUP = 3
 """This many sensors that are stuck, or rescaled tenfold, point to a common cause."""
+STEPS = 2.5
+"""A sensor with coarse steps is stuck only if it should have moved by this many."""
 ROUNDS = 8
 CANDIDATES = 12
 """This many of the likeliest pairs are tried for a swap, and one more for each odd sensor."""
@@ -45,6 +47,7 @@ def diagnose(baseline: Baseline, cells: Array, extremes: Array) -> tuple[list[Fi
     scores[counts < np.minimum(baseline.rows / 2, FEWEST_ROWS)] = np.nan
     constant = runs >= np.maximum(0.9 * counts, FEWEST_ROWS)
     stuck |= constant & (scores > 1)
+    stuck &= (scores > 1) | (_expected_away(comparison, values) > STEPS * baseline.step_at(values))
     kinds, amounts = _best_repairs(baseline, comparison)
     kinds, amounts = np.where(scores > 1, kinds, ""), np.where(stuck, values, amounts)
     kinds = np.where(stuck, "stuck", kinds).astype(object)
@@ -60,6 +63,13 @@ def diagnose(baseline: Baseline, cells: Array, extremes: Array) -> tuple[list[Fi
     faulty = np.flatnonzero(kinds != "")
     grave |= len(faulty) >= max(np.count_nonzero(counts) / 2, GROUP)
     return [Finding(int(j), kinds[j], float(amounts[j]), bool(grave[j])) for j in faulty], scores
+
+
+def _expected_away(comparison: Comparison, values: Array) -> Array:
+    """Return how far each sensor should have strayed from its one of ``values``, as it read it."""
+    ends = (comparison.scaling.invert(comparison.mean + x * comparison.deviation) for x in (-1, 1))
+    away = np.maximum(*(np.abs(x - values) for x in ends))
+    return median(np.where(comparison.cells == values, away, np.nan))
 
 
 def _compared(baseline: Baseline, cells: Array, stuck: Array) -> tuple[Comparison, Array]:
@@ -103,9 +113,12 @@ def _swaps(
         suspects[pair], exchanged[:, pair] = True, cells[:, [j, i]]
         alone = baseline.compare(cells, suspects)
         before, after = (alone.residuals(x)[:, pair] for x in (cells, exchanged))
-        gain, rows = _misfit(before) - _misfit(after), (~np.isnan(before + after)).sum(axis=0).min()
+        gain = _misfit(before) - _misfit(after)
+        # Scattered readings have few steps between them, and those may fit by chance.
+        rows = 1 + (~np.isnan(np.diff(before + after, axis=0))).sum(axis=0).min()
         # One that was off its prediction anyway may happen to fit the other's place a bit better.
-        if gain.min() > -0.7 and (median(np.abs(after)) < 2 * baseline.error_limit[pair]).all():
+        fits = (median(np.abs(after)) < 2 * baseline.error_limit[pair]).all()
+        if fits and gain.min() > -0.7 and rows >= FEWEST_ROWS:
             weight = min(rows / 24, 1) ** 0.5 / baseline.caution[pair].max()
             evidence = (gain.sum() + min(gain.min(), 0)) * weight
             is_clear = evidence + gain.min().clip(0, 1) > SWAP_CLEAR  # sooner if both gain
@@ -157,7 +170,7 @@ def _grave(baseline: Baseline, cells: Array, scores: Array, factors: Array) -> A
     beyond = np.fmax(baseline.low - level, np.where(baseline.idles, 0, level - baseline.high))
     far = ((scores > 1) & (beyond > reach / 2)) | ((scores > 2) & (beyond > reach / 20))
     decades = np.abs(np.log10(np.abs(factors)))
-    return np.asarray(far | (decades > 2) | _in_group(decades > 0.9))
+    return np.asarray(far | (decades > 2) | _in_group((decades > 0.9) & ~baseline.idles))
 
 
 def _spikes(baseline: Baseline, extremes: Array) -> Array:
