@@ -124,7 +124,7 @@ def _train(
     if has_maps and not options.rank:
         by_row, ordered = both(train(row_problem, brief=True))
     elif not has_maps and is_plainly_series(Series(problem.source, order, row_counts), problem):
-        by_row, ordered = both(train(replace(row_problem, linear_only=True)))
+        by_row, ordered = both(train(replace(row_problem, backs_series=True)))
     else:
         return both(train(row_problem))
     if by_row.in_full or (ordered and ordered.decisive):

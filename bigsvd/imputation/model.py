@@ -26,6 +26,7 @@ from bigsvd.options.imputing import ImputeOptions
 
 LOOSEST_TOL, CELLS_PER_TOL = 0.07, 6e6
 """A step of this share of the fills' standard error changes their error by about 0.25%."""
+BACKING_TOL = 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +133,7 @@ class GapModel(Parameters):
     @classmethod
     def stop(cls, problem: Problem, whole: bool) -> Stop:
         """Say when the last fit stops. If the sample is the ``whole`` matrix, rounds are cheap."""
-        return Stop(1e-5, relative_tol=0.004 if whole else LOOSEST_TOL)
+        return Stop(1e-5, relative_tol=max(0.004, problem.least_tol) if whole else LOOSEST_TOL)
 
     @property
     def rank(self) -> int:
@@ -218,8 +219,14 @@ class Problem:
     rank: int = 0
     groups: Array | None = None
     """The category that each column is a 0/1 indicator of, or -1 for a number, shape (n,)."""
-    linear_only: bool = False
-    """Whether ``auto`` leaves out the models that are not linear, which are slow to try."""
+    backs_series: bool = False
+    """Whether the model only backs a temporal one. Then ``auto`` tries only the linear models,
+    which are the quick ones, and fits stop sooner."""
+
+    @property
+    def least_tol(self) -> float:
+        """The smallest ``Stop.relative_tol`` that is worth the rounds."""
+        return BACKING_TOL * self.backs_series
 
     @property
     def thinnest(self) -> float:
@@ -232,7 +239,8 @@ class Problem:
         EM creeps where a column is thin, so there a small step is not the end.
         """
         cells = int(self.counts.sum()) * self.thinnest * (not self.source.layout.sparse)
-        return float(np.clip(cells / CELLS_PER_TOL, relative_tol, LOOSEST_TOL))
+        least = max(relative_tol, self.least_tol)
+        return float(np.clip(cells / CELLS_PER_TOL, least, LOOSEST_TOL))
 
     @property
     def kind(self) -> type[GapModel]:

@@ -17,6 +17,7 @@ import numpy as np
 import scipy
 
 from bigsvd.blocks.source import Array
+from bigsvd.imputation.conjugate_gradients import conjugate_gradients
 from bigsvd.imputation.grids.covariance import Covariance, autoregression_spectra
 
 STIFFNESS = 0.1
@@ -86,23 +87,10 @@ class System:
         return self._filled(self.field, iterations)[: self.steps]
 
     def _filled(self, field: Array, iterations: int) -> Array:
-        start = self.patterns.field(self.patterns.scores(field, self.noise)[0])
-        result = np.where(self.gaps, start, field)
-        residual, direction, earlier = -self._gradient(result), np.zeros_like(result), np.inf
-        for _ in range(iterations):
-            correction = self.levels.correction(residual)
-            correction *= self.gaps
-            if not (progress := float(np.vdot(residual, correction))) > 1e-20:
-                break
-            direction *= progress / earlier
-            direction += correction
-            change = self._gradient(direction)
-            if not (curvature := float(np.vdot(direction, change))) > 0:  # Only rounding is left.
-                break
-            result += np.multiply(direction, progress / curvature, out=correction)
-            residual -= np.multiply(change, progress / curvature, out=change)
-            earlier = progress
-        return result
+        result = self.patterns.field(self.patterns.scores(field, self.noise)[0])
+        np.copyto(result, field, where=~self.gaps)
+        right, rough_inverse = -self._gradient(result), self.levels.correction
+        return result + conjugate_gradients(self._gradient, right, rough_inverse, iterations)
 
     def difficulty(self) -> Array:
         """Return a number for each cell that rises with the variance of its fill.
@@ -156,7 +144,7 @@ class _Levels:
     """
 
     def __init__(self, gaps: Array, precision: Array, stretch: Array) -> None:
-        in_time = [np.eye(len(gaps), dtype=np.float32)]
+        self.gaps, in_time = gaps, [np.eye(len(gaps), dtype=np.float32)]
         while len(in_time[-1]) > 1:
             in_time.append(_interpolation(len(in_time[-1])).T @ in_time[-1])
         self.in_time = _quickest(np.vstack(in_time[1:]), DENSE_STEPS)
@@ -193,7 +181,7 @@ class _Levels:
         return energy
 
     def correction(self, residual: Array) -> Array:
-        """Return a rough solution of the system for this right side."""
+        """Return a rough solution of the system for this right side, which is 0 off the gaps."""
         parts, steps = [], len(residual)
         for halving, weights in zip(self.halvings, self.weights, strict=True):
             for axis, matrix in halving:
@@ -203,7 +191,9 @@ class _Levels:
             part = _along(self.in_time.T, part, 0)
             part += weights[:steps] * residual
             parts.append(part)
-        return self._on_finest(parts)
+        total = self._on_finest(parts)
+        total *= self.gaps
+        return total
 
     def diagonal(self) -> Array:
         squares, steps = self.in_time.T**2, self.in_time.shape[1]

@@ -68,6 +68,32 @@ class Autoregression:
         """The inverse of the innovations' covariance."""
         return np.asarray(self.whitener @ self.whitener.T)
 
+    @cached_property
+    def energies(self) -> Array:
+        """What a cell of 1 adds to the squared white noise, shape (2 + lags, n).
+
+        The rows are for its own row, for that row with no past, and for the row at each lag.
+        """
+        whitened = (
+            x @ self.whitener if x.ndim == 2 else x[:, None] * self.whitener for _, x in self.terms
+        )
+        return np.array(
+            [np.square(x).sum(axis=1) for x in (self.whitener, self.level_whitener, *whitened)]
+        )
+
+    @cached_property
+    def ties(self) -> Array:
+        """The precision between a column's neighbouring cells over that of one, shape (n,).
+
+        It is what lag 1 alone would need to make a long, level run as cheap as all the lags do.
+        """
+        level = np.diag(1 - self.own[:NEAR].sum(axis=0)) - self.cross.sum(axis=0)
+        alone = self.energies[0] + self.energies[2:].sum(axis=0)
+        together = np.square(level @ self.whitener).sum(axis=1) + self.energies[2 + NEAR :].sum(
+            axis=0
+        )
+        return np.asarray((together / alone - 1) / 2).clip(-0.4999, 0)
+
     @classmethod
     def white(cls, n: int) -> Autoregression:
         """Return the model in which every cell is independent of every other."""

@@ -7,16 +7,16 @@ draw from the posterior (Papandreou and Yuille, 2010, *Gaussian sampling by loca
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
+import scipy
 
 from bigsvd.blocks.source import Array, regular_edges, spans
+from bigsvd.imputation.conjugate_gradients import Product, conjugate_gradients
 from bigsvd.imputation.ordered.autoregression import NEAR, Autoregression
 
 ANCHOR = 1e-3
 """The precision of a faint pull of each gap toward 0, so that no long run can drift away."""
-EXACT, ROUGH = 4e-5, 1e-3
+EXACT, ROUGH = 1.5e-4, 2e-3
 """Tolerances: the mean squared step that a gap would still take alone, over its variance."""
 MOST_STEPS = 300
 GRAM_CELLS = 500_000
@@ -41,8 +41,13 @@ class Completion:
         gaps[self.rows] = np.isnan(values)
         self.cells[self.rows] = np.where(gaps[self.rows], start, values)
         self.cells[self.past] = np.repeat(self.cells[heads + NEAR], NEAR, axis=0)
-        self.gaps = np.flatnonzero(gaps)
-        """The positions of the gaps in ``cells``, flattened."""
+        self.columns, rows = np.divmod(np.flatnonzero(gaps.T), len(gaps))
+        self.gaps = rows * n + self.columns
+        """The positions of the gaps in the flattened ``cells``, column by column."""
+        follows = np.diff(self.gaps) == n
+        runs = np.append(0, np.cumsum(~follows))
+        self.tied = (follows * (1 - 1.5 / np.bincount(runs)[runs[1:]] ** 2)).astype(np.float32)
+        """How far each gap is tied to the next: not across runs, and fully in a long one."""
 
     @property
     def filled(self) -> Array:
@@ -143,11 +148,9 @@ class Completion:
         weights, terms = self._row_weights(), model.terms
         reached = np.zeros((len(weights), len(terms) + 2), np.float32)
         reached[:, 0], reached[self.past, 1] = weights, 1 / NEAR
-        whitened = [model.whitener, model.level_whitener]
-        for i, (lag, x) in enumerate(terms, 2):
+        for i, (lag, _) in enumerate(terms, 2):
             reached[:-lag, i] = weights[lag:] * (self.age[lag:] >= lag)
-            whitened.append(x @ model.whitener if x.ndim == 2 else x[:, None] * model.whitener)
-        diagonal = reached @ np.square(whitened).sum(axis=2)
+        diagonal = reached @ model.energies
         return np.asarray(diagonal.take(self.gaps) + np.float32(ANCHOR))
 
     def _solved(self, model: Autoregression, right: Array, tol: float, steps: int) -> Array:
@@ -157,28 +160,17 @@ class Completion:
             cells.reshape(-1)[self.gaps] = direction
             return self._times_precision(model, cells)
 
-        return _conjugate_gradients(times, right, self._diagonal(model), tol * len(right), steps)
+        inverse = self._preconditioner(model)
+        return conjugate_gradients(times, right.copy(), inverse, steps, tol * len(right))
+
+    def _preconditioner(self, model: Autoregression) -> Product:
+        """Return the solver of a tridiagonal system, which ties each gap to the next in its run."""
+        diagonal = self._diagonal(model)
+        ties = self.tied * model.ties[self.columns[1:]] * np.sqrt(diagonal[1:] * diagonal[:-1])
+        *factors, _ = scipy.linalg.lapack.spttrf(diagonal, ties)
+        return lambda right: scipy.linalg.lapack.spttrs(*factors, right)[0]
 
     def _scattered(self, at_gaps: Array) -> Array:
         cells = np.zeros_like(self.cells)
         cells.reshape(-1)[self.gaps] = at_gaps
         return cells[self.rows]
-
-
-def _conjugate_gradients(
-    times: Callable[[Array], Array], right: Array, diagonal: Array, tol: float, steps: int
-) -> Array:
-    """Solve ``times(x) = right``, preconditioned by the system's ``diagonal``."""
-    solution, residual, direction = np.zeros_like(right), right.copy(), right / diagonal
-    size = residual @ direction
-    for _ in range(steps):
-        if size <= tol:
-            break
-        image = times(direction)
-        step = size / (direction @ image)
-        solution += step * direction
-        residual -= step * image
-        scaled = residual / diagonal
-        size, earlier = residual @ scaled, size
-        direction = scaled + size / earlier * direction
-    return solution

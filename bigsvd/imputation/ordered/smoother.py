@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigsvd.blocks.source import Array
-from bigsvd.imputation.ordered.autoregression import Autoregression, Form
+from bigsvd.imputation.ordered.autoregression import NEAR, Autoregression, Form
 from bigsvd.imputation.ordered.completion import Completion
 from bigsvd.imputation.ordered.cycles import SimilarCycles, best_shift, cycle_groups, mean_cycle
 from bigsvd.imputation.ordered.interpolation import interpolated
@@ -37,6 +37,10 @@ class Recipe(NamedTuple):
     similar: int = 0
     """The period, if the innovations of similar cycles are correlated."""
 
+    @property
+    def is_periodic(self) -> bool:
+        return self.cycle > 1 or len(self.form.lags) > NEAR
+
 
 @dataclass(frozen=True, eq=False)
 class Smoother:
@@ -53,7 +57,7 @@ class Smoother:
     def fitted(
         cls, window: Window, start: Array, recipe: Recipe, rounds: int, seed: int
     ) -> tuple[Smoother, Array]:
-        """Fit a window from a guess at its gaps, and return the smoother with its fills."""
+        """Fit a window from a guess at its gaps. Return the smoother, and the last draw."""
         rooted = _root(window.values, recipe.zeros)
         whole = np.where(np.isnan(rooted), _root(start, recipe.zeros), rooted)
         mean, scale = whole.mean(axis=0, dtype=float), whole.std(axis=0, dtype=float).clip(0.05)
@@ -62,29 +66,27 @@ class Smoother:
         units = np.atleast_2d(mean).astype(np.float32), scale.astype(np.float32)
         smoother = cls(recipe.zeros, *units, Autoregression.white(len(scale)), recipe.similar)
         parts, random = smoother._completions(window, start), np.random.default_rng(seed)
-        model, kept = None, max(rounds // 3, 1)
-        total, rows = np.zeros(()), 0
-        for left in range(rounds, -1, -1):
-            # The last estimate is from the draws of several rounds, which evens out their noise.
-            if left >= kept - 1:
-                total, rows = np.zeros(()), 0
-            for *_, part in parts:
-                gram, count = part.gram(recipe.form.lags)
-                total, rows = total + gram, rows + count
-            if left == 0 or left >= kept - 1:
-                share = 1 if left else kept
-                model = Autoregression.estimated(total / share, rows / share, recipe.form, model)
-            assert model
-            for *_, part in parts:
-                part.solve(model, *((random, _steps(window)) if left else ()))
-        smoother = replace(smoother, dynamics=model or smoother.dynamics)
-        return smoother, smoother._joined(parts, window, start)
 
-    def expected(self, window: Window, start: Array | None = None) -> Array:
-        """Return the window filled. For similar cycles, it refines the fills in ``start``."""
+        def estimated(earlier: Autoregression | None) -> Autoregression:
+            total, rows = np.zeros(()), 0
+            for gram, count in (part.gram(recipe.form.lags) for *_, part in parts):
+                total, rows = total + gram, rows + count
+            return Autoregression.estimated(total, rows, recipe.form, earlier)
+
+        model = estimated(None)
+        for _ in range(rounds):
+            for *_, part in parts:
+                part.solve(model, random, _steps(window))
+            model = estimated(model)
+        return replace(smoother, dynamics=model), smoother._joined(parts, window, start)
+
+    def expected(
+        self, window: Window, start: Array | None = None, rounds: int = CYCLE_ROUNDS
+    ) -> Array:
+        """Return the window filled. Similar cycles are learnt from ``start``, in these rounds."""
         parts, random = self._completions(window, start), np.random.default_rng(0)
         for *_, part in parts:
-            for _ in range(CYCLE_ROUNDS if self.similar else 0):
+            for _ in range(rounds if self.similar else 0):
                 part.solve(self.dynamics, random, _steps(window))
             part.solve(self.dynamics)
         return self._joined(parts, window, window.values if start is None else start)

@@ -25,13 +25,13 @@ from bigsvd.imputation.ordered.checking import rows_in_order
 from bigsvd.imputation.ordered.interpolation import Gaps, interpolated
 from bigsvd.imputation.ordered.model import MANY_COLUMNS, OrderedFit, OrderedModel, Task
 from bigsvd.imputation.ordered.order import Window
-from bigsvd.imputation.ordered.parts import Part, bounded, by_own_past, by_row_model, by_same_phase
+from bigsvd.imputation.ordered.parts import Part, bounded, by_row_model, by_same_phase
 from bigsvd.imputation.ordered.sampling import Series
 from bigsvd.imputation.ordered.smoother import Smoother
 from bigsvd.imputation.ordered.trials import Trials, least_memory
 from bigsvd.imputation.training.validation import Score
 
-ROUNDS_IN_MEMORY, SWEEPS = 6, 2
+ROUNDS = 2
 """The rounds of the last fit."""
 STRETCH_ROWS, STRETCH_CYCLES = 256, 16
 """The least that each stretch of the sample holds."""
@@ -106,13 +106,12 @@ class Temporal(OrderedModel):
         similar = similar if weights[:, Part.SIMILAR_CYCLES :].any() else None
         form, compared = best.recipe.form, period if similar else 0
         halo, tile = finishing.halo_and_tile(window, form.lags[-1], compared, budget.memory)
+        rounds = min(ROUNDS, options.max_iter or ROUNDS)
         if whole := len(window.values) == problem.source.shape[0]:
-            by_row = by_row_model(window, task.row_model, best.fills[0])
-            start = trials.start(window, by_row, by_own_past(window))
-            rounds = min(ROUNDS_IN_MEMORY, options.max_iter or ROUNDS_IN_MEMORY)
-            smoother, _ = Smoother.fitted(window, start, best.recipe, rounds, options.seed)
+            smoother, _ = Smoother.fitted(
+                window, trials.starts[0], best.recipe, rounds, options.seed
+            )
         else:
-            rounds = min(SWEEPS, options.max_iter or SWEEPS)
             smoother = finishing.swept(series, problem, best.smoothers[0], form, tile, rounds)
         cycles = similar.smoothers[0] if similar else smoother
         model = cls(smoother, cycles, weights, factors, halo, tile, window.dated)

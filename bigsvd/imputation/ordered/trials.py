@@ -25,7 +25,9 @@ from bigsvd.imputation.ordered.smoother import Recipe, Smoother
 from bigsvd.imputation.training.train import refitted
 
 PLAIN = Form(tuple(range(1, NEAR + 1)), crossed=1)
-TRIAL_ROUNDS, SIMILAR_ROUNDS, ROW_ROUNDS = 5, 3, 8
+TRIAL_ROUNDS, SIMILAR_ROUNDS = 1, 3
+ROW_ROUNDS, FOLD_ROUNDS = 8, 3
+"""The most rounds of the row model that the folds share, and of each one's own after that."""
 LARGE_CELLS = 50_000_000
 WORTHWHILE, WORTHWHILE_IF_LARGE = 0.002, 0.02
 """The share by which a term or a part must lower the error. Each slows the filling of every row."""
@@ -49,25 +51,26 @@ def least_memory(m: int, n: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """A sample with some cells hidden. ``truth`` and ``kinds`` describe those, in row order."""
+    """A sample with some cells hidden. ``truth`` holds their values, in row order."""
 
     window: Window
     hidden: Array
     truth: Array
-    kinds: Array
+    classes: Array
+    """The class of each gap, in the window's shape."""
     by_column: Array
     """The window with each column filled alone."""
     by_row: Array
     """The window filled by a row model that did not learn from the hidden cells."""
 
     @classmethod
-    def of(cls, whole: Window, hidden: Array, task: Task) -> Fold:
+    def of(cls, whole: Window, hidden: Array, row_model: GapModel) -> Fold:
         window = whole.without(hidden)
         gaps, by_column = Gaps.of(window), by_own_past(window)
         kinds = np.zeros(hidden.shape, np.int8)
         kinds[gaps.cells] = classes(gaps)
-        by_row = by_row_model(window, _row_model_afresh(task, window.values), by_column)
-        return cls(window, hidden, whole.values[hidden], kinds[hidden], by_column, by_row)
+        by_row = by_row_model(window, row_model, by_column)
+        return cls(window, hidden, whole.values[hidden], kinds, by_column, by_row)
 
     @property
     def is_empty(self) -> Array:
@@ -82,6 +85,7 @@ class Trial:
     recipe: Recipe
     smoothers: tuple[Smoother, ...]
     fills: tuple[Array, ...]
+    loss: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +98,8 @@ class Trials:
     @classmethod
     def of(cls, task: Task, sample: Sample, period: int) -> Trials:
         masks = sample.hidden_masks(period, task.problem.options.seed, task.problem.groups)
-        return cls(task.problem, [Fold.of(sample.window, hidden, task) for hidden in masks])
+        pairs = zip(masks, _row_models(task, sample.window, masks), strict=True)
+        return cls(task.problem, [Fold.of(sample.window, *pair) for pair in pairs])
 
     def hidden(self, filled: Iterable[Array]) -> Array:
         """Return the bounded values at the hidden cells, given a filled window for each fold."""
@@ -103,13 +108,13 @@ class Trials:
             [bounded(x, f.window, f.hidden, self.problem.units) for x, f in pairs]
         )
 
-    @property
+    @cached_property
     def truth(self) -> Array:
         return np.concatenate([fold.truth for fold in self.folds])
 
-    @property
+    @cached_property
     def kinds(self) -> Array:
-        return np.concatenate([fold.kinds for fold in self.folds])
+        return np.concatenate([fold.classes[fold.hidden] for fold in self.folds])
 
     @property
     def columns(self) -> Array:
@@ -124,31 +129,38 @@ class Trials:
         return list(ordered_map(function, items, min(self.problem.budget.local().threads, 2)))
 
     def best_smoother(self, period: int) -> Trial:
-        """Try the plainest recipe, and then each change to the best one so far."""
-        window, margin = self.folds[0].window, self.margin()
+        """Try the plainest recipe, then each change to it, and then together those that helped."""
+        window = self.folds[0].window
         (m, n), zeros = window.values.shape, _zeros_of_skewed(window, self.problem)
         plain = Recipe(PLAIN, np.full_like(zeros, np.nan))
         rooted = [plain._replace(zeros=zeros)] if np.isfinite(zeros).mean() > 0.05 else []
         # A near tie goes to the root, under which standard errors grow with the level.
-        best = self._best(self._tried([*rooted, plain]), (1 - ROOT_ADVANTAGE) ** 2)
-        if period:
-            lags = tuple(sorted({*PLAIN.lags, period - 1, period, period + 1}))
-            seasonal = best.recipe._replace(form=PLAIN._replace(lags=lags))
-            trials = [best, *self._tried([best.recipe._replace(cycle=period), seasonal])]
-            first, *others = map(self._loss, trials)
-            if min(others, default=first) < first and max(others) < 1.2 * first:
-                trials += self._tried([seasonal._replace(cycle=period)])
-            best = self._best(trials, self.margin(WORTHWHILE_PERIOD))
-        form = best.recipe.form
-        richer = [form._replace(crossed=2)] * (m > 15 * n)
-        stiffer = [form._replace(shrinkage=4 * form.shrinkage)] * (m < 100 * n)
-        recipes = [best.recipe._replace(form=x) for x in richer + stiffer]
-        return self._best([best, *self._tried(recipes)], margin)
+        first, *others = self._tried([*rooted, plain])
+        base = min(
+            [first, *others], key=lambda x: x.loss * (1 - ROOT_ADVANTAGE * (x is first)) ** 2
+        )
+        lags = tuple(sorted({*PLAIN.lags, period - 1, period, period + 1}))
+        forms = [
+            *[PLAIN._replace(lags=lags)] * bool(period),
+            *[PLAIN._replace(crossed=2)] * (m > 15 * n),
+            *[PLAIN._replace(shrinkage=4 * PLAIN.shrinkage)] * (m < 100 * n),
+        ]
+        changes = [base.recipe._replace(form=x) for x in forms]
+        changes += [base.recipe._replace(cycle=period)] * bool(period)
+        better = [
+            x
+            for x in self._tried(changes)
+            if x.loss < base.loss * self.margin(WORTHWHILE_PERIOD * x.recipe.is_periodic)
+        ]
+        if len(better) > 1:  # Each change raises one field.
+            form = Form(*map(max, *(x.recipe.form for x in better)))
+            cycle = max(x.recipe.cycle for x in better)
+            better += self._tried([Recipe(form, base.recipe.zeros, cycle)])
+        return min(better, key=lambda x: x.loss, default=base)
 
     def similar_cycles(self, best: Trial, period: int) -> Trial | None:
         """Refine the best fills by the correlation between cycles, if the period has helped."""
-        helped = best.recipe.cycle > 1 or best.recipe.form.lags != PLAIN.lags
-        if not (helped and cycle_groups(self.folds[0].window, period)):
+        if not (best.recipe.is_periodic and cycle_groups(self.folds[0].window, period)):
             return None
         recipe = Recipe(best.recipe.form._replace(lags=PLAIN.lags), best.recipe.zeros, 1, period)
         return self._run([recipe], best.fills, SIMILAR_ROUNDS)[0]
@@ -206,57 +218,72 @@ class Trials:
 
         return np.asarray(np.sqrt(np.concatenate(self.map(of_fold, range(len(self.folds))))))
 
-    def start(self, window: Window, by_row: Array, by_column: Array) -> Array:
-        """Return a first guess: the best blend of a window's fills by row and by column.
-
-        EM moves slowly in long runs, so it matters where it starts.
-        """
-        gaps, filled = Gaps.of(window), by_row.copy()
-        filled[gaps.cells] += self._column_weights[classes(gaps)] * (by_column - by_row)[gaps.cells]
-        return filled
-
     @cached_property
-    def _column_weights(self) -> Array:
+    def starts(self) -> list[Array]:
+        """A first guess for each fold: the best blend of its fills by row and by column.
+
+        EM moves slowly in long runs, but from this start one round fills as well as many.
+        """
         by_row, by_column = zip(*((x.by_row, x.by_column) for x in self.folds), strict=True)
         both = np.column_stack([self.hidden(by_row), self.hidden(by_column)])
-        return class_weights(both - self.truth[:, None], self.kinds)[:, 1]
+        weights = class_weights(both - self.truth[:, None], self.kinds)[:, 1].astype(np.float32)
+        return [x.by_row + weights[x.classes] * (x.by_column - x.by_row) for x in self.folds]
 
-    @cached_property
-    def _starts(self) -> list[Array]:
-        return [self.start(fold.window, fold.by_row, fold.by_column) for fold in self.folds]
+    def _loss(self, fills: Iterable[Array]) -> float:
+        """Return the square of the cells' total error, where each has the error of its class.
 
-    def _loss(self, trial: Trial) -> float:
-        loss = losses(self.hidden(trial.fills) - self.truth).sum()
+        A sum of squares would leave the choice to the luck of the few longest runs.
+        """
+        squares = np.bincount(self.kinds, losses(self.hidden(fills) - self.truth))
+        loss = np.sqrt(squares * np.bincount(self.kinds)).sum() ** 2
         return float(np.nan_to_num(loss, nan=np.inf))
-
-    def _best(self, trials: list[Trial], margin: float) -> Trial:
-        """Return the first trial, unless another has a loss below ``margin`` times its own."""
-        first, *others = map(self._loss, trials)
-        return trials[int(np.argmin([first * margin, *others]))]
 
     def _tried(self, recipes: list[Recipe]) -> list[Trial]:
         """Try those of ``recipes`` that fit the budget, all from the same start."""
         room, n = SYSTEMS_SHARE * self.problem.budget.memory, self.problem.source.shape[1]
         recipes = [x for x in recipes if x.form.fitting_bytes(n) <= room]
-        return self._run(recipes, self._starts, TRIAL_ROUNDS)
+        return self._run(recipes, self.starts, TRIAL_ROUNDS)
 
     def _run(self, recipes: list[Recipe], starts: Iterable[Array], rounds: int) -> list[Trial]:
         def fitted(job: tuple[Recipe, tuple[Fold, Array]]) -> tuple[Smoother, Array]:
             recipe, (fold, start) = job
-            return Smoother.fitted(fold.window, start, recipe, rounds, self.problem.options.seed)
+            seed = self.problem.options.seed
+            smoother, drawn = Smoother.fitted(fold.window, start, recipe, rounds, seed)
+            return smoother, smoother.expected(fold.window, drawn, rounds=0)
 
         results = iter(self.map(fitted, product(recipes, zip(self.folds, starts, strict=True))))
-        return [Trial(x, *zip(*(next(results) for _ in self.folds), strict=True)) for x in recipes]
+        found = (zip(*(next(results) for _ in self.folds), strict=True) for _ in recipes)
+        return [
+            Trial(recipe, smoothers, fills, self._loss(fills))
+            for recipe, (smoothers, fills) in zip(recipes, found, strict=True)
+        ]
 
 
-def _row_model_afresh(task: Task, values: Array) -> GapModel:
-    """Fit the row model's kind and rank from the start, since it remembers the hidden cells."""
+def _row_models(task: Task, window: Window, masks: list[Array]) -> list[GapModel]:
+    """Fit the row model's kind and rank afresh for each mask, since it remembers the hidden cells.
+
+    They all carry on from one fit, which sees no cell that any of them hides.
+    """
     options = replace(task.problem.options, method=task.row_method, rank=None)
-    problem, kind, model = replace(task.problem, options=options), options.kind, None
-    rank, rows = task.row_model.rank * bool(kind.ranks), values[~np.isnan(values).all(axis=1)]
+    problem, kind, model = (
+        replace(task.problem, options=options, backs_series=True),
+        options.kind,
+        None,
+    )
+    rank = task.row_model.rank * bool(kind.ranks)
+
+    def shown(hidden: Array) -> Array:
+        values = window.without(hidden).values
+        has_cells = ~np.isnan(values).all(axis=1)
+        return np.asarray(values[has_cells] if has_cells.any() else window.values)
+
+    rows = shown(np.any(masks, axis=0))
     for lower in sorted({rank // 4, rank // 2} - {0}) if kind.rank_is_factors else ():
         model = refitted(problem, kind.start(rows, lower, model), rows)
-    return refitted(problem, kind.start(rows, rank, model), rows, ROW_ROUNDS)
+    shared = refitted(problem, kind.start(rows, rank, model), rows, ROW_ROUNDS)
+    return (
+        [refitted(problem, shared, shown(x), FOLD_ROUNDS) for x in masks] if masks[1:] else [shared]
+    )
 
 
 def _zeros_of_skewed(window: Window, problem: Problem) -> Array:

@@ -95,7 +95,7 @@ def _candidates(problem: Problem, sample: Block, shortcut: str) -> list[Candidat
             (not options.rank or is_planned)
             and (kind.takes_sparse or not problem.source.layout.sparse)
             and (kind.takes_wide or not problem.wide)
-            and (not is_certain if kind.is_linear else not problem.linear_only)
+            and (not is_certain if kind.is_linear else not problem.backs_series)
             and (plan := kind.plan_trial(one, sample)).auto
             # The budget has already been checked for the smallest model of the planned kind.
             and (is_planned or _fits_budget(replace(one, rank=len(kind.ranks[:1])), sample))

@@ -32,7 +32,8 @@ class Probe:
             rows, columns, _ = entries(self.block)
             self.rows, self.columns = rows[:PROBE_CELLS], columns[::-1][:PROBE_CELLS]
             return
-        count, gaps = int(np.clip(PROBE_CELLS // sample.shape[1], 16, PROBE_ROWS)), np.isnan(sample)
+        gaps, most = np.isnan(sample), min(max(len(sample) // 16, 64), PROBE_ROWS)
+        count = int(np.clip(PROBE_CELLS // sample.shape[1], 16, most))
         if len(gappy := np.flatnonzero(gaps.any(axis=1) & ~gaps.all(axis=1))):
             self.block = sample[gappy[:: -(-len(gappy) // count)]]
             self.rows, self.columns = np.nonzero(np.isnan(self.block))

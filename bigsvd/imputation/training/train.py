@@ -172,7 +172,9 @@ def refitted(problem: Problem, model: GapModel, sample: Block, rounds: int = 3) 
     """Return ``model`` after a few more rounds on other rows, which are held in memory."""
     problem = replace(problem, rank=model.rank if model.ranks else 0)
     with checkpointing(None):
-        return fit_in_memory(problem, model, sample, Stop(1e-5, rounds, TRIAL_TOL)).model
+        return fit_in_memory(
+            problem, model, sample, Stop(1e-5, rounds, problem.loosened(TRIAL_TOL))
+        ).model
 
 
 def _posterior(problem: Problem, model: LowRank) -> Posterior:
