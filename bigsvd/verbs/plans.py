@@ -46,9 +46,13 @@ class Plan:
 
 def plan_one_sweep(call: Call, columns: int | None = None) -> Plan:
     """Plan a single pass that gives ``columns`` numbers for each row, or an unknown amount."""
+    from bigsvd.blocks.narrow import in_strips
+    from bigsvd.execution.orientation import orient
     from bigsvd.execution.planner import Cost, plan_sweep
 
-    memory = plan_sweep(call.input.data.source, Cost(copies=2), call.budget, call.name).memory
+    # Where bands of rows are heavy, a verb sums over blocks of columns, or stages a copy.
+    source = in_strips(orient(call.input.data.source, call.budget, "prefer rows").direct)
+    memory = plan_sweep(source, Cost(copies=2), call.budget, call.name).memory
     if columns is None:
         return Plan("sweep", 1, memory, None)
     rows = len(call.input)

@@ -9,10 +9,13 @@ from bigsvd.blocks import narrow
 from bigsvd.blocks.memory import as_floats
 from bigsvd.blocks.packed import Packed, pack
 from bigsvd.blocks.views import transposed
+from bigsvd.decompose.fitting import plan_fit
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.cache import caching
 from bigsvd.execution.orientation import Orientation
 from bigsvd.execution.planner import Cost, plan_sweep
+from bigsvd.options.fitting import FitOptions
+from bigsvd.verbs.plans import Call, plan_one_sweep
 
 BUDGET = Budget(10**8, 2)
 
@@ -66,17 +69,12 @@ def test_a_copy_and_a_cache_take_one_byte_for_each_int8_cell(tmp_path):
 
 def test_a_wide_int8_store_is_swept_in_place_within_a_budget_that_its_floats_would_break(tmp_path):
     zarr.create_array(tmp_path / "x.zarr", shape=(5000, 200_000), chunks=(5000, 10_000), dtype="i1")
-    from bigsvd.decompose.fitting import plan_fit
-    from bigsvd.options.fitting import FitOptions
-
-    for left in range(0, 20):  # The plan reads no chunk, but the reader wants some bytes.
-        (tmp_path / "x.zarr/c/0").mkdir(parents=True, exist_ok=True)
-        (tmp_path / f"x.zarr/c/0/{left}").write_bytes(bytes(1000))
-    options = FitOptions(rank=10, gaps="mean", scale="binomial")
-    plan = plan_fit(
-        bigsvd.read(tmp_path / "x.zarr", missing=-1), options, True, Budget(4 * 10**8, 2)
-    )
+    (tmp_path / "x.zarr/c/0").mkdir(parents=True)
+    (tmp_path / "x.zarr/c/0/0").write_bytes(bytes(20_000))  # A plan reads no chunk.
+    matrix, budget = bigsvd.read(tmp_path / "x.zarr", missing=-1), Budget(4 * 10**8, 2)
+    plan = plan_fit(matrix, FitOptions(rank=10, gaps="mean", scale="binomial"), True, budget)
     assert (plan.orientation.disk, plan.schedule.threads) == (0, 2)
+    assert plan_one_sweep(Call("scores", matrix, {}, budget), 10).memory < budget.memory
 
 
 @pytest.mark.parametrize("size", [1, 7, 64, 517])
