@@ -1,11 +1,11 @@
 # Finds the principal components of people's genotypes, as plink2 --pca does.
-#   python pipelines/genotypes.py cohort.bed                  # simulates a cohort, if you have none
+#   bigsvd run pipelines/genotypes.yaml                       # 120 simulated people
 #   bigsvd run pipelines/genotypes.yaml --set path=cohort.bed
 # The path may also be VCF Zarr, or one file for each chromosome, as in "chr*.bed".
 name: genotypes
 output: ../results/genotypes
 params:
-  path: null
+  path: data/cohort.bed
   rank: 10
 stages:
   calls: {use: read, path: "{path}", columns: autosome}

@@ -173,15 +173,13 @@ def test_look_ups_give_lapacks_answer_for_chosen_people(tmp_path, monkeypatch, g
 def test_the_pipeline_agrees_with_plink(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "pipelines", tmp_path / "pipelines")
     monkeypatch.chdir(tmp_path)
-    # PLINK makes the file too: 201 people, 3,000 markers, and 2% of the calls missing.
-    plink = ["plink2", "--silent", "--threads", "1", "--memory", "640", "--seed", "1", "--out", "x"]
-    subprocess.run([*plink, "--dummy", "201", "3000", "0.02", "--make-bed"], check=True)
-    subprocess.run([*plink, "--bfile", "x", "--pca", "10", "meanimpute"], check=True)
-    bigsvd.run("pipelines/genotypes.yaml", params={"path": "x.bed"})
+    plink = ["plink2", "--silent", "--threads", "1", "--memory", "640", "--out", "x"]
+    subprocess.run([*plink, "--bfile", "pipelines/data/cohort", "--pca", "meanimpute"], check=True)
+    bigsvd.run("pipelines/genotypes.yaml")
     latest = Path("results/genotypes/latest")
     assert "<img" in (latest / "report.html").read_text("utf-8")
     values = bigsvd.load(latest / "model.zarr").singular_values
-    assert values**2 / 3000 == pytest.approx(np.loadtxt("x.eigenval"), rel=2e-5)
+    assert values**2 / 2500 == pytest.approx(np.loadtxt("x.eigenval"), rel=2e-5)
     ours, theirs = pd.read_csv(latest / "eigenvec.csv"), pd.read_csv("x.eigenvec", sep="\t")
     assert ours["IID"].equals(theirs["IID"])
     ours, theirs = (x.filter(like="PC").to_numpy() for x in (ours, theirs))
