@@ -16,7 +16,6 @@ import numpy as np
 from benchmarks.contest import BIGSVD, Contender, heading, race, row
 
 YEARS, RANK, BASE = 130, 10, ("1991", "2020")
-STEPS = ["--anomaly", "month", "--base", "..".join(BASE), "--detrend", "--weights", "coslat"]
 
 
 def make(path: Path, step: float, zlib: bool) -> None:
@@ -60,16 +59,17 @@ def with_xeofs(path: Path) -> tuple[np.ndarray, ...]:
     return time.process_time() - started, rotated.explained_variance().values, scores
 
 
-def small_budget(path: Path) -> None:
-    """Fit the whole globe from the command line, where ``memory`` bounds the whole process."""
+def small_budget(path: Path, output: str) -> None:
+    """Run the shipped pipeline on the whole globe. Its ``memory`` bounds the whole process."""
     memory = max(path.stat().st_size // 5, 320_000_000)
-    command = [sys.executable, "-m", "bigsvd", "pca", str(path), *STEPS, "--rotate", "varimax"]
+    settings = [f"path={path}", "region=[lat=-90..90]", f"memory={memory}", f"output={output}"]
+    command = [sys.executable, "-m", "bigsvd", "run", "pipelines/enso.yaml"]
+    command += [f"--set={setting}" for setting in settings]
     # A process inherits its parent's peak, so the command's parent is a fresh Python.
     probe = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=-3); "
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=2); "
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"
     )
-    command += ["--rank", str(RANK), "--memory", str(memory)]
     peak = int(subprocess.check_output([sys.executable, "-c", probe, *command]))
     heading("The globe in a small budget", "Input, MB", "memory, MB", "Peak of the process, MB")
     row(f"{size / 1e6:,.0f}" for size in (path.stat().st_size, memory, peak))
@@ -98,7 +98,7 @@ def main() -> None:
             off = np.linalg.norm(abs(scores) - abs(series), axis=0) / np.linalg.norm(series, axis=0)
             figures = (f"{x:.2f}" for x in (lap.seconds, cpu, lap.peak))
             row([name, *figures, f"{max(abs(variances / exact - 1)):.0e}", f"{max(off):.0e}"])
-        small_budget(path)
+        small_budget(path, f"{temporary}/results")
 
 
 if __name__ == "__main__":

@@ -6,8 +6,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.ndimage import zoom
-from scipy.signal import lfilter
 
 import bigsvd
 
@@ -39,6 +37,9 @@ def simulated(years: int = 40, step: float = 4) -> xr.DataArray:
 
 def simulated_years(years: int, step: float) -> Iterator[xr.DataArray]:
     """Yield each year of a warming ocean with seasons, four modes of variability and weather."""
+    from scipy.ndimage import zoom
+    from scipy.signal import lfilter
+
     random, months = np.random.default_rng(0), np.arange(12 * years)
     grid = {"lat": np.arange(90 - step / 2, -90, -step), "lon": np.arange(step / 2, 360, step)}
     lat, lon = np.meshgrid(*grid.values(), indexing="ij")
