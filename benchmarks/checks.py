@@ -16,8 +16,9 @@ import pandas as pd
 
 import bigsvd
 from benchmarks.nightly import beijing, faults, is_named
-from bigsvd.workflow.health.history import DAYS, History, sampled
+from bigsvd.workflow.health.history import DAYS, History
 from bigsvd.workflow.health.judge import Judge
+from bigsvd.workflow.health.sampling import sampled
 
 TRIES = 20
 SERIES = {

@@ -54,6 +54,9 @@ def pipeline_text(
         reading.keys() & {"long", "transpose"} or x.data.source.layout.absent_missing
     )
     nightly = has_readings and bool(_dated_files(inputs, reading))
+    if nightly and (labels := _with_calendar(x)) and not reading.keys() & _SHAPING:
+        stage["labels"], whole = labels, _dated_files(inputs, reading)[-2:][:1]
+        x = read(list(whole), **reading, labels=labels)
     rows = "dated files" if nightly else f"{x.shape[0]:,} rows"
     lines = [
         f"# For {rows} of {x.shape[1]:,} columns. Paths are relative to this file.",
@@ -119,6 +122,17 @@ def _dated_files(inputs: Sequence[str], reading: Mapping[str, Any]) -> list[str]
                 return []
             found.append((day, url))
     return [url for _, url in sorted(found)]
+
+
+def _with_calendar(x: Matrix) -> list[str]:
+    """Return the labels to name if a month or an hour, being a number, was read as data."""
+    from bigsvd.imputation.timeline.dates import PARTS
+
+    parts = [name for name in x.data.columns.headings() if name.lower() in PARTS]
+    if not (parts and x.data.rows.titles and len(parts) < x.shape[1]):
+        return []
+    numeric = x.data.rows.frame(slice(0, 1)).select_dtypes("number")
+    return [*map(str, numeric), *parts]
 
 
 def _may_be_long(path: str) -> bool:

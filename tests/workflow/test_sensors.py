@@ -4,13 +4,15 @@ from datetime import date
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bigsvd
 from bigsvd.decompose.drift import departures
-from bigsvd.workflow.health.history import History, sampled
+from bigsvd.workflow.health.history import History
 from bigsvd.workflow.health.judge import Judge
 from bigsvd.workflow.health.predictor import Predictor
+from bigsvd.workflow.health.sampling import sampled
 from tests.known import data_file
 from tests.workflow.project import day
 
@@ -102,6 +104,39 @@ def test_a_sensor_that_often_rests_at_one_value_is_not_stuck():
 def test_a_set_point_may_hold_a_new_value_all_day():
     judge = judge_of(np.c_[air(seed), np.full(24, seed % 20)] for seed in range(40))
     assert found(np.c_[air(100), np.full(24, 7.5)], judge) == {}
+
+
+def test_a_coarse_sensor_may_stay_at_one_step_but_not_while_the_others_move():
+    def coarse(cells):
+        return spoiled(cells, [4], lambda x: 60 * np.round(x / 60))
+
+    judge = judge_of(map(coarse, map(air, range(60))))
+    calm = np.exp(0.3 * np.log(air(100, weather=0) / SIZES)) * SIZES
+    assert found(spoiled(calm, [4], lambda x: 120), judge) == {}
+    assert "stuck" in found(spoiled(air(100, weather=2), [4], lambda x: 720), judge)
+
+
+def test_a_reading_that_is_seldom_given_is_not_dead_without_it():
+    def with_gusts(seed, count):
+        return np.c_[air(seed), np.where(np.arange(24) < count, air(seed + 99)[:, 0], np.nan)]
+
+    assert found(with_gusts(100, 0), judge_of(with_gusts(seed, 4) for seed in range(30))) == {}
+
+
+def test_each_station_of_a_long_table_has_its_own_sensors():
+    def stacked(cells):
+        times = pd.date_range(day(0), periods=24, freq="h", name="time")
+        table = pd.DataFrame(cells.reshape(-1, 3), columns=["x", "y", "z"])
+        table = table.assign(
+            time=times.repeat(4), site=list("abcd") * 24, hour=times.hour.repeat(4)
+        )
+        return table.sample(frac=1, random_state=0)
+
+    judge = judge_of(stacked(air(seed)) for seed in range(20))
+    tonight = as_day(stacked(spoiled(air(100), [4], lambda x: x / 1000))).in_columns(judge.names)
+    assert len(judge.names) == 12
+    (fault,) = judge.sensors(day(99), tonight, [])
+    assert (fault.kind, fault.sensors, fault.stops) == ("rescaled", ["y at b"], True)
 
 
 def test_a_day_is_short_by_the_sizes_that_days_have_had():

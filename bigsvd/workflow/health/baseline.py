@@ -118,7 +118,7 @@ class Baseline:
     def step_at(self, values: Array) -> Array:
         """Return how far each of ``values`` is from its sensor's nearest other reading, or 0."""
         distances = np.abs(self.cells - values)
-        return np.nan_to_num(np.fmin.reduce(np.where(distances > 0, distances, np.nan)))
+        return np.asarray(np.nan_to_num(np.fmin.reduce(np.where(distances > 0, distances, np.nan))))
 
     def rests_at(self, values: Array) -> Array:
         """Say if each sensor may well stay at its value, as it does at either end of its scale."""

@@ -7,19 +7,13 @@ import io
 from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 from zipfile import BadZipFile
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import dense
-from bigsvd.blocks.labels import Labelled
-from bigsvd.blocks.source import Array, Block
+from bigsvd.blocks.source import Array
 from bigsvd.errors import BigSVDError
-from bigsvd.execution.context import budget_for
-from bigsvd.execution.orientation import by_rows
-from bigsvd.execution.planner import Cost, plan_sweep
-from bigsvd.execution.sweep import sweep
 from bigsvd.workflow.output.folder import Output
 from bigsvd.workflow.spec.checks import FAULTS
 
@@ -27,13 +21,10 @@ FILE, VERSION = ".health.npz", 1
 STATES = ("ok", "unjudged", "absent", *FAULTS)
 DAYS, FEWEST_ROWS, MOST_ROWS, CELLS = 90, 12, 48, 1_000_000
 """The sample has at most these days, rows of each day, and cells in all."""
-MOST_SENSORS = 5000
-"""Of a wider matrix, or a sparse one, only the rows are counted."""
 SENSOR = np.dtype(
     [("state", "u1"), ("grave", "?"), ("score", "f4"), ("gaps", "f4"), ("ends", "f8", 2)]
 )
 """What is kept of a sensor's day. ``ends`` are its least and its greatest reading."""
-_Scan: TypeAlias = tuple[Array, Array, Array, Array]
 
 
 @dataclass
@@ -138,36 +129,3 @@ def days_kept(sensors: int) -> int:
 
 def thinned(cells: Array) -> Array:
     return cells[:: max(-(-len(cells) // MOST_ROWS), 1)]
-
-
-def sampled(data: Labelled, day: date, share: int = 1) -> Day:
-    """Read a day's rows once, for a random sample in order, and each column's gaps and ends.
-
-    The sample may take the room of ``share`` days.
-    """
-    m, n = data.source.shape
-    if n > MOST_SENSORS or data.source.layout.sparse or not m * n:
-        return Day([], np.empty((0, 0)), np.empty(0, SENSOR), m)
-    size = min(m, min(share, days_kept(n)) * np.clip(CELLS // (DAYS * n), FEWEST_ROWS, MOST_ROWS))
-    chosen = np.sort(np.random.default_rng(day.toordinal()).choice(m, size, replace=False))
-    budget, title = budget_for(), f"checking {day}"
-    source = by_rows(data.source, budget)
-    schedule = plan_sweep(source, Cost(task=8 * n * (size + 3), copies=1.5), budget, title)
-    cells, gaps, least, most = sweep(source, schedule, partial(_scan, chosen), _merged, title=title)
-    sensors = np.zeros(n, SENSOR)
-    sensors["state"], sensors["score"] = STATES.index("unjudged"), np.nan
-    sensors["gaps"], sensors["ends"] = gaps / m, np.column_stack([least, most])
-    return Day(data.columns.headings(), cells, sensors, m)
-
-
-def _scan(chosen: Array, block: Block, start: int) -> _Scan:
-    cells = dense(block)
-    if np.isinf(cells).any():  # which is an error that the stages report, with its place
-        cells = np.where(np.isinf(cells), np.nan, cells)
-    own = chosen[(chosen >= start) & (chosen < start + len(cells))] - start
-    ends = np.fmin.reduce(cells), np.fmax.reduce(cells)
-    return cells[own].astype(float), np.isnan(cells).sum(axis=0), *ends
-
-
-def _merged(a: _Scan, b: _Scan) -> _Scan:
-    return np.vstack([a[0], b[0]]), a[1] + b[1], np.fmin(a[2], b[2]), np.fmax(a[3], b[3])

@@ -2,8 +2,9 @@
 
 from datetime import date
 
-from bigsvd.workflow.health.history import DAYS, Day, History, days_kept, sampled
+from bigsvd.workflow.health.history import DAYS, STATES, Day, History, days_kept
 from bigsvd.workflow.health.judge import Judge
+from bigsvd.workflow.health.sampling import AT, sampled
 from bigsvd.workflow.inputs.night import by_day
 from bigsvd.workflow.records import Fault, Part
 from bigsvd.workflow.run_plan import RunPlan
@@ -46,6 +47,8 @@ class Watch:
             past = max(self._read(self.absorbed, nearest), past, key=lambda x: len(x.days))
         if _by_position(day) and day.names != past.names:
             past = History()  # other columns are an error, which the stages put better
+        if past.days and not grows and any(AT in x for x in day.names):
+            day = _with_silent_stations(day, past.days[max(past.days)])
         judge = Judge(past, day.names, day.rows)
         faults = self._judged(judge, when, day, whole=when not in self.absorbed)
         if old := days.get(when):
@@ -105,8 +108,18 @@ class Watch:
         return history
 
     def _sampled(self, when: date, parts: list[Part], share: int = 1) -> Day:
-        day = sampled(self.input.matrix(parts, self.input.stage).data, when, share)
-        return day.in_columns([x for x in day.names if x not in self.levels.skip])
+        data = self.input.matrix(parts, self.input.stage).data
+        return sampled(data, when, share, self.levels.skip)
+
+
+def _with_silent_stations(day: Day, before: Day) -> Day:
+    """Give the stations that have no rows today sensors with no readings, which count as dead."""
+    stations = {x.rpartition(AT)[2] for x in day.names}
+    alive = (x for x, gaps in zip(before.names, before.sensors["gaps"], strict=True) if gaps < 1)
+    silent = [x for x in alive if AT in x and x.rpartition(AT)[2] not in stations]
+    whole = day.in_columns(day.names + silent)
+    whole.sensors["state"][len(day.names) :] = STATES.index("unjudged")
+    return whole
 
 
 def _by_position(day: Day) -> bool:
