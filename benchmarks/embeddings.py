@@ -1,6 +1,6 @@
 """Races whitening of float16 Parquet shards, and the scoring of one vector, against scikit-learn.
 
-python -m benchmarks.embeddings [fit] [memory] [vector] [wide] [--share X] [--repeats N]
+python -m benchmarks.embeddings [fit] [vector] [wide] [pipeline] [stream] [--share X] [--repeats N]
 """
 
 import argparse
@@ -10,18 +10,18 @@ import time
 import timeit
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.contest import BIGSVD, Contender, heading, race, row
+from benchmarks.contest import BIGSVD, Contender, heading, peak_gb, race, row
 from benchmarks.workloads import FOLDER
 
 ROWS, WIDTH, RANK, SHARDS = 1_000_000, 384, 128, 8
 PIPELINE = Path(__file__).parent.parent / "pipelines" / "embeddings.yaml"
-PEAK = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
 STREAM = f"""
 import bigsvd, pathlib, pyarrow.parquet as pq
 files = map(pq.ParquetFile, sorted(pathlib.Path(sys.argv[1]).glob("*.parquet")))
@@ -93,20 +93,30 @@ def fit(rows: int, repeats: int) -> None:
         row([name, *(f"{x:.2f}" for x in figures), f"{error:.0e}", f"{lead:.1f}"])
 
 
-def memory(rows: int, repeats: int) -> None:
-    """Run the shipped pipeline, and a fit of a stream, in processes of their own."""
-    folder, budget = shards(rows), 300
-    settings = [f"path={folder}", f"memory={budget}MB", f"output={FOLDER / 'whitened'}"]
-    command = ["run", str(PIPELINE), "--force", "model", *(f"--set={x}" for x in settings)]
-    jobs = {
-        f"pipeline, memory={budget}MB": ("from bigsvd.cli import main; main()", command),
-        "pca of a generator, which may add 100MB": (STREAM, [str(folder)]),
-    }
-    heading(f"Embeddings: {rows * WIDTH * 4 / 1e6:.0f} MB as float32", "Job", "Peak MB")
-    for name, (code, arguments) in jobs.items():
-        code = f"import atexit, sys; atexit.register(exec, {PEAK!r})\n{code}"
-        printed = subprocess.check_output([sys.executable, "-c", code, *arguments], text=True)
-        row([name, f"{int(printed.split()[-1]) * 1024 / 1e6:.0f}"])
+def peak_of(code: str, *arguments: object) -> str:
+    """Run ``code`` in a process of its own, and return its peak memory."""
+    at_exit = "atexit.register(lambda: print(open('/proc/self/status').read()))"
+    code = f"import atexit, sys; {at_exit}\n{code}"
+    printed = subprocess.check_output([sys.executable, "-c", code, *map(str, arguments)], text=True)
+    return f"{peak_gb(printed) * 1000:.0f} MB"
+
+
+def pipeline(rows: int, repeats: int) -> None:
+    """Run the shipped pipeline on 20 links to the shards, which take five times its memory."""
+    with TemporaryDirectory(dir=FOLDER) as name:
+        (links := Path(name, "shards")).mkdir()
+        for number in range(20):
+            (links / f"{number}.parquet").hardlink_to(shards(rows) / f"{number % SHARDS}.parquet")
+        size = sum(x.stat().st_size for x in links.iterdir()) / 1e6
+        settings = (f"--set={x}" for x in (f"path={links}", "memory=360MB", f"output={name}/out"))
+        peak = peak_of("from bigsvd.cli import main; main()", "run", PIPELINE, *settings)
+    print(f"\nThe pipeline on {size:.0f} MB of Parquet, with memory=360MB, peaks at {peak}.")
+
+
+def stream(rows: int, repeats: int) -> None:
+    peak = peak_of(STREAM, shards(rows))
+    print(f"\nA fit of a generator of {rows * WIDTH * 2 / 1e6:.0f} MB, with memory=100MB: {peak}.")
+    print(f"The same with 1% of its rows: {peak_of(STREAM, shards(rows // 100))}.")
 
 
 def vector(rows: int, repeats: int) -> None:
@@ -147,7 +157,7 @@ def wide(rows: int, repeats: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (fit, memory, vector, wide)}
+    parts = {part.__name__: part for part in (fit, vector, wide, pipeline, stream)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--share", type=float, default=1, help="of the full size")
