@@ -153,12 +153,12 @@ def sparse_moments(block: Any) -> tuple[Array, Array]:
     return mean, squares
 
 
-def observed(block: Block) -> tuple[Block, Block]:
+def observed(block: Block, dtype: Any = np.float64) -> tuple[Block, Block]:
     """Return a mask with ones at the observed cells, and the values. Both are zero at gaps."""
     if not isinstance(block, np.ndarray):
         return mapped(block, np.ones_like), block
     seen = block == block
-    return seen.astype(np.float64), np.where(seen, block, np.float64(0))
+    return seen.astype(dtype), np.where(seen, block, np.zeros((), dtype))
 
 
 def observed_counts(block: Block, axis: int) -> Array:

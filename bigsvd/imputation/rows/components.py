@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.imputation.rows.systems import inverses_across, packed_size, pairs, unpacked
@@ -38,8 +39,10 @@ class Batch(NamedTuple):
 class Components:
     """An ensemble of e mixtures of k normals each. It averages the mixtures' conditionals."""
 
-    def __init__(self, weights: Array, means: Array, covariances: Array) -> None:
-        """Take arrays of shape (e, k), (e, k, n) and (e, k, n, n)."""
+    def __init__(
+        self, weights: Array, means: Array, covariances: Array, dtype: DTypeLike = float
+    ) -> None:
+        """Take arrays of shape (e, k), (e, k, n) and (e, k, n, n), and the type to work in."""
         self.members, self.count, self.n = len(weights), weights.size, means.shape[-1]
         n, means = self.n, means.reshape(self.count, -1)
         precisions = np.linalg.inv(covariances.reshape(-1, n, n))
@@ -49,12 +52,15 @@ class Components:
         forms[n, :n] = forms[:n, n] = -np.einsum("cij,cj->ic", precisions, means)
         forms[n, n] = -np.einsum("ic,ci->c", forms[n, :n], means)
         forms[n, n] -= np.linalg.slogdet(precisions)[1] + 2 * np.log(weights.ravel())
-        self.forms = forms
+        self.forms = forms.astype(dtype)
 
     def conditioned(self, block: Array) -> Iterator[Batch]:
         """Yield the posterior of every row of ``block``, in batches."""
         gaps, n = np.isnan(block), self.n
-        known, counts = np.ones((len(block), n + 1)), np.count_nonzero(gaps, axis=1)
+        known, counts = (
+            np.ones((len(block), n + 1), self.forms.dtype),
+            np.count_nonzero(gaps, axis=1),
+        )
         known[:, :n] = np.where(gaps, 0, block)
         for size in np.flatnonzero(np.bincount(counts)).tolist():
             alike = np.flatnonzero(counts == size)
@@ -76,7 +82,7 @@ class Components:
         distances += np.einsum("ibc,ibc->bc", means, pull) + log_determinants.reshape(b, c)
         odds = distances.reshape(b, self.members, -1)
         odds -= odds.min(axis=2, keepdims=True)
-        odds = np.exp(-0.5 * np.minimum(odds, 100))  # Products of tinier numbers are slow.
+        odds = np.exp(-0.5 * np.minimum(odds, 60))  # Products of tinier numbers are slow.
         odds /= odds.sum(axis=2, keepdims=True) * self.members
         return Batch(rows, columns, known, odds.reshape(b, c), means, covariances)
 
@@ -94,14 +100,14 @@ class Components:
             seen += pairs(known).T @ shares
             if not (size := len(columns)):
                 continue
-            fills = np.zeros((len(known), width, c))
+            fills = np.zeros((len(known), width, c), known.dtype)
             fills[np.arange(len(known)), columns] = means * shares
             cross += known.T @ fills.reshape(len(known), -1)
             for i in range(size):
                 covariances[i] += means[i] * means
             covariances *= shares
             cells = (columns[:, None] * width + columns).ravel()
-            parts = np.ones(len(cells)), cells, np.arange(len(cells) + 1)
+            parts = np.ones(len(cells), known.dtype), cells, np.arange(len(cells) + 1)
             unseen += csc_array(parts, (width * width, len(cells))) @ covariances.reshape(-1, c)
         mixed = cross.reshape(width, width, c).T
         total = unpacked(seen.T, width) + unseen.T.reshape(c, width, width) + mixed + mixed.mT

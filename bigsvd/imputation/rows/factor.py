@@ -24,8 +24,15 @@ from bigsvd.blocks.source import Array, Block, regular_edges, spans
 from bigsvd.execution.planner import Cost
 from bigsvd.execution.sweep import stream
 from bigsvd.imputation.model import Problem, Sweeps, TrialPlan
-from bigsvd.imputation.rows.lowrank import PAIR_CELLS, LowRank, Posterior
-from bigsvd.imputation.rows.systems import inverses, packed, packed_size, pairs, unpacked
+from bigsvd.imputation.rows.lowrank import PAIR_CELLS, ROUGH_NOISE, LowRank, Posterior
+from bigsvd.imputation.rows.systems import (
+    inverses,
+    memory_order,
+    packed,
+    packed_size,
+    pairs,
+    unpacked,
+)
 
 NOISE_PRIOR, RATINGS_NOISE_PRIOR = 2.0, 10.0
 """A column's noise leans toward the typical noise, as if by this many more cells."""
@@ -96,20 +103,19 @@ class Factor(LowRank):
     def refit(self, data: Sweeps) -> Factor:
         strength = RATINGS_NOISE_PRIOR if data.source.layout.sparse else NOISE_PRIOR
         prior, (n, k), height = self._prior(), self.loadings.shape, data.schedule.strip
-        fitted = np.empty((n, 2 * k + 4))
         if not data.problem.wide:
             sums = data.sum(self._sums)
-            for columns in spans(regular_edges(n, PAIR_CELLS // (k + 1) ** 2)):
-                fitted[columns] = _fit_columns(sums[columns], self.noise[columns], prior)
+            fitted = _fit_columns(sums[:-1], self.noise, prior)
             return _rotated(fitted, sums[-1, : packed_size(k + 1)], strength)
         posterior = self.posterior_by_columns(data)
-        moments, noise = _moments(posterior), self.noise
+        moments, fitted = _moments(posterior), np.empty((n, 2 * k + 4))
 
         def fit_block(block: Block, start: int) -> Array:
             parts = []
             for top, strip in strips(block, height):
-                sums = np.hstack(_column_sums(*observed(strip.T), moments, k))
-                parts.append(_fit_columns(sums, noise[start + top :][: len(sums)], prior))
+                part = self.take(slice(start + top, start + top + strip.shape[0]))
+                sums = _column_sums(*observed(strip.T, part.fitting_dtype(strip)), moments, k)
+                parts.append(_fit_columns(np.hstack(sums), part.noise, prior))
             return np.concatenate(parts)
 
         title = f"{data.title} (columns)"
@@ -118,9 +124,12 @@ class Factor(LowRank):
 
     def _sums(self, strip: Block, start: int) -> Array:
         """Return ``_column_sums``, and in one more row the moments of the rows that have cells."""
-        mask, values = observed(strip)
+        mask, values = observed(strip, self.fitting_dtype(strip))
         moments = _moments(self.solve(*self.equations(mask, values), covariance=True))
-        sums = np.zeros((strip.shape[1] + 1, moments.shape[1] + self.rank + 2), mask.dtype)
+        sums = np.zeros(
+            (strip.shape[1] + 1, moments.shape[1] + self.rank + 2),
+            mask.dtype if is_sparse(mask) else float,
+        )
         np.concatenate(_column_sums(mask, values, moments, self.rank), axis=1, out=sums[:-1])
         sums[-1, : moments.shape[1]] = (observed_counts(strip, axis=1) > 0) @ moments
         return sums
@@ -161,16 +170,25 @@ def _fit_columns(sums: Array, noise: Array, prior: tuple[Array, Array]) -> Array
     A row holds k loadings and an offset, their k + 1 variances, the squared misses and the count.
     """
     mean, variance = prior
-    size = len(mean)
-    gram, right = unpacked(sums, size), sums[:, packed_size(size) : -1]
-    covariance = inverses(gram / noise[:, None, None] + np.diag(1 / variance))
-    evidence = right / noise[:, None] + mean / variance
-    weights = np.einsum("bij,bj->bi", covariance, evidence)
-    uncertainty = np.einsum("bii->bi", covariance)
-    cross = np.einsum("bij,bj->bi", gram, weights) - 2 * right
-    misses = (sums[:, -1] + np.einsum("bi,bi->b", weights, cross)).clip(0)
-    misses += noise * (size - uncertainty @ (1 / variance))
-    return np.column_stack([weights, uncertainty, misses, gram[:, -1, -1]])
+    size, fitted = len(mean), np.empty((len(noise), 2 * len(mean) + 2))
+    for some in spans(regular_edges(len(noise), PAIR_CELLS // size**2)):
+        own, right = noise[some, None], sums[some, packed_size(size) : -1]
+        triangles = np.asarray(sums[some, : packed_size(size)], order=memory_order(len(own), size))
+        systems = unpacked(triangles, size, sums.dtype if own.min() > ROUGH_NOISE else float)
+        ridge = own / variance
+        np.einsum("bii->bi", systems)[:] += ridge
+        inverse, evidence = inverses(systems), right + ridge * mean
+        weights = np.einsum(
+            "bij,bj->bi",
+            inverse,
+            evidence.astype(inverse.dtype, "F" if inverse.flags.f_contiguous else "C"),
+        )
+        uncertainty = own * np.einsum("bii->bi", inverse)
+        cross = evidence - ridge * weights - 2 * right
+        misses = (sums[some, -1] + np.einsum("bi,bi->b", weights, cross)).clip(0)
+        misses += noise[some] * (size - uncertainty @ (1 / variance))
+        fitted[some] = np.column_stack([weights, uncertainty, misses, triangles[:, -1]])
+    return fitted
 
 
 def _rotated(fitted: Array, moments: Array, strength: float) -> Factor:

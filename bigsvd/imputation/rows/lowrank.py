@@ -12,9 +12,10 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bigsvd.blocks.arithmetic import is_sparse, observed, observed_counts, times
-from bigsvd.blocks.source import Array, Block, regular_edges, spans
+from bigsvd.blocks.source import Array, Block, length, regular_edges, spans
 from bigsvd.imputation.model import GapModel, Sweeps
 from bigsvd.imputation.rows import systems
 from bigsvd.imputation.rows.gaussian import perturbed_normals
@@ -22,6 +23,8 @@ from bigsvd.imputation.rows.systems import packed, packed_size, pairs, triangle_
 
 PAIR_CELLS = 500_000
 """The most pairwise products to form at once for a dense block."""
+ROUGH_NOISE = 3e-4
+"""Where every column has more noise than this, rounding to float32 is lost in it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,15 +135,19 @@ class LowRank(GapModel):
 
         def kernel(strip: Block, start: int) -> Array:
             part = self.take(slice(start, start + strip.shape[0]))
-            equations = part.equations(*part._observed(strip.T))
+            equations = part.equations(*part._observed(strip.T, part.fitting_dtype(strip)))
             return np.column_stack([*equations, observed_counts(strip, axis=0)])
 
         total = np.ascontiguousarray(replace(data, title=f"{data.title} (rows)").sum(kernel))
         triangles, right, counts = np.split(total, [-self.rank - 1, -1], axis=1)
         return replace(self.solve(triangles, right, covariance=True), has_cells=counts[:, 0] > 0)
 
-    def _observed(self, block: Block) -> tuple[Block, Block]:
-        return observed(np.nan_to_num(block) if self.projects else block)
+    def fitting_dtype(self, block: Block) -> DTypeLike:
+        """Return the type in which a fit multiplies ``block``. Fills of rows take float64."""
+        return block.dtype if self.noise.min() > ROUGH_NOISE else np.float64
+
+    def _observed(self, block: Block, dtype: DTypeLike = np.float64) -> tuple[Block, Block]:
+        return observed(np.nan_to_num(block) if self.projects else block, dtype)
 
     def equations(self, mask: Block, values: Block) -> tuple[Array, Array]:
         """Return each row's system, a packed triangle and a right side. They add over columns."""
@@ -149,15 +156,13 @@ class LowRank(GapModel):
             sums = times(mask, self._all_pairs)
             right = times(values, (self.loadings / self.noise[:, None]).astype(np.float32))
             return sums[:, :-k], right - sums[:, -k:]
-        sums = np.empty((len(mask), packed_size(k) + k), order=systems.memory_order(len(mask), k))
-        step = PAIR_CELLS // max(sums.shape[1], 1)
-        if step >= len(self.noise):
-            np.matmul(mask, self._pairs, out=sums)
-        else:
-            sums[:] = 0
-            for columns in spans(regular_edges(len(self.noise), step)):
-                sums += np.matmul(mask[:, columns], self.take(columns)._pairs, np.empty_like(sums))
-        return sums[:, :-k], values @ (self.loadings / self.noise[:, None]) - sums[:, -k:]
+        order, n = systems.memory_order(len(mask), k), len(self.noise)
+        sums = np.zeros((len(mask), packed_size(k) + k), mask.dtype, order)
+        for columns in spans(regular_edges(n, PAIR_CELLS // max(sums.shape[1], 1))):
+            products = (self if length(columns) == n else self.take(columns))._pairs(mask.dtype)
+            sums += np.matmul(mask[:, columns], products, np.empty_like(sums))
+        weights = (self.loadings / self.noise[:, None]).astype(mask.dtype)
+        return sums[:, :-k], values @ weights - sums[:, -k:]
 
     def solve(self, triangles: Array, right: Array, covariance: bool) -> Posterior:
         """Add the scores' prior to the ``equations``, and solve them."""
@@ -199,13 +204,15 @@ class LowRank(GapModel):
                 values[some] = np.einsum("bi,bi->b", w, scores) + part.offset
         return values
 
-    @cached_property
-    def _pairs(self) -> Array:
+    def _pairs(self, dtype: DTypeLike) -> Array:
         """Each column's expected products, loading by loading and by offset, over its noise."""
-        first, second = triangle_indices(self.rank)
-        products = np.hstack([pairs(self.loadings), self.loadings * self.offset[:, None]])
-        products[:, np.flatnonzero(first == second)] += self.uncertainty[:, :-1]
-        products /= self.noise[:, None]
+        k, std = self.rank, np.sqrt(self.noise)
+        scaled = (np.vstack([self.loadings.T, self.offset]) / std).astype(dtype, order="C")
+        first, second = triangle_indices(k)
+        products = pairs(scaled.T)[:, :-1]  # The offset's square comes last.
+        products[:, np.flatnonzero(first == second)] += (
+            self.uncertainty[:, :-1] / self.noise[:, None]
+        )
         return products
 
     @cached_property
@@ -213,7 +220,7 @@ class LowRank(GapModel):
         """``_pairs`` in float32, made a few columns at a time, for the many columns of ratings."""
         products = np.empty((len(self.noise), packed_size(self.rank) + self.rank), np.float32)
         for columns in spans(regular_edges(len(products), PAIR_CELLS // products.shape[1])):
-            products[columns] = self.take(columns)._pairs
+            products[columns] = self.take(columns)._pairs(np.float32)
         return products
 
 

@@ -152,7 +152,9 @@ class Mixture(GapModel):
         if self.rank == 1:
             scatter = data.sum(lambda x, _: self._overall.expected_scatter(self._fitted_scores(x)))
             return self._of_one(self._marginals, self.floor, self._overall.updated(scatter))
-        scatter = data.sum(lambda x, _: self._components.expected_scatter(self._fitted_scores(x)))
+        # No variance is small enough for the rounding of float32 to matter to a fit.
+        components = Components(self.weights, self.means, self.covariances, np.float32)
+        scatter = data.sum(lambda x, _: components.expected_scatter(self._fitted_scores(x)))
         n, scatter = len(self.floor), scatter.reshape(*self.weights.shape, *scatter.shape[1:])
         counts = scatter[..., -1:, -1] + 1e-9
         means = scatter[..., -1, :-1] / counts
@@ -230,7 +232,7 @@ class Mixture(GapModel):
             drawn = self._overall.draw(scores, random)
         else:
             drawn = np.zeros(block.shape)
-            batches = self._components.conditioned(scores)
+            batches = Components(self.weights, self.means, self.covariances).conditioned(scores)
             for rows, columns, _, shares, means, covariances in batches:
                 each = np.arange(len(rows))
                 chosen = (shares.cumsum(axis=1)[:, :-1] < random.random((len(rows), 1))).sum(axis=1)
@@ -251,10 +253,6 @@ class Mixture(GapModel):
     @cached_property
     def _marginals(self) -> Marginals:
         return Marginals(self.knot_values, self.knot_scores)
-
-    @cached_property
-    def _components(self) -> Components:
-        return Components(self.weights, self.means, self.covariances)
 
     @cached_property
     def _with_overall(self) -> Components:

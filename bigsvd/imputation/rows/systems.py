@@ -9,10 +9,11 @@ from functools import cache
 from typing import Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bigsvd.blocks.source import Array, regular_edges, spans
 
-ACROSS = 32
+ACROSS = 33
 CACHED_CELLS = 300_000
 """About this many cells of systems stay in the processor's cache."""
 ILL_CONDITIONED = 1e7
@@ -84,9 +85,9 @@ def packed(systems: Array) -> Array:
     return _columns(systems.reshape(count, k * k, order="A"), first * k + second)
 
 
-def unpacked(triangles: Array, k: int) -> Array:
-    """Return symmetric k x k matrices, in float64, from their packed lower triangles."""
-    return _columns(triangles, _square_indices(k)).astype(np.float64, copy=False)
+def unpacked(triangles: Array, k: int, dtype: DTypeLike = float) -> Array:
+    """Return symmetric k x k matrices from their packed lower triangles."""
+    return _columns(triangles, _square_indices(k)).astype(dtype, copy=False)
 
 
 @cache

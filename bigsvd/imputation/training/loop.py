@@ -26,14 +26,13 @@ class Probe:
     """
 
     def __init__(self, sample: Block, subset: Array | None = None) -> None:
-        self.subset = subset
+        self.subset, most = subset, min(max(sample.shape[0] // 32, 64), PROBE_ROWS)
         if is_sparse(sample):  # Nearly every cell is a gap, so pair busy rows with busy columns.
-            self.block = sample[:: max(sample.shape[0] // PROBE_ROWS, 1)]
+            self.block = sample[:: max(sample.shape[0] // most, 1)]
             rows, columns, _ = entries(self.block)
             self.rows, self.columns = rows[:PROBE_CELLS], columns[::-1][:PROBE_CELLS]
             return
-        gaps, most = np.isnan(sample), min(max(len(sample) // 16, 64), PROBE_ROWS)
-        count = int(np.clip(PROBE_CELLS // sample.shape[1], 16, most))
+        count, gaps = int(np.clip(PROBE_CELLS // sample.shape[1], 16, most)), np.isnan(sample)
         if len(gappy := np.flatnonzero(gaps.any(axis=1) & ~gaps.all(axis=1))):
             self.block = sample[gappy[:: -(-len(gappy) // count)]]
             self.rows, self.columns = np.nonzero(np.isnan(self.block))

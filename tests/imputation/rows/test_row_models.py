@@ -64,7 +64,8 @@ def test_a_mixture_larger_than_its_sample_is_the_same_in_any_chunks(tmp_path):
     assert found[0].diagnostics.passes > 2
     assert_allclose(found[0].filled, found[1].filled, rtol=1e-6)
     first, second = (x.draw(1).data.source.read for x in found)
-    assert_allclose(first(slice(0, 900), slice(0, 4))[800:], second(slice(800, 900), slice(0, 4)))
+    wanted = second(slice(800, 900), slice(0, 4))
+    assert_allclose(first(slice(0, 900), slice(0, 4))[800:], wanted, rtol=1e-6)
     assert np.nanstd(found[0].filled.to_numpy() - x) < 0.8 * np.std(
         np.isnan(seen) * (x - x.mean(0))
     )
