@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bigsvd.blocks import buffers
-from bigsvd.blocks.arithmetic import dense, mapped, row_sums, with_values
+from bigsvd.blocks.arithmetic import dense, with_values
 from bigsvd.blocks.packed import Packed
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.blocks.views import View
@@ -15,7 +15,7 @@ class MeanFilled(View):
     """Fills a gap in row i and column j with ``means[periods[i], j]``, unless the row is empty.
 
     ``observed``, shape (m,), says which rows are not. Without it, a read takes whole rows to tell.
-    A sparse source stays sparse, unless its absent cells are gaps.
+    A sparse source stays sparse, unless its absent cells are gaps, and has no empty row or column.
     """
 
     copies = 1.5
@@ -42,8 +42,10 @@ class MeanFilled(View):
 
     def _filled(self, block: Block, means: Array, periods: Array, observed: Array) -> Block:
         if not isinstance(block, np.ndarray):
+            if not np.isnan(block.data).any():
+                return block
             cells = block.tocoo(copy=False)
-            fills = means[periods[cells.row], cells.col].astype(block.dtype)
+            fills = np.nan_to_num(means[periods[cells.row], cells.col]).astype(block.dtype)
             return with_values(block, np.where(np.isnan(block.data), fills, block.data))
         if not (gaps := np.isnan(block)).any():
             return block
@@ -61,4 +63,4 @@ def observed_rows(block: Block) -> Array:
     if isinstance(block, np.ndarray):
         first = ~np.isnan(block[:, :16]).all(axis=1)  # These nearly always settle it.
         return np.asarray(first if first.all() else ~np.isnan(block).all(axis=1))
-    return np.asarray(row_sums(mapped(block, np.isnan)) < block.shape[1])
+    return np.ones(block.shape[0], bool)

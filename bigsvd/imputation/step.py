@@ -33,7 +33,12 @@ class Impute(MeanFill):
 
     def fit(self, data: Labelled, budget: Budget) -> tuple[Step, Labelled]:
         result = fit_adjusted(Matrix(data), ImputeOptions(seed=self.options.seed), budget, None)
-        found, imputer = self._tally(data, budget)[0], replace(result.model, ranking=None)
+        # Without the rows that it saw last, it fills the same rows alike at any time.
+        past = result.model.past and result.model.past.without_rows()
+        found, imputer = (
+            self._tally(data, budget)[0],
+            replace(result.model, ranking=None, past=past),
+        )
         fitted = replace(self, state={**found._asdict(), "imputer": imputer})
         return fitted, replace(data, source=result.filled.data.source)
 

@@ -1,5 +1,6 @@
 """PLINK's files and VCF Zarr, against calls that are spelled out and against PLINK 2 itself."""
 
+import pickle
 import shutil
 import subprocess
 from pathlib import Path
@@ -81,7 +82,7 @@ def test_cohorts_stack_unless_they_count_other_alleles(tmp_path):
     a, b = write_bed(tmp_path / "a.bed", x[:9]), write_bed(tmp_path / "b.bed", x[9:], family="g")
     np.testing.assert_array_equal(bigsvd.read([a, b]), x)
     bigsvd.pca(a, rank=2, columns="5:", **FIT).save(tmp_path / "model.zarr")
-    model = bigsvd.load(tmp_path / "model.zarr")
+    model = pickle.loads(pickle.dumps(bigsvd.load(tmp_path / "model.zarr")))
     assert np.isnan(model.transform(a).to_numpy()).any(axis=1).nonzero()[0].tolist() == [3]
     flipped = write_bed(tmp_path / "c.bed", 2 - x[9:], alleles="G A", family="g")
     with pytest.raises(InputError, match=r"another REF allele .* 'rs5'"):

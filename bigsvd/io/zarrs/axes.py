@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -99,14 +100,15 @@ def read_axis(store: OwnStore, dim: str, lazy: bool = True) -> Axis:
     arrays: list[Stored] = [store.array(column["array"]) for column in columns]
     if not lazy:
         arrays = [InMemory(array.whole()) for array in arrays]
+    return replace(
+        axis, table=partial(_read_table, list(zip(columns, arrays, levels, strict=True)))
+    )
 
-    def table(span: slice) -> Frame:
-        import pandas as pd
 
-        parts = zip(columns, arrays, levels, strict=True)
-        return pd.DataFrame({x["name"]: decode_column(a.read((span,)), x, c) for x, a, c in parts})
+def _read_table(columns: list[tuple[Any, Stored, Array | None]], span: slice) -> Frame:
+    import pandas as pd
 
-    return replace(axis, table=table)
+    return pd.DataFrame({x["name"]: decode_column(a.read((span,)), x, c) for x, a, c in columns})
 
 
 def _write_labels(
