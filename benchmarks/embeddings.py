@@ -102,15 +102,15 @@ def peak_of(code: str, *arguments: object) -> str:
 
 
 def pipeline(rows: int, repeats: int) -> None:
-    """Run the shipped pipeline on 20 links to the shards, which take five times its memory."""
+    """Run the shipped pipeline on 22 links to the shards, which take five times its memory."""
     with TemporaryDirectory(dir=FOLDER) as name:
         (links := Path(name, "shards")).mkdir()
-        for number in range(20):
+        for number in range(22):
             (links / f"{number}.parquet").hardlink_to(shards(rows) / f"{number % SHARDS}.parquet")
         size = sum(x.stat().st_size for x in links.iterdir()) / 1e6
-        settings = (f"--set={x}" for x in (f"path={links}", "memory=360MB", f"output={name}/out"))
+        settings = (f"--set={x}" for x in (f"path={links}", "memory=400MB", f"output={name}/out"))
         peak = peak_of("from bigsvd.cli import main; main()", "run", PIPELINE, *settings)
-    print(f"\nThe pipeline on {size:.0f} MB of Parquet, with memory=360MB, peaks at {peak}.")
+    print(f"\nThe pipeline on {size:.0f} MB of Parquet, with memory=400MB, peaks at {peak}.")
 
 
 def stream(rows: int, repeats: int) -> None:

@@ -56,3 +56,13 @@ def test_numbers_held_as_text_do_not_pass_for_a_label(stored, tmp_path):
         assert read(cells).columns == ["a"]
     with pytest.raises(InputError, match=r"column 'b' .* not numbers"):
         read(["x", "y", "z"], columns=["a", "b"])
+
+
+def test_the_labels_of_many_files_are_not_all_held(tmp_path):
+    table = pa.table({"text": ["x" * 1000] * 500, "a": np.arange(500.0)})
+    for number in range(20):
+        pq.write_table(table, tmp_path / f"{number}.parquet")
+    before = pa.total_allocated_bytes()
+    matrix = bigsvd.read(tmp_path)
+    matrix.write(tmp_path / "_all.parquet")
+    assert pa.total_allocated_bytes() - before < 8 * table.nbytes

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,30 +18,25 @@ import pyarrow.compute as pc
 from bigsvd.blocks.flattened import Stored
 from bigsvd.blocks.labels import LABELS_AT_ONCE, UNNAMED, Axis, Labelled
 from bigsvd.blocks.memory import as_floats, float_dtype
-from bigsvd.blocks.source import Array, length, overlaps
+from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.io.choosing import positions_named
 from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import Spill, require_room
 from bigsvd.io.stamps import FileStamp
-from bigsvd.io.tables.labels import SpilledTables, as_frame
+from bigsvd.io.tables.labels import GroupedLabels, LabelReader, SpilledTables
 from bigsvd.io.tables.long import Cells
 from bigsvd.io.tables.original import BATCH_ROWS, Original, Place, without_views
 from bigsvd.io.tables.roles import JUDGED_ROWS, assign_roles, not_numbers
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions, listed
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 NOTE = b"bigsvd"
 """The key in a table's metadata under which bigsvd lists the label columns that it wrote."""
 BATCH_BYTES = 4_000_000
 ColumnReader = Callable[[str], Iterable[pa.Array]]
 """Yields the cells of the named column, a few at a time from the top."""
-LabelReader = Callable[[int, slice], tuple[int, pa.Table]]
-"""Takes a row group and a span of its rows. Returns a first row, and labels that cover the span."""
 Reread = Callable[[list[str]], Iterable[Any]]
 """Yields record batches or tables that have at least the named columns, from the top."""
 
@@ -168,7 +163,7 @@ class Columns:
             if isinstance(x, dict) and (x["name"], x["start"], x["step"]) != (None, 0, 1)
             if len(range(x["start"], x["stop"], x["step"])) == array.shape[0]
         }
-        table = _GroupedLabels(edges, read, self.no_labels, counted)
+        table = GroupedLabels(edges, read, self.no_labels, counted)
         names: list[str] = []
         for x in self.fields:
             names += [f"{x.name}_{i}" for i in range(x.size)] if x.shape else [x.name]
@@ -212,43 +207,6 @@ class Columns:
         cells = np.full((len(column), prod(shape)), np.nan, self.dtype)
         cells[present] = values
         return cells
-
-
-@dataclass(eq=False)
-class _GroupedLabels:
-    """Reads spans of labels from row groups, as an ``Axis.table``. It caches the last read."""
-
-    edges: Array
-    read: LabelReader
-    empty: pa.Table
-    counted: dict[str, range]
-    """Label columns that are ranges, and are not stored."""
-    _last: tuple[int, int, Any] = (-1, 0, ())
-    """The row group, the first row and the table of the last read."""
-
-    @property
-    def titles(self) -> list[str]:
-        return [*self.counted, *self.empty.column_names]
-
-    def __call__(self, span: slice) -> pd.DataFrame:
-        groups = overlaps(self.edges, span) if self.empty.num_columns else ()
-        frame = as_frame(pa.concat_tables([self._part(*x) for x in groups] or [self.empty]))
-        for name, counter in self.counted.items():
-            frame = frame.reindex(range(length(span)))
-            frame.insert(0, name, np.array(counter[span], np.int64))
-        if len(self.edges) > 2:  # Each group has categories of its own.
-            kinds = {k: x.categories.dtype for k, x in frame.dtypes.items() if x.name == "category"}
-            return frame.astype(kinds)
-        return frame
-
-    def _part(self, group: int, rows: slice) -> pa.Table:
-        last, top, table = self._last
-        if last != group or not top <= rows.start <= rows.stop <= top + len(table):
-            self._last, table = (-1, 0, ()), None  # Free the old labels before reading more.
-            pa.default_memory_pool().release_unused()
-            top, table = self.read(group, rows)
-            self._last = group, top, table
-        return table[rows.start - top : rows.stop - top]
 
 
 def read_feather(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:

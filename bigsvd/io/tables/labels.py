@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Container, Iterable
+import weakref
+from collections import deque
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigsvd.blocks.source import overlaps
+from bigsvd.blocks.source import Array, length, overlaps
 from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
 from bigsvd.io.formats import extension
@@ -24,6 +26,9 @@ from bigsvd.options.running import RunOptions
 
 if TYPE_CHECKING:
     import pandas as pd
+
+LabelReader = Callable[[int, slice], tuple[int, pa.Table]]
+"""Takes a row group and a span of its rows. Returns a first row, and labels that cover the span."""
 
 
 class SpilledTables:
@@ -69,6 +74,51 @@ class TextLabels(SpilledTables):
     @cached_property
     def _conversions(self) -> list[_Conversion | None]:
         return _find_conversions(map(self.table, range(len(self.edges) - 1)), len(self.titles))
+
+
+@dataclass(eq=False)
+class GroupedLabels:
+    """Reads spans of labels from row groups, as an ``Axis.table``. It caches the last read."""
+
+    edges: Array
+    read: LabelReader
+    empty: pa.Table
+    counted: dict[str, range]
+    """Label columns that are ranges, and are not stored."""
+    _last: tuple[int, int, Any] = (-1, 0, ())
+    """The row group, the first row and the table of the last read."""
+
+    @property
+    def titles(self) -> list[str]:
+        return [*self.counted, *self.empty.column_names]
+
+    def __call__(self, span: slice) -> pd.DataFrame:
+        groups = overlaps(self.edges, span) if self.empty.num_columns else ()
+        frame = as_frame(pa.concat_tables([self._part(*x) for x in groups] or [self.empty]))
+        for name, counter in self.counted.items():
+            frame = frame.reindex(range(length(span)))
+            frame.insert(0, name, np.array(counter[span], np.int64))
+        if len(self.edges) > 2:  # Each group has categories of its own.
+            kinds = {k: x.categories.dtype for k, x in frame.dtypes.items() if x.name == "category"}
+            return frame.astype(kinds)
+        return frame
+
+    def _part(self, group: int, rows: slice) -> pa.Table:
+        last, top, table = self._last
+        if last != group or not top <= rows.start <= rows.stop <= top + len(table):
+            # Free the old labels before reading more, and those that earlier files still hold.
+            self._last, table = (-1, 0, ()), None
+            if len(_holders) == _holders.maxlen and (oldest := _holders[0]()):
+                oldest._last = self._last
+            _holders.append(weakref.ref(self))
+            pa.default_memory_pool().release_unused()
+            top, table = self.read(group, rows)
+            self._last = group, top, table
+        return table[rows.start - top : rows.stop - top]
+
+
+_holders: deque[weakref.ref[GroupedLabels]] = deque(maxlen=3)
+"""The last to have read labels. Only these keep them, or many files would fill the memory."""
 
 
 @dataclass(frozen=True)
