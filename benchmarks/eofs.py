@@ -60,19 +60,25 @@ def with_xeofs(path: Path) -> tuple[np.ndarray, ...]:
 
 
 def small_budget(path: Path, output: str) -> None:
-    """Run the shipped pipeline on the whole globe. Its ``memory`` bounds the whole process."""
+    """Run the analysis from the command line, where ``memory`` bounds the whole process."""
     memory = max(path.stat().st_size // 5, 320_000_000)
-    settings = [f"path={path}", "region=[lat=-90..90]", f"memory={memory}", f"output={output}"]
-    command = [sys.executable, "-m", "bigsvd", "run", "pipelines/enso.yaml"]
-    command += [f"--set={setting}" for setting in settings]
+    steps = "--anomaly month --base 1991..2020 --detrend --weights coslat --rank 4 --rotate varimax"
+    settings = [f"--set=path={path}", f"--set=memory={memory}", f"--set=output={output}"]
+    commands = {
+        "`pca` of the globe": ["pca", str(path), *steps.split(), f"--memory={memory}"],
+        "`enso.yaml`, of the Pacific": ["run", "pipelines/enso.yaml", *settings],
+    }
     # A process inherits its parent's peak, so the command's parent is a fresh Python.
     probe = (
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=2); "
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"
     )
-    peak = int(subprocess.check_output([sys.executable, "-c", probe, *command]))
-    heading("The globe in a small budget", "Input, MB", "memory, MB", "Peak of the process, MB")
-    row(f"{size / 1e6:,.0f}" for size in (path.stat().st_size, memory, peak))
+    heading("In a small budget", "Job", "Input, MB", "memory, MB", "Peak of the process, MB")
+    for name, command in commands.items():
+        peak = subprocess.check_output(
+            [sys.executable, "-c", probe, sys.executable, "-m", "bigsvd", *command]
+        )
+        row([name, *(f"{size / 1e6:,.0f}" for size in (path.stat().st_size, memory, int(peak)))])
 
 
 def main() -> None:

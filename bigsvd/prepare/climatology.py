@@ -93,7 +93,10 @@ def climatology(
         bands[columns.start].add(*part)
 
     densified = 8 * source.shape[1] if source.layout.sparse else 0
-    cost = Cost(shared=whole.means.nbytes + whole.cross.nbytes, copies=8, row=densified)
+    # A block's means are float64, and take more of it the fewer rows it has for each period.
+    band = 1 if (edges := source.layout.row_edges) is None else np.diff(edges).max(initial=1)
+    copies, sums = 1.75 + 4 * min(size / band, 1), whole.cross.nbytes
+    cost = Cost(shared=whole.means.nbytes + 4 * sums, task=4 * sums, copies=copies, row=densified)
     stream_tiles(source, cost, budget, kernel, add, title="climatology")
     fullest = max([whole, *bands.values()], key=lambda band: band.counts.sum())
     whole.means[fullest.counts == 0] = np.nan
@@ -102,13 +105,14 @@ def climatology(
 
 def _of_tile(values: Array, periods: Array, times: Array | None) -> tuple[Climatology, Array]:
     """Return the statistics of the periods that have observed rows, and which those are."""
-    if not (finite := np.isfinite(values)).all():
-        values, periods = np.where(finite, values, 0), np.where(finite.any(axis=1), periods, -1)
+    gaps = ~np.isfinite(values)
+    periods = np.where(gaps.all(axis=1), -1, periods)
     present, counts = np.unique(periods[periods >= 0], return_counts=True)
     found = replace(Climatology.zeros(len(present), values.shape[1]), counts=counts)
     for i, period in enumerate(present):
         # About its first row, a constant column's mean is exact, and leaves no noise to scale up.
         members = values[periods == period]
+        np.copyto(members, 0, where=gaps[periods == period])
         found.means[i] = members[0]
         members -= members[0].copy()
         found.means[i] += members.mean(axis=0, dtype=float)
