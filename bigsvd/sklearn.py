@@ -29,12 +29,16 @@ class _Transformer(base.TransformerMixin, base.BaseEstimator):  # type: ignore[m
     random_state: Any = None
     memory: int | str | None = None
     n_jobs: int | None = None
-    _takes_gaps: ClassVar[bool] = False
+    _fills: ClassVar[bool] = False
+
+    @property
+    def _takes_gaps(self) -> bool:
+        return self._fills or bool(getattr(self, "gaps", None))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self._takes_gaps
-        tags.input_tags.sparse = not self._takes_gaps
+        tags.input_tags.sparse = not self._fills
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -53,7 +57,7 @@ class _Transformer(base.TransformerMixin, base.BaseEstimator):  # type: ignore[m
                 X,
                 reset=reset,
                 dtype=_FLOATS,
-                accept_sparse=False if self._takes_gaps else ("csr", "csc"),
+                accept_sparse=False if self._fills else ("csr", "csc"),
                 ensure_all_finite="allow-nan" if self._takes_gaps else True,
                 ensure_min_samples=fewest_rows,
             )
@@ -126,7 +130,11 @@ class _Decomposer(base.ClassNamePrefixFeaturesOutMixin, _Transformer):  # type: 
 
     def _options(self, solver: str) -> dict[str, Any]:
         size = "variance" if isinstance(self.n_components, float) else "rank"
-        options = {size: self.n_components, "method": _SOLVERS.get(solver, solver)}
+        options = {
+            size: self.n_components,
+            "method": _SOLVERS.get(solver, solver),
+            "gaps": self.gaps,
+        }
         return options | ({"tol": self.tol} if self.tol else {}) | self._shared_options()
 
     def _set_fitted(self, model: Decomposition) -> Self:
@@ -152,6 +160,7 @@ class PCA(_Decomposer):
     whiten: bool = False
     svd_solver: str = "auto"
     tol: float = 1e-4
+    gaps: str | None = None
     _centres = True
 
     def _fit(self, rows: Any) -> Self:
@@ -174,6 +183,7 @@ class TruncatedSVD(_Decomposer):
     _: KW_ONLY
     algorithm: str = "auto"
     tol: float = 1e-4
+    gaps: str | None = None
 
     def _fit(self, rows: Any) -> Self:
         return self._set_fitted(svd(rows, **self._options(self.algorithm)))
@@ -203,7 +213,7 @@ class Imputer(base.OneToOneFeatureMixin, _Transformer):  # type: ignore[misc]
     max_iter: int | None = None
     ordered: bool | None = False
     period: int | None = None
-    _takes_gaps = True
+    _fills = True
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self.model_ = impute(

@@ -11,6 +11,7 @@ import zarr
 
 import bigsvd
 from bigsvd.errors import AccuracyWarning, InputError, ParameterError
+from bigsvd.sklearn import PCA
 
 
 def gappy(m, n, share=0.1, seed=0):
@@ -93,6 +94,12 @@ def test_a_saved_model_updates_and_owns_up_to_its_old_fills(tmp_path, gaps):
     assert np.abs(model.singular_values / refit - 1).max() < model.diagnostics.error < 0.5
     if gaps == "mean":
         assert model.singular_values == pytest.approx(centred_values(mean_filled(x, x[:150])))
+
+
+def test_the_estimator_takes_gaps_when_asked_to():
+    x = gappy(50, 6)
+    scores = PCA(3, gaps="mean").fit(x).transform(x)
+    np.testing.assert_allclose(scores, PCA(3).fit_transform(mean_filled(x)), atol=1e-9)
 
 
 def test_rows_with_no_gaps_update_exactly():
