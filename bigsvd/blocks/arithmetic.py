@@ -11,7 +11,7 @@ import numpy as np
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.packed import Packed
-from bigsvd.blocks.source import Array, Block, grouped_edges, spans
+from bigsvd.blocks.source import Array, Block, grouped_edges, regular_edges, spans
 
 COMPILER_BYTES = 115_000_000
 """The memory that loading Numba and compiling a product take in each process."""
@@ -86,8 +86,13 @@ def sparse_gram(block: Any, compiled: bool) -> Array:
         from bigsvd.blocks.compiled import gram_of
 
         return gram_of(block)
-    block = block.astype(np.float64)
-    return dense(block.T @ block)
+    columns, gram = block.tocsc().astype(np.float64), buffers.empty([block.shape[1]] * 2, float)
+    # In panels, SciPy's sparse results stay small, and most of one triangle is never computed.
+    for panel in spans(regular_edges(len(gram), 400)):
+        before = slice(0, panel.stop)
+        gram[before, panel] = dense(columns[:, before].T @ columns[:, panel])
+        gram[panel, : panel.start] = gram[: panel.start, panel].T
+    return gram
 
 
 def scaled_rows(block: Block, factors: Array) -> Block:

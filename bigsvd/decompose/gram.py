@@ -29,6 +29,8 @@ from bigsvd.statistics.moments import EPS, TINY, Moments
 
 SPARSE_PRODUCT = 0.04
 """Below this density, multiplying the entries beats BLAS on strips that were made dense."""
+SHORT_STRIP = 256
+"""The rows to make dense at a time, where a block is denser than that and the whole is not."""
 SCIPY_COLUMNS = 900
 """With fewer columns, finding only some eigenpairs does not repay loading SciPy."""
 WIDTH = 16
@@ -54,12 +56,13 @@ def estimate(problem: Problem, room: int) -> Estimate:
         share=2 * n if layout.resident and not layout.sparse else 1,
     )
     seconds = m * n * size * (n * timings.FLOP_SECONDS + timings.CENTRE_SECONDS)
-    if (nnz := layout.nnz) is not None and nnz < SPARSE_PRODUCT * m * n:
+    if _by_entries(problem):
+        nnz = layout.nnz or 0
+        cost = replace(cost, task=cost.task + SHORT_STRIP * cost.row, row=0, strip=None)
         seconds = nnz * (timings.SPARSE_ENTRY_SECONDS + timings.SPARSE_PAIR_SECONDS * nnz / m)
     serial = n**3 * (timings.LEADING_EIGH_SECONDS if leading else timings.EIGH_SECONDS)
-    if problem.compiled and nnz is not None:
-        driver = cost.driver + COMPILER_BYTES
-        cost = replace(cost, shared=COMPILER_BYTES, row=0, strip=None, copies=2, driver=driver)
+    if problem.compiled:
+        cost = replace(cost, shared=COMPILER_BYTES, copies=2, driver=cost.driver + COMPILER_BYTES)
         seconds = nnz * (timings.SPARSE_ENTRY_SECONDS / 2 + timings.NUMBA_PAIR_SECONDS * nnz / m)
         serial += timings.COMPILER_SECONDS
     return Estimate(cost, seconds, serial)
@@ -87,6 +90,12 @@ def ran_in_float64(moments: Moments) -> bool:
     return bool(np.all(moments.rounding <= 1e4 * EPS * moments.sums_of_squares + TINY / EPS**2))
 
 
+def _by_entries(problem: Problem) -> bool:
+    """Return whether sparse blocks are to be multiplied as they are, and not made dense."""
+    nnz, (m, n) = problem.source.layout.nnz, problem.source.shape
+    return problem.compiled or (nnz is not None and nnz < SPARSE_PRODUCT * m * n)
+
+
 def _swept_moments(problem: Problem, schedule: Schedule) -> Moments:
     """Return the moments of the source, each block in the cheapest way that should meet ``tol``.
 
@@ -102,12 +111,12 @@ def _swept_moments(problem: Problem, schedule: Schedule) -> Moments:
     saving = 4 * m * n * (n * timings.FLOP_SECONDS + timings.CENTRE_SECONDS)  # against float64
     if (
         problem.dtype == FLOAT64
-        or problem.compiled
         or (once if shared else seconds * blocks) > saving / 2
-        or (layout.nnz is not None and layout.nnz < SPARSE_PRODUCT * m * n)
+        or _by_entries(problem)
         or not _resolves(problem, np.float32)
     ):
         height = max(schedule.strip * problem.dtype.itemsize // 8, 1)
+        height = min(height, SHORT_STRIP) if _by_entries(problem) else height
         exact = partial(scatter_of, height=height, dtype=FLOAT64, compiled=problem.compiled)
         return sweep(source, schedule, exact, title="gram")
     forecast = None
@@ -155,7 +164,7 @@ def scatter_of(
     if compiled or stored_values(block).size < SPARSE_PRODUCT * m * n:
         moments, scatter = column_moments(block, start, height=height), sparse_gram(block, compiled)
         rounding = EPS * np.sqrt(m) * scatter.diagonal()
-        scatter -= np.outer(moments.mean * m, moments.mean)
+        scatter -= np.outer(moments.mean * m, moments.mean, buffers.empty((n, n), float))
         return replace(moments, scatter=scatter, rounding=rounding)
     scatter, product = np.zeros((n, n)), buffers.empty((n, n), dtype)
     for moments, strip in centred_strips(block, start, height, dtype):  # noqa: B007

@@ -9,6 +9,7 @@ import numpy as np
 from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.execution.budget import Budget
+from bigsvd.execution.resources import release_memory
 from bigsvd.options.fitting import FitOptions, Scale
 from bigsvd.prepare.step import Step
 
@@ -64,6 +65,7 @@ class Preparation:
         for i, step in enumerate(steps):
             steps[i], prepared = step.fit(prepared, budget)
             budget = budget.less(step.held_bytes(data.source.shape))
+            release_memory()
         columns = None if prepared.columns is data.columns else data.columns
         return Preparation(tuple(steps), self.scale, columns), prepared
 

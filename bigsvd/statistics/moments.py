@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Array
 from bigsvd.errors import CellError
 
@@ -122,7 +123,7 @@ class Moments:
         merged, link = self.merge_columns(other)
         link = link * self.centered
         if other.scatter is not None:
-            scatter = np.outer(link, link)
+            scatter = np.outer(link, link, buffers.empty(other.scatter.shape, float))
             scatter += self.as_scatter()
             scatter += other.scatter
             return replace(merged, scatter=scatter)
