@@ -13,7 +13,7 @@ from tests.known import ROOT
 def test_the_pipeline_agrees_with_scanpy(tmp_path):
     scanpy = pytest.importorskip("scanpy")
     cells = anndata.read_h5ad(ROOT / "pipelines/data/counts.h5ad")
-    cells.X = cells.X.toarray()  # For sparse counts, scanpy would spend seconds on compiling.
+    cells.X = cells.X.toarray().astype(float)  # Sparse counts would have scanpy compile for long.
     kept, _ = scanpy.pp.filter_cells(cells, min_genes=120, inplace=False)
     cells = cells[kept].copy()
     scanpy.pp.normalize_total(cells)
