@@ -58,10 +58,11 @@ class Filler:
     ) -> Source:
         """Return one lazy view of ``data``. With no ``order``, each row is filled alone."""
         order = self.usable_order(order)
-        if self.ordered and order and posterior and kind != "draw":
+        if self.ordered and not self.ordered.needs_tiles and order and posterior and kind != "draw":
             may_fill = order.may_fill(slice(0, len(posterior.scores)))
-            if completed := self.ordered.completed(posterior, order.starts, may_fill):
-                return Filled(data, self, kind, completed)
+            return Filled(
+                data, self, kind, self.ordered.completed(posterior, order.starts, may_fill)
+            )
         if kind == "draw" or (order and self.ordered):
             return FilledByTiles(data, self, kind, order if self.ordered else None, seed)
         return Filled(data, self, kind, posterior)

@@ -59,7 +59,7 @@ def fit_imputer(
         diagnostics = replace(scored.diagnostics(land), predicted_memory=least_memory)
     _warn_unless_converged(diagnostics, options)
     data = observed.data
-    by_tiles = ordered and ordered.model.name != "bridging"
+    by_tiles = ordered and ordered.model.needs_tiles
     if by_tiles and problem.wide and orientation.staged:  # They are rows, and the copy has columns.
         data = replace(data, source=by_rows(matrix.data.source, budget))
     filler, posterior = scored.filler, by_row.posterior

@@ -17,6 +17,7 @@ from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.execution.budget import Budget
 from bigsvd.imputation.categories.category import Category
 from bigsvd.imputation.categories.indicators import GAP, UNKNOWN
+from bigsvd.imputation.timeline.dates import are_times
 from bigsvd.io.scratch import Spill
 from bigsvd.io.tables.labels import as_arrow
 from bigsvd.io.tables.original import MOST_COLUMNS, Table, plain_type, table_of
@@ -26,13 +27,6 @@ from bigsvd.options.reading import listed
 MOST_LEVELS = 60
 MOST_INDICATORS = 500
 """Beyond this, the categories of the most levels are left as labels."""
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE = re.compile(
-    r"\d{4}([-/.]\d\d?\b.*|[- ]?[QWM]\d\d?)|Q[1-4][- ]\d{4}"  # 2024-03-01, 2024Q1
-    r"|\d\d?[-/.](\d\d?[-/.]\d{2,4}|\d{4})\b.*"  # 01/03/2024, 03/2024
-    rf"|(\d\d?[- ])?{_MONTH}[- ](\d\d?,? )?\d{{2,4}}\b.*"  # 1 Mar 2024, March 1, 2024
-    r"|\d\d?:\d\d(:\d\d)?( ?[AaPp][Mm])?"  # 14:30
-)
 _TEXT = ("string", "large_string")
 _CAPITALS = re.compile(r"[A-Z]{2}")
 
@@ -130,7 +124,7 @@ def find_categories(
 def _is_category(tally: Counter[str], gaps: int, by_choice: bool) -> bool:
     """Tell a category from names, dates, and a mark that most rows leave blank."""
     levels, cells = len(tally), tally.total()
-    if not 0 < levels <= MOST_LEVELS or all(map(_DATE.fullmatch, tally)):
+    if not 0 < levels <= MOST_LEVELS or are_times(list(tally)):
         return False
     if levels == 1:  # It predicts nothing, so it matters only if it has gaps.
         return 0 < gaps < cells

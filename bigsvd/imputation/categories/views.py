@@ -21,6 +21,7 @@ from bigsvd.imputation.categories.indicators import GAP, Indicators, put_boolean
 from bigsvd.imputation.categories.places import rows_without_data
 from bigsvd.imputation.categories.survey import Labels, code_labels
 from bigsvd.imputation.filling import Kind
+from bigsvd.imputation.noise import uniform_at
 from bigsvd.imputation.views import Viewer
 from bigsvd.io.output import drain
 from bigsvd.io.scratch import Spill
@@ -133,7 +134,7 @@ def _choose(
             if seed is None:
                 chosen[gaps, j] = odds.argmax(axis=1)
                 continue
-            uniform = _uniform(seed, (start + gaps) * count + j)
+            uniform = uniform_at(seed, (start + gaps) * count + j)
             chosen[gaps, j] = (odds.cumsum(axis=1)[:, :-1] < uniform[:, None]).sum(axis=1)
             is_done[gaps] = not every
         return chosen, np.array([(chosen >= 0).sum(axis=0), estimated])
@@ -145,15 +146,6 @@ def _choose(
     filled = by_rows(view("filled", 0).data.source, budget)
     drain(filled, consume, budget, "choosing levels", kernel, copies=1)
     return Levels(fills.finish() if totals[0].any() or seed is not None else None, *totals)
-
-
-def _uniform(seed: int, cells: Array) -> Array:
-    """Return a number in [0, 1) for each cell's position, whatever the blocks, by SplitMix64."""
-    key = np.random.SeedSequence(seed).generate_state(1, np.uint64)
-    bits = key + cells.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
-    return np.asarray((bits >> np.uint64(11)) / 2.0**53)
 
 
 @dataclass(frozen=True, eq=False)

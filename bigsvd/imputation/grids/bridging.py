@@ -89,6 +89,7 @@ class Bridging(OrderedModel):
     """The factor that makes the states' variances hold in hidden rows."""
     window_rows: int
     name = "bridging"
+    needs_tiles = False
 
     @classmethod
     def suits(cls, task: Task) -> bool:

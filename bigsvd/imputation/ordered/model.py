@@ -104,6 +104,8 @@ class OrderedModel(Parameters):
     name: ClassVar[str]
     needs_order: ClassVar[bool] = True
     """Whether it is of no use for rows that are not in order of time."""
+    needs_tiles: ClassVar[bool] = True
+    """Whether it needs whole rows of a wide matrix. Otherwise it has ``completed``."""
     shares_blind_spots: ClassVar[bool] = False
     """Whether, far from a column's observed cells, it knows no more than the row model does."""
 
@@ -140,12 +142,9 @@ class OrderedModel(Parameters):
         """Score it on hidden cells of the task's rows, which are new, or return None."""
         return None
 
-    def completed(self, posterior: Posterior, starts: Array, may_fill: Array) -> Posterior | None:
-        """Return a wide fit's ``posterior`` with scores for the empty rows that it may fill.
-
-        The fills then come from those scores, with no tiles. Most models need tiles, and say None.
-        """
-        return None
+    def completed(self, posterior: Posterior, starts: Array, may_fill: Array) -> Posterior:
+        """Return a wide fit's ``posterior`` with scores for the empty rows that it may fill."""
+        raise NotImplementedError
 
     @abstractmethod
     def expected(self, window: Window, row_model: GapModel) -> Array:

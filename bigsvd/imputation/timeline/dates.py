@@ -102,6 +102,15 @@ def is_time_of_day(column: "pd.Series[Any]") -> bool:
     return bool(cells.astype(str).str.match(_TIME_OF_DAY).all())
 
 
+def are_times(texts: list[str]) -> bool:
+    """Say whether these distinct texts are dates or times of day. Digits alone are codes."""
+    column = pd.Series(texts, dtype=object)
+    if column.str.isdigit().all() or not column.str.contains(r"\d\d").all():
+        return False
+    is_clock = is_time_of_day(column) and ":" in texts[0]  # 1.25 is more likely a size.
+    return is_clock or _date_reader(column, near=0) is not None
+
+
 def _merit(times: Array) -> tuple[bool, int]:
     """Rank the labels that could be the time: first one that is sorted, then the finest."""
     steps = np.diff(times[~np.isnan(times)])

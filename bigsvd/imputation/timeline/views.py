@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import scipy
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense
@@ -14,6 +15,7 @@ from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import by_rows
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.sweep import stream
+from bigsvd.imputation.noise import uniform_at
 from bigsvd.io.scratch import Spill
 from bigsvd.statistics.gaps import refuse_infinities
 
@@ -148,12 +150,10 @@ class WithOwnCells(View):
         if self.kind in ("mask", "std"):
             block[down, across] = errors if self.kind == "std" else ~np.isnan(errors)
             return block
-        noise = np.zeros(len(down))
         if self.kind == "draw":
-            for row in np.unique(down).tolist():  # A row's noise does not depend on its block.
-                random, cells = np.random.default_rng([self.seed, rows.start + row, 1]), down == row
-                noise[cells] = random.standard_normal(self.shape[1])[columns][across[cells]]
-        block[down, across] += noise * errors
+            cells = (down + rows.start) * self.shape[1] + across + columns.start
+            errors = errors * scipy.special.ndtri(uniform_at([self.seed, 1], cells))
+        block[down, across] += errors * (self.kind == "draw")  # This keeps a NaN.
         np.copyto(block, own, where=observed)
         return block
 

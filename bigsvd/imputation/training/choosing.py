@@ -43,19 +43,33 @@ class Candidate:
 
     problem: Problem
     plan: TrialPlan
+    brief_above: float = np.inf
+    """While the error is above this, ranks get few rounds, and end at ``BRIEF_RANK``."""
+
+    @property
+    def starts_brief(self) -> bool:
+        return self.brief_above < np.inf
+
+    @property
+    def brief(self) -> "Candidate":
+        return replace(self, plan=replace(self.plan, rounds=BRIEF_ROUNDS))
 
 
-def choose(problem: Problem, sample: Block, shortcut: str) -> tuple[Trial, list[Fold]]:
+def choose(
+    problem: Problem, sample: Block, shortcut: str, good_error: float = 0
+) -> tuple[Trial, list[Fold]]:
     """Return the winning trial, with the reason that it won, and the folds that it ran on.
 
     Given a reason for a ``shortcut``, ``auto`` takes the first model that suits, at a modest rank.
+    Once that reaches a ``good_error``, its higher ranks are tried in full.
     """
-    options, candidates = problem.options, _candidates(problem, sample, shortcut)
+    options, candidates = problem.options, _candidates(problem, sample, shortcut, good_error)
     first = candidates[0]
     settled = options.rank or (len(candidates) == 1 and not first.problem.kind.ranks)
     folds = make_folds(sample, options.seed, not settled, problem.groups)
     if settled:
         reason = first.plan.certain if options.method == "auto" else ""
+        first = first.brief if first.starts_brief else first
         trial, folds = _repeated(first, _grow(first, folds, options.rank or 0), folds)
         return replace(trial, reason=reason), folds
     reason = did_best(sum(len(fold.validation) for fold in folds))
@@ -82,7 +96,9 @@ def _repeated(candidate: Candidate, trial: Trial, folds: list[Fold]) -> tuple[Tr
     return trial, folds
 
 
-def _candidates(problem: Problem, sample: Block, shortcut: str) -> list[Candidate]:
+def _candidates(
+    problem: Problem, sample: Block, shortcut: str, good_error: float
+) -> list[Candidate]:
     """Return the models to try, in order."""
     options, found = problem.options, list[Candidate]()
     if options.method != "auto":
@@ -102,8 +118,7 @@ def _candidates(problem: Problem, sample: Block, shortcut: str) -> list[Candidat
         ):
             if shortcut:
                 certain = "" if kind.ranks else shortcut
-                plan = replace(plan, rounds=BRIEF_ROUNDS, top_rank=BRIEF_RANK, certain=certain)
-                return [Candidate(one, plan)]
+                return [Candidate(one, replace(plan, certain=certain), good_error)]
             found.append(Candidate(one, plan))
     return found
 
@@ -168,16 +183,17 @@ def _search_ranks(
     top = min(top, problem.kind.ranks[-1])
     ranks = [*(rank for rank in problem.kind.ranks if rank < top), top]
     ranks[1:] = [rank for rank in ranks[1:] if _fits_budget(replace(problem, rank=rank), sample)]
-    first = candidate  # One cluster is mostly a start for more, and settles soon.
-    if len(ranks) > 1 and not problem.kind.rank_is_factors:
-        first = replace(candidate, plan=replace(plan, rounds=BRIEF_ROUNDS))
-    best = last = _attempt(first, ranks[0], folds, None)
+    # One cluster is mostly a start for more, and settles soon.
+    is_brief = candidate.starts_brief or (len(ranks) > 1 and not problem.kind.rank_is_factors)
+    best = last = _attempt(candidate.brief if is_brief else candidate, ranks[0], folds, None)
     if not problem.kind.rank_is_factors and best.error > FAR_BEHIND * rival_error:
         return best
     can_fade = np.quantile(observed_counts(folds[0].training, axis=0), 0.25) >= WELL_OBSERVED
     failures = 0
     for tried, rank in enumerate(ranks[1:], 2):
-        trial = _attempt(candidate, rank, folds, last)
+        if (is_brief := last.error > candidate.brief_above) and rank > BRIEF_RANK:
+            return best
+        trial = _attempt(candidate.brief if is_brief else candidate, rank, folds, last)
         ratio, last = trial.error / max(last.error, 1e-300), trial
         # High ranks are slow, so they get no second chance.
         least_gain = plan.worthwhile / (4 if rank < 32 else 1)

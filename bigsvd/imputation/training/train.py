@@ -27,6 +27,7 @@ from bigsvd.imputation.training.validation import Cells, Score, Withheld, make_f
 WITHHELD_SHARE = 0.02
 """The largest share of the observed cells that may stay hidden from the last fit."""
 BRIEF_TOL, GOOD_FIT = 0.2, 0.15
+"""A wide fit whose error is under the second will hardly be beaten, and so is made in full."""
 MEANS_ERROR = 1
 """The error of column means, in column deviations."""
 SMALL_CELLS = 20_000
@@ -50,72 +51,88 @@ class Outcome:
     """Whether a fit that was to be brief was made in full after all."""
 
 
+@dataclass(frozen=True, eq=False)
+class _Start:
+    """The model that a sample chose, and what its last fit needs of that sample."""
+
+    problem: Problem
+    outcome: Outcome
+    stop: Stop
+    sample: Block | None
+    """It is kept only if the last fit takes no other rows."""
+    probe: Probe
+    positions: Array
+    """The sample's rows, or the columns of a wide one."""
+    test: Cells
+    without_test: Block
+    blind: BlindSpots | None
+    unlinked: Unlinked | None
+
+
 def train(problem: Problem, brief: bool = False) -> Outcome:
     """Choose, fit and score a model. It takes one pass to sample, and one or two for each round.
 
     A ``brief`` fit, for a model that little depends on, compares no models and takes few rounds.
     """
+    options, start = problem.options, _start_on_sample(problem, brief)
+    release_memory()
+    outcome, is_free = start.outcome, options.method == "auto" and not options.rank
+    if start.unlinked and is_free and start.unlinked.overall(outcome.score) > MEANS_ERROR**2:
+        del start
+        outcome = train(replace(problem, options=replace(options, method="mean")))
+        return replace(outcome, reason="most gaps' columns were never seen with their rows' cells")
+    if start.sample is not None:
+        fit = fit_in_memory(start.problem, outcome.fit.model, start.sample, start.stop)
+        outcome = replace(outcome, fit=fit)
+    else:
+        outcome = _fit_all_rows(start)
+        release_memory()
+    return _with_caution(outcome, start.blind)
+
+
+def _start_on_sample(problem: Problem, brief: bool) -> _Start:
+    """Take a sample, choose a model on it, and look there for gaps unlike any hidden cell."""
     options, budget, units, wide = problem.options, problem.budget, problem.units, problem.wide
     sample, positions = take_sample(problem.swept, options.seed, budget)
     sample = np.ascontiguousarray(sample.T) if wide else sample
     release_memory()
-    sampled_units = units.take(positions) if wide else units
     spare = budget.less(sample.size * BYTES_PER_SAMPLE_CELL // 2)
+    sampled = replace(problem, units=units.take(positions) if wide else units, budget=spare)
     complete = problem.counts.min() == problem.counts.max() == problem.source.shape[0]
     shortcut = "there was nothing to fill" if complete and sample.size > SMALL_CELLS else ""
+    good_error = GOOD_FIT * (brief and wide)
     with blas_threads(1):  # Small products lose more by waking BLAS's threads than they gain.
-        sampled = replace(problem, units=sampled_units, budget=spare)
-        trial, folds = choose(sampled, sample, "it is quick to fit" if brief else shortcut)
-        score = Score.of_folds(trial.models, folds, sampled_units)
-    if brief and wide and score.error(score.guess, None) < GOOD_FIT:  # It will hardly be beaten.
-        del sample, trial, folds
-        return replace(train(problem), in_full=True)
-    problem = replace(trial.problem, units=units, budget=budget)
-    model = trial.models[0].resumed(sample)
-    method, reason = problem.options.method, trial.reason
+        trial, folds = choose(
+            sampled, sample, "it is quick to fit" if brief else shortcut, good_error
+        )
+        score = Score.of_folds(trial.models, folds, sampled.units)
+    in_full = score.error(score.guess, None) < good_error
+    problem, model = (
+        replace(trial.problem, units=units, budget=budget),
+        trial.models[0].resumed(sample),
+    )
     whole = sample.shape == problem.source.shape
     if model.is_reference and (whole or options.max_iter):
         model = model.start(sample, problem.rank, None)  # Start as the published method does.
-    stop = _last_stop(problem, model, whole, brief)
     is_checked = not (wide or model.is_reference or problem.source.layout.sparse)
-    blind = find_blind_spots(replace(problem, budget=spare), sample) if is_checked else None
-    unlinked = Unlinked.find(sample, trial.models[0]) if wide and not model.is_reference else None
-    is_free = options.method == "auto" and not options.rank
-    if unlinked and is_free and unlinked.overall(score) > MEANS_ERROR**2:
-        del sample, trial, folds
-        outcome = train(replace(problem, options=replace(options, method="mean"), rank=0))
-        return replace(outcome, reason="most gaps' columns were never seen with their rows' cells")
-    if (whole or brief) and not wide:
-        outcome = Outcome(fit_in_memory(problem, model, sample, stop), score, method, reason)
-        return _with_caution(outcome, blind)
-
-    probe = Probe(sample, positions if wide else None)
-    test, without_test = folds[0].test, folds[0].without_test
-    del sample, folds, trial
-    release_memory()
-    start = Outcome(Fit(model, 0, False), score, method, reason)
-    outcome = _fit_all_rows(problem, start, probe, stop, positions, test, without_test)
-    if unlinked:
-        outcome = replace(outcome, score=unlinked.widened(outcome.score, problem.source.shape[1]))
-    release_memory()
-    return _with_caution(outcome, blind)
+    return _Start(
+        problem,
+        Outcome(Fit(model, 0, False), score, problem.options.method, trial.reason, in_full=in_full),
+        _last_stop(problem, model, whole, brief and not in_full),
+        sample if (whole or brief) and not wide else None,
+        Probe(sample, positions if wide else None),
+        positions,
+        folds[0].test,
+        folds[0].without_test,
+        find_blind_spots(replace(problem, budget=spare), sample) if is_checked else None,
+        Unlinked.find(sample, trial.models[0]) if wide and not model.is_reference else None,
+    )
 
 
-def _fit_all_rows(
-    problem: Problem,
-    start: Outcome,
-    probe: Probe,
-    stop: Stop,
-    positions: Array,
-    test: Cells,
-    without_test: Block,
-) -> Outcome:
-    """Carry a sample's model on over the whole matrix, and score it again if it can spare cells.
-
-    ``positions`` gives the sample's rows, or the columns of a wide one. ``test`` holds the cells
-    that were hidden from the sample, and ``without_test`` the rest of it.
-    """
-    model, score, units = start.fit.model, start.score, problem.units
+def _fit_all_rows(start: _Start) -> Outcome:
+    """Carry a sample's model on over the whole matrix, and score it again if it can spare cells."""
+    problem, positions, test = start.problem, start.positions, start.test
+    model, score, units = start.outcome.fit.model, start.outcome.score, problem.units
     if problem.wide:
         score = score._replace(columns=positions[score.columns])
         model = cast(LowRank, model).widened(positions, problem.source.shape[1])
@@ -125,8 +142,8 @@ def _fit_all_rows(
     # The last model is better than the sample's. A large matrix can spare the cells to show it.
     rescore = not model.is_reference and 0 < len(test) < WITHHELD_SHARE * int(problem.counts.sum())
     source = Withheld(problem.source, withheld) if rescore else problem.source
-    last = replace(problem, source=source, budget=problem.budget.less(without_test.size * 8))
-    fit = iterate(last, model, probe, stop)
+    last = replace(problem, source=source, budget=problem.budget.less(start.without_test.size * 8))
+    fit = iterate(last, model, start.probe, start.stop)
     passes, posterior = 2 + fit.rounds, None
     if problem.wide:
         model = cast(LowRank, fit.model)
@@ -135,8 +152,10 @@ def _fit_all_rows(
         posterior = _posterior(replace(last, source=problem.source), model)
         passes += fit.rounds + (2 if rescore else 1)
     elif rescore:
-        score = Score.of(test, partial(fit.model.at, without_test), units)
-    return replace(start, fit=fit, score=score, passes=passes, posterior=posterior)
+        score = Score.of(test, partial(fit.model.at, start.without_test), units)
+    if start.unlinked:
+        score = start.unlinked.widened(score, problem.source.shape[1])
+    return replace(start.outcome, fit=fit, score=score, passes=passes, posterior=posterior)
 
 
 def _last_stop(problem: Problem, model: GapModel, whole: bool, brief: bool) -> Stop:
