@@ -85,14 +85,21 @@ def _read(rows: Axis, title: str | None, convert: Callable[[Series], Array], dty
     return values
 
 
-def _years(dates: Series) -> Array:
+def seconds_since_1970(dates: Series) -> Array:
+    """Return dates, periods or a model calendar's dates as seconds. Any other cell gives NaN."""
     import pandas as pd
 
-    if calendar := getattr(dates.iloc[0], "calendar", None):
+    if isinstance(dates.dtype, pd.CategoricalDtype):
+        dates = dates.astype(dates.cat.categories.dtype)
+    if len(dates) and hasattr(dates.iloc[0], "calendar"):
         import cftime
 
-        days = cftime.date2num(dates.to_numpy(), "days since 1970-01-01")
-        return np.asarray(days / _DAYS_IN_YEAR.get(calendar, _GREGORIAN_YEAR))
+        return np.asarray(cftime.date2num(dates.to_numpy(), "seconds since 1970-01-01"), float)
     dates = dates.dt.start_time if isinstance(dates.dtype, pd.PeriodDtype) else dates
-    instants = pd.to_datetime(dates, utc=True).dt.tz_localize(None).to_numpy("M8[us]")
-    return np.asarray((instants - np.datetime64(0, "D")) / np.timedelta64(1, "D") / _GREGORIAN_YEAR)
+    dates = pd.to_datetime(dates, utc=True, errors="coerce", cache=False).dt.tz_localize(None)
+    return np.asarray((dates.to_numpy("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
+
+
+def _years(dates: Series) -> Array:
+    days = _DAYS_IN_YEAR.get(getattr(dates.iloc[0], "calendar", ""), _GREGORIAN_YEAR)
+    return seconds_since_1970(dates) / (86_400 * days)

@@ -17,7 +17,7 @@ from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.execution.budget import Budget
 from bigsvd.imputation.categories.category import Category
 from bigsvd.imputation.categories.indicators import GAP, UNKNOWN
-from bigsvd.imputation.timeline.dates import are_times
+from bigsvd.imputation.timeline.dates import is_time_text
 from bigsvd.io.scratch import Spill
 from bigsvd.io.tables.labels import as_arrow
 from bigsvd.io.tables.original import MOST_COLUMNS, Table, plain_type, table_of
@@ -27,6 +27,8 @@ from bigsvd.options.reading import listed
 MOST_LEVELS = 60
 MOST_INDICATORS = 500
 """Beyond this, the categories of the most levels are left as labels."""
+JUDGED_LEVELS = 4
+"""A column holds dates if this many of its first levels are dates."""
 _TEXT = ("string", "large_string")
 _CAPITALS = re.compile(r"[A-Z]{2}")
 
@@ -124,7 +126,7 @@ def find_categories(
 def _is_category(tally: Counter[str], gaps: int, by_choice: bool) -> bool:
     """Tell a category from names, dates, and a mark that most rows leave blank."""
     levels, cells = len(tally), tally.total()
-    if not 0 < levels <= MOST_LEVELS or are_times(list(tally)):
+    if not 0 < levels <= MOST_LEVELS or all(map(is_time_text, list(tally)[:JUDGED_LEVELS])):
         return False
     if levels == 1:  # It predicts nothing, so it matters only if it has gaps.
         return 0 < gaps < cells

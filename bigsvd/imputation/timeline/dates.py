@@ -14,6 +14,7 @@ from pandas.tseries.api import guess_datetime_format
 from bigsvd.blocks.source import Array
 from bigsvd.errors import log
 from bigsvd.imputation.timeline.clock import DAY
+from bigsvd.prepare.dates import seconds_since_1970
 
 SECONDS_IN = {"day": DAY, "hour": 3600, "minute": 60, "second": 1}
 PARTS = ("month", "quarter", *SECONDS_IN)
@@ -102,13 +103,11 @@ def is_time_of_day(column: "pd.Series[Any]") -> bool:
     return bool(cells.astype(str).str.match(_TIME_OF_DAY).all())
 
 
-def are_times(texts: list[str]) -> bool:
-    """Say whether these distinct texts are dates or times of day. Digits alone are codes."""
-    column = pd.Series(texts, dtype=object)
-    if column.str.isdigit().all() or not column.str.contains(r"\d\d").all():
+def is_time_text(text: str) -> bool:
+    """Say whether ``text`` is a date or a time of day. A plain number is neither."""
+    if text.replace(".", "", 1).isdigit() or not re.search(r"\d\d", text):
         return False
-    is_clock = is_time_of_day(column) and ":" in texts[0]  # 1.25 is more likely a size.
-    return is_clock or _date_reader(column, near=0) is not None
+    return bool(re.match(_TIME_OF_DAY, text) or _date_reader(pd.Series([text]), near=0))
 
 
 def _merit(times: Array) -> tuple[bool, int]:
@@ -146,11 +145,11 @@ def _date_reader(column: "pd.Series[Any]", near: float) -> tuple[Reader, str] | 
     """Return a function that reads ``column`` in seconds, and its calendar, if it holds dates."""
     first = column.dropna().iloc[0]
     if hasattr(first, "calendar") and hasattr(first, "dayofyr"):
-        return _model_dates, first.calendar
+        return _by_distinct(seconds_since_1970), first.calendar
     if isinstance(first, pd.Timedelta):
         return _durations, "elapsed"
     if isinstance(first, pd.Period) or hasattr(first, "toordinal"):
-        return _dates, "standard"
+        return seconds_since_1970, "standard"
     if not isinstance(first, str) and not (_is_number(column) and is_time_name(str(column.name))):
         return None
     cells = pd.Series(column.dropna().unique())
@@ -253,20 +252,13 @@ def _by_distinct(read: Callable[..., Array]) -> Callable[..., Array]:
 @_by_distinct
 def _text_dates(column: "pd.Series[Any]", layout: str) -> Array:
     text = _text(column)
-    times = _dates(pd.to_datetime(text, format=layout, errors="coerce", utc=True))
+    times = seconds_since_1970(pd.to_datetime(text, format=layout, errors="coerce", utc=True))
     if (unread := np.isnan(times)).any():  # Midnight may be written as 24:00, or left out.
         days = text[unread].str.replace(r"[ T]24:00(:00)?$", "", regex=True)
         date_layout = re.sub(r"[ T]%[HI].*", "", layout)
-        midnights = _dates(pd.to_datetime(days, format=date_layout, errors="coerce", utc=True))
-        times[unread] = midnights + DAY * (days != text[unread]).to_numpy()
+        midnights = pd.to_datetime(days, format=date_layout, errors="coerce", utc=True)
+        times[unread] = seconds_since_1970(midnights) + DAY * (days != text[unread]).to_numpy()
     return times
-
-
-@_by_distinct
-def _model_dates(column: "pd.Series[Any]") -> Array:
-    import cftime
-
-    return np.asarray(cftime.date2num(column.to_numpy(), "seconds since 1970-01-01"), float)
 
 
 @_by_distinct
@@ -282,15 +274,6 @@ def _times_of_day(column: "pd.Series[Any]") -> Array:
 def _month_names(column: "pd.Series[Any]") -> Array:
     months = pd.to_datetime(column.astype(str).str[:3], format="%b", errors="coerce")
     return np.asarray(months.dt.month - 1, float)
-
-
-def _dates(column: "pd.Series[Any]") -> Array:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        column = column.astype(column.cat.categories.dtype)
-    if isinstance(column.dtype, pd.PeriodDtype):
-        column = column.dt.start_time
-    dates = pd.to_datetime(column, utc=True, errors="coerce", cache=False).dt.tz_localize(None)
-    return np.asarray((dates.to_numpy("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
 
 
 def _durations(column: "pd.Series[Any]") -> Array:

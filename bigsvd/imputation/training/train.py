@@ -1,5 +1,7 @@
 """Fits the model for a standardised matrix: choose it on a sample, and finish it on all rows."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
