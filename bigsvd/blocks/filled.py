@@ -18,15 +18,13 @@ class MeanFilled(View):
     A sparse source stays sparse, unless its absent cells are gaps, and has no empty row or column.
     """
 
-    copies = 1.5
-
     def __init__(self, base: Source, means: Array, periods: Array, observed: Array | None) -> None:
         layout = base.layout
         edges = np.array([0, base.shape[1]]) if observed is None else layout.column_edges
         nnz = None if layout.absent_missing else layout.nnz
         super().__init__(base, column_edges=edges, nnz=nnz, absent_missing=False)
         self.means, self.periods, self.observed = means, periods, observed
-        self.cellwise = observed is not None
+        self.cellwise, self.copies = observed is not None, 1.5 if len(means) == 1 else 4.5
         self.keeps_packed = observed is not None and len(means) == 1 and bool(observed.all())
 
     def read(self, rows: slice, columns: slice) -> Block:
@@ -52,7 +50,8 @@ class MeanFilled(View):
         gaps[~observed] = False
         filled = buffers.empty_like(block, block.dtype)
         filled[:] = block
-        np.copyto(filled, means[periods] if means[1:].size else means, "same_kind", where=gaps)
+        fills = means[periods] if len(means) > 1 else means
+        np.copyto(filled, fills.astype(block.dtype), where=gaps)
         return filled
 
 

@@ -31,11 +31,10 @@ def packed_times(block: Packed, right: Array) -> Array:
     if block.by_columns:
         groups = _transposed_tiles(words)
         sums = _product(groups.reshape(len(groups), -1), table, right, np.empty(0, np.float32))
-        return (
-            sums.reshape(WORD, -1, sums.shape[1]).swapaxes(0, 1).reshape(sums.shape)[: block.size]
-        )
+        in_order = sums.reshape(WORD, -1, sums.shape[1]).swapaxes(0, 1)
+        return in_order.reshape(sums.shape)[: block.size]
     # Each line has its own table, but all are ``offset + slope * count``, apart from their gaps.
-    offset, slope = table[:, 3], table[:, 2] - table[:, 3]
+    offset, slope = table[:, 3], table[:, 2] - table[:, 3]  # the codes for 0 and 1
     gaps = (table[:, GAP] - offset) / np.where(slope, slope, 1)
     sums = _product(words[:lines].T, np.nan_to_num(COUNTS), right, gaps)
     return np.asarray(slope[:, None] * sums + np.outer(offset, right.sum(axis=0)))

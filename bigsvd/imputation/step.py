@@ -35,11 +35,8 @@ class Impute(MeanFill):
         result = fit_adjusted(Matrix(data), ImputeOptions(seed=self.options.seed), budget, None)
         # Without the rows that it saw last, it fills the same rows alike at any time.
         past = result.model.past and result.model.past.without_rows()
-        found, imputer = (
-            self._tally(data, budget)[0],
-            replace(result.model, ranking=None, past=past),
-        )
-        fitted = replace(self, state={**found._asdict(), "imputer": imputer})
+        imputer = replace(result.model, ranking=None, past=past)
+        fitted = replace(self, state={**self._tally(data, budget)[0]._asdict(), "imputer": imputer})
         return fitted, replace(data, source=result.filled.data.source)
 
     def apply(self, data: Labelled, budget: Budget) -> Labelled:

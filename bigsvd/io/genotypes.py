@@ -30,14 +30,8 @@ from bigsvd.options.reading import ReadOptions
 _BED_START = b"\x6c\x1b\x01"
 """PLINK's mark, and the flag for a file that holds one marker after another."""
 _FAM = dict.fromkeys(["FID", "IID", "PAT", "MAT", "SEX", "PHENO1"], str)
-_BIM = {
-    "CHROM": "category",
-    "ID": str,
-    "CM": float,
-    "POS": int,
-    "ALT": "category",
-    "REF": "category",
-}
+_FEW = "category"
+_BIM = {"CHROM": _FEW, "ID": str, "CM": float, "POS": int, "ALT": _FEW, "REF": _FEW}
 _NOT_AUTOSOMES = r"(chr)?(X|Y|M|MT|23|24|26)"
 """PLINK gives a human's X, Y and mitochondria these numbers too."""
 _MISSING, _PADDING = -1, -2
@@ -54,9 +48,8 @@ def read_bed(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
             f"{path.name} is not a PLINK .bed file with one marker after another; if it is from an "
             "old PLINK, write it again with --make-bed"
         )
-    fam, bim = (
-        DataPath(path.fs, path.fs_path[:-3] + x, path.name[:-3] + x) for x in ("fam", "bim")
-    )
+    stem, name = path.fs_path[:-3], path.name[:-3]
+    fam, bim = (DataPath(path.fs, stem + ending, name + ending) for ending in ("fam", "bim"))
     with unchanged([fam, bim]):
         people, markers = _read_labels(fam, _FAM, budget), _read_labels(bim, _BIM, budget)
     shape = len(markers), -(-len(people) // PER_BYTE)
@@ -145,11 +138,11 @@ class _AlleleCounts(Stored):
         for span in self._pieces(box):
             calls = self.calls.read(self._box_of_calls(box[0], span))
             columns = slice(span.start - box[1].start, span.stop - box[1].start)
-            for rows in spans(regular_edges(len(calls), 2**19 // calls[0].size)):
+            for rows in spans(regular_edges(len(calls), 2**17 // length(span))):
                 counts = _counted(calls[rows])
-                out[rows, columns] = (
-                    _TO_PLINK.take(pack(np.minimum(counts, 3))) if self.packs else counts
-                )
+                if self.packs:
+                    counts = _TO_PLINK.take(pack(np.minimum(counts, 3)))
+                out[rows, columns] = counts
         return out
 
     def footprint(self, box: Box) -> int:
@@ -191,7 +184,7 @@ def _labelled(
     for option in ("rows", "missing"):
         if getattr(options, option) is not None:
             raise ParameterError(f"{option}= does not apply to the genotypes in {name}", option)
-    if (unnamed := markers["ID"] == ".").any():
+    if (unnamed := markers["ID"].isin([".", ""])).any():
         parts = markers.loc[unnamed, ["CHROM", "POS", "REF", "ALT"]].astype(str)
         markers["ID"] = markers["ID"].mask(unnamed, parts.pop("CHROM").str.cat(parts, ":"))
     other = markers["CHROM"].str.fullmatch(_NOT_AUTOSOMES, case=False).astype(bool)
@@ -208,18 +201,15 @@ def joined_chromosomes(parts: Sequence[Labelled]) -> list[Labelled]:
     first = parts[0]
     if not all(REFERENCE in x.columns.titles and "IID" in x.rows.titles for x in parts):
         return list(parts)
-    people, markers = first.rows.frame()["IID"], pd.concat(x.columns.frame() for x in parts)
-    if all(np.array_equal(x.columns.names, first.columns.names) for x in parts):  # type: ignore[arg-type]
-        return list(parts)
-    for part in parts:
-        if not people.equals(part.rows.frame()["IID"]):
-            if set(part.columns.headings()) & set(first.columns.headings()):
-                return list(parts)
+    people, markers = first.rows.frame()["IID"], [x.columns.frame() for x in parts]
+    if other := next((x for x in parts if not people.equals(x.rows.frame()["IID"])), None):
+        if set(other.columns.headings()).isdisjoint(first.columns.headings()):
             raise InputError(
-                f"{part.name} has other markers than {first.name}, so it needs the same people in "
+                f"{other.name} has other markers than {first.name}, so it needs the same people in "
                 "the same order"
             )
+        return list(parts)
     source = transposed(Stacked([transposed(x.source) for x in parts]))
-    columns = _marker_axis(markers.reset_index(drop=True))
+    columns = _marker_axis(pd.concat(markers, ignore_index=True))
     name = f"{first.name} and {len(parts) - 1} more"
     return [replace(first, source=source, columns=columns, name=name)]

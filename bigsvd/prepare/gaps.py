@@ -31,7 +31,7 @@ class MeanFill(Step):
 
     def planned(self, data: Labelled) -> Labelled:
         m, n = data.source.shape
-        means, periods = np.broadcast_to(0.0, (1, n)), np.broadcast_to(0, m)
+        means, periods = np.broadcast_to(0.0, (self._period_count, n)), np.broadcast_to(0, m)
         return replace(data, source=MeanFilled(data.source, means, periods, periods == 0))
 
     def fit(self, data: Labelled, budget: Budget) -> tuple[Step, Labelled]:

@@ -68,7 +68,7 @@ def test_chromosomes_lie_side_by_side_and_give_lapacks_answer(tmp_path, people, 
     x = calls(people, 2200)[:, : 2200 if people > 100 else 300]
     x[:, 0], x[:, 1], x[:, 2] = 0, 2, np.nan
     for name, first, stop in (("2", 0, 100), ("10", 100, -10), ("X", x.shape[1] - 10, None)):
-        write_bed(tmp_path / f"chr{name}.bed", x[:, first:stop], first, name)
+        write_bed(tmp_path / f"chr{name}.bed", x[:, first:stop], 0, name)
     matrix = bigsvd.read(tmp_path, columns="autosome", where=where)
     model = bigsvd.pca(matrix, rank=2, method=method, **FIT)
     z = standardized(x[slice(None) if where is None else slice(1, None, 2), 3:-10])
