@@ -38,7 +38,6 @@ ENVIRONMENT = {
     "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1",
 }
 TLS = "--tls-ca-file=ca.pem --tls-cert=node.pem --tls-key=node.key --dashboard-address=127.0.0.1:0"
-OUTAGE = 30
 HISTORY = 3
 """The days of the first night. With ``memory: 500MB``, all but one go to scratch."""
 
@@ -88,8 +87,9 @@ class Site:
         print(json.dumps(call), file=self.helper.stdin, flush=True)
         return json.loads(self.helper.stdout.readline() or sys.exit(f"{call} failed"))
 
-    def night(self, output, days, on_cluster=True, victim=None, stage="", code=0):
-        """Run the nightly pipeline. Cut off ``victim`` once workers move data for ``stage``."""
+    def night(self, output, days, on_cluster=True, cut=(None, "", 0), code=0):
+        """Run the nightly pipeline. ``cut`` is a host to cut off, during which stage, how long."""
+        victim, stage, outage = cut
         self.ask("deliver", days)
         settings = (f"output={output}", "data=incoming", "memory=500MB")
         command = ["bigsvd", "run", "nightly.yaml", *(f"--set={x}" for x in settings)]
@@ -107,7 +107,7 @@ class Site:
             if victim and f"Running {stage}" in line:
                 self.await_data(run)
                 with victim.cut_off():
-                    time.sleep(OUTAGE)
+                    time.sleep(outage)
                 victim = None
         assert (run.wait(), victim) == (code, None), said
         assert not (left := self.ask("left_in_scratch")), left
@@ -135,16 +135,16 @@ def faults(site, options):
     for days in (HISTORY, HISTORY + 1):
         site.night("threads", days, on_cluster=False)
     cases = {
-        f"a worker cut off for {OUTAGE} s, each night": (0, site.hosts[WORKERS[-1]]),
-        f"the store cut off for {OUTAGE} s, each night": (0, site.store),
+        f"a worker cut off for {options.outage} s, each night": (0, site.hosts[WORKERS[-1]]),
+        f"the store cut off for {options.outage} s, each night": (0, site.store),
         f"{1000 * options.delay:g} ms between all hosts": (options.delay, None),
         "no fault": (0, None),
     }
     for number, (title, (delay, victim)) in enumerate(cases.items()):
         output, started = f"s3://data/nightly{number}", time.perf_counter()
         with site.network.delayed(delay):
-            site.night(output, HISTORY, victim=victim, stage="filled")
-            site.night(output, HISTORY + 1, victim=victim, stage="scores")
+            site.night(output, HISTORY, cut=(victim, "filled", options.outage))
+            site.night(output, HISTORY + 1, cut=(victim, "scores", options.outage))
         seconds = time.perf_counter() - started
         difference = site.ask("compare", output, "threads", HISTORY + 1)
         row([title, f"{seconds:.0f}", f"{difference:.0e}"])
@@ -208,6 +208,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default, all")
     parser.add_argument("--scale", type=float, default=1, help="of the matrices' rows")
     parser.add_argument("--delay", type=float, default=0.02, help="seconds for a round trip")
+    parser.add_argument("--outage", type=int, default=30, help="seconds that a host is cut off")
     parser.add_argument("--rounds", type=int, default=3, help="of reading")
     parser.add_argument("--inputs", nargs="+", default=["x.zarr", "x.parquet", "files", "x.csv"])
     options = parser.parse_args()
