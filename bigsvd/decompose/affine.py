@@ -46,8 +46,10 @@ class QuickScorer:
     def __init__(self, model: FitState, divisors: Array) -> None:
         steps = {step.name: step for step in model.preparation.steps}
         known = steps.keys() <= {"gaps", "normalize", "features"}
-        usable = known and model.components.size <= LARGEST_KEPT
-        self.width = model.input_columns.size if usable else None
+        n, chosen = model.input_columns.size, model.input_columns.chosen
+        reordered = chosen and chosen.whole and chosen.whole.size == n
+        usable = known and not reordered and model.components.size <= LARGEST_KEPT
+        self.width = n if usable else None
         self.normalize, self.kept = steps.get("normalize"), model.preparation.kept
         self.scoring, self.products = model.scoring(divisors), dict[np.dtype[Any], Product]()
 

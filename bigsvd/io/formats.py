@@ -61,7 +61,7 @@ WRITERS = {
     "feather": Writer("tables.writers:write_feather", 15, imports_pandas=True),
     "npy": Writer("numpy_files:write_npy", 9),
     "nc": Writer("netcdf:write_netcdf", 25),
-    "h5ad": Writer("h5ad:write_h5ad", 70, imports_pandas=True),
+    "h5ad": Writer("h5ad:write_h5ad", 100, imports_pandas=True),
     "png": Writer("pictures:write_png", 12),
 }
 

@@ -67,10 +67,9 @@ def _write_sparse(file: Any, source: Source, budget: Budget, name: str) -> None:
         io.write_elem(file, "X", empty.T if way.by_columns else empty, dataset_kwargs=options)
 
     def append(rows: slice, block: Any) -> None:
+        block = block.tocsr().T if way.by_columns else block.tocsr()
         with exclusive():
-            io.sparse_dataset(file["X"]).append(
-                block.tocsr().T if way.by_columns else block.tocsr()
-            )
+            io.sparse_dataset(file["X"]).append(block)
 
     drain(way.direct, append, budget, f"writing {name}", copies=1)
 

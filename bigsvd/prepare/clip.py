@@ -58,9 +58,9 @@ class Clip(Step):
         def clipped(values: Array) -> Array:
             result = np.maximum(values, by_column(block, low))
             np.minimum(result, by_column(block, high), out=result)
-            return (
-                np.subtract(result, by_column(block, shift), out=result) if shift.any() else result
-            )
+            if shift.any():
+                result -= by_column(block, shift)
+            return result
 
         return mapped(block, clipped)
 
@@ -73,9 +73,8 @@ class Clip(Step):
         seen = replace(old, empty=new.empty).merge_columns(new)[0]
         fresh = Standardizer.fit(seen, self.centered, self.options.scale)
         # By Chebyshev's inequality, a move of the limits changes a column by this share at most.
-        moved = np.abs(2 * fresh.mean - state["low"] - state["high"]) / (
-            state["high"] - state["low"]
-        )
+        reach = self.setting * state["scale"]
+        moved = np.abs(fresh.mean - state["low"] - reach) / reach
         change = np.abs(state["scale"] / fresh.scale - 1) + moved
         return replace(self, state={**state, **_summary(seen), "change": change})
 

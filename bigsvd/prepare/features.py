@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import mapped, stored_values
+from bigsvd.blocks.arithmetic import first_cell, mapped, stored_values
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.select import Selected, selected_axis
 from bigsvd.blocks.source import Array, Block, Source
@@ -94,7 +94,7 @@ def dispersions(counts: Moments) -> Array:
     et al., 2015). This is scanpy's default rule, by which a column alone in its bin scores 1.
     """
     logs = np.log(counts.deviations**2 / counts.mean)
-    levels, scored = np.log1p(counts.mean.clip(0)), np.isfinite(logs)
+    levels, scored = np.log1p(counts.mean), np.isfinite(logs)
     bins = np.linspace(levels.min(), levels.max(), BINS + 1)[1:-1].searchsorted(levels)
     scores = np.full(len(logs), np.nan)
     for members in (scored & (bins == i) for i in range(BINS)):
@@ -109,7 +109,7 @@ def _counts(source: Source, budget: Budget) -> Source | None:
     Log counts start at exactly 0, are small, and are not all whole numbers.
     """
     if isinstance(source, Logarithms):
-        return source.base
+        return Transformed(source.base, _refuse_negatives, keeps_sparse=True)
     found: list[tuple[float, float, bool]] = []
 
     def extent(block: Block, rows: slice, columns: slice) -> tuple[float, float, bool]:
@@ -118,10 +118,20 @@ def _counts(source: Source, budget: Budget) -> Source | None:
         low = np.fmin.reduce(values, None, initial=0 if absent else np.inf)
         return low, np.fmax.reduce(values, None, initial=0), bool((np.floor(values) < values).any())
 
-    stream_tiles(
-        source, Cost(copies=2), budget, extent, lambda *x: found.append(x[2]), title="range"
-    )
+    def keep(rows: slice, columns: slice, part: tuple[float, float, bool]) -> None:
+        found.append(part)
+
+    stream_tiles(source, Cost(copies=2), budget, extent, keep, title="range")
     lows, highs, fractions = zip(*found, strict=True)
     if min(lows) != 0 or max(highs) > LARGEST_LOG or not any(fractions):
         return None
     return Transformed(source, lambda block, *_: mapped(block, np.expm1), keeps_sparse=True)
+
+
+def _refuse_negatives(block: Block, rows: slice, columns: slice) -> Block:
+    if cell := first_cell(block, lambda values: values < 0):
+        raise InputError(
+            f"with log1p, features ranks counts, but column {columns.start + cell[1]} holds "
+            f"{block[cell]:g}; name the columns in features=, or take the logarithms beforehand"
+        )
+    return block

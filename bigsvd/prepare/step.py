@@ -36,7 +36,7 @@ class Step:
     """Whether the fit is ``pca``, and not ``svd``."""
 
     order = 65
-    """Steps run from low to high: normalize is 20, log1p 30 and anomaly 50."""
+    """Steps run from low to high: normalize is 20, log1p 30, features 40, anomaly 50, clip 70."""
     keeps_sparse = False
     """Whether ``forward`` takes sparse blocks as they are. Otherwise it gets dense ones."""
     whole_rows = False

@@ -56,6 +56,11 @@ def test_it_takes_its_file_with_or_without_the_choice(tmp_path, kind, choice, ke
     assert_allclose(bigsvd.update(path, saved).singular_values, model.singular_values * 2**0.5)
 
 
+def test_an_array_is_reordered_as_it_was_for_the_fit():
+    model = bigsvd.pca(X, rank=2, columns=[5, 4, 3, 2, 1, 0])
+    assert_allclose(model.transform(X[:1]), (X[:1, ::-1] - model.mean) @ model.components.T)
+
+
 def test_a_region_is_found_on_a_flipped_grid_and_on_a_single_map():
     model = bigsvd.pca(MAPS, rank=2, columns="lat=20")
     expected = (X[:, 3:] - X[:, 3:].mean(axis=0)) @ model.components.T

@@ -81,6 +81,8 @@ def test_other_feature_types_are_mentioned_and_can_be_chosen(save, name, tmp_pat
     assert "2 features" in caplog.text
     antibodies = bigsvd.read(path, columns="feature_types=Antibody Capture")
     np.testing.assert_array_equal(antibodies.to_numpy(), CELLS[:, 10:])
+    model = bigsvd.svd(antibodies)
+    np.testing.assert_array_equal(model.transform(path), model.transform(antibodies))
 
 
 def test_several_samples_or_genomes_need_a_choice(tmp_path):

@@ -146,6 +146,7 @@ def test_an_error_names_the_inputs_own_row_and_column():
         (CELLS, {"features": "0"}, "keeps no column"),
         (CELLS, {"features": 3, "rank": 4}, "more than the 3 columns"),
         (CELLS, {"min_total": 1e6}, "0 of the 300 rows"),
+        (X - 0.5, {"features": 9, "log1p": True}, r"ranks counts, but column \d+ holds -0.5"),
         (np.ones((5, 4)), {"features": 2}, "no column of the array varies"),
     ],
 )
