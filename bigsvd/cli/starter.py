@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from posixpath import basename
 from typing import Any
 
 import numpy as np
@@ -55,8 +56,7 @@ def pipeline_text(
     )
     nightly = has_readings and bool(_dated_files(inputs, reading))
     if nightly and (labels := _with_calendar(x)) and not reading.keys() & _SHAPING:
-        stage["labels"], whole = labels, _dated_files(inputs, reading)[-2:][:1]
-        x = read(list(whole), **reading, labels=labels)
+        stage["labels"], x = labels, opened(inputs, {**reading, "labels": labels})[0]
     rows = "dated files" if nightly else f"{x.shape[0]:,} rows"
     lines = [
         f"# For {rows} of {x.shape[1]:,} columns. Paths are relative to this file.",
@@ -82,7 +82,8 @@ def opened(inputs: Sequence[str], reading: Mapping[str, Any]) -> tuple[Matrix, d
         if len(files := _dated_files(inputs, reading)) < 2:
             raise
         # A nightly job takes files whose sensors differ, and waits for a newest that is unfinished.
-        return _opened(files[-2:-1], reading)
+        options = reading.get("storage_options")
+        return _opened([max(files[-6:-1], key=lambda x: DataPath.at(x, options).size())], reading)
 
 
 def _opened(inputs: Sequence[str], reading: Mapping[str, Any]) -> tuple[Matrix, dict[str, Any]]:
@@ -111,13 +112,14 @@ def _opened(inputs: Sequence[str], reading: Mapping[str, Any]) -> tuple[Matrix, 
 
 def _dated_files(inputs: Sequence[str], reading: Mapping[str, Any]) -> list[str]:
     """Return the files in folders or globs, oldest first, or none unless all paths have dates."""
+    from bigsvd.workflow.inputs.feed import NOT_DATA
     from bigsvd.workflow.spec.days import day_in
 
     options, found = reading.get("storage_options"), []
     for path in inputs:
         # A date in the name of the folder that was given says nothing of its files.
         top = DataPath.at(re.sub(r"[^/]*[*?\[].*", "", path) or ".", options).fs_path.rstrip("/")
-        for url in expand(path, options):
+        for url in (x for x in expand(path, options) if not NOT_DATA.fullmatch(basename(x))):
             if not (day := day_in(DataPath.at(url, options).fs_path.removeprefix(top))):
                 return []
             found.append((day, url))

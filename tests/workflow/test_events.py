@@ -215,6 +215,16 @@ def test_a_copy_counts_only_while_a_rollback_or_a_correction_keeps_its_original_
     assert_allclose(plain.model().singular_values, singular_values(whole, 3))
 
 
+def test_checksums_notes_empty_tables_and_files_in_transit_are_not_data(plain):
+    put(plain, 2, table(2))
+    put(plain, 4, table(4)[:0])
+    table(2)[:0].to_parquet(plain.folder / f"in/{day(2)}.parquet")
+    for name in (f"{day(2)}.csv.md5", f"{day(3)}.csv.part", "README.txt"):
+        plain.write("a,b\n", f"in/{name}")
+    assert (record := plain.run()).new_days == [day(2)]
+    assert f"{day(4)}.csv has no rows" in notes(record)
+
+
 def test_a_moved_input_and_a_copied_output_go_on(plain):
     (plain.folder / "in").rename(plain.folder / "new")
     plain.edit("in/", "new/")

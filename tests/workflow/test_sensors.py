@@ -99,6 +99,7 @@ def test_a_sensor_that_often_rests_at_one_value_is_not_stuck():
 
     judge = judge_of(with_rain(seed, seed % 3 == 0) for seed in range(40))
     assert found(with_rain(100, 0), judge) == found(with_rain(101, 2), judge) == {}
+    assert found(with_rain(102, 15), judge).keys() <= {"spiking"}
 
 
 def test_a_set_point_may_hold_a_new_value_all_day():

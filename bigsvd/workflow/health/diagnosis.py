@@ -49,7 +49,11 @@ def diagnose(baseline: Baseline, cells: Array, extremes: Array) -> tuple[list[Fi
     stuck |= constant & (scores > 1)
     stuck &= (scores > 1) | (_expected_away(comparison, values) > STEPS * baseline.step_at(values))
     kinds, amounts = _best_repairs(baseline, comparison)
-    kinds, amounts = np.where(scores > 1, kinds, ""), np.where(stuck, values, amounts)
+    is_weather = baseline.idles & (kinds == "rescaled") & (np.abs(np.log10(amounts)) < 2)
+    kinds, amounts = (
+        np.where((scores > 1) & ~is_weather, kinds, ""),
+        np.where(stuck, values, amounts),
+    )
     kinds = np.where(stuck, "stuck", kinds).astype(object)
     grave = _grave(baseline, cells, scores, np.where(kinds == "rescaled", amounts, 1))
     grave |= _in_group(stuck & constant)
@@ -170,7 +174,7 @@ def _grave(baseline: Baseline, cells: Array, scores: Array, factors: Array) -> A
     beyond = np.fmax(baseline.low - level, np.where(baseline.idles, 0, level - baseline.high))
     far = ((scores > 1) & (beyond > reach / 2)) | ((scores > 2) & (beyond > reach / 20))
     decades = np.abs(np.log10(np.abs(factors)))
-    return np.asarray(far | (decades > 2) | _in_group((decades > 0.9) & ~baseline.idles))
+    return np.asarray(far | (decades > 2) | _in_group(decades > 0.9))
 
 
 def _spikes(baseline: Baseline, extremes: Array) -> Array:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from datetime import date
 
 from bigsvd.errors import InputError
+from bigsvd.workflow.inputs.endings import has_no_rows
 from bigsvd.workflow.inputs.feed import Feed
 from bigsvd.workflow.inputs.files import folder_keys
 from bigsvd.workflow.inputs.night import Night, by_day, by_path
@@ -85,6 +86,10 @@ class Changes:
         if days <= set(self.state.excluded) and (whole.dated or not (absorbed or seen)):
             self.altered.update(x for x in absorbed if x.signature != whole.signature)
             return [] if whole.dated else [whole]
+        if not (absorbed or file.listing.is_store) and has_no_rows(file.path):
+            if sum(x.day == whole.day for x in self.feed.whole.values()) == 1:
+                self.notes.append(f"{path} has no rows, so it is passed over")
+            return []
         if not (whole.dated or self.accept) and self.must_wait(whole):
             self.altered.update(absorbed)
             return []

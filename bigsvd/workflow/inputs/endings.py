@@ -1,7 +1,9 @@
 """Tells from its last bytes whether a file is cut short, as it is while it is being copied."""
 
+import re
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from lzma import LZMAError
 
 from bigsvd.io.faults import reading
@@ -10,6 +12,7 @@ from bigsvd.io.paths import DataPath
 
 _LAST_BYTES = 1 << 20
 _DELIMITERS = (b",", b";", b"\t", b"|")
+_NUMBER = re.compile(rb"""(^|[,;\t| ])"?[-+.]?\d""")
 
 
 def is_cut_short(path: DataPath, others_end_lines: Callable[[], bool]) -> bool:
@@ -33,6 +36,18 @@ def is_cut_short(path: DataPath, others_end_lines: Callable[[], bool]) -> bool:
     delimiter = max(_DELIMITERS, key=lambda x: min(line.count(x) for line in before))
     lacks_cells = last.count(delimiter) < min(line.count(delimiter) for line in before)
     return lacks_cells or others_end_lines()
+
+
+def has_no_rows(path: DataPath) -> bool:
+    """Say whether a whole table has only its header, as the export of an empty query does."""
+    with reading(path.name):
+        if _holds(path, "parquet"):
+            from pyarrow import ArrowException, parquet
+
+            with path.open() as file, suppress(ArrowException):
+                return not parquet.read_metadata(file).num_rows
+        text = _holds(path, "csv") and _last_bytes(path)
+    return bool(text and len(text.splitlines()) == 1 and not _NUMBER.search(text))
 
 
 def ends_its_last_line(path: DataPath) -> bool:

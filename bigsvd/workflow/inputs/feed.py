@@ -21,6 +21,11 @@ from bigsvd.workflow.spec.templates import PathPattern
 
 _WITNESSES = 5
 """How many other files are asked whether this source ends its last lines."""
+NOT_DATA = re.compile(
+    r"(?i)(.*\.(md5|sha\d+|crc|sig|done|ok|ready|lock|log|md|(file)?part|partial|crdownload|te?mp"
+    r"|bak)|.*~|~\$.*|readme.*)"
+)
+"""Checksums, markers, notes and files in transit, which deliveries leave among the data."""
 
 
 class Feed:
@@ -50,6 +55,9 @@ class Feed:
                     raise
                 absent.append(str(error))
                 continue
+            files = [
+                x for x in files if x.url == path.fixed or not NOT_DATA.fullmatch(basename(x.url))
+            ]
             labels = {file.label for file in files}
             for file in (x for x in files if x.label not in self.files):
                 if (plain := _uncompressed(file.label)) != file.label and plain in labels:

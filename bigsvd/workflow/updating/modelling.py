@@ -25,8 +25,8 @@ from bigsvd.workflow.updating.absorbing import Absorber
 from bigsvd.workflow.updating.axes import PARTED, axes_loss, with_new_periods
 from bigsvd.workflow.updating.columns import for_model, named, with_columns, without_columns
 
-ROTATION = 10.0
-"""A component that turns this many degrees away from its near-equals in a night is reported."""
+ROTATION, TURNED_SHARE = 10.0, 0.005
+"""A turn away from near-equal components is reported past these degrees and share of variance."""
 
 
 class ModelNight:
@@ -157,10 +157,10 @@ class ModelNight:
         kept = [np.asarray(x.preparation.kept) for x in (model, before)]
         same = model.columns.size == before.columns.size and np.array_equal(kept[0], kept[1])
         changes = model.changes_from(before) if same else []
-        for i, angle in enumerate(
-            departures(before.unrotated, model.unrotated) if changes else [], 1
-        ):
-            if angle > ROTATION:
+        angles = departures(before.unrotated, model.unrotated) if changes else []
+        shares = model.unrotated.explained_variance_ratio
+        for i, (angle, share) in enumerate(zip(angles, shares, strict=False), 1):
+            if angle > ROTATION and share * np.sin(np.radians(angle)) ** 2 > TURNED_SHARE:
                 log.warning("component %d has turned by %.1f°", i, angle)
         night = {"day": str(self.plan.days[-1]), "model": model.id, **drift.summary()}
         night["rotation"] = max((change.angle for change in changes), default=0.0)
