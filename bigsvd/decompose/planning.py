@@ -19,7 +19,7 @@ from bigsvd.errors import BudgetError
 from bigsvd.execution import timings
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import Orientation, candidates
-from bigsvd.execution.planner import Schedule, plan_sweep
+from bigsvd.execution.planner import Cost, Schedule, plan_sweep
 
 METHODS = {
     "gram": gram,
@@ -171,10 +171,6 @@ def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str
     swept = route.swept_problem(problem, way.planned)
     read = min(swept.source.total_bytes, size)  # Small dtypes are read and kept as they are stored.
     reading = 0 if way.direct.layout.resident else read * timings.READ_SECONDS
-    if way.staged:
-        staging = way.plan_staging(budget, what)
-        seconds = (reading + way.disk * timings.STAGE_SECONDS) / staging.threads
-        memory, reading = staging.memory, read * timings.READ_SECONDS / 2
     estimate: Estimate = METHODS[route.method].estimate(swept, room)
     cost, arithmetic, source = estimate.cost, estimate.seconds, swept.source
     guess = min(estimate.capacity or WIDE_RANK, WIDE_RANK)
@@ -185,7 +181,10 @@ def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str
         arithmetic += size * 2 * count * timings.FLOP_SECONDS
     if (way.by_columns or way.narrow) and (source.layout.sparse or not route.compiled):
         arithmetic += size * cost.passes * timings.CENTRE_SECONDS  # to standardise, or to widen
-    schedule = plan_sweep(source, cost, budget, what)
+    schedule, staging = _schedules(way, source, cost, budget, what)
+    if staging:
+        seconds = (reading + way.disk * timings.STAGE_SECONDS) / staging.threads
+        memory, reading = staging.memory, read * timings.READ_SECONDS / 2
     rereads = (cost.passes - 1) * (1 - min(schedule.keep / max(read, 1), 1))
     processes = max(budget.processes, 1)
     tasks, cores = schedule.threads * processes, budget.threads * processes
@@ -198,3 +197,16 @@ def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str
     passes, memory = cost.passes + int(way.staged), max(memory, schedule.memory)
     parts = (route.method, route.dtype, way, route.whole, route.compiled)
     return Plan(*parts, schedule, estimate, count, passes, memory, seconds)
+
+
+def _schedules(
+    way: Orientation, source: Source, cost: Cost, budget: Budget, what: str
+) -> tuple[Schedule, Schedule | None]:
+    """Plan a route's sweeps, and its staging if it has any. A refusal names enough for both."""
+    try:
+        schedule = plan_sweep(source, cost, budget, what)
+    except BudgetError as refusal:
+        if way.staged:
+            way.plan_staging(replace(budget, memory=refusal.needed - budget.taken), what)
+        raise
+    return schedule, way.plan_staging(budget, what) if way.staged else None

@@ -1,16 +1,22 @@
 """Plans are arithmetic, so they are tested without data."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import bigsvd
 from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Layout, Source, regular_edges
+from bigsvd.decompose.fitting import plan_fit
 from bigsvd.errors import BudgetError
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.resources import cgroup_settings, format_bytes, parse_memory
+from bigsvd.options.fitting import FitOptions
 
 
 class Unreadable(Source):
@@ -76,3 +82,15 @@ def test_a_buffer_is_lent_again_only_when_its_last_view_is_gone():
         assert not np.shares_memory(second, view)
         del view
         assert buffers.empty((990, 1000), "f4").ctypes.data == address
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_the_budget_that_a_refusal_names_is_enough(seed):
+    random = np.random.default_rng(seed)
+    shape = (10 ** random.uniform(2, 5.7, 2)).astype(int).tolist()
+    chunks = [int(size ** random.choice([0.3, 0.7, 1])) for size in shape]
+    x = bigsvd.read(zarr.create_array({}, shape=shape, chunks=chunks, dtype="f4"))
+    plan = partial(plan_fit, x, FitOptions(rank=10), True)
+    with pytest.raises(BudgetError) as refusal:
+        plan(Budget(1000, 2))
+    assert plan(Budget(refusal.value.needed, 2)).memory <= refusal.value.needed
