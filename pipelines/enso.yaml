@@ -1,17 +1,17 @@
 # Finds El Niño in monthly sea temperatures, as rotated EOFs of detrended anomalies.
-#   bigsvd run pipelines/enso.yaml                      # a simulated ocean
+#   bigsvd run pipelines/enso.yaml                      # a simulated Pacific
 #   bigsvd run pipelines/enso.yaml --set path=sst.nc    # ERSST, HadISST, a model's output, ...
 # Add --set variable=sst if the file holds several fields.
 name: enso
 output: ../results/enso
 params:
-  path: null
+  path: data/sst.nc
   variable: null
   region: [lat=-50..60, lon=120..290]
   base: 1991..2020
   rank: 4
 stages:
-  sst: {use: "enso:sst", path: "{path}", variable: "{variable}", region: "{region}"}
+  sst: {use: read, path: "{path}", variable: "{variable}", columns: "{region}"}
   eofs:
     use: pca
     input: sst

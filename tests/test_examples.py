@@ -1,7 +1,6 @@
 """The example pipelines run as shipped, and their results agree with NumPy's."""
 
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -89,7 +88,11 @@ def test_climate_gives_area_weighted_eofs(run):
 def test_enso_agrees_with_xeofs(run):
     xeofs = pytest.importorskip("xeofs")
     latest = run("enso")
-    sst = sys.modules["enso"].simulated().sel(lat=slice(60, -50), lon=slice(120, 290)).astype(float)
+    sst = (
+        xr.load_dataarray("pipelines/data/sst.nc")
+        .sel(lat=slice(60, -50), lon=slice(120, 290))
+        .astype(float)
+    )
     normals = sst.sel(time=slice("1991", "2020")).groupby("time.month").mean()
     sst = (sst.groupby("time.month") - normals).drop_vars("month")
     sst -= xr.polyval(sst.time, sst.polyfit("time", 1).polyfit_coefficients)
