@@ -41,13 +41,18 @@ def dense(block: Block, absent_missing: bool = False) -> Array:
     return values
 
 
-def strips(block: Block, height: int) -> Iterator[tuple[int, Block]]:
+def widened_height(row_bytes: int) -> int:
+    """Return the rows of a strip that is widened to this many bytes a row."""
+    return max(WIDENED_BYTES // max(row_bytes, 1), 32)
+
+
+def strips(block: Block, height: int, packed: bool = False) -> Iterator[tuple[int, Block]]:
     """Yield about equal strips of at most ``height`` rows, each after its offset in the block.
 
-    A ``Packed`` block stays whole, unless it may have gaps. It is then unpacked in short strips.
+    A ``Packed`` block is unpacked in short strips, or stays whole if it may and has no gap.
     """
-    if isinstance(block, Packed) and not block.complete:
-        height = min(height, WIDENED_BYTES // (4 * block.size))
+    if isinstance(block, Packed) and not (packed and block.complete):
+        height = min(height, widened_height(block.table.itemsize * block.size))
         for rows in spans(grouped_edges(None, block.shape[0], height)):
             yield rows.start, block.lines(rows).toarray()
         return

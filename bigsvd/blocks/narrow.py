@@ -14,7 +14,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import WIDENED_BYTES, dense
+from bigsvd.blocks.arithmetic import dense, widened_height
 from bigsvd.blocks.flattened import Flattened, InMemory
 from bigsvd.blocks.memory import DenseSource, as_floats
 from bigsvd.blocks.packed import COUNTS, PER_BYTE, SHORTEST, Packed, Repacked
@@ -201,7 +201,7 @@ class InStrips(View):
         super().__init__(narrow)
         self.narrow, self.packed = narrow, packed and narrow.packed
         self.row_size = narrow.nbytes(slice(0, 1), self.all_columns)
-        self.best_strip = max(WIDENED_BYTES // max(self.row_size, 1), PACKED_ROWS * self.packed, 1)
+        self.best_strip = max(widened_height(self.row_size), PACKED_ROWS * self.packed)
 
     def read(self, rows: slice, columns: slice) -> Block:
         return self.narrow.read(rows, columns)
@@ -213,7 +213,7 @@ class InStrips(View):
         return self.narrow.stored.nbytes(rows, self.narrow.stored.all_columns)
 
     def footprint(self, rows: slice, columns: slice) -> int:
-        unpacking = 3 * WIDENED_BYTES * self.packed  # for a strip that has gaps
+        unpacking = 3 * widened_height(self.row_size) * self.row_size * self.packed
         return self.narrow.stored.footprint(rows, self.narrow.stored.all_columns) + unpacking
 
     def beneath(self) -> tuple[InStrips, Source]:
@@ -228,6 +228,7 @@ class InStrips(View):
             return self.row_size // 4 + 512
         rows = slice(0, min(self.best_strip, self.shape[0]))
         making = self.narrow.strip_footprint(rows, self.all_columns) // max(length(rows), 1)
+        making = 5 * self.row_size // 4 if self.narrow.packed else making  # It is written once.
         return making + int((copies + 1) * self.row_size)  # a kernel still has the last strip
 
 

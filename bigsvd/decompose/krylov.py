@@ -50,11 +50,13 @@ def estimate(problem: Problem, room: int) -> Estimate:
     used = min(capacity, width * passes)
     eigenproblem = 80 * (capacity if problem.target.from_data else used) ** 2
     compiler = COMPILER_BYTES if problem.compiled else 0
-    shortest = 1 if isinstance(problem.source, InStrips) else 512  # Those are made in the cache.
+    source = problem.source
+    shortest = 1 if isinstance(source, InStrips) else 512  # Those are made in the cache.
+    compact = layout.sparse or (isinstance(source, InStrips) and source.packed)
     cost = Cost(
         shared=basis + vectors * size + 48 * n + compiler,
         task=vectors * (5 * size if layout.sparse else 24 + size) + 96 * n,
-        row=2 * width * size if layout.sparse else n * (size + 1),
+        row=2 * width * size if compact else n * (size + 1),
         strip=None if layout.sparse else max(4 * width, shortest, 2_000_000 // (n * size)),
         copies=1.2 if layout.sparse else 0,
         driver=basis + vectors * (16 + 3 * size) + rank * n * size + eigenproblem + compiler,

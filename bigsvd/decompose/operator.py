@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks import buffers
-from bigsvd.blocks.arithmetic import is_sparse, row_sums, strips, times, times_block
+from bigsvd.blocks.arithmetic import is_sparse, row_sums, strips, times, times_block, widened_height
 from bigsvd.blocks.packed import Packed
 from bigsvd.blocks.source import Array, Block
 from bigsvd.decompose.problem import FLOAT64, Problem
@@ -84,7 +84,7 @@ class Operator:
         problem = self.problem
         right = vectors if problem.weights is None else vectors * problem.weights
         right = np.ascontiguousarray(right.T, problem.dtype)
-        kernel = partial(_scatter_product, self.schedule.strip, right)
+        kernel = partial(_scatter_product, self.schedule.strip, problem.compiled, right)
         moments, product = self._sweep(kernel, partial(_merge_scatter_products, right))
         self._learn(moments)
         if not problem.center:
@@ -180,7 +180,8 @@ class _Kernels:
 
     def _strips(self, block: Block) -> Iterator[Block]:
         """Yield the block's strips in the working type, without empty rows and with no NaN."""
-        for _, strip in strips(block, block.shape[0] if is_sparse(block) else self.height):
+        height = block.shape[0] if is_sparse(block) else self.height
+        for _, strip in strips(block, height, self.compiled):
             if isinstance(strip, Packed):  # It is standardised already.
                 yield strip
                 continue
@@ -196,14 +197,17 @@ class _Kernels:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _scatter_product(height: int, right: Array, block: Block, start: int) -> Pair:
+def _scatter_product(height: int, compiled: bool, right: Array, block: Block, start: int) -> Pair:
     """Return the block's moments, and ``right.T`` times its scatter about its own mean."""
     if isinstance(block, Packed) and block.complete:
         # Such rows are a wide matrix's columns. They are not centred, so any mean will do, and of
         # their squares only the total is used.
         (m, n), (_, mean, squares) = block.shape, block.line_moments()
         moments = Moments.of(m, np.zeros(n), np.full(n, squares.sum() / n + mean @ mean))
-        return moments, times_block(times(block, right), block).astype(float)
+        products = (times_block(times(x, right), x) for _, x in strips(block, m, compiled))
+        return moments, reduce(np.add, products).astype(float)
+    if isinstance(block, Packed):
+        height = min(height, widened_height(right.itemsize * block.size))
     squares, product = np.zeros(len(right)), np.zeros(right.shape[::-1])
     for moments, strip in centred_strips(block, start, height, right.dtype):  # noqa: B007
         squares += column_squares(strip)

@@ -68,7 +68,9 @@ class Route:
         if not self.orientation.by_columns:
             return replace(problem, source=in_strips(swept)) if strips else problem
         problem = replace(problem, all_vectors=self.whole)
-        return wide.left_problem(problem, self.method not in DIRECT, strips)
+        return wide.left_problem(
+            problem, self.method not in DIRECT, strips, self.method == "krylov"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,8 +191,8 @@ def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str
     processes = max(budget.processes, 1)
     tasks, cores = schedule.threads * processes, budget.threads * processes
     seconds += reading * (1 + rereads) / tasks + estimate.serial_seconds
-    # BLAS uses the cores that tasks leave idle, but sparse products do not.
-    seconds += arithmetic / (tasks if source.layout.sparse else cores)
+    # BLAS uses the cores that tasks leave idle, but sparse products and look-ups do not.
+    seconds += arithmetic / (tasks if source.layout.sparse or route.compiled else cores)
     # Each strip ends in a result as large as the accumulator, which short strips do not repay.
     strips = source.shape[0] / schedule.strip * cost.passes
     seconds += cost.task * strips * timings.MERGE_SECONDS / tasks

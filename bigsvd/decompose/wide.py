@@ -76,10 +76,13 @@ class StandardizedRows(View):
         return Standardizer.fit(moments, self.center, self.scale, weights)
 
 
-def left_problem(problem: Problem, stay_sparse: bool, by_strips: bool) -> Problem:
-    """Return the problem for the left vectors. The source of ``problem`` is already transposed."""
+def left_problem(problem: Problem, stay_sparse: bool, by_strips: bool, packed: bool) -> Problem:
+    """Return the problem for the left vectors. The source of ``problem`` is already transposed.
+
+    The flags say which blocks the method can take.
+    """
     view = StandardizedRows(problem, stay_sparse)
-    source = in_strips(view.base, problem.compiled, view) if by_strips else view
+    source = in_strips(view.base, packed, view) if by_strips else view
     plain = replace(problem, source=source, center=False, scale=False, weights=None)
     return replace(plain, center_rows=problem.center and view.layout.sparse)
 
@@ -124,12 +127,12 @@ def components(spectrum: Spectrum, left: Problem, schedule: Schedule, count: int
     def times_u(block: Block, start: int) -> list[tuple[int, Array, Array, Array]]:
         """Return each strip's start, its columns of UᵀA as rows, and their means and squares."""
         parts = []
-        for offset, strip in strips(block, height):
+        for offset, strip in strips(block, height, packed=bool(observed.all())):
             if not observed.all():
-                strip = (strip if view.layout.sparse else dense(strip))[:, observed]
+                strip = strip[:, observed]
             rows, moments = view.standardize(strip, start + offset)
-            rows = dense(rows) if isinstance(rows, Packed) and not left.compiled else rows
-            parts.append((start + offset, times(rows, u), moments.mean, moments.squares))
+            product = np.concatenate([times(x, u) for _, x in strips(rows, height, left.compiled)])
+            parts.append((start + offset, product, moments.mean, moments.squares))
         return parts
 
     def store(_: slice, parts: list[tuple[int, Array, Array, Array]]) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bigsvd.blocks.arithmetic import first_cell, mapped
+from bigsvd.blocks.arithmetic import dense, first_cell, mapped
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array, Block, Source
@@ -34,12 +34,15 @@ class Log1p(Step):
 class Logarithms(View):
     """log(1 + x) of the columns ``kept`` of ``counts``, or of all. Others take no logarithm."""
 
+    cellwise = True
+
     def __init__(self, counts: Source, kept: Array | None = None) -> None:
         super().__init__(counts if kept is None else Selected(counts, None, kept))
         self.kept = kept
 
     def read(self, rows: slice, columns: slice) -> Block:
         block = self.base.read(rows, columns)
+        block = block if self.layout.sparse else dense(block)
         if cell := first_cell(block, lambda values: values <= -1):
             column = columns.start + cell[1]
             raise InputError(

@@ -5,7 +5,7 @@ import pytest
 import zarr
 
 import bigsvd
-from bigsvd.blocks import narrow
+from bigsvd.blocks import arithmetic, narrow
 from bigsvd.blocks.memory import as_floats
 from bigsvd.blocks.packed import Packed, pack
 from bigsvd.blocks.views import transposed
@@ -42,7 +42,7 @@ def store(path, dtype, shape, chunks):
 def test_strips_of_chosen_cells_give_lapacks_answer(
     tmp_path, monkeypatch, dtype, shape, chunks, method
 ):
-    monkeypatch.setattr(narrow, "WIDENED_BYTES", 1000)
+    monkeypatch.setattr(arithmetic, "WIDENED_BYTES", 1000)
     x = store(path := tmp_path / "x.zarr", dtype, shape, chunks).astype(float)[::2, 3:]
     x = np.where(x, x, np.nan)
     x = np.log1p(np.where(np.isnan(x), np.nanmean(x, axis=0), x))

@@ -12,7 +12,7 @@ import xarray as xr
 import zarr
 
 import bigsvd
-from bigsvd.blocks import narrow, products
+from bigsvd.blocks import arithmetic, narrow, products
 from bigsvd.decompose.fitting import plan_fit
 from bigsvd.errors import InputError
 from bigsvd.execution import timings
@@ -152,7 +152,7 @@ def test_vcf_zarr_counts_alleles_other_than_ref(tmp_path, ploidy):
 def test_look_ups_give_lapacks_answer_for_chosen_people(tmp_path, monkeypatch, gaps):
     monkeypatch.setattr(timings, "COMPILER_SECONDS", -10)
     monkeypatch.setattr(narrow, "PACKED_ROWS", 1)
-    monkeypatch.setattr(narrow, "WIDENED_BYTES", 10**6)
+    monkeypatch.setattr(arithmetic, "WIDENED_BYTES", 10**6)
     x = calls(531, 2100)
     x = x if gaps else np.nan_to_num(x)
     x[:, 0], x[:, 1], x[:, -1] = 0, 2, np.nan
