@@ -60,9 +60,8 @@ class Filler:
         order = self.usable_order(order)
         if self.ordered and not self.ordered.needs_tiles and order and posterior and kind != "draw":
             may_fill = order.may_fill(slice(0, len(posterior.scores)))
-            return Filled(
-                data, self, kind, self.ordered.completed(posterior, order.starts, may_fill)
-            )
+            posterior = self.ordered.completed(posterior, order.starts, may_fill)
+            return Filled(data, self, kind, posterior)
         if kind == "draw" or (order and self.ordered):
             return FilledByTiles(data, self, kind, order if self.ordered else None, seed)
         return Filled(data, self, kind, posterior)

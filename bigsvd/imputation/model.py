@@ -133,7 +133,8 @@ class GapModel(Parameters):
     @classmethod
     def stop(cls, problem: Problem, whole: bool) -> Stop:
         """Say when the last fit stops. If the sample is the ``whole`` matrix, rounds are cheap."""
-        return Stop(1e-5, relative_tol=max(0.004, problem.least_tol) if whole else LOOSEST_TOL)
+        close = BACKING_TOL if problem.backs_series else 0.004
+        return Stop(1e-5, relative_tol=close if whole else LOOSEST_TOL)
 
     @property
     def rank(self) -> int:
@@ -221,12 +222,7 @@ class Problem:
     """The category that each column is a 0/1 indicator of, or -1 for a number, shape (n,)."""
     backs_series: bool = False
     """Whether the model only backs a temporal one. Then ``auto`` tries only the linear models,
-    which are the quick ones, and fits stop sooner."""
-
-    @property
-    def least_tol(self) -> float:
-        """The smallest ``Stop.relative_tol`` that is worth the rounds."""
-        return BACKING_TOL * self.backs_series
+    which are the quick ones, and fits stop at ``BACKING_TOL``."""
 
     @property
     def thinnest(self) -> float:
@@ -239,7 +235,7 @@ class Problem:
         EM creeps where a column is thin, so there a small step is not the end.
         """
         cells = int(self.counts.sum()) * self.thinnest * (not self.source.layout.sparse)
-        least = max(relative_tol, self.least_tol)
+        least = max(relative_tol, BACKING_TOL * self.backs_series)
         return float(np.clip(cells / CELLS_PER_TOL, least, LOOSEST_TOL))
 
     @property

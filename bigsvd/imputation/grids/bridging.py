@@ -17,7 +17,6 @@ from bigsvd.imputation.grids.patches import read_into
 from bigsvd.imputation.model import GapModel
 from bigsvd.imputation.ordered.model import OrderedFit, OrderedModel, Task
 from bigsvd.imputation.ordered.order import Window
-from bigsvd.imputation.ordered.sampling import Series
 from bigsvd.imputation.profiling.sampling import take_sample
 from bigsvd.imputation.profiling.units import Units
 from bigsvd.imputation.rows.lowrank import LowRank, Posterior
@@ -233,7 +232,7 @@ class Bridging(OrderedModel):
 def _sample(task: Task) -> tuple[Window, States, Array, GapModel]:
     """Read a stretch of some columns. Return it, its states, those columns and their row model."""
     problem, model, posterior = task.problem, task.row_model, task.posterior
-    series, (m, n) = Series(problem.source, task.order, task.row_counts), problem.source.shape
+    series, (m, n) = task.series, problem.source.shape
     if not (posterior and isinstance(model, LowRank)):
         height = min(series.sample_rows(problem.budget), SAMPLE_ROWS)
         window = series.sample(height, height, problem.budget).window

@@ -74,12 +74,9 @@ class Autoregression:
 
         The rows are for its own row, for that row with no past, and for the row at each lag.
         """
-        whitened = (
-            x @ self.whitener if x.ndim == 2 else x[:, None] * self.whitener for _, x in self.terms
-        )
-        return np.array(
-            [np.square(x).sum(axis=1) for x in (self.whitener, self.level_whitener, *whitened)]
-        )
+        lagged = (x if x.ndim == 2 else np.diag(x) for _, x in self.terms)
+        whitened = self.whitener, self.level_whitener, *(x @ self.whitener for x in lagged)
+        return np.array([np.square(x).sum(axis=1) for x in whitened])
 
     @cached_property
     def ties(self) -> Array:
@@ -88,11 +85,9 @@ class Autoregression:
         It is what lag 1 alone would need to make a long, level run as cheap as all the lags do.
         """
         level = np.diag(1 - self.own[:NEAR].sum(axis=0)) - self.cross.sum(axis=0)
-        alone = self.energies[0] + self.energies[2:].sum(axis=0)
-        together = np.square(level @ self.whitener).sum(axis=1) + self.energies[2 + NEAR :].sum(
-            axis=0
-        )
-        return np.asarray((together / alone - 1) / 2).clip(-0.4999, 0)
+        own, _, *lagged = self.energies
+        together = np.square(level @ self.whitener).sum(axis=1) + sum(lagged[NEAR:])
+        return np.asarray((together / sum(lagged, own) - 1) / 2).clip(-0.4999, 0)
 
     @classmethod
     def white(cls, n: int) -> Autoregression:

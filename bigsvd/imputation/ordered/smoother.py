@@ -18,9 +18,8 @@ from bigsvd.imputation.ordered.cycles import SimilarCycles, best_shift, cycle_gr
 from bigsvd.imputation.ordered.interpolation import interpolated
 from bigsvd.imputation.ordered.order import Window
 
-FEWEST_STEPS, MOST_STEPS, STEPPED_CELLS = 8, 60, 400_000
-"""A draw that starts from the last round's needs few steps of conjugate gradients. A small window
-can afford more, which smooth columns repay."""
+DRAW_STEPS = 10
+"""A draw that starts from a good guess needs few steps of conjugate gradients."""
 CYCLE_ROUNDS = 3
 """The rounds in which a window learns which of its cycles are alike."""
 VARIANCE_DRAWS = 8
@@ -76,7 +75,7 @@ class Smoother:
         model = estimated(None)
         for _ in range(rounds):
             for *_, part in parts:
-                part.solve(model, random, _steps(window))
+                part.solve(model, random, DRAW_STEPS)
             model = estimated(model)
         return replace(smoother, dynamics=model), smoother._joined(parts, window, start)
 
@@ -87,7 +86,7 @@ class Smoother:
         parts, random = self._completions(window, start), np.random.default_rng(0)
         for *_, part in parts:
             for _ in range(rounds if self.similar else 0):
-                part.solve(self.dynamics, random, _steps(window))
+                part.solve(self.dynamics, random, DRAW_STEPS)
             part.solve(self.dynamics)
         return self._joined(parts, window, window.values if start is None else start)
 
@@ -154,10 +153,6 @@ class Smoother:
 
     def _centre(self, window: Window) -> Array:
         return self.cycle if len(self.cycle) == 1 else self.cycle[window.steps % len(self.cycle)]
-
-
-def _steps(window: Window) -> int:
-    return int(np.clip(STEPPED_CELLS // window.values.size, FEWEST_STEPS, MOST_STEPS))
 
 
 def _root(values: Array, zeros: Array) -> Array:

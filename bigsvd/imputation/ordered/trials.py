@@ -136,9 +136,7 @@ class Trials:
         rooted = [plain._replace(zeros=zeros)] if np.isfinite(zeros).mean() > 0.05 else []
         # A near tie goes to the root, under which standard errors grow with the level.
         first, *others = self._tried([*rooted, plain])
-        base = min(
-            [first, *others], key=lambda x: x.loss * (1 - ROOT_ADVANTAGE * (x is first)) ** 2
-        )
+        base = next((x for x in others if x.loss < first.loss * (1 - ROOT_ADVANTAGE) ** 2), first)
         lags = tuple(sorted({*PLAIN.lags, period - 1, period, period + 1}))
         forms = [
             *[PLAIN._replace(lags=lags)] * bool(period),
@@ -147,11 +145,8 @@ class Trials:
         ]
         changes = [base.recipe._replace(form=x) for x in forms]
         changes += [base.recipe._replace(cycle=period)] * bool(period)
-        better = [
-            x
-            for x in self._tried(changes)
-            if x.loss < base.loss * self.margin(WORTHWHILE_PERIOD * x.recipe.is_periodic)
-        ]
+        bars = base.loss * self.margin(), base.loss * self.margin(WORTHWHILE_PERIOD)
+        better = [x for x in self._tried(changes) if x.loss < bars[x.recipe.is_periodic]]
         if len(better) > 1:  # Each change raises one field.
             form = Form(*map(max, *(x.recipe.form for x in better)))
             cycle = max(x.recipe.cycle for x in better)
@@ -246,8 +241,7 @@ class Trials:
 
     def _run(self, recipes: list[Recipe], starts: Iterable[Array], rounds: int) -> list[Trial]:
         def fitted(job: tuple[Recipe, tuple[Fold, Array]]) -> tuple[Smoother, Array]:
-            recipe, (fold, start) = job
-            seed = self.problem.options.seed
+            (recipe, (fold, start)), seed = job, self.problem.options.seed
             smoother, drawn = Smoother.fitted(fold.window, start, recipe, rounds, seed)
             return smoother, smoother.expected(fold.window, drawn, rounds=0)
 
@@ -265,12 +259,8 @@ def _row_models(task: Task, window: Window, masks: list[Array]) -> list[GapModel
     They all carry on from one fit, which sees no cell that any of them hides.
     """
     options = replace(task.problem.options, method=task.row_method, rank=None)
-    problem, kind, model = (
-        replace(task.problem, options=options, backs_series=True),
-        options.kind,
-        None,
-    )
-    rank = task.row_model.rank * bool(kind.ranks)
+    problem, kind = replace(task.problem, options=options, backs_series=True), options.kind
+    rank, model = task.row_model.rank * bool(kind.ranks), None
 
     def shown(hidden: Array) -> Array:
         values = window.without(hidden).values
@@ -281,9 +271,9 @@ def _row_models(task: Task, window: Window, masks: list[Array]) -> list[GapModel
     for lower in sorted({rank // 4, rank // 2} - {0}) if kind.rank_is_factors else ():
         model = refitted(problem, kind.start(rows, lower, model), rows)
     shared = refitted(problem, kind.start(rows, rank, model), rows, ROW_ROUNDS)
-    return (
-        [refitted(problem, shared, shown(x), FOLD_ROUNDS) for x in masks] if masks[1:] else [shared]
-    )
+    return [
+        refitted(problem, shared, shown(x), FOLD_ROUNDS) if masks[1:] else shared for x in masks
+    ]
 
 
 def _zeros_of_skewed(window: Window, problem: Problem) -> Array:

@@ -27,6 +27,7 @@ from bigsvd.imputation.model import Problem, Sweeps, TrialPlan
 from bigsvd.imputation.rows.lowrank import PAIR_CELLS, ROUGH_NOISE, LowRank, Posterior
 from bigsvd.imputation.rows.systems import (
     inverses,
+    margin,
     memory_order,
     packed,
     packed_size,
@@ -173,16 +174,14 @@ def _fit_columns(sums: Array, noise: Array, prior: tuple[Array, Array]) -> Array
     size, fitted = len(mean), np.empty((len(noise), 2 * len(mean) + 2))
     for some in spans(regular_edges(len(noise), PAIR_CELLS // size**2)):
         own, right = noise[some, None], sums[some, packed_size(size) : -1]
-        triangles = np.asarray(sums[some, : packed_size(size)], order=memory_order(len(own), size))
+        order = memory_order(len(own), size)
+        triangles = np.asarray(sums[some, : packed_size(size)], order=order)
         systems = unpacked(triangles, size, sums.dtype if own.min() > ROUGH_NOISE else float)
+        diagonal = np.einsum("bii->bi", systems)
         ridge = own / variance
-        np.einsum("bii->bi", systems)[:] += ridge
+        diagonal += ridge + margin(sums) * diagonal
         inverse, evidence = inverses(systems), right + ridge * mean
-        weights = np.einsum(
-            "bij,bj->bi",
-            inverse,
-            evidence.astype(inverse.dtype, "F" if inverse.flags.f_contiguous else "C"),
-        )
+        weights = np.einsum("bij,bj->bi", inverse, np.asarray(evidence, inverse.dtype, order))
         uncertainty = own * np.einsum("bii->bi", inverse)
         cross = evidence - ridge * weights - 2 * right
         misses = (sums[some, -1] + np.einsum("bi,bi->b", weights, cross)).clip(0)

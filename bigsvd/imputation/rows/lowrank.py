@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from bigsvd.blocks.arithmetic import is_sparse, observed, observed_counts, times
-from bigsvd.blocks.source import Array, Block, length, regular_edges, spans
+from bigsvd.blocks.source import Array, Block, regular_edges, spans
 from bigsvd.imputation.model import GapModel, Sweeps
 from bigsvd.imputation.rows import systems
 from bigsvd.imputation.rows.gaussian import perturbed_normals
@@ -156,10 +156,10 @@ class LowRank(GapModel):
             sums = times(mask, self._all_pairs)
             right = times(values, (self.loadings / self.noise[:, None]).astype(np.float32))
             return sums[:, :-k], right - sums[:, -k:]
-        order, n = systems.memory_order(len(mask), k), len(self.noise)
+        order = systems.memory_order(len(mask), k)
         sums = np.zeros((len(mask), packed_size(k) + k), mask.dtype, order)
-        for columns in spans(regular_edges(n, PAIR_CELLS // max(sums.shape[1], 1))):
-            products = (self if length(columns) == n else self.take(columns))._pairs(mask.dtype)
+        for columns in spans(regular_edges(len(self.noise), PAIR_CELLS // max(sums.shape[1], 1))):
+            products = self.take(columns)._pairs(mask.dtype, margin=systems.margin(mask))
             sums += np.matmul(mask[:, columns], products, np.empty_like(sums))
         weights = (self.loadings / self.noise[:, None]).astype(mask.dtype)
         return sums[:, :-k], values @ weights - sums[:, -k:]
@@ -204,15 +204,14 @@ class LowRank(GapModel):
                 values[some] = np.einsum("bi,bi->b", w, scores) + part.offset
         return values
 
-    def _pairs(self, dtype: DTypeLike) -> Array:
+    def _pairs(self, dtype: DTypeLike, margin: float = 0) -> Array:
         """Each column's expected products, loading by loading and by offset, over its noise."""
-        k, std = self.rank, np.sqrt(self.noise)
-        scaled = (np.vstack([self.loadings.T, self.offset]) / std).astype(dtype, order="C")
-        first, second = triangle_indices(k)
-        products = pairs(scaled.T)[:, :-1]  # The offset's square comes last.
-        products[:, np.flatnonzero(first == second)] += (
-            self.uncertainty[:, :-1] / self.noise[:, None]
-        )
+        scaled = np.vstack([self.loadings.T, self.offset]) / np.sqrt(self.noise)
+        products = pairs(scaled.astype(dtype, order="C").T)[:, :-1]  # The last is offset by offset.
+        squares = np.flatnonzero(np.equal(*triangle_indices(self.rank)))
+        products[:, squares] += (self.uncertainty[:, :-1] + margin * self.loadings**2) / self.noise[
+            :, None
+        ]
         return products
 
     @cached_property

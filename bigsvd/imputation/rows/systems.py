@@ -66,6 +66,11 @@ def solutions(systems: Array, right: Array) -> Array:
     return np.asarray(x.T)
 
 
+def margin(sums: Array) -> float:
+    """Return the share by which to raise a diagonal, so that rounded ``sums`` stay positive."""
+    return 8 * float(np.finfo(sums.dtype).eps)
+
+
 def packed_size(k: int) -> int:
     return k * (k + 1) // 2
 

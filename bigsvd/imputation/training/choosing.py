@@ -46,13 +46,12 @@ class Candidate:
     brief_above: float = np.inf
     """While the error is above this, ranks get few rounds, and end at ``BRIEF_RANK``."""
 
-    @property
-    def starts_brief(self) -> bool:
-        return self.brief_above < np.inf
+    def after(self, error: float) -> "Candidate":
+        """Return it as it is tried next, given the ``error`` of the last trial."""
+        return self.with_rounds(BRIEF_ROUNDS) if error > self.brief_above else self
 
-    @property
-    def brief(self) -> "Candidate":
-        return replace(self, plan=replace(self.plan, rounds=BRIEF_ROUNDS))
+    def with_rounds(self, rounds: int) -> "Candidate":
+        return replace(self, plan=replace(self.plan, rounds=rounds))
 
 
 def choose(
@@ -69,8 +68,7 @@ def choose(
     folds = make_folds(sample, options.seed, not settled, problem.groups)
     if settled:
         reason = first.plan.certain if options.method == "auto" else ""
-        first = first.brief if first.starts_brief else first
-        trial, folds = _repeated(first, _grow(first, folds, options.rank or 0), folds)
+        trial, folds = _repeated(first, _grow(first.after(np.inf), folds, options.rank or 0), folds)
         return replace(trial, reason=reason), folds
     reason = did_best(sum(len(fold.validation) for fold in folds))
     winner, best, best_error, top = first, None, np.inf, max(min(sample.shape) - 1, 1)
@@ -165,7 +163,7 @@ def _column_weights(problem: Problem, n: int) -> Array:
 
 def _grow(candidate: Candidate, folds: list[Fold], rank: int) -> Trial:
     """Reach ``rank`` by brief fits at lower ones, which cost fewer rounds than a poor start."""
-    trial, brief = None, replace(candidate, plan=replace(candidate.plan, rounds=4))
+    trial, brief = None, candidate.with_rounds(4)
     for lower in (2, 4, 8, 16, 32, 64, 128) if candidate.problem.kind.rank_is_factors else (1,):
         if lower < rank:
             trial = _attempt(brief, lower, folds, trial)
@@ -184,16 +182,17 @@ def _search_ranks(
     ranks = [*(rank for rank in problem.kind.ranks if rank < top), top]
     ranks[1:] = [rank for rank in ranks[1:] if _fits_budget(replace(problem, rank=rank), sample)]
     # One cluster is mostly a start for more, and settles soon.
-    is_brief = candidate.starts_brief or (len(ranks) > 1 and not problem.kind.rank_is_factors)
-    best = last = _attempt(candidate.brief if is_brief else candidate, ranks[0], folds, None)
+    is_start = len(ranks) > 1 and not problem.kind.rank_is_factors
+    first = candidate.with_rounds(BRIEF_ROUNDS) if is_start else candidate.after(np.inf)
+    best = last = _attempt(first, ranks[0], folds, None)
     if not problem.kind.rank_is_factors and best.error > FAR_BEHIND * rival_error:
         return best
     can_fade = np.quantile(observed_counts(folds[0].training, axis=0), 0.25) >= WELL_OBSERVED
     failures = 0
     for tried, rank in enumerate(ranks[1:], 2):
-        if (is_brief := last.error > candidate.brief_above) and rank > BRIEF_RANK:
+        if last.error > candidate.brief_above and rank > BRIEF_RANK:
             return best
-        trial = _attempt(candidate.brief if is_brief else candidate, rank, folds, last)
+        trial = _attempt(candidate.after(last.error), rank, folds, last)
         ratio, last = trial.error / max(last.error, 1e-300), trial
         # High ranks are slow, so they get no second chance.
         least_gain = plan.worthwhile / (4 if rank < 32 else 1)

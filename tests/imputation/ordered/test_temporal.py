@@ -272,3 +272,9 @@ def test_a_budget_too_small_for_it_is_refused_only_if_it_was_asked_for(caplog):
         bigsvd.impute(seen, method="temporal", rank=2, memory="30MB")
     assert bigsvd.impute(seen, ordered=True, rank=2, memory="30MB").diagnostics.method == "factor"
     assert "each row is filled alone, since the temporal model does not fit" in caplog.text
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_series_whose_every_cell_some_fold_hides_is_filled(seed):
+    result = bigsvd.impute(np.array([[1.0], [np.nan], [3.0]]), method="temporal", seed=seed)
+    assert 1 <= result.filled.to_numpy()[1, 0] <= 3

@@ -113,3 +113,18 @@ def test_a_normal_of_fewer_rows_than_columns_can_be_drawn_from():
     random = np.random.default_rng(0)
     seen = scattered(random, normal(random, 4, 60), 0.05)[1]
     assert np.isfinite(bigsvd.impute(seen, method="gaussian", tol=0.1).draw(0).to_numpy()).all()
+
+
+@pytest.mark.parametrize("noise", [0.03, 1e-4])
+def test_a_wide_fit_in_float32_is_as_good_as_in_float64_where_its_systems_are_singular(noise):
+    random = np.random.default_rng(0)
+    groups = random.integers(3, size=120)
+    x = random.standard_normal((3, 1500))[groups] + noise * random.standard_normal((120, 1500))
+    gaps = random.random(x.shape) < 0.3
+    gaps[:, :50] |= groups[:, None] > 0  # These columns are seen in only one kind of row.
+    single, double = (
+        bigsvd.impute(np.where(gaps, np.nan, x).astype(dtype), rank=4, tol=1e-2).filled
+        for dtype in (np.float32, np.float64)
+    )
+    assert_allclose(single.to_numpy()[:, 50:], double.to_numpy()[:, 50:], atol=noise / 3)
+    assert abs(single.to_numpy()).max() < 2 * abs(x).max()
