@@ -22,9 +22,9 @@ def test_a_window_that_slides_far_past_a_wild_batch_builds_up_no_rounding(verb, 
     model = verb(np.vstack(batches[:width]), rank=2, method="gram")
     each, total, afresh = [sums_of(model, x) for x in batches], model.moments, 0
     for new in range(width, len(batches)):
-        if (total := sums.without(total, each[new - width])) is None:
-            total, afresh = sums.total_of(model, each[new - width + 1 : new]), afresh + 1
-        total = each[new] + total
+        if (total := sums.without(total, each[new - width].moments)) is None:
+            total, afresh = sums.total_of(model, each[new - width + 1 : new]).moments, afresh + 1
+        total = each[new].moments + total
         x = np.vstack(batches[new - width + 1 : new + 1])
         np.testing.assert_allclose(total.mean, x.mean(axis=0), rtol=1e-13, atol=1e-4 * (new < 52))
         x = x - x.mean(axis=0) * model.centered
