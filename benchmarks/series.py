@@ -1,7 +1,7 @@
 """Scores the default of ``impute`` on real series: ``python -m benchmarks.series DATA [CASE ...]``.
 
 DATA is a folder with ``series/{aqi36,hangzhou,birmingham,metr_la_week}.npz`` and
-``impute/beijing_air.npz``. docs/benchmarks.md says where they come from. Each case passes a plain
+``impute/beijing_air.npz``. docs/benchmarks-fills.md names their sources. Each case passes a plain
 array, with no dates. The table gives the case's own score beside the published one, and then, in
 column deviations, the error that was reported, the true one, and how often 90% intervals held.
 """
