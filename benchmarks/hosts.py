@@ -87,11 +87,12 @@ class Site:
         print(json.dumps(call), file=self.helper.stdin, flush=True)
         return json.loads(self.helper.stdout.readline() or sys.exit(f"{call} failed"))
 
-    def night(self, output, days, on_cluster=True, cut=(None, "", 0), code=0):
+    def night(self, output, days, on_cluster=True, cut=(None, "", 0), fails=False):
         """Run the nightly pipeline. ``cut`` is a host to cut off, during which stage, how long."""
         victim, stage, outage = cut
         self.ask("deliver", days)
         settings = (f"output={output}", "data=incoming", "memory=500MB")
+        settings += ("filled.expect.gaps=0.01",) if fails else ()
         command = ["bigsvd", "run", "nightly.yaml", *(f"--set={x}" for x in settings)]
         command += ["--config=cluster.yaml"] if on_cluster else []
         run, said, started = (
@@ -109,7 +110,7 @@ class Site:
                 with victim.cut_off():
                     time.sleep(outage)
                 victim = None
-        assert (run.wait(), victim) == (code, None), said
+        assert (run.wait(), victim) == (3 * fails, None), said
         assert not (left := self.ask("left_in_scratch")), left
 
     def await_data(self, run):
@@ -149,17 +150,15 @@ def faults(site, options):
         difference = site.ask("compare", output, "threads", HISTORY + 1)
         row([title, f"{seconds:.0f}", f"{difference:.0e}"])
         assert difference < 1e-6
-    (site.client.work / f"incoming/2027-01-{HISTORY:02}.csv").write_text("sensor0\n1\n2\n")
-    site.night("s3://data/failed", HISTORY, code=3)  # which must leave nothing in scratch either
+    site.night("s3://data/failed", HISTORY, fails=True)  # which must empty scratch too
 
 
 def traffic(site, options):
     from benchmarks.hosts_client import VERBS
 
-    for name in ("x.zarr", "gaps.zarr", "columns.zarr"):
-        size = site.ask("upload", name, int(131_072 * options.scale))
+    for name in ("clicks.zarr", "gaps.zarr", "columns.zarr", "x.zarr"):
+        size = site.ask("upload", name, int(65_536 * options.scale))
     title = f"MB on the network for a store of {size / 1e6:.0f} MB, with 1, 2 and 3 workers"
-    heading(title, "Verb", "From the store", "To the store", "Among Dask's hosts")
     found = {verb: [] for verb in VERBS}
     for count in (1, 2, 3):
         site.scale(count)
@@ -171,6 +170,7 @@ def traffic(site, options):
             moved = (np.array([host.traffic() for host in site.hosts.values()]) - before) / 1e6
             found[verb].append([*moved[0], moved[1:, 0].sum() - moved[0, 1]])
     site.ask("connect", None)
+    heading(title, "Verb", "From the store", "To the store", "Among Dask's hosts")
     for verb, figures in found.items():
         columns = np.transpose(figures)
         row([verb, *(", ".join(f"{x:.{int(x < 10)}f}" for x in column) for column in columns)])

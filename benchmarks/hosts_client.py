@@ -10,16 +10,19 @@ import fsspec
 import numpy as np
 import pandas as pd
 import zarr
+from scipy import sparse
 
 import bigsvd
 from benchmarks.workloads import decaying
 from bigsvd.execution.context import connected
+from bigsvd.io.paths import DataPath
 from bigsvd.workflow.spec.settings import load_config
 
 BUCKET = "s3://data"
 SENSORS, ROWS_A_DAY, COLUMNS, RANK = 24, 28_800, 256, 10
 store = fsspec.filesystem("s3", use_listings_cache=False)
 connection, models = ExitStack(), {}
+PARQUET = {"filesystem": store, "use_dictionary": False}
 
 
 def make_bucket():
@@ -80,11 +83,14 @@ def upload(name, rows):
     table = pd.DataFrame(cells).add_prefix("x")
     if name == "gaps.zarr":
         cells[np.random.default_rng(0).random(cells.shape) < 0.05] = np.nan
-    if name.endswith(".zarr"):
+    if name == "clicks.zarr":  # about 20 for each user, among 256 items
+        clicked = cells > cells.mean(axis=0) + 1.4 * cells.std(axis=0)
+        bigsvd.convert(sparse.csr_array(clicked, dtype="f4"), url)
+    elif name.endswith(".zarr"):
         chunks = (rows, 4) if name == "columns.zarr" else (8192, COLUMNS)
         zarr.create_array(url, data=cells, chunks=chunks, overwrite=True)
     elif name.endswith(".parquet"):
-        table.to_parquet(url, row_group_size=8192, use_dictionary=False)
+        table.to_parquet(url, row_group_size=8192, **PARQUET)
     elif name.endswith(".csv"):
         import pyarrow
         from pyarrow import csv
@@ -93,7 +99,7 @@ def upload(name, rows):
             csv.write_csv(pyarrow.table(table), file)
     else:
         for top in range(0, rows, 8192):
-            table[top : top + 8192].to_parquet(f"{url}/{top}.parquet", use_dictionary=False)
+            table[top : top + 8192].to_parquet(f"{url}/{top}.parquet", **PARQUET)
     return store.du(url)
 
 
@@ -123,7 +129,7 @@ def _batches():
     np.testing.assert_allclose(model.singular_values, models["pca"].singular_values, rtol=1e-4)
 
 
-X, OUT = f"{BUCKET}/x.zarr", f"{BUCKET}/out.zarr"
+X, GAPS, CLICKS, OUT = (f"{BUCKET}/{name}.zarr" for name in ("x", "gaps", "clicks", "out"))
 VERBS = {
     "info": lambda: bigsvd.info(X),
     "pca, by gram": lambda: models.update(pca=bigsvd.pca(X, rank=RANK, method="gram")),
@@ -139,13 +145,15 @@ VERBS = {
     "compress": lambda: bigsvd.compress(X, rank=RANK).save(OUT),
     "convert": lambda: bigsvd.convert(X, OUT),
     "generate": lambda: bigsvd.generate(*bigsvd.read(X).shape).write(OUT),
-    "impute": lambda: bigsvd.impute(f"{BUCKET}/gaps.zarr", method="svd", rank=RANK).write(OUT),
+    "impute, by svd": lambda: bigsvd.impute(GAPS, method="svd", rank=RANK).filled.write(OUT),
+    "report": lambda: bigsvd.report(models["pca"], X),
+    "recommend": lambda: bigsvd.recommend(CLICKS, absent="missing").write(OUT),
+    "similar": lambda: bigsvd.similar(CLICKS, absent="missing").write(OUT),
 }
 
 
 def clear():
-    if store.exists(OUT):
-        store.rm(OUT, recursive=True)
+    DataPath.at(OUT).remove()
 
 
 if __name__ == "__main__":
