@@ -15,7 +15,7 @@ from scipy import sparse
 import bigsvd
 from benchmarks.workloads import decaying
 from bigsvd.execution.context import connected
-from bigsvd.io.paths import DataPath
+from bigsvd.paths import DataPath
 from bigsvd.workflow.spec.settings import load_config
 
 BUCKET = "s3://data"

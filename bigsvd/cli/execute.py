@@ -10,13 +10,13 @@ from bigsvd.cli.terminal import say, say_json
 from bigsvd.errors import InputError
 from bigsvd.io.formats import extension
 from bigsvd.io.inputs import expand
-from bigsvd.io.paths import DataPath
 from bigsvd.io.target import check_output
 from bigsvd.io.writing import check_format, write
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.matrix.description import Info, columns_used, describe
 from bigsvd.options.reading import ReadOptions
 from bigsvd.options.writing import WriteOptions
+from bigsvd.paths import DataPath
 from bigsvd.verbs.verb import Verb
 
 _PREVIEW = ReadOptions(where="0:10", columns="0:8")

@@ -13,11 +13,11 @@ from bigsvd.execution.context import budget_for
 from bigsvd.io.faults import reading as naming_faults
 from bigsvd.io.formats import extension
 from bigsvd.io.inputs import expand
-from bigsvd.io.paths import DataPath
 from bigsvd.io.tables.labels import typed
 from bigsvd.io.tables.parsing import TextTable
 from bigsvd.matrix import Matrix
 from bigsvd.options.reading import ReadOptions
+from bigsvd.paths import DataPath
 from bigsvd.recommendation.feedback import Feedback
 
 _USER = re.compile("user|customer|member|person|visitor|session|client|^uid$", re.IGNORECASE)

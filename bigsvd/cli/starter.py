@@ -15,9 +15,9 @@ from bigsvd.cli import long_tables
 from bigsvd.errors import InputError
 from bigsvd.io.formats import ZIP, file_format
 from bigsvd.io.inputs import expand
-from bigsvd.io.paths import DataPath
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.options.reading import ReadOptions
+from bigsvd.paths import DataPath
 from bigsvd.prepare.weights import LATITUDES
 from bigsvd.verbs.definitions import read
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from bigsvd.decompose.model import Decomposition
 from bigsvd.execution.context import budget_for
-from bigsvd.io.paths import StorageOptions, Url
 from bigsvd.io.zarrs.axes import StoredAxis
 from bigsvd.io.zarrs.bundle import store_at, write_contents
 from bigsvd.io.zarrs.dense import write_dense
 from bigsvd.io.zarrs.group import creating
 from bigsvd.matrix import Matrix
+from bigsvd.paths import StorageOptions, Url
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -21,13 +21,13 @@ from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.budget import Meter
 from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.io.maps import as_row_of
-from bigsvd.io.paths import StorageOptions, Url
 from bigsvd.matrix.matrix import as_matrix_for
 from bigsvd.models.diagnostics import Diagnostics
 from bigsvd.models.stored import COLUMN, content_id
 from bigsvd.options.fitting import FitOptions
 from bigsvd.options.reading import ReadOptions
 from bigsvd.options.running import RunOptions
+from bigsvd.paths import StorageOptions, Url
 from bigsvd.prepare.preparation import Preparation
 from bigsvd.statistics.gaps import refuse_ratings
 from bigsvd.statistics.moments import Moments

@@ -6,7 +6,7 @@ from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Array, Block, Layout, Source, length, overlaps
 from bigsvd.execution.job import ordered_map
 from bigsvd.execution.temporary import RemoteScratch
-from bigsvd.io.paths import REQUESTS
+from bigsvd.paths import REQUESTS
 
 
 class RemoteStaged(Source):

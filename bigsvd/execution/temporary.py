@@ -15,8 +15,8 @@ from typing import Any
 import psutil
 
 from bigsvd.errors import BigSVDError, log
-from bigsvd.io.paths import DataPath, one_line
 from bigsvd.options.running import ScratchUrl
+from bigsvd.paths import DataPath, one_line
 
 _unremoved: set[str] = set()
 """The paths of this process's copies in object stores."""

@@ -20,8 +20,8 @@ from bigsvd.errors import InputError
 from bigsvd.io.datasets import Dataset
 from bigsvd.io.faults import reading
 from bigsvd.io.limits import check_shape, chunk_counts
-from bigsvd.io.paths import DataPath
 from bigsvd.io.stamps import FileStamp
+from bigsvd.paths import DataPath
 
 _LOCK, _THREAD = Lock(), local()
 _NUMPY_FLOATS = (".float16", ".float32", ".float64")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.widen import in_all_columns
 from bigsvd.errors import InputError
-from bigsvd.io.paths import DataPath
+from bigsvd.paths import DataPath
 
 _DAY = re.compile(r"(.*/[^/.]+)(?:\.\w+)?/date=[\d-]{10}/[^/]+")
 """Matches a file of one day. The group is the folder of its stage."""

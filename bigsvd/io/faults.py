@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from bigsvd.errors import BigSVDError, InputError, ParameterError
-from bigsvd.io.paths import one_line
+from bigsvd.paths import one_line
 
 
 @contextmanager

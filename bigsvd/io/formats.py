@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from bigsvd.errors import InputError
-from bigsvd.io.paths import DataPath
+from bigsvd.paths import DataPath
 
 ZARR_METADATA = frozenset({"zarr.json", ".zarray", ".zgroup"})
 """The files by which a folder is known to be a zarr array or group."""

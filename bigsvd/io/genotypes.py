@@ -21,11 +21,11 @@ from bigsvd.blocks.views import transposed
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
-from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import RawArray
 from bigsvd.io.scratch import require_room
 from bigsvd.io.stamps import unchanged
 from bigsvd.options.reading import ReadOptions
+from bigsvd.paths import DataPath
 
 _BED_START = b"\x6c\x1b\x01"
 """PLINK's mark, and the flag for a file that holds one marker after another."""

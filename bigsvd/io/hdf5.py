@@ -18,9 +18,9 @@ from bigsvd.io.cf import with_default_fill
 from bigsvd.io.datasets import read_dataset
 from bigsvd.io.faults import library
 from bigsvd.io.hdf5_chunks import ChunkIndex
-from bigsvd.io.paths import DataPath
 from bigsvd.io.variables import Variable
 from bigsvd.options.reading import ReadOptions
+from bigsvd.paths import DataPath
 
 LONG = 2**16
 """From this length, an array of one dimension repays an index of its chunks."""

@@ -15,10 +15,10 @@ from bigsvd.execution.budget import Budget
 from bigsvd.io import formats
 from bigsvd.io.faults import reading
 from bigsvd.io.formats import ZARR_METADATA, Format, tenx_samples
-from bigsvd.io.paths import DataPath, StorageOptions
 from bigsvd.io.scratch import ScratchFile
 from bigsvd.io.variables import only_one
 from bigsvd.options.reading import ReadOptions
+from bigsvd.paths import DataPath, StorageOptions
 
 Locate = Callable[[str], DataPath]
 _TABLE_LOGS = (

@@ -14,12 +14,12 @@ from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.io.formats import extension
 from bigsvd.io.limits import check_shape
-from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import count_bytes
 from bigsvd.io.scratch import require_room
 from bigsvd.io.sparse import Entries
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
+from bigsvd.paths import DataPath
 
 PIECE_BYTES = 16_000_000
 """SciPy shares a piece among its threads, 2 MB at a time."""

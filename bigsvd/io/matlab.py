@@ -17,11 +17,11 @@ from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.io.hdf5 import Hdf5Array, Hdf5Dataset, open_hdf5
 from bigsvd.io.limits import check_shape
-from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import require_room
 from bigsvd.io.sparse import compressed_source, sparse_source
 from bigsvd.io.variables import Variable, as_labelled, choose_variable
 from bigsvd.options.reading import ReadOptions
+from bigsvd.paths import DataPath
 
 _NUMERIC = {"double", "single", "logical", "sparse"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)

@@ -27,11 +27,11 @@ from bigsvd.io.datasets import read_dataset
 from bigsvd.io.faults import library
 from bigsvd.io.grids import projections, unfolded, unfolded_shape, variable_name, variables
 from bigsvd.io.output import densified, drain
-from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import ScratchFile
 from bigsvd.io.values import encode_column, encode_values
 from bigsvd.io.variables import Variable
 from bigsvd.options.reading import ReadOptions
+from bigsvd.paths import DataPath
 
 _open_files: dict[str, Any] = {}  # by path, for nested calls of ``opened``
 _LABELS_AT_ONCE = 16_384

@@ -19,12 +19,12 @@ from bigsvd.execution.orientation import by_rows, orient
 from bigsvd.io.grids import unfolded_shape
 from bigsvd.io.limits import check_shape
 from bigsvd.io.output import densified, drain
-from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import RawArray, read_into
 from bigsvd.io.scratch import Spill, require_room
 from bigsvd.io.sparse import PARTS, compressed_source, sparse_source
 from bigsvd.io.variables import Variable, as_labelled, choose_variable
 from bigsvd.options.reading import ReadOptions
+from bigsvd.paths import DataPath
 
 PIECE_BYTES = 1_000_000
 

@@ -19,10 +19,10 @@ from bigsvd.io.formats import imported
 from bigsvd.io.grids import with_projection
 from bigsvd.io.hdf5 import Hdf5Dataset
 from bigsvd.io.maps import as_matrix_or_map
-from bigsvd.io.paths import DataPath
 from bigsvd.io.sparse import sparse_source
 from bigsvd.io.variables import Variable, as_labelled, choose_variable
 from bigsvd.options.reading import ReadOptions
+from bigsvd.paths import DataPath
 
 _FILE_OBJECTS = {
     "zarr": ("Array", "Group", "zarrs.reader:read_zarr_object"),

@@ -16,10 +16,10 @@ from bigsvd.execution.orientation import by_rows
 from bigsvd.io.faults import library
 from bigsvd.io.grids import unfolded_shape
 from bigsvd.io.output import densified, drain
-from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import require_room
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
+from bigsvd.paths import DataPath
 
 Pixels = tuple[Array, Sequence[str]]
 """An array of shape (y, x) or (y, x, channel), and the names of its channels."""

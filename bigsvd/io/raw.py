@@ -14,8 +14,8 @@ from bigsvd.blocks.flattened import Box, Stored, edges_of_chunks
 from bigsvd.blocks.source import Array, length
 from bigsvd.errors import InputError
 from bigsvd.execution.job import ordered_map
-from bigsvd.io.paths import REQUESTS, DataPath
 from bigsvd.io.stamps import FileStamp
+from bigsvd.paths import REQUESTS, DataPath
 
 _SHORTEST_READ = 32_000
 """Fewer bytes than this are not worth a seek: their neighbours are read too."""

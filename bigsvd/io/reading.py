@@ -22,10 +22,10 @@ from bigsvd.io.formats import ZARR, ZIP, Format, file_format, format_of, importe
 from bigsvd.io.inputs import expand, zip_content
 from bigsvd.io.maps import one_row_each
 from bigsvd.io.objects import holds_arrays, read_object
-from bigsvd.io.paths import DataPath
 from bigsvd.io.stamps import unchanged
 from bigsvd.io.tables.partitions import partition_keys, with_partitions
 from bigsvd.options.reading import ReadOptions, listed
+from bigsvd.paths import DataPath
 
 
 def read(value: Any, options: ReadOptions, budget: Budget) -> Labelled:

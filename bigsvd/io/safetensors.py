@@ -17,10 +17,10 @@ from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.budget import Budget
 from bigsvd.io.choosing import positions_named
-from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import RawArray
 from bigsvd.io.variables import Variable, as_labelled, choose_variable
 from bigsvd.options.reading import ReadOptions, listed
+from bigsvd.paths import DataPath
 
 INDEX = ".index.json"
 """The ending of the file that says which of a model's shards holds each tensor."""

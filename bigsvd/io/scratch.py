@@ -20,8 +20,8 @@ from bigsvd.execution.budget import Budget
 from bigsvd.execution.planner import SLACK, refusal
 from bigsvd.execution.temporary import RemoteScratch, temporary_beside
 from bigsvd.io.faults import writing
-from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import RawArray
+from bigsvd.paths import DataPath
 
 Files = dict[str, tuple[bytes, int]]
 """The content and the time of modification of some scratch files, by path."""

@@ -21,10 +21,10 @@ from bigsvd.io.choosing import with_columns
 from bigsvd.io.faults import library
 from bigsvd.io.formats import extension, tenx_samples
 from bigsvd.io.market import read_market
-from bigsvd.io.paths import DataPath
 from bigsvd.io.stamps import unchanged
 from bigsvd.io.variables import choose_variable, no_such_variable
 from bigsvd.options.reading import ReadOptions, listed
+from bigsvd.paths import DataPath
 
 _GENES = "Gene Expression"
 

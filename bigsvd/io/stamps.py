@@ -13,7 +13,7 @@ from typing import Any, Self
 from bigsvd.errors import ClusterError, InputError
 from bigsvd.execution.temporary import RemoteScratch
 from bigsvd.io import faults
-from bigsvd.io.paths import DataPath
+from bigsvd.paths import DataPath
 
 ABSENT = 1
 """The stamp of a file that is not there. Other stamps are larger, and fit in 32 bits."""

@@ -18,8 +18,8 @@ from bigsvd.errors import BigSVDError, InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.temporary import temporary_beside
 from bigsvd.io.faults import writing
-from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import temporary_path
+from bigsvd.paths import DataPath
 
 MARKER = ".bigsvd"
 """The marker file. Unlike an attribute, it does not pass to a store that is made from ours.

@@ -22,12 +22,12 @@ from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.io.faults import library
 from bigsvd.io.limits import check_shape, chunk_counts
-from bigsvd.io.paths import DataPath
 from bigsvd.io.pictures import labelled_picture, read_picture
 from bigsvd.io.scratch import require_room
 from bigsvd.io.stamps import FileStamp
 from bigsvd.io.variables import choose_variable
 from bigsvd.options.reading import ReadOptions
+from bigsvd.paths import DataPath
 
 _STRIP_BYTES = 1_000_000
 _PAGE_BYTES = 3_000

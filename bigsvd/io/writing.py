@@ -13,9 +13,9 @@ from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.budget import Budget
 from bigsvd.io.formats import WRITERS, extension, imported
 from bigsvd.io.narrowing import in_dtype
-from bigsvd.io.paths import DataPath
 from bigsvd.io.target import replacing_file
 from bigsvd.options.writing import WriteOptions
+from bigsvd.paths import DataPath
 
 PANDAS_BYTES = 70_000_000
 """The growth in resident memory from importing pandas, with Arrow."""

@@ -23,10 +23,10 @@ from bigsvd.io import output, reading, scratch, writing
 from bigsvd.io.faults import library
 from bigsvd.io.fields import holds_variables
 from bigsvd.io.grids import projections, unfolded, variables
-from bigsvd.io.paths import DataPath
 from bigsvd.matrix.description import describe
 from bigsvd.options.reading import ReadOptions, listed
 from bigsvd.options.running import RunOptions
+from bigsvd.paths import DataPath
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,8 +11,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from bigsvd.errors import ParameterError
 from bigsvd.execution.context import budget_for
-from bigsvd.io.paths import DataPath
 from bigsvd.io.target import replacing_file
+from bigsvd.paths import DataPath
 
 
 @dataclass(frozen=True)

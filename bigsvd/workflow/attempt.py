@@ -15,7 +15,7 @@ from bigsvd.errors import BigSVDError, CheckError, DeadlineError, InputError, lo
 from bigsvd.execution.budget import Meter
 from bigsvd.execution.checkpoint import checkpointing
 from bigsvd.execution.context import budget_for, using
-from bigsvd.io.paths import DataPath
+from bigsvd.paths import DataPath
 from bigsvd.workflow.health import history
 from bigsvd.workflow.health.metrics import write_metrics
 from bigsvd.workflow.health.watch import Watch

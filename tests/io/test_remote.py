@@ -24,8 +24,8 @@ from bigsvd.execution.orientation import Orientation
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.execution.sweep import stream, sweep
 from bigsvd.io.inputs import read_by_workers
-from bigsvd.io.paths import DataPath
 from bigsvd.options.running import RunOptions
+from bigsvd.paths import DataPath
 from tests.servers import eventually
 
 CELLS = np.random.default_rng(0).integers(100, size=(2000, 40)).astype(float)

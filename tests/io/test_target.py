@@ -9,8 +9,8 @@ import zarr
 
 import bigsvd
 from bigsvd.errors import BigSVDError
-from bigsvd.io.paths import DataPath
 from bigsvd.io.target import replacing_store
+from bigsvd.paths import DataPath
 from tests.kills import kills
 
 OLD, NEW = np.eye(3), 2 * np.eye(3)

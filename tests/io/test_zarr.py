@@ -17,10 +17,10 @@ from bigsvd.decompose.compression import Compressed
 from bigsvd.errors import BudgetError, InputError
 from bigsvd.execution.context import budget_for, using
 from bigsvd.io import writing
-from bigsvd.io.paths import DataPath
 from bigsvd.io.zarrs import bundle
 from bigsvd.io.zarrs.chunks import SimpleCodecs
 from bigsvd.options.running import RunOptions
+from bigsvd.paths import DataPath
 from tests.io.samples import CELLS
 
 TWOS = np.full((9, 4), 2.0)

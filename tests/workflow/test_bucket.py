@@ -10,7 +10,7 @@ import pytest
 
 import bigsvd
 from bigsvd.errors import LockedError
-from bigsvd.io.paths import DataPath
+from bigsvd.paths import DataPath
 from bigsvd.workflow.output.bucket import Bucket
 from bigsvd.workflow.output.folder import open_store
 from bigsvd.workflow.output.store import LOCK

@@ -12,7 +12,7 @@ import pytest
 
 import bigsvd
 from bigsvd.errors import BigSVDError, LockedError
-from bigsvd.io.paths import DataPath
+from bigsvd.paths import DataPath
 from bigsvd.workflow.output.bucket import Bucket
 from bigsvd.workflow.output.disk import Disk
 from tests.workflow.project import rows, singular_values

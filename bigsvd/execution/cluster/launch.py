@@ -15,8 +15,8 @@ from distributed.utils import silence_logging_cmgr
 from bigsvd.errors import BigSVDError, ClusterError, ParameterError
 from bigsvd.execution.cluster.backend import DaskCluster
 from bigsvd.execution.resources import core_count, memory_limit, shared_memory_limit
-from bigsvd.io.paths import DataPath, one_line
 from bigsvd.options.cluster import TLS_FILES, ComputeConfig
+from bigsvd.paths import DataPath, one_line
 
 _DASHBOARD = {"dashboard_address": "127.0.0.1:0"}  # Dask's default is every interface
 _QUIET = {

@@ -22,7 +22,6 @@ from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.io.choosing import positions_named
-from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import Spill, require_room
 from bigsvd.io.stamps import FileStamp
 from bigsvd.io.tables.labels import GroupedLabels, LabelReader, SpilledTables
@@ -31,6 +30,7 @@ from bigsvd.io.tables.original import BATCH_ROWS, Original, Place, without_views
 from bigsvd.io.tables.roles import JUDGED_ROWS, assign_roles, not_numbers
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions, listed
+from bigsvd.paths import DataPath
 
 NOTE = b"bigsvd"
 """The key in a table's metadata under which bigsvd lists the label columns that it wrote."""

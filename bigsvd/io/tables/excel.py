@@ -9,11 +9,11 @@ from bigsvd.blocks.labels import Labelled
 from bigsvd.errors import InputError, ParameterError, nearest
 from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
-from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import ScratchFile, require_room
 from bigsvd.io.tables.long import Cells
 from bigsvd.io.tables.text import read_text, text_cells
 from bigsvd.options.reading import ReadOptions
+from bigsvd.paths import DataPath
 
 _SAVED: dict[str, Any] = {"delimiter": ",", "quote": '"', "encoding": "utf-8", "decimal": None}
 """The options that read the CSV as ``_as_csv`` saves it."""

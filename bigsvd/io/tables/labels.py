@@ -19,10 +19,10 @@ from bigsvd.blocks.source import Array, length, overlaps
 from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
 from bigsvd.io.formats import extension
-from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import Spill
 from bigsvd.options.reading import ReadOptions
 from bigsvd.options.running import RunOptions
+from bigsvd.paths import DataPath
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -17,9 +17,9 @@ from bigsvd.blocks import buffers
 from bigsvd.blocks.flattened import Box, Stored
 from bigsvd.blocks.source import Array, length, overlaps
 from bigsvd.errors import InputError
-from bigsvd.io.paths import DataPath
 from bigsvd.io.stamps import FileStamp
 from bigsvd.io.tables.arrow import Field
+from bigsvd.paths import DataPath
 
 SHORTEST_LIST, LARGEST_PAGE = 32, 8_000_000
 _CODECS = {"UNCOMPRESSED": None, "SNAPPY": "snappy", "ZSTD": "zstd", "GZIP": "gzip"}

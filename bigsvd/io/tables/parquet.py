@@ -14,7 +14,6 @@ from bigsvd.blocks.flattened import Box, Reversed, Stored
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array, length, overlaps, spans
 from bigsvd.execution.budget import Budget
-from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import Fetched
 from bigsvd.io.scratch import Spill
 from bigsvd.io.stamps import FileStamp
@@ -23,6 +22,7 @@ from bigsvd.io.tables.long import Cells
 from bigsvd.io.tables.pages import paged_vectors
 from bigsvd.io.tables.roles import JUDGED_ROWS
 from bigsvd.options.reading import ReadOptions
+from bigsvd.paths import DataPath
 
 _PAGE_BYTES = 1_500_000
 """What Arrow holds for each column that it reads in batches: a page, packed and unpacked."""

@@ -17,13 +17,13 @@ from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.job import ordered_map
 from bigsvd.execution.progress import track
-from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import count_bytes
 from bigsvd.io.tables.heading import Heading
 from bigsvd.io.tables.numbers import GAPS, NumberFormat, find_decimal, is_comment, is_number
 from bigsvd.io.tables.splitting import Dialect, Rows, TextFile, find_delimiter
 from bigsvd.io.tables.views import as_cell, taken
 from bigsvd.options.reading import ReadOptions
+from bigsvd.paths import DataPath
 
 Chunk = tuple[Array, list[pa.Array]]
 """Some rows of a table: the columns of data, shape (rows, columns), and each column of labels."""

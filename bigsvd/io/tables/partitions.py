@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.io.formats import file_format
-from bigsvd.io.paths import DataPath
+from bigsvd.paths import DataPath
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -15,10 +15,10 @@ from pyarrow import csv
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError
 from bigsvd.io.formats import extension
-from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import count_bytes
 from bigsvd.io.tables.numbers import is_number
 from bigsvd.io.tables.views import as_cell, taken, without_nulls
+from bigsvd.paths import DataPath
 
 _BLANK_PENALTY = 0.3
 """What counts against a blank as the delimiter, since blanks are common inside cells too."""

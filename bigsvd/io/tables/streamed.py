@@ -14,12 +14,12 @@ from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.io import faults
 from bigsvd.io.arrays import as_numpy
-from bigsvd.io.paths import one_line
 from bigsvd.io.tables.arrow import BATCH_BYTES, Columns, long_cells
 from bigsvd.io.tables.labels import SpilledTables
 from bigsvd.io.tables.long import read_long
 from bigsvd.io.tables.original import without_views
 from bigsvd.options.reading import ReadOptions
+from bigsvd.paths import one_line
 
 
 class _Copy(Stored):

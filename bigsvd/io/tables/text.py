@@ -14,7 +14,6 @@ from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
 from bigsvd.io.choosing import positions_named, with_rows
 from bigsvd.io.output import drain
-from bigsvd.io.paths import DataPath
 from bigsvd.io.scratch import Spill
 from bigsvd.io.stamps import FileStamp
 from bigsvd.io.tables.labels import TextLabels
@@ -27,6 +26,7 @@ from bigsvd.io.tables.text_original import TextOriginal
 from bigsvd.io.target import note_on
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions, listed
+from bigsvd.paths import DataPath
 
 log = logging.getLogger("bigsvd")
 _TOTAL = re.compile(r"(grand )?(totals?|sum)\W*", re.IGNORECASE)

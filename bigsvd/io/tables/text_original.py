@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from bigsvd.blocks.source import regular_edges, spans
 from bigsvd.execution.budget import Budget
-from bigsvd.io.paths import DataPath
 from bigsvd.io.stamps import FileStamp, stamp_of
 from bigsvd.io.tables.labels import TextLabels
 from bigsvd.io.tables.original import BATCH_ROWS, Original, from_floats
 from bigsvd.io.tables.parsing import Spelling, TextTable
+from bigsvd.paths import DataPath
 
 GAP_WORDS = frozenset(
     ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#N/A", r"\N", "?", ".", ".."]

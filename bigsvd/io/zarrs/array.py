@@ -24,9 +24,9 @@ from bigsvd.blocks.source import Array, length
 from bigsvd.errors import BigSVDError, InputError
 from bigsvd.io import faults, stamps
 from bigsvd.io.limits import check_shape, chunk_counts
-from bigsvd.io.paths import REQUESTS, DataPath, one_line
 from bigsvd.io.stamps import ABSENT, FileStamp, stamp_of
 from bigsvd.io.zarrs.chunks import SimpleCodecs
+from bigsvd.paths import REQUESTS, DataPath, one_line
 
 Index: TypeAlias = tuple[int, ...]
 Fetch: TypeAlias = Future[tuple[bytes, int]]

@@ -14,11 +14,11 @@ from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.io.faults import reading
 from bigsvd.io.inputs import resolve_latest
-from bigsvd.io.paths import DataPath, StorageOptions, Url
 from bigsvd.io.values import decode_values, encode_values
 from bigsvd.io.zarrs.axes import StoredAxis, coordinates_attribute, read_axis, write_axis
 from bigsvd.io.zarrs.dense import CHUNK_BYTES, chunk_shape
 from bigsvd.io.zarrs.group import OwnStore, StoreWriter, creating, find_node, own_store
+from bigsvd.paths import DataPath, StorageOptions, Url
 
 Arrays = Mapping[str, tuple[Sequence[str], Array]]
 """For each array's name: the names of its dimensions, and its values."""

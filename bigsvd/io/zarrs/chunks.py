@@ -14,8 +14,8 @@ import numpy as np
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.source import Array
-from bigsvd.io.paths import DataPath
 from bigsvd.io.raw import read_into
+from bigsvd.paths import DataPath
 
 _COMPRESSORS = ("zstd", "blosc", "gzip", "zlib", "lz4")
 _UNTOUCHED = np.frombuffer(bytes.fromhex("9d3be1c754a86f02"), np.uint8)

@@ -25,9 +25,9 @@ from zarr.storage import FsspecStore, StorePath
 from bigsvd.blocks.labels import plain_json
 from bigsvd.errors import InputError
 from bigsvd.io.faults import reading
-from bigsvd.io.paths import DataPath
 from bigsvd.io.target import replacing_store
 from bigsvd.io.zarrs.array import ZarrArray
+from bigsvd.paths import DataPath
 
 VERSION = 2
 """The highest version that is read. A store is marked 1 unless it uses something newer."""

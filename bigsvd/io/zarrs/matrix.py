@@ -19,7 +19,6 @@ from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import orient
 from bigsvd.io.grids import UNNAMED_VARIABLE, variable_name, variables
 from bigsvd.io.output import drain
-from bigsvd.io.paths import DataPath
 from bigsvd.io.sparse import PARTS, compressed_source
 from bigsvd.io.zarrs.axes import anndata_attrs, read_axis, write_axis
 from bigsvd.io.zarrs.bundle import read_arrays
@@ -27,6 +26,7 @@ from bigsvd.io.zarrs.chunks import store_chunk
 from bigsvd.io.zarrs.dense import read_dense, write_dense
 from bigsvd.io.zarrs.group import OwnStore, StoreWriter, creating
 from bigsvd.options.reading import ReadOptions
+from bigsvd.paths import DataPath
 
 CHUNK_ENTRIES = 2**17
 """The stored entries in a chunk of a sparse matrix. Few, so that reading a few rows is cheap."""

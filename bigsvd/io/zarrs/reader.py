@@ -21,13 +21,13 @@ from bigsvd.io.cf import gap_markers
 from bigsvd.io.datasets import Dataset, Outline, read_dataset
 from bigsvd.io.formats import ZARR_METADATA
 from bigsvd.io.inputs import natural_order
-from bigsvd.io.paths import DataPath
 from bigsvd.io.target import MARKER
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.io.zarrs.array import Absence, ZarrArray
 from bigsvd.io.zarrs.group import OwnStore, find_node, own_store, read_metadata
 from bigsvd.io.zarrs.matrix import read_compressed, read_matrix, values_name
 from bigsvd.options.reading import ReadOptions
+from bigsvd.paths import DataPath
 
 
 class _OpenGroup(Dataset):

@@ -8,7 +8,7 @@ from lzma import LZMAError
 
 from bigsvd.io.faults import reading
 from bigsvd.io.formats import extension, file_format
-from bigsvd.io.paths import DataPath
+from bigsvd.paths import DataPath
 
 _LAST_BYTES = 1 << 20
 _DELIMITERS = (b",", b";", b"\t", b"|")

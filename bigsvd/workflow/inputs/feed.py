@@ -9,7 +9,7 @@ from posixpath import basename
 
 from bigsvd.errors import InputError
 from bigsvd.io.formats import extension
-from bigsvd.io.paths import DataPath
+from bigsvd.paths import DataPath
 from bigsvd.workflow.inputs.endings import ends_its_last_line, is_cut_short
 from bigsvd.workflow.inputs.files import InputFile, list_files
 from bigsvd.workflow.inputs.night import by_path

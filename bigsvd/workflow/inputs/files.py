@@ -11,9 +11,9 @@ from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.select import Positions, Selected, selected_axis
 from bigsvd.blocks.widen import in_all_columns
 from bigsvd.io.inputs import expand
-from bigsvd.io.paths import DataPath
 from bigsvd.io.tables.partitions import partition_keys
 from bigsvd.matrix import Matrix, as_matrix
+from bigsvd.paths import DataPath
 from bigsvd.workflow.inputs.hashing import Fingerprint, fingerprint
 from bigsvd.workflow.inputs.listing import Listing, listing_of
 from bigsvd.workflow.inputs.snapshot import Snapshot

@@ -9,7 +9,7 @@ from secrets import token_hex
 from typing import Any, Self, TypeAlias
 
 from bigsvd.io.faults import reading
-from bigsvd.io.paths import DataPath, StorageOptions
+from bigsvd.paths import DataPath, StorageOptions
 
 Plain: TypeAlias = "str | float | Sequence[Plain] | Mapping[str, Plain] | None"
 

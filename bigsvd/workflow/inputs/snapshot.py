@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bigsvd.io.faults import reading
-from bigsvd.io.paths import DataPath, StorageOptions
+from bigsvd.paths import DataPath, StorageOptions
 from bigsvd.workflow.inputs.listing import Listing, listing_of, remote_entries
 
 

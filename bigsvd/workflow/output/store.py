@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from bigsvd.errors import LockedError
-from bigsvd.io.paths import DataPath
+from bigsvd.paths import DataPath
 from bigsvd.workflow.inputs.listing import digest_of, listing_of
 
 LOCK = ".lock"

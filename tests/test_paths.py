@@ -11,7 +11,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import bigsvd
 from bigsvd.errors import BigSVDError, InputError
-from bigsvd.io.paths import DataPath
+from bigsvd.paths import DataPath
 from tests.io.samples import CELLS, SAVERS, saved
 from tests.io.test_target import fail_to_write
 
@@ -59,7 +59,7 @@ def test_reading_in_order_fetches_each_chunk_once(s3, tmp_path, monkeypatch):
 
 
 def test_passing_faults_are_retried_up_to_a_limit(monkeypatch):
-    monkeypatch.setattr("bigsvd.io.paths.PATIENCE", 0.25)
+    monkeypatch.setattr("bigsvd.paths.PATIENCE", 0.25)
     monkeypatch.setattr(DataPath, "remote", True)
     place, faults = DataPath.at("memory://x"), [ConnectionError("reset")] * 2
 
@@ -131,7 +131,7 @@ def web(tmp_path, monkeypatch):
                 return self.send_error(statuses.pop())
             return super().send_head()
 
-    monkeypatch.setattr("bigsvd.io.paths.PATIENCE", 0.25)
+    monkeypatch.setattr("bigsvd.paths.PATIENCE", 0.25)
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
         Thread(target=server.serve_forever, args=[0.01]).start()
         yield f"http://127.0.0.1:{server.server_port}", faults
