@@ -133,7 +133,11 @@ def row_sums(block: Block) -> Array:
     """Return each row's sum, shape (m,), in float64 and leaving out gaps."""
     if isinstance(block, np.ndarray):
         return np.asarray(np.nansum(block, axis=1, dtype=np.float64))
-    return times(mapped(block, lambda x: x.astype(np.float64)), np.ones(block.shape[1]))
+    values, ones = block.data.astype(np.float64), np.ones(block.shape[1])
+    if np.isnan(sums := times(with_values(block, values), ones)).any():
+        values[np.isnan(values)] = 0
+        return times(with_values(block, values), ones)
+    return sums
 
 
 def first_cell(block: Block, test: Callable[[Array], Array]) -> tuple[int, int] | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bigsvd.blocks.source import Array, regular_edges, spans
 
-MOST_STEPS, SMALLEST_STEP = 5000, 1e-11
+MOST_STEPS, SMALLEST_STEP = 5000, 1e-13
 FEW_COMPONENTS = 32
 """Up to this many, the loadings' k⁴ fourth moments are found once, and no step reads them."""
 STRIP_CELLS = 2**17
