@@ -102,3 +102,18 @@ def test_a_file_saved_over_a_result_is_not_read_as_that_result_was(tmp_path):
 def test_an_unknown_extension_lists_the_known_ones(tmp_path):
     with pytest.raises(InputError, match=r"\.zarr, \.csv"):
         bigsvd.read(CELLS).write(tmp_path / "x.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("late", "first"),
+    [("0s", "2020-01-01"), ("1h", "2020-01-01 00:00:00"), ("5ms", "2020-01-01 00:00:00.000")],
+)
+def test_dates_in_text_have_one_form_so_that_pandas_parses_them(late, first, tmp_path):
+    times = pd.Series(pd.date_range("2020", periods=len(NOISE)))
+    times.iloc[-1] += pd.Timedelta(late)
+    bigsvd.read(pd.DataFrame(NOISE, times), memory="300kB").map_blocks(abs).write(
+        tmp_path / "x.csv"
+    )
+    text = pd.read_csv(tmp_path / "x.csv").iloc[:, 0]
+    assert text[0] == first
+    assert pd.to_datetime(text).tolist() == times.tolist()

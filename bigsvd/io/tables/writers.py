@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigsvd.blocks.labels import Labelled
+from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Labelled
 from bigsvd.blocks.source import Array, Block, length, regular_edges, spans
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import by_rows
@@ -32,6 +32,8 @@ _COLUMN_BYTES, _CHUNK_BYTES = 6000, 1300
 """What Arrow's Parquet writer holds for each column, and for each column of each row group."""
 _STRIP_CELLS = 2**18
 """The most cells of a revised table that are put together at once."""
+_DATE_TYPES = (pa.date32(), *map(pa.timestamp, ("s", "ms", "us", "ns")))
+"""The forms in which a date can be written as text, from the shortest."""
 _REREADING_SHARE, _REREADING_BYTES = 0.2, 120_000_000
 """The share of the budget, and the most, that is left for reading a table again."""
 
@@ -112,9 +114,13 @@ def write_csv(data: Labelled, path: Path, budget: Budget, delimiter: str = ",") 
             return
         names, labels = column_names(data)
         put([_header([*labels, *names], delimiter)], delimiter)
+        forms = _date_forms(data.rows)
 
         def append(rows: slice, numbers: pa.Array) -> None:
-            put([*map(_text_cells, _label_columns(data, rows, {})), numbers], delimiter)
+            columns = zip(data.rows.titles, _label_columns(data, rows, {}), strict=True)
+            put(
+                [*(_text_cells(x, forms.get(title, 0)) for title, x in columns), numbers], delimiter
+            )
 
         _drain(data, append, partial(_lines, delimiter), budget, copies=16)
 
@@ -204,6 +210,7 @@ def _revised_text(
         delimiter = ";" if (delimiter, spelled.spelling.delimiter) == (",", ";") else delimiter
     # Text from these columns needs no guard against formulas, since it has been read as numbers.
     numbers = {place.path[0] for place in revision.table.first.places} if spelled else set()
+    forms = _date_forms(data.rows)
 
     def consume(rows: slice, block: Array) -> None:
         table = typed.labelled(spelled(rows, block), rows) if spelled else typed(rows, block)
@@ -212,7 +219,9 @@ def _revised_text(
             is_blank = spelled and spelled.spelling.first_is_blank
             put([_header(["", *names[1:]] if is_blank else names, delimiter)], delimiter)
         cells = (
-            _quoted(table[x], f'[{delimiter}"]') if x in numbers else _text_cells(table[x])
+            _quoted(table[x], f'[{delimiter}"]')
+            if x in numbers
+            else _text_cells(table[x], forms.get(x, 0))
             for x in names
         )
         put(list(cells), delimiter)
@@ -285,15 +294,33 @@ def _drain(data: Labelled, consume: Any, kernel: Any, budget: Budget, copies: fl
         consume(source.all_rows, kernel(np.empty(source.shape, source.layout.dtype), 0))
 
 
-def _text_cells(column: pa.Array) -> pa.Array:
+def _date_forms(rows: Axis) -> dict[str, int]:
+    """Return the ``_date_form`` of each label of dates. pandas parses only one form a column."""
+    forms: dict[str, int] = {}
+    for span in spans(regular_edges(rows.size, LABELS_AT_ONCE)) if rows.labelled else ():
+        for title, dates in rows.frame(span).select_dtypes("datetime").items():
+            forms[str(title)] = _date_form(as_arrow(dates), forms.get(str(title), 0))
+        if not forms:
+            break
+    return forms
+
+
+def _date_form(dates: pa.Array, least: int) -> int:
+    """Return the position of the first of ``_DATE_TYPES``, from ``least``, that holds all dates."""
+    rounded = (dates.cast(kind, safe=False).cast(dates.type) for kind in _DATE_TYPES[least:])
+    return least + next(i for i, x in enumerate(rounded) if x.equals(dates))
+
+
+def _text_cells(column: pa.Array, date_form: int = 0) -> pa.Array:
     """Return cells as CSV text: quoted where needed, and with a ' before a would-be formula."""
     kind = plain_type(column.type)
     if isinstance(kind, pa.BaseExtensionType):  # such as pandas's periods
         column, kind = as_arrow(column.to_pandas()), pa.string()
-    cells = column.cast(kind).cast(pa.string()).fill_null("")
-    if pa.types.is_timestamp(kind):
-        return pc.replace_substring_regex(cells, r"( 00:00:00)?(\.0+)?$", "")
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+    column = column.cast(kind)
+    if pa.types.is_timestamp(kind) and not kind.tz:
+        column = column.cast(_DATE_TYPES[_date_form(column, date_form)])
+    cells = column.cast(pa.string()).fill_null("")
+    if pa.types.is_timestamp(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return cells
     if pc.any(pc.match_substring_regex(pc.unique(cells), _FORMULA)).as_py():
         number = pc.match_substring_regex(cells, r"^(-\d+([.,]\d+)?([eE][-+]?\d+)?|[-+]+)$")
