@@ -86,6 +86,8 @@ class Axis:
     """How ``columns=`` or ``where=`` took these positions from the input, if one did."""
     fields: tuple[Field, ...] = ()
     """The variables that lie side by side along it, if there are several."""
+    read_with: Mapping[str, Any] = field(default_factory=dict)
+    """The ``variable=`` and ``missing=`` that columns were read with, for a model to repeat."""
 
     def frame(self, span: slice | None = None) -> pd.DataFrame:
         """Return the labels of ``span`` (default: all), with one row for each position."""

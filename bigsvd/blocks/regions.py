@@ -14,20 +14,6 @@ from bigsvd.blocks.views import Transformed
 
 INDEX = {"long_name": "position in the whole grid"}
 """The attributes of the coordinate that a region gives to a curvilinear grid's dimensions."""
-_GEOGRAPHIC = {
-    **dict.fromkeys(("lat", "latitude", "nav_lat"), "latitude"),
-    **dict.fromkeys(("lon", "longitude", "nav_lon"), "longitude"),
-}
-
-
-def coordinate_named(grid: Grid | None, name: str) -> str:
-    """Return ``name``, or if ``grid`` lacks it and it is lat or lon, what the grid calls that."""
-    word = _GEOGRAPHIC.get(name.lower())
-    if grid is None or word is None or name in (*grid.coords, *grid.dims):
-        return name
-    standard = [key for key, x in grid.coords.items() if x.attrs.get("standard_name") == word]
-    named = [key for key in grid.coords if _GEOGRAPHIC.get(key.lower()) == word]
-    return [*standard, *named, name][0]
 
 
 def region(axis: Axis, kept: Positions, ranged: set[str]) -> tuple[Axis, Positions]:

@@ -1,5 +1,6 @@
 """Selects some of the rows and columns of a source, in any order, and their labels."""
 
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -110,19 +111,20 @@ def selected_axis(axis: Axis, positions: Positions) -> Axis:
         index, dims = np.asarray(positions, int), grid.dims if len(grid.dims) == 1 else ("point",)
         coords = {k: Coordinate(dims, grid.flat(k, index), x.attrs) for k, x in grid.coords.items()}
         grid = Grid(dims, (len(index),), coords)
+    table = partial(_selected_labels, axis, positions) if axis.table else None
+    return Axis(len(positions), names, table, grid)
 
-    def table(span: slice) -> Frame:
-        import pandas as pd
 
-        index = np.asarray(positions[span], int)
-        order = _grouped(index // LABELS_AT_ONCE)
-        runs = [Cover(index[group]) for group in order]
-        frames = [
-            axis.frame(x.span).iloc[slice(None) if x.offsets is None else x.offsets] for x in runs
-        ]
-        return pd.concat(frames).iloc[np.argsort(np.concatenate(order))].reset_index(drop=True)
+def _selected_labels(axis: Axis, positions: Positions, span: slice) -> Frame:
+    import pandas as pd
 
-    return Axis(len(positions), names, table if axis.table else None, grid)
+    index = np.asarray(positions[span], int)
+    order = _grouped(index // LABELS_AT_ONCE)
+    runs = [Cover(index[group]) for group in order]
+    frames = [
+        axis.frame(x.span).iloc[slice(None) if x.offsets is None else x.offsets] for x in runs
+    ]
+    return pd.concat(frames).iloc[np.argsort(np.concatenate(order))].reset_index(drop=True)
 
 
 def _grouped(keys: Array) -> list[Array]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from heapq import nlargest
 
 import numpy as np
@@ -163,15 +163,14 @@ def _joined_rows(parts: Sequence[Labelled], edges: Array) -> Axis:
     grid = _joined_grid([axis.grid for axis in axes])
     if not any(axis.labelled for axis in axes) or (grid and not any(x.table for x in axes)):
         return Axis(size, grid=grid)
+    return Axis(size, table=partial(_joined_labels, axes, edges, _common_labels(parts)), grid=grid)
 
-    def table(span: slice) -> Frame:
-        import pandas as pd
 
-        frames = [axes[index].frame(part) for index, part in overlaps(edges, span)]
-        return pd.concat([like, *frames], ignore_index=True)
+def _joined_labels(axes: Sequence[Axis], edges: Array, like: Frame, span: slice) -> Frame:
+    import pandas as pd
 
-    like = _common_labels(parts)
-    return Axis(size, table=table, grid=grid)
+    frames = [axes[index].frame(part) for index, part in overlaps(edges, span)]
+    return pd.concat([like, *frames], ignore_index=True)
 
 
 def _common_labels(parts: Sequence[Labelled]) -> Frame:

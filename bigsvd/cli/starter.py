@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from bigsvd.blocks.geography import coordinate_for
+from bigsvd.blocks.labels import REFERENCE
 from bigsvd.cli import long_tables
 from bigsvd.errors import InputError
 from bigsvd.io.formats import ZIP, file_format
@@ -18,7 +20,6 @@ from bigsvd.io.inputs import expand
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.options.reading import ReadOptions
 from bigsvd.paths import DataPath
-from bigsvd.prepare.weights import LATITUDES
 from bigsvd.verbs.definitions import read
 
 CONFIG = """\
@@ -161,7 +162,8 @@ def _stages(x: Matrix, reading: Mapping[str, Any], nightly: bool) -> Iterator[st
 
 def _pca_stages(x: Matrix, nightly: bool) -> Iterator[str]:
     layout, grid = x.data.source.layout, x.data.columns.grid
-    gaps, mixed_units = (False, False) if layout.sparse else _gaps_and_mixed_units(x)
+    genotypes = REFERENCE in x.data.columns.titles and x.data.columns.table
+    gaps, mixed_units = (False, False) if layout.sparse or genotypes else _gaps_and_mixed_units(x)
     few, update = x.shape[1] <= FEW_COLUMNS, ", update: true" if nightly else ""
     gaps = gaps or (nightly and few and not layout.sparse)  # some night will have them
     rows = "filled" if gaps else "data"
@@ -169,10 +171,12 @@ def _pca_stages(x: Matrix, nightly: bool) -> Iterator[str]:
         limits = ", warn: {gaps: 0.5}, expect: {gaps: 0.9}" if nightly and not grid else ""
         yield f"filled: {{use: impute, input: data{update}{limits}}}"
     options = "variance: 0.95" if few else f"rank: {max(min(RANK, x.shape[0] // 2), 1)}"
+    if genotypes:
+        options += ", gaps: mean, scale: binomial"
     if mixed_units and x.columns:
         yield "# The columns seem to be in different units, so each is scaled."
         options += ", scale: true"
-    if grid and any(name.lower() in LATITUDES for name in grid.coords):
+    if coordinate_for(grid, "latitude", rotated=True):
         options += ", weights: coslat"
     yield f"model: {{use: pca, input: {rows}, {options}{update}}}"
     if nightly:

@@ -48,7 +48,8 @@ class QuickScorer:
         known = steps.keys() <= {"gaps", "normalize", "features"}
         n, chosen = model.input_columns.size, model.input_columns.chosen
         reordered = chosen and chosen.whole and chosen.whole.size == n
-        usable = known and not reordered and model.components.size <= LARGEST_KEPT
+        as_given = not reordered and "missing" not in model.input_columns.read_with
+        usable = known and as_given and model.components.size <= LARGEST_KEPT
         self.width = n if usable else None
         self.normalize, self.kept = steps.get("normalize"), model.preparation.kept
         self.scoring, self.products = model.scoring(divisors), dict[np.dtype[Any], Product]()

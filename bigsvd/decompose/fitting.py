@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def fit(matrix: Matrix, options: FitOptions, center: bool, budget: Budget) -> De
     """Prepare and decompose ``matrix``: its PCA if ``center``, and otherwise its SVD."""
     preparation, budget = Preparation.of(options, center), less_dates(options, budget)
     with Meter(budget) as meter, naming_cells(matrix.data):
-        data = matrix.data
+        data = matrix.data if options.gaps else _without_markers(matrix.data)
         # Planning first also refuses a job before a step reads anything.
         if preparation.steps and _planned(matrix, options, center, budget)[1]:
             data, budget = held(data, budget)
@@ -74,6 +75,14 @@ def _planned(
             return choose(*for_rotation(problem, options, budget, what), budget, what)
 
     return plan_holding(matrix.data, options, budget, plan)
+
+
+def _without_markers(data: Labelled) -> Labelled:
+    """Forget ``missing=``. These rows have no gaps, so they may be filled ones that equal it."""
+    settings = {**data.columns.read_with}
+    if settings.pop("missing", None) is None:
+        return data
+    return replace(data, columns=replace(data.columns, read_with=settings))
 
 
 def _refuse_early_features(data: Labelled, options: FitOptions) -> None:

@@ -5,7 +5,7 @@ They are chosen by name, by position, or by a condition: LABEL=VALUE or LABEL=LO
 
 import operator
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import replace
 from itertools import count, takewhile
 from typing import Any
@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks.fields import separate, side_by_side
+from bigsvd.blocks.geography import coordinate_named
 from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Chosen, Labelled, Series
-from bigsvd.blocks.regions import coordinate_named, region, taken
+from bigsvd.blocks.regions import region, taken
 from bigsvd.blocks.select import Positions, Selected
 from bigsvd.blocks.source import Array, regular_edges, spans
 from bigsvd.blocks.units import full_circle
@@ -112,7 +113,7 @@ def _positions(axis: Axis, items: list[Any]) -> Positions:
     labels = axis.titles
     for item in items:
         if item not in names and item.partition("=")[0] not in labels:
-            known = [*names, *(labels if axis.table or not names else [])]
+            known = [*_with_lists_whole(names), *(labels if axis.table or not names else [])]
             hint = nearest(item.partition("=")[0], known) if known else "it has no labels"
             raise LookupError(f"it has no {item.partition('=')[0]!r}; {hint}")
     return _matching(axis, items)
@@ -122,6 +123,13 @@ def _members(name: str, names: Container[str]) -> list[str]:
     """Return ``[name]``, or name_0, name_1, ... if it was a column of lists that became those."""
     members = takewhile(names.__contains__, (f"{name}_{number}" for number in count()))
     return [name] if name in names else list(members) or [name]
+
+
+def _with_lists_whole(names: Collection[str]) -> list[str]:
+    """Undo ``_members``: return the names, with the one name of each list in place of its own."""
+    stems = (re.sub(r"_\d+$", "", name) for name in names)
+    pairs = zip(stems, names, strict=True)
+    return list(dict.fromkeys(stem if f"{stem}_0" in names else name for stem, name in pairs))
 
 
 def _distinct(positions: list[int]) -> Array:
@@ -190,9 +198,18 @@ def _in_range(labels: Series, value: str, circle: float | None = None) -> Array:
     text = labels.astype(str)
     if any(hasattr(x, "year") for x in labels.dropna()[:1]):
         return _in_calendar(text, ends)
-    if dots and all(_DATE.fullmatch(x) for x in ends if x):
-        return _flags(text == value) | _in_calendar(text, ends)
-    return _flags(text == value)
+    return _in_text(text, value, ends) if dots else _flags(text == value)
+
+
+def _in_text(text: Series, value: str, ends: list[str]) -> Array:
+    """Flag the labels that spell a date or a whole number between ``ends``, as chromosomes do."""
+    kept = _flags(text == value)
+    if all(_DATE.fullmatch(x) for x in ends if x):
+        kept = kept | _in_calendar(text, ends)
+    if all(x.isdecimal() for x in ends if x):
+        numbers = text.where(text.str.fullmatch(r"\d{1,18}")).astype("Int64")
+        kept = kept | _between(numbers, *(int(x) if x else None for x in ends))
+    return kept
 
 
 def _number(text: str) -> float:

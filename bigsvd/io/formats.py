@@ -54,6 +54,12 @@ FORMATS = (
     Format("mat", "matlab:read_matlab"),
     Format("bed", "genotypes:read_bed"),
 )
+_REMEDIES = {
+    **dict.fromkeys(("bim", "fam"), "pass the .bed file that lies beside it"),
+    **dict.fromkeys(("pgen", "bgen", "ped"), "convert it with plink2 --make-bed"),
+    **dict.fromkeys(("vcf", "bcf"), "convert it with vcf2zarr, or with plink2 --make-bed"),
+}
+"""What to do with the other files of genotypes that users have."""
 WRITERS = {
     "csv": Writer("tables.writers:write_csv", 15, imports_pandas=True),
     "tsv": Writer("tables.writers:write_tsv", 15, imports_pandas=True),
@@ -93,6 +99,8 @@ def format_of(path: DataPath) -> Format:
         return TENX if tenx_samples(path.children()) else ZARR
     if found := file_format(path.name):
         return found
+    if remedy := _REMEDIES.get(extension(path.name)[0]):
+        raise InputError(f"bigsvd does not read {path.name} itself; {remedy}")
     known = ", ".join(f".{x.extensions.split()[0]}" for x in FORMATS)
     raise InputError(f"cannot tell the format of {path.name}; bigsvd reads {known} and their like")
 

@@ -34,7 +34,14 @@ def read(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
     if options.transpose:
         columns = _with_names(data.rows)
         return replace(data, source=transposed(data.source), rows=data.columns, columns=columns)
-    return data
+    variable = options.variable if isinstance(options.variable, str) else None
+    given = {"variable": variable, "missing": options.missing}
+    given = {name: setting for name, setting in given.items() if setting is not None}
+    if isinstance(value, Labelled):
+        given = {**value.columns.read_with}
+    if given == data.columns.read_with:
+        return data
+    return replace(data, columns=replace(data.columns, read_with=given))
 
 
 def _read_variable(value: Any, options: ReadOptions, budget: Budget) -> Labelled:

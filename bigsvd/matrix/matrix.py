@@ -20,6 +20,7 @@ from bigsvd.execution.budget import Budget
 from bigsvd.execution.context import budget_for, inherited_options, using
 from bigsvd.execution.orientation import orient
 from bigsvd.io import output, reading, scratch, writing
+from bigsvd.io.batches import is_stream
 from bigsvd.io.faults import library
 from bigsvd.io.fields import holds_variables
 from bigsvd.io.grids import projections, unfolded, variables
@@ -229,18 +230,37 @@ def as_matrix(value: Any, options: ReadOptions | None = None) -> Matrix:
 
 
 def as_matrix_for(model: Any, value: Any, options: ReadOptions) -> Matrix:
-    """Open ``value`` for a ``model``. If its columns were chosen by name, choose them again.
+    """Open ``value`` for a ``model``, with the ``variable=`` and ``missing=`` of its fit.
+
+    Each applies unless ``options`` has its own, or ``value`` has no use for it.
+    """
+    columns: Axis | None = getattr(model, "input_columns", None)
+    if columns is None:
+        return as_matrix(value, options)
+    if columns.fields and options.variable is None and holds_variables(value):
+        options = replace(options, variable=cast(Any, [x.name for x in columns.fields]))
+    repeated = {name: x for name, x in columns.read_with.items() if getattr(options, name) is None}
+    if not (holds_variables(value) or hasattr(value, "layers")):
+        repeated.pop("variable", None)
+    while True:
+        try:
+            return _with_named_columns(model, columns, value, replace(options, **repeated))
+        except ParameterError as error:
+            if error.parameter not in repeated or is_stream(value):  # It can be read only once.
+                raise
+            del repeated[error.parameter]
+
+
+def _with_named_columns(model: Any, columns: Axis, value: Any, options: ReadOptions) -> Matrix:
+    """Open ``value``. If the model's ``columns`` were chosen by name, choose them again.
 
     A reader must know that beforehand, or it may refuse, drop or take for labels some columns.
     """
-    columns: Axis | None = getattr(model, "input_columns", None)
-    if columns and columns.fields and options.variable is None and holds_variables(value):
-        options = replace(options, variable=cast(Any, [x.name for x in columns.fields]))
     parsed = all(
         isinstance(x, str | os.PathLike) or hasattr(type(x), "dtypes") for x in listed(value)
     )
     unchosen = options.columns is None and not options.transpose
-    if parsed and unchosen and columns and columns.chosen and columns.names is not None:
+    if parsed and unchosen and columns.chosen and columns.names is not None:
         categories = [x.name for x in getattr(model, "categories", ()) if x.column is None]
         names: list[Any] = columns.headings() + categories
         with suppress(ParameterError):  # Matching the columns will say what it lacks.

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from bigsvd.blocks.geography import coordinate_named
 from bigsvd.blocks.labels import Axis, Coordinate, Grid, Labelled, Quantity
-from bigsvd.blocks.regions import INDEX, coordinate_named
+from bigsvd.blocks.regions import INDEX
 from bigsvd.blocks.source import Array
 from bigsvd.blocks.units import full_circle
 from bigsvd.errors import ParameterError

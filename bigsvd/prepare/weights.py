@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks.fields import separate
-from bigsvd.blocks.labels import Coordinate, Labelled
+from bigsvd.blocks.geography import coordinate_for, units_of
+from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError, ParameterError, log
 from bigsvd.matrix.overlay import overlay
 from bigsvd.options.fitting import FitOptions
 
-LATITUDES = ("lat", "latitude", "nav_lat", "xlat")
-DEGREES_NORTH = re.compile(r"deg(ree)?s?[_ ]?n(orth)?")
 AREA = re.compile(r"[ck]?m(et[er]+s?)?\W*2")
 RADIANS = ("rad", "radian", "radians")
 
@@ -81,16 +80,14 @@ def _in_order(parameter: str, by_name: Any, names: Iterable[Any], data: Labelled
 def _latitudes(data: Labelled) -> Array:
     """Return each column's latitude in degrees, shape (n,)."""
     grid = data.columns.grid
-    evidence = {name: _evidence(name, x) for name, x in grid.coords.items()} if grid else {}
-    if grid is None or not any(evidence.values()):
+    if grid is None or (name := coordinate_for(grid, "latitude", rotated=True)) is None:
         raise ParameterError(
             "weights='coslat' needs a coordinate with units='degrees_north', with "
             f"standard_name='latitude', or named lat or latitude, and {data.name} has none",
             "weights",
         )
-    name = max(evidence, key=evidence.__getitem__)
     degrees = grid.flat(name, np.arange(data.columns.size)).astype(float)
-    if _units(grid.coords[name]) in RADIANS:
+    if units_of(grid.coords[name]) in RADIANS:
         degrees = np.degrees(degrees)
     if (outside := ~(np.abs(degrees) <= 90.001)).any():
         column = int(outside.argmax())
@@ -99,20 +96,3 @@ def _latitudes(data: Labelled) -> Array:
             "from -90 to 90; correct its units, or give weights as a list"
         )
     return degrees
-
-
-def _evidence(name: str, coordinate: Coordinate) -> int:
-    """Return how surely a coordinate is the true latitude, from 0 (it is not) to 4."""
-    standard_name = coordinate.attrs.get("standard_name")
-    named, north = name.lower() in LATITUDES, bool(DEGREES_NORTH.fullmatch(_units(coordinate)))
-    if standard_name == "latitude":
-        return 4
-    if not (named or north):
-        return 0
-    if standard_name == "grid_latitude":  # It is measured from a rotated pole.
-        return 1
-    return 3 if named else 2
-
-
-def _units(coordinate: Coordinate) -> str:
-    return str(coordinate.attrs.get("units", "")).strip().lower()

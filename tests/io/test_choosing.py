@@ -89,3 +89,14 @@ def test_anndata_flags_choose_cells_and_genes(kind, tmp_path):
 def test_anndata_with_no_x_says_so():
     with pytest.raises(InputError, match="has no variable 'X'"):
         bigsvd.read(data_file("formats/anndata/adata_v0.11.4_noX.h5ad"))
+
+
+def test_a_range_finds_whole_numbers_among_text():
+    frame = FRAME.assign(kind=["2", "10", "X", "1"])
+    found = bigsvd.read(frame, labels="kind", where="kind=2..22").to_pandas()
+    assert list(found.index.get_level_values("kind")) == ["2", "10"]
+
+
+def test_a_column_of_lists_is_offered_by_its_own_name():
+    with pytest.raises(InputError, match=r"choose from size, vector$"):
+        bigsvd.read(pd.DataFrame({"size": [1.5, 2], "vector": [[1, 2], [3, 4]]}), columns="x")

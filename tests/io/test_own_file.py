@@ -1,5 +1,7 @@
 """A model that was fitted on chosen columns takes the input that they were chosen from."""
 
+import pickle
+
 import anndata
 import numpy as np
 import pandas as pd
@@ -96,3 +98,39 @@ def test_variable_genes_cannot_be_chosen_before_normalising_but_others_can():
     for choice in ("coding", VAR["coding"]):
         model = bigsvd.pca(CELLS, columns=choice, normalize="total", normalize_to=1)
         assert_allclose(model.mean, (X[:, 2:] / X[:, 2:].sum(axis=1)[:, None]).mean(axis=0))
+
+
+@pytest.mark.parametrize("kind", ["h5ad", "nc", "npz"])
+def test_it_takes_its_own_variable_from_an_input_that_has_it(tmp_path, kind):
+    path, cells = tmp_path / f"x.{kind}", anndata.AnnData(X**2, layers={"counts": X})
+    dataset = xr.Dataset({"counts": MAPS, "other": MAPS**2})
+    writers = {"h5ad": cells.write_h5ad, "nc": dataset.to_netcdf}
+    writers.get(kind, lambda path: np.savez(path, counts=X, other=X**2))(path)
+    bigsvd.pca(bigsvd.read(path, variable="counts"), rank=2).save(tmp_path / "model.zarr")
+    model = bigsvd.load(tmp_path / "model.zarr")
+    expected = (X - X.mean(axis=0)) @ model.components.T
+    objects = {"h5ad": [cells, anndata.AnnData(X)], "nc": [dataset, dataset.counts]}
+    for x in (path, model.reconstruct(path), X, *objects.get(kind, ())):
+        assert_allclose(model.transform(x), expected, atol=1e-9)
+    if kind == "h5ad":
+        other = bigsvd.transform(path, model, variable="X")
+        assert_allclose(other, (X**2 - X.mean(axis=0)) @ model.components.T, atol=1e-9)
+
+
+def test_it_knows_the_marker_of_gaps_that_it_was_fitted_with(tmp_path):
+    gaps = np.eye(30, 6, dtype=bool)
+    np.save(path := tmp_path / "x.npy", marked := np.where(gaps, -1, X))
+    bigsvd.pca(path, rank=2, missing=-1, gaps="mean").save(tmp_path / "model.zarr")
+    model, mean = bigsvd.load(tmp_path / "model.zarr"), X.mean(axis=0, where=~gaps)
+    expected = np.where(gaps, 0, X - mean) @ model.components.T
+    for x in (path, marked, iter([marked]), bigsvd.read(path, missing=-1)):
+        assert_allclose(model.transform(x), expected, atol=1e-9)
+    assert_allclose(model.transform(sparse.csr_array(X)), (X - mean) @ model.components.T)
+    plain = bigsvd.pca(bigsvd.impute(path, missing=-1, method="mean"), rank=2)
+    assert_allclose(plain.transform(marked), (marked - mean) @ plain.components.T)
+
+
+@pytest.mark.parametrize("options", [{"columns": "coding"}, {"features": 3}])
+def test_it_can_be_pickled_with_the_labels_of_its_columns(options):
+    model = bigsvd.pca(CELLS, rank=2, **options)
+    assert_allclose(pickle.loads(pickle.dumps(model)).transform(CELLS), model.transform(CELLS))

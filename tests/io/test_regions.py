@@ -35,8 +35,11 @@ def test_a_box_is_a_map_with_its_longitudes_in_order(west, box, expected, descen
     assert_array_equal(region, there)
 
 
-def test_lat_and_lon_find_their_longer_names():
-    maps = globe().rename(lat="latitude", lon="longitude")
+@pytest.mark.parametrize(("lat", "lon"), [("latitude", "longitude"), ("COADSY", "COADSX")])
+def test_lat_and_lon_find_their_longer_names_and_their_units(lat, lon):
+    maps = globe().rename(lat=lat, lon=lon)
+    if lat == "COADSY":
+        maps[lat].attrs["units"], maps[lon].attrs["units"] = "degrees_north", "degrees_east"
     region = bigsvd.read(maps, columns=["lat=0..40", "lon=30..60"]).to_xarray()
     xr.testing.assert_equal(region, maps[:, 1:3, 1:3])
 

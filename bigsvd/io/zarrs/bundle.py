@@ -52,6 +52,8 @@ def save(
             arrays[f"chosen_{dim}"] = [f"chosen_{dim}"], np.asarray(choice.positions)
     with creating(store_at(url, storage_options), kind, attrs) as store:
         store.manifest.update({"chosen": list(choices)} if choices else {})
+        if settings := {dim: dict(axis.read_with) for dim, axis in axes.items() if axis.read_with}:
+            store.manifest["read_with"] = settings
         write_contents(store, arrays, axes)
 
 
@@ -80,6 +82,8 @@ def load(url: Url, storage_options: StorageOptions = None) -> Bundle:
     for dim in store.manifest.get("chosen", ()):
         choice = Chosen(axes.pop(f"all_{dim}", None), arrays.pop(f"chosen_{dim}", None))
         axes[dim] = replace(axes[dim], chosen=choice)
+    for dim, settings in store.manifest.get("read_with", {}).items():
+        axes[dim] = replace(axes[dim], read_with=settings)
     return Bundle(store.manifest["kind"], store.manifest["attrs"], arrays, axes)
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
+from bigsvd.blocks.geography import coordinate_for
 from bigsvd.blocks.labels import Axis, Grid
 from bigsvd.blocks.source import Array
 from bigsvd.decompose.model import Decomposition
@@ -53,6 +54,8 @@ def column_names(columns: Axis, positions: Array) -> list[str]:
     if not columns.labelled:
         return [f"column {position}" for position in positions]
     labels = labels_at(columns, positions).iloc[:, :3]
+    for name in {coordinate_for(columns.grid, x) for x in ("latitude", "longitude")} & {*labels}:
+        labels[name] = labels[name].round(4) + 0  # An equator in float32 may lie at 7.6e-06.
     texts = [
         [f"{name} {x:.5g}" if values.dtype.kind in "iuf" else label(x) for x in values]
         for name, values in labels.items()
@@ -120,7 +123,7 @@ def value_map(
         dim, field = dims.pop(axis), field.take(squares.argmax(), axis)
         if len(squares) > 1:
             layers.append(f"{dim} = {_coordinates(grid, dim)[squares.argmax()]:g}")
-    if dims[0].lower() in ("lon", "longitude", "x"):
+    if dims[0].lower() in ("lon", "longitude", "x") or dims[0] == coordinate_for(grid, "longitude"):
         field, dims = field.T, dims[::-1]
     steps = [slice(None, None, -(-size // MAP_SIDE)) for size in field.shape]
     y, x = (_coordinates(grid, dim)[step] for dim, step in zip(dims, steps, strict=True))

@@ -148,7 +148,8 @@ def _density(axes: Axes, x: Array, y: Array, colors: Array | None) -> None:
 
 def _name_extremes(axes: Axes, points: Array, labels: pd.DataFrame) -> None:
     """Name some of the outermost rows, as far as their names keep clear of other points."""
-    names = next((x for _, x in labels.items() if x.dtype.kind == "O" and x.is_unique), None)
+    unique = [x for _, x in labels.items() if x.dtype.kind == "O" and x.is_unique]
+    names = min(unique, key=lambda x: x.astype(str).str.isdigit().all(), default=None)
     if names is None or len(points) < 2:
         return
     scaled = (points - points.min(axis=0)) / np.ptp(points, axis=0).clip(1e-300)
