@@ -168,11 +168,16 @@ def sparse_moments(block: Any) -> tuple[Array, Array]:
 
 
 def observed(block: Block, dtype: Any = np.float64) -> tuple[Block, Block]:
-    """Return a mask with ones at the observed cells, and the values. Both are zero at gaps."""
+    """Return a mask with ones at the observed cells, and the values. Both are zero at gaps.
+
+    They have this ``dtype``, except that a sparse block is never widened.
+    """
     if not isinstance(block, np.ndarray):
+        if block.dtype.itemsize > np.dtype(dtype).itemsize:
+            block = with_values(block, block.data.astype(dtype))
         return mapped(block, np.ones_like), block
     seen = block == block
-    return seen.astype(dtype), np.where(seen, block, np.zeros((), dtype))
+    return seen.astype(dtype), np.where(seen, block, np.zeros((), dtype)).astype(dtype, copy=False)
 
 
 def observed_counts(block: Block, axis: int) -> Array:

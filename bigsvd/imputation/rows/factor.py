@@ -7,6 +7,8 @@ wide. At rank k, the sums take n·k²/2 numbers for a tall matrix, and m·k²/2 
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from bigsvd.blocks.arithmetic import (
@@ -23,8 +25,8 @@ from bigsvd.blocks.arithmetic import (
 from bigsvd.blocks.source import Array, Block, regular_edges, spans
 from bigsvd.execution.planner import Cost
 from bigsvd.execution.sweep import stream
-from bigsvd.imputation.model import Problem, Sweeps, TrialPlan
-from bigsvd.imputation.rows.lowrank import PAIR_CELLS, ROUGH_NOISE, LowRank, Posterior
+from bigsvd.imputation.model import Problem, Stop, Sweeps, TrialPlan
+from bigsvd.imputation.rows.lowrank import COSTLY_RANK, PAIR_CELLS, ROUGH_NOISE, LowRank, Posterior
 from bigsvd.imputation.rows.systems import (
     inverses,
     margin,
@@ -38,6 +40,11 @@ from bigsvd.imputation.rows.systems import (
 NOISE_PRIOR, RATINGS_NOISE_PRIOR = 2.0, 10.0
 """A column's noise leans toward the typical noise, as if by this many more cells."""
 LEAST_NOISE = 1e-9
+STABLE_NOISE = 3e-3
+"""Where every column has more noise than this, a fit also inverts the rows' systems in float32."""
+WORK_PER_TOL, COSTLY_TOL = 1.5e11, 0.03
+"""The last fit's tolerance rises with the observed cells times the squared rank, up to the second.
+Further rounds of such large fits change the error by under 0.1%."""
 
 
 class Factor(LowRank):
@@ -72,6 +79,13 @@ class Factor(LowRank):
     def plan_trial(cls, problem: Problem, sample: Block) -> TrialPlan:
         return TrialPlan(auto=True)
 
+    @classmethod
+    def stop(cls, problem: Problem, whole: bool) -> Stop:
+        """Stop sooner at a high rank, where each round is slow."""
+        usual, work = super().stop(problem, whole), int(problem.counts.sum()) * problem.rank**2
+        loose = min(work / WORK_PER_TOL, COSTLY_TOL)
+        return replace(usual, relative_tol=max(usual.relative_tol, loose))
+
     @property
     def has_faded(self) -> bool:
         """Whether a quarter of the factors have loadings smaller than their own uncertainty."""
@@ -89,8 +103,14 @@ class Factor(LowRank):
         else:
             misses = misses - simpler.at(sample, rows, columns)
         std, counts = np.sqrt(simpler.noise), observed_counts(sample, axis=0)
-        _, residual = observed(from_entries(sample, rows, columns, misses / std[columns]))
+        misses = misses / std[columns]
+        _, residual = observed(from_entries(sample, rows, columns, misses))
         values, vectors = _rough_svd(residual, rank - simpler.rank)
+        if COSTLY_RANK <= rank <= min(m, n) / 2:
+            # Take off what noise alone adds to a squared singular value. EM would need many rounds
+            # to unlearn it. Nearer to full rank, the residuals are no longer white.
+            of_noise = np.square(misses).sum() * (1 / m + 1 / n)
+            values = np.sqrt(np.maximum(values**2 - of_noise, values**2 / 10))
         # With a share p of the cells observed, singular values are p times what they would be.
         new = vectors.T * values / np.sqrt(m) / max(counts.mean() / m, 1e-12)
         new /= np.linalg.norm(new, axis=1, keepdims=True).clip(0.9) / 0.9
@@ -108,14 +128,14 @@ class Factor(LowRank):
             sums = data.sum(self._sums)
             fitted = _fit_columns(sums[:-1], self.noise, prior)
             return _rotated(fitted, sums[-1, : packed_size(k + 1)], strength)
-        posterior = self.posterior_by_columns(data)
+        posterior = self.posterior_by_columns(data, fitting=True)
         moments, fitted = _moments(posterior), np.empty((n, 2 * k + 4))
 
         def fit_block(block: Block, start: int) -> Array:
             parts = []
             for top, strip in strips(block, height):
                 part = self.take(slice(start + top, start + top + strip.shape[0]))
-                sums = _column_sums(*observed(strip.T, part.fitting_dtype(strip)), moments, k)
+                sums = _column_sums(*observed(strip.T, part.product_dtype(strip, True)), moments, k)
                 parts.append(_fit_columns(np.hstack(sums), part.noise, prior))
             return np.concatenate(parts)
 
@@ -125,12 +145,12 @@ class Factor(LowRank):
 
     def _sums(self, strip: Block, start: int) -> Array:
         """Return ``_column_sums``, and in one more row the moments of the rows that have cells."""
-        mask, values = observed(strip, self.fitting_dtype(strip))
-        moments = _moments(self.solve(*self.equations(mask, values), covariance=True))
-        sums = np.zeros(
-            (strip.shape[1] + 1, moments.shape[1] + self.rank + 2),
-            mask.dtype if is_sparse(mask) else float,
-        )
+        mask, values = observed(strip, self.product_dtype(strip, fitting=True))
+        dtype = mask.dtype if self.noise.min() > STABLE_NOISE else np.float64
+        moments = _moments(self.solve(*self.equations(mask, values), True, dtype))
+        shape = strip.shape[1] + 1, moments.shape[1] + self.rank + 2
+        # Dense products come in Fortran order, and would be slow to copy into the other.
+        sums = np.zeros(shape, mask.dtype) if is_sparse(mask) else np.zeros(shape, order="F")
         np.concatenate(_column_sums(mask, values, moments, self.rank), axis=1, out=sums[:-1])
         sums[-1, : moments.shape[1]] = (observed_counts(strip, axis=1) > 0) @ moments
         return sums

@@ -34,6 +34,8 @@ PADDING = 3
 """Independent extra columns. Rows take them as further gaps, so that systems have fewer sizes."""
 WELL_CONDITIONED = 3e6
 """Up to about this condition number, a difference of covariances keeps several digits."""
+MANY_COLUMNS, ROUGH_PRECISION = 40, 1000
+"""With this many columns, and no precision above the second, a fit solves in float32."""
 LEAST_NOISE = 1e-9
 
 
@@ -166,7 +168,8 @@ class Gaussian(GapModel):
         positions, counts = _padded(gaps)
         filled.reshape(-1)[positions] = 0
         pull = -(filled @ self._precision).take(positions)  # P[gaps, gaps] @ fills = pull
-        filled.reshape(-1)[positions] = _solved(self._precision, positions, counts, pull, total)
+        precision = self._precision if total is None else self._fitting_precision
+        filled.reshape(-1)[positions] = _solved(precision, positions, counts, pull, total)
         if len(thin):
             filled[thin] = self._regressed(cells, seen, total)
         return filled
@@ -192,6 +195,12 @@ class Gaussian(GapModel):
         padded = np.eye(self.rank + PADDING)
         padded[:-PADDING, :-PADDING] = self.precision
         return padded
+
+    @cached_property
+    def _fitting_precision(self) -> Array:
+        """``_precision``, in float32 where a fit's systems are slow and would lose nothing."""
+        is_rough = self.rank >= MANY_COLUMNS and self.precision.diagonal().max() < ROUGH_PRECISION
+        return self._precision.astype(np.float32) if is_rough else self._precision
 
     @cached_property
     def _covariance(self) -> Array:
@@ -248,7 +257,7 @@ def _solved(
 
     ``right`` and the result have an entry for each position. The inverses are added to ``total``.
     """
-    found = np.empty(len(positions))
+    found, right = np.empty(len(positions)), right.astype(matrix.dtype, copy=False)
     for among, cells in _batches(positions, counts, len(matrix)):
         systems = _taken(matrix, cells)
         if total is None:
@@ -257,7 +266,7 @@ def _solved(
         inverse = inverses(systems)
         found[among] = np.einsum("bij,bj->bi", inverse, _taken(right, among))
         same_order = inverse if cells.flags.c_contiguous else inverse.T
-        np.add.at(total.reshape(-1), cells.ravel("K"), same_order.ravel())
+        np.add.at(total.reshape(-1), cells.ravel("K"), same_order.astype(float, copy=False).ravel())
     return found
 
 

@@ -25,6 +25,8 @@ PAIR_CELLS = 500_000
 """The most pairwise products to form at once for a dense block."""
 ROUGH_NOISE = 3e-4
 """Where every column has more noise than this, rounding to float32 is lost in it."""
+COSTLY_RANK = 16
+"""From this rank on, products and solves take nearly all of a round's time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,21 +132,23 @@ class LowRank(GapModel):
     def posterior(self, block: Block, covariance: bool) -> Posterior:
         return self.solve(*self.equations(*self._observed(block)), covariance)
 
-    def posterior_by_columns(self, data: Sweeps) -> Posterior:
+    def posterior_by_columns(self, data: Sweeps, fitting: bool = False) -> Posterior:
         """Return the posterior of every row of a wide matrix, from one sweep over its columns."""
 
         def kernel(strip: Block, start: int) -> Array:
             part = self.take(slice(start, start + strip.shape[0]))
-            equations = part.equations(*part._observed(strip.T, part.fitting_dtype(strip)))
+            equations = part.equations(*part._observed(strip.T, part.product_dtype(strip, fitting)))
             return np.column_stack([*equations, observed_counts(strip, axis=0)])
 
         total = np.ascontiguousarray(replace(data, title=f"{data.title} (rows)").sum(kernel))
         triangles, right, counts = np.split(total, [-self.rank - 1, -1], axis=1)
         return replace(self.solve(triangles, right, covariance=True), has_cells=counts[:, 0] > 0)
 
-    def fitting_dtype(self, block: Block) -> DTypeLike:
-        """Return the type in which a fit multiplies ``block``. Fills of rows take float64."""
-        return block.dtype if self.noise.min() > ROUGH_NOISE else np.float64
+    def product_dtype(self, block: Block, fitting: bool) -> DTypeLike:
+        """Return the type in which a sweep multiplies ``block``. Fills of rows take float64."""
+        if self.noise.min() <= ROUGH_NOISE:
+            return np.float64
+        return np.float32 if fitting and self.rank >= COSTLY_RANK else block.dtype
 
     def _observed(self, block: Block, dtype: DTypeLike = np.float64) -> tuple[Block, Block]:
         return observed(np.nan_to_num(block) if self.projects else block, dtype)
@@ -158,15 +162,19 @@ class LowRank(GapModel):
             return sums[:, :-k], right - sums[:, -k:]
         order = systems.memory_order(len(mask), k)
         sums = np.zeros((len(mask), packed_size(k) + k), mask.dtype, order)
-        for columns in spans(regular_edges(len(self.noise), PAIR_CELLS // max(sums.shape[1], 1))):
+        # Each step also adds to all the sums, which takes longer than a product of few columns.
+        step = max(PAIR_CELLS // max(sums.shape[1], 1), min(len(mask), 256))
+        for columns in spans(regular_edges(len(self.noise), step)):
             products = self.take(columns)._pairs(mask.dtype, margin=systems.margin(mask))
             sums += np.matmul(mask[:, columns], products, np.empty_like(sums))
         weights = (self.loadings / self.noise[:, None]).astype(mask.dtype)
         return sums[:, :-k], values @ weights - sums[:, -k:]
 
-    def solve(self, triangles: Array, right: Array, covariance: bool) -> Posterior:
+    def solve(
+        self, triangles: Array, right: Array, covariance: bool, dtype: DTypeLike = float
+    ) -> Posterior:
         """Add the scores' prior to the ``equations``, and solve them."""
-        matrices = unpacked(triangles, self.rank)
+        matrices = unpacked(triangles, self.rank, dtype)
         # The second term keeps a system with too few observed cells solvable when noise is tiny.
         diagonal = np.einsum("bii->bi", matrices)
         diagonal += 1 + diagonal * (1e-13 if triangles.dtype == np.float64 else 1e-6)

@@ -137,7 +137,7 @@ def _triangular_inverses(lower: Array) -> Array:
     """Invert lower triangular matrices by halves, with both halves of each in one batch."""
     count, k, _ = lower.shape
     if k <= 8:
-        across, found = lower.transpose(1, 2, 0).copy(), np.zeros((k, k, count))
+        across, found = lower.transpose(1, 2, 0).copy(), np.zeros((k, k, count), lower.dtype)
         diagonal = np.einsum("iib->ib", found)
         np.divide(1, np.einsum("iib->ib", across), out=diagonal)
         across *= -diagonal[:, None]
@@ -146,7 +146,7 @@ def _triangular_inverses(lower: Array) -> Array:
         return found.transpose(2, 0, 1).copy()
     h = (k + 1) // 2
     halves = _triangular_inverses(np.concatenate([lower[:, :h, :h], lower[:, -h:, -h:]]))
-    whole: Array = np.zeros(lower.shape)
+    whole: Array = np.zeros(lower.shape, lower.dtype)
     whole[:, -h:, -h:], whole[:, :h, :h] = halves[count:], halves[:count]
     np.matmul(whole[:, h:, h:], -(lower[:, h:, :h] @ halves[:count]), out=whole[:, h:, :h])
     return whole

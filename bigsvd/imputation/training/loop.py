@@ -28,7 +28,7 @@ class Probe:
     def __init__(self, sample: Block, subset: Array | None = None) -> None:
         self.subset, most = subset, min(max(sample.shape[0] // 32, 64), PROBE_ROWS)
         if is_sparse(sample):  # Nearly every cell is a gap, so pair busy rows with busy columns.
-            self.block = sample[:: max(sample.shape[0] // most, 1)]
+            self.block = sample[:: max(sample.shape[0] // most, 1)].astype(np.float32)
             rows, columns, _ = entries(self.block)
             self.rows, self.columns = rows[:PROBE_CELLS], columns[::-1][:PROBE_CELLS]
             return

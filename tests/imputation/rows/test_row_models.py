@@ -128,3 +128,19 @@ def test_a_wide_fit_in_float32_is_as_good_as_in_float64_where_its_systems_are_si
     )
     assert_allclose(single.to_numpy()[:, 50:], double.to_numpy()[:, 50:], atol=noise / 3)
     assert abs(single.to_numpy()).max() < 2 * abs(x).max()
+
+
+@pytest.mark.parametrize("shape", [(900, 60), (90, 1100)])
+def test_a_fit_of_high_rank_comes_close_to_the_fills_of_the_true_model(shape):
+    random, (m, n) = np.random.default_rng(0), shape
+    loadings = random.standard_normal((n, 16))
+    x = random.standard_normal((m, 16)) @ loadings.T + 0.5 * random.standard_normal(shape)
+    gaps = random.random(shape) < 0.2
+    best = np.empty(shape)
+    for row, (cells, seen) in enumerate(zip(x, ~gaps, strict=True)):
+        system = loadings[seen].T @ loadings[seen] + 0.25 * np.eye(16)
+        best[row] = loadings @ np.linalg.solve(system, cells[seen] @ loadings[seen])
+    filled = bigsvd.impute(np.where(gaps, np.nan, x), rank=16, ordered=False).filled.to_numpy()
+    # Estimating 17 weights from a column's cells adds this share to the squared error.
+    allowed = 1.03 * np.sqrt(1 + 17 / (0.8 * m - 18))
+    assert np.linalg.norm((filled - x)[gaps]) < allowed * np.linalg.norm((best - x)[gaps])
