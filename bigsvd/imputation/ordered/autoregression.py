@@ -146,10 +146,13 @@ def _own_weights(gram: Array, precision: Array) -> tuple[Array, Array, Array]:
     n = len(precision)
     count = len(gram) // n - 1
     lagged, with_present = gram[n:, n:].reshape(count, n, count, n), gram[n:, :n]
-    normal = (lagged * precision[:, None]).reshape(count * n, count * n)
-    normal[np.diag_indices_from(normal)] += 1e-6 * normal.diagonal() + 1e-6
     right = (with_present.reshape(count, n, n) * precision).sum(axis=2)
-    own = np.linalg.solve(normal, right.ravel()).reshape(count, n)
+    if np.count_nonzero(precision) == n:  # It is diagonal, so each column has a system of its own.
+        normal = np.einsum("aibi,ii->iab", lagged, precision)
+        own = _ridged_solutions(normal, right.T).T
+    else:
+        normal = (lagged * precision[:, None]).reshape(1, count * n, count * n)
+        own = _ridged_solutions(normal, right.reshape(1, -1)).reshape(count, n)
     left = with_present - np.einsum("aibj,bj->aij", lagged, own).reshape(count * n, n)
     explained = np.einsum("aij,ai->ji", with_present.reshape(count, n, n), own)
     return (
@@ -157,6 +160,13 @@ def _own_weights(gram: Array, precision: Array) -> tuple[Array, Array, Array]:
         left,
         gram[:n, :n] - explained - np.einsum("aij,ai->ij", left.reshape(-1, n, n), own),
     )
+
+
+def _ridged_solutions(systems: Array, right: Array) -> Array:
+    """Solve ``systems``, shape (b, k, k), for ``right``, (b, k), with raised diagonals."""
+    diagonals = np.einsum("bii->bi", systems)
+    diagonals += 1e-6 * diagonals + 1e-6
+    return np.asarray(np.linalg.solve(systems, right[..., None])[..., 0])
 
 
 def _cross_weights(

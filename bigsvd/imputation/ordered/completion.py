@@ -64,11 +64,11 @@ class Completion:
         if random:
             right += self._noise(model, random)
         tol = ROUGH if random else EXACT
-        self.cells.reshape(-1)[self.gaps] += self._solved(model, right, tol, steps)
+        self.cells.reshape(-1)[self.gaps] += self._solver(model, tol, steps)(right)
 
     def deviation(self, model: Autoregression, random: np.random.Generator) -> Array:
         """Return a draw less the mean, in the window's shape. It needs no ``solve``."""
-        return self._scattered(self._solved(model, self._noise(model, random), EXACT, MOST_STEPS))
+        return self._scattered(self._solver(model, EXACT, MOST_STEPS)(self._noise(model, random)))
 
     def variance(self, model: Autoregression, random: np.random.Generator, draws: int) -> Array:
         """Estimate each gap's variance, in the window's shape.
@@ -76,9 +76,10 @@ class Completion:
         Its variance given all other cells is exact. Only what the other gaps add is sampled.
         """
         alone, total = 1 / self._diagonal(model), np.zeros(len(self.gaps), np.float32)
+        solved = self._solver(model, ROUGH, MOST_STEPS)
         for _ in range(draws):
             noise = self._noise(model, random)
-            total += np.square(self._solved(model, noise, ROUGH, MOST_STEPS) - alone * noise)
+            total += np.square(solved(noise) - alone * noise)
         return self._scattered(alone + total / draws)
 
     def gram(self, lags: tuple[int, ...], rows: slice = slice(None)) -> tuple[Array, int]:
@@ -153,7 +154,8 @@ class Completion:
         diagonal = reached @ model.energies
         return np.asarray(diagonal.take(self.gaps) + np.float32(ANCHOR))
 
-    def _solved(self, model: Autoregression, right: Array, tol: float, steps: int) -> Array:
+    def _solver(self, model: Autoregression, tol: float, steps: int) -> Product:
+        """Return the function that solves the gaps' precision for a right side."""
         cells = np.zeros_like(self.cells)
 
         def times(direction: Array) -> Array:
@@ -161,7 +163,9 @@ class Completion:
             return self._times_precision(model, cells)
 
         inverse = self._preconditioner(model)
-        return conjugate_gradients(times, right.copy(), inverse, steps, tol * len(right))
+        return lambda right: conjugate_gradients(
+            times, right.copy(), inverse, steps, tol * len(right)
+        )
 
     def _preconditioner(self, model: Autoregression) -> Product:
         """Return the solver of a tridiagonal system, which ties each gap to the next in its run."""

@@ -90,10 +90,12 @@ class Smoother:
             part.solve(self.dynamics)
         return self._joined(parts, window, window.values if start is None else start)
 
-    def variance(self, window: Window, fills: Array) -> Array:
-        """Estimate the variance of the window's ``fills``."""
+    def variance(
+        self, window: Window, fills: Array, draws: int = VARIANCE_DRAWS, seed: int = 0
+    ) -> Array:
+        """Estimate the variance of the window's ``fills`` from this many random ``draws``."""
         completion = Completion(window.values, np.zeros(()), window.starts)
-        variance = completion.variance(self.dynamics, np.random.default_rng(0), VARIANCE_DRAWS)
+        variance = completion.variance(self.dynamics, np.random.default_rng(seed), draws)
         variance *= self.scale**2
         # The square of a normal value with mean m and variance v has the variance 4 m² v + 2 v².
         squared = 4 * abs(fills - self.zeros) * variance + 2 * variance**2

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -11,7 +12,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bigsvd.blocks.source import Array
-from bigsvd.execution.job import ordered_map
 from bigsvd.imputation.model import GapModel, Problem
 from bigsvd.imputation.ordered.autoregression import NEAR, Form
 from bigsvd.imputation.ordered.blending import class_weights, classes, losses
@@ -21,7 +21,7 @@ from bigsvd.imputation.ordered.model import Task
 from bigsvd.imputation.ordered.order import Window
 from bigsvd.imputation.ordered.parts import Part, bounded, by_own_past, by_row_model, by_same_phase
 from bigsvd.imputation.ordered.sampling import BYTES_PER_CELL, Sample
-from bigsvd.imputation.ordered.smoother import Recipe, Smoother
+from bigsvd.imputation.ordered.smoother import VARIANCE_DRAWS, Recipe, Smoother
 from bigsvd.imputation.training.train import refitted
 
 PLAIN = Form(tuple(range(1, NEAR + 1)), crossed=1)
@@ -126,27 +126,23 @@ class Trials:
         return (1 - least - (WORTHWHILE_IF_LARGE if m * n > LARGE_CELLS else WORTHWHILE)) ** 2
 
     def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-        return list(ordered_map(function, items, min(self.problem.budget.local().threads, 2)))
+        with ThreadPoolExecutor(min(self.problem.budget.local().threads, 2)) as pool:
+            return list(pool.map(function, items))
 
     def best_smoother(self, period: int) -> Trial:
         """Try the plainest recipe, then each change to it, and then together those that helped."""
         window = self.folds[0].window
-        (m, n), zeros = window.values.shape, _zeros_of_skewed(window, self.problem)
+        shape, zeros = window.values.shape, _zeros_of_skewed(window, self.problem)
         plain = Recipe(PLAIN, np.full_like(zeros, np.nan))
-        rooted = [plain._replace(zeros=zeros)] if np.isfinite(zeros).mean() > 0.05 else []
-        # A near tie goes to the root, under which standard errors grow with the level.
-        first, *others = self._tried([*rooted, plain])
-        base = next((x for x in others if x.loss < first.loss * (1 - ROOT_ADVANTAGE) ** 2), first)
-        lags = tuple(sorted({*PLAIN.lags, period - 1, period, period + 1}))
-        forms = [
-            *[PLAIN._replace(lags=lags)] * bool(period),
-            *[PLAIN._replace(crossed=2)] * (m > 15 * n),
-            *[PLAIN._replace(shrinkage=4 * PLAIN.shrinkage)] * (m < 100 * n),
-        ]
-        changes = [base.recipe._replace(form=x) for x in forms]
-        changes += [base.recipe._replace(cycle=period)] * bool(period)
+        if np.isfinite(zeros).mean() > 0.05:
+            rooted, as_given = self._tried([plain._replace(zeros=zeros), plain])
+            # A near tie goes to the root, under which standard errors grow with the level.
+            base = as_given if as_given.loss < rooted.loss * (1 - ROOT_ADVANTAGE) ** 2 else rooted
+            changed = self._tried(_changes(base.recipe, shape, period))
+        else:
+            *changed, base = self._tried([*_changes(plain, shape, period), plain])
         bars = base.loss * self.margin(), base.loss * self.margin(WORTHWHILE_PERIOD)
-        better = [x for x in self._tried(changes) if x.loss < bars[x.recipe.is_periodic]]
+        better = [x for x in changed if x.loss < bars[x.recipe.is_periodic]]
         if len(better) > 1:  # Each change raises one field.
             form = Form(*map(max, *(x.recipe.form for x in better)))
             cycle = max(x.recipe.cycle for x in better)
@@ -206,12 +202,17 @@ class Trials:
 
     def std(self, trial: Trial) -> Array:
         """Return the standard errors that a trial's smoothers give at the hidden cells."""
+        # A lone fold takes its draws in two halves, so that two threads can share them.
+        shares = 1 if self.folds[1:] else 2
 
-        def of_fold(index: int) -> Array:
-            fold, smoother = self.folds[index], trial.smoothers[index]
-            return np.asarray(smoother.variance(fold.window, trial.fills[index])[fold.hidden])
+        def of_share(job: tuple[int, int]) -> Array:
+            seed, index = job
+            fold, fills, draws = self.folds[index], trial.fills[index], VARIANCE_DRAWS // shares
+            variance = trial.smoothers[index].variance(fold.window, fills, draws, seed)
+            return np.asarray(variance[fold.hidden])
 
-        return np.asarray(np.sqrt(np.concatenate(self.map(of_fold, range(len(self.folds))))))
+        variances = self.map(of_share, product(range(shares), range(len(self.folds))))
+        return np.asarray(np.sqrt(np.concatenate(variances).reshape(shares, -1).mean(axis=0)))
 
     @cached_property
     def starts(self) -> list[Array]:
@@ -251,6 +252,17 @@ class Trials:
             Trial(recipe, smoothers, fills, self._loss(fills))
             for recipe, (smoothers, fills) in zip(recipes, found, strict=True)
         ]
+
+
+def _changes(plain: Recipe, shape: tuple[int, ...], period: int) -> list[Recipe]:
+    """Return the recipes to try on a window of this shape, slowest first. Each makes one change."""
+    (m, n), lags = shape, tuple(sorted({*PLAIN.lags, period - 1, period, period + 1}))
+    forms = [
+        *[PLAIN._replace(lags=lags)] * bool(period),
+        *[PLAIN._replace(crossed=2)] * (m > 15 * n),
+        *[PLAIN._replace(shrinkage=4 * PLAIN.shrinkage)] * (m < 100 * n),
+    ]
+    return [plain._replace(form=x) for x in forms] + [plain._replace(cycle=period)] * bool(period)
 
 
 def _row_models(task: Task, window: Window, masks: list[Array]) -> list[GapModel]:
