@@ -26,11 +26,11 @@ def without_scatter_of(moments: Moments, row: Array, factors: Array, eps: float)
     p /= max(float(np.linalg.norm(p)), 1)
     taken = p @ root
     root = root - np.outer(p / (1 + np.sqrt(max(1 - p @ p, 0))), taken).astype(root.dtype)
-    if moments.dropped is None:
-        return replace(less, root=root)
     # The squares of these two rows bound the error, which is the product of their directions.
     missed = np.stack([row - taken, row + taken])
     lengths = np.linalg.norm(missed * units, axis=1).clip(TINY**0.5)
+    if moments.dropped is None:
+        return replace(less, root=root, lost=moments.lost and moments.lost + float(lengths.prod()))
     missed *= np.sqrt(lengths[::-1] / lengths / 2)[:, None]
     fixed = probes(len(row))
     mixed = np.random.default_rng(moments.rows).standard_normal((len(fixed), 2))

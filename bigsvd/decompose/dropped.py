@@ -44,14 +44,18 @@ def at_most(next_value: float, values: Array, remainder: float, eps: float) -> f
     return float(min(next_value**2, remainder + 8 * eps * (values @ values))) + TINY
 
 
+def probe_count(n: int) -> int:
+    return 32 if n <= WIDE else 16
+
+
 def probes(n: int) -> Array:
     """Return the fixed random vectors, shape (s, n)."""
-    return np.random.default_rng(n).standard_normal((32 if n <= WIDE else 16, n))
+    return np.random.default_rng(n).standard_normal((probe_count(n), n))
 
 
 def worst_case(norm: float, outside: Array, random: np.random.Generator) -> Array:
     """Return a sketch for any E of this ``norm`` that is 0 on the span of the rows ``outside``."""
-    sketch = np.zeros((2, *probes(outside.shape[1]).shape))
+    sketch = np.zeros((2, probe_count(n := outside.shape[1]), n))
     rows, basis = random.standard_normal(sketch.shape[1:]), np.linalg.qr(outside.T.astype(float))[0]
     # A worst case needs no margin, so that is taken off here.
     sketch[0] = (rows - rows @ basis @ basis.T) * np.sqrt(norm / _margin(sketch))

@@ -112,6 +112,7 @@ def all_plans(
                 refusals.append(refusal)
     if not plans:
         raise min(refusals, key=lambda refusal: refusal.needed)
+    refusals.clear()  # Through their tracebacks, they would keep every caller's arrays alive.
     m, n = problem.source.shape
     if problem.updatable and (n <= EXACT_STATE or small_state(m, n)):
         return [plan for plan in plans if plan.whole] or plans

@@ -9,24 +9,36 @@ from dataclasses import replace
 
 import numpy as np
 
-from bigsvd.blocks.source import Array
+from bigsvd.blocks.memory import DenseSource
+from bigsvd.blocks.source import Array, Source
+from bigsvd.blocks.stack import Stacked
+from bigsvd.blocks.views import Transformed
 from bigsvd.decompose import dropped
 from bigsvd.decompose.basis import orthonormal
 from bigsvd.decompose.operator import Operator, merge_projections
 from bigsvd.decompose.planning import Plan
 from bigsvd.decompose.problem import FLOAT64, Estimate, Problem, Spectrum
+from bigsvd.decompose.solving import decompose
+from bigsvd.decompose.target import Target
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.cache import caching
 from bigsvd.execution.orientation import orient
 from bigsvd.execution.planner import Cost, plan_sweep
 from bigsvd.statistics.columns import scan_columns
 from bigsvd.statistics.gaps import refuse_new_columns
-from bigsvd.statistics.moments import EPS, TINY
-from bigsvd.statistics.standardize import unscaled
+from bigsvd.statistics.moments import EPS, TINY, Moments
+from bigsvd.statistics.standardize import Standardizer, unscaled
 
 FRESH = 64
 """The most random directions that the new rows add to the old components."""
 STEPS = 4
+
+
+def has_room(old_rows: int, shape: tuple[int, int], most: int, memory: int) -> bool:
+    """Say whether ``stacked`` can add rows of this ``shape``. If not, ``stacked_tightly`` may."""
+    m, n = shape
+    rows = _width(min(old_rows + m, n), old_rows + 1, most) + dropped.probe_count(n)
+    return 120 * rows * n <= memory
 
 
 def stacked(problem: Problem, most: int, budget: Budget, what: str) -> tuple[Spectrum, Plan]:
@@ -35,13 +47,11 @@ def stacked(problem: Problem, most: int, budget: Budget, what: str) -> tuple[Spe
     assert old is not None
     way = orient(problem.source, budget, "rows")
     source = way.open(budget)
-    new = scan_columns(source, budget, "means")
-    refuse_new_columns(old, new)
-    moments, link = replace(old, rounding=0.0).merge_columns(new)
+    new, moments, link = _merged(old, source, budget)
     factors = np.where(moments.empty, 0, problem.factors(moments))
     top = np.vstack([old.as_root(), link * problem.center]) * factors
     full = min(len(top) - 1 + new.rows, moments.shape[1])
-    width = min(full, max(most, len(top)) + min(FRESH, most))
+    width = _width(full, len(top), most)
     fixed = dropped.probes(n)
     rows = replace(problem, source=source, scale=False, weights=factors, prior=None)
     schedule = plan_sweep(source, cost := _cost(rows, width + len(fixed)), budget, what)
@@ -58,10 +68,8 @@ def stacked(problem: Problem, most: int, budget: Budget, what: str) -> tuple[Spe
             start, vectors = _rotated(image[:width], rank)
             values = np.linalg.norm(start[:rank], axis=1)
             ritz = np.linalg.svd(triangle[:width, :width], compute_uv=False)[:rank]
-            if (
-                width == full
-                or (values - np.maximum(ritz, before) <= problem.allowed(values)).all()
-            ):
+            rise = values - np.maximum(ritz, before)
+            if width == full or (rise <= problem.allowed(values)).all():
                 break
             before = values
     root, errors = start[:most], np.full(rank, 10 * EPS * values[0])
@@ -76,10 +84,59 @@ def stacked(problem: Problem, most: int, budget: Budget, what: str) -> tuple[Spe
         lost, stored = dropped.norm_of(sketch) + TINY, unscaled(sketch, factors, float)
         moments = replace(moments, lost=lost, dropped=stored)
     moments = replace(moments, root=unscaled(root, factors, float))
-    remainder = max(float(moments.sums_of_squares @ factors**2) - float(values @ values), 0)
+    remainder = _remainder(moments, factors, values)
     route, passes = ("compressed", FLOAT64, way, not moments.lost, False), operator.passes
     plan = Plan(*route, schedule, Estimate(cost, 0), rank, passes, schedule.memory, 0)
     return Spectrum(values, errors, vectors, remainder, moments, passes), plan
+
+
+def stacked_tightly(
+    problem: Problem, most: int, budget: Budget, what: str
+) -> tuple[Spectrum, Plan]:
+    """Do as ``stacked`` does in a sixth of its memory, by any method, with dense blocks.
+
+    It keeps no sketch, so its error is the sum of each update's worst case.
+    """
+    old = problem.prior
+    assert old is not None
+    new, moments, link = _merged(old, problem.source, budget)
+    # About this point, the new rows' squares also make up for the move of the mean.
+    point = (new.mean - link / np.sqrt(max(new.rows, 1))) * problem.center
+    shift = Standardizer(point, np.broadcast_to(1.0, len(point)))
+    rows = Transformed(problem.source, lambda block, _, columns: shift.take(columns).apply(block))
+    top = old.as_root().astype(problem.source.layout.dtype)
+    top[:, moments.empty] = np.nan
+    full, factors = min(len(top) + new.rows, moments.shape[1]), problem.factors(moments)
+    stack, kept = Stacked([rows, DenseSource(top)]), min(most, full)
+    inner = Problem(
+        stack, Target(kept), weights=factors, tol=problem.tol, eps=problem.eps, updatable=False
+    )
+    found, plan = decompose(inner, "auto", budget.less(3 * top.nbytes), what)
+    values = found.values[: problem.target.rank or kept]
+    lost = old.lost * float(np.max((factors / problem.factors(old).clip(1e-300)) ** 2))
+    errors = found.errors[: len(values)] + np.sqrt(values**2 + lost) - values
+    root = found.vectors[:kept] * found.values.astype(found.vectors.dtype)[:, None]
+    lost += min(found.values[-1] ** 2, found.remainder) if kept < full else 0
+    moments = replace(moments, root=unscaled(root, factors, root.dtype), lost=lost)
+    remainder = _remainder(moments, factors, values)
+    return Spectrum(values, errors, found.vectors, remainder, moments, found.passes + 1), plan
+
+
+def _merged(old: Moments, source: Source, budget: Budget) -> tuple[Moments, Moments, Array]:
+    """Return the moments of the new rows, those of all the rows, and the link between the two."""
+    new = scan_columns(source, budget, "means")
+    refuse_new_columns(old, new)
+    merged, link = replace(old, rounding=0.0).merge_columns(new)
+    return new, merged, link
+
+
+def _remainder(moments: Moments, factors: Array, values: Array) -> float:
+    return max(float(moments.sums_of_squares @ factors**2) - float(values @ values), 0)
+
+
+def _width(full_rank: int, old_rows: int, most: int) -> int:
+    """Return how many vectors to iterate on."""
+    return min(full_rank, max(most, old_rows) + min(FRESH, most))
 
 
 def _project(operator: Operator, top: Array, vectors: Array) -> tuple[Array, Array]:

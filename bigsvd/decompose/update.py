@@ -18,7 +18,7 @@ from bigsvd.decompose.downdate import without_scatter_of
 from bigsvd.decompose.planning import EXACT_STATE, small_state
 from bigsvd.decompose.problem import Problem
 from bigsvd.decompose.solving import decompose
-from bigsvd.decompose.stacking import stacked
+from bigsvd.decompose.stacking import has_room, stacked, stacked_tightly
 from bigsvd.decompose.state import FitState
 from bigsvd.decompose.target import Target
 from bigsvd.errors import AccuracyWarning, ParameterError
@@ -39,7 +39,11 @@ def updated(model: Model, data: Labelled, forget: float, budget: Budget) -> Mode
         raise ParameterError(f"forget={forget} should be above 0 and at most 1", "forget")
     if not data.source.shape[0]:
         return model
-    old, options = _old_moments(model).faded(forget), replace(model.options, max_passes=None)
+    old, options = _old_moments(model), replace(model.options, max_passes=None)
+    most = _rows_to_keep(old, model.rank, data.source.shape[0], budget)
+    shape = data.source.shape[0], model.columns.size
+    roomy = not most or has_room(len(old.as_root()), shape, most, budget.memory)
+    old = _with_first_loss(old, model, roomy).faded(forget)
     data = replace(data, quantity=model.quantity or data.quantity)
     what = f"updating the model with {data.name}"
     held = model.preparation.held_bytes(data.source.shape)
@@ -68,8 +72,8 @@ def updated(model: Model, data: Labelled, forget: float, budget: Budget) -> Mode
             held = 2 * held + 2 * links.nbytes + matrix.nbytes
         del links
         budget = budget.less(held)
-        if most := _rows_to_keep(old, model.rank, data.source.shape, budget):
-            spectrum, plan = stacked(problem, most, budget, what)
+        if most:
+            spectrum, plan = (stacked if roomy else stacked_tightly)(problem, most, budget, what)
         else:
             spectrum, plan = decompose(problem, options.method, budget, what)
         result = model.from_spectrum(
@@ -120,28 +124,34 @@ def keep_signs(model: FitState, earlier: Array) -> None:
 
 
 def _old_moments(model: FitState) -> Moments:
-    """Return the model's moments, with a sketch of the worst that a first fit may have dropped.
-
-    Where they hold no AᵀA, its components stand in for a root.
-    """
-    moments, values, factors = model.moments, model.singular_values, np.nan_to_num(model.factors)
-    eps = float(np.finfo(model.components.dtype).eps)
-    if moments.scatter is None and moments.root is None:
-        root = np.nan_to_num(model.components) * values[:, None]
-        lost = dropped.at_most(values[-1], values, model.remainder, eps)
-        moments = replace(moments, root=unscaled(root, factors, float), lost=lost)
-    if not moments.lost or moments.dropped is not None:
+    """Return the model's moments. Where they hold no AᵀA, its components stand in for a root."""
+    moments, values = model.moments, model.singular_values
+    if moments.scatter is not None or moments.root is not None:
         return moments
+    root = np.nan_to_num(model.components) * values.astype(model.components.dtype)[:, None]
+    lost = dropped.at_most(values[-1], values, model.remainder, float(np.finfo(root.dtype).eps))
+    return replace(moments, root=unscaled(root, model.factors, root.dtype), lost=lost)
+
+
+def _with_first_loss(moments: Moments, model: FitState, sketched: bool) -> Moments:
+    """Allow for the worst that a state with no sketch may have dropped, or have got wrong."""
+    error = model.diagnostics.error + float(np.finfo(model.components.dtype).eps)
+    if moments.whole or (sketched and moments.dropped is not None):
+        return moments
+    if not sketched:
+        inexact = 2 * min(error, model.options.tol) * float(model.singular_values[-1]) ** 2
+        return replace(moments, lost=moments.lost + inexact, dropped=None)
+    factors = np.nan_to_num(model.factors)
     root, random = moments.as_root() * factors, np.random.default_rng(moments.rows)
     sketch = dropped.worst_case(moments.lost, root, random)
-    inexact = np.sqrt(2 * (model.diagnostics.error + eps)) * root[: model.rank]
+    inexact = np.sqrt(2 * error) * root[: model.rank]
     sketch[0] += random.standard_normal((len(sketch[0]), len(inexact))) @ inexact
     return replace(moments, dropped=unscaled(sketch, factors, float))
 
 
-def _rows_to_keep(old: Moments, rank: int, shape: tuple[int, int], budget: Budget) -> int:
-    """Return how many rows of a root to keep by stacking: n for all, and 0 to add to AᵀA."""
-    m, n = shape
+def _rows_to_keep(old: Moments, rank: int, m: int, budget: Budget) -> int:
+    """Return how many rows of a root to keep with m new rows: n for all, and 0 to add to AᵀA."""
+    n = len(old.shift)
     if old.root is None or (n <= max(EXACT_STATE, len(old.root)) and old.whole):
         return 0
     if old.whole and small_state(len(old.root) + m, n):

@@ -1,6 +1,7 @@
 """Batches of any size give the answer of one fit on all the rows."""
 
 import json
+import weakref
 import warnings
 from functools import reduce
 
@@ -116,6 +117,18 @@ def test_a_truncated_state_reports_an_error_that_holds_and_is_near(
     assert 1 <= len(warned) <= 3
     assert "not whole" in str(warned[0].message)
     json.dumps(model.summary(), allow_nan=False)
+
+
+def test_very_wide_rows_update_in_little_memory_with_an_error_that_holds():
+    random = np.random.default_rng(0)
+    x = random.standard_normal((50, 30_000), np.float32) / np.arange(1, 30_001, dtype="f")
+    model = bigsvd.pca(x[:30], rank=3, method="krylov", memory="60MB")
+    first = weakref.ref(model)
+    with pytest.warns(AccuracyWarning):
+        model = model.update(x[30:40]).update(x[40:])
+    assert first() is None  # The plans that did not fit must not keep it alive.
+    assert model.moments.dropped is None
+    assert true_error(model, x) <= model.diagnostics.error
 
 
 def test_a_pattern_that_every_update_drops_shows_in_the_error(monkeypatch):
