@@ -93,7 +93,7 @@ def replay(job, days):
     """Run the nights that follow the history, and print what happened."""
     nights, random, tally = days[HISTORY:], np.random.default_rng(1), Counter()
     tried = np.linspace(3, len(nights), TRIES).astype(int)
-    seconds, stopped, warned = [], 0, 0
+    seconds, stopped, warned, kinds = [], 0, 0, Counter()
     for night, rows in enumerate(nights, 1):
         if night in tried:
             try_faults(job, rows, random, tally)
@@ -103,10 +103,11 @@ def replay(job, days):
             print(f"night {night} stops: {record.failure.message}", flush=True)
             stopped, outcome = stopped + 1, job.run(accept=True)
         warned += bool(record.warnings)
+        kinds.update(x.kind for x in record.faults if not x.slight)
         seconds.append(outcome[1])
         if night % 15 == 0:
             print(f"night {night}: median {np.median(seconds[-15:]):.2f} CPU s", flush=True)
-    print(f"of {len(nights)} nights, {stopped} stopped and {warned} warned")
+    print(f"of {len(nights)} nights, {stopped} stopped and {warned} warned: {dict(kinds)}")
     print(
         f"CPU seconds: night 2 {seconds[1]:.2f}, the last {seconds[-1]:.2f}; medians of the first "
         f"and the last 15: {np.median(seconds[:15]):.2f} and {np.median(seconds[-15:]):.2f}; "

@@ -57,6 +57,10 @@ class CellError(InputError):
         return f"{cell} is a gap (NaN); fit with gaps='mean' or gaps='impute', or use impute first"
 
 
+class NoRowsError(InputError):
+    """No row of the input has an observed cell."""
+
+
 class UnseenPeriodError(InputError):
     """A row is in a month or on a day for which a model of anomalies has no normal."""
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,6 +11,9 @@ from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.source import Array, Block, Source, length
 from bigsvd.blocks.views import View
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Rearranged(View):
@@ -70,6 +75,21 @@ def all_columns(axes: Sequence[Axis]) -> Axis:
 
 
 def in_all_columns(parts: Sequence[Labelled]) -> list[Labelled]:
-    """Return the parts, each with every column that any of them has."""
+    """Return the parts, each with every column, and every label column, that any of them has."""
     columns = all_columns([part.columns for part in parts])
-    return [in_columns(part, columns) for part in parts]
+    return [in_columns(part, columns) for part in in_all_labels(parts)]
+
+
+def in_all_labels(parts: Sequence[Labelled]) -> list[Labelled]:
+    """Return the parts, each with blanks in the label columns that only the others have."""
+    if len({frozenset(part.rows.titles) for part in parts}) == 1:
+        return list(parts)
+    empty = dict(item for part in parts for item in part.rows.frame(slice(0, 0)).items())
+
+    def table(rows: Axis, span: slice) -> "pd.DataFrame":
+        frame = rows.frame(span).copy()
+        for title in (x for x in empty if x not in frame):
+            frame[title] = empty[title].reindex(frame.index)
+        return frame[list(empty)]
+
+    return [replace(x, rows=Axis(x.rows.size, table=partial(table, x.rows))) for x in parts]

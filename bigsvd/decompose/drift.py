@@ -12,7 +12,7 @@ from bigsvd.blocks.source import Array, Block
 from bigsvd.blocks.views import View
 from bigsvd.decompose.problem import FLOAT64
 from bigsvd.decompose.state import FitState
-from bigsvd.errors import InputError
+from bigsvd.errors import InputError, NoRowsError
 from bigsvd.execution.budget import Budget
 from bigsvd.statistics.columns import scan_columns
 
@@ -88,7 +88,7 @@ def measure(model: FitState, data: Labelled, budget: Budget) -> Drift:
     """Return the drift of the prepared rows ``data``, in two passes."""
     new = scan_columns(data.source, budget, "drift") if data.rows.size else None
     if new is None or not new.rows:
-        raise InputError(f"{data.name} has no observed cell")
+        raise NoRowsError(f"{data.name} has no observed cell")
     distances = scan_columns(_Distances(model, data), budget, "residuals")
     old, count = model.moments, new.rows
     weights = np.nan_to_num(model.factors) ** 2

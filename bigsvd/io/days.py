@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from bigsvd.blocks.labels import Labelled
-from bigsvd.blocks.widen import in_all_columns
+from bigsvd.blocks.widen import in_all_columns, in_all_labels
 from bigsvd.errors import InputError
 from bigsvd.paths import DataPath
 
@@ -25,4 +25,6 @@ def as_days(paths: list[DataPath], parts: list[Labelled]) -> list[Labelled]:
             f"the days in {stage} are on different axes, as a refit or its rollback is under way; "
             "read them once it is over, and if it was killed, run the pipeline first"
         )
-    return in_all_columns(parts) if replace(paths[0], fs_path=f"{stage}.mask").exists() else parts
+    if replace(paths[0], fs_path=f"{stage}.mask").exists():
+        return in_all_columns(parts)
+    return in_all_labels(parts) if parts[-1].attrs.get("axes_id") else parts

@@ -191,7 +191,10 @@ class Attempt:
             faults = self.watch.judge()
         self.record.faults = [Fault.model_validate(hide(x.model_dump())) for x in faults]
         for fault in (x for x in faults if not x.stops):
-            self.journal.warn(fault.message)
+            if fault.slight:
+                self.journal.note(fault.message, routine=True)
+            else:
+                self.journal.warn(fault.message)
         if grave := [x for x in faults if x.stops]:
             days = {x.day for x in grave}
             paths = list(dict.fromkeys(x.path for x in self.plan.night.parts if x.day in days))
@@ -263,7 +266,7 @@ class Attempt:
             self.journal.say(f"Skipping {name}: {step.reason}")
         published = self.plan.published.get(name)
         for note in [] if published and published.made_by == result.made_by else result.notes:
-            self.journal.note(note)
+            self.journal.note(note, routine=True)
         if mismatch := self.plan.label_mismatch(stage, result):
             self._fail_or_accept(CheckError(mismatch))
         column = result.summary.get("drift", {}).get("shifted_column")

@@ -22,7 +22,7 @@ def run_text(record: Run) -> str:
         rows += [[name, stage.status, seconds, found[0]], *(["", "", "", x] for x in found[1:])]
     absorbed = f", with the rows of {_days(record.new_days)}" if record.new_days else ""
     lines = [f"{record.pipeline}: {record.status}{absorbed} (run {record.id})", *_table(rows)]
-    lines += [f"warning: {text}" for text in record.warnings]
+    lines += [f"{'warning' if x in record.warnings else 'note'}: {x}" for x in record.notes]
     if record.results and (files := [x for y in record.stages.values() for x in y.files]):
         lines += [f"Results are in {record.results}:", f"  {'  '.join(files)}"]
     return "\n".join([*lines, *_failure(record, message=False)])

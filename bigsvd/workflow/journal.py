@@ -30,9 +30,6 @@ class Journal:
         pipeline = request.pipeline
         self.secrets, self.output, self.request = pipeline.secrets, output, request
         self.lines: list[str] = []
-        flags = f" --date {pipeline.day}" if request.days or pipeline.is_dated else ""
-        flags += " --refit" if request.refit else ""
-        flags += "" if request.publish else " --no-publish"
         self._flags: tuple[str, list[str]] | None = None
         run = _next_id(output)
         self.record = Run(
@@ -41,7 +38,7 @@ class Journal:
             day=pipeline.day,
             status="running",
             started=now(),
-            command=self.secrets.hide(request.command + flags),
+            command=self._command(with_date=bool(request.days) or pipeline.is_dated),
             host=socket.gethostname(),
             versions=_versions(),
             params=pipeline.params,
@@ -77,10 +74,13 @@ class Journal:
         else:
             self._write("INFO", text)
 
-    def note(self, text: str) -> None:
-        """Log a warning, and keep it in the record."""
+    def note(self, text: str, routine: bool = False) -> None:
+        """Keep ``text`` in the record, and log it: as progress if ``routine``, or as a warning."""
         self.record.notes.append(self.secrets.hide(text))
-        log.warning("%s", text)
+        if routine:
+            self.say(text)
+        else:
+            log.warning("%s", text)
 
     def warn(self, text: str) -> None:
         """Note a failed check that does not stop the run."""
@@ -90,6 +90,8 @@ class Journal:
     def suggest(self, needed: str, others: list[str]) -> None:
         """Give the flags that the next run needs, and those that would go on without a repair."""
         self._flags = needed, others
+        if not self.request.days and any(x > self.record.day for x in self.record.new_days):
+            self.record.command = self._command(with_date=False)  # or that day would only wait
 
     def finish(self, status: RunStatus, generation: Generation | None) -> None:
         """Record that the run has ended well, with its results in ``generation``."""
@@ -104,6 +106,14 @@ class Journal:
         self.output.store.write(f"{key}.json", self.record.encode())
         text = "".join(self.lines).encode(errors="backslashreplace")
         self.output.store.write(f"{key}.log", text)
+
+    def _command(self, with_date: bool) -> str:
+        """Return the shell command that repeats this run."""
+        request = self.request
+        flags = f" --date {request.pipeline.day}" if with_date else ""
+        flags += " --refit" if request.refit else ""
+        flags += "" if request.publish else " --no-publish"
+        return str(self.secrets.hide(request.command + flags))
 
     def _copy(self, entry: logging.LogRecord) -> bool:
         entry.msg, entry.args = self.secrets.hide(entry.getMessage()), ()

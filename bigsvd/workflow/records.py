@@ -231,6 +231,8 @@ class Fault(BaseModel, frozen=True):
     sensors: list[str] = []
     stops: bool
     """Whether it stops a run that lacks ``--accept``. If not, it is a warning."""
+    slight: bool = False
+    """Whether it is of a sort that comes and goes in this feed, and so is only noted."""
     message: str
 
 

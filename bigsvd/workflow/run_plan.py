@@ -127,7 +127,7 @@ class RunPlan:
             return ""
         return (
             f"{stage.name}: {self.days[-1]} {'has' if odd[0] in new else 'lacks'} the label column "
-            f"{odd[0]!r}, unlike the published days, so they could not be read together"
+            f"{odd[0]!r}, unlike the published days"
         )
 
     def steps(self, run_id: str) -> list[Step]:

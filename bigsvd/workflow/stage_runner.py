@@ -18,7 +18,7 @@ from bigsvd.verbs.loading import load
 from bigsvd.verbs.verb import Verb
 from bigsvd.workflow.describing import StageOutput, described
 from bigsvd.workflow.health.history import History
-from bigsvd.workflow.output.kept import open_stored, stored_model
+from bigsvd.workflow.output.kept import model_to_continue, open_stored, stored_model
 from bigsvd.workflow.records import Result
 from bigsvd.workflow.run_plan import RunPlan
 from bigsvd.workflow.spec.stage import Stage
@@ -132,7 +132,7 @@ class StageRunner:
             return replace(described(self.plan.pipeline, stage, value), budget=budget)
         filler = NightFiller(self.plan, stage, impute)
         published = None if self.plan.night.fresh else self.plan.published[stage.name]
-        imputer = stored_model(self.store, stage.name, published) if published else None
+        imputer = model_to_continue(self.store, stage.name, published) if published else None
         output = described(self.plan.pipeline, stage, filler.fill(inputs["input"], imputer))
         learning = filler.learning.model_dump(mode="json")
         output.summary.update(learning=learning, joined=filler.joined)

@@ -101,6 +101,20 @@ def test_a_warning_publishes_and_a_correction_takes_its_days_place_in_the_histor
     assert sensor_health(fed.path)["states"] == [["ok"] * 5] * (DAYS + 1)
 
 
+@pytest.mark.filterwarnings("ignore::bigsvd.errors.AccuracyWarning")
+def test_an_outage_in_a_feed_that_often_has_them_warns_once_it_lasts(fed):
+    for number, sensor in enumerate("abe"):
+        put(fed, number, **{sensor: np.nan})
+    fed.edit("rank: 2", "rank: 2, gaps: mean")
+    fed.run()
+    nights = []
+    for number in range(DAYS, DAYS + 3):
+        put(fed, number, d=np.nan)
+        record = fed.run()
+        nights.append(([x.kind for x in record.faults], any("dead" in x for x in record.warnings)))
+    assert nights == [(["dead"], False), (["dead"], True), ([], False)]
+
+
 def test_checks_that_are_added_later_learn_from_the_input_and_take_levels(fed):
     fed.run(params={"checks": False})
     put(fed, DAYS, b=in_grams, d=50.0)

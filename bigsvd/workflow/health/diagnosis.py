@@ -19,6 +19,8 @@ CANDIDATES = 12
 """This many of the likeliest pairs are tried for a swap, and one more for each odd sensor."""
 SWAP_LIKELY, SWAP_CLEAR = 1.6, 4.0
 """How far an exchange must lower the misfit of two sensors: for a warning, and to be grave."""
+PLAIN = 1.5
+"""A sensor with a higher score is plainly at fault."""
 SPIKE = 15
 """A single reading is a fault if it is this many ranges beyond the sensor's range."""
 
@@ -32,6 +34,8 @@ class Finding:
     value: float
     """By kind: the reading, the factor, the shift, the distance, or the other swapped column."""
     grave: bool = False
+    plain: bool = False
+    """Whether the evidence is too strong to be a passing oddity."""
 
 
 def diagnose(baseline: Baseline, cells: Array, extremes: Array) -> tuple[list[Finding], Array]:
@@ -66,7 +70,10 @@ def diagnose(baseline: Baseline, cells: Array, extremes: Array) -> tuple[list[Fi
     grave |= wild & ~(baseline.idles & (spikes > 0))
     faulty = np.flatnonzero(kinds != "")
     grave |= len(faulty) >= max(np.count_nonzero(counts) / 2, GROUP)
-    return [Finding(int(j), kinds[j], float(amounts[j]), bool(grave[j])) for j in faulty], scores
+    plain = grave | wild | (scores > PLAIN) | (stuck & constant)
+    return [
+        Finding(int(j), kinds[j], float(amounts[j]), bool(grave[j]), bool(plain[j])) for j in faulty
+    ], scores
 
 
 def _expected_away(comparison: Comparison, values: Array) -> Array:

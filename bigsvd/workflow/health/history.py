@@ -22,7 +22,14 @@ STATES = ("ok", "unjudged", "absent", *FAULTS)
 DAYS, FEWEST_ROWS, MOST_ROWS, CELLS = 90, 12, 48, 1_000_000
 """The sample has at most these days, rows of each day, and cells in all."""
 SENSOR = np.dtype(
-    [("state", "u1"), ("grave", "?"), ("score", "f4"), ("gaps", "f4"), ("ends", "f8", 2)]
+    [
+        ("state", "u1"),
+        ("grave", "?"),
+        ("slight", "?"),
+        ("score", "f4"),
+        ("gaps", "f4"),
+        ("ends", "f8", 2),
+    ]
 )
 """What is kept of a sensor's day. ``ends`` are its least and its greatest reading."""
 
@@ -44,7 +51,7 @@ class Day:
             return self
         own = {name: j for j, name in enumerate(self.names)}
         places = [own.get(name, -1) for name in names]
-        absent = np.array([(STATES.index("absent"), False, np.nan, 1, (np.nan, np.nan))], SENSOR)
+        absent = np.array([(STATES.index("absent"), False, False, np.nan, 1, np.nan)], SENSOR)
         cells = np.column_stack([self.cells, np.full(len(self.cells), np.nan)])[:, places]
         sensors = np.append(self.sensors, absent)[places]
         return type(self)(names, cells, sensors, self.rows, self.short)

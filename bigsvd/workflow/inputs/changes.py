@@ -94,7 +94,7 @@ class Changes:
             self.altered.update(absorbed)
             return []
         if not absorbed and (whole.dated or (len(seen) < 2 and not self.feed.grows(path))):
-            return [whole.replace(day=seen[0].day) if seen else whole]  # no need to open it
+            return [whole.replace(day=seen[0].day if seen else self.feed.day_of(path))]
         if not self._still_has(absorbed):
             suspects = (
                 absorbed if whole.dated else [x for x in absorbed if not self._still_has([x])]

@@ -7,11 +7,14 @@ from dataclasses import replace
 from datetime import date, timedelta
 from posixpath import basename
 
+import numpy as np
+
 from bigsvd.errors import InputError
 from bigsvd.io.formats import extension
 from bigsvd.paths import DataPath
 from bigsvd.workflow.inputs.endings import ends_its_last_line, is_cut_short
-from bigsvd.workflow.inputs.files import InputFile, list_files
+from bigsvd.workflow.inputs.files import InputFile, list_files, midnight
+from bigsvd.workflow.inputs.hashing import times_of
 from bigsvd.workflow.inputs.night import by_path
 from bigsvd.workflow.records import Part
 from bigsvd.workflow.spec.days import day_in
@@ -23,7 +26,7 @@ _WITNESSES = 5
 """How many other files are asked whether this source ends its last lines."""
 NOT_DATA = re.compile(
     r"(?i)(.*\.(md5|sha\d+|crc|sig|done|ok|ready|lock|log|md|(file)?part|partial|crdownload|te?mp"
-    r"|bak)|.*~|~\$.*|readme.*)"
+    r"|bak)|.*~|~\$.*|readme.*|thumbs\.db|desktop\.ini)"
 )
 """Checksums, markers, notes and files in transit, which deliveries leave among the data."""
 
@@ -70,6 +73,17 @@ class Feed:
     def grows(self, path: str) -> bool:
         """Return whether ``path`` is a zarr store to which each day's rows are appended."""
         return self.files[path].listing.is_store and not self.whole[path].dated
+
+    def day_of(self, path: str) -> date:
+        """Return a new file's day. Among dated files, one with no date has that of its rows."""
+        file, whole = self.files[path], self.whole[path]
+        if whole.dated or not any(x.dated for x in self.whole.values()):
+            return whole.day
+        with suppress(InputError):  # its own night will say that it cannot be read
+            times = times_of(file.matrix.data.rows, [], midnight(whole.day))
+            if (times := times[~np.isnan(times)]).size:
+                return whole.day + timedelta((np.median(times) - midnight(whole.day)) // 86_400)
+        return whole.day
 
     def is_cut_short(self, path: str) -> bool:
         file = self.files[path]

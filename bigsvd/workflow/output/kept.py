@@ -10,7 +10,7 @@ import numpy as np
 
 from bigsvd.blocks.source import Array
 from bigsvd.blocks.widen import Paired
-from bigsvd.errors import InputError
+from bigsvd.errors import InputError, remedied
 from bigsvd.io.inputs import natural_order
 from bigsvd.matrix import Matrix, as_matrix
 from bigsvd.options.reading import ReadOptions
@@ -126,6 +126,14 @@ def stored_model(store: Store, stage: str, result: Result, axes: bool = False) -
     if (name := next((stage + x for x in endings if stage + x in result.files), None)) is None:
         raise InputError(f"{stage} gave a {result.kind}, not a model")
     return load(store.url_of(result.files[name]), store.options)
+
+
+def model_to_continue(store: Store, stage: str, published: Result, axes: bool = False) -> Any:
+    """Load the model that an ``update`` stage goes on from. A refit can do without it."""
+    try:
+        return stored_model(store, stage, published, axes)
+    except InputError as error:
+        raise remedied(InputError(f"{error}; restore it, or use --refit"), "--refit") from None
 
 
 def _without_fills(filled: Array, mask: Array) -> Array:

@@ -98,9 +98,10 @@ class Absorber:
                 model = absorb(model, row_range(rows, *span), (last - day).days, self.forget)
                 last = day
         elif not model.moments.whole and (
-            not self.stage.settings.window or scatter_fits(model.columns.size, budget_for())
+            self.first < min(counted) or scatter_fits(model.columns.size, budget_for())
         ):
-            # A fit keeps little of wide rows, to be quick. An update keeps all that it can.
+            # A fit keeps little of wide rows, to be quick. An update keeps all that it can, which
+            # is of no use if a day leaves the window tomorrow, and has the model fitted again.
             model = emptied(model).update(row_range(rows, start, len(rows)))
         self.new_sums = self._sums(model, rows, spans)
         return model

@@ -8,23 +8,46 @@ from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.widen import in_columns
 from bigsvd.decompose.model import Decomposition
+from bigsvd.errors import UnseenPeriodError
+from bigsvd.matrix import Matrix
 from bigsvd.models.stored import with_id
 from bigsvd.prepare.anomaly import Seasonal
+from bigsvd.workflow.updating.columns import for_model
 
 PARTED = 0.05
 """A refit is advised once the axes miss this much more of the variance than the model does."""
 
 
-def with_new_periods(axes: Decomposition, model: Decomposition) -> Decomposition:
+def same_features(one: Decomposition, other: Decomposition) -> bool:
+    """Say whether two models have as many columns, and kept the same ones of their input."""
+    kept = [np.asarray(x.preparation.kept) for x in (one, other)]
+    return one.columns.size == other.columns.size and np.array_equal(kept[0], kept[1])
+
+
+def lacks_periods(model: Decomposition) -> bool:
+    """Say whether ``model`` takes anomalies, and has no normals for some month or day."""
+    seasonal = (x for x in model.preparation.steps if isinstance(x, Seasonal))
+    return any(np.isnan(x.state["normals"]).all(axis=1).any() for x in seasonal)
+
+
+def with_new_periods(axes: Decomposition, model: Decomposition, rows: Matrix) -> Decomposition:
     """Give ``axes`` the normals of any month or day that only ``model`` has seen, if there is one.
 
-    No earlier score is from such a period, so none changes, and the id stays.
+    No earlier score is from such a period, so none changes, and the id stays. If ``model``
+    has other columns than ``axes``, the normals come from its newest ``rows``.
     """
+    if not lacks_periods(axes):
+        return axes
+    if not same_features(axes, model):
+        try:
+            model = axes.update(for_model(rows, axes))
+        except UnseenPeriodError:  # the stage that scores them will say so
+            return axes
     steps = list(axes.preparation.steps)
     for i, (step, moving) in enumerate(zip(steps, model.preparation.steps, strict=True)):
         if isinstance(step, Seasonal):
             old, new = step.state["normals"], moving.state["normals"]
-            if old.shape == new.shape and (np.isnan(old[:, 0]) & ~np.isnan(new[:, 0])).any():
+            if (np.isnan(old[:, 0]) & ~np.isnan(new[:, 0])).any():
                 steps[i] = replace(
                     step, state={**step.state, "normals": np.where(np.isnan(old), new, old)}
                 )
@@ -58,4 +81,4 @@ def axes_loss(axes: Decomposition, model: Decomposition) -> float:
     offset = np.nan_to_num(model.mean - rows[-1]) * factors
     missed = moments.weight * (offset @ offset - np.sum((offset @ basis) ** 2))
     explained = model.singular_values @ model.singular_values
-    return max(float((explained - kept + missed) / (explained + model.remainder or 1)), 0.0)
+    return float(np.clip((explained - kept + missed) / (explained + model.remainder or 1), 0, 1))

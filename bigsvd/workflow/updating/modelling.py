@@ -9,20 +9,26 @@ import numpy as np
 
 from bigsvd.decompose.drift import Drift, departures
 from bigsvd.decompose.model import Decomposition
-from bigsvd.errors import ParameterError, UnseenPeriodError, log
+from bigsvd.errors import NoRowsError, ParameterError, UnseenPeriodError, log
 from bigsvd.matrix import Matrix
 from bigsvd.prepare.anomaly import BasePeriod
 from bigsvd.workflow.describing import StageOutput, described_model
 from bigsvd.workflow.inputs.files import joined, row_range
 from bigsvd.workflow.inputs.night import by_day
-from bigsvd.workflow.output.kept import stored_model
+from bigsvd.workflow.output.kept import model_to_continue, stored_model
 from bigsvd.workflow.records import Part, Result
 from bigsvd.workflow.run_plan import RunPlan
 from bigsvd.workflow.spec.checks import DRIFT
 from bigsvd.workflow.spec.days import spans_for
 from bigsvd.workflow.spec.stage import Stage
 from bigsvd.workflow.updating.absorbing import Absorber
-from bigsvd.workflow.updating.axes import PARTED, axes_loss, with_new_periods
+from bigsvd.workflow.updating.axes import (
+    PARTED,
+    axes_loss,
+    lacks_periods,
+    same_features,
+    with_new_periods,
+)
 from bigsvd.workflow.updating.columns import for_model, named, with_columns, without_columns
 
 ROTATION, TURNED_SHARE = 10.0, 0.005
@@ -61,9 +67,12 @@ class ModelNight:
             )
             output = described_model(model)
             output.files[".axes.zarr"] = model
+            if min(spans) < absorber.first and lacks_periods(model):  # older days are scored too
+                output.files[".axes.zarr"] = with_new_periods(model, absorber.fit(rows), rows)
             _warn_of_short_base(self.stage.name, model)
         else:
-            before = stored_model(self.store, self.stage.name, self.plan.published[self.stage.name])
+            published = self.plan.published[self.stage.name]
+            before = model_to_continue(self.store, self.stage.name, published)
             known = for_model(rows, before)
             drift = _drift(before, known)
             model = self._updated(before, rows, known)
@@ -74,7 +83,7 @@ class ModelNight:
                     f"{self.stage.name} is no longer within tol of one fit on its rows; "
                     "diagnostics.error in its summary says how far it may be"
                 )
-            self._add_axes(model, output)
+            self._add_axes(model, rows, output)
             if drift:
                 self._add_drift(drift, before, model, known, output)
         output.summary["counting"] = absorber.counting()
@@ -119,16 +128,16 @@ class ModelNight:
             rows = imputer.fill(with_columns(rows, imputer.columns))
         return with_columns(without_columns(rows, self.waiting), columns)
 
-    def _add_axes(self, model: Decomposition, output: StageOutput) -> None:
+    def _add_axes(self, model: Decomposition, rows: Matrix, output: StageOutput) -> None:
         """Pass on the axes of the first fit or last refit, and say if it is time for new ones."""
         name, pipeline = self.stage.name, self.plan.pipeline
         published = self.plan.published[name]
         key, axes = (
             published.files.get(f"{name}.axes.zarr"),
-            stored_model(self.store, name, published, axes=True),
+            model_to_continue(self.store, name, published, axes=True),
         )
         output.files[".axes.zarr"] = key or published.files[f"{name}.zarr"]
-        if (extended := with_new_periods(axes, model)) is not axes:
+        if (extended := with_new_periods(axes, model, rows)) is not axes:
             output.files[".axes.zarr"] = extended
         output.measures["axes_loss"] = loss = axes_loss(axes.unrotated, model.unrotated)
         users = (x for x in pipeline.stages.values() if x.upstream.get("model") == [name])
@@ -154,9 +163,7 @@ class ModelNight:
         output: StageOutput,
     ) -> None:
         """Add how ``rows`` differed from the model ``before`` them, and how they moved it."""
-        kept = [np.asarray(x.preparation.kept) for x in (model, before)]
-        same = model.columns.size == before.columns.size and np.array_equal(kept[0], kept[1])
-        changes = model.changes_from(before) if same else []
+        changes = model.changes_from(before) if same_features(model, before) else []
         angles = departures(before.unrotated, model.unrotated) if changes else []
         shares = model.unrotated.explained_variance_ratio
         for i, (angle, share) in enumerate(zip(angles, shares, strict=False), 1):
@@ -181,4 +188,6 @@ def _drift(model: Decomposition, rows: Matrix) -> Drift | None:
         return model.drift(rows)
     except UnseenPeriodError:
         log.warning("drift is not measured, since some rows are the first of their month or day")
-        return None
+    except NoRowsError:
+        log.warning("drift is not measured, since every row is empty")
+    return None
