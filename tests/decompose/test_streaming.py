@@ -1,8 +1,8 @@
 """Batches of any size give the answer of one fit on all the rows."""
 
 import json
-import weakref
 import warnings
+import weakref
 from functools import reduce
 
 import numpy as np
