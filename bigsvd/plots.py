@@ -51,7 +51,7 @@ def scores(
 
 
 def loadings(model: Decomposition, component: int = 1) -> Figure:
-    """Draw a component as named bars, as a curve if the columns are in order, or as a map."""
+    """Draw a component as named bars, along a genome or other ordered columns, or as a map."""
     return loading_charts.loadings(model, _index(model, component))
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 import bigsvd
 from bigsvd import plots
 from bigsvd.errors import ParameterError
-from tests.known import cosines, with_spectrum
+from tests.known import ROOT, cosines, with_spectrum
 
 X = pd.DataFrame(with_spectrum(30, 4, [3, 2, 1]), columns=["a", "$a_$", "c", "d"])
 MODEL = bigsvd.pca(X, rank=2)
@@ -61,6 +61,14 @@ def test_loadings_are_named_bars():
     names = [text.get_text().replace("\\", "") for text in axes.get_yticklabels()]
     widths = dict(zip(names, (bar.get_width() for bar in axes.patches), strict=True))
     assert widths == pytest.approx(dict(zip(X.columns, cosines(4, 1)[:, 0], strict=True)))
+
+
+def test_loadings_of_markers_run_along_the_chromosomes_and_keep_their_extremes():
+    model = bigsvd.pca(ROOT / "pipelines/data/cohort.bed", rank=1, gaps="mean")
+    axes = drawn(plots.loadings(model))
+    heights = np.array(axes.collections[0].get_segments())[..., 1]
+    assert (heights.min(), heights.max()) == (model.components.min(), model.components.max())
+    assert axes.get_xticklabels()[0].get_text() == "1"
 
 
 def test_loadings_of_years_are_a_curve():

@@ -6,8 +6,9 @@ import numpy as np
 
 from bigsvd.blocks.fields import separate
 from bigsvd.blocks.labels import Axis, Held, Labelled, Quantity
+from bigsvd.blocks.source import Array
 from bigsvd.decompose.model import Decomposition
-from bigsvd.prepare.dates import DATES, row_times
+from bigsvd.prepare.dates import DATES, date_title, row_times
 from bigsvd.reports.charts import loadings, ranks, scores
 from bigsvd.reports.charts.canvas import embedded
 from bigsvd.reports.page import Card, Section
@@ -27,14 +28,14 @@ def patterns(model: Decomposition, rows: RowSample | None) -> Section:
     """Draw each component as a map for each variable and, given dated rows, over time."""
     whole = model.patterns.data
     parts = separate(whole) or {"": whole}
-    years = row_times(Axis(len(rows.labels), table=Held(rows.labels)), DATES) if rows else None
-    cards, dated = [], years is not None and len(np.unique(years)) > 2
+    times = _times(rows) if rows else None
+    cards, dated = [], times is not None and len(np.unique(times)) > 2
     for i in range(min(model.rank, SHOWN)):
         title = scores.heading(model, i)
         cards += [_map(f"{title}: {label(k)}" if k else title, x, i) for k, x in parts.items()]
-        if rows and years is not None and dated:
+        if rows and times is not None and dated:
             deviation = 1 if model.options.whiten else model.explained_variance[i] ** 0.5 or 1
-            chart = scores.index(1970 + years, rows.scores[i] / deviation)
+            chart = scores.index(times, rows.scores[i] / deviation)
             cards.append(Card(f"{title} over time", "", embedded(chart)))
     note = "What each cell gains when a component's score rises by one standard deviation."
     across = 3 if (len(parts) + dated) % 3 == 0 else 2
@@ -63,6 +64,15 @@ def sampling_errors(model: Decomposition) -> Section:
     )
 
 
+def _times(rows: RowSample) -> Array | None:
+    """Return the rows' dates: as years if they span several, or are in a model's calendar."""
+    axis = Axis(len(rows.labels), table=Held(rows.labels))
+    if (years := row_times(axis, DATES)) is None:
+        return None
+    dates = rows.labels.rename(columns=str)[date_title(axis)].values
+    return np.asarray(dates) if dates.dtype.kind == "M" and np.ptp(years) < 3 else 1970 + years
+
+
 def _map(title: str, patterns: Labelled, component: int) -> Card:
     source, units = patterns.source, (patterns.quantity or Quantity()).units
     values = np.asarray(source.read(slice(component, component + 1), source.all_columns))[0]
@@ -79,11 +89,13 @@ def _steps(model: Decomposition) -> str:
     options = model.options
     normals = f" from {label(options.base)}" if options.base else ""
     steps = {
+        f"gaps filled by {options.gaps}": options.gaps,
         "normalised": options.normalize,
         "as log(1 + x)": options.log1p,
         f"anomalies by {options.anomaly}{normals}".replace("dayofyear", "day"): options.anomaly,
         "detrended": options.detrend,
         "scaled": options.scale,
+        "clipped": options.clip,
         "weighted": model.weights is not None,
         f"rotated by {options.rotate}": model.rotation,
     }

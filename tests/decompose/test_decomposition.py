@@ -109,9 +109,9 @@ def test_sea_surface_temperature_gives_the_eofs_reference_solution():
 
 def test_normalised_logged_counts_agree_with_scanpy():
     scanpy = pytest.importorskip("scanpy")
-    cells = scanpy.AnnData(sparse.csr_matrix(counts()))
-    model = bigsvd.pca(cells.X, rank=5, normalize="total", log1p=True)
-    scores = model.transform(cells.X).to_numpy()
+    cells = scanpy.AnnData(counts())  # Sparse counts would have scanpy compile for long.
+    model = bigsvd.pca(sparse.csr_matrix(cells.X), rank=5, normalize="total", log1p=True)
+    scores = model.transform(sparse.csr_matrix(cells.X)).to_numpy()
     scanpy.pp.normalize_total(cells)
     scanpy.pp.log1p(cells)
     scanpy.pp.pca(cells, n_comps=5)

@@ -143,3 +143,9 @@ def test_a_report_of_maps_leads_with_each_variable_in_its_units():
     assert maps.cards[2].title.endswith("over time")
     assert errors.cards[1].table[1][1].endswith(f"± {model.unrotated.variance_errors[0]:#.3g}")
     assert bigsvd.plots.pattern(model, 2, "wind").axes[1].get_ylabel() == "m s-1"
+
+
+def test_maps_of_a_few_days_are_drawn_over_their_dates():
+    maps = field(9, freq="D")
+    chart = bigsvd.report(bigsvd.pca(maps, rank=1), maps).sections[0].cards[1].image
+    assert ">2015-Jan<" in b64decode(chart.split(",")[1]).decode()

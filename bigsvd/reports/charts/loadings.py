@@ -1,6 +1,8 @@
-"""Charts a component's loadings: as named bars, a curve along ordered columns, or a map."""
+"""Charts a component's loadings: as named bars, along ordered columns or a genome, or as a map."""
 
-from typing import Literal
+from __future__ import annotations
+
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -31,13 +33,17 @@ def chart(values: Array, columns: Axis, width: float = WIDTH, units: str | None 
     """Draw a value for each column. A map's colour bar states their ``units``."""
     if chart_kind(columns) == "map" and columns.grid:
         return value_map(values, columns.grid, units=units)
+    if chart_kind(columns) == "genome":
+        return _along_genome(values, columns.frame()["CHROM"], width)
     steps = _even_steps(columns)
     return _curve(values, *steps, width) if steps else _bars(values, columns, width)
 
 
-def chart_kind(columns: Axis) -> Literal["map", "curve", "bars"]:
+def chart_kind(columns: Axis) -> Literal["map", "genome", "curve", "bars"]:
     if columns.grid and sum(size > 1 for size in columns.grid.shape) > 1:
         return "map"
+    if columns.table and columns.size > 2 * BARS and {"CHROM", "POS"} <= {*columns.titles}:
+        return "genome"
     return "curve" if _even_steps(columns) else "bars"
 
 
@@ -104,6 +110,27 @@ def _curve(values: Array, xs: Array, name: str, width: float) -> Figure:
     axes.plot(xs, values, color=BLUE)
     axes.set(xlabel=chart_text(name), ylabel="loading")
     axes.locator_params(axis="y", nbins=5)
+    return figure
+
+
+def _along_genome(values: Array, chromosomes: pd.Series[Any], width: float) -> Figure:
+    """Draw the range of each run of markers, in which a linked region stands out as a spike."""
+    figure, axes = new_chart(0.5 * width + 0.4, width)
+    codes, names = pd.factorize(chromosomes, use_na_sentinel=False)
+    order = np.argsort(codes, kind="stable")
+    starts = np.arange(0, len(order), -(-len(order) // CURVE_POINTS))
+    low, high = (x.reduceat(np.nan_to_num(values[order]), starts) for x in (np.fmin, np.fmax))
+    colors = np.where(codes[order[starts]] % 2, MUTED, BLUE)
+    axes.vlines(starts, low.clip(max=0), high.clip(min=0), colors, linewidth=0.6, rasterized=True)
+    counts, named = np.bincount(codes), dict[float, str]()
+    for middle, name in zip(counts.cumsum() - counts / 2, names, strict=True):
+        text = chart_text(name, 8)
+        if middle - max(named, default=-np.inf) > len(order) * (len(text) + 1) / (9 * width):
+            named[middle] = text
+    axes.set_xticks([*named], [*named.values()])
+    axes.set(xlabel="chromosome", ylabel="loading", xmargin=0)
+    axes.locator_params(axis="y", nbins=5)
+    axes.grid(axis="x", visible=False)
     return figure
 
 

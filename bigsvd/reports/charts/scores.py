@@ -72,16 +72,24 @@ def series(rows: RowSample, component: int, dates: pd.Series[Any]) -> Figure:
 
 
 @styled
-def index(years: Array, values: Array) -> Figure:
-    """Draw standardised scores as a climate index: warm above zero, and cool below."""
+def index(times: Array, values: Array) -> Figure:
+    """Draw standardised scores as a climate index: warm above zero, and cool below.
+
+    ``times`` are NumPy's dates, or else years as numbers.
+    """
     figure, axes = new_chart(2.6)
-    frame = _thinned(years, values)
+    frame = _thinned(date2num(times) if is_date(times) else times, values)
     for side, color in ((1, ORANGE), (-1, BLUE)):
         shown = side * frame["score"] > 0
         axes.fill_between("time", "score", 0, shown, True, data=frame, color=color, linewidth=0.4)
-    averaged = "" if len(frame) == len(years) else ", averaged"
-    axes.set(xlabel="year", ylabel=f"standard deviations{averaged}", xmargin=0)
-    axes.locator_params(axis="x", nbins=6, integer=True)
+    averaged = "" if len(frame) == len(times) else ", averaged"
+    axes.set(ylabel=f"standard deviations{averaged}", xmargin=0)
+    if is_date(times):
+        axes.xaxis.set_major_locator(days := AutoDateLocator(minticks=3, maxticks=7))
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(days))
+    else:
+        axes.set(xlabel="year")
+        axes.locator_params(axis="x", nbins=6, integer=True)
     return figure
 
 
