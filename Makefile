@@ -30,9 +30,8 @@ bench: $(VENV)/.bench .venv-softimpute/.ready .venv-intelex/.ready
 	$(BIN)/python -m benchmarks.race_categories $(if $(DATA),$(DATA)/tables/german_credit.csv)
 	$(BIN)/python -m benchmarks.eofs
 	$(BIN)/python -m benchmarks.counts
-	$(BIN)/python -m benchmarks.counts --pipeline
 	$(BIN)/python -m benchmarks.genotypes
-	$(BIN)/python -m benchmarks.genotypes --large
+	$(BIN)/python -m benchmarks.beyond_memory
 	$(BIN)/python -m benchmarks.verbs
 	$(BIN)/python -m benchmarks.formats
 	$(BIN)/python -m benchmarks.growth

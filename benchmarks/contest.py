@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import multiprocessing
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -50,6 +52,13 @@ def median(laps: Sequence[Lap]) -> Lap:
 def peak_gb(status: str) -> float:
     """From the text of a process's /proc/PID/status."""
     return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+
+
+def peak_of(code: str, *arguments: object) -> float:
+    """Run ``code`` in a process of its own, and return its peak memory in GB."""
+    at_exit = "atexit.register(lambda: print(open('/proc/self/status').read()))"
+    command = [sys.executable, "-c", f"import atexit, sys; {at_exit}\n{code}", *map(str, arguments)]
+    return peak_gb(subprocess.check_output(command, text=True))
 
 
 def _lap(contender: Contender) -> Lap:

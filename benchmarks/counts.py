@@ -1,14 +1,10 @@
 """Races raw counts to 50 scores a cell against scanpy, which holds the counts in memory."""
 
 import argparse
-import os
-import subprocess
-import sys
 import time
 import warnings
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -77,37 +73,23 @@ def with_scanpy(path: Path, solver: str | None) -> tuple[Any, ...]:
     return time.process_time() - started, *answer
 
 
-def beyond_memory(path: Path) -> None:
-    """Run the shipped pipeline, report and all, on the counts thrice, in a fifth of their size."""
-    size, pipeline = 3 * path.stat().st_size, Path(__file__).parents[1] / "pipelines"
-    with TemporaryDirectory(dir=FOLDER) as folder:
-        for part in range(3):
-            Path(folder, f"{part}.h5ad").hardlink_to(path)
-        settings = [f"path={folder}/*.h5ad", f"output={folder}/out", f"memory={size // 5}"]
-        command = [sys.executable, "-m", "bigsvd", "run", pipeline / "single_cells.yaml"]
-        process = subprocess.Popen([*command, *(f"--set={x}" for x in settings)], stdout=sys.stderr)
-        _, status, usage = os.wait4(process.pid, 0)
-    heading("The pipeline beyond memory", "Input MB", "Budget MB", "Peak MB", "Exit status")
-    row([size // 10**6, size // 5 // 10**6, usage.ru_maxrss * 1024 // 10**6, status])
+def counts_file(cells: int) -> Path:
+    if not (path := FOLDER / f"counts-{cells}.h5ad").exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        simulated(cells).write_h5ad(unfinished := path.with_suffix(".partial"))
+        unfinished.rename(path)
+    return path
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--share", type=float, default=1, help="of the 191,000 cells")
     parser.add_argument("--memory", nargs="*", default=["1GB", "175MB"], help="bigsvd's budgets")
-    parser.add_argument("--pipeline", action="store_true", help="only run it beyond memory")
     parser.add_argument("--solvers", nargs="*", default=["arpack", "covariance_eigh"])
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     cells = int(CELLS * arguments.share)
-    if not (path := FOLDER / f"counts-{cells}.h5ad").exists():
-        FOLDER.mkdir(parents=True, exist_ok=True)
-        simulated(cells).write_h5ad(unfinished := path.with_suffix(".partial"))
-        unfinished.rename(path)
-    if arguments.pipeline:
-        beyond_memory(path)
-        return
-    ours = (*BIGSVD, "anndata")
+    path, ours = counts_file(cells), (*BIGSVD, "anndata")
     contenders = [
         *(Contender(f"bigsvd, {x}", partial(with_bigsvd, path, x), ours) for x in arguments.memory),
         *(

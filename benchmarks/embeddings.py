@@ -1,27 +1,23 @@
 """Races whitening of float16 Parquet shards, and the scoring of one vector, against scikit-learn.
 
-python -m benchmarks.embeddings [fit] [vector] [wide] [pipeline] [stream] [--share X] [--repeats N]
+python -m benchmarks.embeddings [fit] [vector] [wide] [stream] [--share X] [--repeats N]
 """
 
 import argparse
-import subprocess
-import sys
 import time
 import timeit
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.contest import BIGSVD, Contender, heading, peak_gb, race, row
+from benchmarks.contest import BIGSVD, Contender, heading, peak_of, race, row
 from benchmarks.workloads import FOLDER
 
 ROWS, WIDTH, RANK, SHARDS = 1_000_000, 384, 128, 8
-PIPELINE = Path(__file__).parent.parent / "pipelines" / "embeddings.yaml"
 STREAM = f"""
 import bigsvd, pathlib, pyarrow.parquet as pq
 files = map(pq.ParquetFile, sorted(pathlib.Path(sys.argv[1]).glob("*.parquet")))
@@ -93,30 +89,10 @@ def fit(rows: int, repeats: int) -> None:
         row([name, *(f"{x:.2f}" for x in figures), f"{error:.0e}", f"{lead:.1f}"])
 
 
-def peak_of(code: str, *arguments: object) -> str:
-    """Run ``code`` in a process of its own, and return its peak memory."""
-    at_exit = "atexit.register(lambda: print(open('/proc/self/status').read()))"
-    code = f"import atexit, sys; {at_exit}\n{code}"
-    printed = subprocess.check_output([sys.executable, "-c", code, *map(str, arguments)], text=True)
-    return f"{peak_gb(printed) * 1000:.0f} MB"
-
-
-def pipeline(rows: int, repeats: int) -> None:
-    """Run the shipped pipeline on 22 links to the shards, which take five times its memory."""
-    with TemporaryDirectory(dir=FOLDER) as name:
-        (links := Path(name, "shards")).mkdir()
-        for number in range(22):
-            (links / f"{number}.parquet").hardlink_to(shards(rows) / f"{number % SHARDS}.parquet")
-        size = sum(x.stat().st_size for x in links.iterdir()) / 1e6
-        settings = (f"--set={x}" for x in (f"path={links}", "memory=400MB", f"output={name}/out"))
-        peak = peak_of("from bigsvd.cli import main; main()", "run", PIPELINE, *settings)
-    print(f"\nThe pipeline on {size:.0f} MB of Parquet, with memory=400MB, peaks at {peak}.")
-
-
 def stream(rows: int, repeats: int) -> None:
-    peak = peak_of(STREAM, shards(rows))
-    print(f"\nA fit of a generator of {rows * WIDTH * 2 / 1e6:.0f} MB, with memory=100MB: {peak}.")
-    print(f"The same with 1% of its rows: {peak_of(STREAM, shards(rows // 100))}.")
+    whole, part = (f"{peak_of(STREAM, shards(x)) * 1000:.0f} MB" for x in (rows, rows // 100))
+    print(f"\nA fit of a generator of {rows * WIDTH * 2 / 1e6:.0f} MB, with memory=100MB: {whole}.")
+    print(f"The same with 1% of its rows: {part}.")
 
 
 def vector(rows: int, repeats: int) -> None:
@@ -157,7 +133,7 @@ def wide(rows: int, repeats: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (fit, vector, wide, pipeline, stream)}
+    parts = {part.__name__: part for part in (fit, vector, wide, stream)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--share", type=float, default=1, help="of the full size")

@@ -1,11 +1,9 @@
-"""Races the whole ENSO analysis against xeofs, and runs it on input five times its memory.
+"""Races the whole ENSO analysis against xeofs.
 
 python -m benchmarks.eofs [--folder FOLDER] [--step DEGREES] [--zlib]
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -64,13 +62,15 @@ def simulated_years(years: int, step: float) -> Iterator[Any]:
         yield xr.DataArray(cells, coords, name="sst", attrs={"units": "°C"})
 
 
-def make(path: Path, step: float, zlib: bool) -> None:
-    """Write monthly maps up to 2020, with one chunk for each, as NOAA's files have."""
+def sst_file(folder: Path, step: float, zlib: bool = False) -> Path:
+    """Return a file of monthly maps up to 2020, with one chunk for each, as NOAA's files have."""
     import xarray as xr
 
-    sst = xr.concat(list(simulated_years(YEARS, step)), "time")
-    encoding = {"chunksizes": (1, *sst.shape[1:]), "zlib": zlib, "complevel": 1}
-    sst.to_netcdf(path, encoding={"sst": encoding})
+    if not (path := folder / f"sst-{step:g}{'z' * zlib}.nc").exists():
+        sst = xr.concat(list(simulated_years(YEARS, step)), "time")
+        encoding = {"chunksizes": (1, *sst.shape[1:]), "zlib": zlib, "complevel": 1}
+        sst.to_netcdf(path, encoding={"sst": encoding})
+    return path
 
 
 def make_sample(path: Path) -> None:
@@ -114,28 +114,6 @@ def with_xeofs(path: Path) -> tuple[np.ndarray, ...]:
     return time.process_time() - started, rotated.explained_variance().values, scores
 
 
-def small_budget(path: Path, output: str) -> None:
-    """Run the analysis from the command line, where ``memory`` bounds the whole process."""
-    memory = max(path.stat().st_size // 5, 320_000_000)
-    steps = "--anomaly month --base 1991..2020 --detrend --weights coslat --rank 4 --rotate varimax"
-    settings = [f"--set=path={path}", f"--set=memory={memory}", f"--set=output={output}"]
-    commands = {
-        "`pca` of the globe": ["pca", str(path), *steps.split(), f"--memory={memory}"],
-        "`enso.yaml`, of the Pacific": ["run", "pipelines/enso.yaml", *settings],
-    }
-    # A process inherits its parent's peak, so the command's parent is a fresh Python.
-    probe = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=2); "
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)"
-    )
-    heading("In a small budget", "Job", "Input, MB", "memory, MB", "Peak of the process, MB")
-    for name, command in commands.items():
-        peak = subprocess.check_output(
-            [sys.executable, "-c", probe, sys.executable, "-m", "bigsvd", *command]
-        )
-        row([name, *(f"{size / 1e6:,.0f}" for size in (path.stat().st_size, memory, int(peak)))])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, help="where to keep the input for the next run")
@@ -144,9 +122,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        path = (given.folder or Path(temporary)) / f"sst-{given.step:g}{'z' * given.zlib}.nc"
-        if not path.exists():
-            make(path, given.step, given.zlib)
+        path = sst_file(given.folder or Path(temporary), given.step, given.zlib)
         contenders = [
             Contender("bigsvd", partial(with_bigsvd, path), (*BIGSVD, "netCDF4", "pandas")),
             Contender("xeofs", partial(with_xeofs, path), ("netCDF4", "xeofs")),
@@ -159,7 +135,6 @@ def main() -> None:
             off = np.linalg.norm(abs(scores) - abs(series), axis=0) / np.linalg.norm(series, axis=0)
             figures = (f"{x:.2f}" for x in (lap.seconds, cpu, lap.peak))
             row([name, *figures, f"{max(abs(variances / exact - 1)):.0e}", f"{max(off):.0e}"])
-        small_budget(path, f"{temporary}/results")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,8 @@
-"""Races ten components of genotypes with gaps, and each person's scores, against PLINK 2.
-
-With --large, it instead runs the shipped pipeline on a .bed file of five times its memory.
-"""
+"""Races ten components of genotypes with gaps, and each person's scores, against PLINK 2."""
 
 import argparse
 import os
 import subprocess
-import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -20,7 +16,6 @@ from benchmarks.contest import BIGSVD, Contender, heading, race, row
 from benchmarks.workloads import FOLDER
 
 PEOPLE, MARKERS, POPULATIONS, RANK = 5000, 200_000, 11, 10
-PIPELINE = Path(__file__).parent.parent / "pipelines" / "genotypes.yaml"
 
 
 def write_bed(path: Path, people: int, markers: int, populations: int) -> None:
@@ -89,23 +84,12 @@ def command(*words: object) -> tuple[float, float]:
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9
 
 
-def within_memory(path: Path) -> None:
-    memory, output = path.stat().st_size // 5, FOLDER / f"genotypes-{time.time():.0f}"
-    settings = ("--set", f"path={path}", "--set", f"output={output}", "--memory", memory)
-    cpu, peak = command(sys.executable, "-m", "bigsvd", "run", PIPELINE, *settings)
-    heading("The pipeline", "Input, GB", "memory, GB", "Peak GB", "CPU seconds")
-    row([f"{5 * memory / 1e9:.2f}", f"{memory / 1e9:.2f}", f"{peak:.2f}", f"{cpu:.0f}"])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--share", type=float, default=1, help="of the markers")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--large", action="store_true")
     arguments = parser.parse_args()
     markers = int(MARKERS * arguments.share)
-    if arguments.large:
-        return within_memory(bed_file(8 * PEOPLE, markers))
     path, ours = bed_file(PEOPLE, markers), (*BIGSVD, "pandas", "numba")
     contenders = [
         Contender("bigsvd, .bed", partial(with_bigsvd, path), ours),
@@ -121,7 +105,6 @@ def main() -> None:
         signed = own * np.sign(np.sum(own * vectors, axis=0))
         apart = (f"{np.abs(x).max():.0e}" for x in (own_values / values - 1, signed - vectors))
         row([name, f"{lap.seconds:.1f}", f"{cpu:.1f}", f"{peak or lap.peak:.2f}", *apart])
-    return None
 
 
 if __name__ == "__main__":
