@@ -1,16 +1,19 @@
-"""What worker processes cost beside threads, and what the cap on a worker's tasks saves.
+"""What worker processes cost beside threads, and what each addition to Dask's scheduling saves.
 
-python -m benchmarks.cluster [tall] [square] [sparse] [cap] [--rounds 3]
+python -m benchmarks.cluster [tall square sparse] [placement heap cap spill] [--rounds 3]
 """
 
 import argparse
+import os
 import shutil
 import time
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from tempfile import TemporaryDirectory
 from threading import Semaphore
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -20,9 +23,13 @@ from distributed import Client
 import bigsvd
 from benchmarks.contest import heading, row
 from benchmarks.workloads import WORKLOADS, Workload
+from bigsvd.blocks.memory import DenseSource
 from bigsvd.execution.cluster import worker
-from bigsvd.execution.context import connected
+from bigsvd.execution.context import budget_for, connected, using
+from bigsvd.execution.planner import Cost, plan_sweep
+from bigsvd.execution.sweep import sweep
 from bigsvd.options.cluster import ComputeConfig
+from bigsvd.options.running import RunOptions
 
 
 def local(workers: int, **arguments: Any) -> AbstractContextManager[None]:
@@ -42,10 +49,13 @@ def lap(job: Any) -> tuple[float, float]:
     return tuple(clocks() - started)
 
 
+def pca_of(workload: Workload) -> Any:
+    return partial(bigsvd.pca, workload.path, rank=workload.rank, memory="1GB")
+
+
 def race(workload: Workload, rounds: int) -> None:
     """The contenders take turns, and no cluster is up while the threads run."""
-    fit = partial(bigsvd.pca, workload.path, rank=workload.rank, memory="1GB")
-    threads, workers = [], []
+    fit, threads, workers = pca_of(workload), [], []
     fit(workers=2)  # a process's first run loads libraries, compiles and touches new memory
     for _ in range(rounds):
         threads.append(lap(partial(fit, workers=2)))
@@ -56,7 +66,38 @@ def race(workload: Workload, rounds: int) -> None:
     row([workload.name, f"{a:.2f} ({a_cpu:.1f})", f"{b:.2f} ({b_cpu:.1f})", f"{b / a:.2f}"])
 
 
-def cap() -> None:
+def placement(rounds: int) -> None:
+    """The passes of ``sparse``, with and without a preferred worker for each task."""
+    heading("Preferred workers, on sparse", "Tasks go", "Seconds", "CPU seconds")
+    ignored = partial(patch, "dask.base.annotate", lambda **_: nullcontext())
+    ways = {"where they are preferred": nullcontext, "where Dask puts them": ignored}
+    fit, laps = pca_of(WORKLOADS["sparse"]), {title: [] for title in ways}
+    with local(2):
+        fit()
+        for title in [*ways] * rounds:
+            with ways[title]():
+                laps[title].append(lap(fit))
+    for title, figures in laps.items():
+        row([title, *(f"{x:.2f}" for x in np.median(figures, axis=0))])
+
+
+def heap(rounds: int) -> None:
+    """Workers as Dask starts them, whose allocator returns freed memory at once."""
+    heading("Freed memory, on sparse", "It is", "Seconds", "CPU seconds")
+    # The allocator has read this variable already, so emptying it only hides it from bigsvd.
+    name, ways = "MALLOC_TRIM_THRESHOLD_", {"kept during a pass": "65536", "returned at once": ""}
+    fit, laps = pca_of(WORKLOADS["sparse"]), {title: [] for title in ways}
+    loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with Client(n_workers=2, threads_per_worker=1, **loopback) as client:
+        fit()
+        for title in [*ways] * rounds:
+            client.run(lambda value: os.environ.update({name: value}), ways[title])
+            laps[title].append(lap(fit))
+    for title, figures in laps.items():
+        row([title, *(f"{x:.2f}" for x in np.median(figures, axis=0))])
+
+
+def cap(_: int) -> None:
     """One worker has eight threads, and a budget with room for two chunks of 32 MB."""
     heading("A worker of eight threads, with memory=200MB", "Tasks at once", "Peak MB")
     with TemporaryDirectory() as folder:
@@ -68,19 +109,40 @@ def cap() -> None:
         for title in ("as planned", "one on each thread"):
             with local(1, threads_per_worker=8):
                 if title != "as planned":
-                    Client.current().run(setattr, worker, "Semaphore", lambda _: Semaphore(8))
+                    Client.current().run(replace_in_worker, "Semaphore", lambda _: Semaphore(8))
                 model = bigsvd.pca(folder, rank=5, method="gram", memory="200MB")
                 row([title, f"{model.diagnostics.peak_memory / 1e6:.0f}"])
 
 
+def spill(_: int) -> None:
+    """A sweep whose partial results take 40 MB is planned for 16 workers, and one is left."""
+    heading("The last of 16 workers, with memory=150MB", "Partial results", "Peak MB")
+    source, size = DenseSource(np.ones((32, 1))), 40_000_000
+    for title in ("spilled beyond the plan", "left to Dask"):
+        with local(1), using(RunOptions(memory="150MB")):
+            if title == "left to Dask":
+                Client.current().run(replace_in_worker, "_spill", lambda *_: None)
+            budget = budget_for()
+            budget.cluster._budget = budget = replace(budget, processes=16)
+            schedule = plan_sweep(source, Cost(task=3 * size), budget, block_rows=1)
+            sweep(source, schedule, lambda *_: time.sleep(0.2) or np.ones(size // 8), title="gram")
+            row([title, f"{budget.cluster.peak_memory() / 1e6:.0f}"])
+
+
+def replace_in_worker(name: str, value: Any) -> None:
+    setattr(worker, name, value)
+
+
+ADDITIONS = {x.__name__: x for x in (placement, heap, cap, spill)}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["tall", "square", "sparse", "cap"])
+    parser.add_argument("parts", nargs="*", default=["tall", "square", "sparse", *ADDITIONS])
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    if names := [name for name in options.parts if name != "cap"]:
+    if names := [name for name in options.parts if name not in ADDITIONS]:
         heading("Seconds, and CPU seconds", "Workload", "Two threads", "Two workers", "Ratio")
     for name in names:
         race(WORKLOADS[name], options.rounds)
-    if "cap" in options.parts:
-        cap()
+    for name in (name for name in options.parts if name in ADDITIONS):
+        ADDITIONS[name](options.rounds)

@@ -38,6 +38,7 @@ ENVIRONMENT = {
     "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1",
 }
 TLS = "--tls-ca-file=ca.pem --tls-cert=node.pem --tls-key=node.key --dashboard-address=127.0.0.1:0"
+FAULTS = ("none", "delay", "worker", "store")
 HISTORY = 3
 """The days of the first night. With ``memory: 500MB``, all but one go to scratch."""
 
@@ -136,13 +137,14 @@ def faults(site, options):
     for days in (HISTORY, HISTORY + 1):
         site.night("threads", days, on_cluster=False)
     cases = {
-        f"a worker cut off for {options.outage} s, each night": (0, site.hosts[WORKERS[-1]]),
-        f"the store cut off for {options.outage} s, each night": (0, site.store),
-        f"{1000 * options.delay:g} ms between all hosts": (options.delay, None),
-        "no fault": (0, None),
+        "none": ("no fault", 0, None),
+        "delay": (f"{1000 * options.delay:g} ms between all hosts", options.delay, None),
+        "worker": (f"a worker cut off for {options.outage} s", 0, site.hosts[WORKERS[-1]]),
+        "store": (f"the store cut off for {options.outage} s", 0, site.store),
     }
-    for number, (title, (delay, victim)) in enumerate(cases.items()):
-        output, started = f"s3://data/nightly{number}", time.perf_counter()
+    for name in options.faults:
+        (title, delay, victim), output = cases[name], f"s3://data/nightly-{name}"
+        started = time.perf_counter()
         with site.network.delayed(delay):
             site.night(output, HISTORY, cut=(victim, "filled", options.outage))
             site.night(output, HISTORY + 1, cut=(victim, "scores", options.outage))
@@ -150,7 +152,8 @@ def faults(site, options):
         difference = site.ask("compare", output, "threads", HISTORY + 1)
         row([title, f"{seconds:.0f}", f"{difference:.0e}"])
         assert difference < 1e-6
-    site.night("s3://data/failed", HISTORY, fails=True)  # which must empty scratch too
+        if name == "none":
+            site.night("s3://data/failed", HISTORY, fails=True)  # which must empty scratch too
 
 
 def traffic(site, options):
@@ -209,6 +212,7 @@ if __name__ == "__main__":
     parser.add_argument("--scale", type=float, default=1, help="of the matrices' rows")
     parser.add_argument("--delay", type=float, default=0.02, help="seconds for a round trip")
     parser.add_argument("--outage", type=int, default=30, help="seconds that a host is cut off")
+    parser.add_argument("--faults", nargs="+", choices=FAULTS, default=FAULTS)
     parser.add_argument("--rounds", type=int, default=3, help="of reading")
     parser.add_argument("--inputs", nargs="+", default=["x.zarr", "x.parquet", "files", "x.csv"])
     options = parser.parse_args()
