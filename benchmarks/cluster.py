@@ -4,6 +4,7 @@ python -m benchmarks.cluster [tall square sparse] [placement heap cap spill] [--
 """
 
 import argparse
+import asyncio
 import os
 import shutil
 import time
@@ -115,17 +116,17 @@ def cap(_: int) -> None:
 
 
 def spill(_: int) -> None:
-    """A sweep whose partial results take 40 MB is planned for 16 workers, and one is left."""
-    heading("The last of 16 workers, with memory=150MB", "Partial results", "Peak MB")
-    source, size = DenseSource(np.ones((32, 1))), 40_000_000
+    """A sweep whose partial results take 40 MB is planned for 64 workers, and one is left."""
+    heading("The last of 64 workers, with memory=150MB", "Partial results", "Peak MB")
+    source, size = DenseSource(np.ones((128, 1))), 40_000_000
     for title in ("spilled beyond the plan", "left to Dask"):
         with local(1), using(RunOptions(memory="150MB")):
             if title == "left to Dask":
-                Client.current().run(replace_in_worker, "_spill", lambda *_: None)
+                Client.current().run(replace_in_worker, "_spill", lambda *_: asyncio.sleep(0))
             budget = budget_for()
-            budget.cluster._budget = budget = replace(budget, processes=16)
+            budget.cluster._budget = budget = replace(budget, processes=64)
             schedule = plan_sweep(source, Cost(task=3 * size), budget, block_rows=1)
-            sweep(source, schedule, lambda *_: time.sleep(0.2) or np.ones(size // 8), title="gram")
+            sweep(source, schedule, lambda *_: np.ones(size // 8), title="gram")
             row([title, f"{budget.cluster.peak_memory() / 1e6:.0f}"])
 
 

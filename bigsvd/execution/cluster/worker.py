@@ -9,7 +9,7 @@ import platform
 import time
 from collections import Counter, deque
 from collections.abc import Callable
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, wait
 from contextlib import ExitStack
 from threading import Event, Lock, Semaphore
 from typing import Any
@@ -119,8 +119,8 @@ def run(operands: list[Payload], method: str, *args: Any) -> Any:
         if task.state == "cancelled" or job.name in _stopped:
             raise CancelledError
         _rows[job.name] += rows
-        if method != "merge":
-            worker.loop.add_callback(_spill, worker, job)
+        spilling = asyncio.run_coroutine_threadsafe(_spill(worker, job), worker.loop.asyncio_loop)
+        wait([spilling], 0 if rows else 10)  # a task makes room before it begins
 
     with _lock:
         job = Payload.open(*operands)
@@ -154,9 +154,10 @@ def _keep_settings(ready: Event, done: Event) -> None:
         done.wait()
 
 
-def _spill(worker: Worker, job: Job[Any]) -> None:
+async def _spill(worker: Worker, job: Job[Any]) -> None:
     """Have Dask move to disk the partial results that a worker's loss has left over the budget."""
     in_memory: Any = getattr(worker.data, "fast", ())  # absent if Dask may not spill
     room = job.waiting + max(job.threads - len(worker.active_keys), 0)
-    for key in [key for key in in_memory if job.name in str(key)][room:]:
+    in_use = {x.key for task in worker.state.all_running_tasks for x in task.dependencies}
+    for key in [x for x in in_memory if job.name in str(x) and x not in in_use][room:]:
         in_memory.evict(key)
