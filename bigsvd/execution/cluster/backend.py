@@ -70,8 +70,7 @@ class DaskCluster:
         used = [x["resident"] + late_imports() for x in workers]
         spare = min(int(USABLE * limit) - size for limit, size in zip(limits, used, strict=True))
         if spare <= 0:
-            limit = format_bytes(min(limits))
-            raise ClusterError(f"a worker has no room left in its {limit}; give it more memory")
+            raise ClusterError(f"a worker needs more memory than its {format_bytes(min(limits))}")
         taken = max(local.taken, *used) if local.taken else 0
         memory = min(spare, local.memory + local.taken - taken)
         self._budget = replace(local, memory=memory, taken=taken, processes=len(workers))
@@ -80,8 +79,7 @@ class DaskCluster:
     def accepts(self, source: Source, peak: int) -> bool:
         size, budget = sum(map(input_bytes, Payload(source, input_bytes).parts)), self._budget
         spare = budget.memory * (1 - SLACK) + budget.taken - peak
-        fits = 3 * size <= max(spare, SLACK * budget.memory)  # it is copied on its way, too
-        if not fits:
+        if not (fits := 3 * size <= max(spare, SLACK * budget.memory)):  # it is copied on its way
             self._warn_once(
                 f"computing on threads, since the input is {format_bytes(size)} in this process's "
                 "memory; for the workers to share it, write it to a store or persist it with Dask"

@@ -44,7 +44,10 @@ def launch(config: ComputeConfig, stack: ExitStack) -> Any:
             action, check = f"connect to the scheduler at {address}", "its log, and any tls_cert"
         cause = one_line(error.__cause__ or error)
         raise ClusterError(f"cannot {action}: {cause}; check {check}") from error
-    client.scheduler_comm.interval = 0  # or each pass waits 10 ms for more messages to batch
+    own = client.cluster.scheduler if isinstance(client.cluster, LocalCluster) else None
+    streams = (own.client_comms | own.stream_comms).values() if own else ()
+    for stream in (client.scheduler_comm, *streams):
+        stream.interval = 0  # or each pass waits up to 10 ms at each hop for more messages to batch
     DaskCluster(stack.enter_context(client)).workers(config.min_workers or config.workers or 1)
     return client
 
@@ -122,10 +125,9 @@ def require_access(client: Client, url: str, options: Any, write: bool) -> None:
         faults = client.run(asyncio.to_thread, use, on_error="return")  # so heartbeats go on
         if write:
             probe.remove()
-    for address, fault in faults.items():
-        if fault:
-            raise ClusterError(
-                f"the worker at {address} cannot {'write to' if write else 'read'} {path.name} "
-                f"({one_line(fault)}); mount it at the same path on every worker, or for an object "
-                "store, give the workers its credentials and library, or pass storage_options"
-            )
+    if address := next(filter(faults.get, faults), None):
+        raise ClusterError(
+            f"the worker at {address} cannot {'write to' if write else 'read'} {path.name} "
+            f"({one_line(faults[address])}); mount it at the same path on every worker, or for an "
+            "object store, give the workers its credentials and library, or pass storage_options"
+        )

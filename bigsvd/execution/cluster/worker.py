@@ -12,7 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, wait
 from contextlib import ExitStack
 from threading import Event, Lock, Semaphore
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary, finalize
 
 import cloudpickle
@@ -113,14 +113,14 @@ async def stop(name: str, dask_worker: Worker) -> None:
 def run(operands: list[Payload], method: str, *args: Any) -> Any:
     """Call a method of the job, once fewer than ``job.threads`` of its tasks are running here."""
     worker = get_worker()
-    task = worker.state.tasks[worker.get_current_task()]
+    task, loop = worker.state.tasks[worker.get_current_task()], cast(Any, worker.loop).asyncio_loop
 
     def advance(rows: int) -> None:
         if task.state == "cancelled" or job.name in _stopped:
             raise CancelledError
         _rows[job.name] += rows
-        spilling = asyncio.run_coroutine_threadsafe(_spill(worker, job), worker.loop.asyncio_loop)
-        wait([spilling], 0 if rows else 10)  # a task makes room before it begins
+        if len(getattr(worker.data, "fast", ())) > job.waiting + len(operands):  # if Dask may spill
+            wait([asyncio.run_coroutine_threadsafe(_spill(worker, job), loop)], timeout=10)
 
     with _lock:
         job = Payload.open(*operands)
@@ -154,10 +154,9 @@ def _keep_settings(ready: Event, done: Event) -> None:
         done.wait()
 
 
-async def _spill(worker: Worker, job: Job[Any]) -> None:
+async def _spill(worker: Any, job: Job[Any]) -> None:
     """Have Dask move to disk the partial results that a worker's loss has left over the budget."""
-    in_memory: Any = getattr(worker.data, "fast", ())  # absent if Dask may not spill
     room = job.waiting + max(job.threads - len(worker.active_keys), 0)
     in_use = {x.key for task in worker.state.all_running_tasks for x in task.dependencies}
-    for key in [x for x in in_memory if job.name in str(x) and x not in in_use][room:]:
-        in_memory.evict(key)
+    for key in [x for x in worker.data.fast if job.name in str(x) and x not in in_use][room:]:
+        worker.data.fast.evict(key)
