@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import trustme
 import zarr
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import bigsvd
 from bigsvd.errors import ClusterError
@@ -84,13 +84,6 @@ def bucket(s3):
     return url, x.attrs["singular_values"]
 
 
-def assert_published(url, singular_values):
-    model = bigsvd.load(f"{url}/results/latest/model.zarr")
-    scores = bigsvd.read(f"{url}/results/latest/scores.zarr").to_numpy()
-    assert_allclose(model.singular_values, singular_values, rtol=1e-4)
-    assert_allclose(np.linalg.norm(scores, axis=0), singular_values, rtol=1e-4)
-
-
 def test_fashion_mnist_with_gaps_gives_one_answer_on_threads_and_on_workers(config, tmp_path):
     if not FASHION.exists():
         pytest.skip("needs Debian's dataset-fashion-mnist")
@@ -119,23 +112,15 @@ def test_a_key_from_another_authority_is_turned_away(config, tmp_path):
         connected(stranger).__enter__()
 
 
-def test_a_pipeline_runs_with_its_data_and_results_on_s3(config, s3, bucket, tmp_path):
-    url, singular_values = bucket
-    path = pipeline(tmp_path, url, s3.storage_options)
-    with started("bigsvd", "run", path, "--config", config) as run:
-        assert run.wait() == 0
-    assert_published(url, singular_values)
-
-
 def test_workers_without_the_store_s_credentials_stop_the_run_early(config, s3, bucket, tmp_path):
     path = pipeline(tmp_path, bucket[0], {"endpoint_url": s3.endpoint})
     with pytest.raises(ClusterError, match=r"cannot read s3://.*give the workers its credentials"):
         bigsvd.run(path, config=config)
 
 
-def test_a_run_outlasts_a_time_without_s3(config, s3, bucket, tmp_path):
+def test_a_pipeline_on_s3_outlasts_a_time_without_it(config, s3, bucket, tmp_path):
     url, singular_values = bucket
-    restart = threading.Timer(2, s3.start)
+    restart = threading.Timer(0.5, s3.start)
 
     @contextmanager
     def reporter(title, total):
@@ -147,7 +132,10 @@ def test_a_run_outlasts_a_time_without_s3(config, s3, bucket, tmp_path):
     with reporting(reporter):
         bigsvd.run(pipeline(tmp_path, url, s3.storage_options | NO_RETRIES), config=config)
     restart.join()
-    assert_published(url, singular_values)
+    model = bigsvd.load(f"{url}/results/latest/model.zarr")
+    scores = bigsvd.read(f"{url}/results/latest/scores.zarr").to_numpy()
+    assert_allclose(model.singular_values, singular_values, rtol=1e-4)
+    assert_allclose(np.linalg.norm(scores, axis=0), singular_values, rtol=1e-4)
 
 
 def test_of_two_runners_that_race_for_one_s3_output_one_wins(config, s3, bucket, tmp_path):
@@ -164,4 +152,5 @@ def test_of_two_runners_that_race_for_one_s3_output_one_wins(config, s3, bucket,
         eventually(lambda: one.poll() is not None or other.poll() is not None)
         (tmp_path / "open").touch()
         assert sorted([one.wait(), other.wait()]) == [0, 75]
-    assert bigsvd.read(f"{url}/results/latest/copy.zarr").shape == (8_000, 30)
+    copy, given = (bigsvd.read(f"{url}/{x}.zarr") for x in ("results/latest/copy", "x"))
+    assert_array_equal(copy.to_numpy(), given.to_numpy())

@@ -116,8 +116,8 @@ def test_an_absent_scheduler_is_named():
 
 
 def test_the_wait_for_workers_has_a_limit(local_cluster):
-    config = ComputeConfig(scheduler=local_cluster.scheduler_address, workers=3, wait=2)
-    with pytest.raises(ClusterError, match=r"of 3 workers came up within wait=2 s"):
+    config = ComputeConfig(scheduler=local_cluster.scheduler_address, workers=3, wait=1)
+    with pytest.raises(ClusterError, match=r"of 3 workers came up within wait=1 s"):
         connected(config).__enter__()
 
 

@@ -10,7 +10,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import CancelledError, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from threading import Event, Lock, Semaphore
 from typing import Any, cast
 from weakref import WeakKeyDictionary, finalize
@@ -111,7 +111,7 @@ async def stop(name: str, dask_worker: Worker) -> None:
 
 
 def run(operands: list[Payload], method: str, *args: Any) -> Any:
-    """Call a method of the job, once fewer than ``job.threads`` of its tasks are running here."""
+    """Call a method of the job. At most ``job.threads`` of its tasks work on blocks at once."""
     worker = get_worker()
     task, loop = worker.state.tasks[worker.get_current_task()], cast(Any, worker.loop).asyncio_loop
 
@@ -133,7 +133,7 @@ def run(operands: list[Payload], method: str, *args: Any) -> Any:
             ready.wait()
     if job.threads < worker.state.nthreads:
         secede()  # a slot's holder may need this thread, to compute a Dask array
-    with _slots[job]:
+    with nullcontext() if method == "merge" else _slots[job]:  # waiting, it would hold two results
         advance(0)
         return job.fold(*args, advance) if method == "fold" else getattr(job, method)(*args)
 

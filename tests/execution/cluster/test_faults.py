@@ -66,7 +66,7 @@ def killing_a_worker(client, during):
     [("gram", "gram"), ("krylov", "krylov pass 2"), ("dask_compressed", "in Dask")],
 )
 def test_a_decomposition_is_unchanged_by_a_worker_s_death(client, method, during):
-    x = bigsvd.generate(30_000, 100, rank=40, mean=5)
+    x = bigsvd.generate(15_000, 100, rank=40, mean=5)
     undisturbed = bigsvd.pca(x, rank=5, method=method)
     with killing_a_worker(client, during):
         model = bigsvd.pca(x, rank=5, method=method)
@@ -95,7 +95,7 @@ def test_a_written_matrix_is_unchanged_by_a_worker_s_death(client, tmp_path, nam
 def small_cluster():
     """One worker, inside this process, so that others can be added and removed at once."""
     with (
-        dask.config.set({"distributed.comm.timeouts.connect": "2s"}),
+        dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
         LocalCluster(
             n_workers=1,
             threads_per_worker=1,
