@@ -130,9 +130,12 @@ class Projected(Source):
     def _tiles(self, rows: slice) -> tuple[list[slice], list[slice]]:
         """Return the spans of rows, and of the base's columns, whose crossings are the tiles."""
         base, layout = self.base, self.base.layout
+        # Bits are unpacked a whole tile at a time, which should then stay in the cache.
+        unpacked = isinstance(base, Narrow) and base.widening.axis is not None and not self.compiled
+        size = STRIP_BYTES if unpacked else TILE_BYTES
         row_bytes = max(base.nbytes(rows, base.all_columns) // max(length(rows), 1), 1)
-        bands = pieces(layout.row_edges, rows, max(TILE_BYTES // row_bytes, 256))
-        count = -(-base.nbytes(bands[0], base.all_columns) // TILE_BYTES)
+        bands = pieces(layout.row_edges, rows, max(size // row_bytes, 256))
+        count = -(-base.nbytes(bands[0], base.all_columns) // size)
         width = -(-base.shape[1] // max(count, 1))
         return bands, pieces(layout.column_edges, base.all_columns, width)
 

@@ -73,7 +73,8 @@ def survey_rows(model: Decomposition, x: Any, components: list[int], budget: Bud
 
         projection = replace(plain.scoring(np.sqrt(variances)), with_squares=True)
         source = Projected(data.source, projection, np.dtype(float), data.name)
-        drain(source, keep, budget.less(SAMPLE * _SAMPLED_ROW_BYTES), "report", measure, copies=2)
+        budget = budget.less(len(positions) * _SAMPLED_ROW_BYTES)
+        drain(source, keep, budget, "report", measure, copies=2)
         labels = labels_at(data.rows, positions)
     scores *= 1 if model.options.whiten else spreads[components]  # the projection was whitened
     by_component = dict(zip(components, scores.T, strict=True))
