@@ -23,10 +23,10 @@ bench: $(VENV)/.bench .venv-softimpute/.ready .venv-intelex/.ready
 	$(BIN)/python -m benchmarks.embeddings
 	$(BIN)/python -m benchmarks.shapes
 	$(BIN)/python -m benchmarks.plans
-	$(BIN)/python -m benchmarks.race_gaps --softimpute .venv-softimpute/bin/python
+	$(BIN)/python -m benchmarks.race_gaps --softimpute .venv-softimpute/bin/python $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.race_forest $(if $(DATA),$(addprefix $(DATA)/tables/,wine_white.csv california_housing.csv gss2014.csv))
 	$(BIN)/python -m benchmarks.sane_fills
-	$(BIN)/python -m benchmarks.race_lists
+	$(BIN)/python -m benchmarks.race_lists $(if $(DATA),--data $(DATA))
 	$(BIN)/python -m benchmarks.race_categories $(if $(DATA),$(DATA)/tables/german_credit.csv)
 	$(BIN)/python -m benchmarks.eofs
 	$(BIN)/python -m benchmarks.counts

@@ -1,8 +1,8 @@
 """Imputation: accuracy on real tables, and speed at size, within 1 GB.
 
-python -m benchmarks.race_gaps [CASE ...] [--data FOLDER] [--softimpute PYTHON]
+python -m benchmarks.race_gaps [CASE ...] [--data DATA] [--softimpute PYTHON]
 
-FOLDER holds the real tables as NAME.npz. PYTHON is an interpreter that has fancyimpute.
+DATA holds the real tables, at the paths in ``TABLES``. PYTHON is an interpreter with fancyimpute.
 """
 
 from __future__ import annotations
@@ -19,7 +19,13 @@ import zarr
 from benchmarks.contest import BIGSVD, Contender, Lap, heading, race, row
 from benchmarks.workloads import FOLDER
 
-TABLES = ("fertility", "birmingham_parking", "jester5k", "beijing_air")
+TABLES = {
+    "fertility": "impute/fertility.npz",
+    "birmingham_parking": "impute/birmingham_parking.npz",
+    "jester5k": "impute/jester5k.npz",
+    "metr_la_week": "series/metr_la_week.npz",
+    "beijing_air": "impute/beijing_air.npz",
+}
 GAPPY, FILLED = FOLDER / "gappy.zarr", FOLDER / "filled.zarr"
 
 
@@ -56,8 +62,8 @@ def ocean(days: int = 2000, shape: tuple[int, int] = (400, 500)) -> tuple[Any, A
     return x, hidden
 
 
-def table(folder: Path, name: str) -> tuple[Any, Any]:
-    x = np.load(folder / f"{name}.npz")["x"]
+def table(path: Path) -> tuple[Any, Any]:
+    x = np.load(path)["x"]
     x = x[~np.isnan(x).all(axis=1)][:, ~np.isnan(x).all(axis=0)]
     return x, np.random.default_rng(0).random(x.shape) < 0.2
 
@@ -73,10 +79,13 @@ def ours() -> str:
 
 def iterative_imputer() -> Any:
     from sklearn.impute import IterativeImputer
+    from threadpoolctl import threadpool_limits
 
     x = zarr.open_array(GAPPY, mode="r")[:]
     mean, deviation = np.nanmean(x, axis=0), np.nanstd(x, axis=0)
-    return IterativeImputer(random_state=0).fit_transform((x - mean) / deviation) * deviation + mean
+    with threadpool_limits(1, "blas"):  # Its many small regressions are slower on more threads.
+        filled = IterativeImputer(random_state=0).fit_transform((x - mean) / deviation)
+    return filled * deviation + mean
 
 
 def soft_impute(python: str, gappy: Any) -> Lap:
@@ -165,7 +174,7 @@ def our_ratings() -> tuple[Any, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=[*TABLES, "million", "ocean", "ratings"])
-    parser.add_argument("--data", type=Path, default=Path("../shared/data/impute"))
+    parser.add_argument("--data", type=Path)
     parser.add_argument("--softimpute")
     arguments = parser.parse_args()
     FOLDER.mkdir(parents=True, exist_ok=True)
@@ -176,10 +185,10 @@ def main() -> None:
                 ratings(*size)
         elif name not in TABLES:
             run(name, *{"million": million, "ocean": ocean}[name](), arguments.softimpute)
-        elif (arguments.data / f"{name}.npz").exists():
-            run(name, *table(arguments.data, name), arguments.softimpute)
+        elif arguments.data:
+            run(name, *table(arguments.data / TABLES[name]), arguments.softimpute)
         else:
-            row([name, f"skipped: it is not in {arguments.data}", "", "", "", ""])
+            row([name, "skipped: it needs --data", "", "", "", ""])
 
 
 if __name__ == "__main__":

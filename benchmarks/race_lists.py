@@ -36,7 +36,7 @@ def generated(users: int, items: int = 20_000, each: int = 170) -> pd.DataFrame:
 
 
 def jester(folder: Path) -> pd.DataFrame:
-    cells = np.load(folder / "jester5k.npz")["x"]
+    cells = np.load(folder / "impute/jester5k.npz")["x"]
     user, item = np.nonzero(np.isfinite(cells))
     return pd.DataFrame({"user": user, "item": item, "rating": cells[user, item]})
 
@@ -129,7 +129,7 @@ def run(name: str, lines: pd.DataFrame, liked: float, best: Any = None) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=["ratings", "clicks", "jester", "generated"])
-    parser.add_argument("--data", type=Path, default=Path("../shared/data/impute"))
+    parser.add_argument("--data", type=Path, help="the folder with impute/jester5k.npz and so on")
     parser.add_argument("--users", type=int, default=100_000, help="of the generated clicks")
     arguments = parser.parse_args()
     FOLDER.mkdir(parents=True, exist_ok=True)
@@ -137,12 +137,12 @@ def main() -> None:
     for name in arguments.cases:
         if name == "generated":
             run(name, generated(arguments.users), 0, GENERATED_BEST)
-        elif not arguments.data.exists():
-            row([name, f"skipped: there is no {arguments.data}", "", "", "", ""])
+        elif not arguments.data:
+            row([name, "skipped: it needs --data", "", "", "", ""])
         elif name == "jester":
             run(name, jester(arguments.data), 5)
         else:
-            lines = pd.read_csv(arguments.data / "movielens_small.csv")
+            lines = pd.read_csv(arguments.data / "impute/movielens_small.csv")
             run(f"MovieLens {name}", lines if name == "ratings" else lines[["user", "item"]], 4)
 
 
