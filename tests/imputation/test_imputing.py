@@ -267,7 +267,7 @@ def test_ranks_that_do_not_fit_are_not_tried():
     ],
 )
 def test_a_matrix_larger_than_its_sample_in_any_chunks(tmp_path, shape, chunks, options):
-    x, gappy = low_rank(*shape)
+    x, gappy = low_rank(*shape, share=0.05)  # Few gaps, so the last fit can spare its test cells.
     gappy[5], gappy[:, 7] = np.nan, np.nan
     x[5], x[:, 7] = np.nan, np.nan
     zarr.create_array(tmp_path / "x.zarr", data=gappy, chunks=chunks)
@@ -280,7 +280,7 @@ def test_a_matrix_larger_than_its_sample_in_any_chunks(tmp_path, shape, chunks, 
     assert true < 0.11
     json.dumps(result.summary())
     assert result.diagnostics.error == pytest.approx(true, rel=0.25)
-    assert_allclose(result.model.fill(gappy[:4]).to_numpy(), filled[:4], rtol=1e-6)
+    assert_allclose(result.model.fill(gappy[6:20]).to_numpy(), filled[6:20], rtol=1e-6)
 
 
 def test_a_model_that_is_applied_keeps_its_own_score(tmp_path):

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import bigsvd
 from benchmarks.sane_fills import KINDS, judged, normal, scattered
 from bigsvd.imputation.profiling.wild import find_fences
+from bigsvd.imputation.training.blind_spots import _ridge
 
 
 @pytest.mark.parametrize(
@@ -122,3 +123,15 @@ def test_the_error_of_a_wide_matrix_widens_for_batches_that_share_no_column():
     assert_error_holds(bigsvd.impute(gappy, rank=4, workers=1), gappy, truth)
     assert_error_holds(result := bigsvd.impute(gappy, workers=1), gappy, truth)
     assert result.diagnostics.method == "mean"
+
+
+@pytest.mark.parametrize("columns", [5, 80])
+def test_the_back_test_is_ridge_regression_for_few_columns_or_many(columns):
+    from sklearn.linear_model import Ridge
+
+    x, new, y = np.split(np.random.default_rng(0).normal(size=(26, columns)), [20, 25])
+    y = x @ y[0]
+    ridge = Ridge(max(columns / 10, 1))
+    guess, _, misses = _ridge(x, y, new)
+    np.testing.assert_allclose(guess, ridge.fit(x, y).predict(new))
+    np.testing.assert_allclose(misses[0], y[0] - ridge.fit(x[1:], y[1:]).predict(x[:1])[0])

@@ -132,16 +132,26 @@ class LowRank(GapModel):
     def posterior(self, block: Block, covariance: bool) -> Posterior:
         return self.solve(*self.equations(*self._observed(block)), covariance)
 
-    def posterior_by_columns(self, data: Sweeps, fitting: bool = False) -> Posterior:
-        """Return the posterior of every row of a wide matrix, from one sweep over its columns."""
+    def row_sums(self, block: Block, fitting: bool = False) -> Array:
+        """Return each row's ``equations`` and its count of observed cells, side by side."""
+        equations = self.equations(*self._observed(block, self.product_dtype(block, fitting)))
+        return np.column_stack([*equations, observed_counts(block, axis=1)])
+
+    def row_sums_by_columns(self, data: Sweeps, fitting: bool = False) -> Array:
+        """Return the ``row_sums`` of a wide matrix, from one sweep over its columns."""
 
         def kernel(strip: Block, start: int) -> Array:
-            part = self.take(slice(start, start + strip.shape[0]))
-            equations = part.equations(*part._observed(strip.T, part.product_dtype(strip, fitting)))
-            return np.column_stack([*equations, observed_counts(strip, axis=0)])
+            return self.take(slice(start, start + strip.shape[0])).row_sums(strip.T, fitting)
 
-        total = np.ascontiguousarray(replace(data, title=f"{data.title} (rows)").sum(kernel))
-        triangles, right, counts = np.split(total, [-self.rank - 1, -1], axis=1)
+        return np.ascontiguousarray(replace(data, title=f"{data.title} (rows)").sum(kernel))
+
+    def posterior_by_columns(self, data: Sweeps, fitting: bool = False) -> Posterior:
+        """Return the posterior of every row of a wide matrix, from one sweep over its columns."""
+        return self.posterior_of_sums(self.row_sums_by_columns(data, fitting))
+
+    def posterior_of_sums(self, row_sums: Array) -> Posterior:
+        """Solve ``row_sums`` that cover all the columns."""
+        triangles, right, counts = np.split(row_sums, [-self.rank - 1, -1], axis=1)
         return replace(self.solve(triangles, right, covariance=True), has_cells=counts[:, 0] > 0)
 
     def product_dtype(self, block: Block, fitting: bool) -> DTypeLike:

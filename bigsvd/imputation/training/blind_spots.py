@@ -251,8 +251,10 @@ def _extrapolation(
 def _ridge(x: Array, y: Array, new: Array) -> tuple[Array, float, Array]:
     """Return the predictions for ``new``, their mean leverage, and each row's miss if left out."""
     centre, mean = x.mean(axis=0), y.mean()
-    x, new = x - centre, new - centre
-    inverse = np.linalg.inv(x.T @ x + np.eye(x.shape[1]) * max(x.shape[1] / 10, 1))
+    x, new, penalty = x - centre, new - centre, max(x.shape[1] / 10, 1)
+    if x.shape[1] > len(x) + len(new):  # A rotation changes nothing, and empties most columns.
+        x, new = np.split(np.transpose(np.linalg.qr(np.vstack([x, new]).T, mode="r")), [len(x)])
+    inverse = np.linalg.inv(x.T @ x + penalty * np.eye(x.shape[1]))
     slopes = inverse @ (x.T @ (y - mean))
     own, leverage = (((z @ inverse) * z).sum(axis=1) + 1 / len(x) for z in (x, new))
     misses = (y - mean - x @ slopes) / (1 - own).clip(0.05)

@@ -149,10 +149,15 @@ def _fit_all_rows(start: _Start) -> Outcome:
     passes, posterior = 2 + fit.rounds, None
     if problem.wide:
         model = cast(LowRank, fit.model)
+        sums = model.row_sums_by_columns(Sweeps(last, last.swept, last.plan(), "filling"))
         if rescore:
-            score = Score.of(withheld, partial(model.at_scores, _posterior(last, model)), units)
-        posterior = _posterior(replace(last, source=problem.source), model)
-        passes += fit.rounds + (2 if rescore else 1)
+            score = Score.of(
+                withheld, partial(model.at_scores, model.posterior_of_sums(sums)), units
+            )
+            # Sums add up over cells, so the withheld ones join them with no further sweep.
+            sums += model.take(positions).row_sums(test.as_block(start.without_test))
+        posterior = model.posterior_of_sums(sums)
+        passes += fit.rounds + 1
     elif rescore:
         score = Score.of(test, partial(fit.model.at, start.without_test), units)
     if start.unlinked:
@@ -196,7 +201,3 @@ def refitted(problem: Problem, model: GapModel, sample: Block, rounds: int = 3) 
         return fit_in_memory(
             problem, model, sample, Stop(1e-5, rounds, problem.loosened(TRIAL_TOL))
         ).model
-
-
-def _posterior(problem: Problem, model: LowRank) -> Posterior:
-    return model.posterior_by_columns(Sweeps(problem, problem.swept, problem.plan(), "filling"))
