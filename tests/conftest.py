@@ -3,6 +3,7 @@ import os
 import shutil
 from contextlib import closing
 
+import dask
 import pytest
 
 from bigsvd.execution.resources import resident_memory
@@ -73,6 +74,13 @@ def local_cluster():
         silence_logs=logging.CRITICAL,
     ) as cluster:
         yield cluster
+
+
+@pytest.fixture(autouse=True)
+def _dask_s_scheduler_is_left_as_it_was():
+    before = dask.config.get("scheduler", None)
+    yield
+    assert dask.config.get("scheduler", None) == before
 
 
 @pytest.fixture

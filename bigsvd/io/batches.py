@@ -33,7 +33,7 @@ def is_stream(value: Any) -> bool:
     """Tell whether ``value`` gives its rows in batches: a query, a reader or any other iterable."""
     if {name for _, name in class_names(value)} & {*_DUCKDB, "LazyFrame"}:
         return True
-    whole = any(hasattr(value, name) for name in ("shape", "__array__", "to_pandas"))
+    whole = not {"shape", "__array__", "to_pandas"}.isdisjoint(dir(value))
     if whole or isinstance(value, _NOT_BATCHES) or holds_arrays(value):
         return False
     return isinstance(value, Iterable) or _speaks_arrow(value)

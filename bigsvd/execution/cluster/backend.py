@@ -124,8 +124,7 @@ class DaskCluster:
                     yield self._wait(job, in_background(self._client.gather, tasks.pop(0)))
 
     def compute(self, job: Job[Any], call: Callable[[Callable[[Array], Any]], Any]) -> Any:
-        with self._sending(job) as (operands, _):
-            call = self._client.as_current()(call)
+        with self._sending(job) as (operands, _), self._client.as_current():
             return self._wait(job, in_background(call, lambda x: (run, operands, "fold", x)))
 
     @contextmanager
