@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from bigsvd.blocks.source import Array
 from bigsvd.decompose.planning import DIRECT, Plan, choose
 from bigsvd.decompose.problem import Problem, Spectrum
 from bigsvd.decompose.state import FitState, oriented
@@ -75,7 +76,7 @@ def rotated(model: Model) -> Model:
     if not model.options.rotate or k < 2:
         return model
     axes, values, mixing = model.components, model.singular_values.copy(), np.eye(model.rank)
-    rotation, unsettled = varimax(axes[:k], values[:k])
+    rotation, unsettled = varimax(axes[:k], values[:k], _active_columns(model))
     loadings = rotation.T * values[:k]
     lengths = np.linalg.norm(loadings, axis=1)
     order = np.argsort(-lengths, kind="stable")
@@ -95,3 +96,14 @@ def rotated(model: Model) -> Model:
         rotation=Rotation(mixing, axes),
         diagnostics=diagnostics,
     )
+
+
+def _active_columns(model: FitState) -> Array:
+    """Flag the columns that add to the decomposed matrix, shape (n,).
+
+    One that is constant, or has no weight, has loadings of pure rounding. Kaiser's normalisation
+    would give those as much say as any others.
+    """
+    moments, eps = model.moments, float(np.finfo(model.components.dtype).eps)
+    varies = moments.deviations > 4 * eps * np.abs(moments.mean)
+    return np.asarray((varies | (moments.mean != model.mean)) & (model.factors > 0))

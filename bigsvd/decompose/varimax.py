@@ -36,14 +36,15 @@ class Rotation:
         return np.asarray(np.linalg.inv(self.mixing).T.astype(self.axes.dtype) @ self.axes)
 
 
-def varimax(axes: Array, values: Array) -> tuple[Array, float]:
+def varimax(axes: Array, values: Array, active: Array) -> tuple[Array, float]:
     """Return the orthogonal R, shape (k, k), and an estimate of how far it is from converged.
 
     The loadings ``axes.T * values``, shape (n, k), are first scaled to rows of length 1. R
-    maximises the variance of the squares of those times R. Columns of NaN are left out. Each step
-    is the polar factor of the gradient, from a start at the identity.
+    maximises the variance of the squares of those times R. Only the ``active`` columns count.
+    Each step is the polar factor of the gradient, from a start at the identity.
     """
-    k, n = len(values), np.count_nonzero(~np.isnan(axes[0]))
+    axes = axes if active.all() or not active.any() else axes[:, active]
+    k, n = axes.shape
     second = sum(x @ x.T for x in _unit_loadings(axes, values)) / n
     cubes, rotation = _cubes(axes, values), np.eye(k)
     last, damping, steps = np.zeros((k, k)), 0.0, [1.0]

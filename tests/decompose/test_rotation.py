@@ -93,3 +93,15 @@ def test_rotated_values_are_as_accurate_as_they_claim(method):
     model = bigsvd.pca(noise, rank=5, rotate="varimax", method=method)
     off = max(abs(model.singular_values / exact.singular_values - 1))
     assert off < model.diagnostics.error < 1e-4
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("method", ["gram", "tsqr", "krylov"])
+def test_columns_that_are_constant_or_have_no_weight_do_not_turn_it(method, dtype):
+    random = np.random.default_rng(0)
+    x = (random.normal(size=(200, 3)) @ random.normal(size=(3, 40))).astype(dtype)
+    x += random.normal(size=x.shape)
+    x[:, 1::4], weights = 271.35, np.arange(40) % 4
+    model = bigsvd.pca(x, rank=3, rotate="varimax", method=method, weights=weights.clip(0, 1))
+    without = bigsvd.pca(x[:, np.arange(40) % 4 > 1], rank=3, rotate="varimax")
+    np.testing.assert_allclose(model.singular_values, without.singular_values, rtol=1e-4)
