@@ -14,7 +14,7 @@ from benchmarks.workloads import FOLDER
 
 PIPELINES = Path(__file__).parents[1] / "pipelines"
 INPUTS = {
-    "enso": lambda: [eofs.sst_file(FOLDER, 0.5)],
+    "enso": lambda: [eofs.sst_file(FOLDER, 0.4)],
     "single_cells": lambda: [counts.counts_file(counts.CELLS)] * 3,
     "genotypes": lambda: [genotypes.bed_file(8 * genotypes.PEOPLE, genotypes.MARKERS)],
     "embeddings": lambda: sorted(embeddings.shards(embeddings.ROWS).glob("*.parquet")) * 3,
