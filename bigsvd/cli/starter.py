@@ -165,7 +165,8 @@ def _pca_stages(x: Matrix, nightly: bool) -> Iterator[str]:
     genotypes = REFERENCE in x.data.columns.titles and x.data.columns.table
     gaps, mixed_units = (False, False) if layout.sparse or genotypes else _gaps_and_mixed_units(x)
     few, update = x.shape[1] <= FEW_COLUMNS, ", update: true" if nightly else ""
-    gaps = gaps or (nightly and few and not layout.sparse)  # some night will have them
+    if nightly and not layout.sparse and (few or _has_sensors(x)):
+        gaps = True  # some night will have them
     rows = "filled" if gaps else "data"
     if gaps:
         limits = ", warn: {gaps: 0.5}, expect: {gaps: 0.9}" if nightly and not grid else ""
@@ -185,6 +186,13 @@ def _pca_stages(x: Matrix, nightly: bool) -> Iterator[str]:
         return
     yield f"scores: {{use: transform, model: model, input: {rows}}}"
     yield f"report: {{use: report, model: model, input: data{', imputer: filled' if gaps else ''}}}"
+
+
+def _has_sensors(x: Matrix) -> bool:
+    """Return whether ``x`` is a table of named columns whose rows have times."""
+    from bigsvd.workflow.inputs.hashing import times_of
+
+    return bool(x.columns) and not np.isnan(times_of(_head(x).data.rows, [], 0)).all()
 
 
 def _gaps_and_mixed_units(x: Matrix) -> tuple[bool, bool]:

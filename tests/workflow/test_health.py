@@ -150,6 +150,18 @@ def test_metrics_go_where_they_are_asked_for_but_replace_no_other_file(project):
     assert found["stage_measure", "rank", "model"] == 2
 
 
+def test_init_plans_for_gaps_among_many_sensors_but_not_in_other_wide_rows(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    times = pd.date_range(day(0), periods=4, freq="h")
+    for name, index in (("sensors", times), ("vectors", list("wxyz"))):
+        (project.folder / name).mkdir()
+        table = pd.DataFrame(np.arange(4.0 * 201).reshape(4, -1), index).add_prefix("c")
+        table.to_csv(f"{name}/{day(0)}.csv")
+        CliRunner().invoke(main, ["init", name], catch_exceptions=False)
+        text = (project.folder / f"pipelines/{name}.yaml").read_text()
+        assert ("use: impute" in text) == (name == "sensors")
+
+
 def test_init_on_dated_files_writes_a_nightly_job(project, monkeypatch):
     monkeypatch.chdir(project.folder)
     for number in range(3):

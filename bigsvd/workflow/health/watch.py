@@ -2,6 +2,8 @@
 
 from datetime import date
 
+import numpy as np
+
 from bigsvd.workflow.health.history import DAYS, STATES, Day, History, days_kept
 from bigsvd.workflow.health.judge import Judge
 from bigsvd.workflow.health.sampling import AT, sampled
@@ -115,8 +117,9 @@ class Watch:
 def _with_silent_stations(day: Day, before: Day) -> Day:
     """Give the stations that have no rows today sensors with no readings, which count as dead."""
     stations = {x.rpartition(AT)[2] for x in day.names}
-    alive = (x for x, gaps in zip(before.names, before.sensors["gaps"], strict=True) if gaps < 1)
-    silent = [x for x in alive if AT in x and x.rpartition(AT)[2] not in stations]
+    # An outage that has only been noted so far must warn if it lasts.
+    expected = np.compress((before.sensors["gaps"] < 1) | before.sensors["slight"], before.names)
+    silent = [x for x in expected.tolist() if AT in x and x.rpartition(AT)[2] not in stations]
     whole = day.in_columns(day.names + silent)
     whole.sensors["state"][len(day.names) :] = STATES.index("unjudged")
     return whole
