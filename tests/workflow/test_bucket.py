@@ -1,5 +1,6 @@
 """Outputs on a real S3 server."""
 
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier, Lock
@@ -103,7 +104,10 @@ def test_of_runners_that_race_one_wins(url, monkeypatch):
 
 def test_a_lease_keeps_others_out_and_frees_itself_when_its_holder_dies(url, gated, monkeypatch):
     gated.edit("output: out", f"output: {url}")
-    with gated.start() as process:
+    # The holder shows that it lives by renewing its lease, so let it do that often.
+    hurry = "if 'HOLDER' in os.environ:\n    from bigsvd.workflow.output import bucket\n"
+    gated.edit("def gate", f"{hurry}    bucket.LEASE = 2.0\n\ndef gate", "gates.py")
+    with gated.start(env=os.environ | {"HOLDER": "1"}) as process:
         eventually((gated.folder / "reached").exists)
         with pytest.raises(LockedError, match=f"process {process.pid} on"):
             gated.run()

@@ -70,7 +70,7 @@ def test_a_cancelled_run_is_recorded_and_the_next_finishes(gated, number):
 
 
 def test_a_deadline_stops_a_stage_with_exit_124(gated):
-    assert gated.cli("run", "--deadline", "1.5s").exit_code == 124
+    assert gated.cli("run", "--deadline", "0.7s").exit_code == 124
     assert gated.json("status")["runs"][0]["failure"]["exit_code"] == 124
     assert not (gated.out / "latest").exists()
 
