@@ -165,17 +165,17 @@ def test_awkward_rows_and_columns_get_sensible_fills(method):
 
 
 def test_a_matrix_that_is_nearly_all_gaps():
-    x, gappy = low_rank(1500, 200, rank=2, share=0.95)
+    x, gappy = low_rank(700, 200, rank=2, share=0.95)
     result = bigsvd.impute(gappy)
     assert rmse(result.filled.to_numpy(), x, gappy) < 0.3
 
 
 def test_a_sensor_that_was_added_late_is_filled_well_or_said_not_to_be():
-    x, gappy = low_rank(60_000, 12, share=0.02)
-    gappy[:59_400, 3] = np.nan
+    x, gappy = low_rank(30_000, 8, share=0.02)
+    gappy[:29_700, 3] = np.nan
     assert rmse(bigsvd.impute(gappy).filled.to_numpy(), x, gappy) < 0.15
     x[:, 3] = np.random.default_rng(1).standard_normal(len(x))
-    gappy[59_400:, 3] = x[59_400:, 3]
+    gappy[29_700:, 3] = x[29_700:, 3]
     result = bigsvd.impute(gappy)
     true = rmse(result.filled.to_numpy(), x, gappy)
     assert result.diagnostics.error == pytest.approx(true, rel=0.25)

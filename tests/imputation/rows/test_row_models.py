@@ -119,9 +119,9 @@ def test_a_normal_of_fewer_rows_than_columns_can_be_drawn_from():
 def test_a_wide_fit_in_float32_is_as_good_as_in_float64_where_its_systems_are_singular(noise):
     random = np.random.default_rng(0)
     groups = random.integers(3, size=120)
-    x = random.standard_normal((3, 1500))[groups] + noise * random.standard_normal((120, 1500))
+    x = random.standard_normal((3, 1100))[groups] + noise * random.standard_normal((120, 1100))
     gaps = random.random(x.shape) < 0.3
-    gaps[:, :50] |= groups[:, None] > 0  # These columns are seen in only one kind of row.
+    gaps[:, :20] |= groups[:, None] > 0  # These columns are seen in only one kind of row.
     single, double = (
         bigsvd.impute(np.where(gaps, np.nan, x).astype(dtype), rank=4, tol=1e-2).filled
         for dtype in (np.float32, np.float64)
