@@ -17,6 +17,8 @@ COMPILER_BYTES = 115_000_000
 """The memory that loading Numba and compiling a product take in each process."""
 WIDENED_BYTES = 4_000_000
 """A strip that is widened to this size stays in the cache, and repays the calls that make it."""
+ENTRIES_AT_ONCE = 2**16
+"""This many entries of a sparse block stay in the cache as float64."""
 
 
 def is_sparse(block: Block) -> bool:
@@ -152,13 +154,33 @@ def first_cell(block: Block, test: Callable[[Array], Array]) -> tuple[int, int] 
     return int(entries.row[found.argmax()]), int(entries.col[found.argmax()])
 
 
+def _column_sums(block: Any) -> tuple[Array, Array]:
+    """Return the sums of each column's entries and of their squares, each of shape (n,).
+
+    Few entries are widened at a time, so this takes no memory that grows with the block.
+    """
+    n = block.shape[1]
+    sums, squares = np.zeros(n), np.zeros(n)
+    if block.format == "csr":
+        for part in spans(regular_edges(block.nnz, max(ENTRIES_AT_ONCE, 2 * n))):
+            columns, values = block.indices[part].astype(np.intp), block.data[part].astype(float)
+            sums += np.bincount(columns, values, n)
+            squares += np.bincount(columns, values * values, n)
+        return sums, squares
+    for part in spans(regular_edges(n, max(ENTRIES_AT_ONCE * n // max(block.nnz, 1), 1))):
+        starts = block.indptr[part.start : part.stop + 1]
+        values = block.data[starts[0] : starts[-1]].astype(float)
+        stored = np.flatnonzero(np.diff(starts))
+        sums[part][stored] = np.add.reduceat(values, starts[stored] - starts[0])
+        squares[part][stored] = np.add.reduceat(values * values, starts[stored] - starts[0])
+    return sums, squares
+
+
 def sparse_moments(block: Any) -> tuple[Array, Array]:
     """Return each column's mean and sum of squares about it, each of shape (n,) in float64."""
-    ones, values = np.ones((block.shape[0], 1)), buffers.empty(block.data.shape, np.float64)
-    values[:] = block.data
-    mean = times_block(ones, with_values(block, values))[0] / len(ones)
-    raw = times_block(ones, with_values(block, np.square(values, out=values)))[0]
-    squares = raw - len(ones) * mean**2
+    sums, raw = _column_sums(block)
+    mean = sums / block.shape[0]
+    squares = raw - sums * mean
     # Only a column that is nearly full and nearly constant cancels, so these are few.
     if len(steady := np.flatnonzero(squares < 1e-3 * raw)):
         columns = dense(block[:, steady]).astype(np.float64)

@@ -12,12 +12,14 @@ from bigsvd.blocks.source import Array
 
 LANES = 16
 CACHE_LINE = 64
+AHEAD = np.uint64(20)
+"""A product asks for the row that an entry will need this many entries before it gets there."""
 
 
 def sparse_times(block: Any, right: Array) -> Array:
-    """Return ``block @ right``, shape (m, k), for a CSR or CSC block of ``right``'s dtype.
+    """Return ``block @ right``, shape (m, k), in ``right``'s dtype, for a CSR or CSC block.
 
-    It takes under half of SciPy's time, since 16 vectors move as one cache line in one instruction.
+    It is several times as fast as SciPy, since 16 vectors move together, and are fetched early.
     """
     arrays, parts = (block.indptr, block.indices, block.data), []
     for first in range(0, right.shape[1], LANES):
@@ -66,14 +68,34 @@ def _multiply(
     starts: Array, indices: Array, values: Array, by_rows: bool, source: Array, target: Array
 ) -> None:
     """Add ``block @ source`` to ``target``, for the arrays of a CSR (``by_rows``) or CSC block."""
+    last = np.uint64(len(indices) - 1)
     for major in range(len(starts) - 1):
         entries = range(np.uint64(starts[major]), np.uint64(starts[major + 1]))
         if by_rows:
             for entry in entries:
+                _prefetch(source, indices[min(entry + AHEAD, last)])
                 add_multiple(target, major, values[entry], source, indices[entry])
         else:
             for entry in entries:
+                _prefetch(target, indices[min(entry + AHEAD, last)])
                 add_multiple(target, indices[entry], values[entry], source, major)
+
+
+@intrinsic
+def _prefetch(_: Any, lines: Any, row: Any) -> Any:
+    """Emit a request to bring ``lines[row]`` into the cache, without waiting for it."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, flag, size = ir.IntType(8).as_pointer(), ir.IntType(32), lines.dtype.bitwidth // 8
+        kind = ir.FunctionType(ir.VoidType(), [address, flag, flag, flag])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address], kind)
+        data, index = context.make_array(lines)(context, builder, arguments[0]).data, arguments[1]
+        for lane in range(0, LANES, CACHE_LINE // size):
+            cell = builder.add(builder.mul(index, index.type(LANES)), index.type(lane))
+            pointer = builder.bitcast(builder.gep(data, [cell]), address)
+            builder.call(function, [pointer, flag(0), flag(3), flag(1)])  # read, keep, data
+
+    return types.void(lines, types.intp), emit
 
 
 @intrinsic
@@ -81,7 +103,7 @@ def add_multiple(_: Any, target: Any, row: Any, value: Any, source: Any, column:
     """Emit ``target[row] += value * source[column]``, which Numba would do a cell at a time."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        lanes = ir.VectorType(context.get_value_type(value), LANES)
+        lanes = ir.VectorType(context.get_value_type(target.dtype), LANES)
 
         def line(kind: Any, array: Any, index: Any) -> Any:
             data = context.make_array(kind)(context, builder, array).data
@@ -95,4 +117,4 @@ def add_multiple(_: Any, target: Any, row: Any, value: Any, source: Any, column:
         total = builder.fadd(builder.load(written, align=CACHE_LINE), product)
         builder.store(total, written, align=CACHE_LINE)
 
-    return types.void(target, types.intp, value, source, types.intp), emit
+    return types.void(target, types.intp, target.dtype, source, types.intp), emit

@@ -58,7 +58,7 @@ def estimate(problem: Problem, room: int) -> Estimate:
         task=vectors * (5 * size if layout.sparse else 24 + size) + 96 * n,
         row=2 * width * size if compact else n * (size + 1),
         strip=None if layout.sparse else max(4 * width, shortest, 2_000_000 // (n * size)),
-        copies=1.2 if layout.sparse else 0,
+        copies=1.2 if layout.sparse and not problem.compiled else 0,
         driver=basis + vectors * (16 + 3 * size) + rank * n * size + eigenproblem + compiler,
         passes=passes,
     )

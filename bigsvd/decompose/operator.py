@@ -182,7 +182,8 @@ class _Kernels:
         """Yield the block's strips in the working type, without empty rows and with no NaN."""
         height = block.shape[0] if is_sparse(block) else self.height
         for _, strip in strips(block, height, self.compiled):
-            if isinstance(strip, Packed):  # It is standardised already.
+            # A packed strip is standardised already, and compiled products widen each entry.
+            if isinstance(strip, Packed) or (self.compiled and is_sparse(strip)):
                 yield strip
                 continue
             if self.shift is None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from bigsvd.blocks.arithmetic import COMPILER_BYTES
 from bigsvd.blocks.narrow import in_strips
 from bigsvd.blocks.source import Source
 from bigsvd.decompose import compressed, dask_compressed, dask_tsqr, gram, krylov, tsqr, wide
@@ -182,6 +183,8 @@ def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str
         count = source.shape[1] if route.whole else count
         cost = wide.with_components(cost, swept, count)
         arithmetic += size * 2 * count * timings.FLOP_SECONDS
+    elif route.compiled:  # The means take a pass first.
+        cost = replace(cost, late=COMPILER_BYTES)
     if (way.by_columns or way.narrow) and (source.layout.sparse or not route.compiled):
         arithmetic += size * cost.passes * timings.CENTRE_SECONDS  # to standardise, or to widen
     schedule, staging = _schedules(way, source, cost, budget, what)

@@ -46,6 +46,9 @@ class Cost:
     """The driver's peak between sweeps, when no task is running."""
     passes: int = 1
     """The number of sweeps expected. With two or more, spare memory caches blocks."""
+    late: int = 0
+    """The part of ``shared`` that the first sweep does without. If that sweep caches all of the
+    source, this takes the room that reading took. Leave it 0 if a view lies above the cache."""
     share: int = 1
     """The fewest rows that repay a task of their own. BLAS takes the cores that tasks leave."""
     all_threads: bool = False
@@ -118,6 +121,11 @@ def plan_sweep(
             waiting = min(4 * threads, int(usable - sweeping) // result) if budget.processes else 0
             peak = max(peak, sweeping + waiting * result)
             keep = _cache_bytes(source, cost, budget, int(usable - peak))
+            if cost.late and not budget.processes:  # A worker may read a stolen block in any sweep.
+                freed = min(cost.late, threads * _task_bytes(source, Cost(), edges, 0))
+                lower = max(sweeping - freed, cost.driver)
+                more = _cache_bytes(source, cost, budget, int(usable - lower))
+                peak, keep = (lower, more) if more > source.total_bytes else (peak, keep)
             memory = budget.taken + peak + keep
             return Schedule(edges, threads, strip, keep, memory, budget, waiting, ahead)
         peaks.append(peak)

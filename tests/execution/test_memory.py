@@ -52,9 +52,9 @@ def test_a_large_sparse_fit_has_room_for_its_compiler(tmp_path):
     bigsvd.read(sparse.csr_array(parts, (rows, n))).write(store := tmp_path / "x.zarr")
     options = {"rank": 20, "memory": "450MB", "workers": 2}
     with using(RunOptions(memory="450MB", workers=2)):
-        assert plan_fit(
-            bigsvd.read(store), FitOptions(rank=20), center=False, budget=budget_for()
-        ).compiled
+        plan = plan_fit(bigsvd.read(store), FitOptions(rank=20), center=False, budget=budget_for())
+    assert plan.compiled
+    assert plan.schedule.keep > 8 * rows * each  # All of it is cached, so it is decoded once.
     real, predicted = measure("svd", store, **options)
     assert real <= predicted <= 450e6
     # The rows are 50 patterns with no column in common, each repeated 5,000 times.
