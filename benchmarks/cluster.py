@@ -5,6 +5,7 @@ python -m benchmarks.cluster [tall square sparse] [placement heap cap spill] [--
 
 import argparse
 import asyncio
+import gc
 import os
 import shutil
 import time
@@ -44,6 +45,7 @@ def lap(job: Any) -> tuple[float, float]:
     def clocks() -> Any:
         return np.array([time.perf_counter(), sum(sum(x.cpu_times()[:2]) for x in processes)])
 
+    gc.collect()  # or one contender would pay for the garbage of starting a cluster
     time.sleep(0.15)  # BLAS's threads go on spinning after the contender before
     started = clocks()
     job()

@@ -186,18 +186,17 @@ def reading(site, options):
     heading(f"Reading with {1000 * options.delay:g} ms to the store", "Input", "On", *columns)
     site.scale(3)
     for name in options.inputs:
-        rows = int(2**20 * options.scale) // (4 if name.endswith(".csv") else 1)
+        rows = int(2**19 * options.scale) // (4 if name.endswith(".csv") else 1)
         size = site.ask("upload", name, rows)
         for where, config in (("threads", None), ("workers", "cluster.yaml")):
             if config and name.endswith(".csv"):  # the client parses it, wherever the passes run
                 continue
             site.ask("connect", config)
-            site.ask("read", name)  # to load libraries and open connections
             laps = {0: [], options.delay: []}
-            for delay in [*laps] * options.rounds:
+            for delay in [*laps] * (1 + options.rounds):  # the first opens connections
                 with site.network.delayed(delay, only=site.store):
-                    laps[delay].append(site.ask("read", name))
-            near, far = (np.median(x, axis=0) for x in laps.values())
+                    laps[delay].append(site.ask("read", name, delay))
+            near, far = (np.median(x[1:], axis=0) for x in laps.values())
             figures = (near.sum(), far.sum(), far.sum() / near.sum())
             trips = (f"{x:.0f}" for x in (far - near) / options.delay)
             row([f"{name}, {size / 1e6:.0f} MB", where, *(f"{x:.2f}" for x in figures), *trips])

@@ -103,10 +103,14 @@ def upload(name, rows):
     return store.du(url)
 
 
-def read(name):
-    """Return the seconds to open a matrix, and then to make one pass over it."""
-    started = time.perf_counter()
-    matrix = bigsvd.read(f"{BUCKET}/{name}", memory="1GB", scratch="scratch")
+def read(name, delay):
+    """Return the seconds to open a matrix, and then to make one pass over it.
+
+    TCP goes on sending as for the round trip that a connection first saw. So each ``delay`` gets
+    connections of its own, through an option that has no other effect without a listing cache.
+    """
+    started, own = time.perf_counter(), {"listings_expiry_time": delay}
+    matrix = bigsvd.read(f"{BUCKET}/{name}", memory="1GB", scratch="scratch", storage_options=own)
     opened = time.perf_counter()
     bigsvd.pca(matrix, rank=RANK, method="gram", memory="1GB")
     return opened - started, time.perf_counter() - opened
