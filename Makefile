@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench bench-hosts
 
 demo: $(VENV)/.plot
 	$(BIN)/bigsvd run pipelines/fertility.yaml
@@ -42,6 +42,10 @@ bench: $(VENV)/.bench .venv-softimpute/.ready .venv-intelex/.ready
 	$(BIN)/python -m benchmarks.cluster
 	$(BIN)/python -m benchmarks.honesty
 	$(BIN)/python -m benchmarks.timings
+
+# Needs root, iproute2, and SeaweedFS's weed on PATH.
+bench-hosts: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.hosts
 
 $(VENV)/.%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
