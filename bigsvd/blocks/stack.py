@@ -12,6 +12,7 @@ from bigsvd.blocks import buffers
 from bigsvd.blocks.align import aligned
 from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.labels import (
+    UNNAMED,
     Axis,
     Frame,
     Grid,
@@ -163,7 +164,26 @@ def _joined_rows(parts: Sequence[Labelled], edges: Array) -> Axis:
     grid = _joined_grid([axis.grid for axis in axes])
     if not any(axis.labelled for axis in axes) or (grid and not any(x.table for x in axes)):
         return Axis(size, grid=grid)
-    return Axis(size, table=partial(_joined_labels, axes, edges, _common_labels(parts)), grid=grid)
+    with ThreadPoolExecutor(_REMOTE_PARTS) as pool:
+        heads = list((pool.map if parts[0].source.layout.remote else map)(_head, axes))
+    # Of the slices of one pandas frame, only the first has an index that is no label: 0, 1, 2.
+    if any(UNNAMED in head and head[UNNAMED].dtype.kind == "i" for head in heads):
+        for i in (i for i, head in enumerate(heads) if UNNAMED not in head):
+            axes[i] = replace(axes[i], table=partial(_numbered, axes[i]))
+            heads[i] = _head(axes[i])
+    like = _common_labels(parts, heads)
+    return Axis(size, table=partial(_joined_labels, axes, edges, like), grid=grid)
+
+
+def _head(axis: Axis) -> Frame:
+    return axis.frame(slice(0, min(axis.size, 1)))
+
+
+def _numbered(axis: Axis, span: slice) -> Frame:
+    """Return the labels of ``span``, with its row numbers as an unnamed index."""
+    frame = axis.frame(span).copy()
+    frame.insert(0, UNNAMED, np.arange(span.start, span.stop))
+    return frame
 
 
 def _joined_labels(axes: Sequence[Axis], edges: Array, like: Frame, span: slice) -> Frame:
@@ -173,11 +193,10 @@ def _joined_labels(axes: Sequence[Axis], edges: Array, like: Frame, span: slice)
     return pd.concat([like, *frames], ignore_index=True)
 
 
-def _common_labels(parts: Sequence[Labelled]) -> Frame:
+def _common_labels(parts: Sequence[Labelled], heads: Sequence[Frame]) -> Frame:
     """Return an empty frame with the label columns, in dtypes that hold every part's labels."""
     import pandas as pd
 
-    heads = [part.rows.frame(slice(0, min(part.rows.size, 1))) for part in parts]
     for part, head in zip(parts, heads, strict=True):
         if odd := sorted(set(head.columns) ^ set(heads[0].columns)):
             raise InputError(

@@ -19,6 +19,18 @@ def test_a_stored_index_is_a_label(index, tmp_path):
     )
 
 
+@pytest.mark.parametrize("table", [TABLE, TABLE.assign(site="north")])
+def test_the_slices_of_one_frame_read_as_the_frame(table, tmp_path):
+    table.to_parquet(tmp_path / "whole.parquet", index=True)
+    table[:20].to_parquet(tmp_path / "part0.parquet")
+    table[20:45].to_parquet(tmp_path / "part1.parquet")
+    table[45:].to_parquet(tmp_path / "part2.parquet")
+    parts, whole = (bigsvd.read(tmp_path / f"{name}*.parquet") for name in ("part", "whole"))
+    pd.testing.assert_frame_equal(parts.to_pandas(), whole.to_pandas())
+    filled = bigsvd.impute(parts, method="mean").to_frame()
+    pd.testing.assert_frame_equal(filled, table, check_index_type=False)
+
+
 def test_lists_become_columns_and_an_absent_list_a_row_of_gaps(tmp_path):
     frame = pd.DataFrame({"a": [1, 2], "v": [[3.0, 4.0], None], "words": [["x"], []]})
     frame.to_parquet(tmp_path / "x.parquet")
