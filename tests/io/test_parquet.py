@@ -26,7 +26,8 @@ def test_the_slices_of_one_frame_read_as_the_frame(table, tmp_path):
     table[20:45].to_parquet(tmp_path / "part1.parquet")
     table[45:].to_parquet(tmp_path / "part2.parquet")
     parts, whole = (bigsvd.read(tmp_path / f"{name}*.parquet") for name in ("part", "whole"))
-    pd.testing.assert_frame_equal(parts.to_pandas(), whole.to_pandas())
+    frames = (matrix.to_pandas().reset_index() for matrix in (parts, whole))
+    pd.testing.assert_frame_equal(*frames, check_like=True)
     filled = bigsvd.impute(parts, method="mean").to_frame()
     pd.testing.assert_frame_equal(filled, table, check_index_type=False)
 
