@@ -102,8 +102,14 @@ def all_plans(
     problem: Problem, method: str, budget: Budget, what: str, after: Route | None = None
 ) -> list[Plan]:
     """Return the plans that ``choose`` picks from: at least one."""
-    plans, refusals = [], []
-    for route in _routes(problem, method, budget, after):
+    m, n = problem.source.shape
+    must_update_exactly = problem.updatable and (n <= EXACT_STATE or small_state(m, n))
+    plans: list[Plan] = []
+    refusals = []
+    routes = _routes(problem, method, budget, after)
+    for route in sorted(routes, key=lambda route: must_update_exactly and not route.whole):
+        if must_update_exactly and not route.whole and plans and plans[0].whole:
+            break
         # A refusal must name the least memory that would do, so also try the smallest basis.
         for room in (max(budget.memory, 0), 0):
             try:
@@ -114,9 +120,6 @@ def all_plans(
     if not plans:
         raise min(refusals, key=lambda refusal: refusal.needed)
     refusals.clear()  # Through their tracebacks, they would keep every caller's arrays alive.
-    m, n = problem.source.shape
-    if problem.updatable and (n <= EXACT_STATE or small_state(m, n)):
-        return [plan for plan in plans if plan.whole] or plans
     return plans
 
 
