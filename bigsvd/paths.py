@@ -149,9 +149,13 @@ class DataPath:
 
         return self.attempt(get_object)
 
-    def open(self, compression: str | None = None) -> IO[bytes]:
-        size = 2**23 if self.on_s3 else None  # s3fs would read 50 MB ahead, even for a header
-        opened = self.attempt(self.fs.open, self.fs_path, compression=compression, block_size=size)
+    def open(self, compression: str | None = None, ahead: bool = False) -> IO[bytes]:
+        """Open it to read. With ``ahead``, S3's next 8 MB are fetched early, and 40 MB are held."""
+        # s3fs would read 50 MB at once, even for a header.
+        options: dict[str, Any] = {"block_size": 2**23} if self.on_s3 else {}
+        if ahead and self.on_s3:
+            options |= {"cache_type": "background", "cache_options": {"maxblocks": 4}}
+        opened = self.attempt(self.fs.open, self.fs_path, compression=compression, **options)
         return cast(IO[bytes], opened)
 
     def write(self, *parts: Any) -> None:

@@ -171,3 +171,11 @@ def test_a_server_may_forbid_the_files_that_only_bigsvd_looks_for(web, tmp_path)
     saved("table.csv", tmp_path / "latest")
     faults |= {path: [403] * 100 for path in ("/LATEST", "/latest/.table.csv.bigsvd")}
     np.testing.assert_array_equal(bigsvd.read(f"{url}/latest/table.csv").to_numpy(), CELLS)
+
+
+@pytest.mark.parametrize("size", [0, 2**24, 2**24 + 5])
+def test_a_file_that_is_fetched_ahead_comes_back_whole(s3, size):
+    path, content = DataPath.at(f"{s3.url()}/x.csv"), np.random.default_rng(0).bytes(size)
+    path.write(content)
+    with path.open(ahead=True) as file:
+        assert b"".join(iter(partial(file.read, 3_000_000), b"")) == content

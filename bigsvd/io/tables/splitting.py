@@ -22,6 +22,10 @@ from bigsvd.paths import DataPath
 
 _BLANK_PENALTY = 0.3
 """What counts against a blank as the delimiter, since blanks are common inside cells too."""
+_HEAD_BYTES = 100_000
+"""The size of the chunks from which a table's first lines are judged."""
+_ROOM_TO_READ_AHEAD = 400_000_000
+"""From this budget on, its slack covers the blocks of a remote file that are fetched early."""
 
 
 class TextFile:
@@ -43,7 +47,9 @@ class TextFile:
     def chunks(self, skip: int, size: int, quote: str = '"') -> Iterator[tuple[int, bytes]]:
         """Yield (its first line's number, about ``size`` bytes of UTF-8), after line ``skip``."""
         most_bytes, most_cells = min(64_000_000, self.memory // 8), self.memory // 400
-        file: Any = io.BufferedReader(cast(Any, self.path.open(extension(self.path.name)[1])))
+        ahead = size > _HEAD_BYTES and self.memory > _ROOM_TO_READ_AHEAD
+        opened = self.path.open(extension(self.path.name)[1], ahead)
+        file: Any = io.BufferedReader(cast(Any, opened))
         file = io.TextIOWrapper(file, self.encoding) if self._needs_decoding else file
         to_utf8: Any = str.encode if self._needs_decoding else bytes
 
@@ -70,7 +76,7 @@ class TextFile:
     def first_lines(self, skip: int) -> bytes:
         """Return 20 lines or more that are not comments, or as few as two of a very wide table."""
         text = b""
-        for index, (_, chunk) in enumerate(self.chunks(skip, 100_000)):
+        for index, (_, chunk) in enumerate(self.chunks(skip, _HEAD_BYTES)):
             text += chunk
             if len(re.findall(rb"\n[^#]", text)) > 20 or (index > 0 and len(text) > 1_000_000):
                 break
