@@ -9,6 +9,7 @@ import numpy as np
 
 from bigsvd.blocks import buffers
 from bigsvd.blocks.arithmetic import dense
+from bigsvd.blocks.filled import observed_rows
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array, Block, Source, length, regular_edges, spans
@@ -44,6 +45,11 @@ class Seasonal(Step):
     def period_count(self) -> int:
         return PERIODS.get(self.period, 1)
 
+    @property
+    def unseen(self) -> Array:
+        """Whether each period lacks a normal, shape (period_count,)."""
+        return np.asarray(np.isnan(self.state["normals"][:, 0]))
+
     def held_bytes(self, shape: tuple[int, int]) -> int:
         return self.period_count * shape[1] * 8 + 2 * shape[0]
 
@@ -58,6 +64,15 @@ class Seasonal(Step):
             log.warning("%s has no dates, so the rebuilt rows stay anomalies", data.name)
             return None
         return self._shifted(data, periods, np.add, budget)
+
+    def normals_of(self, data: Labelled, budget: Budget) -> Array:
+        """Return the mean row of each period in ``data``, or NaN, shape (period_count, n)."""
+        periods = self.required_periods(data)
+        return climatology(data.source, periods, self.period_count, budget).means
+
+    def inside(self, data: Labelled) -> Labelled | None:
+        """Return the rows that give normals, or None if there are none."""
+        return data if data.rows.size else None
 
     def required_periods(self, data: Labelled) -> Array:
         """Return each row's month or day of the year, from 0, and refuse rows with no date."""
@@ -74,7 +89,7 @@ class Seasonal(Step):
     def _shifted(self, data: Labelled, periods: Array, by: np.ufunc, budget: Budget) -> Labelled:
         """Subtract or add the normals, and refuse an observed row whose period has none."""
         normals, base = self.state["normals"], self.options.base
-        rows = np.flatnonzero(np.isnan(normals[:, 0])[periods])
+        rows = np.flatnonzero(self.unseen[periods])
         if len(rows) and (observed := _observed(Selected(data.source, rows, None), budget)).any():
             row = int(rows[observed.argmax()])
             remedy = "choose a base that includes" if base else "fit the model on rows that include"
@@ -103,8 +118,7 @@ class BasePeriod(Seasonal):
         if asked and (years.min() >= min(asked) + 1 or years.max() < max(asked) - 0.01):
             message = "base=%s covers only %d rows of %s, from %d to %d"
             log.warning(message, self.setting, len(years), data.name, years.min(), years.max())
-        found = climatology(base.source, self.required_periods(base), self.period_count, budget)
-        return {"normals": found.means}
+        return {"normals": self.normals_of(base, budget)}
 
     def observe(self, data: Labelled, weight: float, budget: Budget) -> Step:
         if base := self.inside(data):
@@ -207,9 +221,13 @@ class Anomaly(Seasonal):
 
     def own(self, data: Labelled, budget: Budget) -> tuple[Climatology, Labelled]:
         """Return the statistics of ``data``, from one pass, and its departures from its normals."""
-        periods = self.required_periods(data)
-        found = climatology(data.source, periods, self.period_count, budget)
+        periods, times = self.required_periods(data), self._new_times(data)
+        found = climatology(data.source, periods, self.period_count, budget, times)
         return found, replace(data, source=Shifted(data.source, found.means, periods, np.subtract))
+
+    def _new_times(self, data: Labelled) -> Array | None:
+        """Return the times of rows to learn from, if the step fits a trend."""
+        return None
 
 
 class Shifted(View):
@@ -242,7 +260,7 @@ def _observed(source: Source, budget: Budget) -> Array:
     observed = np.zeros(source.shape[0], bool)
 
     def kernel(block: Block, rows: slice, columns: slice) -> Array:
-        return np.asarray(~np.isnan(dense(block)).all(axis=1))
+        return observed_rows(dense(block))
 
     def add(rows: slice, columns: slice, part: Array) -> None:
         observed[rows] |= part

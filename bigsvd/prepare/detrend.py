@@ -11,7 +11,7 @@ from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError, ParameterError, log
 from bigsvd.execution.budget import Budget
 from bigsvd.prepare.anomaly import Anomaly, Shifted
-from bigsvd.prepare.climatology import Climatology, climatology
+from bigsvd.prepare.climatology import Climatology
 from bigsvd.prepare.dates import POSITIONS, find_clock, row_times
 from bigsvd.prepare.step import Step, Stored
 
@@ -132,11 +132,6 @@ class Detrend(Anomaly):
         return replace(
             super()._so_far(weight), times=self.state["times"], cross=cross, within=within
         )
-
-    def own(self, data: Labelled, budget: Budget) -> tuple[Climatology, Labelled]:
-        periods, times = self.required_periods(data), self._new_times(data)
-        found = climatology(data.source, periods, self.period_count, budget, times)
-        return found, replace(data, source=Shifted(data.source, found.means, periods, np.subtract))
 
     def _times(self, data: Labelled) -> Array | None:
         """Return the times of rows to prepare. Those that go by position must be all the rows."""

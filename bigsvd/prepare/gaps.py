@@ -11,7 +11,7 @@ from bigsvd.blocks.select import Selected
 from bigsvd.blocks.source import Array
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import orient
-from bigsvd.prepare.anomaly import PERIODS, Anomaly
+from bigsvd.prepare.anomaly import Seasonal
 from bigsvd.prepare.step import Step
 from bigsvd.statistics.observed import Tally, tally
 
@@ -27,11 +27,14 @@ class MeanFill(Step):
     order = 10
 
     def held_bytes(self, shape: tuple[int, int]) -> int:
-        return 16 * self._period_count * shape[1] + 3 * shape[0]
+        return 16 * self._seasons.period_count * shape[1] + 3 * shape[0]
 
     def planned(self, data: Labelled) -> Labelled:
         m, n = data.source.shape
-        means, periods = np.broadcast_to(0.0, (self._period_count, n)), np.broadcast_to(0, m)
+        means, periods = (
+            np.broadcast_to(0.0, (self._seasons.period_count, n)),
+            np.broadcast_to(0, m),
+        )
         return replace(data, source=MeanFilled(data.source, means, periods, periods == 0))
 
     def fit(self, data: Labelled, budget: Budget) -> tuple[Step, Labelled]:
@@ -76,18 +79,15 @@ class MeanFill(Step):
         return self.name, self.state["means"]
 
     @property
-    def _period_count(self) -> int:
-        return PERIODS[self.options.anomaly] if self.options.anomaly else 1
-
-    def _periods(self, data: Labelled) -> Array:
-        """Return the row of ``state["means"]`` that fills each row of ``data``, shape (m,)."""
-        if not self.options.anomaly:
-            return np.broadcast_to(0, data.rows.size)
-        return Anomaly("anomaly", self.options.anomaly, self.options).required_periods(data)
+    def _seasons(self) -> Seasonal:
+        """A step that says which row of ``state["means"]`` fills each row of the data."""
+        return Seasonal("anomaly", self.options.anomaly, self.options)
 
     def _tally(self, data: Labelled, budget: Budget) -> tuple[Tally, Array]:
-        return tally(data.source, self._periods(data), self._period_count, budget)
+        seasons = self._seasons
+        return tally(data.source, seasons.required_periods(data), seasons.period_count, budget)
 
     def _filled(self, data: Labelled, observed: Array | None) -> Labelled:
-        view = MeanFilled(data.source, self.state["means"], self._periods(data), observed)
+        periods = self._seasons.required_periods(data)
+        view = MeanFilled(data.source, self.state["means"], periods, observed)
         return replace(data, source=view)

@@ -74,3 +74,21 @@ def test_a_refit_with_anomalies_scores_the_months_that_have_left_the_window(nigh
     axes = bigsvd.load(nightly.out / "latest/model.axes.zarr")
     anomalies = pd.concat([x - x.mean() for x in days])[axes.columns.headings()]
     assert_allclose(nightly.read("scores"), anomalies @ axes.components.T, atol=1e-9)
+
+
+@pytest.mark.parametrize("steps", ["clip: 1000", "detrend: true"])
+def test_a_new_month_is_scored_after_a_refit_has_chosen_other_features(nightly, steps):
+    nightly.edit('"in/*.npy"', "in/")
+    nightly.edit("rank: 3", f"rank: 2, anomaly: month, window: 5, features: 3, {steps}")
+    first, later = table(0), table(40) * [1, 1, 1, 9, 1]
+    for number, rows in (0, first), (40, later):
+        put(nightly, number, rows)
+        nightly.run()
+    axes = bigsvd.load(nightly.out / "latest/model.axes.zarr")
+    kept = axes.columns.headings()
+    assert kept != nightly.model().columns.headings()
+    anomalies = (later - later.mean())[kept]
+    if "detrend" in steps:
+        old, new = ((x.index - first.index.mean()).total_seconds() for x in (first, later))
+        anomalies -= np.outer(new, np.polyfit(old, first[kept], 1)[0])
+    assert_allclose(nightly.read("scores")[48:], anomalies @ axes.components.T, atol=1e-7)

@@ -1,6 +1,7 @@
 """Measures how far a moving model has parted from the fixed axes that scores are kept on."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.memory import DenseSource
 from bigsvd.blocks.widen import in_columns
 from bigsvd.decompose.model import Decomposition
-from bigsvd.errors import UnseenPeriodError
+from bigsvd.execution.context import budget_for
 from bigsvd.matrix import Matrix
 from bigsvd.models.stored import with_id
 from bigsvd.prepare.anomaly import Seasonal
@@ -26,8 +27,7 @@ def same_features(one: Decomposition, other: Decomposition) -> bool:
 
 def lacks_periods(model: Decomposition) -> bool:
     """Say whether ``model`` takes anomalies, and has no normals for some month or day."""
-    seasonal = (x for x in model.preparation.steps if isinstance(x, Seasonal))
-    return any(np.isnan(x.state["normals"]).all(axis=1).any() for x in seasonal)
+    return any(isinstance(x, Seasonal) and x.unseen.any() for x in model.preparation.steps)
 
 
 def with_new_periods(axes: Decomposition, model: Decomposition, rows: Matrix) -> Decomposition:
@@ -36,24 +36,30 @@ def with_new_periods(axes: Decomposition, model: Decomposition, rows: Matrix) ->
     No earlier score is from such a period, so none changes, and the id stays. If ``model``
     has other columns than ``axes``, the normals come from its newest ``rows``.
     """
-    if not lacks_periods(axes):
-        return axes
-    if not same_features(axes, model):
-        try:
-            model = axes.update(for_model(rows, axes))
-        except UnseenPeriodError:  # the stage that scores them will say so
-            return axes
     steps = list(axes.preparation.steps)
-    for i, (step, moving) in enumerate(zip(steps, model.preparation.steps, strict=True)):
-        if isinstance(step, Seasonal):
-            old, new = step.state["normals"], moving.state["normals"]
-            if (np.isnan(old[:, 0]) & ~np.isnan(new[:, 0])).any():
-                steps[i] = replace(
-                    step, state={**step.state, "normals": np.where(np.isnan(old), new, old)}
-                )
-                preparation = replace(axes.preparation, steps=tuple(steps))
-                return with_id(replace(axes, preparation=preparation), axes.id)
+    for i, step in enumerate(steps):
+        if not (isinstance(step, Seasonal) and step.unseen.any()):
+            continue
+        if same_features(axes, model):
+            new = model.preparation.steps[i].state["normals"]
+        else:
+            new = _normals_of(rows, axes, step)
+        if (step.unseen & ~np.isnan(new[:, 0])).any():
+            normals = np.where(step.unseen[:, None], new, step.state["normals"])
+            steps[i] = replace(step, state={**step.state, "normals": normals})
+            preparation = replace(axes.preparation, steps=tuple(steps))
+            return with_id(replace(axes, preparation=preparation), axes.id)
     return axes
+
+
+def _normals_of(rows: Matrix, axes: Decomposition, step: Seasonal) -> Any:
+    """Return the normals that one ``step`` of ``axes`` would find in ``rows``, or else its own."""
+    with axes.reading(for_model(rows, axes), prepare=False) as data:
+        budget, steps = budget_for(), axes.preparation.steps
+        for earlier in steps[: steps.index(step)]:
+            data = earlier.apply(data, budget)
+        inside = step.inside(data)
+        return step.normals_of(inside, budget) if inside else step.state["normals"]
 
 
 def axes_loss(axes: Decomposition, model: Decomposition) -> float:
@@ -62,7 +68,7 @@ def axes_loss(axes: Decomposition, model: Decomposition) -> float:
     Both are judged on the model's rows, in its scaling. So components that turn or swap among
     themselves lose nothing, and a mean that has moved off the axes does.
     """
-    model = model.unrotated
+    axes, model = axes.unrotated, model.unrotated
     factors, moments = np.nan_to_num(model.factors), model.moments
     own = np.nan_to_num(axes.factors)
     patterns = np.divide(axes.components, own, out=np.zeros(axes.components.shape), where=own != 0)

@@ -139,7 +139,7 @@ class ModelNight:
         output.files[".axes.zarr"] = key or published.files[f"{name}.zarr"]
         if (extended := with_new_periods(axes, model, rows)) is not axes:
             output.files[".axes.zarr"] = extended
-        output.measures["axes_loss"] = loss = axes_loss(axes.unrotated, model.unrotated)
+        output.measures["axes_loss"] = loss = axes_loss(axes, model)
         users = (x for x in pipeline.stages.values() if x.upstream.get("model") == [name])
         if not any(map(pipeline.uses_axes, users)):
             return
@@ -164,7 +164,7 @@ class ModelNight:
     ) -> None:
         """Add how ``rows`` differed from the model ``before`` them, and how they moved it."""
         changes = model.changes_from(before) if same_features(model, before) else []
-        angles = departures(before.unrotated, model.unrotated) if changes else []
+        angles = departures(before, model) if changes else []
         shares = model.unrotated.explained_variance_ratio
         for i, (angle, share) in enumerate(zip(angles, shares, strict=False), 1):
             if angle > ROTATION and share * np.sin(np.radians(angle)) ** 2 > TURNED_SHARE:
@@ -178,7 +178,7 @@ class ModelNight:
 
 def _warn_of_short_base(name: str, model: Decomposition) -> None:
     for step in (x for x in model.preparation.steps if isinstance(x, BasePeriod)):
-        if lacking := int(np.isnan(step.state["normals"]).all(axis=1).sum()):
+        if lacking := int(step.unseen.sum()):
             message = "%s has no normals for %d of the %d periods; nights in those will fail "
             log.warning(message + "unless they are in its base", name, lacking, step.period_count)
 
