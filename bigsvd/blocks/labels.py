@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from bigsvd.blocks.source import Array, Source
+from bigsvd.blocks.source import Array, Source, regular_edges, spans
 from bigsvd.blocks.units import same_unit
 from bigsvd.errors import CellError, InputError
 
@@ -102,6 +102,11 @@ class Axis:
             return pd.DataFrame({self.grid.dims[0] if self.grid else "name": self.names[span]})
         values = {name: self.grid.flat(name, positions) for name in coords if self.grid}
         return pd.DataFrame(values, index=pd.RangeIndex(len(positions)))
+
+    def frames(self) -> Iterator[tuple[slice, pd.DataFrame]]:
+        """Yield all the labels, a span at a time, with their ``titles`` as the columns' names."""
+        for span in spans(regular_edges(self.size, LABELS_AT_ONCE)):
+            yield span, self.frame(span).rename(columns=str)
 
     @property
     def labelled(self) -> bool:

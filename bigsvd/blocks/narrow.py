@@ -126,6 +126,7 @@ class Narrow(Source):
         return self.over(_InHand(self.stored, [], np.empty(0))).footprint(rows, columns)
 
     def then(self, view: Callable[[Source], Source]) -> Narrow:
+        """Return the same cells with one more view on top."""
         return Narrow(self.stored, self.widening, self.size, (*self.views, view))
 
 
@@ -217,7 +218,7 @@ class InStrips(View):
         return self.narrow.stored.footprint(rows, self.narrow.stored.all_columns) + unpacking
 
     def beneath(self) -> tuple[InStrips, Source]:
-        """Return it without its last view, with strips that may be ``Packed``; and that view."""
+        """Return the source without its last view, whose strips may be ``Packed``, and the view."""
         narrow = self.narrow
         rest = Narrow(narrow.stored, narrow.widening, narrow.size, narrow.views[:-1])
         return InStrips(rest, packed=True), narrow.top

@@ -15,7 +15,7 @@ from bigsvd.blocks.source import Array, Source, length, regular_edges, spans
 
 PER_BYTE = 4
 COUNTS = np.array([2, np.nan, 1, 0], np.float32)
-"""What the four codes stand for as they are stored. They are PLINK's."""
+"""The count of alleles that each of PLINK's four codes stands for."""
 GAP = 1
 CODES = ((np.arange(256)[:, None] >> 2 * np.arange(PER_BYTE)) & 3).astype(np.uint8)
 """The codes in each byte, shape (256, 4). The first cell is in the lowest bits."""

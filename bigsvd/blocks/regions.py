@@ -1,16 +1,15 @@
 """Keeps a selection of a grid's cells as a smaller grid, so that a region is still a map."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from bigsvd.blocks.flattened import Box, Flattened, Stored
 from bigsvd.blocks.labels import Axis, Coordinate, Grid
 from bigsvd.blocks.select import Cover, Positions, Selected, selected_axis, selected_edges
-from bigsvd.blocks.source import Array, Block, Source
+from bigsvd.blocks.source import Array, Source
 from bigsvd.blocks.units import full_circle
-from bigsvd.blocks.views import Transformed
+from bigsvd.blocks.views import with_blank_columns
 
 INDEX = {"long_name": "position in the whole grid"}
 """The attributes of the coordinate that a region gives to a curvilinear grid's dimensions."""
@@ -57,7 +56,7 @@ def taken(source: Source, positions: Positions | None) -> Source:
             rows = source.order[: len(source.shapes[0])]
             along = dict(zip(source.order[len(rows) :], lines, strict=True))
             box = Flattened(Cropped(source.array, along), rows, source.name)
-    return Transformed(box, partial(_blanked, outside), resident=False) if outside.any() else box
+    return with_blank_columns(box, outside)
 
 
 class Cropped(Stored):
@@ -66,7 +65,8 @@ class Cropped(Stored):
     def __init__(self, stored: Stored, lines: dict[int, Array]) -> None:
         self.stored, self.dtype, self.stored_dtype = stored, stored.dtype, stored.stored_dtype
         self.lines = [lines.get(dim, range(size)) for dim, size in enumerate(stored.shape)]
-        self.shape, self.resident = tuple(map(len, self.lines)), stored.resident
+        self.shape = tuple(map(len, self.lines))
+        self.resident, self.remote = stored.resident, stored.remote
         self.chunk_edges = tuple(map(selected_edges, stored.chunk_edges, self.lines))
 
     def read(self, box: Box) -> Array:
@@ -120,7 +120,3 @@ def _unwrapped(longitude: Coordinate, circle: float, east: int) -> Coordinate:
     turns -= eastwards[0] >= circle / 2
     moved = values + (turns * circle)[::east]
     return replace(longitude, values=moved.astype(np.result_type(values, np.int16)))
-
-
-def _blanked(outside: Array, block: Block, rows: slice, columns: slice) -> Array:
-    return np.where(outside[columns], np.nan, block)

@@ -70,7 +70,7 @@ class Source(ABC):
     def parts(self, rows: slice, height: int) -> Iterator[tuple[Block, int]]:
         """Yield what a sweep's kernel gets of these rows, each part with its first row.
 
-        That is one block, but for an ``InStrips``, whose parts have at most ``height`` rows.
+        Most sources yield one block. An ``InStrips`` yields strips of at most ``height`` rows.
         """
         yield self.read(rows, self.all_columns), rows.start
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,15 @@ class Transformed(View):
         block = block if self.layout.sparse else dense(block, self.base.layout.absent_missing)
         block = self.function(block, rows, span).astype(self.layout.dtype, copy=False)
         return block if span == columns else block[:, columns]
+
+
+def with_blank_columns(source: Source, blank: Array) -> Source:
+    """Return ``source`` with gaps in the columns that the mask ``blank``, shape (n,), marks."""
+    return Transformed(source, partial(_blanked, blank), resident=False) if blank.any() else source
+
+
+def _blanked(blank: Array, block: Block, rows: slice, columns: slice) -> Array:
+    return np.where(blank[columns], np.nan, block)
 
 
 class Relocated(View):

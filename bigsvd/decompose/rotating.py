@@ -53,8 +53,7 @@ def rotated_again(model: Model, before: Model) -> Model:
     if not model.options.rotate:
         return model
     found, tol = model.diagnostics, model.options.tol
-    axes = np.nan_to_num(model.components * model.factors)
-    if not model.moments.whole or model.preparation.staleness(axes, model.singular_values):
+    if not model.moments.whole or model.stale_steps:
         # As after an iteration, the vectors have half as many digits.
         error = max(found.error, found.error**0.5)
         model = replace(model, diagnostics=replace(found, error=error, converged=error <= tol))

@@ -262,6 +262,12 @@ class FitState:
         return np.asarray(self.explained_variance * np.sqrt(2 / max(self.moments.weight, 1)))
 
     @property
+    def stale_steps(self) -> list[str]:
+        """The names of the steps that a new fit would change, since updates could not."""
+        axes = np.nan_to_num(self.components * self.factors)
+        return list(self.preparation.staleness(axes, self.singular_values))
+
+    @property
     def unrotated(self) -> Self:
         """The same model before ``rotate``, whose components are orthonormal."""
         if self.rotation is None:

@@ -85,12 +85,11 @@ def updated(model: Model, data: Labelled, forget: float, budget: Budget) -> Mode
     if not result.diagnostics.converged and (
         was.converged or np.floor(np.log10(error)) > np.log10(was.error)
     ):
-        axes = np.nan_to_num(result.components * result.factors)
         cause = (
             "the model's state is not whole. It keeps more if the first fit has at most 256 rows, "
             "and all if that uses method='gram' on more rows than columns"
         )
-        if stale := " and ".join(preparation.staleness(axes, result.singular_values)):
+        if stale := " and ".join(result.stale_steps):
             cause = f"what {stale} learnt from the first rows was kept. Fit all rows to renew it"
         warnings.warn(
             f"the updated singular values may be off by {error:.1e}, more than "

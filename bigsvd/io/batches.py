@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bigsvd.blocks.arithmetic import strips
 from bigsvd.blocks.labels import Labelled
 from bigsvd.blocks.source import Array
 from bigsvd.errors import InputError, ParameterError
@@ -16,7 +17,7 @@ from bigsvd.execution.budget import Budget
 from bigsvd.io.arrays import class_names
 from bigsvd.io.objects import as_stored, holds_arrays
 from bigsvd.io.scratch import Spill
-from bigsvd.io.sparse import compressed_source
+from bigsvd.io.sparse import SparseSpill
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions
 
@@ -165,16 +166,13 @@ def _dense_copy(
 def _sparse_copy(
     batches: Iterator[Any], dtype: np.dtype[Any], options: ReadOptions, budget: Budget
 ) -> Labelled:
-    data, indices, indptr = (Spill(NAME, x, budget) for x in (dtype, np.int32, np.int64))
-    indptr.append(np.zeros(1))
+    spill, m = SparseSpill(NAME, dtype, budget), 0
     for batch in batches:
         if batch.shape[1] >= 2**31:
             raise InputError(f"{NAME} has over 2**31 columns")
-        indptr.append(batch.indptr[1:].astype(np.int64) + data.size)
-        for top in range(0, batch.nnz, step := PIECE_BYTES // 8):
-            entries = slice(top, min(top + step, batch.nnz))
-            data.append(batch.data[entries].copy())
-            indices.append(batch.indices[entries].copy())
-    shape, missing = (indptr.size - 1, batch.shape[1]), options.absent == "missing"
-    parts = [spill.finish() for spill in (data, indices, indptr)]
-    return Labelled.plain(compressed_source(parts, shape, NAME, False, missing), NAME)
+        height = PIECE_BYTES // 8 * batch.shape[0] // max(batch.nnz, 1)
+        for _, strip in strips(batch, max(height, 1)):
+            spill.append(strip.copy())
+        m += batch.shape[0]
+    source = spill.finish((m, batch.shape[1]), options.absent == "missing", canonical=False)
+    return Labelled.plain(source, NAME)

@@ -124,7 +124,8 @@ class _AlleleCounts(Stored):
     """
 
     def __init__(self, calls: Stored) -> None:
-        self.calls, self.dtype, self.resident = calls, np.dtype(np.uint8), calls.resident
+        self.calls, self.dtype = calls, np.dtype(np.uint8)
+        self.resident, self.remote = calls.resident, calls.remote
         self.packs = calls.shape[2] <= 2
         self.per_byte = step = PER_BYTE if self.packs else 1
         self.shape = calls.shape[0], -(-calls.shape[1] // step)

@@ -27,10 +27,8 @@ class _Converted(View):
             with np.errstate(over="raise"):
                 return mapped(block, lambda x: x.astype(dtype))
         except FloatingPointError:
-            row, column = first_cell(block, lambda x: np.isinf(x.astype(dtype)) > np.isinf(x)) or (
-                0,
-                0,
-            )
+            cell = first_cell(block, lambda x: np.isinf(x.astype(dtype)) > np.isinf(x))
+        row, column = cell or (0, 0)
         raise InputError(
             f"{self.name} has {block[row, column]:g} in row {rows.start + row}, column "
             f"{columns.start + column}, and {dtype} holds at most {np.finfo(dtype).max:g}; "

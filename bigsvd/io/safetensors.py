@@ -34,7 +34,7 @@ class _BrainFloats(Stored):
     """bfloat16 cells, which are the upper halves of float32 ones."""
 
     def __init__(self, halves: Stored) -> None:
-        self.halves, self.dtype = halves, np.dtype(np.float32)
+        self.halves, self.dtype, self.remote = halves, np.dtype(np.float32), halves.remote
         self.shape, self.chunk_edges = halves.shape, halves.chunk_edges
 
     def read(self, box: Box) -> Array:

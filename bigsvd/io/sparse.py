@@ -148,15 +148,18 @@ class SparseSpill:
         self.parts[-1].append(np.zeros(1))
 
     def append(self, rows: Any) -> None:
-        """Add a CSR block whose indices are sorted, with no repeats."""
+        """Add a CSR block, which must not change afterwards."""
         data, indices, indptr = self.parts
         indptr.append(rows.indptr[1:].astype(np.int64) + data.size)
         data.append(rows.data)
         indices.append(rows.indices)
 
-    def finish(self, shape: Sequence[int], absent_missing: bool = False) -> Source:
+    def finish(
+        self, shape: Sequence[int], absent_missing: bool = False, canonical: bool = True
+    ) -> Source:
+        """Return the matrix. It is ``canonical`` if all indices were sorted, with no repeats."""
         parts = [spill.finish() for spill in self.parts]
-        return compressed_source(parts, shape, self.name, False, absent_missing, canonical=True)
+        return compressed_source(parts, shape, self.name, False, absent_missing, canonical)
 
 
 def sparse_copy(source: Source, name: str, budget: Budget) -> Source:

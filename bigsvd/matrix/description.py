@@ -45,7 +45,7 @@ class Info:
     suspected_markers: dict[float, int] = field(default_factory=dict)
     """Values that look like gap markers but are read as data, each with its number of cells."""
     variables: dict[str, dict[str, int]] = field(default_factory=dict)
-    """Each one's grid, if several lie side by side."""
+    """The grid of each variable, if several lie side by side."""
 
     def summary(self) -> dict[str, Any]:
         return asdict(self)

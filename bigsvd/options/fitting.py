@@ -24,10 +24,10 @@ BUILT_IN_STEPS = {
     "base": "bigsvd.prepare.anomaly:BasePeriod",
     "detrend": "bigsvd.prepare.detrend:Detrend",
 }
-"""Each is asked for by the option of its name."""
+"""The class of each preparation step, by the name of the option that asks for it."""
 STEPS: Registry[Any] = Registry("bigsvd.steps", "steps", BUILT_IN_STEPS)
 IMPUTING_STEP = "bigsvd.imputation.step:Impute"
-"""It stands in for the step ``gaps`` where that is "impute"."""
+"""The class that carries out ``gaps="impute"``, in place of the table's."""
 MAP_PARAMETERS = ("weights", "area", "land_mask")
 """These take a fixed map, which may be a labelled array or lie in a file."""
 VERSION_1_OPTIONS = (

@@ -6,11 +6,11 @@ from collections.abc import Callable
 import numpy as np
 
 from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Labelled, Series
-from bigsvd.blocks.source import Array, regular_edges, spans
+from bigsvd.blocks.source import Array
 from bigsvd.errors import ParameterError
 
 DATES, POSITIONS = "dates", "positions"
-"""The clocks that are not the title of a numeric label."""
+"""A *clock* says what gives the rows' times: one of these, or the title of a numeric label."""
 _DAYS_IN_YEAR = {"360_day": 360, "noleap": 365, "all_leap": 366, "julian": 365.25}
 _GREGORIAN_YEAR = 365.2425
 _TIME_TITLE = re.compile(r"t|date|(year|month|day)s?|(.*_)?time(_.*|stamp)?", re.IGNORECASE)
@@ -19,8 +19,7 @@ _TIME_TITLE = re.compile(r"t|date|(year|month|day)s?|(.*_)?time(_.*|stamp)?", re
 def date_title(rows: Axis) -> str | None:
     """Return the title of the first label that dates every row, in any calendar, or None."""
     titles = rows.titles
-    for span in spans(regular_edges(rows.size, LABELS_AT_ONCE)):
-        frame = rows.frame(span).rename(columns=str)
+    for _, frame in rows.frames():
         titles = [x for x in titles if _holds_dates(frame[x]) and not frame[x].hasnans]
     return next(iter(titles), None)
 
@@ -80,8 +79,8 @@ def _holds_dates(labels: Series) -> bool:
 
 def _read(rows: Axis, title: str | None, convert: Callable[[Series], Array], dtype: type) -> Array:
     values: Array = np.empty(rows.size, dtype)
-    for span in spans(regular_edges(rows.size, LABELS_AT_ONCE)):
-        values[span] = convert(rows.frame(span).rename(columns=str)[title])
+    for span, frame in rows.frames():
+        values[span] = convert(frame[title])
     return values
 
 

@@ -26,6 +26,7 @@ from bigsvd.execution.sweep import stream, sweep
 from bigsvd.io.inputs import read_by_workers
 from bigsvd.options.running import RunOptions
 from bigsvd.paths import DataPath
+from tests.models.fields import field
 from tests.servers import eventually
 
 CELLS = np.random.default_rng(0).integers(100, size=(2000, 40)).astype(float)
@@ -174,3 +175,11 @@ def test_a_block_costs_one_request_for_about_its_own_bytes(name, s3, tmp_path, m
     assert source.layout.remote
     assert_array_equal(source.read(slice(500, 1000), source.all_columns), cells[500:1000])
     assert sizes == [pytest.approx(cells.nbytes / 4, rel=0.15)]
+
+
+def test_a_region_of_a_remote_store_is_still_read_ahead(s3):
+    maps = field(24)
+    maps.to_zarr(url := f"{s3.url()}/x.zarr", consolidated=False)
+    region = bigsvd.read(url, columns="lat=0..90")
+    assert region.data.source.layout.remote
+    assert_array_equal(region.to_xarray(), maps.where(maps.lat >= 0, drop=True))

@@ -118,7 +118,7 @@ class GroupedLabels:
 
 
 _holders: deque[weakref.ref[GroupedLabels]] = deque(maxlen=3)
-"""The last to have read labels. Only these keep them, or many files would fill the memory."""
+"""The last few readers of labels. Only these keep a cache, or many files would fill the memory."""
 
 
 @dataclass(frozen=True)

@@ -108,14 +108,19 @@ def paged_vectors(path: DataPath, metadata: Any, fields: list[Field]) -> PagedVe
     return PagedVectors(path, field, pages)
 
 
+def byte_range(chunk: Any) -> tuple[int, int]:
+    """Return where a column chunk starts and stops in its file."""
+    start = chunk.dictionary_page_offset or chunk.data_page_offset
+    return start, start + chunk.total_compressed_size
+
+
 def _pages(file: Any, chunk: Any) -> Iterator[Page]:
     """Yield the data pages of a column chunk, but stop at one that is better left to Arrow.
 
     The numbers are those of the fields of ``PageHeader``, in Parquet's ``parquet.thrift``: 7 is a
     dictionary's header, and 5 and 8 are those of the first and the second version of data pages.
     """
-    position, dictionary = chunk.dictionary_page_offset or chunk.data_page_offset, None
-    end, codec = position + chunk.total_compressed_size, _CODECS[chunk.compression]
+    (position, end), codec, dictionary = byte_range(chunk), _CODECS[chunk.compression], None
     while position < end:
         file.seek(position)
         try:

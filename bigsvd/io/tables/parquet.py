@@ -19,7 +19,7 @@ from bigsvd.io.scratch import Spill
 from bigsvd.io.stamps import FileStamp
 from bigsvd.io.tables.arrow import BATCH_BYTES, Columns, Field, long_cells
 from bigsvd.io.tables.long import Cells
-from bigsvd.io.tables.pages import paged_vectors
+from bigsvd.io.tables.pages import byte_range, paged_vectors
 from bigsvd.io.tables.roles import JUDGED_ROWS
 from bigsvd.options.reading import ReadOptions
 from bigsvd.paths import DataPath
@@ -101,8 +101,7 @@ class ParquetArray(Stored):
         for group in map(self.metadata.row_group, groups if self.remote else ()):
             for chunk in map(group.column, range(group.num_columns)):
                 if wanted & set(accumulate(chunk.path_in_schema.split("."), "{}.{}".format)):
-                    start = chunk.dictionary_page_offset or chunk.data_page_offset
-                    ranges.append((start, start + chunk.total_compressed_size))
+                    ranges.append(byte_range(chunk))
         with self.file_stamp.reading():
             source = Fetched(self.path, ranges) if self.remote else None
             with _opened(self.path, self.metadata, source) as file:

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Labelled
+from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.source import Array, Block, length, regular_edges, spans
 from bigsvd.execution.budget import Budget
 from bigsvd.execution.orientation import by_rows
@@ -65,9 +65,8 @@ def write_parquet(data: Labelled, path: Path, budget: Budget, vector: str | None
             flush()
 
     with ExitStack() as stack:
-        held = max(
-            columns * _COLUMN_BYTES + 3 * group_bytes - 2**20, 0
-        )  # A megabyte goes unnoticed.
+        # A megabyte goes unnoticed.
+        held = max(columns * _COLUMN_BYTES + 3 * group_bytes - 2**20, 0)
         _typed_tables(data, append, budget.less(held), vector, group_bytes)
         if group:
             flush()
@@ -297,8 +296,8 @@ def _drain(data: Labelled, consume: Any, kernel: Any, budget: Budget, copies: fl
 def _date_forms(rows: Axis) -> dict[str, int]:
     """Return the ``_date_form`` of each label of dates. pandas parses only one form a column."""
     forms: dict[str, int] = {}
-    for span in spans(regular_edges(rows.size, LABELS_AT_ONCE)) if rows.labelled else ():
-        for title, dates in rows.frame(span).select_dtypes("datetime").items():
+    for _, frame in rows.frames() if rows.labelled else ():
+        for title, dates in frame.select_dtypes("datetime").items():
             forms[str(title)] = _date_form(as_arrow(dates), forms.get(str(title), 0))
         if not forms:
             break

@@ -11,8 +11,8 @@ from typing import TypeAlias
 import numpy as np
 
 from bigsvd.blocks.arithmetic import dense
-from bigsvd.blocks.labels import LABELS_AT_ONCE, Axis, Labelled
-from bigsvd.blocks.source import Array, Block, regular_edges, spans
+from bigsvd.blocks.labels import Axis, Labelled
+from bigsvd.blocks.source import Array, Block
 from bigsvd.execution.context import budget_for
 from bigsvd.execution.orientation import by_rows
 from bigsvd.execution.planner import Cost, plan_sweep
@@ -33,7 +33,7 @@ from bigsvd.workflow.inputs.hashing import times_of
 MOST_SENSORS = 5000
 """Of a wider matrix, or a sparse one, only the rows are counted."""
 AT = " at "
-"""It joins a column's name to its station's."""
+"""The text between a column's name and its station's, as in "temp at JFK"."""
 _CALENDAR = ("month", "quarter", "day", "hour", "minute", "second")
 """Columns with these names are no sensors."""
 _Scan: TypeAlias = tuple[Array, Array, Array, Array]
@@ -81,10 +81,9 @@ def _stations(rows: Axis, day: date, most: int) -> tuple[Array, Array, list[str]
     places = np.unique(times, return_inverse=True)[1]
     if not FEWEST_ROWS / 2 <= places.max() + 1 <= rows.size / 1.5:
         return None
-    pieces = spans(regular_edges(rows.size, LABELS_AT_ONCE))
-    first = rows.frame(pieces[0]).rename(columns=str)
-    titles, numbers = find_series(first, times[pieces[0]], rows.size, True), dict[Key, int]()
-    stations = [numbered(rows.frame(x).rename(columns=str)[titles], numbers) for x in pieces]
+    span, first = next(rows.frames())
+    titles, numbers = find_series(first, times[span], rows.size, True), dict[Key, int]()
+    stations = [numbered(frame[titles], numbers) for _, frame in rows.frames()]
     names = [AT + " ".join(key) for key in numbers]
     return (places, np.concatenate(stations), names) if 1 < len(names) <= most else None
 

@@ -103,8 +103,7 @@ def times_of(rows: Axis, ignored: list[str], near: float) -> Array:
     titles = sorted(set(rows.titles) - set(ignored))
     if not (clock := titles and _clock(rows, titles, near)):
         return np.full(rows.size, np.nan)
-    pieces = spans(regular_edges(rows.size, LABELS_AT_ONCE))
-    return np.concatenate([clock(rows.frame(x).rename(columns=str)[titles]) for x in pieces])
+    return np.concatenate([clock(frame[titles]) for _, frame in rows.frames()])
 
 
 def _hash_rows(

@@ -1,13 +1,12 @@
 """Brings a night's rows into the columns that a model knows, as sensors come and go."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from bigsvd.blocks.labels import Axis, Labelled
 from bigsvd.blocks.source import Array
-from bigsvd.blocks.views import Transformed
+from bigsvd.blocks.views import with_blank_columns
 from bigsvd.blocks.widen import in_columns
 from bigsvd.decompose.model import Decomposition
 from bigsvd.imputation.imputer import Imputer
@@ -47,7 +46,7 @@ def blanked(rows: Matrix, unwanted: Array) -> Matrix:
     """Return ``rows`` with gaps in the columns that the mask ``unwanted`` marks."""
     if not unwanted.any():
         return rows
-    source = Transformed(rows.data.source, partial(_blanked, unwanted), resident=False)
+    source = with_blank_columns(rows.data.source, unwanted)
     return _holding(rows, replace(rows.data, source=source))
 
 
@@ -61,7 +60,3 @@ def _holding(rows: Matrix, data: Labelled) -> Matrix:
     changed = Matrix(data, rows.attrs)
     changed.opened_from = rows.opened_from
     return changed
-
-
-def _blanked(unwanted: Array, block: Array, rows: slice, columns: slice) -> Array:
-    return np.where(unwanted[columns], np.nan, block)
