@@ -17,6 +17,8 @@ COMPILER_BYTES = 115_000_000
 """The memory that loading Numba and compiling a product take in each process."""
 WIDENED_BYTES = 4_000_000
 """A strip that is widened to this size stays in the cache, and repays the calls that make it."""
+LONG_ROW = 8192
+"""The cells in NumPy's buffer."""
 ENTRIES_AT_ONCE = 2**16
 """This many entries of a sparse block stay in the cache as float64."""
 
@@ -41,6 +43,20 @@ def dense(block: Block, absent_missing: bool = False) -> Array:
     entries = block.tocoo()
     values[entries.row, entries.col] = entries.data
     return values
+
+
+def subtract_row(values: Array, row: Array, out: Array) -> Array:
+    """Write ``values - row`` to ``out`` and return it, for shapes (m, n) and (n,).
+
+    NumPy copies short rows through a buffer, so this hands it several at a time as one long row.
+    """
+    m, n = values.shape
+    joined, whole = LONG_ROW // max(n, 1) + 1, 0
+    if joined > 1 and m >= 8 * joined and values.flags.c_contiguous and out.flags.c_contiguous:
+        whole, long = m - m % joined, (-1, joined * n)
+        np.subtract(values[:whole].reshape(long), np.tile(row, joined), out[:whole].reshape(long))
+    np.subtract(values[whole:], row, out[whole:])
+    return out
 
 
 def widened_height(row_bytes: int) -> int:

@@ -14,7 +14,15 @@ from typing import Any
 import numpy as np
 
 from bigsvd.blocks import buffers
-from bigsvd.blocks.arithmetic import is_sparse, row_sums, strips, times, times_block, widened_height
+from bigsvd.blocks.arithmetic import (
+    is_sparse,
+    row_sums,
+    strips,
+    subtract_row,
+    times,
+    times_block,
+    widened_height,
+)
 from bigsvd.blocks.packed import Packed
 from bigsvd.blocks.source import Array, Block
 from bigsvd.decompose.problem import FLOAT64, Problem
@@ -189,8 +197,7 @@ class _Kernels:
             if self.shift is None:
                 yield strip.astype(self.right.dtype, copy=False)
                 continue
-            centred = buffers.empty_like(strip, self.right.dtype)
-            np.subtract(strip, self.shift, out=centred)
+            centred = subtract_row(strip, self.shift, buffers.empty_like(strip, self.right.dtype))
             if (gaps := np.isnan(centred)).any():
                 np.copyto(centred, 0, where=gaps)
                 centred = centred[~empty] if (empty := gaps.all(axis=1)).any() else centred

@@ -8,7 +8,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from bigsvd.blocks import buffers
-from bigsvd.blocks.arithmetic import dense, entries, first_cell, is_sparse, sparse_moments, strips
+from bigsvd.blocks.arithmetic import (
+    dense,
+    entries,
+    first_cell,
+    is_sparse,
+    sparse_moments,
+    strips,
+    subtract_row,
+)
 from bigsvd.blocks.source import Array, Block, Source
 from bigsvd.errors import CellError
 from bigsvd.execution.budget import Budget
@@ -76,7 +84,7 @@ def observed_moments(block: Block) -> Moments:
     counts = float(m) - gaps.sum(axis=0)
     # About a value of the column itself, a constant column has exactly no spread.
     shift = np.nan_to_num(block[gaps.argmin(axis=0), np.arange(n)])
-    centred = np.subtract(block, shift, out=buffers.empty_like(block, block.dtype))
+    centred = subtract_row(block, shift, buffers.empty_like(block, block.dtype))
     np.copyto(centred, 0, where=gaps)
     rest = centred.sum(axis=0, dtype=np.float64) / counts.clip(1)
     centred -= rest.astype(block.dtype)
@@ -113,9 +121,9 @@ def subtract_means(values: Array, out: Array) -> tuple[Array, Array]:
     taking it off first spares the sum any large offset.
     """
     shift = values[:: max(len(values) // 16, 1)].mean(axis=0, dtype=out.dtype)
-    np.subtract(values, shift, out=out)
+    subtract_row(values, shift, out)
     rest = np.ones(len(values), out.dtype) @ out / len(values)
-    out -= rest
+    subtract_row(out, rest, out)
     return shift.astype(np.float64), rest.astype(np.float64)
 
 

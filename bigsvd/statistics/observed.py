@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigsvd.blocks import buffers
-from bigsvd.blocks.arithmetic import dense, is_sparse, mapped, sparse_moments
+from bigsvd.blocks.arithmetic import dense, is_sparse, mapped, sparse_moments, subtract_row
 from bigsvd.blocks.filled import observed_rows
 from bigsvd.blocks.packed import Packed
 from bigsvd.blocks.source import Array, Block, Source
@@ -68,7 +68,7 @@ def _counts_and_means(block: Block) -> Array:
     if not is_sparse(block):
         # About a value of the column itself, a constant column's mean is exact.
         shift = np.nan_to_num(np.fmax.reduce(block))
-        centred = np.subtract(block, shift, out=buffers.empty_like(block, block.dtype))
+        centred = subtract_row(block, shift, buffers.empty_like(block, block.dtype))
         np.copyto(centred, 0, where=(gaps := np.isnan(block)))
         counts = len(block) - gaps.view(np.uint8).sum(axis=0, dtype=np.int32)
         rest = np.ones(len(block), block.dtype) @ centred / counts.clip(1)
