@@ -32,6 +32,20 @@ def test_the_slices_of_one_frame_read_as_the_frame(table, tmp_path):
     pd.testing.assert_frame_equal(filled, table, check_index_type=False)
 
 
+@pytest.mark.parametrize("name", [None, "n"])
+@pytest.mark.parametrize("stored", [(True, None, None), (None, True, None), (None, None, True)])
+@pytest.mark.parametrize("where", [None, "10:50"])
+def test_an_index_that_only_some_files_store_comes_back_whole(name, stored, where, tmp_path):
+    table = TABLE.assign(site="north").rename_axis(name)
+    for number, index in enumerate(stored):
+        table[20 * number :][:20].to_parquet(tmp_path / f"{number}.parquet", index=index)
+    result = bigsvd.impute(bigsvd.read(tmp_path, where=where), method="mean")
+    expected = table[10:50] if where else table
+    pd.testing.assert_frame_equal(result.to_frame(), expected, check_index_type=False)
+    result.filled.write(written := tmp_path / "filled.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(written), expected, check_index_type=False)
+
+
 def test_lists_become_columns_and_an_absent_list_a_row_of_gaps(tmp_path):
     frame = pd.DataFrame({"a": [1, 2], "v": [[3.0, 4.0], None], "words": [["x"], []]})
     frame.to_parquet(tmp_path / "x.parquet")

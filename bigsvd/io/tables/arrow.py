@@ -26,7 +26,7 @@ from bigsvd.io.scratch import Spill, require_room
 from bigsvd.io.stamps import FileStamp
 from bigsvd.io.tables.labels import GroupedLabels, LabelReader, SpilledTables
 from bigsvd.io.tables.long import Cells
-from bigsvd.io.tables.original import BATCH_ROWS, Original, Place, without_views
+from bigsvd.io.tables.original import BATCH_ROWS, STORED_INDEX, Original, Place, without_views
 from bigsvd.io.tables.roles import JUDGED_ROWS, assign_roles, not_numbers
 from bigsvd.io.variables import Variable, as_labelled
 from bigsvd.options.reading import ReadOptions, listed
@@ -148,7 +148,7 @@ class Columns:
 
     def label_table(self, batch: pa.RecordBatch | pa.Table) -> pa.Table:
         """Return the label columns of ``batch``."""
-        names = [UNNAMED if x.name == "__index_level_0__" else x.name for x in self.labels]
+        names = [UNNAMED if x.name == STORED_INDEX else x.name for x in self.labels]
         cells = [x.within(batch[x.path[0]]) if x.path[1:] else batch[x.name] for x in self.labels]
         return pa.table(cells, names)
 

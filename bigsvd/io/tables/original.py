@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from bigsvd.blocks.labels import Frame, Labelled
+from bigsvd.blocks.labels import UNNAMED, Frame, Labelled
 from bigsvd.blocks.select import Positions, Selected
 from bigsvd.blocks.source import Array, Source
 from bigsvd.blocks.stack import Stacked
@@ -26,6 +26,8 @@ from bigsvd.options.reading import ReadOptions
 MOST_COLUMNS = 2048
 """A wider table is handled as a matrix, since work column by column would be too slow."""
 BATCH_ROWS = 32_768
+STORED_INDEX = "__index_level_0__"
+"""The column in which pandas stores an index that has no name."""
 
 
 class Place(NamedTuple):
@@ -58,6 +60,20 @@ class Original(ABC):
     @abstractmethod
     def batches(self, names: list[str]) -> Iterable[pa.Table]:
         """Yield these columns, a few rows at a time from the top."""
+
+    @cached_property
+    def index(self) -> list[Any]:
+        """The columns of a pandas index. One that only counts is described by a mapping instead."""
+        return list((self.schema.pandas_metadata or {}).get("index_columns", []))
+
+    @cached_property
+    def counters(self) -> dict[str, range]:
+        """The values of an index that only counts, by the name of the column that would hold it."""
+        m = self.source.shape[0]
+        for x in (x for x in self.index if isinstance(x, dict)):
+            if len(values := range(x["start"], x["stop"], x["step"])) == m:
+                return {x["name"] or STORED_INDEX: values}
+        return {} if UNNAMED in self.titles else {STORED_INDEX: range(m)}
 
 
 class Piece(NamedTuple):
@@ -99,13 +115,26 @@ class Table:
         return self.pieces[0].original
 
     @cached_property
+    def indexed(self) -> Original:
+        """The original that describes the index: the first to store one as a column, if any."""
+        storing = (x for x, _ in self.pieces if any(isinstance(key, str) for key in x.index))
+        return next(storing, self.first)
+
+    @cached_property
     def schema(self) -> pa.Schema:
         """The columns of all the pieces, each in a type that holds every piece's cells."""
         kinds: dict[str, list[pa.Field]] = {}
         for original in dict.fromkeys(piece.original for piece in self.pieces):
             for column in original.schema:
                 kinds.setdefault(column.name, []).append(column)
-        return pa.schema(map(_widest, kinds.values()), self.first.schema.metadata)
+            for name in self._counted(original):
+                kinds.setdefault(name, []).append(pa.field(name, pa.int64()))
+        return pa.schema(map(_widest, kinds.values()), self.indexed.schema.metadata)
+
+    def _counted(self, original: Original) -> dict[str, range]:
+        """Return the values of an index that another original stores, and this one only counts."""
+        lacking = {x for x in self.index if isinstance(x, str)} - {*original.schema.names}
+        return {name: values for name, values in original.counters.items() if name in lacking}
 
     @cached_property
     def places(self) -> dict[Place, Array]:
@@ -124,16 +153,17 @@ class Table:
 
     @property
     def index(self) -> list[Any]:
-        """The columns of a pandas index. One that only counts is described by a mapping instead."""
-        return list((self.schema.pandas_metadata or {}).get("index_columns", []))
+        return self.indexed.index
 
     def batches(self, names: list[str]) -> Iterator[pa.Table]:
         """Yield these columns in the types of ``schema``, with nulls where a piece lacks one."""
         schema = pa.schema(map(self.schema.field, names))
         for piece in self.pieces:
             own = [name for name in names if name in piece.original.schema.names]
-            for batch in piece.of(piece.original.batches(own or piece.original.schema.names[:1])):
-                cells = (batch[x] if x in own else pa.nulls(len(batch)) for x in names)
+            stored = piece.original.batches(own or piece.original.schema.names[:1])
+            for batch in piece.of(_with_counters(stored, self._counted(piece.original))):
+                held = {*batch.column_names}
+                cells = (batch[x] if x in held else pa.nulls(len(batch)) for x in names)
                 yield pa.table(list(map(_cast, cells, schema.types)), names)
 
     def with_rows(self, rows: Positions) -> Table:
@@ -247,6 +277,16 @@ def without_views(schema: pa.Schema) -> pa.Schema:
 def plain_type(kind: pa.DataType) -> pa.DataType:
     """Return the type of a dictionary's values, or any other type as it is."""
     return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def _with_counters(batches: Iterable[pa.Table], counters: dict[str, range]) -> Iterator[pa.Table]:
+    """Yield ``batches`` with a further column for each of ``counters``."""
+    top = 0
+    for batch in batches:
+        rows = slice(top, top := top + len(batch))
+        for name, values in counters.items():
+            batch = batch.append_column(name, pa.array(values[rows], pa.int64()))
+        yield batch
 
 
 def _range(info: Any) -> tuple[float, float]:

@@ -17,7 +17,7 @@ from bigsvd.blocks.source import Array, length
 from bigsvd.io.output import densified
 from bigsvd.io.tables.frames import FrameOriginal
 from bigsvd.io.tables.labels import as_arrow
-from bigsvd.io.tables.original import Place, Revision, from_floats, plain_type
+from bigsvd.io.tables.original import STORED_INDEX, Place, Revision, from_floats, plain_type
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,7 +54,7 @@ class TypedRows:
         counted = (x["name"] or UNNAMED for x in self.index if isinstance(x, dict))
         self.counted = [name for name in counted if name not in self.schema.names]
         is_whole = len(table.pieces) == 1 and isinstance(table.pieces[0].rows, range)
-        held = {*table.first.titles, *self.schema.names}
+        held = {*table.first.titles, *table.indexed.titles, *self.schema.names}
         held |= set(self.counted if is_whole and not index_first else ())
         self.added = [title for title in data.rows.titles if title not in held]
         """The labels that no column holds, such as the keys of partitions."""
@@ -88,7 +88,7 @@ class TypedRows:
         first = [x for x in (*self.index, *self.counted) if x in table.column_names]
         names = list(dict.fromkeys([*first, *table.column_names]))
         free = UNNAMED not in names
-        titles = [UNNAMED if free and x == "__index_level_0__" else x for x in names]
+        titles = [UNNAMED if free and x == STORED_INDEX else x for x in names]
         return table.select(names).rename_columns(titles)
 
     @cached_property
