@@ -162,11 +162,11 @@ def traffic(site, options):
     for name in ("clicks.zarr", "gaps.zarr", "columns.zarr", "x.zarr"):
         size = site.ask("upload", name, int(65_536 * options.scale))
     title = f"MB on the network for a store of {size / 1e6:.0f} MB, with 1, 2 and 3 workers"
-    found = {verb: [] for verb in VERBS}
+    found = {verb: [] for verb in options.verbs or VERBS}
     for count in (1, 2, 3):
         site.scale(count)
         site.ask("connect", "cluster.yaml")
-        for verb in VERBS:
+        for verb in found:
             site.ask("clear")
             before = np.array([host.traffic() for host in site.hosts.values()])
             site.ask("call", verb)
@@ -214,6 +214,7 @@ if __name__ == "__main__":
     parser.add_argument("--faults", nargs="+", choices=FAULTS, default=FAULTS)
     parser.add_argument("--rounds", type=int, default=3, help="of reading")
     parser.add_argument("--inputs", nargs="+", default=["x.zarr", "x.parquet", "files", "x.csv"])
+    parser.add_argument("--verbs", nargs="+", help="the rows of bytes to measure; by default, all")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")

@@ -6,13 +6,17 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from secrets import token_hex
 from threading import Lock
-from typing import Any
+from typing import Any, cast
 from weakref import WeakValueDictionary
 
+import numpy as np
+
+from bigsvd.blocks.arithmetic import dense
 from bigsvd.blocks.narrow import narrowed
-from bigsvd.blocks.source import Block, Source
+from bigsvd.blocks.source import Array, Block, Source, length, overlaps, regular_edges, whole_chunks
 from bigsvd.blocks.views import View
-from bigsvd.execution.planner import Schedule
+from bigsvd.execution.budget import Budget
+from bigsvd.execution.planner import SMALLEST_SHARE, Schedule
 
 _caches: WeakValueDictionary[str, BlockCache] = WeakValueDictionary()
 _lock = Lock()
@@ -70,6 +74,49 @@ class Cached(View):
             block = self.base.read(rows, columns)
             self.cache.add_if_room(key, block, self.nbytes(rows, columns))
         return block
+
+
+class CachedBands(View):
+    """Reads a dense ``base`` through a cache of its bands of rows, which serves any block.
+
+    It suits a job whose passes each cut the rows in their own way.
+    """
+
+    def __init__(self, base: Source, cache: BlockCache) -> None:
+        (m, n), self.cache = base.shape, cache
+        super().__init__(base, column_edges=np.array([0, n]))
+        height = m * SMALLEST_SHARE // max(base.total_bytes, 1)
+        chunks = base.layout.row_edges
+        self.edges = regular_edges(m, height) if chunks is None else chunks
+
+    def read(self, rows: slice, columns: slice) -> Block:
+        if not (self.cache.capacity and length(rows)):
+            return self.base.read(rows, columns)
+        wanted = dict(overlaps(self.edges, rows))
+        bands = {i: self.cache.blocks.get((i,)) for i in wanted}
+        if absent := [i for i, band in bands.items() if band is None]:
+            edges = self.edges[absent[0] : absent[-1] + 2]
+            block = dense(self.base.read(slice(int(edges[0]), int(edges[-1])), self.all_columns))
+            for i, band in enumerate(np.split(block, edges[1:-1] - edges[0]), absent[0]):
+                bands[i] = own = band.copy("K")  # a view would keep the whole block alive
+                self.cache.add_if_room((i,), own, own.nbytes)
+        parts = [cast(Array, bands[i])[span, columns] for i, span in wanted.items()]
+        return np.concatenate(parts) if parts[1:] else parts[0]
+
+    def footprint(self, rows: slice, columns: slice) -> int:
+        box = whole_chunks(self.edges, rows), self.all_columns
+        return self.base.footprint(*box) + 2 * self.nbytes(*box)
+
+
+@contextmanager
+def caching_remote(source: Source, budget: Budget) -> Iterator[tuple[Source, Budget]]:
+    """Cache a dense remote source whose share fits a quarter of the budget; give what is left."""
+    size, room = source.total_bytes, budget.memory // 4
+    if not source.layout.remote or source.layout.sparse or size > room * max(budget.processes, 1):
+        yield source, budget
+        return
+    with closing(BlockCache(token_hex(16), min(size, room))) as cache:
+        yield CachedBands(source, cache), budget.less(cache.capacity)
 
 
 @contextmanager

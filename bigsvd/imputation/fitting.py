@@ -1,5 +1,7 @@
 """Fits an imputer to a plain matrix whose rows, if they have an order, are equal steps of time."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -7,8 +9,9 @@ import numpy as np
 from bigsvd.blocks.labels import Labelled, naming_cells
 from bigsvd.blocks.source import Array
 from bigsvd.blocks.views import transposed
-from bigsvd.errors import InputError, warn_of_accuracy
+from bigsvd.errors import BudgetError, InputError, warn_of_accuracy
 from bigsvd.execution.budget import Budget
+from bigsvd.execution.cache import caching_remote
 from bigsvd.execution.orientation import Orientation, by_rows
 from bigsvd.imputation.categories.category import count_variables, groups_of
 from bigsvd.imputation.diagnosing import Observed, Scored
@@ -53,12 +56,13 @@ def fit_imputer(
     with naming_cells(matrix.data):
         _, least_memory, _ = plan_impute(matrix, options, budget)
         orientation = choose_orientation(matrix.data.source, options, budget)
-        observed, problem = _profile(matrix.data, orientation, order, options, budget)
-        by_row, ordered = _train(observed, problem, land)
-        scored = _calibrate(observed, problem, by_row, ordered, optimism)
-        diagnostics = replace(scored.diagnostics(land), predicted_memory=least_memory)
+        with _cached(matrix.data, orientation, options, budget) as (cached, spare):
+            observed, problem = _profile(matrix.data, cached, order, options, spare)
+            by_row, ordered = _train(observed, problem, land)
+            scored = _calibrate(observed, problem, by_row, ordered, optimism)
+            diagnostics = replace(scored.diagnostics(land), predicted_memory=least_memory)
     _warn_unless_converged(diagnostics, options)
-    data = observed.data
+    data = observed.data if cached is orientation else matrix.data  # The views outlive the cache.
     by_tiles = ordered and ordered.model.needs_tiles
     if by_tiles and problem.wide and orientation.staged:  # They are rows, and the copy has columns.
         data = replace(data, source=by_rows(matrix.data.source, budget))
@@ -66,6 +70,20 @@ def fit_imputer(
     views = Views(data, filler, data.quantity, budget.options, posterior, observed.order)
     imputer = _imputer(data, scored, diagnostics, options.seed, budget)
     return Imputation(views, matrix, imputer, diagnostics, imputer.trial)
+
+
+@contextmanager
+def _cached(
+    data: Labelled, orientation: Orientation, options: ImputeOptions, budget: Budget
+) -> Iterator[tuple[Orientation, Budget]]:
+    """Keep a remote matrix in memory for all the passes, if the fit has room beside it."""
+    with caching_remote(data.source, budget) as (source, spare):
+        chosen = orientation, budget
+        if source is not data.source and not (orientation.by_columns or orientation.staged):
+            with suppress(BudgetError):
+                plan_impute(Matrix(replace(data, source=source)), options, spare)
+                chosen = Orientation(source), spare
+        yield chosen
 
 
 def _profile(
