@@ -8,11 +8,11 @@ import shutil
 from collections.abc import Callable, Container, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from threading import Lock
-from typing import IO, Any, TypeVar, cast
+from typing import IO, Any, Self, TypeVar, cast
 
 from bigsvd.errors import BigSVDError, InputError
 
@@ -42,12 +42,38 @@ _OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "az", "abfs")
 """Their listing cache is turned off. Others, such as FTP's, need theirs, so it is emptied."""
 
 
+class Listings:
+    """What remote stores have said while one input is opened, so that none is asked twice.
+
+    It forgets everything at the end of its ``with`` block, and from then on keeps nothing.
+    """
+
+    def __init__(self, options: StorageOptions) -> None:
+        self.options, self.active = options, True
+        self.infos: dict[tuple[Any, str], dict[str, Any]] = {}
+        """The ``info`` of each path, by its file system and its ``fs_path``."""
+        self.names: dict[tuple[Any, str], list[str]] = {}
+        """The ``children`` of each folder, likewise."""
+
+    def locate(self, url: Url) -> DataPath:
+        """Return the path for ``url``, which answers from these listings if it is remote."""
+        path = DataPath.at(url or ".", self.options)
+        return replace(path, listings=self) if path.concurrent else path
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.options, self.active, self.infos, self.names = None, False, {}, {}
+
+
 @dataclass(frozen=True)
 class DataPath:
     """A file or folder in one of fsspec's file systems.
 
-    Unlike fsspec's own calls, its methods never expand wildcards, never use a cached listing, and
-    never take a fault for absence. They try again while a remote store has a transient fault.
+    Unlike fsspec's own calls, its methods never expand wildcards, never take a fault for absence,
+    and use no cached listing other than ``listings``. They try again while a remote store has a
+    transient fault.
     """
 
     fs: Any = field(repr=False)
@@ -57,6 +83,7 @@ class DataPath:
     """What messages call it: as the user wrote it, less any password."""
     owner: object = field(default=None, repr=False, compare=False)
     """Kept alive by this path, for a temporary file that is removed when its owner is."""
+    listings: Listings | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def at(cls, url: Url, options: StorageOptions = None) -> DataPath:
@@ -93,6 +120,11 @@ class DataPath:
         return not self.local and self.fs.protocol not in ("zip", "memory")
 
     @property
+    def concurrent(self) -> bool:
+        """Whether it is remote, and threads may share its file system to wait side by side."""
+        return self.remote and bool(self.fs.async_impl)
+
+    @property
     def on_s3(self) -> bool:
         return "s3" in self.fs.protocol
 
@@ -106,10 +138,17 @@ class DataPath:
 
     def info(self) -> dict[str, Any]:
         """Return fsspec's description of this file or folder, or {} if it is absent."""
-        try:
-            return dict(self.attempt(self.fs.info, self.fs_path))
-        except (FileNotFoundError, NotADirectoryError):
-            return {}
+        known, key = self._known.infos, (self.fs, self.fs_path)
+        if key not in known:
+            try:
+                known[key] = dict(self.attempt(self.fs.info, self.fs_path))
+            except (FileNotFoundError, NotADirectoryError):
+                known[key] = {}
+        return known[key]
+
+    @property
+    def _known(self) -> Listings:
+        return self.listings if self.listings and self.listings.active else Listings(None)
 
     def exists(self) -> bool:
         return bool(self.info())
@@ -118,14 +157,25 @@ class DataPath:
         return self.info().get("type") == "directory"
 
     def size(self) -> int:
-        return int(self.attempt(self.fs.size, self.fs_path))
+        return int((self.info() or self.attempt(self.fs.info, self.fs_path))["size"])
 
     def children(self) -> list[str]:
         """Return the names in this folder, or none if it is absent, or is a file."""
-        try:
-            paths = self.attempt(self.fs.ls, self.fs_path, detail=False)
-        except (FileNotFoundError, NotADirectoryError):
-            return []
+        known, key = self._known, (self.fs, self.fs_path)
+        if key not in known.names:
+            try:
+                known.names[key] = self._list(known)
+            except (FileNotFoundError, NotADirectoryError):
+                known.names[key] = []
+        return list(known.names[key])
+
+    def _list(self, known: Listings) -> list[str]:
+        # Other stores may describe a file differently in a listing, which would pass for a change.
+        paths = self.attempt(self.fs.ls, self.fs_path, detail=self.on_s3)
+        if self.on_s3:
+            for info in sorted(paths, key=lambda x: x["type"] != "file"):  # a name may be both
+                known.infos.setdefault((self.fs, info["name"]), info)
+            paths = sorted(info["name"] for info in paths)
         paths = [path.rstrip("/") for path in paths]
         return [path.rpartition("/")[2] for path in paths if path != self.fs_path]
 

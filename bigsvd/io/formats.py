@@ -21,6 +21,8 @@ class Format(NamedTuple):
     """``cells(path, options, budget)`` yields a long table's (rows, columns, values) in batches."""
     compressible: bool = False
     """Whether it is read from start to end, so that it may be inside one of ``COMPRESSIONS``."""
+    opening: tuple[int, int] | None = None
+    """If threads may open several files at once: the bytes that each takes, and copies of it."""
 
 
 class Writer(NamedTuple):
@@ -39,11 +41,22 @@ ZIP = Format("zip", "")  # its content has a format of its own: see inputs.zip_c
 FORMATS = (
     ZARR,
     ZIP,
-    Format("csv tsv tab txt dat data vec", "tables.text:read_text", "tables.text:text_cells", True),
-    Format("parquet pq", "tables.parquet:read_parquet", "tables.parquet:parquet_cells"),
+    Format(
+        "csv tsv tab txt dat data vec",
+        "tables.text:read_text",
+        "tables.text:text_cells",
+        compressible=True,
+        opening=(12_000_000, 16),
+    ),
+    Format(
+        "parquet pq",
+        "tables.parquet:read_parquet",
+        "tables.parquet:parquet_cells",
+        opening=(12_000_000, 0),
+    ),
     Format("feather arrow ipc", "tables.arrow:read_feather", "tables.arrow:feather_cells"),
     Format("xlsx xlsm xlsb xls ods", "tables.excel:read_excel", "tables.excel:excel_cells"),
-    Format("npy", "numpy_files:read_npy"),
+    Format("npy", "numpy_files:read_npy", opening=(20_000_000, 0)),
     Format("npz", "numpy_files:read_npz"),
     Format("safetensors", "safetensors:read_safetensors"),
     Format("nc nc4 cdf netcdf", "netcdf:read_netcdf"),

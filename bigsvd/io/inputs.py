@@ -12,13 +12,14 @@ from typing import Any
 
 from bigsvd.errors import InputError
 from bigsvd.execution.budget import Budget
+from bigsvd.execution.job import ordered_map
 from bigsvd.io import formats
 from bigsvd.io.faults import reading
 from bigsvd.io.formats import ZARR_METADATA, Format, tenx_samples
 from bigsvd.io.scratch import ScratchFile
 from bigsvd.io.variables import only_one
 from bigsvd.options.reading import ReadOptions
-from bigsvd.paths import DataPath, StorageOptions
+from bigsvd.paths import REQUESTS, DataPath, Listings, StorageOptions
 
 Locate = Callable[[str], DataPath]
 _TABLE_LOGS = (
@@ -31,6 +32,7 @@ _TABLE_LOGS = (
 """The names that mark a folder as a table whose log decides which of its files count."""
 _GDAL_SIDECARS = (".aux.xml", ".msk", ".ovr", ".tfw")
 _PLINK_SIDECARS = ("bim", "fam", "log", "nosex")
+_WEB = ("http://", "https://")
 _WILDCARD = re.compile(r"[*?\[]")
 _NOT_DATA_IN_ZIP = re.compile(r"(^|/)(\.|__MACOSX/|(readme|licen[cs]e)[^/]*$)", re.IGNORECASE)
 
@@ -44,20 +46,21 @@ def expand(
     store, come in natural order, without names that start with ``_`` or ``.``. A caller may
     pass ``locate``, to answer for the file system from a listing that it has.
     """
+    locate = locate or Listings(storage_options).locate
     if isinstance(paths, list | tuple):
         if not paths:
             raise InputError("the list of inputs is empty")
-        return [url for path in paths for url in expand(path, storage_options)]
+        _look_ahead(map(str, paths), locate)
+        return [url for path in paths for url in expand(path, storage_options, locate)]
     given = os.fspath(paths)
     if not given:
         raise InputError("the path of the input is empty")
-    locate = locate or (lambda url: DataPath.at(url or ".", storage_options))
     with reading(locate(given).name):
         url = resolve_latest(given, storage_options)
-        if url.startswith(("http://", "https://")):  # web servers have no listings
+        if url.startswith(_WEB):  # web servers have no listings
             return [url]
         matches = [url] if locate(url).exists() else _matches(url, locate)
-        found = [member for match in matches for member in _members(match, locate)]
+        found = _members_of_all(matches, locate)
     if not found:
         fault = "holds no data files" if matches else "does not exist"
         fault = "matches no file" if _WILDCARD.search(given) else fault
@@ -116,14 +119,19 @@ def _matches(pattern: str, locate: Locate) -> list[str]:
         if not steps:
             yield folder.rstrip("/")
             return
-        step, names = steps[0], locate(folder).children()
+        if (path := locate(folder)).listings and folder != top and not path.is_folder():
+            return
+        step, names = steps[0], path.children()
         if step == "**":
             if ZARR_METADATA.intersection(names):
                 return
             yield from walk(folder, steps[1:] or ["*"])
             if len(steps) == 1:
                 return
-        for name in [step] if step in names else _visible(folder, names, locate):
+        names = [step] if step in names else _visible(folder, names, locate)
+        if steps[1:]:
+            _look_ahead((folder + x for x in names if fnmatchcase(x, step)), locate)
+        for name in names:
             if step == "**" and not Path(folder, name).is_symlink():
                 yield from walk(f"{folder}{name}/", steps)
             elif step != "**" and (name == step or fnmatchcase(name, step)):
@@ -131,8 +139,30 @@ def _matches(pattern: str, locate: Locate) -> list[str]:
 
     if (wildcard := _WILDCARD.search(pattern)) is None:
         return []
-    start = pattern.rfind("/", 0, wildcard.start()) + 1
-    return list(walk(pattern[:start], pattern[start:].rstrip("/").split("/")))
+    top = pattern[: pattern.rfind("/", 0, wildcard.start()) + 1]
+    return list(walk(top, pattern[len(top) :].rstrip("/").split("/")))
+
+
+def _look_ahead(urls: Iterable[str], locate: Locate) -> None:
+    """Ask about several remote paths at once, so that their ``listings`` can answer later."""
+
+    def look(path: DataPath) -> None:
+        with suppress(InputError, OSError, ValueError):  # this will be reported in its turn
+            if not _is_zarr(path) and path.is_folder():
+                path.children()
+
+    remote = (locate(url) for url in urls if "://" in url and not url.startswith(_WEB))
+    if (paths := [path for path in remote if path.listings])[1:]:
+        list(ordered_map(look, paths, REQUESTS))
+
+
+def _is_zarr(path: DataPath) -> bool:
+    return path.fs_path.lower().endswith(".zarr")
+
+
+def _members_of_all(urls: list[str], locate: Locate) -> list[str]:
+    _look_ahead(urls, locate)
+    return [member for url in urls for member in _members(url, locate)]
 
 
 def _members(url: str, locate: Locate) -> list[str]:
@@ -140,12 +170,12 @@ def _members(url: str, locate: Locate) -> list[str]:
     if os.path.isfile(url):  # noqa: PTH113 (a folder may have many, and this is far quicker)
         return [url]
     path = locate(url)
-    if path.fs_path.lower().endswith(".zarr") or not path.is_folder():
+    if _is_zarr(path) or not path.is_folder():
         return [url]
     if ZARR_METADATA.intersection(names := path.children()) or tenx_samples(names):
         return [url]
-    inner = (f"{url.rstrip('/')}/{name}" for name in _visible(url, names, locate))
-    return [member for x in inner for member in _members(x, locate)]
+    inner = [f"{url.rstrip('/')}/{name}" for name in _visible(url, names, locate)]
+    return _members_of_all(inner, locate)
 
 
 def _visible(folder: str, names: list[str], locate: Locate) -> list[str]:

@@ -66,8 +66,9 @@ class RawArray(Stored):
 class Fetched(RawIOBase):
     """A remote file whose ``ranges`` of bytes are fetched together, for a library to read."""
 
-    def __init__(self, path: DataPath, ranges: list[tuple[int, int]]) -> None:
-        self.path, self.position, joined = path, 0, list[list[int]]()
+    def __init__(self, path: DataPath, ranges: list[tuple[int, int]], size: int = 2**62) -> None:
+        """The file's ``size`` is only needed by a library that seeks from its end."""
+        self.path, self.size, self.position, joined = path, size, 0, list[list[int]]()
         for start, stop in sorted(ranges):
             if joined and start - joined[-1][1] < _SHORTEST_READ:
                 start, before = joined.pop()
@@ -80,7 +81,7 @@ class Fetched(RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self.position = 2**62 if whence == SEEK_END else offset  # the size would cost a request
+        self.position = self.size + offset if whence == SEEK_END else offset
         return self.position
 
     def tell(self) -> int:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,19 +13,20 @@ from bigsvd.blocks.stack import stacked
 from bigsvd.blocks.views import WithGaps, transposed
 from bigsvd.errors import InputError, ParameterError
 from bigsvd.execution.budget import Budget
+from bigsvd.execution.job import ordered_map
 from bigsvd.io import faults
 from bigsvd.io.batches import is_stream, opens_alone, read_batches, started
 from bigsvd.io.choosing import positions_named, with_columns, with_rows
 from bigsvd.io.days import as_days
 from bigsvd.io.fields import read_fields
-from bigsvd.io.formats import ZARR, ZIP, Format, file_format, format_of, imported
+from bigsvd.io.formats import ZARR, ZIP, Format, extension, file_format, format_of, imported
 from bigsvd.io.inputs import expand, zip_content
 from bigsvd.io.maps import one_row_each
 from bigsvd.io.objects import holds_arrays, read_object
 from bigsvd.io.stamps import unchanged
 from bigsvd.io.tables.partitions import partition_keys, with_partitions
 from bigsvd.options.reading import ReadOptions, listed
-from bigsvd.paths import DataPath
+from bigsvd.paths import REQUESTS, DataPath, Listings
 
 
 def read(value: Any, options: ReadOptions, budget: Budget) -> Labelled:
@@ -107,14 +108,7 @@ def _parts(value: Any, options: ReadOptions, budget: Budget) -> Iterator[Labelle
         _refuse_rereading(value, options)
         yield value
     elif _is_path(value) or (several and all(map(_is_path, value))):
-        locate = partial(DataPath.at, options=options.storage_options)
-        paths = [locate(url) for url in expand(value, options.storage_options)]
-        # Folders such as day=1/ become labels, except above a file that is given on its own.
-        alone = _is_path(value) and paths[0].fs_path == locate(value).fs_path
-        keys = [{} if alone else partition_keys(path) for path in paths]
-        with unchanged([x for x in paths if file_format(x.name) not in (None, ZARR)]):
-            read_files = _read_long if options.long else _read_files
-            yield from as_days(paths, read_files(paths, keys, options, budget))
+        yield from _read_paths(value, options, budget)
     elif several:
         for item in value:
             yield from _parts(item, options, budget)
@@ -145,18 +139,50 @@ def _refuse_rereading(data: Labelled, options: ReadOptions) -> None:
         )
 
 
+def _read_paths(value: Any, options: ReadOptions, budget: Budget) -> list[Labelled]:
+    """Read the files that a path, a glob, a folder or a list of those stands for."""
+    with Listings(options.storage_options) as listings:
+        locate = listings.locate
+        paths = [locate(url) for url in expand(value, options.storage_options, locate)]
+        # Folders such as day=1/ become labels, except above a file that is given on its own.
+        alone = _is_path(value) and paths[0].fs_path == locate(value).fs_path
+        keys = [{} if alone else partition_keys(path) for path in paths]
+        with unchanged([x for x in paths if file_format(x.name) not in (None, ZARR)]):
+            read_files = _read_long if options.long else _read_files
+            return as_days(paths, read_files(paths, keys, options, budget))
+
+
 def _read_files(
     paths: list[DataPath], keys: list[dict[str, str]], options: ReadOptions, budget: Budget
 ) -> list[Labelled]:
     """Read each file as a matrix, with its partition ``keys`` as labels of its rows."""
     if any(keys) and options.labels is not None:
         options = replace(options, labels=[x for x in listed(options.labels) if x not in keys[0]])
-    parts = []
-    for path in paths:
+
+    def read_file(path: DataPath) -> Labelled:
         with faults.reading(path.name):
             file, kind, remaining = _identify(path, options, budget)
-            parts.append(imported(kind.reader)(file, remaining, budget.remeasured()))
+            return cast(Labelled, imported(kind.reader)(file, remaining, budget.remeasured()))
+
+    # The first goes alone, since it loads the libraries and meets any mistake in the options.
+    parts, rest = [read_file(paths[0])], paths[1:]
+    threads = _files_at_once(rest, budget.remeasured()) if rest[1:] else 1
+    parts += ordered_map(read_file, rest, threads) if threads > 1 else map(read_file, rest)
     return with_partitions(parts, keys) if any(keys) else parts
+
+
+def _files_at_once(paths: list[DataPath], budget: Budget) -> int:
+    """Return how many files to open at once: several remote ones, in a quarter of the budget."""
+    heaviest = 1
+    for path in paths:
+        kind, compression = file_format(path.name), extension(path.name)[1]
+        if not (path.concurrent and kind and kind.opening) or compression:
+            return 1
+        fixed, copies = kind.opening
+        if (size := path.info().get("size") if copies else 0) is None:
+            return 1
+        heaviest = max(heaviest, fixed + copies * size)
+    return min(budget.memory // 4 // heaviest, 2 * REQUESTS)
 
 
 def _read_long(

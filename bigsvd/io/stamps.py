@@ -7,13 +7,15 @@ import os
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 from bigsvd.errors import ClusterError, InputError
+from bigsvd.execution.job import ordered_map
 from bigsvd.execution.temporary import RemoteScratch
 from bigsvd.io import faults
-from bigsvd.paths import DataPath
+from bigsvd.paths import REQUESTS, DataPath
 
 ABSENT = 1
 """The stamp of a file that is not there. Other stamps are larger, and fit in 32 bits."""
@@ -36,7 +38,7 @@ class FileStamp:
             zipped = files[0].fs.storage_options
             files = (DataPath.at(zipped["fo"], zipped.get("target_options")),)
         watched = (x for x in files if not isinstance(x.owner, RemoteScratch))  # those never change
-        found = (cls(name, file, stamp_of(file)) for file in watched)
+        found = (cls(name, replace(x, listings=None), stamp_of(x)) for x in watched)
         with faults.reading(name):
             return next((x for x in found if x.stamp != ABSENT), cls(name, None, ABSENT))
 
@@ -66,10 +68,11 @@ class FileStamp:
 @contextmanager
 def unchanged(files: list[DataPath]) -> Iterator[None]:
     """Raise an ``InputError`` at the end if any of ``files`` has changed meanwhile."""
-    stamps = [FileStamp.of(file.name, file) for file in files]
+    together = files[1:] and all(file.concurrent for file in files)
+    each: Any = partial(ordered_map, threads=2 * REQUESTS) if together else map
+    stamps = list(each(lambda file: FileStamp.of(file.name, file), files))
     yield
-    for stamp in stamps:
-        stamp.check()
+    list(each(FileStamp.check, stamps))
 
 
 def changed(name: str, stamp: int) -> InputError:
@@ -80,7 +83,7 @@ def changed(name: str, stamp: int) -> InputError:
 
 
 def stamp_of(file: DataPath) -> int:
-    """Return the stamp that a file has now. A remote file costs one request."""
+    """Return the stamp that a file has now, or in its ``listings``. That may cost a request."""
     if file.local:
         return stamp_and_size(file.fs_path)[0]
     return stamp_from(info) if (info := file.info()) else ABSENT

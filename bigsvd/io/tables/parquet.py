@@ -4,6 +4,7 @@ import base64
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,10 @@ _PAGE_BYTES = 1_500_000
 """What Arrow holds for each column that it reads in batches: a page, packed and unpacked."""
 _COLUMNS_AT_ONCE = 16
 _LABEL_BATCH = 8192
+_TAIL_BYTES = 2**18
+"""The end of a remote file that is fetched first. A longer footer takes a second request."""
+_copying = Lock()
+"""Files may be opened side by side, but the budget has room to copy only one."""
 
 
 class ParquetArray(Stored):
@@ -110,7 +115,9 @@ class ParquetArray(Stored):
 
 def read_parquet(path: DataPath, options: ReadOptions, budget: Budget) -> Labelled:
     """Read the file in place, or from a copy if its row groups are too large for the budget."""
-    with _opened(path) as file:
+    size = path.size() if path.remote else 0
+    tail = Fetched(path, [(max(size - _TAIL_BYTES, 0), size)], size) if size else None
+    with _opened(path, fetched=tail) as file:
 
         def read_column(name: str) -> Iterator[pa.Array]:
             return (batch[name] for batch in file.iter_batches(JUDGED_ROWS, columns=[name]))
@@ -124,7 +131,10 @@ def read_parquet(path: DataPath, options: ReadOptions, budget: Budget) -> Labell
     heaviest = np.diff(array.row_edges).max(initial=0) * array.shape[1] * array.dtype.itemsize
     room = budget.memory // (12 if columns.labels else 4)  # Labels bring in pandas.
     stored: Stored | None = paged_vectors(path, array.metadata, columns.fields)
-    stored = stored or (array if heaviest < room else _copied(array, budget))
+    if stored is None and heaviest >= room:
+        with _copying:
+            stored = _copied(array, budget)
+    stored = stored or array
     return columns.labelled(stored, options, array.row_edges, array.labels, array.again)
 
 

@@ -28,8 +28,8 @@ def partition_keys(path: DataPath) -> dict[str, str]:
     keys = {unquote(key): unquote(value) for key, value in (x.split("=", 1) for x in folders)}
     if not keys or not (kind := file_format(path.fs_path)) or not kind.cells:
         return {}
-    output = replace(path, fs_path="/".join(above[: -len(folders) - 1]))
-    if list(keys) == ["date"] and (output / "generations").exists():
+    generations = replace(path, fs_path="/".join([*above[: -len(folders) - 1], "generations"]))
+    if list(keys) == ["date"] and generations.exists():
         return {}
     return {key: value.replace(_NULL, "") for key, value in keys.items()}
 
