@@ -21,6 +21,7 @@ from unittest.mock import patch
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 import bigsvd
 from benchmarks.contest import BIGSVD, Lap, heading, median, row
@@ -103,6 +104,9 @@ def fit(case: Case, path: Path, forced: str | None) -> Lap:
 
     bigsvd.read(path)
     bigsvd.pca(np.eye(20), rank=1, method="krylov")  # The libraries are not the job's.
+    # After a fork, each BLAS starts its threads on first use, and they spin for a while.
+    threadpool_limits(1).restore_original_limits()
+    time.sleep(0.15)
     Path("/proc/self/clear_refs").write_text("5")  # This forgets the peak so far.
     before, started = _status("VmRSS") - _status("RssFile"), time.perf_counter()
     with patch.object(solving, "choose", choose):
@@ -114,7 +118,7 @@ def fit(case: Case, path: Path, forced: str | None) -> Lap:
 def measure(case: Case, path: Path, forced: str | None = None) -> Lap:
     """Return the median of up to three fits, each in a new process, which has compiled nothing."""
     laps: list[Lap] = []
-    while len(laps) < 3 and sum(lap.seconds for lap in laps) < 1:
+    while len(laps) < 3 and sum(lap.seconds for lap in laps) < 3:
         with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
             laps.append(pool.submit(fit, case, path, forced).result())
     return median(laps)

@@ -188,8 +188,9 @@ def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str
         arithmetic += size * 2 * count * timings.FLOP_SECONDS
     elif route.compiled:  # The means take a pass first.
         cost = replace(cost, late=COMPILER_BYTES)
-    if (way.by_columns or way.narrow) and (source.layout.sparse or not route.compiled):
-        arithmetic += size * cost.passes * timings.CENTRE_SECONDS  # to standardise, or to widen
+    # In each pass, a wide matrix is standardised and a small dtype is widened, without BLAS.
+    copies = (way.by_columns + bool(way.narrow)) * (source.layout.sparse or not route.compiled)
+    copying = size * cost.passes * copies * timings.CENTRE_SECONDS
     schedule, staging = _schedules(way, source, cost, budget, what)
     if staging:
         seconds = (reading + way.disk * timings.STAGE_SECONDS) / staging.threads
@@ -197,7 +198,7 @@ def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str
     rereads = (cost.passes - 1) * (1 - min(schedule.keep / max(read, 1), 1))
     processes = max(budget.processes, 1)
     tasks, cores = schedule.threads * processes, budget.threads * processes
-    seconds += reading * (1 + rereads) / tasks + estimate.serial_seconds
+    seconds += (reading * (1 + rereads) + copying) / tasks + estimate.serial_seconds
     # BLAS uses the cores that tasks leave idle, but sparse products and look-ups do not.
     seconds += arithmetic / (tasks if source.layout.sparse or route.compiled else cores)
     # Each strip ends in a result as large as the accumulator, which short strips do not repay.
