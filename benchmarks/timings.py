@@ -17,6 +17,8 @@ from bigsvd.blocks.arithmetic import times
 from bigsvd.blocks.packed import Packed, pack
 from bigsvd.decompose.gram import eigenpairs
 from bigsvd.execution import timings
+from bigsvd.execution.budget import Budget
+from bigsvd.execution.orientation import Orientation
 
 
 def jobs(folder):
@@ -29,6 +31,9 @@ def jobs(folder):
     source = bigsvd.read(f"{folder}/x.zarr").data.source
     yield "READ", lambda: source.read(slice(0, 2000), slice(0, n)), x.nbytes / 10
     yield "STAGE", lambda: [s.T.copy().tofile(f"{folder}/copy") for s in np.split(x, 10)], x.nbytes
+    staged = Orientation(bigsvd.read(np.ones((20, 5000))).data.source, staged=True)
+    copy = staged.stage(Budget(10**9, 1))
+    yield "PIECE", lambda: copy.read(slice(0, 10), slice(0, 5000)), 5000
     yield "FLOP", lambda: x.T @ x, m * n * n * 8
     yield "CENTRE", lambda: [len(s - s.mean(0)) for s in strips], x.nbytes
     yield "STRIP", lambda: [s @ x[0] for s in strips], x.nbytes

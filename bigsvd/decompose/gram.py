@@ -55,7 +55,9 @@ def estimate(problem: Problem, room: int) -> Estimate:
         driver=max(matrices * n * n * 8, 0 if size == 8 else Forecast.cost(problem)[1]),
         share=2 * n if layout.resident and not layout.sparse else 1,
     )
-    seconds = m * n * size * (n * timings.FLOP_SECONDS + timings.CENTRE_SECONDS)
+    seconds, copies = m * n * size * n * timings.FLOP_SECONDS, size / layout.dtype.itemsize
+    if layout.sparse:
+        seconds, copies = seconds + m * n * size * timings.CENTRE_SECONDS, 0
     if _by_entries(problem):
         nnz = layout.nnz or 0
         cost = replace(cost, task=cost.task + SHORT_STRIP * cost.row, row=0, strip=None)
@@ -65,7 +67,7 @@ def estimate(problem: Problem, room: int) -> Estimate:
         cost = replace(cost, shared=COMPILER_BYTES, copies=2, driver=cost.driver + COMPILER_BYTES)
         seconds = nnz * (timings.SPARSE_ENTRY_SECONDS / 2 + timings.NUMBA_PAIR_SECONDS * nnz / m)
         serial += timings.COMPILER_SECONDS
-    return Estimate(cost, seconds, serial)
+    return Estimate(cost, seconds, serial, copies=copies)
 
 
 def solve(problem: Problem, schedule: Schedule, capacity: int) -> Spectrum:

@@ -188,12 +188,17 @@ def _priced(problem: Problem, route: Route, budget: Budget, room: int, what: str
         arithmetic += size * 2 * count * timings.FLOP_SECONDS
     elif route.compiled:  # The means take a pass first.
         cost = replace(cost, late=COMPILER_BYTES)
-    # In each pass, a wide matrix is standardised and a small dtype is widened, without BLAS.
-    copies = (way.by_columns + bool(way.narrow)) * (source.layout.sparse or not route.compiled)
+    # These copies, to standardise a wide matrix and to widen a small dtype, do not go through BLAS.
+    copies = estimate.copies
+    if source.layout.sparse:
+        copies += way.by_columns
+    elif not route.compiled:
+        copies += 2 * way.by_columns + bool(way.narrow)
     copying = size * cost.passes * copies * timings.CENTRE_SECONDS
     schedule, staging = _schedules(way, source, cost, budget, what)
     if staging:
         seconds = (reading + way.disk * timings.STAGE_SECONDS) / staging.threads
+        seconds += (len(schedule.edges) - 1) * source.shape[1] * timings.PIECE_SECONDS
         memory, reading = staging.memory, read * timings.READ_SECONDS / 2
     rereads = (cost.passes - 1) * (1 - min(schedule.keep / max(read, 1), 1))
     processes = max(budget.processes, 1)

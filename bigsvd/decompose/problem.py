@@ -120,6 +120,8 @@ class Estimate:
     """Arithmetic in the driver, between sweeps."""
     capacity: int = 0
     """The most vectors that an iterative method may hold."""
+    copies: float = 0
+    """How many times a pass centres the matrix's bytes. Unlike BLAS, that uses no idle core."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,12 +1,13 @@
 """The timing constants that plans are priced with, in seconds on one core.
 
-``python -m benchmarks.timings`` measures each on the unit of work that its line names, and
-docs/benchmarks.md has the figures. They only rank one plan against another, so a factor of two or
-three is close enough, and no result depends on them beyond the choice of method.
+``python -m benchmarks.timings`` measures each on the unit of work that its line names. They only
+rank one plan against another, so a factor of two or three is close enough, and no result depends on
+them beyond the choice of method.
 """
 
 READ_SECONDS = 6e-10  # a byte that is read and decoded, from a zstd store in the page cache
 STAGE_SECONDS = 6e-10  # a byte that is transposed and written to a scratch copy
+PIECE_SECONDS = 2e-6  # a column of a block that is read from such a copy, which takes a system call
 FLOP_SECONDS = 2.5e-12  # a BLAS flop, for each byte of the dtype: 50 GFLOP/s in float64
 CENTRE_SECONDS = 2e-10  # a byte of a strip that is centred: 5 GB/s
 STRIP_SECONDS = 1e-10  # a byte of a strip that is multiplied as it is: 10 GB/s
