@@ -133,11 +133,8 @@ FIELDS = {
     "fashion": [PCA, DASK_ML],
     "etopo": [RANDOMIZED, ARPACK],
 }
-DASK_METHODS = {
-    "tall": ["dask_tsqr"],
-    "square": ["dask_compressed"],
-    "sparse": ["dask_compressed"],
-}
+# On ``sparse``, the long matrices of ``dask_compressed`` alone are over the budget.
+DASK_METHODS = {"tall": ["dask_tsqr"], "square": ["dask_compressed"]}
 
 
 def run(workload: Workload, repeats: int, quick: bool) -> None:

@@ -35,13 +35,14 @@ def estimate(problem: Problem, room: int) -> Estimate:
     own = compressed.estimate(problem, room)
     width = _width(problem.target.expected(min(m, n)), problem)
     capacity = max(min(own.capacity, room // (4 * vector_bytes)), width)
-    height = dask_matrix.chunk_height(problem, capacity)
+    height = dask_matrix.chunk_height(problem, capacity, stay_sparse=True)
     chunk_row = problem.source.total_bytes // m * 4 if layout.sparse else n * (size + 1)
     cost = Cost(
         shared=dask_matrix.LIBRARY_BYTES + capacity * vector_bytes,
         task=capacity * n * 56 + 96 * n + height * (2 * chunk_row + capacity * 48),
         row=2 * chunk_row + capacity * 48,
-        copies=own.cost.copies,
+        strip=None if layout.sparse else height,
+        copies=own.cost.copies or 1,  # A block waits until its last chunk is cut from it.
         driver=dask_matrix.LIBRARY_BYTES + capacity * n * 56,
         passes=2 * _steps(problem.tol, USUAL_RATIO) + FEWEST_PASSES,
         all_threads=True,

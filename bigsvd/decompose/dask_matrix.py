@@ -23,13 +23,18 @@ LIBRARY_BYTES = 60_000_000
 """What importing ``dask.array`` takes, with the ``distributed`` that ``svd_compressed`` loads."""
 
 
-def chunk_height(problem: Problem, width: int) -> int:
+def chunk_height(problem: Problem, width: int, stay_sparse: bool = False) -> int:
     """Return the rows to aim at in a chunk, for a QR factorisation that is ``width`` columns wide.
 
     Dask's ``tsqr`` gathers every chunk's R in one task, unless chunks have twice that many rows.
+    A chunk that stays sparse must be large enough to repay its dense product, shape (n, width).
     """
     m, n = problem.source.shape
-    return min(max(4 * width, BLOCK_BYTES // (32 * n), 1), m)
+    rows = BLOCK_BYTES // (32 * n)
+    if stay_sparse and problem.source.layout.sparse:
+        wanted = max(BLOCK_BYTES // 4, n * width * problem.dtype.itemsize)
+        rows = min(m * wanted // max(problem.source.total_bytes, 1), BLOCK_BYTES // (8 * width))
+    return min(max(4 * width, rows, 1), m)
 
 
 def require_passes(problem: Problem, method: str, fewest: int) -> None:
@@ -63,7 +68,7 @@ def apply_to_matrix(
         operator.schedule,
         make_chunk,
         dtype=problem.dtype,
-        height=chunk_height(problem, width),
+        height=chunk_height(problem, width, stay_sparse),
         passes=passes,
         title=f"{operator.title} in Dask",
     )
@@ -81,7 +86,9 @@ def _sparse_chunk(
     standardizer: Standardizer, dtype: np.dtype[Any], center_rows: bool, blocks: list[Block]
 ) -> SparseChunk:
     factors = standardizer.factors.astype(dtype)
-    cells = scaled_rows(stack(blocks).astype(dtype).T, factors).T
+    cells = stack(blocks).astype(dtype, copy=False)
+    if (factors != 1).any():
+        cells = scaled_rows(cells.T, factors).T
     m, n = cells.shape
     if center_rows:
         return SparseChunk(cells, cells @ np.full((n, 1), 1 / n, dtype), np.ones((1, n), dtype))

@@ -29,6 +29,8 @@ def estimate(problem: Problem, room: int) -> Estimate:
         shared=dask_matrix.LIBRARY_BYTES + levels * height * n * 8,
         task=height * n * 8 * 6 + own.cost.task,
         row=n * 8 * 6,
+        strip=height,
+        copies=1,  # A block waits until its last chunk is cut from it.
         driver=dask_matrix.LIBRARY_BYTES + own.cost.driver,
         passes=PASSES,
         all_threads=True,

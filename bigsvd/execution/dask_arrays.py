@@ -28,21 +28,29 @@ def on_dask_array(
     """Return ``function(array)``, where the Dask array has the shape of ``source``.
 
     Each of its chunks is ``make_chunk`` of the neighbouring blocks that have up to ``height`` rows
-    together, or of one taller block. ``function`` is expected to read them ``passes`` times.
+    together. A taller block is read once, and cut into chunks of one to two times ``height``.
+    ``function`` is expected to read the matrix ``passes`` times.
     """
     import dask
     import dask.array as da
 
     (m, n), cluster = source.shape, schedule.budget.cluster
     job = Job(source, _listed, schedule.threads, title=title, ahead=schedule.ahead)
-    edges, name = grouped_edges(schedule.edges, m, height), job.task_name("chunk")
+    edges = grouped_edges(schedule.edges, m, height)
+    name, read_name = job.task_name("chunk"), job.task_name("read")
 
     def call(read: Callable[[Array], Any]) -> T:
-        graph = {
-            (name, i, 0): (make_chunk, read(schedule.edges[first : last + 1]))
-            for i, (first, last) in enumerate(pairwise(np.searchsorted(schedule.edges, edges)))
-        }
-        chunks = (tuple(np.diff(edges).tolist()), (n,))
+        graph: dict[Any, Any] = {}
+        heights: list[int] = []
+        for i, (first, last) in enumerate(pairwise(np.searchsorted(schedule.edges, edges))):
+            blocks, rows = read(schedule.edges[first : last + 1]), int(edges[i + 1] - edges[i])
+            if (count := max(rows // height, 1)) > 1:
+                graph[read_name, i], blocks = blocks, (read_name, i)
+            for top, end in pairwise(rows * j // count for j in range(count + 1)):
+                part = (partial(_rows_of, slice(top, end)), blocks) if count > 1 else blocks
+                graph[name, len(heights), 0] = (make_chunk, part)
+                heights.append(end - top)
+        chunks = (tuple(heights), (n,))
         return function(da.Array(graph, name, chunks, meta=np.empty((0, 0), dtype)))
 
     with track(title, m * passes) as advance, buffers.reusing():
@@ -56,3 +64,8 @@ def on_dask_array(
 
 def _listed(block: Block, start: int) -> list[Block]:
     return [block]
+
+
+def _rows_of(rows: slice, blocks: list[Block]) -> list[Block]:
+    (block,) = blocks
+    return [block[rows]]

@@ -3,6 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+import zarr
 from numpy.testing import assert_allclose
 from scipy import sparse
 
@@ -88,3 +89,17 @@ def test_many_chunks_give_lapacks_answer(method, where, tmp_path, request, monke
     model = bigsvd.pca(sparse.csr_array(x), rank=3, method=method, tol=1e-3)
     assert model.diagnostics.method == method
     assert_allclose(model.singular_values, exact, rtol=1e-3)
+
+
+@pytest.mark.parametrize("where", ["threads", "client"])
+def test_a_tall_chunk_of_the_store_is_cut_up_for_dask(where, tmp_path, request, monkeypatch):
+    if where == "client":
+        request.getfixturevalue("client")
+    monkeypatch.setattr("bigsvd.decompose.dask_matrix.BLOCK_BYTES", 50_000)
+    real, heights = da.linalg.tsqr, []
+    monkeypatch.setattr(da.linalg, "tsqr", lambda x: heights.extend(x.chunks[0]) or real(x))
+    zarr.create_array(tmp_path / "x.zarr", data=X, chunks=(800, 60))
+    model = bigsvd.svd(tmp_path / "x.zarr", rank=3, method="dask_tsqr")
+    assert_allclose(model.singular_values, VALUES[:3], rtol=1e-12)
+    assert sum(heights) == len(X)
+    assert max(heights) < 2 * 4 * 60

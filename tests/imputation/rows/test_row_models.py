@@ -62,10 +62,11 @@ def test_a_mixture_larger_than_its_sample_is_the_same_in_any_chunks(tmp_path):
         options = {"method": "mixture", "rank": 2, "memory": "16MB"}
         found.append(bigsvd.impute(tmp_path / f"{rows}.zarr", **options))
     assert found[0].diagnostics.passes > 2
-    assert_allclose(found[0].filled, found[1].filled, rtol=1e-6)
+    # A mixture is fitted in float32, whose rounding depends on where the blocks end.
+    assert_allclose(found[0].filled, found[1].filled, rtol=1e-4)
     first, second = (x.draw(1).data.source.read for x in found)
     wanted = second(slice(800, 900), slice(0, 4))
-    assert_allclose(first(slice(0, 900), slice(0, 4))[800:], wanted, rtol=1e-6)
+    assert_allclose(first(slice(0, 900), slice(0, 4))[800:], wanted, rtol=1e-4)
     assert np.nanstd(found[0].filled.to_numpy() - x) < 0.8 * np.std(
         np.isnan(seen) * (x - x.mean(0))
     )
