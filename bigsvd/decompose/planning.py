@@ -37,7 +37,7 @@ EXACT_STATE = 2048
 """Up to this many columns, ``auto`` keeps to methods whose models update exactly."""
 TRIVIAL_FLOPS = 5e7
 """Work this small is done in float64 from the start."""
-FLOAT32_TOL = 2e-5
+FLOAT32_TOL = 2.5e-5
 """Long sums in float32 cannot be trusted to meet a smaller ``tol``."""
 WIDE_RANK = 10
 """The components of a wide matrix to leave room for, until the data says how many."""
