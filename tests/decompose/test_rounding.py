@@ -89,7 +89,7 @@ def test_the_measured_bound_holds_for_every_eigenvalue_of_sums_that_round_alike(
 
 @pytest.mark.parametrize("tol", [1e-5, 2e-5, 2.5e-5, 3e-5])
 def test_krylov_does_not_start_in_float32_where_that_cannot_meet_tol(tol, caplog):
-    x = decaying(0.6)
+    x = decaying(0.1)
     with caplog.at_level("INFO", "bigsvd"):
         model = bigsvd.pca(x, rank=10, method="krylov", tol=tol)
     assert "cannot meet" not in caplog.text
