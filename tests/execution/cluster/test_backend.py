@@ -253,10 +253,10 @@ def test_the_budget_comes_from_the_workers_limits(client):
 def test_a_worker_with_another_bigsvd_is_refused(client):
     address = next(iter(client.nthreads()))
 
-    def pose_as(version, dask_worker):
+    def pose_as(version):
         found = get_versions(["bigsvd"])
         found["packages"]["bigsvd"] = version or found["packages"]["bigsvd"]
-        dask_worker.handlers["versions"] = lambda packages: found
+        sys.modules["distributed.node"].get_versions = lambda packages: found
 
     client.run(pose_as, "0.0.1", workers=[address])
     try:
