@@ -39,6 +39,7 @@ bench: $(VENV)/.bench .venv-softimpute/.ready .venv-intelex/.ready
 	$(BIN)/python -m benchmarks.grids
 	$(if $(DATA),$(BIN)/python -m benchmarks.series $(DATA))
 	$(if $(DATA),$(BIN)/python -m benchmarks.nightly $(DATA))
+	$(BIN)/python -m benchmarks.updates
 	$(BIN)/python -m benchmarks.cluster
 	$(BIN)/python -m benchmarks.honesty
 	$(BIN)/python -m benchmarks.timings
