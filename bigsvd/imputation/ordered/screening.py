@@ -7,13 +7,15 @@ import numpy as np
 from bigsvd.blocks.source import Array
 from bigsvd.imputation.model import Problem
 from bigsvd.imputation.ordered.cycles import FEWEST_CYCLES, LONGEST_PERIOD, find_period
-from bigsvd.imputation.ordered.model import MANY_COLUMNS
+from bigsvd.imputation.ordered.model import MANY_COLUMNS, Task
 from bigsvd.imputation.ordered.sampling import Sample, Series
 
 FAINT_LINK, STRONG_LINK = 0.01, 0.6
 """Shares of a row's variance that its neighbour explains. Under the first, order is not worth a
 trial. Over the second, it is all but sure to win."""
 QUICK_CELLS = 100_000
+EXACT = 1e-3
+"""A row model with a smaller error, in column deviations, has found exact relations."""
 
 
 class Signs(NamedTuple):
@@ -49,6 +51,17 @@ def is_plainly_series(series: Series, problem: Problem) -> bool:
     rows = min(series.sample_rows(problem.budget), QUICK_CELLS // series.source.shape[1])
     suits = rows > 1 and series.source.shape[1] <= MANY_COLUMNS and not problem.wide
     return suits and _link(series.sample(rows, rows, problem.budget)) > STRONG_LINK
+
+
+def is_exact_without_order(task: Task) -> bool:
+    """Say whether each row's own cells determine its gaps, so that neighbours have nothing to add.
+
+    Hidden cells do not speak for rows that are mostly gaps. Dated rows may be followed by such.
+    """
+    score, (m, n) = task.row_score, task.problem.source.shape
+    if task.order.known or task.row_counts.min() < n / 2:
+        return False
+    return score.error(score.guess, m - task.problem.counts) < EXACT
 
 
 def _link(sample: Sample) -> float:

@@ -66,6 +66,8 @@ class Temporal(OrderedModel):
     def fit(cls, task: Task) -> OrderedFit | None:
         problem, (m, n) = task.problem, task.problem.source.shape
         series = task.series
+        if not task.forced and screening.is_exact_without_order(task):
+            return None
         if (needed := least_memory(m, n)) > problem.budget.memory:
             error = refusal("the temporal model", needed, problem.budget)
             if task.forced:

@@ -37,6 +37,9 @@ WELL_CONDITIONED = 3e6
 MANY_COLUMNS, ROUGH_PRECISION = 40, 1000
 """With this many columns, and no precision above the second, a fit solves in float32."""
 LEAST_NOISE = 1e-9
+MOST_RAISED = 300
+"""Shrinkage adds to an eigenvalue at most this multiple of itself, times the columns per row. With
+many rows it can then fall to zero, as it must where a column is an exact sum of others."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,8 +119,9 @@ class Gaussian(GapModel):
         covariance += LEAST_NOISE * np.eye(self.rank)
         values, vectors = np.linalg.eigh(covariance / np.outer(unit, unit))
         values = values.clip(LEAST_NOISE)
-        typical = np.median(values)
-        values += 3 * min(self.rank / rows, 0.9) * typical**2 / (values + typical)
+        typical, columns_per_row = np.median(values), min(self.rank / rows, 0.9)
+        raised = np.minimum(3 * typical**2 / (values + typical), MOST_RAISED * values)
+        values += columns_per_row * raised
         root = vectors / np.sqrt(values) / unit[:, None]
         return Gaussian(self.offset + step, root @ root.T)
 

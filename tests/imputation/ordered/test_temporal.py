@@ -278,3 +278,15 @@ def test_a_budget_too_small_for_it_is_refused_only_if_it_was_asked_for(caplog):
 def test_a_series_whose_every_cell_some_fold_hides_is_filled(seed):
     result = bigsvd.impute(np.array([[1.0], [np.nan], [3.0]]), method="temporal", seed=seed)
     assert 1 <= result.filled.to_numpy()[1, 0] <= 3
+
+
+def test_exact_relations_between_columns_are_found_and_spare_the_temporal_model():
+    made = {"rows": 60_000, "columns": 12, "rank": 6}  # Its rows are cosines, so order is plain.
+    truth = bigsvd.generate(**made).to_numpy()
+    x = np.where(np.random.default_rng(0).random(truth.shape) < 0.03, np.nan, truth)
+    result = bigsvd.impute(x)
+    misses = ((result.filled.to_numpy() - truth) / truth.std(axis=0))[np.isnan(x)]
+    assert result.diagnostics.method == "gaussian"
+    assert np.sqrt(np.mean(misses**2)) < 3e-4
+    x[30_000:30_003, 2:] = np.nan  # Only their neighbours can fill these rows.
+    assert bigsvd.impute(x).diagnostics.method == "temporal"

@@ -145,3 +145,13 @@ def test_a_fit_of_high_rank_comes_close_to_the_fills_of_the_true_model(shape):
     # Estimating 17 weights from a column's cells adds this share to the squared error.
     allowed = 1.03 * np.sqrt(1 + 17 / (0.8 * m - 18))
     assert np.linalg.norm((filled - x)[gaps]) < allowed * np.linalg.norm((best - x)[gaps])
+
+
+def test_a_total_of_other_columns_is_filled_exactly_given_many_rows():
+    random = np.random.default_rng(0)
+    parts = random.standard_normal((40_000, 7))
+    truth = np.column_stack([parts, parts.sum(axis=1)])
+    x = truth.copy()
+    x[np.arange(0, len(x), 4), random.integers(8, size=len(x) // 4)] = np.nan
+    filled = bigsvd.impute(x, method="gaussian", tol=1e-7).filled.to_numpy()
+    assert np.abs(filled - truth).max() < 1e-5
