@@ -43,7 +43,7 @@ def main() -> None:
     axes.set(xscale="log", xlim=(min(*leads, 1) / 1.3, max(leads) * 6))
     axes.spines[["top", "right", "bottom", "left"]].set_visible(False)
     axes.tick_params(which="both", length=0, labelsize=9, labelbottom=False)
-    figure.suptitle("bigsvd's speed over each workload's fastest peer, on 2 cores", weight="bold")
+    figure.suptitle("bigsvd's speed over each workload's fastest peer (log scale)", weight="bold")
     figure.savefig(DOCS / "headline.png")
 
 
