@@ -13,7 +13,8 @@ from tests.models.fields import anomalies, field, flat, leading
 @pytest.fixture(scope="module")
 def pair():
     """Two variables with different grids under the same names, each with its own land."""
-    sst, wind = field(36), (field(36, "wind", "m s-1", lon=4)[:, :0:-1] ** 1.1).astype("f4")
+    sst, wind = field(36), field(36, "wind", "m s-1", lon=4)[:, :0:-1]
+    wind = wind.copy(data=(wind.values**1.1).astype("f4"))  # Older xarray's ** drops the units.
     sst[:, 0, :2] = wind[:, 1, 3] = np.nan
     return sst, wind
 

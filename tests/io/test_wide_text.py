@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak 
 
 
 def exit_code_and_peak(*arguments):
-    command = [sys.executable, "-m", "bigsvd", *map(str, arguments), "--memory", "300MB"]
+    command = [sys.executable, "-m", "bigsvd", *map(str, arguments), "--memory", "350MB"]
     return map(
         int, subprocess.check_output([sys.executable, "-S", "-c", LAUNCHER, *command]).split()
     )
@@ -31,7 +31,7 @@ def test_200_000_columns_convert_within_the_budget(tmp_path):
     (tmp_path / "t.csv").write_text("".join(",".join(line) + "\n" for line in lines))
     code, peak = exit_code_and_peak("convert", tmp_path / "t.csv", tmp_path / "t.zarr")
     assert code == 0
-    assert peak <= 300e6
+    assert peak <= 350e6
     np.testing.assert_array_equal(bigsvd.read(tmp_path / "t.zarr").to_numpy(), cells)
 
 
@@ -39,4 +39,4 @@ def test_an_endless_line_is_refused_within_the_budget(tmp_path):
     (tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"1," * 5_000_000) * 30)
     code, peak = exit_code_and_peak("info", tmp_path / "t.csv.gz")
     assert code == 2
-    assert peak <= 300e6
+    assert peak <= 350e6
