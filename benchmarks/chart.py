@@ -18,7 +18,7 @@ def first_table(page: Path) -> list[dict[str, str]]:
     """Returns each row of the page's first Markdown table, keyed by the titles of its columns."""
     lines = dropwhile(lambda line: not line.startswith("|"), page.read_text().splitlines())
     titles, _, *rows = (
-        [cell.strip(" `") for cell in line.split("|")[1:-1]]
+        [cell.replace("`", "").strip() for cell in line.split("|")[1:-1]]
         for line in takewhile(lambda line: line.startswith("|"), lines)
     )
     return [dict(zip(titles, row, strict=True)) for row in rows]
@@ -30,7 +30,7 @@ def main() -> None:
     figure = Figure(figsize=(9, 1 + 0.34 * len(rows)), dpi=110, layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(
-        [f"{row['Workload']}: {row['Peer']}".replace("`", "") for row in rows],
+        [f"{row['Workload']}: {row['Peer']}" for row in rows],
         [lead - 1 for lead in leads],
         left=1,
         color=[AHEAD if lead >= 1 else BEHIND for lead in leads],
